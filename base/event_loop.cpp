@@ -1,0 +1,139 @@
+#include "base/event_loop.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <unordered_map>
+
+#include "base/fd.h"
+
+namespace uhca {
+
+struct EventLoop::State {
+  struct Watch {
+    int fd;
+    std::shared_ptr<std::function<void(u32)>> callback;
+  };
+
+  Fd epoll;
+  u64 next_id = 1;
+  bool stopped = false;
+  std::unordered_map<u64, Watch> watches;
+  std::unordered_map<u64, Clock::time_point> deadlines;
+  std::map<std::pair<Clock::time_point, u64>, std::function<void()>> timers;
+};
+
+EventLoop::Handle& EventLoop::Handle::operator=(Handle&& other) noexcept {
+  cancel();
+  loop_ = std::exchange(other.loop_, nullptr);
+  id_ = other.id_;
+  return *this;
+}
+
+void EventLoop::Handle::cancel() {
+  if (loop_ == nullptr) return;
+  State& state = *std::exchange(loop_, nullptr)->state_;
+  // The callbacks are destroyed outside their containers, since they may own further handles.
+  if (auto deadline = state.deadlines.extract(id_)) {
+    state.timers.extract({deadline.mapped(), id_});
+  } else if (auto watch = state.watches.extract(id_)) {
+    epoll_ctl(state.epoll.get(), EPOLL_CTL_DEL, watch.mapped().fd, nullptr);
+  }
+}
+
+bool EventLoop::Handle::pending() const {
+  return loop_ != nullptr &&
+         (loop_->state_->deadlines.contains(id_) || loop_->state_->watches.contains(id_));
+}
+
+EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
+EventLoop::~EventLoop() = default;
+
+Result<std::unique_ptr<EventLoop>> EventLoop::create() {
+  auto state = std::make_unique<State>();
+  state->epoll.reset(epoll_create1(EPOLL_CLOEXEC));
+  if (!state->epoll) return fail_errno("cannot create the event loop");
+  return std::unique_ptr<EventLoop>(new EventLoop(std::move(state)));
+}
+
+Result<EventLoop::Handle> EventLoop::watch(int fd, u32 epoll_events,
+                                           std::function<void(u32)> callback) {
+  const u64 id = state_->next_id++;
+  epoll_event event{.events = epoll_events, .data = {.u64 = id}};
+  if (epoll_ctl(state_->epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    return fail_errno("cannot watch descriptor {}", fd);
+  }
+  state_->watches[id] = {fd, std::make_shared<std::function<void(u32)>>(std::move(callback))};
+  return Handle(this, id);
+}
+
+void EventLoop::change_events(const Handle& watch, u32 epoll_events) {
+  const auto found = state_->watches.find(watch.id_);
+  if (found == state_->watches.end()) return;
+  epoll_event event{.events = epoll_events, .data = {.u64 = watch.id_}};
+  epoll_ctl(state_->epoll.get(), EPOLL_CTL_MOD, found->second.fd, &event);
+}
+
+EventLoop::Handle EventLoop::after(Duration delay, std::function<void()> callback) {
+  const u64 id = state_->next_id++;
+  const auto deadline = Clock::now() + delay;
+  state_->deadlines[id] = deadline;
+  state_->timers[{deadline, id}] = std::move(callback);
+  return {this, id};
+}
+
+void EventLoop::run() {
+  while (!state_->stopped) run_once(std::chrono::hours(1));
+  state_->stopped = false;
+}
+
+void EventLoop::stop() { state_->stopped = true; }
+
+void EventLoop::run_once(Duration longest_wait) {
+  if (!state_->timers.empty()) {
+    const Duration until_timer = state_->timers.begin()->first.first - Clock::now();
+    longest_wait = std::clamp(until_timer, Duration::zero(), longest_wait);
+  }
+  wait(longest_wait);
+  run_timers();
+}
+
+void EventLoop::wait(Duration timeout) {
+  using std::chrono::milliseconds;
+  if (timeout > Duration::zero() && timeout < milliseconds(4)) {
+    // epoll_wait counts in milliseconds, and RNR timers start at ten microseconds.
+    pollfd ready{.fd = state_->epoll.get(), .events = POLLIN};
+    const timespec span{.tv_sec = 0, .tv_nsec = timeout.count()};
+    if (ppoll(&ready, 1, &span, nullptr) <= 0) return;
+    timeout = Duration::zero();
+  }
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(state_->epoll.get(), events.data(), events.size(),
+                               std::chrono::floor<milliseconds>(timeout).count());
+  for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+    const auto found = state_->watches.find(u64{event.data.u64});
+    if (found == state_->watches.end()) continue;
+    const auto callback = found->second.callback;  // outlives a cancel from inside
+    (*callback)(event.events);
+  }
+}
+
+void EventLoop::run_timers() {
+  // A few passes let a chain of deferred calls finish, yet cannot starve the descriptors.
+  for (int pass = 0; pass < 8; ++pass) {
+    const auto now = Clock::now();
+    const u64 first_new_id = state_->next_id;
+    while (!state_->timers.empty()) {
+      const auto [deadline, id] = state_->timers.begin()->first;
+      if (deadline > now || id >= first_new_id) break;
+      const auto timer = state_->timers.extract(state_->timers.begin());
+      state_->deadlines.erase(id);
+      timer.mapped()();
+    }
+    if (state_->next_id == first_new_id) return;
+  }
+}
+
+}  // namespace uhca

@@ -1,0 +1,8 @@
+base_library = static_library('base',
+  files('event_loop.cpp', 'result.cpp'),
+  include_directories: root,
+  dependencies: fmt)
+base = declare_dependency(
+  link_with: base_library,
+  include_directories: root,
+  dependencies: [fmt, threads, rdma_headers])

@@ -1,0 +1,93 @@
+// The Bus is all that the driver knows of what it drives: a card behind VFIO, or the model.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "base/types.h"
+#include "hw/doorbell.h"
+
+namespace uhca::hw {
+
+// Memory that the bus allocated: zeroed, page-aligned and contiguous for the device.
+struct DmaRange {
+  u8* host = nullptr;
+  Iova iova{};
+  size_t size = 0;
+};
+
+// Memory of the application's own, to be made reachable by the device.
+struct DmaRequest {
+  void* address = nullptr;  // need not be aligned
+  size_t length = 0;
+  bool writable = false;
+  // The pages are contiguous for the device, and the IOVA of `address` is congruent to it modulo
+  // this power of two. That lets a memory key describe them with a few large pages.
+  u64 alignment = kPageSize;
+};
+
+// What every process that uses a device has. Thread-safe.
+class Bus {
+ public:
+  virtual ~Bus() = default;
+
+  // The IOVA is aligned to the size rounded up to a power of two, or to 2 MiB if that is less.
+  virtual Result<DmaRange> allocate(size_t size) = 0;
+  virtual void free(const DmaRange& range) = 0;
+
+  // Returns the IOVA of request.address. Once unmap returns, the device cannot reach the memory.
+  virtual Result<Iova> map(const DmaRequest& request) = 0;
+  virtual void unmap(Iova iova) = 0;
+
+  // How the device reaches a mapping, for `uhca status`: "pinned", "shared", "copied: why".
+  virtual std::string describe(Iova iova) = 0;
+
+  // Valid until the bus is destroyed.
+  virtual Result<Uar> map_uar(u32 index) = 0;
+
+  // BAR 0, with values in host order. A client may use the clock and device memory.
+  virtual u32 read32(u64 offset) = 0;
+  virtual void write32(u64 offset, u32 value) = 0;
+};
+
+enum class BusKind : u32 { kVfio = 1, kModel = 2 };
+
+// What the owner hands a client process so that it can open a Bus of its own.
+struct BusGrant {
+  BusKind kind{};
+  u64 id = 0;
+  std::vector<u8> parameters;
+  std::vector<Fd> descriptors;
+};
+
+struct PciIdentity {
+  std::string address;  // 0000:3b:00.0
+  u16 vendor = 0;
+  u16 device = 0;
+  u8 revision = 0;
+  int numa_node = -1;
+};
+
+// What the one process that owns the device has besides.
+class OwnerBus : public Bus {
+ public:
+  virtual const PciIdentity& identity() const = 0;
+  virtual Result<> reset() = 0;
+
+  // An eventfd, owned by the bus, that the vector's interrupts signal.
+  virtual Result<int> interrupt(u32 vector) = 0;
+
+  // Called on every turn of a loop that waits for the device.
+  virtual void idle() = 0;
+
+  // `memory` is the client's /proc/self/mem, if it could open it; only the model has use for it.
+  virtual Result<BusGrant> admit(pid_t client, Fd memory) = 0;
+  // Releases what the client left mapped. Destroy its objects first.
+  virtual void evict(u64 grant_id) = 0;
+};
+
+}  // namespace uhca::hw

@@ -1,0 +1,54 @@
+// A UAR page and the two ways to ring it. The datapath is instantiated once for each.
+#pragma once
+
+#include "base/types.h"
+
+namespace uhca::hw {
+
+inline constexpr u32 kUarCqDoorbell = 0x20;
+inline constexpr u32 kUarEqArm = 0x40;
+inline constexpr u32 kUarEqUpdate = 0x48;
+inline constexpr u32 kUarSendDoorbell = 0x800;  // the first BlueFlame register
+
+// A UAR page whose writes are calls. Values are the bytes of the store, already big-endian.
+class UarTrap {
+ public:
+  virtual void write64(u32 offset, u64 stored) noexcept = 0;
+  virtual void write32(u32 offset, u32 stored) noexcept = 0;
+  virtual void idle() noexcept = 0;
+
+ protected:
+  ~UarTrap() = default;
+};
+
+// Exactly one of `page` and `trap` is set.
+struct Uar {
+  u32 index = 0;
+  u8* page = nullptr;
+  UarTrap* trap = nullptr;
+};
+
+struct MappedDoorbell {
+  static void write64(const Uar& uar, u32 offset, u64 stored) {
+    *reinterpret_cast<volatile u64*>(uar.page + offset) = stored;
+  }
+  static void write32(const Uar& uar, u32 offset, u32 stored) {
+    *reinterpret_cast<volatile u32*>(uar.page + offset) = stored;
+  }
+  static void idle(const Uar& /*uar*/) {}
+};
+
+struct TrappedDoorbell {
+  static void write64(const Uar& uar, u32 offset, u64 stored) { uar.trap->write64(offset, stored); }
+  static void write32(const Uar& uar, u32 offset, u32 stored) { uar.trap->write32(offset, stored); }
+  // For a poll that found nothing: the device may resume the stalled work of this UAR's queues.
+  static void idle(const Uar& uar) { uar.trap->idle(); }
+};
+
+// Calls `action` with the doorbell type that suits `uar`.
+template <class Action>
+decltype(auto) with_doorbell(const Uar& uar, Action action) {
+  return uar.trap != nullptr ? action(TrappedDoorbell{}) : action(MappedDoorbell{});
+}
+
+}  // namespace uhca::hw

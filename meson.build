@@ -1,0 +1,31 @@
+project('uhca', 'cpp',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true'])
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-std=gnu++2b',
+  '-fvisibility=hidden',
+  '-Wno-missing-field-initializers',
+  '-DUHCA_VERSION="@0@"'.format(meson.project_version()),
+  language: 'cpp')
+
+root = include_directories('.')
+fmt = dependency('fmt')
+threads = dependency('threads')
+ibverbs = dependency('libibverbs')
+rdma_headers = ibverbs.partial_dependency(compile_args: true, includes: true)
+
+subdir('base')
+subdir('hw')
+subdir('verbs')
+subdir('model')
+subdir('mad')
+subdir('daemon')
+subdir('provider')
+subdir('cli')
+if get_option('tests')
+  subdir('tests')
+  subdir('bench')
+endif

@@ -1,0 +1,2 @@
+test('base', executable('base_test', 'event_loop_test.cpp', dependencies: [base, gtest_main]),
+  suite: 'unit', protocol: 'gtest')

@@ -1,0 +1,13 @@
+gtest_main = dependency('gtest_main')
+gmock = dependency('gmock')
+
+subdir('base')
+subdir('hw')
+subdir('engine')
+subdir('fabric')
+subdir('mad')
+subdir('verbs')
+subdir('memory')
+subdir('system')
+subdir('subnet')
+subdir('vm')

@@ -1,0 +1,59 @@
+// What the verbs need from the process that owns the device.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string_view>
+#include <vector>
+
+#include "hw/bus.h"
+#include "hw/command_channel.h"
+#include "hw/device_info.h"
+
+namespace uhca::verbs {
+
+enum class ObjectKind : u8 { kCq, kQp, kSrq, kKey };
+
+struct ObjectId {
+  ObjectKind kind{};
+  u32 number = 0;  // a key's number is its index
+};
+
+// Records written for an object since it was subscribed, read or not.
+struct EventCounts {
+  u32 async = 0;
+  u32 completion = 0;
+};
+
+// An XRC domain, which processes share by opening the same file.
+struct XrcdRequest {
+  int fd = -1;  // -1 for a private domain
+  int open_flags = 0;
+};
+
+// The verbs build their own commands and pass them to execute(). The host notes each object that a
+// command creates, and destroys those that are left when the client goes away. Thread-safe.
+class Host : public hw::CommandChannel {
+ public:
+  virtual hw::Bus& bus() = 0;
+  virtual const hw::DeviceInfo& info() const = 0;
+
+  virtual Result<ibv_port_attr> query_port(u8 port) = 0;
+  virtual Result<std::vector<ibv_gid>> query_gids(u8 port) = 0;
+  virtual Result<std::vector<u16>> query_pkeys(u8 port) = 0;
+
+  // From now on the object's async events carry `cookie` as their element. For a CQ with a channel,
+  // each completion event writes the 8-byte cookie to `channel_fd`, which the host duplicates.
+  virtual Result<> subscribe(ObjectId object, u64 cookie, int channel_fd) = 0;
+  virtual Result<EventCounts> unsubscribe(ObjectId object) = 0;
+
+  // Shared objects are counted: DEALLOC_XRCD and DESTROY_QP reach the device with the last holder.
+  virtual Result<u32> open_xrcd(const XrcdRequest& request) = 0;
+  virtual Result<> open_xrc_target(u32 xrcd, QpNumber qp) = 0;
+
+  // These two are for `uhca status` and `--explain`, and wait for no answer.
+  virtual void annotate(ObjectId object, std::string_view note) = 0;
+  virtual void explain(std::string_view cause) = 0;
+};
+
+}  // namespace uhca::verbs
