@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "model/fabric/counters.h"
 #include "model/fabric/packet.h"
 
 namespace uhca::model {
@@ -114,7 +115,7 @@ class Network {
   virtual HostPort host_port(PortId port) const = 0;
 
   // Carries a packet hop by hop, by the tables, and counts it. One for the port's own LID loops
-  // back.
+  // back, and so does a copy of a multicast packet.
   virtual void transmit(PortId from, Packet packet) = 0;
 
   // Follows the tables and changes nothing.
@@ -126,6 +127,10 @@ class Network {
 
   // MAD_IFC: has the port's own agents answer a 256-byte MAD in place. False if there is no reply.
   virtual bool local_mad(PortId port, Bytes mad, const LocalMadOptions& options) = 0;
+  // The PCAP register. Only the bits that belong to software change, such as IsSM.
+  virtual void set_capability_mask(PortId port, u32 mask) = 0;
+  // The PPCNT register and the vport counters.
+  virtual PortCounters counters(PortId port) = 0;
 };
 
 }  // namespace uhca::model

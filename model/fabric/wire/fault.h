@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+// What a degraded cable does to the packets in each direction. The first four are probabilities.
+struct Fault {
+  double drop = 0;
+  double corrupt = 0;
+  double duplicate = 0;
+  double reorder = 0;
+  std::chrono::nanoseconds delay{};
+  u64 seed = 1;
+};
+
+inline constexpr std::chrono::seconds kLongestDelay{60};
+
+// For `uhca status`: "drop 1%, delay 2 ms".
+std::string to_string(const Fault& fault);
+
+}  // namespace uhca::model
