@@ -1,0 +1,54 @@
+// Building and running one firmware command.
+//
+//   Command<CreateCqIn> create(page_list_bytes(ring));
+//   Cqc::LogCqSize::set(create.section<CreateCqIn::CqContext>(), 10);
+//   write_page_list(create.tail(), ring);
+//   const u32 cqn = CreateCqOut::Cqn::get(TRY(create.run(channel)));
+//
+//   TRY(Command<DestroyCqIn>().set<DestroyCqIn::Cqn>(cqn).run(channel));
+#pragma once
+
+#include <vector>
+
+#include "hw/command_channel.h"
+#include "hw/layout/command.h"
+
+namespace uhca::hw {
+
+using Reply = std::vector<u8>;
+
+template <class In>
+class Command {
+ public:
+  // The tail follows the fixed part: a list of pages, or a register's contents.
+  explicit Command(size_t tail_bytes = 0) : bytes_(In::kBytes + tail_bytes) {
+    MboxIn::Opcode::set(bytes_, In::kOpcode);
+  }
+
+  template <class F, class T>
+  Command& set(T value) {
+    F::set(bytes_, value);
+    return *this;
+  }
+
+  template <class S>
+  Bytes section() {
+    return S::of(bytes_);
+  }
+
+  Bytes bytes() { return bytes_; }
+  Bytes tail() { return bytes().subspan(In::kBytes); }
+
+  Result<Reply> run(CommandChannel& channel, size_t reply_tail_bytes = 0) const {
+    Reply reply(In::Out::kBytes + reply_tail_bytes);
+    TRY(channel.execute(bytes_, reply));
+    return reply;
+  }
+
+ private:
+  std::vector<u8> bytes_;
+};
+
+inline Opcode opcode_of(ConstBytes in) { return static_cast<Opcode>(MboxIn::Opcode::get(in)); }
+
+}  // namespace uhca::hw

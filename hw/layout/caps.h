@@ -1,0 +1,142 @@
+// What a device can do, as QUERY_HCA_CAP reports it.
+#pragma once
+
+#include "hw/layout/command.h"
+
+namespace uhca::hw {
+
+enum class CapabilityType : u16 { kGeneral = 0, kAtomic = 3, kDeviceMemory = 15 };
+enum class CapabilityView : u16 { kMaximum = 0, kCurrent = 1 };
+
+// The OpMod of QUERY_HCA_CAP; that of SET_HCA_CAP has no view.
+constexpr u16 capability_op_mod(CapabilityType type,
+                                CapabilityView view = CapabilityView::kMaximum) {
+  return raw(type) << 1 | raw(view);
+}
+
+enum class PortType : u8 { kInfiniBand = 0, kEthernet = 1 };
+
+struct CmdHcaCap {
+  static constexpr size_t kBytes = 0x100;
+  using LogMaxSrqSz = Field<0x80, 8>;
+  using LogMaxQpSz = Field<0x88, 8>;
+  using LogMaxQp = Field<0x9b, 5>;
+  using LogMaxSrq = Field<0xab, 5>;
+  using LogMaxCqSz = Field<0xc8, 8>;
+  using LogMaxCq = Field<0xdb, 5>;
+  using LogMaxEqSz = Field<0xe0, 8>;
+  using RelaxedOrderingWrite = Field<0xe8, 1>;
+  using RelaxedOrderingRead = Field<0xe9, 1>;
+  using RelaxedOrderingWriteUmr = Field<0xd0, 1>;
+  using RelaxedOrderingReadUmr = Field<0xd1, 1>;
+  using LogMaxMkey = Field<0xea, 6>;
+  using DumpFillMkey = Field<0xf8, 1>;
+  using LogMaxEq = Field<0xfc, 4>;
+  using MaxIndirection = Field<0x100, 8>;
+  using LogMaxMrwSz = Field<0x109, 7>;
+  using UmrExtendedTranslationOffset = Field<0x118, 1>;
+  using NullMkey = Field<0x119, 1>;
+  using LogMaxKlmListSize = Field<0x11a, 6>;
+  using LogMaxRaReqQp = Field<0x14a, 6>;
+  using LogMaxRaResQp = Field<0x15a, 6>;
+  using EndPad = Field<0x160, 1>;
+  using CacheLine128byte = Field<0x164, 1>;
+  using GidTableSize = Field<0x170, 16>;  // 8 << n entries
+  using VportCounters = Field<0x181, 1>;
+  using PkeyTableSize = Field<0x190, 16>;  // 128 << n entries
+  using VportGroupManager = Field<0x1a0, 1>;
+  using IbVirt = Field<0x1a2, 1>;
+  using DeviceMemory = Field<0x1a8, 1>;
+  using LocalCaAckDelay = Field<0x1ab, 5>;
+  using PortType = Field<0x1b6, 2>;
+  using NumPorts = Field<0x1b8, 8>;
+  using LogMaxMsg = Field<0x1c3, 5>;
+  using StatRateSupport = Field<0x1e0, 16>;
+  using CqeVersion = Field<0x1fc, 4>;
+  using UmrModifyEntitySizeDisabled = Field<0x207, 1>;
+  using UmrModifyAtomicDisabled = Field<0x208, 1>;
+  using UmrIndirectMkeyDisabled = Field<0x209, 1>;
+  using UmrFence = Field<0x20a, 2>;
+  using CmdifChecksum = Field<0x210, 2>;
+  using SctrDataCqe = Field<0x215, 1>;
+  using Atomic = Field<0x21e, 1>;
+  using CqOi = Field<0x220, 1>;
+  using CqResize = Field<0x221, 1>;
+  using CqModeration = Field<0x222, 1>;
+  using BlockLbMc = Field<0x228, 1>;
+  using Apm = Field<0x22e, 1>;
+  using Imaicl = Field<0x231, 1>;
+  using Qkv = Field<0x236, 1>;
+  using Pkv = Field<0x237, 1>;
+  using SetDethSqpn = Field<0x238, 1>;
+  using Xrc = Field<0x23c, 1>;
+  using Ud = Field<0x23d, 1>;
+  using Uc = Field<0x23e, 1>;
+  using Rc = Field<0x23f, 1>;
+  using Uar4k = Field<0x240, 1>;
+  using UarSz = Field<0x24a, 6>;
+  using UmemUid0 = Field<0x252, 1>;
+  using LogPgSz = Field<0x258, 8>;
+  using Bf = Field<0x260, 1>;
+  using DriverVersion = Field<0x261, 1>;
+  using LogBfRegSize = Field<0x26b, 5>;
+  using MaxWqeSzSq = Field<0x290, 16>;
+  using MaxWqeSzRq = Field<0x2b0, 16>;
+  using MaxQpMcg = Field<0x2e7, 25>;
+  using LogMaxMcg = Field<0x318, 8>;
+  using LogMaxPd = Field<0x32b, 5>;
+  using LogMaxXrcd = Field<0x33b, 5>;
+  using LogMaxRmp = Field<0x383, 5>;
+  using LogMaxWqSz = Field<0x3db, 5>;
+  using SqTsFormat = Field<0x440, 2>;
+  using RqTsFormat = Field<0x442, 2>;
+  using LogUarPageSz = Field<0x490, 16>;
+  using DeviceFrequencyMhz = Field<0x4c0, 32>;
+  using DeviceFrequencyKhz = Field<0x4e0, 32>;
+  using NumOfUarsPerPage = Field<0x520, 32>;
+  using SwOwnerId = Field<0x61e, 1>;
+};
+
+inline constexpr u32 kAtomicCompareSwap = 1 << 0;  // of AtomicOperations
+inline constexpr u32 kAtomicFetchAdd = 1 << 1;
+inline constexpr u32 kAtomicSize8Bytes = 1 << 3;  // of AtomicSizeQp
+
+struct AtomicCaps {
+  static constexpr size_t kBytes = 0x100;
+  using AtomicReq8BEndiannessMode = Field<0x40, 2>;  // 1 is host order
+  using SupportedAtomicReq8BEndiannessMode1 = Field<0x46, 1>;
+  using AtomicOperations = Field<0x90, 16>;
+  using AtomicSizeQp = Field<0xb0, 16>;
+};
+
+struct DeviceMemCap {
+  static constexpr size_t kBytes = 0x100;
+  using Memic = Field<0x0, 1>;
+  using LogMinMemicAllocSize = Field<0x2b, 5>;
+  using LogMaxMemicAddrAlignment = Field<0x38, 8>;
+  using MemicBarStartAddr = Field<0x40, 64>;
+  using MemicBarSize = Field<0x80, 32>;
+  using MaxMemicSize = Field<0xa0, 32>;
+};
+
+struct QueryHcaCapOut {
+  static constexpr size_t kBytes = 0x1010;
+  using Capability = Section<0x80, 0x8000>;
+};
+
+struct QueryHcaCapIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kQueryHcaCap;
+  using Out = QueryHcaCapOut;
+  using OpMod = Field<0x30, 16>;
+};
+
+struct SetHcaCapIn {
+  static constexpr size_t kBytes = 0x1010;
+  static constexpr Opcode kOpcode = Opcode::kSetHcaCap;
+  using Out = MboxOut;
+  using OpMod = Field<0x30, 16>;
+  using Capability = Section<0x80, 0x8000>;
+};
+
+}  // namespace uhca::hw

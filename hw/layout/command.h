@@ -1,0 +1,106 @@
+// What every firmware command shares. Structures and fields in this folder bear the names that
+// Linux's mlx5_ifc.h gives them, and a test checks their offsets and widths against it.
+#pragma once
+
+#include "base/field.h"
+
+namespace uhca::hw {
+
+template <class Layout, unsigned Bit>
+using Nested = Section<Bit, Layout::kBytes * 8>;
+
+enum class Opcode : u16 {
+  kQueryHcaCap = 0x100,
+  kQueryAdapter = 0x101,
+  kInitHca = 0x102,
+  kTeardownHca = 0x103,
+  kEnableHca = 0x104,
+  kDisableHca = 0x105,
+  kQueryPages = 0x107,
+  kManagePages = 0x108,
+  kSetHcaCap = 0x109,
+  kQueryIssi = 0x10a,
+  kSetIssi = 0x10b,
+  kSetDriverVersion = 0x10d,
+  kCreateMkey = 0x200,
+  kQueryMkey = 0x201,
+  kDestroyMkey = 0x202,
+  kQuerySpecialContexts = 0x203,
+  kAllocMemic = 0x205,
+  kDeallocMemic = 0x206,
+  kCreateEq = 0x301,
+  kDestroyEq = 0x302,
+  kCreateCq = 0x400,
+  kDestroyCq = 0x401,
+  kQueryCq = 0x402,
+  kModifyCq = 0x403,
+  kCreateQp = 0x500,
+  kDestroyQp = 0x501,
+  kRst2initQp = 0x502,
+  kInit2rtrQp = 0x503,
+  kRtr2rtsQp = 0x504,
+  kRts2rtsQp = 0x505,
+  kSqerr2rtsQp = 0x506,
+  k2errQp = 0x507,
+  k2rstQp = 0x50a,
+  kQueryQp = 0x50b,
+  kMadIfc = 0x50d,
+  kInit2initQp = 0x50e,
+  kCreateXrcSrq = 0x705,
+  kDestroyXrcSrq = 0x706,
+  kQueryXrcSrq = 0x707,
+  kArmXrcSrq = 0x708,
+  kQueryHcaVportContext = 0x762,
+  kModifyHcaVportContext = 0x763,
+  kQueryHcaVportGid = 0x764,
+  kQueryHcaVportPkey = 0x765,
+  kQueryVportCounter = 0x770,
+  kAllocPd = 0x800,
+  kDeallocPd = 0x801,
+  kAllocUar = 0x802,
+  kDeallocUar = 0x803,
+  kAccessReg = 0x805,
+  kAttachToMcg = 0x806,
+  kDetachFromMcg = 0x807,
+  kNop = 0x80d,
+  kAllocXrcd = 0x80e,
+  kDeallocXrcd = 0x80f,
+  kCreateRmp = 0x90c,
+  kModifyRmp = 0x90d,
+  kDestroyRmp = 0x90e,
+  kQueryRmp = 0x90f,
+};
+
+enum class Status : u8 {
+  kOk = 0x00,
+  kInternalError = 0x01,
+  kBadOpcode = 0x02,
+  kBadParameter = 0x03,
+  kBadSystemState = 0x04,
+  kBadResource = 0x05,
+  kResourceBusy = 0x06,
+  kLimitExceeded = 0x08,
+  kBadResourceState = 0x09,
+  kBadIndex = 0x0a,
+  kNoResources = 0x0f,
+  kBadQpState = 0x10,
+  kBadPacket = 0x30,
+  kBadSize = 0x40,
+  kBadInputLength = 0x50,
+  kBadOutputLength = 0x51,
+};
+
+struct MboxIn {
+  static constexpr size_t kBytes = 0x10;
+  using Opcode = Field<0x0, 16>;
+  using Uid = Field<0x10, 16>;
+  using OpMod = Field<0x30, 16>;
+};
+
+struct MboxOut {
+  static constexpr size_t kBytes = 0x10;
+  using Status = Field<0x0, 8>;
+  using Syndrome = Field<0x20, 32>;
+};
+
+}  // namespace uhca::hw

@@ -1,0 +1,217 @@
+// Ports: management datagrams for firmware, virtual ports, counters and registers.
+#pragma once
+
+#include "hw/layout/command.h"
+
+namespace uhca::hw {
+
+inline constexpr u16 kMadIgnoreMkey = 1 << 0;  // the bits of MAD_IFC's OpMod
+inline constexpr u16 kMadIgnoreBkey = 1 << 1;
+
+struct MadIfcOut {
+  static constexpr size_t kBytes = 0x110;
+  using ResponseMadPacket = Section<0x80, 0x800>;
+};
+
+struct MadIfcIn {
+  static constexpr size_t kBytes = 0x110;
+  static constexpr Opcode kOpcode = Opcode::kMadIfc;
+  using Out = MadIfcOut;
+  using OpMod = Field<0x30, 16>;
+  using RemoteLid = Field<0x40, 16>;
+  using Port = Field<0x58, 8>;
+  using Mad = Section<0x80, 0x800>;
+};
+
+struct HcaVportContext {
+  static constexpr size_t kBytes = 0x200;
+  using FieldSelect = Field<0x0, 32>;
+  using HasSmi = Field<0x101, 1>;
+  using GrhRequired = Field<0x103, 1>;
+  using PortPhysicalState = Field<0x110, 4>;
+  using PortState = Field<0x118, 4>;
+  using VportState = Field<0x11c, 4>;
+  using SystemImageGuid = Field<0x140, 64>;
+  using PortGuid = Field<0x180, 64>;
+  using NodeGuid = Field<0x1c0, 64>;
+  using CapMask1 = Field<0x200, 32>;
+  using CapMask1FieldSelect = Field<0x220, 32>;
+  using CapMask2 = Field<0x240, 32>;
+  using Lid = Field<0x300, 16>;
+  using InitTypeReply = Field<0x314, 4>;
+  using Lmc = Field<0x318, 3>;
+  using SubnetTimeout = Field<0x31b, 5>;
+  using SmLid = Field<0x320, 16>;
+  using SmSl = Field<0x330, 4>;
+  using QkeyViolationCounter = Field<0x340, 16>;
+  using PkeyViolationCounter = Field<0x350, 16>;
+};
+
+struct QueryHcaVportContextOut {
+  static constexpr size_t kBytes = 0x210;
+  using HcaVportContext = Nested<hw::HcaVportContext, 0x80>;
+};
+
+struct QueryHcaVportContextIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportContext;
+  using Out = QueryHcaVportContextOut;
+  using OtherVport = Field<0x40, 1>;
+  using PortNum = Field<0x4c, 4>;
+};
+
+struct ModifyHcaVportContextIn {
+  static constexpr size_t kBytes = 0x210;
+  static constexpr Opcode kOpcode = Opcode::kModifyHcaVportContext;
+  using Out = MboxOut;
+  using OtherVport = Field<0x40, 1>;
+  using PortNum = Field<0x4c, 4>;
+  using HcaVportContext = Nested<hw::HcaVportContext, 0x80>;
+};
+
+// An index of 0xffff asks for the whole table. The entries follow the output.
+struct QueryHcaVportGidOut {
+  static constexpr size_t kBytes = 0x10;
+  using GidsNum = Field<0x60, 16>;
+  using Gid = Section<0x80>;
+};
+
+struct QueryHcaVportGidIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportGid;
+  using Out = QueryHcaVportGidOut;
+  using OtherVport = Field<0x40, 1>;
+  using PortNum = Field<0x4c, 4>;
+  using GidIndex = Field<0x70, 16>;
+};
+
+// Each entry has 32 bits, with the P_Key in the low 16.
+struct QueryHcaVportPkeyOut {
+  static constexpr size_t kBytes = 0x10;
+  using Pkey = Section<0x80>;
+};
+
+struct QueryHcaVportPkeyIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportPkey;
+  using Out = QueryHcaVportPkeyOut;
+  using OtherVport = Field<0x40, 1>;
+  using PortNum = Field<0x4c, 4>;
+  using PkeyIndex = Field<0x70, 16>;
+};
+
+struct TrafficCounter {
+  static constexpr size_t kBytes = 0x10;
+  using Packets = Field<0x0, 64>;
+  using Octets = Field<0x40, 64>;
+};
+
+struct QueryVportCounterOut {
+  static constexpr size_t kBytes = 0x210;
+  using ReceivedIbUnicast = Nested<TrafficCounter, 0x180>;
+  using TransmittedIbUnicast = Nested<TrafficCounter, 0x200>;
+  using ReceivedIbMulticast = Nested<TrafficCounter, 0x280>;
+  using TransmittedIbMulticast = Nested<TrafficCounter, 0x300>;
+};
+
+struct QueryVportCounterIn {
+  static constexpr size_t kBytes = 0x20;
+  static constexpr Opcode kOpcode = Opcode::kQueryVportCounter;
+  using Out = QueryVportCounterOut;
+  using OtherVport = Field<0x40, 1>;
+  using PortNum = Field<0x4c, 4>;
+  using Clear = Field<0xc0, 1>;
+};
+
+enum class RegisterAccess : u16 { kWrite = 0, kRead = 1 };  // ACCESS_REG's OpMod
+enum class RegisterId : u16 {
+  kPcap = 0x5001,
+  kPmtu = 0x5003,
+  kPtys = 0x5004,
+  kPpcnt = 0x5008,
+  kPvlc = 0x500f,
+  kNodeDescription = 0x6001,
+  kHostEndianness = 0x7004,
+  kMtmp = 0x900a,
+};
+
+struct AccessRegisterOut {
+  static constexpr size_t kBytes = 0x10;
+  using RegisterData = Section<0x80>;
+};
+
+struct AccessRegisterIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kAccessReg;
+  using Out = AccessRegisterOut;
+  using OpMod = Field<0x30, 16>;
+  using RegisterId = Field<0x50, 16>;
+  using Argument = Field<0x60, 32>;
+  using RegisterData = Section<0x80>;
+};
+
+struct PcapReg {
+  static constexpr size_t kBytes = 0x14;
+  using LocalPort = Field<0x8, 8>;
+  using PortCapabilityMask = Section<0x20, 0x80>;  // PortInfo's is the first word
+};
+
+struct PmtuReg {
+  static constexpr size_t kBytes = 0x10;
+  using LocalPort = Field<0x8, 8>;
+  using MaxMtu = Field<0x20, 16>;
+  using AdminMtu = Field<0x40, 16>;
+  using OperMtu = Field<0x60, 16>;
+};
+
+struct PtysReg {
+  static constexpr size_t kBytes = 0x40;
+  using LocalPort = Field<0x8, 8>;
+  using ProtoMask = Field<0x1d, 3>;
+  using IbLinkWidthOper = Field<0x140, 16>;
+  using IbProtoOper = Field<0x150, 16>;
+};
+
+struct PvlcReg {
+  static constexpr size_t kBytes = 0x10;
+  using LocalPort = Field<0x8, 8>;
+  using VlHwCap = Field<0x3c, 4>;
+};
+
+inline constexpr u32 kInfiniBandPortCounters = 0x20;  // PpcntReg::Grp
+
+struct IbPortCntrsGrpDataLayout {
+  static constexpr size_t kBytes = 0x28;
+  using SymbolErrorCounter = Field<0x0, 16>;
+  using LinkErrorRecoveryCounter = Field<0x10, 8>;
+  using LinkDownedCounter = Field<0x18, 8>;
+  using PortRcvErrors = Field<0x20, 16>;
+  using PortRcvRemotePhysicalErrors = Field<0x30, 16>;
+  using PortRcvSwitchRelayErrors = Field<0x40, 16>;
+  using PortXmitDiscards = Field<0x50, 16>;
+  using PortXmitConstraintErrors = Field<0x60, 8>;
+  using PortRcvConstraintErrors = Field<0x68, 8>;
+  using LinkOverrunErrors = Field<0x78, 8>;
+  using Vl15Dropped = Field<0x90, 16>;
+  using PortXmitWait = Field<0x120, 32>;
+};
+
+struct PpcntReg {
+  static constexpr size_t kBytes = 0x100;
+  using LocalPort = Field<0x8, 8>;
+  using Grp = Field<0x1a, 6>;
+  using Clr = Field<0x20, 1>;
+  using CounterSet = Section<0x40, 0x7c0>;
+};
+
+inline constexpr size_t kNodeDescriptionBytes = 64;
+inline constexpr size_t kHostEndiannessBytes = 16;  // the first is 0x80 on a big-endian host
+
+// Newer than Linux 6.1's header, so unchecked.
+struct MtmpReg {
+  static constexpr size_t kBytes = 0x20;
+  using SensorIndex = Field<0x14, 12>;  // 0 is the chip's own
+  using Temperature = Field<0x30, 16>;  // signed, in eighths of a degree Celsius
+};
+
+}  // namespace uhca::hw

@@ -1,0 +1,191 @@
+// Queue pairs and multicast groups.
+#pragma once
+
+#include "hw/layout/command.h"
+
+namespace uhca::hw {
+
+enum class QpcState : u8 {
+  kReset = 0,
+  kInit = 1,
+  kRtr = 2,
+  kRts = 3,
+  kSqError = 4,
+  kSqDrained = 5,
+  kError = 6
+};
+enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp1 = 8, kUmr = 12 };
+enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
+
+inline constexpr u32 kPathMigrated = 3;          // PmState
+inline constexpr u32 kAtomicModeUpTo8Bytes = 3;  // AtomicMode; 1 is the specification's two
+inline constexpr u32 kScatterResponse32 = 0x01;  // CsRes
+inline constexpr u32 kScatterResponse64 = 0x02;
+inline constexpr u32 kScatterRequest32 = 0x11;  // CsReq
+inline constexpr u32 kScatterRequest64 = 0x22;
+
+// The bits of OptParamMask: the fields that a transition takes besides those it requires.
+inline constexpr u32 kOptAlternatePath = 1 << 0;
+inline constexpr u32 kOptRre = 1 << 1;
+inline constexpr u32 kOptRae = 1 << 2;
+inline constexpr u32 kOptRwe = 1 << 3;
+inline constexpr u32 kOptPkeyIndex = 1 << 4;
+inline constexpr u32 kOptQkey = 1 << 5;
+inline constexpr u32 kOptRnrTimeout = 1 << 6;
+inline constexpr u32 kOptPmState = 1 << 10;
+inline constexpr u32 kOptPort = 1 << 16;
+
+struct Ads {
+  static constexpr size_t kBytes = 0x2c;
+  using PkeyIndex = Field<0x10, 16>;
+  using Grh = Field<0x28, 1>;
+  using Mlid = Field<0x29, 7>;
+  using Rlid = Field<0x30, 16>;
+  using AckTimeout = Field<0x40, 5>;
+  using SrcAddrIndex = Field<0x48, 8>;
+  using StatRate = Field<0x54, 4>;
+  using HopLimit = Field<0x58, 8>;
+  using Tclass = Field<0x64, 8>;
+  using FlowLabel = Field<0x6c, 20>;
+  using RgidRip = Section<0x80, 0x80>;
+  using Sl = Field<0x124, 4>;
+  using VhcaPortNum = Field<0x128, 8>;
+};
+
+struct Qpc {
+  static constexpr size_t kBytes = 0xe8;
+  using State = Field<0x0, 4>;
+  using St = Field<0x8, 8>;
+  using PmState = Field<0x13, 2>;
+  using EndPaddingMode = Field<0x1c, 2>;
+  using WqSignature = Field<0x20, 1>;
+  using BlockLbMc = Field<0x21, 1>;
+  using LatencySensitive = Field<0x23, 1>;
+  using Pd = Field<0x28, 24>;
+  using Mtu = Field<0x40, 3>;
+  using LogMsgMax = Field<0x43, 5>;
+  using LogRqSize = Field<0x49, 4>;
+  using LogRqStride = Field<0x4d, 3>;  // 16 << n bytes
+  using NoSq = Field<0x50, 1>;
+  using LogSqSize = Field<0x51, 4>;
+  using TsFormat = Field<0x58, 2>;
+  using Rlky = Field<0x5b, 1>;
+  using CounterSetId = Field<0x60, 8>;
+  using UarPage = Field<0x68, 24>;
+  using UserIndex = Field<0x88, 24>;
+  using LogPageSize = Field<0xa3, 5>;
+  using RemoteQpn = Field<0xa8, 24>;
+  using PrimaryAddressPath = Nested<Ads, 0xc0>;
+  using LogAckReqFreq = Field<0x380, 4>;
+  using LogSraMax = Field<0x388, 3>;
+  using RetryCount = Field<0x38d, 3>;
+  using RnrRetry = Field<0x390, 3>;
+  using Fre = Field<0x394, 1>;
+  using NextSendPsn = Field<0x3c8, 24>;
+  using CqnSnd = Field<0x3e8, 24>;
+  using DethSqpn = Field<0x408, 24>;
+  using LogRraMax = Field<0x488, 3>;
+  using AtomicMode = Field<0x48c, 4>;
+  using Rre = Field<0x490, 1>;
+  using Rwe = Field<0x491, 1>;
+  using Rae = Field<0x492, 1>;
+  using PageOffset = Field<0x494, 6>;
+  using MinRnrNak = Field<0x4a3, 5>;
+  using NextRcvPsn = Field<0x4a8, 24>;
+  using Xrcd = Field<0x4c8, 24>;
+  using CqnRcv = Field<0x4e8, 24>;
+  using DbrAddr = Field<0x500, 64>;
+  using QKey = Field<0x540, 32>;
+  using RqType = Field<0x565, 3>;
+  using SrqnRmpnXrqn = Field<0x568, 24>;
+  using HwSqWqebbCounter = Field<0x5a0, 16>;
+  using SwSqWqebbCounter = Field<0x5b0, 16>;
+  using HwRqCounter = Field<0x5c0, 32>;
+  using SwRqCounter = Field<0x5e0, 32>;
+  using CsReq = Field<0x630, 8>;
+  using CsRes = Field<0x638, 8>;
+};
+
+struct CreateQpOut {
+  static constexpr size_t kBytes = 0x10;
+  using Qpn = Field<0x48, 24>;
+};
+
+struct CreateQpIn {
+  static constexpr size_t kBytes = 0x110;
+  static constexpr Opcode kOpcode = Opcode::kCreateQp;
+  using Out = CreateQpOut;
+  using Qpc = Nested<hw::Qpc, 0xc0>;
+  using Pas = Section<0x880>;
+};
+
+struct DestroyQpIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kDestroyQp;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+};
+
+struct QueryQpOut {
+  static constexpr size_t kBytes = 0x110;
+  using Qpc = Nested<hw::Qpc, 0xc0>;
+};
+
+struct QueryQpIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::kQueryQp;
+  using Out = QueryQpOut;
+  using Qpn = Field<0x48, 24>;
+};
+
+struct Rst2initQpIn {
+  static constexpr size_t kBytes = 0x110;
+  static constexpr Opcode kOpcode = Opcode::kRst2initQp;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+  using OptParamMask = Field<0x80, 32>;
+  using Qpc = Nested<hw::Qpc, 0xc0>;
+};
+
+// The other transitions that carry a context have the same layout.
+template <Opcode Transition>
+struct TransitionIn : Rst2initQpIn {
+  static constexpr Opcode kOpcode = Transition;
+};
+using Init2initQpIn = TransitionIn<Opcode::kInit2initQp>;
+using Init2rtrQpIn = TransitionIn<Opcode::kInit2rtrQp>;
+using Rtr2rtsQpIn = TransitionIn<Opcode::kRtr2rtsQp>;
+using Rts2rtsQpIn = TransitionIn<Opcode::kRts2rtsQp>;
+using Sqerr2rtsQpIn = TransitionIn<Opcode::kSqerr2rtsQp>;
+
+struct Qp2errIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::k2errQp;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+};
+
+struct Qp2rstIn {
+  static constexpr size_t kBytes = 0x10;
+  static constexpr Opcode kOpcode = Opcode::k2rstQp;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+};
+
+struct AttachToMcgIn {
+  static constexpr size_t kBytes = 0x20;
+  static constexpr Opcode kOpcode = Opcode::kAttachToMcg;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+  using MulticastGid = Section<0x80, 0x80>;
+};
+
+struct DetachFromMcgIn {
+  static constexpr size_t kBytes = 0x20;
+  static constexpr Opcode kOpcode = Opcode::kDetachFromMcg;
+  using Out = MboxOut;
+  using Qpn = Field<0x48, 24>;
+  using MulticastGid = Section<0x80, 0x80>;
+};
+
+}  // namespace uhca::hw

@@ -1,0 +1,58 @@
+// A software ConnectX-5 as its host sees it: BAR 0, interrupts and a reset line.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "base/event_loop.h"
+#include "hw/bus.h"
+#include "model/adapter/machine.h"
+
+namespace uhca::model {
+
+inline constexpr u16 kPciVendor = 0x15b3;
+inline constexpr u16 kPciDevice = 0x1017;
+inline constexpr u32 kInterruptVectors = 16;
+
+// Ways to be as awkward as a real card may be.
+struct Quirks {
+  Duration command_delay{};          // before each command completes
+  u32 objects_per_page_request = 0;  // a creating command then waits for more pages; 0 for never
+  u16 stuck_opcode = 0;              // the first such command never completes
+  bool small_capabilities = false;
+  bool deferred_doorbells = false;  // work completes only after the doorbell has returned
+  bool ethernet = false;
+  bool virtual_function = false;
+
+  // From a list such as "late=2,pages=16,small,deferred"; docs/model.md has the words.
+  static Result<Quirks> parse(std::string_view list);
+};
+
+class Card {
+ public:
+  // A node has at most one card at a time. The arguments outlive it.
+  static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Network& network,
+                                              NodeId node, const Quirks& quirks = {});
+  virtual ~Card() = default;
+
+  // The bus for a driver in this process. The card outlives it.
+  virtual Result<std::unique_ptr<hw::OwnerBus>> open_bus() = 0;
+
+  // The bytes are in the order of the PCI transaction.
+  virtual void read_bar(u64 offset, Bytes to) = 0;
+  virtual void write_bar(u64 offset, ConstBytes from) = 0;
+  virtual void on_interrupt(std::function<void(u32 vector)> raise) = 0;
+  virtual void reset() = 0;
+  virtual Adapter& adapter() = 0;
+
+  // Sees each command that firmware runs, with its reply.
+  virtual void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) = 0;
+
+  // Firmware halts and reports the syndrome in its health buffer.
+  virtual void crash(u8 syndrome) = 0;
+  // The card leaves the bus: reads give all ones, and writes are lost.
+  virtual void unplug() = 0;
+};
+
+}  // namespace uhca::model
