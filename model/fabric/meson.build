@@ -1,1 +1,23 @@
-model_fabric = base
+model_fabric_library = static_library('model_fabric',
+  files(
+    'agents/agents.cpp',
+    'agents/performance_attributes.cpp',
+    'agents/port_info.cpp',
+    'agents/static_manager.cpp',
+    'agents/subnet_attributes.cpp',
+    'agents/traps.cpp',
+    'fabric.cpp',
+    'switching/forwarding.cpp',
+    'switching/link_modes.cpp',
+    'switching/subnet.cpp',
+    'switching/transit.cpp',
+    'topology/generators.cpp',
+    'topology/load.cpp',
+    'topology/parser.cpp',
+    'topology/topology.cpp',
+    'wire/capture.cpp',
+    'wire/codec.cpp',
+    'wire/crc.cpp',
+    'wire/impairment.cpp'),
+  dependencies: [base, dependency('zlib')])
+model_fabric = declare_dependency(link_with: model_fabric_library, dependencies: base)

@@ -129,6 +129,8 @@ class Network {
   virtual bool local_mad(PortId port, Bytes mad, const LocalMadOptions& options) = 0;
   // The PCAP register. Only the bits that belong to software change, such as IsSM.
   virtual void set_capability_mask(PortId port, u32 mask) = 0;
+  // The NodeDescription that SMPs read. The node keeps its name.
+  virtual void set_description(NodeId host, std::string_view description) = 0;
   // The PPCNT register and the vport counters.
   virtual PortCounters counters(PortId port) = 0;
 };

@@ -1,0 +1,35 @@
+// A pcap file of InfiniBand packets.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "base/fd.h"
+
+namespace uhca::model {
+
+class Capture {
+ public:
+  static Result<std::unique_ptr<Capture>> create(EventLoop& loop, const std::string& path);
+  Capture(EventLoop& loop, std::string path, Fd file);
+  ~Capture() { static_cast<void>(flush()); }
+
+  // Adds a frame, from its LRH to its VCRC. It is in the file before the loop next sleeps.
+  void write(ConstBytes frame);
+  // After one failure nothing more is written, and every call reports it.
+  Result<> flush();
+
+ private:
+  void append(ConstBytes bytes) { buffer_.insert(buffer_.end(), bytes.begin(), bytes.end()); }
+
+  EventLoop& loop_;
+  std::string path_;
+  Fd file_;
+  std::vector<u8> buffer_;
+  Result<> outcome_;
+  EventLoop::Handle flush_;
+};
+
+}  // namespace uhca::model
