@@ -25,6 +25,11 @@ subdir('mad')
 subdir('daemon')
 subdir('provider')
 subdir('cli')
+
+# Here, so that the command is build/uhca.
+uhca = executable('uhca', cli_sources, link_with: cli_parser, dependencies: daemon,
+  build_by_default: false)
+
 if get_option('tests')
   subdir('tests')
   subdir('bench')

@@ -1,1 +1,13 @@
+# CLI11 is slow to optimise, and parsing is not worth it.
+cli_parser = static_library('cli_parser', 'parse.cpp',
+  dependencies: [base, dependency('CLI11')],
+  override_options: ['optimization=0'])
 
+cli_sources = files(
+  'fabric_handle.cpp',
+  'fabric_options.cpp',
+  'main.cpp',
+  'program.cpp',
+  'run.cpp',
+  'standing.cpp',
+)

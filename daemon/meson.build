@@ -1,1 +1,46 @@
+wire_sources = files('wire/message.cpp')
 
+# What a client links: the provider, and the command line.
+daemon_client_dependencies = [hw, model_engine]
+daemon_client = declare_dependency(
+  link_with: static_library('daemon_client',
+    wire_sources + files('client/channel.cpp', 'client/client.cpp', 'client/open_bus.cpp'),
+    dependencies: daemon_client_dependencies),
+  dependencies: daemon_client_dependencies)
+
+# The installed command finds its libraries by a relative path, so that the tree can be moved.
+library_install_dir = get_option('libdir') / 'uhca'
+libraries_from_command = run_command('realpath', '-ms',
+  '--relative-to', get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / library_install_dir, check: true).stdout().strip()
+
+daemon_dependencies = [daemon_client, model, mad]
+daemon = declare_dependency(
+  link_with: static_library('daemon',
+    files(
+      'daemon.cpp',
+      'explanations.cpp',
+      'node/failure_flag.cpp',
+      'node/file_tree.cpp',
+      'node/hca.cpp',
+      'node/node.cpp',
+      'node/port_query.cpp',
+      'node/sysfs.cpp',
+      'process/child.cpp',
+      'process/environment.cpp',
+      'process/launch.cpp',
+      'process/opensm.cpp',
+      'process/runtime_directory.cpp',
+      'requests.cpp',
+      'server/connection.cpp',
+      'server/request.cpp',
+      'server/server.cpp',
+      'verbs/event_channel.cpp',
+      'verbs/ledger.cpp',
+      'verbs/local_host.cpp',
+      'verbs/registry.cpp',
+      'verbs/verbs_session.cpp',
+    ),
+    cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
+    dependencies: daemon_dependencies),
+  dependencies: daemon_dependencies)

@@ -1,0 +1,53 @@
+// A subcommand of `uhca`. To add one, implement Command in a file of its own, and list its maker
+// below and in main.cpp.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace uhca::cli {
+
+// A name without dashes is a positional argument. A target's initial value is its default.
+class Parser {
+ public:
+  virtual void flag(const char* name, bool& target, const char* help) = 0;
+  virtual void option(const char* name, const char* value_name, std::string& target,
+                      const char* help) = 0;
+  virtual void list(const char* name, const char* value_name, std::vector<std::string>& target,
+                    const char* help) = 0;
+  virtual void choice(const char* name, std::vector<std::string> choices, std::string& target,
+                      const char* help) = 0;
+  // Requires `-- CMD...`.
+  virtual void program(std::vector<std::string>& target) = 0;
+
+ protected:
+  ~Parser() = default;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  virtual const char* name() const = 0;
+  virtual const char* summary() const = 0;
+  virtual void declare(Parser& parser) = 0;
+
+  // Returns the exit status. An Error is printed, and gives kFailureStatus.
+  virtual Result<int> run() = 0;
+};
+
+// As env and timeout have it, so that uhca's own failure differs from most programs'.
+inline constexpr int kFailureStatus = 125;
+
+// Prints "uhca: message" on standard error.
+void report(std::string_view message);
+
+std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_up_command();
+std::unique_ptr<Command> make_down_command();
+std::unique_ptr<Command> make_env_command();
+
+}  // namespace uhca::cli

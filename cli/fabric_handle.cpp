@@ -1,0 +1,142 @@
+#include "cli/fabric_handle.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "daemon/process/child.h"
+#include "daemon/process/launch.h"
+
+namespace uhca::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kStopPatience = 30s;
+constexpr Duration kStallPatience = 60s;  // and as long again for each thousand nodes
+
+// Rewrites one line of a terminal, once the wait has become noticeable.
+class ProgressLine {
+ public:
+  ~ProgressLine() {
+    if (shown_) std::fputs("\r\033[K", stderr);
+  }
+
+  void show(const wire::Progress& progress) {
+    if (Clock::now() - start_ < 1s || isatty(STDERR_FILENO) == 0) return;
+    fmt::print(stderr, "\ruhca: OpenSM has found {} nodes; {} of {} ports are active\033[K",
+               progress.nodes_found, progress.active_ports, progress.expected_ports);
+    shown_ = true;
+  }
+
+ private:
+  Clock::time_point start_ = Clock::now();
+  bool shown_ = false;
+};
+
+bool is_placed() { return std::getenv(wire::kFabricVariable) != nullptr; }
+
+}  // namespace
+
+Result<std::unique_ptr<FabricHandle>> FabricHandle::join() {
+  std::unique_ptr<FabricHandle> fabric(new FabricHandle(daemon::standing_directory()));
+  // Anyone can make a directory in /tmp. Another user's fabric is joined only by naming it.
+  struct stat status{};
+  const bool foreign =
+      !is_placed() && lstat(fabric->path_.c_str(), &status) == 0 && status.st_uid != geteuid();
+  if (!foreign) {
+    const auto channel = fabric->connect();
+    if (channel) return fabric;
+    if (channel.error().code == EACCES) {
+      return fail(EACCES,
+                  "the fabric in {} belongs to another user, who can admit you with --group",
+                  fabric->path_);
+    }
+    if (channel.error().code != ENOENT && channel.error().code != ECONNREFUSED) {
+      return Failure(channel.error());
+    }
+  }
+  return fail(ENOENT, "no fabric is up in {}: start one with `uhca up`", fabric->path_);
+}
+
+Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& options,
+                                                          Lifetime lifetime) {
+  using daemon::RuntimeDirectory;
+  daemon::Options resolved = TRY(options.resolve());
+  const bool is_private = lifetime == Lifetime::kPrivate;
+  daemon::Pipe lifeline = is_private ? TRY(daemon::Pipe::create()) : daemon::Pipe{};
+  auto directory =
+      TRY(is_private ? RuntimeDirectory::create_private(resolved.group)
+                     : RuntimeDirectory::claim(daemon::standing_directory(), resolved.group));
+  std::unique_ptr<FabricHandle> fabric(new FabricHandle(directory.path()));
+  fabric->owned_ = std::move(directory);
+  fabric->lifeline_ = std::move(lifeline.writer);
+  fabric->daemon_ =
+      TRY(daemon::launch(std::move(resolved), *fabric->owned_, std::move(lifeline.reader)));
+  return fabric;
+}
+
+Result<std::unique_ptr<FabricHandle>> FabricHandle::join_or_start(const FabricOptions& options) {
+  auto running = join();
+  if (!options.any_given() && (running || running.error().code != ENOENT)) return running;
+  if (running) report("these options describe a new fabric, so the running one is not joined");
+  return start(options, Lifetime::kPrivate);
+}
+
+FabricHandle::~FabricHandle() {
+  if (!owned_) return;
+  if (daemon_ != 0) {
+    kill(daemon_, SIGTERM);
+    kill(daemon_, SIGCONT);
+    const int status = daemon::reap(daemon_, kStopPatience);
+    if (status != 0) report("the daemon " + daemon::describe_exit(status));
+  }
+  owned_->remove();
+}
+
+Result<daemon::Channel> FabricHandle::connect() const {
+  return daemon::Channel::connect(path_ + "/" + wire::kSocketName);
+}
+
+Result<std::vector<daemon::Variable>> FabricHandle::environment(const std::string& node) const {
+  const auto answer = TRY(TRY(connect()).call(wire::Op::kPrepareNode, wire::text_bytes(node)));
+  return daemon::node_environment(path_, TRY(answer.as<u32>()));
+}
+
+Result<daemon::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {
+  const Fd output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!output) return fail_errno("--capture: cannot write {}", file);
+  daemon::Channel channel = TRY(connect());
+  TRY(channel.call(wire::Op::kCapture, bytes_of(u8{lasting}), {}, std::array{output.get()}));
+  return channel;
+}
+
+Result<> FabricHandle::await_active() const {
+  if (!started_here()) return {};
+  daemon::Channel channel = TRY(connect());
+  ProgressLine line;
+  const auto start = Clock::now();
+  auto last_change = start;
+  for (u32 last_sum = 0;;) {
+    const auto progress = TRY(TRY(channel.call(wire::Op::kAwaitActive)).as<wire::Progress>());
+    if (progress.active_ports >= progress.expected_ports) return {};
+    line.show(progress);
+    const auto now = Clock::now();
+    const u32 sum = progress.active_ports + progress.nodes_found;
+    if (std::exchange(last_sum, sum) != sum) last_change = now;
+    if (now - last_change > kStallPatience * (1 + progress.nodes_found / 1000)) {
+      return fail(ETIMEDOUT,
+                  "OpenSM has stalled with {} of {} ports active: use --sm none and run it "
+                  "yourself to see why",
+                  progress.active_ports, progress.expected_ports);
+    }
+    // Counting a large fabric's ports is work for the daemon, so ask less often as time passes.
+    std::this_thread::sleep_for(std::clamp<Duration>((now - start) / 20, 2ms, 250ms));
+  }
+}
+
+}  // namespace uhca::cli

@@ -1,0 +1,52 @@
+// The command line's hold on a running daemon.
+#pragma once
+
+#include "cli/fabric_options.h"
+#include "daemon/client/channel.h"
+#include "daemon/process/environment.h"
+#include "daemon/process/runtime_directory.h"
+
+namespace uhca::cli {
+
+class FabricHandle {
+ public:
+  enum class Lifetime : u8 {
+    kPrivate,   // until the handle is destroyed or this process dies
+    kStanding,  // after keep(), until `uhca down`
+  };
+
+  // The fabric of the enclosing `uhca run`, or of `uhca up`. ENOENT if there is none.
+  static Result<std::unique_ptr<FabricHandle>> join();
+  static Result<std::unique_ptr<FabricHandle>> start(const FabricOptions& options,
+                                                     Lifetime lifetime);
+  // Starts a private fabric if there is none to join, or if the options describe one.
+  static Result<std::unique_ptr<FabricHandle>> join_or_start(const FabricOptions& options);
+
+  FabricHandle(const FabricHandle&) = delete;
+  ~FabricHandle();
+
+  const std::string& directory() const { return path_; }
+  bool started_here() const { return owned_.has_value(); }
+  void keep() { owned_.reset(); }
+
+  Result<daemon::Channel> connect() const;
+
+  // Brings a node up, and returns the variables of its programs. An empty name means the first.
+  Result<std::vector<daemon::Variable>> environment(const std::string& node) const;
+
+  // Unless it is `lasting`, the capture ends with the channel, or with a second kCapture on it.
+  Result<daemon::Channel> capture(const std::string& file, bool lasting) const;
+
+  // Of a fabric started here: lets its subnet manager begin, and waits until the ports are active.
+  Result<> await_active() const;
+
+ private:
+  explicit FabricHandle(std::string path) : path_(std::move(path)) {}
+
+  std::string path_;
+  std::optional<daemon::RuntimeDirectory> owned_;
+  pid_t daemon_ = 0;
+  Fd lifeline_;
+};
+
+}  // namespace uhca::cli

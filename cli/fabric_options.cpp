@@ -1,0 +1,79 @@
+#include "cli/fabric_options.h"
+
+#include <grp.h>
+#include <infiniband/umad.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "daemon/process/opensm.h"
+
+namespace uhca::cli {
+namespace {
+
+Result<gid_t> find_group(const std::string& name) {
+  if (const group* entry = getgrnam(name.c_str())) return entry->gr_gid;
+  gid_t number = 0;
+  const char* end = name.data() + name.size();
+  const auto parsed = std::from_chars(name.data(), end, number);
+  if (parsed.ec != std::errc{} || parsed.ptr != end) {
+    return fail(EINVAL, "--group: there is no group {}", name);
+  }
+  return number;
+}
+
+// The name becomes a directory's, and libibumad has little room for it.
+Result<> check_device_name(const std::string& name) {
+  constexpr size_t kLongest = UMAD_CA_NAME_LEN - 2;
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; };
+  if (name.size() > kLongest || name[0] == '-' || !std::ranges::all_of(name, allowed)) {
+    return fail(EINVAL, "--device-name: use at most {} letters, digits, '_' and '-', as in mlx5_0",
+                kLongest);
+  }
+  return {};
+}
+
+Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_cards) {
+  using enum daemon::SubnetManager;
+  if (word == "opensm") {
+    TRY(daemon::find_opensm());
+    return kOpenSm;
+  }
+  if (word == "static" && real_cards) {
+    return fail(EINVAL, "--sm static cannot manage a real subnet: use opensm or none");
+  }
+  // A real subnet usually has a manager already, and a second could take it over.
+  if (word == "none" || real_cards) return kNone;
+  return kStatic;
+}
+
+}  // namespace
+
+void FabricOptions::declare(Parser& parser) {
+  parser.option("--topology", "FILE", topology,
+                "ibnetdiscover's output, an ibsim file or fat-tree:PORTS,LEVELS");
+  parser.choice("--sm", {"opensm", "static", "none"}, manager, "Who manages the subnet");
+  parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
+  parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
+  parser.option("--quirks", "LIST", quirks, "Make the software cards slow or awkward");
+}
+
+Result<daemon::Options> FabricOptions::resolve() const {
+  daemon::Options options{.cards = cards};
+  if (cards.empty()) {
+    options.topology = TRY(model::load_topology(topology));
+  } else if (!topology.empty() || !quirks.empty()) {
+    return fail(EINVAL,
+                "--vfio drives real cards, so it goes with neither --topology nor --quirks");
+  }
+  options.manager = TRY(choose_manager(manager, !cards.empty()));
+  if (!device_name.empty()) {
+    TRY(check_device_name(device_name));
+    options.device_name = device_name;
+  }
+  if (!group.empty()) options.group = TRY(find_group(group));
+  if (!quirks.empty()) options.quirks = TRY(model::Quirks::parse(quirks));
+  return options;
+}
+
+}  // namespace uhca::cli

@@ -1,0 +1,26 @@
+// The options that say what fabric to start, which several subcommands share.
+#pragma once
+
+#include "cli/command.h"
+#include "daemon/options.h"
+
+namespace uhca::cli {
+
+struct FabricOptions {
+  std::string topology;
+  std::string manager;
+  std::string device_name;
+  std::string group;
+  std::string quirks;
+  std::vector<std::string> cards;  // only `up` declares these
+
+  void declare(Parser& parser);
+  bool any_given() const { return *this != FabricOptions{}; }
+
+  // Reads the topology and checks the rest.
+  Result<daemon::Options> resolve() const;
+
+  bool operator==(const FabricOptions&) const = default;
+};
+
+}  // namespace uhca::cli

@@ -1,0 +1,88 @@
+#include "cli/program.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "cli/command.h"
+#include "daemon/process/child.h"
+
+namespace uhca::cli {
+namespace {
+
+constexpr int kCannotExecuteStatus = 126;
+constexpr int kNotFoundStatus = 127;
+
+// Job control stops and continues the whole process group, uhca with the program.
+sigset_t forwarded_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int number : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&signals, number);
+  return signals;
+}
+
+// A terminal signals the whole group, so the program has that signal already; but a hang-up goes to
+// the session's leader alone.
+bool needs_forwarding(const signalfd_siginfo& info, pid_t child) {
+  if (info.ssi_code == SI_KERNEL) return info.ssi_signo == SIGHUP && getsid(0) == getpid();
+  const auto sender = static_cast<pid_t>(info.ssi_pid);
+  return info.ssi_signo != SIGCHLD && sender != child && sender != getpid();
+}
+
+}  // namespace
+
+void become(const std::vector<std::string>& program,
+            const std::vector<daemon::Variable>& environment) {
+  daemon::apply(environment);
+  const Error error = daemon::execute(program);
+  report(error.message);
+  _exit(error.code == ENOENT ? kNotFoundStatus : kCannotExecuteStatus);
+}
+
+Result<int> supervise(const std::vector<std::string>& program,
+                      const std::vector<daemon::Variable>& environment, Sideline sideline) {
+  const sigset_t forwarded = forwarded_signals();
+  sigset_t inherited_mask;
+  sigprocmask(SIG_BLOCK, &forwarded, &inherited_mask);
+  const auto inherited_action = signal(SIGCHLD, SIG_DFL);  // if ignored, the status would be lost
+  const Fd signals(signalfd(-1, &forwarded, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!signals) return fail_errno("cannot catch signals");
+
+  const pid_t child = TRY(daemon::fork_dependent());
+  if (child == 0) {
+    signal(SIGCHLD, inherited_action);
+    sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    become(program, environment);
+  }
+
+  std::array watched{pollfd{.fd = signals.get(), .events = POLLIN},
+                     pollfd{.fd = sideline.fd, .events = POLLIN}};
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (poll(watched.data(), watched.size(), -1) <= 0) continue;
+    for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) == sizeof info;) {
+      if (needs_forwarding(info, child)) kill(child, static_cast<int>(info.ssi_signo));
+    }
+    if (watched[1].revents != 0 && !sideline.ready()) watched[1].fd = -1;
+  }
+  return status;
+}
+
+int pass_on(int wait_status) {
+  if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
+  const int number = WTERMSIG(wait_status);
+  prctl(PR_SET_DUMPABLE, 0);  // the core that matters is the program's
+  signal(number, SIG_DFL);
+  sigset_t just_it;
+  sigemptyset(&just_it);
+  sigaddset(&just_it, number);
+  sigprocmask(SIG_UNBLOCK, &just_it, nullptr);
+  raise(number);
+  return 128 + number;  // a container's first process cannot be killed so
+}
+
+}  // namespace uhca::cli

@@ -1,0 +1,28 @@
+// Running the user's program as if uhca were not in between.
+#pragma once
+
+#include <functional>
+
+#include "daemon/process/environment.h"
+
+namespace uhca::cli {
+
+// Replaces this process, or exits with 127 or 126 as a shell would.
+[[noreturn]] void become(const std::vector<std::string>& program,
+                         const std::vector<daemon::Variable>& environment);
+
+// A descriptor to serve while the program runs, until `ready` returns false.
+struct Sideline {
+  int fd = -1;
+  std::function<bool()> ready;
+};
+
+// Runs the program as a child, passes signals on to it, and returns waitpid's status. Signals stay
+// blocked afterwards, so that none interrupts the clearing up.
+Result<int> supervise(const std::vector<std::string>& program,
+                      const std::vector<daemon::Variable>& environment, Sideline sideline = {});
+
+// Returns the exit status within waitpid's, or dies of the same signal.
+int pass_on(int wait_status);
+
+}  // namespace uhca::cli

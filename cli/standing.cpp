@@ -1,0 +1,105 @@
+// up, down and env: a fabric that stands in the background.
+#include "cli/fabric_handle.h"
+
+namespace uhca::cli {
+namespace {
+
+class UpCommand final : public Command {
+ public:
+  const char* name() const override { return "up"; }
+  const char* summary() const override {
+    return "Keep a fabric, or real cards, running in the background";
+  }
+
+  void declare(Parser& parser) override {
+    options_.declare(parser);
+    parser.list("--vfio", "BDF", options_.cards, "Drive these cards, which are bound to vfio-pci");
+    parser.option("--capture", "FILE", capture_file_, "Write every packet to a pcap file");
+  }
+
+  Result<int> run() override {
+    const auto fabric = TRY(FabricHandle::start(options_, FabricHandle::Lifetime::kStanding));
+    if (!capture_file_.empty()) TRY(fabric->capture(capture_file_, true));
+    TRY(fabric->await_active());
+    fabric->keep();
+    report(fmt::format("up in {}; use `uhca run -- CMD` or `eval \"$(uhca env)\"`",
+                       fabric->directory()));
+    return 0;
+  }
+
+ private:
+  FabricOptions options_;
+  std::string capture_file_;
+};
+
+class DownCommand final : public Command {
+ public:
+  const char* name() const override { return "down"; }
+  const char* summary() const override { return "Stop what `uhca up` started"; }
+  void declare(Parser& /*parser*/) override {}
+
+  Result<int> run() override {
+    const auto fabric = FabricHandle::join();
+    if (!fabric && fabric.error().code == ENOENT) return clear_remains();
+    if (!fabric) return Failure(fabric.error());
+    daemon::Channel channel = TRY((*fabric)->connect());
+    TRY(channel.call(wire::Op::kShutdown));
+    wire::Incoming nothing;
+    if (wire::receive_within(channel.fd(), nothing, wire::kReplyTimeoutMs) != ECONNRESET) {
+      return fail(ETIMEDOUT, "the daemon did not stop in time");
+    }
+    return 0;
+  }
+
+ private:
+  static Result<int> clear_remains() {
+    const std::string path = daemon::standing_directory();
+    if (access((path + "/" + daemon::kLogName).c_str(), F_OK) != 0) {
+      report("no fabric is up");
+      return 0;
+    }
+    TRY(daemon::RuntimeDirectory::claim(path, std::nullopt)).remove();
+    report(fmt::format("the daemon had died; removed {}", path));
+    return 0;
+  }
+};
+
+std::string quoted_for_shell(std::string_view text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+class EnvCommand final : public Command {
+ public:
+  const char* name() const override { return "env"; }
+  const char* summary() const override {
+    return "Print the variables that put a shell or a service on a node";
+  }
+
+  void declare(Parser& parser) override {
+    parser.option("--node", "NAME", node_, "The host; by default the first");
+    parser.flag("--plain", plain_, "Print NAME=value lines, for systemd or a container");
+  }
+
+  Result<int> run() override {
+    for (const auto& [name, value] : TRY(TRY(FabricHandle::join())->environment(node_))) {
+      fmt::print("{}{}={}\n", plain_ ? "" : "export ", name,
+                 plain_ ? value : quoted_for_shell(value));
+    }
+    if (std::fflush(stdout) != 0) return fail_errno("cannot write the variables");
+    return 0;
+  }
+
+ private:
+  std::string node_;
+  bool plain_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_up_command() { return std::make_unique<UpCommand>(); }
+std::unique_ptr<Command> make_down_command() { return std::make_unique<DownCommand>(); }
+std::unique_ptr<Command> make_env_command() { return std::make_unique<EnvCommand>(); }
+
+}  // namespace uhca::cli

@@ -1,0 +1,65 @@
+#include "daemon/client/channel.h"
+
+#include <sys/socket.h>
+
+namespace uhca::daemon {
+
+Result<Channel> Channel::connect(const std::string& socket_path) {
+  Fd socket;
+  if (const int error = wire::connect(socket_path.c_str(), socket)) {
+    errno = error;
+    return fail_errno("cannot reach the daemon at {}", socket_path);
+  }
+  return Channel(std::move(socket));
+}
+
+Result<Answer> Channel::call(wire::Op op, ConstBytes head, ConstBytes tail,
+                             std::span<const int> descriptors) {
+  TRY(send({{op}, head, tail, descriptors}));
+  return receive();
+}
+
+Result<> Channel::tell(wire::Op op, ConstBytes head, ConstBytes tail) {
+  return send({{op, wire::kNoReply}, head, tail});
+}
+
+Result<> Channel::send(const wire::Outgoing& message) {
+  if (broken_by_ != 0) return broken(broken_by_);
+  const int error = wire::send_within(socket_.get(), message, wire::kReplyTimeoutMs);
+  if (error == ECONNRESET || error == ETIMEDOUT) return broken(error);
+  if (error == 0) return {};
+  errno = error;
+  return fail_errno("cannot send a request to the daemon");
+}
+
+Result<Answer> Channel::receive(int timeout_ms) {
+  if (broken_by_ != 0) return broken(broken_by_);
+  wire::Incoming message;
+  if (const int error = wire::receive_within(socket_.get(), message, timeout_ms)) {
+    return broken(error);
+  }
+  if (message.header().status != 0) {
+    return fail(message.header().status, "{}", wire::text_of(message.body()));
+  }
+  Answer answer{.body = {message.body().begin(), message.body().end()}};
+  for (Fd& descriptor : message.descriptors()) answer.descriptors.push_back(std::move(descriptor));
+  return answer;
+}
+
+// A late reply would be taken for the next request's, so the connection ends here.
+Failure Channel::broken(int cause) {
+  if (std::exchange(broken_by_, cause) == 0) shutdown(socket_.get(), SHUT_RDWR);
+  switch (cause) {
+    case ECONNRESET:
+      return fail(EIO, "the daemon has gone");
+    case ETIMEDOUT:
+      return fail(EIO, "the daemon did not answer in time");
+    case EPROTO:
+      return fail(EIO, "the daemon is of another version of uhca: restart it");
+    default:
+      errno = cause;
+      return fail(EIO, "{}", fail_errno("the connection to the daemon failed").error().message);
+  }
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,163 @@
+#include "daemon/daemon.h"
+
+#include <algorithm>
+
+#include "hw/vfio/vfio.h"
+
+namespace uhca::daemon {
+namespace {
+
+// With real cards there is one node, this machine.
+std::string machine_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+Failure no_software_fabric() {
+  return fail(EOPNOTSUPP, "this daemon drives real cards, and has no software fabric");
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Daemon>> Daemon::start(EventLoop& loop, Options options,
+                                              std::string directory) {
+  std::unique_ptr<Daemon> daemon(new Daemon(loop, std::move(options), std::move(directory)));
+  TRY(daemon->options_.cards.empty() ? daemon->start_fabric() : daemon->open_cards());
+  daemon->server_ = TRY(
+      Server::listen(loop, daemon->directory_ + "/" + wire::kSocketName, daemon->options_.group,
+                     [self = daemon.get()](Request& request) { return dispatch(*self, request); }));
+  return daemon;
+}
+
+Daemon::~Daemon() {
+  if (fabric_) fabric_->on_unattended_host([](model::NodeId) {});
+}
+
+Result<> Daemon::start_fabric() {
+  fabric_ = model::Fabric::create(loop_, std::move(options_.topology));
+  machine_ = TRY(model::Machine::create(loop_, *fabric_));
+  machine_->on_explanation([this](model::NodeId node, std::string_view cause) {
+    explanations_.record(fabric_->name(node), 0, cause);
+  });
+  // A host with no program still has a kernel, which would refuse a connection.
+  fabric_->on_unattended_host([this](model::NodeId host) {
+    if (is_lent(raw(host))) return;
+    if (const auto up = node(raw(host)); !up) {
+      explanations_.record(fabric_->name(host), 0, up.error().message);
+    }
+  });
+  if (options_.manager == SubnetManager::kStatic) TRY(fabric_->manage_statically());
+  return {};
+}
+
+Result<> Daemon::open_cards() {
+  std::vector<std::unique_ptr<hw::OwnerBus>> buses;
+  buses.reserve(options_.cards.size());
+  for (const std::string& address : options_.cards) buses.push_back(TRY(hw::open_vfio(address)));
+  TRY(add_node(0, machine_name(), nullptr, std::move(buses)));
+  return {};
+}
+
+Result<model::Fabric*> Daemon::fabric() {
+  if (!fabric_) return no_software_fabric();
+  return fabric_.get();
+}
+
+Result<model::Machine*> Daemon::machine() {
+  if (!machine_) return no_software_fabric();
+  return machine_.get();
+}
+
+bool Daemon::is_host(u32 index) const {
+  return fabric_ && index < fabric_->topology().nodes.size() &&
+         fabric_->topology().nodes[index].kind == model::NodeKind::kHost;
+}
+
+bool Daemon::is_lent(u32 index) const {
+  return lent_.contains(index) && !lent_.at(index).expired();
+}
+
+Result<u32> Daemon::find_node(std::string_view name) const {
+  if (!fabric_) {
+    if (name.empty() || name == nodes_.at(0)->name()) return 0;
+    return fail(ENODEV, "no node {}: real cards belong to this machine, {}", name, machine_name());
+  }
+  if (name.empty()) return raw(fabric_->topology().first_host());
+  const u32 index = raw(TRY(fabric_->topology().find_node(name)));
+  if (!is_host(index)) return fail(EINVAL, "{} is not a host, so no program can run on it", name);
+  return index;
+}
+
+Result<Node*> Daemon::node(u32 index) {
+  if (const auto found = nodes_.find(index); found != nodes_.end()) return found->second.get();
+  if (!is_host(index)) return fail(ENODEV, "the fabric has no host with index {}", index);
+  const model::NodeId id{index};
+  if (is_lent(index)) {
+    return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node",
+                fabric_->name(id));
+  }
+  if (nodes_.size() >= kMaxNodesUp) {
+    return fail(ENOMEM, "programs have run on {} nodes of this fabric, which is the limit",
+                kMaxNodesUp);
+  }
+  auto card = TRY(model::Card::create(loop_, *machine_, *fabric_, id, options_.quirks));
+  std::vector<std::unique_ptr<hw::OwnerBus>> buses;
+  buses.push_back(TRY(card->open_bus()));
+  return add_node(index, fabric_->name(id), std::move(card), std::move(buses));
+}
+
+Result<Node*> Daemon::add_node(u32 index, std::string name, std::unique_ptr<model::Card> card,
+                               std::vector<std::unique_ptr<hw::OwnerBus>> buses) {
+  auto node = TRY(Node::open({loop_, explanations_, directory_, options_.device_name}, index,
+                             std::move(name), std::move(card), std::move(buses)));
+  return nodes_.emplace(index, std::move(node)).first->second.get();
+}
+
+Result<ObserverToken> Daemon::lend(u32 index) {
+  if (!is_host(index)) return fail(ENODEV, "the fabric has no host with index {}", index);
+  if (nodes_.contains(index) || is_lent(index)) {
+    return fail(EBUSY, "the card of {} is in use: choose another --node",
+                fabric_->name(model::NodeId{index}));
+  }
+  ObserverToken token = std::make_shared<u32>(index);
+  lent_[index] = token;
+  return token;
+}
+
+Result<u32> Daemon::opensm_host() const {
+  if (!fabric_) return 0;
+  const auto& nodes = fabric_->topology().nodes;
+  for (u32 index = 0; index < nodes.size(); ++index) {
+    const auto cabled = [](const model::TopologyPort& port) { return port.peer.has_value(); };
+    if (is_host(index) && !is_lent(index) && std::ranges::any_of(nodes[index].ports, cabled)) {
+      return index;
+    }
+  }
+  return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
+}
+
+Result<wire::Progress> Daemon::await_subnet() {
+  if (options_.manager != SubnetManager::kOpenSm) return wire::Progress{};
+  if (!opensm_) {
+    const Node* host = TRY(node(TRY(opensm_host())));
+    opensm_ =
+        TRY(OpenSm::start(loop_, directory_, host->index(), [this, host](std::string_view why) {
+          explanations_.record(host->name(), 0, why);
+        }));
+  }
+  TRY(opensm_->health());
+  if (fabric_) {
+    const model::BringUp state = fabric_->bring_up(model::NodeId{opensm_->node()});
+    return wire::Progress{static_cast<u32>(state.active), static_cast<u32>(state.total),
+                          static_cast<u32>(state.nodes_seen)};
+  }
+  // OpenSM takes the first port that has a link.
+  wire::Progress progress{.expected_ports = 1};
+  for (const auto [hca, port] : nodes_.at(0)->ports()) {
+    if (TRY(query_port(hca->device(), port)).state == IBV_PORT_ACTIVE) progress.active_ports = 1;
+  }
+  return progress;
+}
+
+}  // namespace uhca::daemon

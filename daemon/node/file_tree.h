@@ -1,0 +1,36 @@
+// A directory of small files that other processes read while the daemon changes them.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace uhca::daemon {
+
+// Paths are relative to the root, and their directories are made as needed. The first failure is
+// kept for check(), so that a list of files reads as a list.
+class FileTree {
+ public:
+  static Result<FileTree> create(const std::string& root);
+
+  // Writes `line` and a newline. A reader sees the old contents or the new, never a mixture.
+  void put(const std::string& path, std::string_view line);
+  void link(const std::string& path, const std::string& target);
+  void directory(const std::string& path);
+
+  Result<> check() { return std::exchange(outcome_, {}); }
+
+ private:
+  FileTree(std::string path, Fd root) : path_(std::move(path)), root_(std::move(root)) {}
+  template <class Make>
+  bool with_parents(const std::string& path, Make make);
+
+  std::string path_;
+  Fd root_;
+  std::map<std::string, std::string> contents_;
+  Result<> outcome_;
+};
+
+}  // namespace uhca::daemon

@@ -1,0 +1,69 @@
+#include "daemon/node/node.h"
+
+#include <charconv>
+
+namespace uhca::daemon {
+namespace {
+
+// mlx5_0, mlx5_1 and so on.
+std::string nth_device_name(const std::string& first, u32 unit) {
+  if (unit == 0) return first;
+  const size_t digits = first.find_last_not_of("0123456789") + 1;
+  u32 number = 0;
+  std::from_chars(first.data() + digits, first.data() + first.size(), number);
+  return first.substr(0, digits) + std::to_string(number + unit);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std::string name,
+                                         std::unique_ptr<model::Card> card,
+                                         std::vector<std::unique_ptr<hw::OwnerBus>> buses) {
+  const std::string& directory = setting.runtime_directory;
+  auto files =
+      TRY(FileTree::create(fmt::format("{}/{}{}", directory, wire::kNodeDirectoryPrefix, index)));
+  std::unique_ptr<Node> node(new Node(
+      index, std::move(name), Sysfs(std::move(files), directory + "/" + wire::kSocketName)));
+  node->card_ = std::move(card);
+  for (auto& bus : buses) TRY(node->add_hca(setting, std::move(bus)));
+  return node;
+}
+
+Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus) {
+  const u32 unit = hcas_.size();
+  const auto explain = [this, &log = setting.explanations](std::string_view cause, pid_t client) {
+    log.record(name_, client, cause);
+  };
+  Hca& hca = *hcas_.emplace_back(TRY(Hca::open(
+      setting.loop, std::move(bus), nth_device_name(setting.device_name, unit), explain)));
+
+  // The first observer, so that whoever hears of an event finds the files current.
+  observing_.push_back(hca.events().add([this, &hca](u8 port, ibv_event_type /*event*/) {
+    if (port == 0) return;
+    if (const auto done = sysfs_.refresh_port(hca, port); !done) hca.explain(done.error().message);
+  }));
+  TRY(sysfs_.publish(hca, {index_, unit}, ports_.size()));
+  for (u8 port = 1; port <= hca.port_count(); ++port) ports_.push_back({&hca, port});
+  return {};
+}
+
+Result<Hca*> Node::hca(u32 unit) const {
+  if (unit >= hcas_.size()) return fail(ENODEV, "{} has no device {}", name_, unit);
+  return hcas_[unit].get();
+}
+
+Result<HcaPort> Node::port(u32 unit) const {
+  if (unit >= ports_.size()) return fail(ENODEV, "{} has no port {}", name_, unit);
+  return ports_[unit];
+}
+
+Result<> Node::refresh_file(std::string_view path) {
+  for (const auto& hca : hcas_) {
+    if (path.starts_with(hca->name() + "/")) {
+      return sysfs_.refresh(*hca, path.substr(hca->name().size() + 1));
+    }
+  }
+  return {};
+}
+
+}  // namespace uhca::daemon

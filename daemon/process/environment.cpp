@@ -1,0 +1,79 @@
+#include "daemon/process/environment.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "daemon/process/runtime_directory.h"
+#include "daemon/wire/protocol.h"
+
+namespace uhca::daemon {
+namespace {
+
+// Both below the library directory. libibverbs appends its own suffix to the provider's name.
+constexpr std::string_view kShimPath = "shim/libuhca-shim.so";
+constexpr std::string_view kProviderStem = "libuhca";
+
+// Beside the command in a build tree, or where `meson install` puts it under any prefix.
+Result<std::string> library_directory() {
+  std::array<char, PATH_MAX> resolved{};
+  if (realpath("/proc/self/exe", resolved.data()) == nullptr) {
+    return fail_errno("cannot find the uhca command's own path");
+  }
+  const std::string_view command = resolved.data();
+  const std::string home(command.substr(0, command.rfind('/')));
+  for (const char* relative : {"provider", UHCA_LIBRARIES_FROM_COMMAND}) {
+    const std::string directory = fmt::format("{}/{}", home, relative);
+    if (access(fmt::format("{}/{}", directory, kShimPath).c_str(), R_OK) == 0 &&
+        realpath(directory.c_str(), resolved.data()) != nullptr) {
+      return resolved.data();
+    }
+  }
+  return fail(ENOENT, "cannot find {} in {}/provider or {}/{}: build or install all of uhca",
+              kShimPath, home, home, UHCA_LIBRARIES_FROM_COMMAND);
+}
+
+// Puts `ours` first in a list of paths, in place of any other that ends in `ending`.
+Variable with_first(const char* name, std::string_view separators, const std::string& ours,
+                    std::string_view ending) {
+  const char* current = std::getenv(name);
+  Variable variable{name, ours};
+  for (std::string_view rest = current != nullptr ? current : ""; !rest.empty();) {
+    const std::string_view item = rest.substr(0, rest.find_first_of(separators));
+    rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    if (!item.empty() && !item.ends_with(ending)) variable.value += fmt::format(":{}", item);
+  }
+  return variable;
+}
+
+}  // namespace
+
+Result<std::vector<Variable>> node_environment(const std::string& runtime_directory, u32 node) {
+  std::string libraries = TRY(library_directory());
+  // These lists have no way to quote a separator.
+  constexpr std::string_view kSeparators = " :;";
+  if (libraries.find_first_of(kSeparators) != std::string::npos) {
+    const std::string link = runtime_directory + "/" + kLibraryLinkName;
+    if (link.find_first_of(kSeparators) != std::string::npos ||
+        (symlink(libraries.c_str(), link.c_str()) != 0 && errno != EEXIST)) {
+      return fail(EINVAL, "LD_PRELOAD cannot name {}: move it to a path with no space or colon",
+                  libraries);
+    }
+    libraries = link;
+  }
+  return std::vector{
+      Variable{wire::kFabricVariable, runtime_directory},
+      Variable{wire::kNodeVariable, std::to_string(node)},
+      with_first("LD_PRELOAD", " :", fmt::format("{}/{}", libraries, kShimPath), kShimPath),
+      with_first("RDMAV_DRIVERS", ":;", fmt::format("{}/{}", libraries, kProviderStem),
+                 kProviderStem),
+  };
+}
+
+void apply(const std::vector<Variable>& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,86 @@
+#include "daemon/server/connection.h"
+
+#include <fcntl.h>
+
+namespace uhca::daemon {
+
+Result<> Session::handle(Request& request) {
+  return fail(EINVAL, "request {:#x} does not belong on this connection", raw(request.op()));
+}
+
+Connection::Connection(EventLoop& loop, Fd socket, ucred peer, Handler handler)
+    : loop_(loop), socket_(std::move(socket)), peer_(peer), handler_(std::move(handler)) {}
+
+Result<> Connection::start(std::function<void()> on_closed) {
+  on_closed_ = std::move(on_closed);
+  watch_ = TRY(loop_.watch(socket_.get(), EPOLLIN, [this](u32 events) {
+    if ((events & EPOLLOUT) != 0) flush();
+    if ((events & ~u32{EPOLLOUT}) != 0) serve();
+  }));
+  return {};
+}
+
+// One request for each turn of the loop, so that no client starves another.
+void Connection::serve() {
+  wire::Incoming message;
+  const int error = message.receive(socket_.get(), MSG_DONTWAIT);
+  if (error == EAGAIN || error == EINTR) return;
+  if (error != 0) {
+    if (error != ECONNRESET) {
+      errno = error;
+      const Error cause = fail_errno("the daemon cannot take the request").error();
+      send({.header = {.status = error}, .head = wire::text_bytes(cause.message)});
+    }
+    close();
+    return;
+  }
+  Request request(*this, message);
+  request.finish(session_ ? session_->handle(request) : handler_(request));
+}
+
+bool Connection::send(const wire::Outgoing& message) {
+  if (!watch_.pending()) return false;
+  const int error = backlog_.empty() ? wire::send(socket_.get(), message, MSG_DONTWAIT) : EAGAIN;
+  if (error == 0) return true;
+  // What a client sent before it went is still served, so its end of file does the closing.
+  if (error == ECONNRESET) return false;
+  if (error != EAGAIN || backlog_bytes_ > kMaxBacklogBytes) {
+    close();
+    return false;
+  }
+  Queued& queued = backlog_.emplace_back(message.header);
+  queued.body.assign(message.head.begin(), message.head.end());
+  queued.body.insert(queued.body.end(), message.tail.begin(), message.tail.end());
+  for (const int fd : message.descriptors) {
+    queued.descriptors.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  }
+  backlog_bytes_ += sizeof queued + queued.body.size();
+  await_room();
+  return true;
+}
+
+void Connection::await_room() { loop_.change_events(watch_, EPOLLIN | EPOLLOUT); }
+
+void Connection::flush() {
+  while (!backlog_.empty()) {
+    const Queued& next = backlog_.front();
+    std::vector<int> descriptors;
+    descriptors.reserve(next.descriptors.size());
+    for (const Fd& descriptor : next.descriptors) descriptors.push_back(descriptor.get());
+    const int error =
+        wire::send(socket_.get(), {next.header, next.body, {}, descriptors}, MSG_DONTWAIT);
+    if (error == EAGAIN) return;
+    if (error != 0 && error != ECONNRESET) return close();
+    backlog_bytes_ -= sizeof next + next.body.size();
+    backlog_.pop_front();
+  }
+  loop_.change_events(watch_, EPOLLIN);
+  if (session_) session_->writable();
+}
+
+void Connection::close() {
+  watch_.cancel();
+  closing_ = loop_.after(Duration::zero(), on_closed_);
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,86 @@
+#include "daemon/server/server.h"
+
+#include <sys/eventfd.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <algorithm>
+
+namespace uhca::daemon {
+namespace {
+
+bool in_supplementary_groups(int socket, gid_t group) {
+  socklen_t size = 0;
+  getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  return getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) == 0 &&
+         std::ranges::count(groups, group) > 0;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, const std::string& path,
+                                               std::optional<gid_t> group,
+                                               Connection::Handler handler) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof address.sun_path) {
+    return fail(ENAMETOOLONG, "{} is too long for a socket's path: choose a shorter directory",
+                path);
+  }
+  path.copy(address.sun_path, path.size());
+
+  std::unique_ptr<Server> server(new Server(loop, group, std::move(handler)));
+  server->spare_.reset(eventfd(0, EFD_CLOEXEC));
+  server->listener_.reset(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int listener = server->listener_.get();
+  if (listener < 0 || bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      chmod(path.c_str(), group ? 0660 : 0600) != 0 ||
+      (group && chown(path.c_str(), -1, *group) != 0) || ::listen(listener, SOMAXCONN) != 0) {
+    return fail_errno("cannot listen at {}", path);
+  }
+  server->watch_ =
+      TRY(loop.watch(listener, EPOLLIN, [self = server.get()](u32) { self->accept(); }));
+  return server;
+}
+
+// Newest first, and one at a time: a session's destructor may look at the others.
+Server::~Server() {
+  while (!connections_.empty()) connections_.extract(std::prev(connections_.end()));
+}
+
+void Server::accept() {
+  Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) {
+    if (errno != EMFILE && errno != ENFILE) return;
+    spare_.reset();
+    Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)).reset();
+    spare_.reset(eventfd(0, EFD_CLOEXEC));
+    return;
+  }
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return;
+
+  Connection::Handler handler = handler_;
+  if (!admits(socket.get(), peer)) {
+    handler = [](Request& request) -> Result<> {
+      request.defer().send(
+          Error{EACCES, "the fabric belongs to another user, who can admit you with --group"});
+      request.connection().close();
+      return {};
+    };
+  }
+  const u64 id = next_id_++;
+  auto connection =
+      std::make_shared<Connection>(loop_, std::move(socket), peer, std::move(handler));
+  if (connection->start([this, id] { connections_.extract(id); })) {
+    connections_[id] = std::move(connection);
+  }
+}
+
+bool Server::admits(int socket, const ucred& peer) const {
+  if (peer.uid == geteuid() || peer.uid == 0) return true;
+  return group_ && (peer.gid == *group_ || in_supplementary_groups(socket, *group_));
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,209 @@
+#include "daemon/wire/message.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace uhca::wire {
+namespace {
+
+struct alignas(cmsghdr) Control {
+  std::array<u8, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
+};
+
+iovec span_of(ConstBytes bytes) { return {const_cast<u8*>(bytes.data()), bytes.size()}; }
+
+// A request stands for a system call, which a cancellation cannot leave half done.
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
+  NoCancellation(const NoCancellation&) = delete;
+  ~NoCancellation() { pthread_setcancelstate(previous_, nullptr); }
+
+ private:
+  int previous_ = 0;
+};
+
+long now_ms() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+// Repeats a non-blocking attempt each time the socket is ready, until it does not give EAGAIN.
+template <class Attempt>
+int when_ready(int socket, short events, int timeout_ms, Attempt attempt) {
+  const NoCancellation guard;
+  const long deadline = now_ms() + timeout_ms;
+  for (;;) {
+    // The attempt comes before the deadline's check: this process may have been the stopped one.
+    const int error = attempt();
+    if (error != EAGAIN && error != EINTR) return error;
+    const long left = timeout_ms == kForever ? kForever : std::max(deadline - now_ms(), 0L);
+    if (left == 0) return ETIMEDOUT;
+    pollfd ready{.fd = socket, .events = events};
+    poll(&ready, 1, static_cast<int>(left));
+  }
+}
+
+}  // namespace
+
+int connect(const char* socket_path, Fd& connection) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = std::strlen(socket_path);
+  if (length >= sizeof address.sun_path) return ENAMETOOLONG;
+  std::memcpy(address.sun_path, socket_path, length + 1);
+  // Non-blocking, so that a stopped daemon's full backlog is an error and not a wait.
+  Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) return errno;
+  if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+      fcntl(socket.get(), F_SETFL, 0) != 0) {
+    return errno;
+  }
+  connection = std::move(socket);
+  return 0;
+}
+
+int send(int socket, const Outgoing& message, int flags) {
+  const size_t size = message.head.size() + message.tail.size();
+  if (size > kMaxBodyBytes || message.descriptors.size() >= kMaxDescriptors) return EMSGSIZE;
+  Header header = message.header;
+  header.size = size;
+  std::array parts{span_of(bytes_of(header)), span_of(message.head), span_of(message.tail)};
+  msghdr packet{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+
+  std::array<int, kMaxDescriptors> descriptors{};
+  std::ranges::copy(message.descriptors, descriptors.begin());
+  size_t count = message.descriptors.size();
+
+  Fd file;
+  if (size > kMaxInlineBytes) {
+    file.reset(memfd_create("uhca-message", MFD_CLOEXEC));
+    if (!file) return errno;
+    if (writev(file.get(), &parts[1], 2) != static_cast<ssize_t>(size)) return ENOMEM;
+    descriptors[count++] = file.get();
+    header.flags |= kBodyAside;
+    packet.msg_iovlen = 1;
+  }
+
+  Control control;
+  if (count > 0) {
+    packet.msg_control = &control;
+    packet.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    auto* rights = static_cast<cmsghdr*>(packet.msg_control);
+    rights->cmsg_len = CMSG_LEN(count * sizeof(int));
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), count * sizeof(int));
+  }
+  if (sendmsg(socket, &packet, flags | MSG_NOSIGNAL) >= 0) return 0;
+  return errno == EPIPE ? ECONNRESET : errno;
+}
+
+int Incoming::receive(int socket, int flags) {
+  while (descriptor_count_ > 0) take_last_descriptor();
+  header_ = {};
+  std::free(buffer_);
+  buffer_ = static_cast<u8*>(std::malloc(kMaxInlineBytes));
+  if (buffer_ == nullptr) return ENOMEM;
+
+  Header header;
+  Control control;
+  std::array parts{iovec{&header, sizeof header}, iovec{buffer_, kMaxInlineBytes}};
+  msghdr packet{.msg_iov = parts.data(),
+                .msg_iovlen = parts.size(),
+                .msg_control = &control,
+                .msg_controllen = sizeof control};
+  const ssize_t received = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
+  if (received < 0) return errno;
+
+  const cmsghdr* rights = CMSG_FIRSTHDR(&packet);
+  if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+    descriptor_count_ = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    for (size_t i = 0; i < descriptor_count_; ++i) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(rights) + i * sizeof(int), sizeof(int));
+      descriptors_[i].reset(descriptor);
+    }
+  }
+
+  if (received == 0) return ECONNRESET;
+  if (static_cast<size_t>(received) < sizeof header || (packet.msg_flags & MSG_TRUNC) != 0) {
+    return EBADMSG;
+  }
+  if (header.version != kVersion) return EPROTO;
+  if ((packet.msg_flags & MSG_CTRUNC) != 0) return EMFILE;
+  if ((header.flags & kBodyAside) != 0) {
+    if (const int error = load_body(take_last_descriptor(), header.size)) return error;
+  } else if (header.size != received - sizeof header) {
+    return EBADMSG;
+  }
+  header_ = header;
+  return 0;
+}
+
+int Incoming::load_body(Fd file, size_t size) {
+  // Only a memory file has seals, and reading one cannot block.
+  if (size == 0 || size > kMaxBodyBytes || fcntl(file.get(), F_GET_SEALS) < 0) return EBADMSG;
+  std::free(buffer_);
+  buffer_ = static_cast<u8*>(std::malloc(size));
+  if (buffer_ == nullptr) return ENOMEM;
+  return pread(file.get(), buffer_, size, 0) == static_cast<ssize_t>(size) ? 0 : EBADMSG;
+}
+
+Fd Incoming::take_last_descriptor() {
+  return descriptor_count_ == 0 ? Fd() : std::move(descriptors_[--descriptor_count_]);
+}
+
+int send_within(int socket, const Outgoing& message, int timeout_ms) {
+  return when_ready(socket, POLLOUT, timeout_ms,
+                    [&] { return send(socket, message, MSG_DONTWAIT); });
+}
+
+int receive_within(int socket, Incoming& message, int timeout_ms) {
+  return when_ready(socket, POLLIN, timeout_ms,
+                    [&] { return message.receive(socket, MSG_DONTWAIT); });
+}
+
+int call(int socket, Outgoing request, Incoming& reply, int timeout_ms) {
+  if (request.descriptors.size() >= kMaxDescriptors) return EMSGSIZE;
+  std::array<int, 2> pair{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair.data()) != 0) return errno;
+  const Fd ours(pair[0]);
+  Fd theirs(pair[1]);
+
+  std::array<int, kMaxDescriptors> descriptors{};
+  *std::ranges::copy(request.descriptors, descriptors.begin()).out = theirs.get();
+  request.descriptors = std::span(descriptors).first(request.descriptors.size() + 1);
+  request.header.flags |= kReplyAside;
+  if (const int error = send_within(socket, request, timeout_ms)) return error;
+  theirs.reset();
+
+  int error = timeout_ms == kForever ? reply.receive(ours.get(), 0)
+                                     : receive_within(ours.get(), reply, timeout_ms);
+  if (error == EINTR) {
+    // From here on the daemon's reply fails, and it knows; one that came first is not lost.
+    shutdown(ours.get(), SHUT_RD);
+    if (reply.receive(ours.get(), MSG_DONTWAIT) == 0) error = 0;
+  }
+  return error != 0 ? error : reply.header().status;
+}
+
+int open_event_channel(const char* socket_path, Fd& channel) {
+  if (const int error = connect(socket_path, channel)) return error;
+  struct stat status{};
+  if (fstat(channel.get(), &status) != 0) return errno;
+  const u64 inode = status.st_ino;
+  Incoming reply;
+  return call(channel.get(), {.header = {Op::kOpenEventChannel}, .head = bytes_of(inode)}, reply);
+}
+
+}  // namespace uhca::wire

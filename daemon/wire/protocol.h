@@ -1,0 +1,60 @@
+// What the daemon and its clients say to each other. Plain data only: the shim includes this.
+#pragma once
+
+#include "base/types.h"
+
+namespace uhca::wire {
+
+// Raised with every change to this file, so that a client of another build is refused.
+inline constexpr u32 kVersion = 1;
+
+// The variables that place a process on a node.
+inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
+inline constexpr const char* kNodeVariable = "UHCA_NODE";      // the node's index
+
+// In the runtime directory, node N's view of /sys and /dev lies under "nodeN".
+inline constexpr const char* kSocketName = "socket";
+inline constexpr const char* kNodeDirectoryPrefix = "node";
+
+// In a device's sysfs directory: "NODE UNIT SOCKET-PATH", for the provider.
+inline constexpr const char* kEndpointFile = "uhca_endpoint";
+
+// Each comment gives the request's body, then the reply's.
+enum class Op : u16 {
+  // On any connection that has no session: daemon/requests.cpp has the table.
+  kPrepareNode = 1,    // name, or nothing for the first node -> u32 index
+  kAwaitActive,        // -> Progress; the first starts OpenSM
+  kShutdown,           // the connection closes when the daemon has gone
+  kWatchExplanations,  // each one then arrives as a kExplain message
+  kCapture,            // u8, whether it outlasts the connection; the file
+  kRefreshFile,        // DeviceAddress (its unit unused), path below /sys/class/infiniband
+  kOpenEventChannel,   // u64 inode of the client's end; bare event records follow
+  kOpenVerbs,          // DeviceAddress; the async channel, /proc/self/mem
+  // -> VerbsGrant, the bus's parameters; the bus's descriptors, the failure page
+
+  // On a verbs session.
+  kExecute = 0x100,  // u32 output size, command -> output
+  kQueryPort,        // u8 -> ibv_port_attr
+  kQueryGids,        // u8 -> ibv_gid[]
+  kQueryPkeys,       // u8 -> u16[]
+  kSubscribe,        // Subscription; the channel, if any
+  kUnsubscribe,      // verbs::ObjectId -> verbs::EventCounts
+  kOpenXrcd,         // int flags; the file, if any -> u32
+  kOpenXrcTarget,    // XrcTarget
+  kAnnotate,         // verbs::ObjectId, text
+  kExplain,          // text
+};
+
+// Which of a node's devices or device files: the 0 of uverbs0 or umad0.
+struct DeviceAddress {
+  u32 node = 0;
+  u32 unit = 0;
+};
+
+struct Progress {
+  u32 active_ports = 0;
+  u32 expected_ports = 0;
+  u32 nodes_found = 0;
+};
+
+}  // namespace uhca::wire

@@ -1,0 +1,26 @@
+// The bodies of a verbs session's messages.
+#pragma once
+
+#include "hw/bus.h"
+#include "hw/device_info.h"
+#include "verbs/host.h"
+
+namespace uhca::wire {
+
+struct VerbsGrant {
+  hw::DeviceInfo info;
+  hw::BusKind bus{};
+  u64 id = 0;
+};
+
+struct Subscription {
+  verbs::ObjectId object;
+  u64 cookie = 0;
+};
+
+struct XrcTarget {
+  u32 xrcd = 0;
+  QpNumber qp{};
+};
+
+}  // namespace uhca::wire

@@ -1,0 +1,136 @@
+#undef _FORTIFY_SOURCE  // it defines read inline
+
+#include "provider/shim/device_file.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <cstdarg>
+
+extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
+
+namespace uhca::shim {
+namespace {
+
+constexpr std::array kDeviceFiles{&kUverbsFile};
+
+// A descriptor can be closed in ways that no shim sees, and by a vfork child that shares this
+// table. So closing is not watched. Instead an entry counts only while its descriptor has the same
+// inode.
+struct Tracked {
+  std::atomic<const DeviceFile*> file;
+  std::atomic<u64> identity;
+};
+
+constexpr size_t kTrackedPerBlock = 1024;
+constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
+
+u64 identity_of(int fd) {
+  const int saved = errno;
+  struct stat status{};
+  fstat(fd, &status);
+  errno = saved;
+  return status.st_ino ^ status.st_dev << 40;
+}
+
+const DeviceFile* device_file_at(int fd) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return nullptr;
+  Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
+  if (entries == nullptr) return nullptr;
+  Tracked& entry = entries[fd % kTrackedPerBlock];
+  const DeviceFile* file = entry.file.load(std::memory_order_acquire);
+  return file != nullptr && entry.identity == identity_of(fd) ? file : nullptr;
+}
+
+// These apply to any descriptor, whatever it is open on.
+bool is_generic_ioctl(unsigned long request) {
+  return request == FIONBIO || request == FIOASYNC || request == FIOCLEX || request == FIONCLEX;
+}
+
+[[gnu::constructor]] void resolve_before_any_signal_handler_needs_them() {
+  UHCA_NEXT(read);
+  UHCA_NEXT(write);
+  UHCA_NEXT(ioctl);
+}
+
+}  // namespace
+
+int track(int fd, const DeviceFile* file) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return EMFILE;
+  if (tracked_blocks[block] == nullptr) {
+    auto* entries = static_cast<Tracked*>(std::calloc(kTrackedPerBlock, sizeof(Tracked)));
+    if (entries == nullptr) return ENOMEM;
+    Tracked* none = nullptr;
+    if (!tracked_blocks[block].compare_exchange_strong(none, entries)) std::free(entries);
+  }
+  Tracked& entry = tracked_blocks[block].load()[fd % kTrackedPerBlock];
+  entry.file = file;
+  entry.identity = identity_of(fd);
+  return 0;
+}
+
+int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms) {
+  Fd session;
+  wire::Incoming reply;
+  int error = wire::connect(placement()->socket_path.data(), session);
+  if (error == 0) error = wire::call(session.get(), {{op}, body}, reply, timeout_ms);
+  if (error != 0) {
+    session.reset();
+    return fail_with(error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error);
+  }
+  fcntl(session.get(), F_SETFL, flags & O_NONBLOCK);
+  fcntl(session.get(), F_SETFD, (flags & O_CLOEXEC) != 0 ? FD_CLOEXEC : 0);
+  return session.release();
+}
+
+bool open_device_file(const char* name, int flags, int& result) {
+  for (const DeviceFile* file : kDeviceFiles) {
+    const size_t length = std::strlen(file->name);
+    if (std::strncmp(name, file->name, length) != 0) continue;
+    const char* unit = name + length;
+    if (unit[std::strspn(unit, "0123456789")] != '\0') continue;
+    result =
+        file->open({placement()->node, static_cast<u32>(std::strtoul(unit, nullptr, 10))}, flags);
+    if (const int error = result >= 0 ? track(result, file) : 0) {
+      close(result);
+      result = fail_with(error);
+    }
+    return true;
+  }
+  return false;
+}
+
+}  // namespace uhca::shim
+
+using uhca::shim::device_file_at;
+
+UHCA_INTERPOSE ssize_t read(int fd, void* buffer, size_t size) {
+  const auto* file = device_file_at(fd);
+  return (file != nullptr && file->read != nullptr ? file->read : UHCA_NEXT(read))(fd, buffer,
+                                                                                   size);
+}
+
+UHCA_INTERPOSE ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room) {
+  return size <= room ? read(fd, buffer, size) : UHCA_NEXT(__read_chk)(fd, buffer, size, room);
+}
+
+UHCA_INTERPOSE ssize_t write(int fd, const void* buffer, size_t size) {
+  const auto* file = device_file_at(fd);
+  if (file != nullptr && file->write != nullptr) return file->write(fd, buffer, size);
+  return UHCA_NEXT(write)(fd, buffer, size);
+}
+
+UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  const auto* file = device_file_at(fd);
+  if (file != nullptr && file->ioctl != nullptr && !uhca::shim::is_generic_ioctl(request)) {
+    return file->ioctl(fd, request, argument);
+  }
+  return UHCA_NEXT(ioctl)(fd, request, argument);
+}

@@ -1,0 +1,73 @@
+// What libibverbs asks of the kernel behind the provider's back.
+#include <fcntl.h>
+#include <infiniband/verbs.h>
+#include <linux/netlink.h>
+#include <rdma/ib_user_verbs.h>
+#include <sys/socket.h>
+
+#include "provider/shim/device_file.h"
+
+namespace uhca::shim {
+namespace {
+
+// libibverbs wants a character device, whose ioctl fails with ENOTTY.
+int open_uverbs(wire::DeviceAddress /*address*/, int flags) {
+  return ::open("/dev/null", flags & (O_ACCMODE | O_CLOEXEC | O_NONBLOCK));
+}
+
+// ibv_create_comp_channel is the one command that does not pass through the provider.
+ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
+  struct {
+    ib_uverbs_cmd_hdr header;
+    ib_uverbs_create_comp_channel body;
+  } command{};
+  if (size == sizeof command) std::memcpy(&command, buffer, size);
+  if (command.header.command != IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL ||
+      command.header.in_words * sizeof(u32) != size ||
+      command.header.out_words * sizeof(u32) != sizeof(ib_uverbs_create_comp_channel_resp)) {
+    return UHCA_NEXT(write)(fd, buffer, size);
+  }
+  Fd channel;
+  if (const int error = wire::open_event_channel(placement()->socket_path.data(), channel)) {
+    channel.reset();
+    return fail_with(error == EMFILE || error == ENFILE ? error : EIO);
+  }
+  reinterpret_cast<ib_uverbs_create_comp_channel_resp*>(command.body.response)->fd =
+      channel.release();
+  return static_cast<ssize_t>(size);
+}
+
+ssize_t read_after_fatal(int /*fd*/, void* /*buffer*/, size_t /*size*/) { return fail_with(EIO); }
+
+constexpr DeviceFile kDeadAsyncEvents{.read = read_after_fatal};
+
+// A daemon that was killed cannot say so. Its end of file becomes the event.
+ssize_t read_async_event(int fd, void* buffer, size_t size) {
+  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
+  const ib_uverbs_async_event_desc fatal{.event_type = IBV_EVENT_DEVICE_FATAL};
+  if (result > 0 || (result < 0 && errno != ECONNRESET) || size < sizeof fatal) return result;
+  track(fd, &kDeadAsyncEvents);
+  std::memcpy(buffer, &fatal, sizeof fatal);
+  return sizeof fatal;
+}
+
+constexpr DeviceFile kAsyncEvents{.read = read_async_event};
+
+}  // namespace
+
+constinit const DeviceFile kUverbsFile{
+    .name = "uverbs", .open = open_uverbs, .write = write_uverbs};
+
+}  // namespace uhca::shim
+
+UHCA_INTERPOSE void uhca_shim_watch_async_events(int fd) {
+  uhca::shim::track(fd, &uhca::shim::kAsyncEvents);
+}
+
+// libibverbs and librdmacm look at sysfs only if the kernel has no RDMA netlink.
+UHCA_INTERPOSE int socket(int domain, int type, int protocol) noexcept {
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && uhca::shim::placement() != nullptr) {
+    return uhca::shim::fail_with(EPROTONOSUPPORT);
+  }
+  return UHCA_NEXT(socket)(domain, type, protocol);
+}
