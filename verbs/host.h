@@ -3,12 +3,15 @@
 
 #include <infiniband/verbs.h>
 
+#include <atomic>
 #include <string_view>
 #include <vector>
 
 #include "hw/bus.h"
 #include "hw/command_channel.h"
 #include "hw/device_info.h"
+#include "verbs/datapath/explainer.h"
+#include "verbs/datapath/failure.h"
 
 namespace uhca::verbs {
 
@@ -19,7 +22,7 @@ struct ObjectId {
   u32 number = 0;  // a key's number is its index
 };
 
-// Records written for an object since it was subscribed, read or not.
+// The events of an object that the application has read, and so must acknowledge.
 struct EventCounts {
   u32 async = 0;
   u32 completion = 0;
@@ -33,7 +36,7 @@ struct XrcdRequest {
 
 // The verbs build their own commands and pass them to execute(). The host notes each object that a
 // command creates, and destroys those that are left when the client goes away. Thread-safe.
-class Host : public hw::CommandChannel {
+class Host : public hw::CommandChannel, public Explainer {
  public:
   virtual hw::Bus& bus() = 0;
   virtual const hw::DeviceInfo& info() const = 0;
@@ -45,15 +48,23 @@ class Host : public hw::CommandChannel {
   // From now on the object's async events carry `cookie` as their element. For a CQ with a channel,
   // each completion event writes the 8-byte cookie to `channel_fd`, which the host duplicates.
   virtual Result<> subscribe(ObjectId object, u64 cookie, int channel_fd) = 0;
+  // Takes the object's unread events out of their descriptors.
   virtual Result<EventCounts> unsubscribe(ObjectId object) = 0;
 
   // Shared objects are counted: DEALLOC_XRCD and DESTROY_QP reach the device with the last holder.
   virtual Result<u32> open_xrcd(const XrcdRequest& request) = 0;
   virtual Result<> open_xrc_target(u32 xrcd, QpNumber qp) = 0;
 
-  // These two are for `uhca status` and `--explain`, and wait for no answer.
+  // For `uhca status`. Waits for no answer.
   virtual void annotate(ObjectId object, std::string_view note) = 0;
-  virtual void explain(std::string_view cause) = 0;
+
+  // A word in which kDeviceFailed is set once the device is beyond recovery. Every empty poll reads
+  // it.
+  virtual const std::atomic<u32>& failure() const {
+    static const std::atomic<u32> never{0};
+    return never;
+  }
+  bool failed() const { return (failure() & kDeviceFailed) != 0; }
 };
 
 }  // namespace uhca::verbs

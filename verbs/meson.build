@@ -1,1 +1,33 @@
-verbs = hw
+# A poll claims CQEs with a 16-byte compare-and-swap.
+verbs_arguments = host_machine.cpu_family() == 'x86_64' ? ['-mcx16'] : []
+
+verbs_library = static_library('verbs',
+  files(
+    'address.cpp',
+    'capabilities.cpp',
+    'context.cpp',
+    'domain.cpp',
+    'datapath/completion.cpp',
+    'datapath/completion_queue.cpp',
+    'datapath/directory.cpp',
+    'datapath/receive_queue.cpp',
+    'datapath/send_batch.cpp',
+    'datapath/send_queue.cpp',
+    'datapath/work_queue.cpp',
+    'datapath/wqe.cpp',
+    'memory/device_memory.cpp',
+    'memory/key.cpp',
+    'memory/ring.cpp',
+    'queues/cq.cpp',
+    'queues/qp.cpp',
+    'queues/qp_shape.cpp',
+    'queues/qp_state.cpp',
+    'queues/srq.cpp',
+    'queues/transitions.cpp',
+  ),
+  cpp_args: verbs_arguments,
+  dependencies: hw)
+verbs = declare_dependency(
+  link_with: verbs_library,
+  compile_args: verbs_arguments,
+  dependencies: hw)

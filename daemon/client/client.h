@@ -36,7 +36,7 @@ class Client final : public verbs::Host {
   Result<> open_xrc_target(u32 xrcd, QpNumber qp) override;
   void annotate(verbs::ObjectId object, std::string_view note) override;
   void explain(std::string_view cause) override;
-  const std::atomic<u32>& failure() const { return *failure_; }
+  const std::atomic<u32>& failure() const override { return *failure_; }
 
  private:
   struct Unmap {

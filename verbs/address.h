@@ -1,0 +1,15 @@
+// Address vectors, in the two forms that the device takes. Neither needs a command.
+#pragma once
+
+#include "verbs/context.h"
+#include "verbs/datapath/wqe.h"
+
+namespace uhca::verbs {
+
+// For ibv_send_wr::wr.ud.ah. A post copies it, so it need not outlive the call.
+Result<AddressHandle> make_address_handle(const Context& context, const ibv_ah_attr& attr);
+
+// Into the address path of a QP context.
+Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, Bytes path);
+
+}  // namespace uhca::verbs

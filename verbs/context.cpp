@@ -1,0 +1,66 @@
+#include "verbs/context.h"
+
+#include "hw/layout/caps.h"
+#include "hw/layout/hca.h"
+#include "hw/layout/interface.h"
+#include "verbs/queues/srq.h"
+
+namespace uhca::verbs {
+
+struct Context::PlaceholderObjects {
+  std::unique_ptr<Pd> pd;
+  std::unique_ptr<Xrcd> xrcd;
+  std::unique_ptr<Cq> cq;
+  std::unique_ptr<Srq> srq;
+};
+
+Context::Context(Host& host)
+    : host_(host), capabilities_(host.info()), keys_(&host.bus()), records_(host.bus()) {}
+
+Context::~Context() = default;
+
+Result<std::unique_ptr<Context>> Context::open(Host& host) {
+  if (hw::CmdHcaCap::CqeVersion::get(host.info().general_caps) != 1) {
+    return fail(EOPNOTSUPP, "the device's CQEs carry no user index; update its firmware");
+  }
+  std::unique_ptr<Context> context(new Context(host));
+  const u32 uar = hw::AllocUarOut::Uar::get(TRY(hw::Command<hw::AllocUarIn>().run(host)));
+  context->uar_object_ = FirmwareObject::own<hw::DeallocUarIn, hw::DeallocUarIn::Uar>(host, uar);
+  context->uar_ = TRY(host.bus().map_uar(uar));
+  if (const u32 key = context->capabilities_.null_key; key != 0) {
+    context->keys_.add(key, 0, ~u64{0}, {KeyDirectory::Backing::kNothing, 0});
+  }
+  return context;
+}
+
+Result<> Context::check_port(u32 port) const {
+  if (port >= 1 && port <= limits().phys_port_cnt) return {};
+  return fail(EINVAL, "there is no port {}; the device's ports are 1 to {}", port,
+              limits().phys_port_cnt);
+}
+
+u64 Context::read_clock() const {
+  const u64 before = bus().read32(hw::kInternalTimerOffset);
+  u64 low = bus().read32(hw::kInternalTimerOffset + 4);
+  const u64 high = bus().read32(hw::kInternalTimerOffset);
+  if (high != before) low = bus().read32(hw::kInternalTimerOffset + 4);  // it wrapped in between
+  return high << 32 | low;
+}
+
+Result<XrcPlaceholders> Context::xrc_placeholders() {
+  const std::lock_guard lock(placeholders_mutex_);
+  if (!placeholders_) {
+    auto made = std::make_unique<PlaceholderObjects>();
+    made->pd = TRY(Pd::create(*this));
+    made->xrcd = TRY(Xrcd::open(*this, {.open_flags = O_CREAT}));
+    made->cq = TRY(Cq::create(*this, {.entries = 1}));
+    made->srq = TRY(Srq::create(
+        *this,
+        {.pd = made->pd.get(), .max_wr = 1, .xrcd = made->xrcd.get(), .cq = made->cq.get()}));
+    placeholders_ = std::move(made);
+  }
+  return XrcPlaceholders{placeholders_->pd->number(), raw(placeholders_->cq->number()),
+                         raw(placeholders_->srq->number()), placeholders_->xrcd->number()};
+}
+
+}  // namespace uhca::verbs

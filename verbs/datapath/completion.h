@@ -1,0 +1,228 @@
+// From one CQE to an ibv_wc, and what taking it does to its queue.
+//
+// On a shared CQ this runs before the CQE is claimed. If another thread takes it first, the CQE
+// and its WQE may change underfoot, so every index is masked and every effect is held back.
+#pragma once
+
+#include "verbs/datapath/directory.h"
+#include "verbs/datapath/receive_queue.h"
+#include "verbs/datapath/send_queue.h"
+
+namespace uhca::verbs {
+
+inline constexpr u32 kCqeScatterBytes = 32;
+
+UHCA_INLINE void deliver(const KeyDirectory& keys, KeyDirectory::Place to, const u8* data,
+                         u32 length) {
+  if (to.backing == KeyDirectory::Backing::kHost) [[likely]] {
+    if (length > kCqeScatterBytes) __builtin_unreachable();
+    copy_bytes(reinterpret_cast<u8*>(to.address), data, length);
+  } else {
+    keys.write_elsewhere(to, {data, length});
+  }
+}
+
+// `mark` is where the request ends or, in an SRQ, the index of its WQE.
+UHCA_INLINE void retire(WorkQueue& queue, u64 mark, bool resident) {
+  if (queue.kind() == WorkQueue::Kind::kSharedReceive) {
+    static_cast<SharedReceiveQueue&>(queue).recycle(mark);
+  } else if (resident) [[likely]] {
+    queue.retire(mark);
+  } else {
+    queue.retire_as_guest(mark);
+  }
+}
+
+// For a poller that has the CQ to itself.
+struct ImmediateEffects {
+  static constexpr bool has_room() { return true; }
+  UHCA_INLINE static void copy(const KeyDirectory& keys, KeyDirectory::Place to, const u8* data,
+                               u32 length) {
+    deliver(keys, to, data, length);
+  }
+  UHCA_INLINE static void finish(WorkQueue& queue, u64 mark) { retire(queue, mark, true); }
+};
+
+class DeferredEffects {
+ public:
+  static constexpr int kMaxCompletions = 64;
+
+  struct Copy {
+    KeyDirectory::Place to;
+    u32 length;
+    std::array<u8, kCqeScatterBytes> data;
+  };
+  struct Finish {
+    WorkQueue* queue;
+    u64 mark;
+  };
+  struct Storage {
+    std::array<Finish, kMaxCompletions> finishes;
+    std::array<Copy, kMaxCompletions + kCqeScatterBytes> copies;  // a CQE may fill an SGE per byte
+  };
+
+  UHCA_INLINE explicit DeferredEffects(Storage& storage)
+      : storage_(storage), copy_(storage.copies.data()), finish_(storage.finishes.data()) {}
+
+  UHCA_INLINE bool has_room() const { return copy_ <= storage_.copies.data() + kMaxCompletions; }
+
+  UHCA_INLINE void copy(const KeyDirectory& /*keys*/, KeyDirectory::Place to, const u8* data,
+                        u32 length) {
+    copy_->to = to;
+    copy_->length = length;
+    std::memcpy(copy_->data.data(), data, kCqeScatterBytes);
+    ++copy_;
+  }
+  UHCA_INLINE void finish(WorkQueue& queue, u64 mark) { *finish_++ = {&queue, mark}; }
+
+  UHCA_INLINE void apply(const KeyDirectory& keys, bool resident) const {
+    for (const Copy* copy = storage_.copies.data(); copy != copy_; ++copy) {
+      deliver(keys, copy->to, copy->data.data(), copy->length);
+    }
+    for (const Finish* finish = storage_.finishes.data(); finish != finish_; ++finish) {
+      retire(*finish->queue, finish->mark, resident);
+    }
+  }
+
+ private:
+  Storage& storage_;
+  Copy* copy_;
+  Finish* finish_;
+};
+
+// A poster may be writing the WQE for its next lap. The claim then fails, and this read is dropped.
+[[gnu::no_sanitize_thread]] inline mlx5_wqe_data_seg read_speculatively(const u8* segment) {
+  const auto* from = reinterpret_cast<const mlx5_wqe_data_seg*>(segment);
+  return {from->byte_count, from->lkey, from->addr};
+}
+
+// Copies a CQE's payload to the scatter list that starts `offset` bytes into the queue's ring.
+template <class Effects>
+UHCA_INLINE ibv_wc_status scatter(const KeyDirectory& keys, const WorkQueue& queue, u32 offset,
+                                  const mlx5_cqe64& cqe, u32 length, Effects& effects) {
+  const u8* data = reinterpret_cast<const u8*>(&cqe);
+  if (length > kCqeScatterBytes) [[unlikely]]
+    return IBV_WC_LOC_LEN_ERR;
+  for (u32 entries = queue.max_sge(); length != 0; --entries, offset += kSegmentBytes) {
+    const mlx5_wqe_data_seg entry = read_speculatively(queue.ring() + (offset & queue.byte_mask()));
+    const u32 part = std::min(length, big_endian(entry.byte_count));
+    if (entries == 0 || part == 0) [[unlikely]]
+      return IBV_WC_LOC_LEN_ERR;
+    KeyDirectory::Place to;
+    if (!keys.translate(big_endian(entry.lkey), big_endian(entry.addr), part, to)) [[unlikely]] {
+      return IBV_WC_LOC_PROT_ERR;
+    }
+    effects.copy(keys, to, data, part);
+    data += part;
+    length -= part;
+  }
+  return IBV_WC_SUCCESS;
+}
+
+struct CompletionKind {
+  u8 opcode;
+  u8 flags;
+};
+
+// By the low five bits of the WQE's opcode.
+inline constexpr auto kSendCompletions = [] {
+  std::array<CompletionKind, 32> table{};
+  table[MLX5_OPCODE_SEND] = table[MLX5_OPCODE_SEND_INVAL] = {IBV_WC_SEND};
+  table[MLX5_OPCODE_SEND_IMM] = {IBV_WC_SEND, IBV_WC_WITH_IMM};
+  table[MLX5_OPCODE_RDMA_WRITE] = {IBV_WC_RDMA_WRITE};
+  table[MLX5_OPCODE_RDMA_WRITE_IMM] = {IBV_WC_RDMA_WRITE, IBV_WC_WITH_IMM};
+  table[MLX5_OPCODE_RDMA_READ] = {IBV_WC_RDMA_READ};
+  table[MLX5_OPCODE_ATOMIC_CS] = {IBV_WC_COMP_SWAP};
+  table[MLX5_OPCODE_ATOMIC_FA] = {IBV_WC_FETCH_ADD};
+  table[MLX5_OPCODE_UMR % 32] = {IBV_WC_BIND_MW};
+  return table;
+}();
+
+// By the CQE's opcode.
+inline constexpr std::array<CompletionKind, MLX5_CQE_RESP_SEND_INV + 1> kReceiveCompletions = {{
+    {},
+    {IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM},
+    {IBV_WC_RECV, 0},
+    {IBV_WC_RECV, IBV_WC_WITH_IMM},
+    {IBV_WC_RECV, IBV_WC_WITH_INV},
+}};
+
+[[gnu::cold]] void describe_failure(const mlx5_cqe64& cqe, bool receive, ibv_wc& wc);
+
+template <class Effects>
+UHCA_INLINE void describe_send(const KeyDirectory& keys, const SendQueue& queue,
+                               const mlx5_cqe64& cqe, u8 op_own, u32 counter, ibv_wc& wc,
+                               Effects& effects) {
+  const CompletionKind kind = kSendCompletions[(big_endian(cqe.sop_drop_qpn) >> 24) % 32];
+  wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
+  wc.wc_flags = kind.flags;
+  wc.byte_len = big_endian(cqe.byte_cnt);
+  if (kind.opcode < IBV_WC_RDMA_READ) [[likely]]
+    return;
+  if (kind.opcode == IBV_WC_BIND_MW) {
+    wc.opcode = queue.window_verb(counter);
+    return;
+  }
+  const bool atomic = kind.opcode != IBV_WC_RDMA_READ;
+  if (atomic) wc.byte_len = kAtomicBytes;
+  if (op_own & MLX5_INLINE_SCATTER_32) {
+    const u32 list = transport_header_bytes(Transport::kRc) + (atomic ? 2 : 1) * kSegmentBytes;
+    wc.status = scatter(keys, queue, counter * kBlockBytes + list, cqe, wc.byte_len, effects);
+  }
+}
+
+template <class Effects>
+UHCA_INLINE void describe_receive(const KeyDirectory& keys, const WorkQueue& queue,
+                                  const mlx5_cqe64& cqe, u8 op_own, u32 counter, ibv_wc& wc,
+                                  Effects& effects) {
+  constexpr u32 kGrhBits = 3 << 28;
+  const CompletionKind kind = kReceiveCompletions[op_own >> 4];
+  const u32 source = big_endian(cqe.flags_rqpn);
+  const u32 word = cqe.imm_inval_pkey;
+  const u32 length = big_endian(cqe.byte_cnt);
+  wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
+  wc.wc_flags = kind.flags | ((source & kGrhBits) != 0 ? IBV_WC_GRH : 0);
+  wc.byte_len = length;
+  wc.imm_data = kind.flags == IBV_WC_WITH_INV ? big_endian(word) : word;
+  wc.pkey_index = big_endian(word);
+  wc.src_qp = source & 0xffffff;
+  wc.sl = source >> 24 & 0xf;
+  wc.slid = big_endian(cqe.slid);
+  wc.dlid_path_bits = cqe.ml_path & 0x7f;
+  if (op_own & MLX5_INLINE_SCATTER_32) {
+    const u32 link = queue.kind() == WorkQueue::Kind::kSharedReceive ? kSegmentBytes : 0;
+    wc.status = scatter(keys, queue, (counter << queue.log_stride()) + link, cqe, length, effects);
+  }
+}
+
+constexpr bool is_receive(u8 op_own) {
+  return op_own >> 4 != MLX5_CQE_REQ && op_own >> 4 != MLX5_CQE_REQ_ERR;
+}
+
+template <class Effects>
+UHCA_INLINE void describe(const QueueDirectory& queues, const KeyDirectory& keys,
+                          const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
+  const u32 user_index = big_endian(cqe.srqn_uidx);
+  const u32 counter = big_endian(cqe.wqe_counter);
+  const u32 opcode = op_own >> 4;
+  wc.qp_num = big_endian(cqe.sop_drop_qpn) & 0xffffff;
+  wc.status = IBV_WC_SUCCESS;
+  wc.vendor_err = 0;
+
+  WorkQueue* queue;
+  if (opcode == MLX5_CQE_REQ && (queue = queues.find(user_index, false)) != nullptr) {
+    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, counter, wc, effects);
+  } else if (opcode - 1 < MLX5_CQE_RESP_SEND_INV &&
+             (queue = queues.find(user_index, true)) != nullptr) [[likely]] {
+    describe_receive(keys, *queue, cqe, op_own, counter, wc, effects);
+  } else {
+    describe_failure(cqe, is_receive(op_own), wc);
+    queue = queues.find(user_index, is_receive(op_own));
+    if (queue == nullptr) return;
+  }
+  const WorkQueue::Slot& slot = queue->slot(counter);
+  wc.wr_id = slot.wr_id.load(std::memory_order_acquire);
+  effects.finish(*queue, slot.end.load(std::memory_order_relaxed));
+}
+
+}  // namespace uhca::verbs

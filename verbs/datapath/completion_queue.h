@@ -1,0 +1,204 @@
+// ibv_poll_cq and ibv_req_notify_cq.
+//
+// Any number of threads poll without a lock. Each reads CQEs first and then claims them, by a
+// compare-and-swap on the doorbell record itself: the record cannot go backwards, and a stalled
+// poller keeps no room from the device. The first poller to arrive is the resident, which saves it
+// further atomics; those that come while it is there are guests.
+#pragma once
+
+#include <chrono>
+
+#include "hw/doorbell.h"
+#include "verbs/datapath/completion.h"
+#include "verbs/datapath/failure.h"
+
+namespace uhca::verbs {
+
+// The device reads the first two words. It counts in 24 bits, which a stalled poller could find
+// unchanged after a full turn, so the claim also covers a count that does not wrap.
+struct alignas(16) CqRecord {
+  u32 consumer;
+  u32 arm;
+  u64 count;
+};
+
+struct CqRing {
+  mlx5_cqe64* entries = nullptr;
+  u32 size = 0;  // a power of two
+
+  void clear() const;
+
+  UHCA_INLINE mlx5_cqe64& at(u64 count) const { return entries[count & (size - 1)]; }
+
+  // The owner bit flips with each lap. Yields the CQE's last byte.
+  UHCA_INLINE bool is_ready(u64 count, u8& op_own) const {
+    op_own = std::atomic_ref(at(count).op_own).load(std::memory_order_acquire);
+    return (op_own & MLX5_CQE_OWNER_MASK) == ((count & size) != 0) && op_own < MLX5_CQE_INVALID
+                                                                                   << 4;
+  }
+
+  void put(u64 count, const mlx5_cqe64& cqe) const;
+};
+
+struct CompletionQueueLayout {
+  const CqRing* ring = nullptr;  // each ring lasts as long as the queue: a poll may be peeking
+  CqRecord* record = nullptr;
+  hw::Uar uar;
+  bool exclusive = false;
+  const QueueDirectory* queues = nullptr;
+  const KeyDirectory* keys = nullptr;
+  const std::atomic<u32>* failure = nullptr;
+};
+
+class CompletionQueue {
+ public:
+  using Poll = int(CompletionQueue&, int, ibv_wc*) noexcept;
+
+  explicit CompletionQueue(const CompletionQueueLayout& layout);
+
+  UHCA_INLINE int poll(int count, ibv_wc* wc) { return poll_.get()(*this, count, wc); }
+
+  template <class Doorbell, class Sharing>
+  static int poll_as(CompletionQueue& cq, int count, ibv_wc* wc) noexcept {
+    if (!cq.has_entry()) return cq.poll_empty<Doorbell>(count, wc);
+    return cq.poll_entries<Sharing>(count, wc);
+  }
+
+  void arm(u32 cq_number, bool solicited_only);
+  void note_event() { ++events_; }  // the device takes an arming only once for each event
+
+  // The steps of a poll, for ibv_start_poll and its companions.
+  bool alone() const { return exclusive_ || single_threaded(); }
+  Gate& residence() { return residence_; }
+  const hw::Uar& uar() const { return uar_; }
+  bool failed() const { return (failure_->load(std::memory_order_relaxed) & kDeviceFailed) != 0; }
+
+  UHCA_INLINE bool has_entry() const {
+    u8 op_own;
+    return ring_.load(std::memory_order_acquire)->is_ready(consumed(), op_own);
+  }
+
+  // Takes up to `count` completions. `timestamp`, if given, receives that of the last.
+  template <class Sharing>
+  UHCA_INLINE int take(int count, ibv_wc* wc, bool resident, u64* timestamp = nullptr) {
+    if constexpr (!Sharing::kShared) {
+      ImmediateEffects effects;
+      const u64 first = consumed();
+      const int taken = read(first, count, wc, effects, timestamp);
+      set_consumed(first + taken);
+      return taken;
+    } else {
+      DeferredEffects::Storage storage;
+      for (int taken = 0;;) {
+        DeferredEffects effects(storage);
+        const u64 first = consumed();
+        const int wanted = std::min(count - taken, DeferredEffects::kMaxCompletions);
+        const int got = read(first, wanted, wc + taken, effects, timestamp);
+        Sharing::at(Step::kPollRead);
+        if (got == 0 && consumed() == first) return taken;
+        if (!claim(first, first + got)) [[unlikely]]
+          continue;
+        Sharing::at(Step::kPollClaimed);
+        effects.apply(*keys_, resident);
+        Sharing::at(Step::kPollRetired);
+        taken += got;
+        if (taken == count || (got < wanted && effects.has_room())) [[likely]]
+          return taken;
+      }
+    }
+  }
+
+  // A dead device writes no more CQEs, so the resident makes up the flush errors.
+  [[gnu::cold]] int flush(int count, ibv_wc* wc);
+
+  // Control path. While a CQ is frozen, polls find it empty. False if a poller does not leave.
+  bool freeze(std::chrono::milliseconds patience);
+  void thaw();
+
+  // These need the CQ frozen.
+  void purge(u32 user_index);
+  bool move_to(const CqRing* ring);  // after the command; false if the old ring has no resize CQE
+  u32 unpolled() const;
+
+ private:
+  UHCA_INLINE u64 consumed() const {
+    return std::atomic_ref(record_->count).load(std::memory_order_acquire);
+  }
+
+  static constexpr u32 consumer_word(u64 count) { return big_endian<u32>(count & 0xffffff); }
+
+  UHCA_INLINE void set_consumed(u64 count) {
+    // The device may overwrite the CQEs as soon as it sees the record.
+    hw::order_reads_from_device();
+    CqRecord* record = record_;
+    std::atomic_ref(record->count).store(count, std::memory_order_relaxed);
+    std::atomic_ref(record->consumer).store(consumer_word(count), std::memory_order_release);
+  }
+
+  UHCA_INLINE bool claim(u64 first, u64 end) {
+    __extension__ using Whole = unsigned __int128;
+    const u32 arm = std::atomic_ref(record_->arm).load(std::memory_order_relaxed);
+    hw::order_reads_from_device();
+    return __sync_bool_compare_and_swap(
+        reinterpret_cast<Whole*>(record_),
+        std::bit_cast<Whole>(CqRecord{consumer_word(first), arm, first}),
+        std::bit_cast<Whole>(CqRecord{consumer_word(end), arm, end}));
+  }
+
+  template <class Effects>
+  UHCA_INLINE int read(u64 first, int count, ibv_wc* wc, Effects& effects, u64* timestamp) const {
+    const CqRing ring = *ring_.load(std::memory_order_acquire);
+    int done = 0;
+    for (u8 op_own; done < count && effects.has_room() && ring.is_ready(first + done, op_own);
+         ++done) {
+      // The rest of a CQE is valid only once its owner bit has been seen.
+      hw::order_reads_from_device();
+      const mlx5_cqe64& cqe = ring.at(first + done);
+      describe(*queues_, *keys_, cqe, op_own, wc[done], effects);
+      if (timestamp != nullptr) *timestamp = big_endian(cqe.timestamp);
+    }
+    return done;
+  }
+
+  template <class Sharing>
+  [[gnu::noinline]] int poll_entries(int count, ibv_wc* wc) {
+    if constexpr (!Sharing::kShared) return take<Sharing>(count, wc, true);
+    const bool resident = residence_.try_enter();
+    if (!resident && !enter_as_guest()) [[unlikely]]
+      return 0;
+    Sharing::at(Step::kPollEntered);
+    const int taken = take<Sharing>(count, wc, resident);
+    if (resident) [[likely]] {
+      residence_.leave();
+    } else {
+      --guests_;
+    }
+    return taken;
+  }
+
+  template <class Doorbell>
+  UHCA_INLINE int poll_empty(int count, ibv_wc* wc) {
+    if (failed()) [[unlikely]]
+      return try_flush(count, wc);
+    Doorbell::idle(uar_);
+    return 0;
+  }
+
+  bool enter_as_guest();
+  [[gnu::cold]] int try_flush(int count, ibv_wc* wc);
+
+  Dispatch<Poll> poll_;
+  std::atomic<const CqRing*> ring_;
+  CqRecord* record_;
+  const QueueDirectory* queues_;
+  const KeyDirectory* keys_;
+  const std::atomic<u32>* failure_;
+  Gate residence_;
+  bool exclusive_;
+  std::atomic<bool> frozen_{false};
+  std::atomic<u32> guests_{0};
+  hw::Uar uar_;
+  std::atomic<u32> events_{0};
+};
+
+}  // namespace uhca::verbs

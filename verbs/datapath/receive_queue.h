@@ -1,0 +1,127 @@
+// ibv_post_recv and ibv_post_srq_recv. Neither rings a doorbell: the device reads the record when
+// a message arrives.
+#pragma once
+
+#include "verbs/datapath/wqe.h"
+
+namespace uhca::verbs {
+
+// A list shorter than its WQE ends with an entry that holds the invalid key.
+UHCA_INLINE void write_scatter_list(u8* segment, u32 room, const ibv_recv_wr& wr) {
+  const u8* const end = segment + room * kSegmentBytes;
+  const ibv_sge* sge = wr.sg_list;
+  for (int left = wr.num_sge; left != 0; --left, ++sge) {
+    if (sge->length == 0) [[unlikely]]
+      continue;
+    write_data_segment(segment, sge->length, sge->lkey, sge->addr);
+    segment += kSegmentBytes;
+  }
+  if (segment != end) write_data_segment(segment, 0, MLX5_INVALID_LKEY, 0);
+}
+
+// What the two kinds of queue share as formats for WorkQueue::post.
+template <class Queue, class Sharing>
+struct ReceiveFormat {
+  Queue& queue;
+
+  UHCA_INLINE Cursor measure(const ibv_recv_wr& wr) const {
+    return queue.takes_sges(static_cast<u32>(wr.num_sge)) ? kOneRequest + 1 : 0;
+  }
+  UHCA_INLINE bool has_room(Cursor end) const { return queue.has_room(end); }
+  UHCA_INLINE Cursor write(const ibv_recv_wr& wr, Cursor at) const {
+    const Cursor end = advance(at, kOneRequest + 1);
+    queue.write(wr, at, end);
+    return end;
+  }
+  UHCA_INLINE void announce(Cursor /*last*/, Cursor end) const {
+    queue.set_record(end);
+    Sharing::at(Step::kPostRecorded);
+  }
+  int refuse(const ibv_recv_wr& wr) const {
+    return measure(wr) == 0 ? queue.refuse_sges(wr.num_sge) : queue.refuse_full();
+  }
+};
+
+template <class Queue, class Sharing>
+int post_receives(Queue& queue, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  return queue.WorkQueue::template post<Sharing>(ReceiveFormat<Queue, Sharing>{queue}, wr, bad_wr);
+}
+
+template <class Queue>
+using PostReceives = Dispatch<int(Queue&, ibv_recv_wr*, ibv_recv_wr**) noexcept>;
+
+class ReceiveQueue : public WorkQueue {
+ public:
+  explicit ReceiveQueue(const WorkQueueLayout& layout);
+
+  UHCA_INLINE int post(ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+    return post_.get()(*this, wr, bad_wr);
+  }
+
+  UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
+    write_scatter_list(ring() + ((at & index_mask()) << log_stride()), max_sge(), wr);
+    note_request(at, wr.wr_id, end);
+  }
+
+ private:
+  PostReceives<ReceiveQueue> post_;
+};
+
+// Messages for different QPs complete in any order, so an SRQ's WQEs form a linked list. Polled
+// WQEs line up in `order_`, and the request at a cursor takes the WQE that stands at that place.
+// One WQE always stays behind, for the last link to point at.
+class SharedReceiveQueue : public WorkQueue {
+ public:
+  explicit SharedReceiveQueue(const WorkQueueLayout& layout);
+
+  UHCA_INLINE int post(ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+    return post_.get()(*this, wr, bad_wr);
+  }
+
+  UHCA_INLINE bool has_room(Cursor end) const {
+    return is_filled(order_[end & index_mask()].load(std::memory_order_acquire), place_of(end));
+  }
+
+  UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
+    const u16 index = order_[at & index_mask()].load(std::memory_order_acquire);
+    const u16 next = order_[end & index_mask()].load(std::memory_order_relaxed);
+    u8* wqe = ring() + (u32{index} << log_stride());
+    store_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index), next);
+    write_scatter_list(wqe + sizeof(mlx5_wqe_srq_next_seg), max_sge(), wr);
+    slot(index).wr_id.store(wr.wr_id, std::memory_order_release);
+  }
+
+  // Any of the SRQ's CQs may call this. Filling the first empty place is a single step, so a
+  // stalled poller leaves no gap for others' WQEs to wait behind.
+  UHCA_INLINE void recycle(u32 index) {
+    const bool alone = exclusive() || single_threaded();
+    for (u64 place = next_place_.load(std::memory_order_relaxed);;) {
+      std::atomic<u64>& entry = order_[place / kOneRequest & index_mask()];
+      u64 seen = entry.load(std::memory_order_acquire);
+      if (is_filled(seen, place)) [[unlikely]] {
+        place = place_of(seen) + kOneRequest;
+        continue;
+      }
+      const u64 filled = place | (index & index_mask());
+      if (alone) {
+        entry.store(filled, std::memory_order_release);
+      } else if (!entry.compare_exchange_strong(seen, filled)) [[unlikely]] {
+        continue;
+      }
+      next_place_.store(place + kOneRequest, std::memory_order_relaxed);
+      return;
+    }
+  }
+
+ private:
+  static constexpr u64 place_of(Cursor cursor) { return align_down(cursor, kOneRequest); }
+  static constexpr bool is_filled(u64 entry, u64 place) {
+    return static_cast<std::int64_t>(entry - place) >= 0;
+  }
+
+  PostReceives<SharedReceiveQueue> post_;
+  std::unique_ptr<std::atomic<u64>[]> order_;  // a place, with a WQE's index in its low bits
+  std::atomic<u64> next_place_;                // a hint: never past the first empty place
+};
+
+}  // namespace uhca::verbs

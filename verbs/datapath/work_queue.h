@@ -1,0 +1,249 @@
+// What send queues, receive queues and SRQs have in common: a ring of WQEs that any number of
+// threads post to without a lock.
+//
+// A post claims its part of the ring with one compare-and-swap, fills it, and publishes it. Parts
+// are published in ring order, by one thread at a time, so the doorbell record never goes
+// backwards. A thread whose turn has not come does not wait for it: it leaves a note, and the
+// thread ahead of it publishes both parts.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+
+#include <atomic>
+#include <memory>
+
+#include "base/byte_order.h"
+#include "hw/barrier.h"
+#include "verbs/datapath/explainer.h"
+#include "verbs/datapath/sharing.h"
+
+namespace uhca::verbs {
+
+// A place in a queue, or a distance, in one word so that it can be claimed at once:
+//   bits 0-15   the device's WQE counter, which in a send queue counts 64-byte blocks
+//   bit 16      takes the counter's carry, and is then cleared
+//   bit 17      the next WQE must be fenced
+//   bits 19-63  work requests, by which the queue's depth is counted
+using Cursor = u64;
+
+inline constexpr Cursor kCounterCarry = 1 << 16;
+inline constexpr Cursor kFenceNext = 1 << 17;
+inline constexpr Cursor kOneRequest = 1 << 19;
+
+constexpr Cursor advance(Cursor from, Cursor distance) {
+  return ((from & ~kFenceNext) + distance) & ~kCounterCarry;
+}
+
+inline constexpr u32 kSegmentBytes = 16;
+
+struct WorkQueueLayout {
+  u8* ring = nullptr;
+  u32 entries = 1;     // a power of two
+  u32 log_stride = 4;  // of an entry in bytes
+  u32 depth = 0;       // the work requests that may be outstanding
+  u32 max_sge = 0;
+  u32* record = nullptr;
+  bool exclusive = false;
+  Explainer* explainer = nullptr;
+};
+
+class WorkQueue {
+ public:
+  enum class Kind : u8 { kSend, kReceive, kSharedReceive };
+
+  // What a completion needs to know of the WQE that starts at an entry.
+  struct Slot {
+    std::atomic<u64> wr_id;
+    std::atomic<Cursor> end;
+  };
+
+  WorkQueue(Kind kind, const WorkQueueLayout& layout);
+
+  // Control path.
+  void set_number(u32 number) { number_ = number; }
+  void accept_posts(bool accept);
+  void reset();
+
+  Kind kind() const { return kind_; }
+  u32 number() const { return number_; }
+  u32 depth() const { return window_ / kOneRequest; }
+  u32 max_sge() const { return max_sge_; }
+  bool exclusive() const { return exclusive_; }
+
+  // Posts as much of a chain as is valid and fits, with one doorbell. A Format has:
+  //   Cursor measure(wr)     the distance that the request takes, or zero if it is invalid
+  //   bool has_room(end)
+  //   Cursor write(wr, at)   returns where the request ends
+  //   announce(last, end)    tells the device; `last` is where the last request starts
+  //   int refuse(wr)
+  template <class Sharing, class Format, class Request>
+  UHCA_INLINE int post(Format format, Request* first, Request** bad_wr) {
+    Cursor start = head_.load(std::memory_order_relaxed);
+    Cursor end;
+    Request* refused;
+    do {
+      end = start;
+      refused = first;
+      while (refused != nullptr) {
+        const Cursor distance = format.measure(*refused);
+        if (distance == 0 || !format.has_room(advance(end, distance))) [[unlikely]]
+          break;
+        end = advance(end, distance);
+        refused = refused->next;
+      }
+      if (refused == first) [[unlikely]]
+        break;
+      Sharing::at(Step::kPostMeasured);
+    } while (!claim<Sharing>(start, end));
+
+    if (refused != first) [[likely]] {
+      const bool my_turn = has_turn<Sharing>(start);
+      Cursor last;
+      Cursor at = start;
+      do {
+        last = at;
+        at = format.write(*first, at);
+        first = first->next;
+      } while (first != refused);
+      publish<Sharing>(format, my_turn, start, last, end);
+    }
+    if (refused == nullptr) [[likely]]
+      return 0;
+    *bad_wr = refused;
+    return format.refuse(*refused);
+  }
+
+  UHCA_INLINE Cursor head() const { return head_.load(std::memory_order_relaxed); }
+
+  // The comparisons allow for the low bits, which differ by less than half a request. A stale
+  // `end` may pass, and its claim then fails.
+  UHCA_INLINE bool has_room(Cursor end) const {
+    const auto used = static_cast<std::int64_t>(end - tail_.load(std::memory_order_acquire));
+    if (used < static_cast<std::int64_t>(window_)) [[likely]]
+      return true;
+    return end - guest_tail_.load(std::memory_order_acquire) < window_ || is_claimed(end);
+  }
+
+  // A request that starts before this cursor has room.
+  UHCA_INLINE Cursor known_limit() const {
+    return tail_.load(std::memory_order_acquire) + window_ - kOneRequest;
+  }
+
+  // On failure, `start` is the new head.
+  template <class Sharing>
+  UHCA_INLINE bool claim(Cursor& start, Cursor end) {
+    if constexpr (Sharing::kShared) {
+      if (!head_.compare_exchange_strong(start, end)) [[unlikely]]
+        return false;
+    } else {
+      head_.store(end, std::memory_order_relaxed);
+    }
+    Sharing::at(Step::kPostClaimed);
+    return true;
+  }
+
+  // Ask before writing: it also orders those writes after the ones of the ring's previous lap.
+  template <class Sharing>
+  UHCA_INLINE bool has_turn(Cursor start) const {
+    return !Sharing::kShared || published_.load() == start;
+  }
+
+  template <class Sharing, class Format>
+  UHCA_INLINE void publish(Format format, bool my_turn, Cursor start, Cursor last, Cursor end) {
+    Sharing::at(Step::kPostWritten);
+    if constexpr (!Sharing::kShared) {
+      format.announce(last, end);
+      published_.store(end, std::memory_order_relaxed);
+    } else if (my_turn) [[likely]] {
+      format.announce(last, end);
+      if (pass_turn<Sharing>(end)) [[unlikely]]
+        publish_notes<Sharing>(format, end);
+    } else {
+      notes_[start & mask_].store(end);
+      Sharing::at(Step::kPostHandedOver);
+      // Either this sees that the turn has come, or the thread that passes it sees the note.
+      if (published_.load() == start) publish_notes<Sharing>(format, start);
+    }
+  }
+
+  UHCA_INLINE void set_record(Cursor end) const {
+    // The device may fetch the WQEs as soon as it sees the record.
+    hw::order_writes_for_device();
+    std::atomic_ref(*record_).store(big_endian<u32>(end & 0xffff), std::memory_order_release);
+  }
+
+  UHCA_INLINE Slot& slot(u64 counter) const { return slots_[counter & mask_]; }
+
+  // The stores release, so that whoever polls the request sees all that its poster did before.
+  UHCA_INLINE void note_request(Cursor at, u64 wr_id, Cursor end) const {
+    Slot& entry = slot(at);
+    entry.end.store(end, std::memory_order_release);
+    entry.wr_id.store(wr_id, std::memory_order_release);
+  }
+
+  // Frees the ring up to `end`. A CQ has one resident poller at a time, whose plain stores are
+  // therefore in order. Its guests overtake it and each other, and keep a tail of their own.
+  UHCA_INLINE void retire(Cursor end) { tail_.store(end, std::memory_order_release); }
+  void retire_as_guest(Cursor end);
+
+  // For a dead device: retires the oldest request, if there is one.
+  bool abandon_oldest(u64& wr_id);
+
+  u8* ring() const { return ring_; }
+  u32 index_mask() const { return mask_; }
+  u32 byte_mask() const { return byte_mask_; }
+  u32 log_stride() const { return log_stride_; }
+
+  UHCA_INLINE bool takes_sges(u64 count) const {
+    return count < sge_limit_.load(std::memory_order_relaxed);
+  }
+
+  // Each explains, and returns the errno.
+  [[gnu::cold]] int refuse_sges(std::int64_t count) const;
+  [[gnu::cold]] int refuse_full() const;
+  [[gnu::cold]] int refuse(int code, std::string_view cause) const;
+
+ private:
+  // True if others have claimed parts meanwhile.
+  template <class Sharing>
+  UHCA_INLINE bool pass_turn(Cursor end) {
+    Sharing::at(Step::kPostAnnounced);
+    published_.store(end);
+    Sharing::at(Step::kPostPassedTurn);
+    return head_.load() != end;
+  }
+
+  template <class Sharing, class Format>
+  [[gnu::noinline]] void publish_notes(Format format, Cursor start) {
+    for (Cursor end; take_note(start, end); start = end) {
+      format.announce(kind_ == Kind::kSend ? last_request(start, end) : start, end);
+      if (!pass_turn<Sharing>(end)) return;
+    }
+  }
+
+  bool is_claimed(Cursor end) const { return static_cast<std::int64_t>(head() - end) >= 0; }
+  bool take_note(Cursor start, Cursor& end);
+  Cursor last_request(Cursor start, Cursor end) const;
+
+  std::atomic<Cursor> head_{0};       // claimed up to here
+  std::atomic<Cursor> published_{0};  // the part that starts here has the turn
+  std::atomic<Cursor> tail_{0};
+  Cursor window_;
+  u8* ring_;
+  std::unique_ptr<Slot[]> slots_;
+  u32* record_;
+  u32 mask_;
+  u32 byte_mask_;
+  std::atomic<u32> sge_limit_{0};  // one more than max_sge, or zero in a state that takes no posts
+  u32 log_stride_;
+  Kind kind_;
+  bool exclusive_;
+  mutable std::atomic<bool> explained_full_{false};
+  u32 max_sge_;
+  u32 number_ = 0;
+  std::atomic<Cursor> guest_tail_{0};
+  std::unique_ptr<std::atomic<Cursor>[]> notes_;  // by a finished part's start: its end
+  Explainer* explainer_;
+};
+
+}  // namespace uhca::verbs

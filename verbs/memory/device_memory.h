@@ -1,0 +1,29 @@
+// Memory on the adapter, which the host reaches through BAR 0.
+#pragma once
+
+#include "verbs/context.h"
+
+namespace uhca::verbs {
+
+class DeviceMemory : public Usable {
+ public:
+  static Result<std::unique_ptr<DeviceMemory>> allocate(Context& context, u64 length,
+                                                        u32 log_alignment);
+  ~DeviceMemory() { (void)destroy(); }
+  Result<> destroy();
+
+  // The offset in BAR 0 of a part of this memory.
+  Result<u64> locate(u64 offset, u64 length) const;
+
+  Result<> write(u64 offset, ConstBytes data) const;
+  Result<> read(u64 offset, Bytes data) const;
+
+ private:
+  explicit DeviceMemory(Context& context) : context_(context) {}
+
+  Context& context_;
+  u64 start_ = 0;
+  u64 length_ = 0;
+};
+
+}  // namespace uhca::verbs

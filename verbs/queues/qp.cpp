@@ -1,0 +1,225 @@
+#include "verbs/queues/qp.h"
+
+#include "hw/layout/qp.h"
+#include "verbs/queues/qp_shape.h"
+
+namespace uhca::verbs {
+namespace {
+
+using hw::Qpc;
+
+hw::ServiceType service_of(QpType type) {
+  using enum hw::ServiceType;
+  constexpr std::array kServices = {kRc, kUc, kUd, kXrc, kXrc, kQp0, kQp1};
+  return kServices[raw(type)];
+}
+
+Result<> check_parts(const QpOptions& options) {
+  if (options.type == QpType::kXrcReceive) {
+    if (options.xrcd == nullptr) return fail(EINVAL, "an XRC receive QP needs an XRC domain");
+    return {};
+  }
+  if (options.pd == nullptr) return fail(EINVAL, "the QP has no protection domain");
+  if (options.send_cq == nullptr) return fail(EINVAL, "send_cq is null");
+  if (options.type == QpType::kXrcSend) return {};
+  if (options.receive_cq == nullptr) return fail(EINVAL, "recv_cq is null");
+  if (options.srq != nullptr && options.srq->is_xrc()) {
+    return fail(EINVAL, "an XRC SRQ belongs to its domain, and cannot be given to a QP");
+  }
+  return {};
+}
+
+// XRC QPs ignore the parts that they do not have.
+QpOptions without_unused_parts(QpOptions options) {
+  if (is_xrc(options.type)) {
+    options.receive_cq = nullptr;
+    options.srq = nullptr;
+  }
+  if (options.type == QpType::kXrcReceive) {
+    options.pd = nullptr;
+    options.send_cq = nullptr;
+  } else {
+    options.xrcd = nullptr;
+  }
+  return options;
+}
+
+template <class In>
+Result<> change_membership(Host& host, QpNumber qp, ConstBytes group) {
+  hw::Command<In> command;
+  command.template set<typename In::Qpn>(qp);
+  std::ranges::copy(group, command.template section<typename In::MulticastGid>().begin());
+  TRY(command.run(host));
+  return {};
+}
+
+}  // namespace
+
+Qp::Qp(Context& context, const QpOptions& options)
+    : context_(context),
+      options_(without_unused_parts(options)),
+      pd_(options_.pd),
+      srq_(options_.srq),
+      xrcd_(options_.xrcd) {}
+
+Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& options) {
+  TRY(check_parts(options));
+  const QpShape shape = TRY(QpShape::of(context.capabilities(), options));
+  std::unique_ptr<Qp> qp(new Qp(context, options));
+  qp->options_.capacity = shape.capacity;
+  TRY(qp->make_queues(shape));
+  TRY(qp->create_in_device(shape));
+  qp->send_->set_number(qp->object_.number());
+  qp->receive_->set_number(qp->object_.number());
+  return qp;
+}
+
+Result<std::unique_ptr<Qp>> Qp::open(Context& context, Xrcd& xrcd, QpNumber number) {
+  std::unique_ptr<Qp> qp(new Qp(context, {.type = QpType::kXrcReceive, .xrcd = &xrcd}));
+  TRY(qp->make_queues({}));
+  TRY(context.host().open_xrc_target(xrcd.number(), number));
+  qp->object_ =
+      FirmwareObject::own<hw::DestroyQpIn, hw::DestroyQpIn::Qpn>(context.host(), raw(number));
+  return qp;
+}
+
+// A queue that the QP lacks has a depth of zero, and refuses every post.
+Result<> Qp::make_queues(const QpShape& shape) {
+  WorkQueueLayout receive{.exclusive = options_.policy.exclusive, .explainer = &context_.host()};
+  WorkQueueLayout send = receive;
+  if (shape.bytes() != 0) {
+    ring_ = TRY(
+        Ring::allocate(context_.bus(), shape.bytes(), RingKind::kQp, options_.policy.allocator));
+  }
+  if (options_.type != QpType::kXrcReceive) record_ = TRY(context_.records().take());
+  if (shape.receive_entries != 0) {
+    receive.ring = ring_.data();
+    receive.entries = shape.receive_entries;
+    receive.log_stride = std::countr_zero(shape.receive_stride);
+    receive.depth = shape.capacity.max_recv_wr;
+    receive.max_sge = shape.capacity.max_recv_sge;
+    receive.record = record_.as<u32>() + MLX5_RCV_DBR;
+  }
+  if (shape.send_blocks != 0) {
+    send.ring = ring_.data() + shape.receive_bytes();
+    send.entries = shape.send_blocks;
+    send.log_stride = MLX5_SEND_WQE_SHIFT;
+    send.depth = shape.capacity.max_send_wr;
+    send.max_sge = shape.capacity.max_send_sge;
+    send.record = record_.as<u32>() + MLX5_SND_DBR;
+  }
+  receive_.emplace(receive);
+  send_.emplace(send, SendQueueOptions{.transport = shape.transport,
+                                       .uar = context_.uar(),
+                                       .max_inline = shape.capacity.max_inline_data,
+                                       .signal_all = options_.signal_all,
+                                       .windows = shape.windows});
+
+  WorkQueue* receives = shape.receive_entries != 0 ? &*receive_ : nullptr;
+  if (srq_) receives = &srq_->datapath();
+  return user_index_.acquire(context_, shape.send_blocks != 0 ? &*send_ : nullptr, options_.send_cq,
+                             receives, options_.receive_cq);
+}
+
+// The fields that CREATE_QP sets and every transition repeats.
+Result<> Qp::write_identity(Bytes qpc) const {
+  XrcPlaceholders none;
+  if (is_xrc(type())) none = TRY(context_.xrc_placeholders());
+  Qpc::St::set(qpc, service_of(type()));
+  Qpc::PmState::set(qpc, hw::kPathMigrated);
+  Qpc::Pd::set(qpc, pd_ ? pd_->number() : none.pd);
+  Qpc::CqnSnd::set(qpc, options_.send_cq != nullptr ? raw(options_.send_cq->number()) : none.cq);
+  Qpc::CqnRcv::set(qpc,
+                   options_.receive_cq != nullptr ? raw(options_.receive_cq->number()) : none.cq);
+  return {};
+}
+
+Result<> Qp::create_in_device(const QpShape& shape) {
+  hw::Command<hw::CreateQpIn> command(ring_.pages().list_bytes());
+  const Bytes qpc = command.section<hw::CreateQpIn::Qpc>();
+  TRY(write_identity(qpc));
+  Qpc::UserIndex::set(qpc, user_index_.value());
+  Qpc::DbrAddr::set(qpc, record_.iova());
+  Qpc::BlockLbMc::set(qpc, options_.block_own_multicast);
+  Qpc::LogPageSize::set(qpc, ring_.pages().log_pages());
+  ring_.pages().write(command.tail());
+  if (type() != QpType::kXrcReceive) Qpc::UarPage::set(qpc, context_.uar().index);
+
+  Qpc::NoSq::set(qpc, shape.send_blocks == 0);
+  if (shape.send_blocks != 0) Qpc::LogSqSize::set(qpc, std::countr_zero(shape.send_blocks));
+
+  if (is_xrc(type())) {
+    const XrcPlaceholders none = TRY(context_.xrc_placeholders());
+    Qpc::RqType::set(qpc, hw::RqType::kSrq);
+    Qpc::SrqnRmpnXrqn::set(qpc, none.srq);
+    Qpc::Xrcd::set(qpc, xrcd_ ? xrcd_->number() : none.xrcd);
+  } else if (srq_) {
+    Qpc::RqType::set(qpc, hw::RqType::kSrq);
+    Qpc::SrqnRmpnXrqn::set(qpc, srq_->number());
+  } else if (shape.receive_entries == 0) {
+    Qpc::RqType::set(qpc, hw::RqType::kZeroSize);
+  } else {
+    Qpc::LogRqSize::set(qpc, std::countr_zero(shape.receive_entries));
+    Qpc::LogRqStride::set(qpc, std::countr_zero(shape.receive_stride / kSegmentBytes));
+  }
+
+  if (context_.capabilities().scatter_to_cqe && (type() == QpType::kRc || type() == QpType::kUc)) {
+    Qpc::CsRes::set(qpc, hw::kScatterResponse32);
+    // An unsignalled read would have no CQE to arrive in.
+    if (type() == QpType::kRc && options_.signal_all) Qpc::CsReq::set(qpc, hw::kScatterRequest32);
+  }
+
+  const u32 number = hw::CreateQpOut::Qpn::get(TRY(command.run(context_.host())));
+  object_ = FirmwareObject::own<hw::DestroyQpIn, hw::DestroyQpIn::Qpn>(context_.host(), number);
+  return {};
+}
+
+Result<> Qp::destroy() {
+  const std::lock_guard lock(mutex_);
+  if (!groups_.empty() && !context_.host().failed()) {
+    return fail(EBUSY, "it is still attached to {} multicast groups; detach it first",
+                groups_.size());
+  }
+  // In RESET the device has let go of the rings. Others may still be using a shared QP.
+  if (object_ && type() != QpType::kXrcReceive && attributes_.qp_state != IBV_QPS_RESET) {
+    (void)hw::Command<hw::Qp2rstIn>().set<hw::Qp2rstIn::Qpn>(number()).run(context_.host());
+  }
+  TRY(object_.destroy());
+  return user_index_.release();
+}
+
+Result<Qp::Membership> Qp::membership(const ibv_gid& group, Lid lid) const {
+  if (type() != QpType::kUd) return fail(EINVAL, "only a UD QP takes part in multicast");
+  if (group.raw[0] != 0xff) return fail(EINVAL, "a multicast GID starts with ff");
+  if (raw(lid) < 0xc000 || raw(lid) == 0xffff) {
+    return fail(EINVAL, "LID {:#x} is not a multicast LID, which is 0xc000 to 0xfffe", raw(lid));
+  }
+  return Membership{std::to_array(group.raw), lid};
+}
+
+Result<> Qp::attach(const ibv_gid& group, Lid lid) {
+  const Membership wanted = TRY(membership(group, lid));
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::find(groups_, wanted) != groups_.end()) return {};
+  // The device knows a group by its GID alone.
+  if (std::ranges::count(groups_, wanted.group, &Membership::group) == 0) {
+    TRY(change_membership<hw::AttachToMcgIn>(context_.host(), number(), wanted.group));
+  }
+  groups_.push_back(wanted);
+  return {};
+}
+
+Result<> Qp::detach(const ibv_gid& group, Lid lid) {
+  const Membership wanted = TRY(membership(group, lid));
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(groups_, wanted);
+  if (found == groups_.end()) return fail(EINVAL, "it is not attached to that group");
+  if (std::ranges::count(groups_, wanted.group, &Membership::group) == 1 &&
+      !context_.host().failed()) {
+    TRY(change_membership<hw::DetachFromMcgIn>(context_.host(), number(), wanted.group));
+  }
+  groups_.erase(found);
+  return {};
+}
+
+}  // namespace uhca::verbs

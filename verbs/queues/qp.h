@@ -1,0 +1,88 @@
+// A queue pair's life and states. Posting to it is datapath/send_queue.h and receive_queue.h.
+#pragma once
+
+#include "verbs/queues/qp_type.h"
+#include "verbs/queues/srq.h"
+
+namespace uhca::verbs {
+
+struct QpOptions {
+  QpType type = QpType::kRc;
+  Pd* pd = nullptr;
+  Cq* send_cq = nullptr;
+  Cq* receive_cq = nullptr;
+  Srq* srq = nullptr;
+  Xrcd* xrcd = nullptr;  // for kXrcReceive, which takes none of the four above
+  ibv_qp_cap capacity{};
+  bool signal_all = false;
+  bool windows = true;  // whether a send WQE may be as large as a bind's
+  bool block_own_multicast = false;
+  // A UD QP whose packets name QP1 as their source. A QP has a single P_Key index, so QP1 sends in
+  // other partitions through these.
+  bool source_qp1 = false;
+  QueuePolicy policy;
+};
+
+struct QpShape;
+
+class Qp {
+ public:
+  static Result<std::unique_ptr<Qp>> create(Context& context, const QpOptions& options);
+  // Shares an XRC receive QP, which may be another process's.
+  static Result<std::unique_ptr<Qp>> open(Context& context, Xrcd& xrcd, QpNumber number);
+  Result<> destroy();
+
+  QpNumber number() const { return QpNumber{object_.number()}; }
+  QpType type() const { return options_.type; }
+  const ibv_qp_cap& capacity() const { return options_.capacity; }  // at least what was asked
+  bool signals_all() const { return options_.signal_all; }
+  SendQueue& send_queue() { return *send_; }
+
+  // As ibv_post_send and ibv_post_recv. A datagram's `ah` points to an AddressHandle.
+  UHCA_INLINE int post_send(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+    return send_->post(wr, bad_wr);
+  }
+  UHCA_INLINE int post_receive(ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
+    return receive_->post(wr, bad_wr);
+  }
+
+  // As ibv_modify_qp and ibv_query_qp.
+  Result<> modify(const ibv_qp_attr& attr, u32 mask);
+  Result<ibv_qp_attr> query();
+
+  Result<> attach(const ibv_gid& group, Lid lid);
+  Result<> detach(const ibv_gid& group, Lid lid);
+
+ private:
+  struct Membership {
+    std::array<u8, 16> group;
+    Lid lid;
+    bool operator==(const Membership&) const = default;
+  };
+
+  Qp(Context& context, const QpOptions& options);
+  Result<> make_queues(const QpShape& shape);
+  Result<> create_in_device(const QpShape& shape);
+  Result<> write_identity(Bytes qpc) const;
+  Result<> run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask);
+  Result<> enter(ibv_qp_state state);
+  Result<> refresh();
+  Result<Membership> membership(const ibv_gid& group, Lid lid) const;
+
+  std::optional<SendQueue> send_;
+  std::optional<ReceiveQueue> receive_;
+  Context& context_;
+  QpOptions options_;
+  Use<Pd> pd_;
+  Use<Srq> srq_;
+  Use<Xrcd> xrcd_;
+  Ring ring_;
+  RecordPool::Record record_;
+  UserIndex user_index_;
+  FirmwareObject object_;
+  std::mutex mutex_;
+  ibv_qp_attr attributes_{};
+  std::vector<Membership> groups_;
+};
+
+}  // namespace uhca::verbs

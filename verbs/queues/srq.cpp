@@ -1,0 +1,117 @@
+#include "verbs/queues/srq.h"
+
+#include "hw/layout/srq.h"
+
+namespace uhca::verbs {
+
+using hw::Rmpc;
+using hw::Wq;
+using hw::XrcSrqc;
+
+Result<std::unique_ptr<Srq>> Srq::create(Context& context, const SrqOptions& options) {
+  const ibv_device_attr& limits = context.limits();
+  if (options.max_wr == 0 || options.max_wr > static_cast<u32>(limits.max_srq_wr)) {
+    return fail(EINVAL, "max_wr must be 1 to {}, not {}", limits.max_srq_wr, options.max_wr);
+  }
+  if (options.max_sge > static_cast<u32>(limits.max_srq_sge)) {
+    return fail(EINVAL, "max_sge is at most {}, not {}", limits.max_srq_sge, options.max_sge);
+  }
+  const u32 entries = std::bit_ceil(options.max_wr + 1);
+  const u32 stride = std::bit_ceil(std::max(options.max_sge, 1U) + 1) * kSegmentBytes;
+
+  std::unique_ptr<Srq> srq(new Srq(options));
+  srq->ring_ = TRY(
+      Ring::allocate(context.bus(), entries * stride, RingKind::kSrq, options.policy.allocator));
+  srq->record_ = TRY(context.records().take());
+  srq->queue_.emplace(WorkQueueLayout{.ring = srq->ring_.data(),
+                                      .entries = entries,
+                                      .log_stride = static_cast<u32>(std::countr_zero(stride)),
+                                      .depth = entries - 1,
+                                      .max_sge = stride / kSegmentBytes - 1,
+                                      .record = srq->record_.as<u32>(),
+                                      .exclusive = options.policy.exclusive,
+                                      .explainer = &context.host()});
+  TRY(options.xrcd != nullptr ? srq->create_xrc(*options.cq) : srq->create_pool());
+  srq->queue_->set_number(srq->object_.number());
+  return srq;
+}
+
+Result<> Srq::create_pool() {
+  hw::Command<hw::CreateRmpIn> command(ring_.pages().list_bytes());
+  const Bytes rmpc = command.section<hw::CreateRmpIn::Ctx>();
+  Rmpc::State::set(rmpc, hw::kRmpReady);
+  const Bytes wq = Rmpc::Wq::of(rmpc);
+  Wq::WqType::set(wq, hw::kWqLinkedList);
+  Wq::Pd::set(wq, pd_->number());
+  Wq::DbrAddr::set(wq, record_.iova());
+  Wq::LogWqStride::set(wq, queue_->log_stride());
+  Wq::LogWqSz::set(wq, std::countr_one(queue_->index_mask()));
+  Wq::LogWqPgSz::set(wq, ring_.pages().log_pages());
+  ring_.pages().write(command.tail());
+  const u32 number = hw::CreateRmpOut::Rmpn::get(TRY(command.run(host())));
+  object_ = FirmwareObject::own<hw::DestroyRmpIn, hw::DestroyRmpIn::Rmpn>(host(), number);
+  return {};
+}
+
+Result<> Srq::create_xrc(Cq& cq) {
+  TRY(user_index_.acquire(pd_->context(), nullptr, nullptr, &*queue_, &cq));
+  hw::Command<hw::CreateXrcSrqIn> command(ring_.pages().list_bytes());
+  const Bytes srqc = command.section<hw::CreateXrcSrqIn::XrcSrqContextEntry>();
+  XrcSrqc::Pd::set(srqc, pd_->number());
+  XrcSrqc::Xrcd::set(srqc, xrcd_->number());
+  XrcSrqc::Cqn::set(srqc, cq.number());
+  XrcSrqc::UserIndex::set(srqc, user_index_.value());
+  XrcSrqc::DbRecordAddrH::set(srqc, raw(record_.iova()) >> 32);
+  XrcSrqc::DbRecordAddrL::set(srqc, raw(record_.iova()) >> 2);
+  XrcSrqc::LogRqStride::set(srqc, queue_->log_stride() - 4);
+  XrcSrqc::LogXrcSrqSize::set(srqc, std::countr_one(queue_->index_mask()));
+  XrcSrqc::LogPageSize::set(srqc, ring_.pages().log_pages());
+  ring_.pages().write(command.tail());
+  const u32 number = hw::CreateXrcSrqOut::XrcSrqn::get(TRY(command.run(host())));
+  object_ = FirmwareObject::own<hw::DestroyXrcSrqIn, hw::DestroyXrcSrqIn::XrcSrqn>(host(), number);
+  return {};
+}
+
+Result<> Srq::destroy() {
+  TRY(check_unused("QPs"));
+  TRY(object_.destroy());
+  return user_index_.release();
+}
+
+Result<> Srq::arm(u32 limit) {
+  if (limit > queue_->depth()) {
+    return fail(EINVAL, "a limit of {} is more than the {} requests that it holds", limit,
+                queue_->depth());
+  }
+  if (is_xrc()) {
+    using In = hw::ArmXrcSrqIn;
+    hw::Command<In> command;
+    command.set<In::OpMod>(hw::kArmXrcSrq).set<In::XrcSrqn>(number()).set<In::Lwm>(limit);
+    TRY(command.run(host()));
+    return {};
+  }
+  using In = hw::ModifyRmpIn;
+  hw::Command<In> command;
+  command.set<In::RmpState>(hw::kRmpReady).set<In::Rmpn>(number());
+  hw::RmpBitmask::Lwm::set(command.section<In::Bitmask>(), true);
+  Rmpc::State::set(command.section<In::Ctx>(), hw::kRmpReady);
+  Wq::Lwm::set(Rmpc::Wq::of(command.section<In::Ctx>()), limit);
+  TRY(command.run(host()));
+  return {};
+}
+
+Result<ibv_srq_attr> Srq::query() {
+  ibv_srq_attr attr{.max_wr = queue_->depth(), .max_sge = queue_->max_sge()};
+  if (is_xrc()) {
+    using In = hw::QueryXrcSrqIn;
+    const hw::Reply reply = TRY(hw::Command<In>().set<In::XrcSrqn>(number()).run(host()));
+    attr.srq_limit = XrcSrqc::Lwm::get(In::Out::XrcSrqContextEntry::of(reply));
+  } else {
+    using In = hw::QueryRmpIn;
+    const hw::Reply reply = TRY(hw::Command<In>().set<In::Rmpn>(number()).run(host()));
+    attr.srq_limit = Wq::Lwm::get(Rmpc::Wq::of(In::Out::RmpContext::of(reply)));
+  }
+  return attr;
+}
+
+}  // namespace uhca::verbs

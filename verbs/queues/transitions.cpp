@@ -1,0 +1,138 @@
+#include "verbs/queues/transitions.h"
+
+#include <array>
+#include <bit>
+
+#include "hw/layout/qp.h"
+
+namespace uhca::verbs {
+namespace {
+
+struct Masks {
+  u32 required = 0;
+  u32 optional = 0;
+};
+
+struct Rule {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  hw::Opcode opcode;
+  std::array<Masks, 5> by_type;  // RC, UC, UD, XRC send, XRC receive
+};
+
+constexpr u32 kPlace = IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+constexpr u32 kConnectedPlace = kPlace | IBV_QP_ACCESS_FLAGS;
+constexpr u32 kPeer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+constexpr u32 kResponder = kPeer | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr u32 kRequester =
+    IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+constexpr u32 kAtRtr = IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX;
+constexpr u32 kLive =
+    IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
+constexpr u32 kLiveResponder = kLive | IBV_QP_MIN_RNR_TIMER;
+constexpr u32 kLiveDatagram = IBV_QP_CUR_STATE | IBV_QP_QKEY;
+
+// clang-format off
+constexpr std::array<Rule, 6> kRules = {{
+    {IBV_QPS_RESET, IBV_QPS_INIT, hw::Opcode::kRst2initQp,
+     {{{kConnectedPlace}, {kConnectedPlace}, {kPlace | IBV_QP_QKEY},
+       {kConnectedPlace}, {kConnectedPlace}}}},
+    {IBV_QPS_INIT, IBV_QPS_INIT, hw::Opcode::kInit2initQp,
+     {{{0, kConnectedPlace}, {0, kConnectedPlace}, {0, kPlace | IBV_QP_QKEY},
+       {0, kConnectedPlace}, {0, kConnectedPlace}}}},
+    {IBV_QPS_INIT, IBV_QPS_RTR, hw::Opcode::kInit2rtrQp,
+     {{{kResponder, kAtRtr}, {kPeer, kAtRtr}, {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+       {kPeer, kAtRtr}, {kResponder, kAtRtr}}}},
+    {IBV_QPS_RTR, IBV_QPS_RTS, hw::Opcode::kRtr2rtsQp,
+     {{{kRequester, kLiveResponder}, {IBV_QP_SQ_PSN, kLive}, {IBV_QP_SQ_PSN, kLiveDatagram},
+       {kRequester, kLive}, {IBV_QP_SQ_PSN | IBV_QP_TIMEOUT, kLiveResponder}}}},
+    {IBV_QPS_RTS, IBV_QPS_RTS, hw::Opcode::kRts2rtsQp,
+     {{{0, kLiveResponder}, {0, kLive}, {0, kLiveDatagram},
+       {0, kLive}, {0, kLiveResponder}}}},
+    {IBV_QPS_SQE, IBV_QPS_RTS, hw::Opcode::kSqerr2rtsQp,
+     {{{}, {0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS}, {0, kLiveDatagram},
+       {}, {}}}},
+}};
+// clang-format on
+
+// The attributes of a mask, by name.
+std::string names_in(u32 mask) {
+  static constexpr std::array<std::string_view, 21> kNames = {"STATE",
+                                                              "CUR_STATE",
+                                                              "EN_SQD_ASYNC_NOTIFY",
+                                                              "ACCESS_FLAGS",
+                                                              "PKEY_INDEX",
+                                                              "PORT",
+                                                              "QKEY",
+                                                              "AV",
+                                                              "PATH_MTU",
+                                                              "TIMEOUT",
+                                                              "RETRY_CNT",
+                                                              "RNR_RETRY",
+                                                              "RQ_PSN",
+                                                              "MAX_QP_RD_ATOMIC",
+                                                              "ALT_PATH",
+                                                              "MIN_RNR_TIMER",
+                                                              "SQ_PSN",
+                                                              "MAX_DEST_RD_ATOMIC",
+                                                              "PATH_MIG_STATE",
+                                                              "CAP",
+                                                              "DEST_QPN"};
+  const bool several = !std::has_single_bit(mask);
+  std::string names;
+  for (; mask != 0; mask &= mask - 1) {
+    const size_t bit = std::countr_zero(mask);
+    if (!names.empty()) names += ", ";
+    names +=
+        bit < kNames.size() ? fmt::format("IBV_QP_{}", kNames[bit]) : fmt::format("bit {}", bit);
+  }
+  return names + (several ? " are" : " is");
+}
+
+// Firmware takes a field that its transition does not require only if the command selects it.
+u32 select_fields(QpType type, u32 mask, u32 optional) {
+  const u32 rights = type == QpType::kUc ? hw::kOptRwe : hw::kOptRwe | hw::kOptRre | hw::kOptRae;
+  u32 fields = 0;
+  // Whether reads and atomics are allowed also depends on the responder's depth.
+  if (mask & IBV_QP_MAX_DEST_RD_ATOMIC) fields |= rights;
+  mask &= optional;
+  if (mask & IBV_QP_ACCESS_FLAGS) fields |= rights;
+  if (mask & IBV_QP_PKEY_INDEX) fields |= hw::kOptPkeyIndex;
+  if (mask & IBV_QP_PORT) fields |= hw::kOptPort;
+  if (mask & IBV_QP_QKEY) fields |= hw::kOptQkey;
+  if (mask & IBV_QP_MIN_RNR_TIMER) fields |= hw::kOptRnrTimeout;
+  if (mask & IBV_QP_PATH_MIG_STATE) fields |= hw::kOptPmState;
+  return fields;
+}
+
+Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
+  if (to == IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2rstQp};
+  if (to == IBV_QPS_ERR && from != IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2errQp};
+  for (const Rule& rule : kRules) {
+    if (rule.from == from && rule.to == to) return rule;
+  }
+  if (to == IBV_QPS_SQD) return fail(EINVAL, "a ConnectX has no command that drains a send queue");
+  return fail(EINVAL, "there is no such transition; the order is RESET, INIT, RTR, RTS");
+}
+
+}  // namespace
+
+Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state to, u32 mask) {
+  const Rule rule = TRY(find_rule(from, to));
+  const Masks masks = rule.by_type[raw(is_special(type) ? QpType::kUd : type)];
+  if (const u32 missing = masks.required & ~mask; missing != 0) {
+    return fail(EINVAL, "{} missing from the mask", names_in(missing));
+  }
+  if (const u32 extra = mask & ~(masks.required | masks.optional | IBV_QP_STATE); extra != 0) {
+    return fail(EINVAL, "{} not allowed in the mask", names_in(extra));
+  }
+  return Transition{rule.opcode, select_fields(type, mask, masks.optional)};
+}
+
+std::string_view name_of(ibv_qp_state state) {
+  static constexpr std::array<std::string_view, 7> kNames = {"RESET", "INIT", "RTR", "RTS",
+                                                             "SQD",   "SQE",  "ERR"};
+  return static_cast<size_t>(state) < kNames.size() ? kNames[state] : "unknown";
+}
+
+}  // namespace uhca::verbs
