@@ -1,1 +1,17 @@
-hw = base
+hw_layouts = files(
+  'layout/command.h', 'layout/caps.h', 'layout/cq.h', 'layout/eq.h', 'layout/hca.h',
+  'layout/interface.h', 'layout/key.h', 'layout/port.h', 'layout/qp.h', 'layout/srq.h')
+hw_tables = custom_target('hw_tables',
+  input: hw_layouts,
+  output: 'tables.cpp',
+  command: [find_program('trace/layouts.py'), '@OUTPUT@', '@INPUT@'])
+
+hw_library = static_library('hw',
+  files(
+    'device/bring_up.cpp', 'device/command_queue.cpp', 'device/device.cpp',
+    'device/event_queue.cpp', 'device/firmware_pages.cpp', 'device/init_segment.cpp',
+    'trace/decode.cpp', 'vfio/container.cpp', 'vfio/owner_bus.cpp', 'vfio/pci_function.cpp',
+    'vfio/process_bus.cpp'),
+  hw_tables,
+  dependencies: base)
+hw = declare_dependency(link_with: hw_library, dependencies: base)

@@ -91,6 +91,16 @@ constexpr bool is_for_firmware(ConstBytes mad) {
          (is_get_or_set(mad) || MadHeader::Method::get(mad) == UMAD_METHOD_TRAP_REPRESS);
 }
 
+// Fills in a zeroed MAD as a LID-routed Get of one attribute.
+constexpr void make_smp_get(Bytes mad, u16 attribute, u32 modifier = 0) {
+  MadHeader::BaseVersion::set(mad, UMAD_BASE_VERSION);
+  MadHeader::Class::set(mad, UMAD_CLASS_SUBN_LID_ROUTED);
+  MadHeader::ClassVersion::set(mad, 1);
+  MadHeader::Method::set(mad, UMAD_METHOD_GET);
+  MadHeader::Attribute::set(mad, attribute);
+  MadHeader::Modifier::set(mad, modifier);
+}
+
 // Turns a Get or a Set into its response.
 constexpr void make_response(Bytes mad, u16 status) {
   MadHeader::Method::set(mad, UMAD_METHOD_GET_RESP);

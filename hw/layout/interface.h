@@ -12,6 +12,7 @@ struct HealthBuffer {
   using AssertExistptr = Field<0x100, 32>;
   using AssertCallra = Field<0x120, 32>;
   using FwVersion = Field<0x180, 32>;
+  using Rfr = Field<0x1c0, 1>;  // firmware asks for a reset
   using IriscIndex = Field<0x1e0, 8>;
   using Synd = Field<0x1e8, 8>;
   using ExtSynd = Field<0x1f0, 16>;

@@ -7,12 +7,11 @@
 
 #include "base/event_loop.h"
 #include "hw/bus.h"
+#include "hw/products.h"
 #include "model/adapter/machine.h"
 
 namespace uhca::model {
 
-inline constexpr u16 kPciVendor = 0x15b3;
-inline constexpr u16 kPciDevice = 0x1017;
 inline constexpr u32 kInterruptVectors = 16;
 
 // Ways to be as awkward as a real card may be.
@@ -20,12 +19,13 @@ struct Quirks {
   Duration command_delay{};          // before each command completes
   u32 objects_per_page_request = 0;  // a creating command then waits for more pages; 0 for never
   u16 stuck_opcode = 0;              // the first such command never completes
+  u16 crash_opcode = 0;              // firmware halts on such a command
   bool small_capabilities = false;
   bool deferred_doorbells = false;  // work completes only after the doorbell has returned
   bool ethernet = false;
   bool virtual_function = false;
 
-  // From a list such as "late=2,pages=16,small,deferred"; docs/model.md has the words.
+  // From a list such as "late=500,pages=16,small,deferred"; docs/card.md has the words.
   static Result<Quirks> parse(std::string_view list);
 };
 
@@ -44,10 +44,15 @@ class Card {
   virtual void write_bar(u64 offset, ConstBytes from) = 0;
   virtual void on_interrupt(std::function<void(u32 vector)> raise) = 0;
   virtual void reset() = 0;
+  virtual u16 pci_device() const = 0;
+  // Does what is due, for a caller that keeps the event loop from running.
+  virtual void advance() = 0;
   virtual Adapter& adapter() = 0;
 
   // Sees each command that firmware runs, with its reply.
   virtual void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) = 0;
+  // Hears why firmware refused a command, of which the driver sees only the syndrome.
+  virtual void on_refusal(std::function<void(std::string_view cause)> sink) = 0;
 
   // Firmware halts and reports the syndrome in its health buffer.
   virtual void crash(u8 syndrome) = 0;

@@ -1,0 +1,46 @@
+// The registers at the start of BAR 0: firmware's revision, readiness and health.
+#pragma once
+
+#include "base/event_loop.h"
+#include "hw/bus.h"
+#include "hw/layout/interface.h"
+
+namespace uhca::hw {
+
+// `base` is the byte offset of the structure that the field belongs to.
+template <class F>
+u32 read_register(Bus& bus, u64 base = 0) {
+  return bus.read32(base + kRegisterOf<F>) >> (32 - F::kBit % 32 - F::kWidth) & F::kMax;
+}
+
+Result<> wait_for_firmware(OwnerBus& bus, Duration timeout);
+
+// Fails if the card has left the bus, or firmware says that it cannot go on.
+Result<> check_health(Bus& bus);
+
+// Firmware advances a counter for as long as it runs.
+class Heartbeat {
+ public:
+  // check_health(), which also fails once the counter has stood still for several calls.
+  Result<> check(Bus& bus);
+
+ private:
+  u32 last_count_ = 0;
+  u32 misses_ = 0;
+};
+
+// Paces a loop that polls the device: it spins at first, since most commands take microseconds.
+class Patience {
+ public:
+  Patience(OwnerBus& bus, Duration timeout) : bus_(bus), timeout_(timeout) {}
+
+  bool wait();  // false once the time is up
+  bool long_wait() const;
+
+ private:
+  OwnerBus& bus_;
+  Duration timeout_;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace uhca::hw

@@ -1,0 +1,184 @@
+// The VFIO bus of the process that owns the card.
+#include <fcntl.h>
+#include <linux/pci_regs.h>
+#include <linux/vfio.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "hw/vfio/container.h"
+#include "hw/vfio/process_bus.h"
+#include "hw/vfio/vfio.h"
+
+namespace uhca::hw {
+namespace {
+
+constexpr u32 kVfioVectors = 2;
+
+Result<vfio_region_info> region_info(int device, u32 index) {
+  vfio_region_info region{.argsz = sizeof region, .index = index};
+  if (ioctl(device, VFIO_DEVICE_GET_REGION_INFO, &region) != 0) {
+    return fail_errno("asking for region {}", index);
+  }
+  return region;
+}
+
+// The kernel wants all of one kind of interrupt at once.
+Result<std::vector<Fd>> connect_interrupts(int device, u32 kind, u32 count) {
+  std::vector<Fd> events;
+  std::vector<u8> request(sizeof(vfio_irq_set) + count * sizeof(int));
+  const vfio_irq_set header{.argsz = static_cast<u32>(request.size()),
+                            .flags = VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER,
+                            .index = kind,
+                            .count = count};
+  std::memcpy(request.data(), &header, sizeof header);
+  for (u32 i = 0; i < count; ++i) {
+    const int fd = events.emplace_back(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)).get();
+    if (fd < 0) return fail_errno("creating an eventfd");
+    std::memcpy(&request[sizeof header + i * sizeof fd], &fd, sizeof fd);
+  }
+  if (ioctl(device, VFIO_DEVICE_SET_IRQS, request.data()) != 0) {
+    return fail_errno("enabling {} interrupts", count);
+  }
+  return events;
+}
+
+Result<Fd> duplicate_descriptor(const Fd& fd) {
+  Fd copy(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) return fail_errno("duplicating a VFIO descriptor");
+  return copy;
+}
+
+class VfioOwnerBus final : public OwnerBus {
+ public:
+  VfioOwnerBus(PciIdentity identity, VfioDevice vfio)
+      : identity_(std::move(identity)),
+        vfio_(std::move(vfio)),
+        // A 48-bit IOMMU gives about 500 processes 512 GiB each, and a 39-bit one 31 of 16 GiB.
+        window_size_(std::max(std::bit_ceil(vfio_.iovas.size) / 512, u64{16} << 30)) {
+    windows_.release(vfio_.iovas.start, vfio_.iovas.size);
+  }
+
+  // Clients may hold the device open for longer.
+  ~VfioOwnerBus() override { (void)allow_dma(false); }
+
+  Result<> start() {
+    bar_ = TRY(region_info(vfio_.device.get(), VFIO_PCI_BAR0_REGION_INDEX));
+    config_ = TRY(region_info(vfio_.device.get(), VFIO_PCI_CONFIG_REGION_INDEX));
+    if ((bar_.flags & VFIO_REGION_INFO_FLAG_MMAP) == 0) {
+      return fail(ENOTSUP, "VFIO does not let BAR 0 be mapped");
+    }
+    TRY(allow_dma(true));
+    own_ = TRY(open_vfio_client(TRY(admit(getpid(), Fd()))));
+    TRY(own_->map_uar(0));  // the init segment; read32 could not say why it has none
+    // The first says that the kernel wants the card back, and the second that its link has failed.
+    for (const u32 kind : {VFIO_PCI_REQ_IRQ_INDEX, VFIO_PCI_ERR_IRQ_INDEX}) {
+      if (auto event = connect_interrupts(vfio_.device.get(), kind, 1)) {
+        alarms_.push_back(std::move(event->front()));
+      }
+    }
+    return {};
+  }
+
+  Result<DmaRange> allocate(size_t size) override { return own_->allocate(size); }
+  void free(const DmaRange& range) override { own_->free(range); }
+  Result<Iova> map(const DmaRequest& request) override { return own_->map(request); }
+  void unmap(Iova iova) override { own_->unmap(iova); }
+  std::string describe(Iova iova) override { return own_->describe(iova); }
+  Result<Uar> map_uar(u32 index) override { return own_->map_uar(index); }
+  const PciIdentity& identity() const override { return identity_; }
+  void idle() override {}
+
+  u32 read32(u64 offset) override { return removed() ? ~u32{0} : own_->read32(offset); }
+
+  void write32(u64 offset, u32 value) override {
+    used_ = true;
+    own_->write32(offset, value);
+  }
+
+  // The kernel has reset the function on opening it, and each reset takes 100 ms.
+  Result<> reset() override {
+    if (!std::exchange(used_, false)) return {};
+    TRY(allow_dma(false));
+    if (ioctl(vfio_.device.get(), VFIO_DEVICE_RESET) != 0) return fail_errno("resetting the card");
+    return allow_dma(true);
+  }
+
+  Result<int> interrupt(u32 vector) override {
+    if (vector >= kVfioVectors) return fail(EINVAL, "there is no interrupt vector {}", vector);
+    if (vectors_.empty()) {
+      vectors_ = TRY(connect_interrupts(vfio_.device.get(), VFIO_PCI_MSIX_IRQ_INDEX, kVfioVectors));
+    }
+    return vectors_[vector].get();
+  }
+
+  Result<BusGrant> admit(pid_t /*client*/, Fd /*memory*/) override {
+    BusGrant grant{.kind = BusKind::kVfio};
+    grant.descriptors.push_back(TRY(duplicate_descriptor(vfio_.container)));
+    grant.descriptors.push_back(TRY(duplicate_descriptor(vfio_.device)));
+    const std::optional<u64> window = windows_.allocate(window_size_, kPageSize);
+    if (!window) return fail(EUSERS, "the IOMMU has no addresses left for another client");
+    grant.id = *window;
+    const VfioGrant parameters{*window, window_size_, bar_.offset, bar_.size};
+    grant.parameters.assign(bytes_of(parameters).begin(), bytes_of(parameters).end());
+    return grant;
+  }
+
+  // A dead process's pages stay pinned until somebody unmaps them.
+  void evict(u64 grant_id) override {
+    unmap_iovas(vfio_.container.get(), grant_id, window_size_);
+    windows_.release(grant_id, window_size_);
+  }
+
+ private:
+  Result<> allow_dma(bool allow) {
+    const off_t place = config_.offset + PCI_COMMAND;
+    u8 command = 0;  // the low byte
+    if (pread(vfio_.device.get(), &command, 1, place) == 1) {
+      command =
+          (command & ~PCI_COMMAND_MASTER) | PCI_COMMAND_MEMORY | (allow ? PCI_COMMAND_MASTER : 0);
+      if (pwrite(vfio_.device.get(), &command, 1, place) == 1) return {};
+    }
+    return fail_errno("setting bus mastering");
+  }
+
+  bool removed() {
+    for (const Fd& alarm : alarms_) {
+      eventfd_t count = 0;
+      removed_ = removed_ || eventfd_read(alarm.get(), &count) == 0;
+    }
+    return removed_;
+  }
+
+  const PciIdentity identity_;
+  const VfioDevice vfio_;
+  const u64 window_size_;
+  RangeAllocator windows_;
+  vfio_region_info bar_{};
+  vfio_region_info config_{};
+  std::unique_ptr<Bus> own_;
+  std::vector<Fd> vectors_;
+  std::vector<Fd> alarms_;
+  bool used_ = false;
+  bool removed_ = false;
+};
+
+Result<std::unique_ptr<OwnerBus>> open_vfio_function(const PciFunction& function) {
+  auto bus = std::make_unique<VfioOwnerBus>(function.identity, TRY(acquire_vfio_device(function)));
+  TRY(bus->start());
+  return bus;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<OwnerBus>> open_vfio(std::string_view address) {
+  const PciFunction function = TRY(read_pci_function(address));
+  Result<std::unique_ptr<OwnerBus>> bus = open_vfio_function(function);
+  if (bus) return bus;
+  return fail(bus.error().code, "{0}: {1}; `uhca doctor {0}` says how to mend this",
+              function.identity.address, bus.error().message);
+}
+
+}  // namespace uhca::hw

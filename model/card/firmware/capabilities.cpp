@@ -1,0 +1,146 @@
+// What the card says that it can do. It claims nothing that it does not do.
+#include <algorithm>
+
+#include "model/card/firmware/firmware.h"
+
+namespace uhca::model {
+namespace {
+
+using Cap = hw::CmdHcaCap;
+
+template <class... Flags>
+void set_flags(Bytes caps) {
+  (Flags::set(caps, true), ...);
+}
+
+void describe_limits(Bytes caps, bool small) {
+  const auto choose = [small](u32 usual, u32 least) { return small ? least : usual; };
+  Cap::LogMaxQp::set(caps, choose(kLogMaxQps, 7));
+  Cap::LogMaxQpSz::set(caps, choose(15, 11));
+  Cap::LogMaxCq::set(caps, choose(kLogMaxCqs, 7));
+  Cap::LogMaxCqSz::set(caps, choose(22, 12));
+  Cap::LogMaxSrq::set(caps, choose(kLogMaxSrqs, 4));
+  Cap::LogMaxRmp::set(caps, Cap::LogMaxSrq::get(caps));
+  Cap::LogMaxSrqSz::set(caps, choose(15, 10));
+  Cap::LogMaxWqSz::set(caps, Cap::LogMaxSrqSz::get(caps));
+  Cap::LogMaxEq::set(caps, choose(6, 3));
+  Cap::LogMaxEqSz::set(caps, choose(22, 4));
+  Cap::LogMaxMkey::set(caps, choose(kLogMaxKeys, 8));
+  Cap::LogMaxPd::set(caps, choose(23, 5));
+  Cap::LogMaxXrcd::set(caps, choose(23, 3));
+  Cap::LogMaxMcg::set(caps, choose(16, 2));
+  Cap::MaxQpMcg::set(caps, choose(240, 4));
+  Cap::LogMaxRaReqQp::set(caps, choose(kLogMaxReadsInFlight, 1));
+  Cap::LogMaxRaResQp::set(caps, choose(kLogMaxReadsInFlight, 1));
+  Cap::MaxWqeSzSq::set(caps, choose(kMaxSendWqeBytes, 512));
+  Cap::MaxWqeSzRq::set(caps, choose(kMaxReceiveWqeBytes, 256));
+  Cap::LogMaxMsg::set(caps, kLogMaxMessage);
+  Cap::LogMaxMrwSz::set(caps, 64);
+  Cap::LogMaxKlmListSize::set(caps, 16);
+  Cap::MaxIndirection::set(caps, 1);
+}
+
+void describe_features(Bytes caps, const Quirks& quirks, u8 port_count) {
+  set_flags<Cap::Rc, Cap::Uc, Cap::Ud, Cap::Xrc, Cap::Atomic, Cap::Pkv, Cap::Qkv, Cap::Imaicl,
+            Cap::SctrDataCqe, Cap::CqOi, Cap::CqResize, Cap::CqModeration, Cap::CqeVersion,
+            Cap::NullMkey, Cap::DumpFillMkey, Cap::DeviceMemory, Cap::RelaxedOrderingRead,
+            Cap::RelaxedOrderingWrite, Cap::RelaxedOrderingReadUmr, Cap::RelaxedOrderingWriteUmr,
+            Cap::UmrExtendedTranslationOffset, Cap::VportCounters, Cap::DriverVersion,
+            Cap::UmemUid0>(caps);
+  Cap::PortType::set(caps, quirks.ethernet ? hw::PortType::kEthernet : hw::PortType::kInfiniBand);
+  Cap::IbVirt::set(caps, quirks.virtual_function);
+  Cap::NumPorts::set(caps, port_count);
+  static_assert(kHostGids == 8 && kHostPkeys == 128, "the table sizes whose code is zero");
+  Cap::LocalCaAckDelay::set(caps, 16);
+  Cap::CmdifChecksum::set(caps, 3);
+  Cap::LogPgSz::set(caps, 12);
+  Cap::UarSz::set(caps, std::countr_zero(kDeviceMemoryOffset) - 20);
+  Cap::LogBfRegSize::set(caps, 9);  // the doorbells' spacing; there is no BlueFlame
+  Cap::NumOfUarsPerPage::set(caps, 1);
+  Cap::DeviceFrequencyKhz::set(caps, kClockKhz);
+  Cap::DeviceFrequencyMhz::set(caps, kClockKhz / 1000);
+}
+
+Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
+  switch (static_cast<hw::CapabilityType>(op_mod >> 1)) {
+    case hw::CapabilityType::kGeneral:
+      return set.general;
+    case hw::CapabilityType::kAtomic:
+      return set.atomic;
+    case hw::CapabilityType::kDeviceMemory:
+      return set.device_memory;
+  }
+  return refuse(hw::Status::kBadParameter, "the card has no capabilities of type {}", op_mod >> 1);
+}
+
+// Takes a value that the driver may choose, up to the maximum.
+template <class F>
+Checked<> choose_capability(const char* name, Bytes current, ConstBytes most, ConstBytes wanted) {
+  TRY(at_most(name, F::get(wanted), F::get(most)));
+  F::set(current, F::get(wanted));
+  return {};
+}
+
+}  // namespace
+
+CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
+  CapabilitySet set;
+  describe_limits(set.general, quirks.small_capabilities);
+  describe_features(set.general, quirks, port_count);
+
+  hw::AtomicCaps::AtomicOperations::set(set.atomic, hw::kAtomicCompareSwap | hw::kAtomicFetchAdd);
+  hw::AtomicCaps::AtomicSizeQp::set(set.atomic, hw::kAtomicSize8Bytes);
+  set_flags<hw::AtomicCaps::SupportedAtomicReq8BEndiannessMode1,
+            hw::AtomicCaps::AtomicReq8BEndiannessMode>(set.atomic);
+
+  using Memory = hw::DeviceMemCap;
+  Memory::Memic::set(set.device_memory, true);
+  Memory::LogMinMemicAllocSize::set(set.device_memory, 6);
+  Memory::LogMaxMemicAddrAlignment::set(set.device_memory, 6);
+  Memory::MemicBarStartAddr::set(set.device_memory, kDeviceMemoryOffset);
+  Memory::MemicBarSize::set(set.device_memory, kDeviceMemoryBytes);
+  Memory::MaxMemicSize::set(set.device_memory, kDeviceMemoryBytes);
+  return set;
+}
+
+CapabilitySet default_capabilities(const CapabilitySet& maximum) {
+  CapabilitySet set = maximum;
+  Cap::CmdifChecksum::set(set.general, 1);  // signs its replies, and checks nothing
+  hw::AtomicCaps::AtomicReq8BEndiannessMode::set(set.atomic, 0);
+  return set;
+}
+
+Checked<> commands::query_hca_cap(Firmware& firmware, Exchange command) {
+  const u32 op_mod = hw::QueryHcaCapIn::OpMod::get(command.in);
+  CapabilitySet& view =
+      (op_mod & 1) == raw(hw::CapabilityView::kCurrent) ? firmware.current : firmware.maximum;
+  std::ranges::copy(TRY(select_capabilities(view, op_mod)),
+                    hw::QueryHcaCapOut::Capability::of(command.out).begin());
+  return {};
+}
+
+Checked<> commands::set_hca_cap(Firmware& firmware, Exchange command) {
+  TRY(require_boot_pages(firmware));
+  const u32 op_mod = hw::SetHcaCapIn::OpMod::get(command.in);
+  const ConstBytes wanted = hw::SetHcaCapIn::Capability::of(command.in);
+  CapabilitySet chosen = firmware.current;
+  const Bytes caps = TRY(select_capabilities(chosen, op_mod));
+  const ConstBytes most = TRY(select_capabilities(firmware.maximum, op_mod));
+  if (op_mod == capability_op_mod(hw::CapabilityType::kGeneral)) {
+    TRY(choose_capability<Cap::LogMaxQp>("log_max_qp", caps, most, wanted));
+    TRY(choose_capability<Cap::PkeyTableSize>("pkey_table_size", caps, most, wanted));
+    TRY(choose_capability<Cap::CmdifChecksum>("cmdif_checksum", caps, most, wanted));
+    TRY(choose_capability<Cap::LogUarPageSz>("log_uar_page_sz", caps, most, wanted));
+    TRY(choose_capability<Cap::Uar4k>("uar_4k", caps, most, wanted));
+    TRY(choose_capability<Cap::CacheLine128byte>("cache_line_128byte", caps, most, wanted));
+  } else if (op_mod == capability_op_mod(hw::CapabilityType::kAtomic)) {
+    TRY(choose_capability<hw::AtomicCaps::AtomicReq8BEndiannessMode>(
+        "atomic_req_8B_endianness_mode", caps, most, wanted));
+  } else {
+    return refuse(hw::Status::kBadParameter, "op_mod {:#x} names nothing that can be set", op_mod);
+  }
+  firmware.current = chosen;
+  return {};
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,193 @@
+#include "model/card/firmware/firmware.h"
+
+#include <algorithm>
+
+#include "base/byte_order.h"
+#include "hw/command.h"
+#include "hw/layout/hca.h"
+#include "hw/layout/key.h"
+#include "hw/layout/port.h"
+
+namespace uhca::model {
+namespace {
+
+using hw::Status;
+
+struct CommandRow {
+  hw::Opcode opcode;
+  size_t in_bytes;
+  size_t out_bytes;
+  u8 phases;
+  CommandHandler* handler;
+};
+
+template <class In>
+constexpr CommandRow row(CommandHandler* handler, u8 phases = kRunning) {
+  // A bare reply needs room for no more than its status and syndrome.
+  const size_t out_bytes = std::is_same_v<typename In::Out, hw::MboxOut> ? 8 : In::Out::kBytes;
+  return {In::kOpcode, In::kBytes, out_bytes, phases, handler};
+}
+
+constexpr std::array kCommandRows{
+    row<hw::EnableHcaIn>(commands::enable_hca, kDisabled),
+    row<hw::DisableHcaIn>(commands::disable_hca, kEnabled),
+    row<hw::QueryIssiIn>(commands::query_issi, kEnabled | kRunning),
+    row<hw::SetIssiIn>(commands::set_issi, kEnabled),
+    row<hw::QueryPagesIn>(commands::query_pages, kEnabled | kRunning),
+    row<hw::ManagePagesIn>(commands::manage_pages, kEnabled | kRunning),
+    row<hw::QueryHcaCapIn>(commands::query_hca_cap, kEnabled | kRunning),
+    row<hw::SetHcaCapIn>(commands::set_hca_cap, kEnabled),
+    row<hw::InitHcaIn>(commands::init_hca, kEnabled),
+    row<hw::TeardownHcaIn>(commands::teardown_hca),
+    row<hw::QueryAdapterIn>(commands::query_adapter, kEnabled | kRunning),
+    row<hw::AccessRegisterIn>(commands::access_register, kEnabled | kRunning),
+    row<hw::NopIn>(commands::accept, kEnabled | kRunning),
+    row<hw::SetDriverVersionIn>(commands::accept),
+    row<hw::QuerySpecialContextsIn>(commands::query_special_contexts),
+    row<hw::AllocUarIn>(commands::alloc_uar),
+    row<hw::DeallocUarIn>(commands::dealloc_uar),
+    row<hw::AllocPdIn>(commands::alloc_pd),
+    row<hw::DeallocPdIn>(commands::dealloc_pd),
+    row<hw::AllocXrcdIn>(commands::alloc_xrcd),
+    row<hw::DeallocXrcdIn>(commands::dealloc_xrcd),
+    row<hw::CreateEqIn>(commands::create_eq),
+    row<hw::DestroyEqIn>(commands::destroy_eq),
+    row<hw::CreateCqIn>(commands::create_cq),
+    row<hw::DestroyCqIn>(commands::destroy_cq),
+    row<hw::QueryCqIn>(commands::query_cq),
+    row<hw::ModifyCqIn>(commands::modify_cq),
+    row<hw::CreateMkeyIn>(commands::create_mkey),
+    row<hw::DestroyMkeyIn>(commands::destroy_mkey),
+    row<hw::QueryMkeyIn>(commands::query_mkey),
+    row<hw::AllocMemicIn>(commands::alloc_memic),
+    row<hw::DeallocMemicIn>(commands::dealloc_memic),
+    row<hw::CreateRmpIn>(commands::create_rmp),
+    row<hw::ModifyRmpIn>(commands::modify_rmp),
+    row<hw::QueryRmpIn>(commands::query_rmp),
+    row<hw::DestroyRmpIn>(commands::destroy_rmp),
+    row<hw::CreateXrcSrqIn>(commands::create_xrc_srq),
+    row<hw::ArmXrcSrqIn>(commands::arm_xrc_srq),
+    row<hw::QueryXrcSrqIn>(commands::query_xrc_srq),
+    row<hw::DestroyXrcSrqIn>(commands::destroy_xrc_srq),
+    row<hw::CreateQpIn>(commands::create_qp),
+    row<hw::DestroyQpIn>(commands::destroy_qp),
+    row<hw::QueryQpIn>(commands::query_qp),
+    row<hw::Rst2initQpIn>(commands::modify_qp),
+    row<hw::Init2initQpIn>(commands::modify_qp),
+    row<hw::Init2rtrQpIn>(commands::modify_qp),
+    row<hw::Rtr2rtsQpIn>(commands::modify_qp),
+    row<hw::Rts2rtsQpIn>(commands::modify_qp),
+    row<hw::Sqerr2rtsQpIn>(commands::modify_qp),
+    row<hw::Qp2errIn>(commands::qp_to_error),
+    row<hw::Qp2rstIn>(commands::qp_to_reset),
+    row<hw::AttachToMcgIn>(commands::attach_to_mcg),
+    row<hw::DetachFromMcgIn>(commands::detach_from_mcg),
+    row<hw::MadIfcIn>(commands::mad_ifc),
+    row<hw::QueryHcaVportContextIn>(commands::query_vport_context),
+    row<hw::ModifyHcaVportContextIn>(commands::modify_vport_context),
+    row<hw::QueryHcaVportGidIn>(commands::query_vport_gid),
+    row<hw::QueryHcaVportPkeyIn>(commands::query_vport_pkey),
+    row<hw::QueryVportCounterIn>(commands::query_vport_counter),
+};
+
+// These objects live in the pages that the driver lends.
+bool needs_pages(hw::Opcode opcode) {
+  constexpr std::array kCreators{hw::Opcode::kCreateCq, hw::Opcode::kCreateMkey,
+                                 hw::Opcode::kCreateQp, hw::Opcode::kCreateRmp,
+                                 hw::Opcode::kCreateXrcSrq};
+  return std::ranges::find(kCreators, opcode) != kCreators.end();
+}
+
+const char* phase_text(Phase phase) {
+  if (phase == kDisabled) return "before ENABLE_HCA";
+  return phase == kEnabled ? "between ENABLE_HCA and INIT_HCA" : "after INIT_HCA";
+}
+
+}  // namespace
+
+Firmware::Firmware(Adapter& adapter, Network& network, EventQueues& events, const Quirks& quirks)
+    : adapter(adapter),
+      network(network),
+      events(events),
+      quirks(quirks),
+      maximum(maximum_capabilities(quirks, network.identity(adapter.node()).port_count)),
+      current(default_capabilities(maximum)) {}
+
+bool Firmware::ready_for(ConstBytes in) {
+  constexpr u8 kInternalErrorSyndrome = 1;
+  const hw::Opcode opcode = hw::opcode_of(in);
+  if (quirks.crash_opcode != 0 && raw(opcode) == quirks.crash_opcode) crash(kInternalErrorSyndrome);
+  if (crash_syndrome != 0) return false;
+  return !needs_pages(opcode) || has_pages_for_another_object(*this);
+}
+
+Checked<> Firmware::execute(ConstBytes in, Bytes out) {
+  const hw::Opcode opcode = hw::opcode_of(in);
+  const auto* command = std::ranges::find(kCommandRows, opcode, &CommandRow::opcode);
+  if (command == kCommandRows.end()) return refuse(Status::kBadOpcode, "no such command");
+  if ((command->phases & phase) == 0) {
+    return refuse(Status::kBadSystemState, "not allowed {}", phase_text(phase));
+  }
+  if (in.size() < command->in_bytes) {
+    return refuse(Status::kBadInputLength, "the input has {} bytes of {}", in.size(),
+                  command->in_bytes);
+  }
+  if (out.size() < command->out_bytes) {
+    return refuse(Status::kBadOutputLength, "the output has {} bytes of {}", out.size(),
+                  command->out_bytes);
+  }
+  TRY(must_be_zero("uid", hw::MboxIn::Uid::get(in)));
+  if (needs_pages(opcode) && std::exchange(pages.denied, false)) {
+    return refuse(Status::kLimitExceeded, "the driver has no more pages to lend");
+  }
+  TRY(command->handler(*this, {in, out}));
+  offer_spare_pages(*this);
+  return {};
+}
+
+void Firmware::destroy_objects() {
+  adapter.reset();
+  objects = std::make_unique<Objects>();
+  events.clear();
+}
+
+void Firmware::crash(u8 syndrome) {
+  crash_syndrome = syndrome;
+  destroy_objects();
+}
+
+Checked<u8> valid_port(const Firmware& firmware, u32 port) {
+  TRY(in_range("the port", port, 1, firmware.cap<hw::CmdHcaCap::NumPorts>()));
+  return port;
+}
+
+Checked<RingPages> RingPages::read(ConstBytes list, u32 log_page_size, u32 page_offset, u64 bytes) {
+  RingPages ring;
+  if (bytes == 0) return ring;
+  TRY(at_most("log_page_size", log_page_size, 19));
+  ring.log_page_size_ = log_page_size + 12;
+  const u64 page_size = u64{1} << ring.log_page_size_;
+  ring.offset_ = page_offset * (page_size / 64);
+  const u64 count = align_up(ring.offset_ + bytes, page_size) / page_size;
+  if (list.size() < count * sizeof(u64)) {
+    return refuse(Status::kBadInputLength, "the queue needs {} pages, and the command lists {}",
+                  count, list.size() / sizeof(u64));
+  }
+  for (u64 i = 0; i < count; ++i) {
+    const u64 page = load_be<u64>(&list[i * sizeof(u64)]);
+    if (page % page_size != 0) {
+      return refuse(Status::kBadParameter, "page {:#x} is not aligned to its size, {:#x}", page,
+                    page_size);
+    }
+    ring.pages_.push_back(page);
+  }
+  return ring;
+}
+
+Checked<Iova> doorbell_record_at(u64 address, u64 alignment) {
+  if (address % alignment == 0) return Iova{address};
+  return refuse(Status::kBadParameter, "doorbell record {:#x} is not aligned to {} bytes", address,
+                alignment);
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,113 @@
+// The state that firmware's commands work on, and the commands.
+#pragma once
+
+#include <memory>
+#include <unordered_set>
+
+#include "hw/layout/caps.h"
+#include "model/card/card.h"
+#include "model/card/event_queues.h"
+
+namespace uhca::model {
+
+// How far bring-up has come. Each command is allowed in some of these.
+enum Phase : u8 { kDisabled = 1, kEnabled = 2, kRunning = 4 };
+
+struct CapabilitySet {
+  Context<hw::CmdHcaCap> general{};
+  Context<hw::CmdHcaCap> atomic{};
+  Context<hw::CmdHcaCap> device_memory{};
+};
+
+struct PageAccount {
+  std::unordered_set<u64> held;
+  u32 for_objects = 0;     // asked for while running
+  bool requested = false;  // a page request event awaits its answer
+  bool denied = false;     // the answer was no
+};
+
+// One command. Both buffers hold at least their layout's fixed part, and `out` starts as zeros.
+struct Exchange {
+  ConstBytes in;
+  Bytes out;
+};
+
+struct Firmware {
+  Firmware(Adapter& adapter, Network& network, EventQueues& events, const Quirks& quirks);
+
+  // False while the command must wait for pages that firmware has asked for, and after a crash.
+  bool ready_for(ConstBytes in);
+  Checked<> execute(ConstBytes in, Bytes out);
+  void destroy_objects();
+  void crash(u8 syndrome);
+
+  template <class Capability>
+  u32 cap() const {
+    return Capability::get(current.general);
+  }
+
+  Adapter& adapter;
+  Network& network;
+  EventQueues& events;
+  const Quirks& quirks;
+  Phase phase = kDisabled;
+  u32 issi = 0;
+  u8 crash_syndrome = 0;
+  CapabilitySet maximum;
+  CapabilitySet current;
+  PageAccount pages;
+  std::unique_ptr<Objects> objects = std::make_unique<Objects>();
+};
+
+CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count);
+CapabilitySet default_capabilities(const CapabilitySet& maximum);
+
+Checked<> require_boot_pages(const Firmware& firmware);
+Checked<> require_init_pages(const Firmware& firmware);
+bool has_pages_for_another_object(Firmware& firmware);
+void offer_spare_pages(Firmware& firmware);
+
+Checked<u8> valid_port(const Firmware& firmware, u32 port);
+Checked<SrqRecord*> find_srq(Firmware& firmware, u32 number, bool xrc);
+
+// A queue's memory, from the list of pages that ends a command.
+class RingPages {
+ public:
+  // The page size counts from 4 KiB, and the offset is in 64ths of a page.
+  static Checked<RingPages> read(ConstBytes list, u32 log_page_size, u32 page_offset, u64 bytes);
+
+  PageList list() const { return {pages_, log_page_size_, offset_}; }
+
+ private:
+  std::vector<u64> pages_;
+  u8 log_page_size_ = 12;
+  u32 offset_ = 0;
+};
+
+Checked<Iova> doorbell_record_at(u64 address, u64 alignment);
+
+template <class... Fields>
+void copy_fields(Bytes to, ConstBytes from) {
+  (Fields::set(to, Fields::get(from)), ...);
+}
+
+using CommandHandler = Checked<>(Firmware&, Exchange);
+
+namespace commands {
+
+CommandHandler enable_hca, disable_hca, query_issi, set_issi, init_hca, teardown_hca, query_adapter,
+    query_special_contexts, accept, alloc_uar, dealloc_uar, alloc_pd, dealloc_pd, alloc_xrcd,
+    dealloc_xrcd;
+CommandHandler query_pages, manage_pages;
+CommandHandler query_hca_cap, set_hca_cap;
+CommandHandler create_eq, destroy_eq, create_cq, destroy_cq, query_cq, modify_cq;
+CommandHandler create_mkey, destroy_mkey, query_mkey, alloc_memic, dealloc_memic;
+CommandHandler create_rmp, modify_rmp, query_rmp, destroy_rmp, create_xrc_srq, arm_xrc_srq,
+    query_xrc_srq, destroy_xrc_srq;
+CommandHandler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;
+CommandHandler modify_qp, qp_to_error, qp_to_reset;
+CommandHandler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid,
+    query_vport_pkey, query_vport_counter, access_register;
+
+}  // namespace commands
+}  // namespace uhca::model

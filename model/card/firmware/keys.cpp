@@ -1,0 +1,198 @@
+// Memory keys, and the card's own memory.
+#include "base/byte_order.h"
+#include "hw/layout/key.h"
+#include "model/card/firmware/firmware.h"
+
+namespace uhca::model {
+namespace {
+
+using hw::Mkc;
+
+constexpr u64 kOctwordBytes = 16;
+constexpr u64 kMemicUnit = 64;
+
+KeyConfig decode_key(ConstBytes context) {
+  return {
+      .mode = static_cast<KeyMode>(Mkc::AccessMode42::get(context) << 2 |
+                                   Mkc::AccessMode10::get(context)),
+      .variant = static_cast<u8>(Mkc::Mkey70::get(context)),
+      .log_page_size = static_cast<u8>(Mkc::LogPageSize::get(context)),
+      .free = Mkc::Free::get(context) != 0,
+      .umr_enabled = Mkc::UmrEn::get(context) != 0,
+      .remote_invalidate = Mkc::EnRinval::get(context) != 0,
+      .whole_address_space = Mkc::Length64::get(context) != 0,
+      .local_write = Mkc::Lw::get(context) != 0,
+      .remote_read = Mkc::Rr::get(context) != 0,
+      .remote_write = Mkc::Rw::get(context) != 0,
+      .remote_atomic = Mkc::A::get(context) != 0,
+      .pd = Mkc::Pd::get(context),
+      .qp = QpNumber{Mkc::Qpn::get(context)},
+      .translation_octwords = Mkc::TranslationsOctwordSize::get(context),
+      .start = Mkc::StartAddr::get(context),
+      .length = Mkc::Len::get(context),
+  };
+}
+
+void encode_key(Bytes context, const KeyConfig& key) {
+  Mkc::AccessMode42::set(context, raw(key.mode) >> 2);
+  Mkc::AccessMode10::set(context, key.mode);
+  Mkc::Mkey70::set(context, key.variant);
+  Mkc::LogPageSize::set(context, key.log_page_size);
+  Mkc::Free::set(context, key.free);
+  Mkc::UmrEn::set(context, key.umr_enabled);
+  Mkc::EnRinval::set(context, key.remote_invalidate);
+  Mkc::Length64::set(context, key.whole_address_space);
+  Mkc::Lr::set(context, true);
+  Mkc::Lw::set(context, key.local_write);
+  Mkc::Rr::set(context, key.remote_read);
+  Mkc::Rw::set(context, key.remote_write);
+  Mkc::A::set(context, key.remote_atomic);
+  Mkc::Pd::set(context, key.pd);
+  Mkc::Qpn::set(context, key.qp);
+  Mkc::TranslationsOctwordSize::set(context, key.translation_octwords);
+  Mkc::StartAddr::set(context,
+                      key.start + (key.mode == KeyMode::kDeviceMemory ? kDeviceMemoryOffset : 0));
+  Mkc::Len::set(context, key.length);
+}
+
+Checked<> check_key_pages(const KeyConfig& key, ConstBytes translation) {
+  if (key.free) return {};
+  TRY(in_range("log_page_size", key.log_page_size, 12, 31));
+  const u64 page_size = u64{1} << key.log_page_size;
+  const u64 count =
+      key.length == 0 ? 0 : (key.start + key.length - 1) / page_size - key.start / page_size + 1;
+  if (translation.size() / sizeof(u64) < count) {
+    return refuse(hw::Status::kBadParameter, "the key spans {} pages, and the command lists {}",
+                  count, translation.size() / sizeof(u64));
+  }
+  for (u64 i = 0; i < count; ++i) {
+    const u64 page = load_be<u64>(&translation[i * sizeof(u64)]) & ~(hw::kMttRead | hw::kMttWrite);
+    if (page % page_size != 0) {
+      return refuse(hw::Status::kBadParameter, "the key's page {:#x} is not aligned to {:#x}", page,
+                    page_size);
+    }
+  }
+  return {};
+}
+
+Checked<Use> use_device_memory(Objects& objects, u64 start, u64 length) {
+  if (auto block = objects.device_memory.upper_bound(start);
+      block != objects.device_memory.begin()) {
+    auto& [address, memory] = *--block;
+    if (length <= memory.size && start - address <= memory.size - length) return Use(memory);
+  }
+  return refuse(hw::Status::kBadParameter, "{} bytes at {:#x} are not allocated device memory",
+                length, start);
+}
+
+}  // namespace
+
+Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
+  const ConstBytes context = hw::CreateMkeyIn::MemoryKeyMkeyEntry::of(command.in);
+  KeyConfig key = decode_key(context);
+  TRY(must_be_zero("bsf_en", Mkc::BsfEn::get(context)));
+  TRY(in_range("lr", Mkc::Lr::get(context), 1, 1));
+  TRY(in_range("qpn", raw(key.qp), raw(kAnyQp), raw(kAnyQp)));
+  if (key.length != 0) TRY(at_most("len", key.length - 1, ~key.start));
+  if (key.free && !key.umr_enabled) {
+    return refuse(hw::Status::kBadParameter, "a free key without umr_en can never be used");
+  }
+
+  const u64 octwords = hw::CreateMkeyIn::TranslationsOctwordActualSize::get(command.in);
+  TRY(at_most("translations_octword_actual_size", octwords, key.translation_octwords));
+  ConstBytes translation = hw::CreateMkeyIn::KlmPasMtt::of(command.in);
+  if (translation.size() < octwords * kOctwordBytes) {
+    return refuse(hw::Status::kBadInputLength, "the command is too short for {} octwords",
+                  octwords);
+  }
+  translation = translation.first(octwords * kOctwordBytes);
+
+  Objects& objects = *firmware.objects;
+  KeyRecord record;
+  record.umr_enabled = key.umr_enabled;
+  record.pd = TRY(objects.pds.use(key.pd));
+  if (key.mode != KeyMode::kPhysical) TRY(must_be_zero("length64", key.whole_address_space));
+  switch (key.mode) {
+    case KeyMode::kPhysical:
+      break;
+    case KeyMode::kPages:
+      TRY(check_key_pages(key, translation));
+      break;
+    case KeyMode::kIndirect:
+      TRY(at_most("translations_octword_size", key.translation_octwords,
+                  1U << firmware.cap<hw::CmdHcaCap::LogMaxKlmListSize>()));
+      break;
+    case KeyMode::kDeviceMemory:
+      record.memory = TRY(use_device_memory(objects, key.start, key.length));
+      key.start -= kDeviceMemoryOffset;
+      break;
+    default:
+      return refuse(hw::Status::kBadParameter, "the card has no access mode {}", raw(key.mode));
+  }
+  TRY(objects.keys.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxMkey>()));
+  const u32 index = TRY(from_hardware(firmware.adapter.create_key(key, translation)));
+  objects.keys.add(index, std::move(record));
+  hw::CreateMkeyOut::MkeyIndex::set(command.out, index);
+  return {};
+}
+
+Checked<> commands::destroy_mkey(Firmware& firmware, Exchange command) {
+  const u32 index = hw::DestroyMkeyIn::MkeyIndex::get(command.in);
+  TRY(firmware.objects->keys.remove(index));
+  firmware.adapter.destroy_key(index);
+  return {};
+}
+
+Checked<> commands::query_mkey(Firmware& firmware, Exchange command) {
+  const u32 index = hw::QueryMkeyIn::MkeyIndex::get(command.in);
+  TRY(firmware.objects->keys.find(index));
+  encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out),
+             firmware.adapter.query_key(index));
+  return {};
+}
+
+Checked<> commands::alloc_memic(Firmware& firmware, Exchange command) {
+  using In = hw::AllocMemicIn;
+  constexpr u64 kEnd = kDeviceMemoryOffset + kDeviceMemoryBytes;
+  const u64 size = In::MemicSize::get(command.in);
+  const u64 first = In::RangeStartAddr::get(command.in);
+  const u32 log_alignment = In::LogMemicAddrAlignment::get(command.in);
+  TRY(in_range("memic_size", size, kMemicUnit, kDeviceMemoryBytes));
+  TRY(must_be_zero("memic_size modulo 64", size % kMemicUnit));
+  TRY(in_range("range_start_addr", first, kDeviceMemoryOffset, kEnd));
+  TRY(at_most("log_memic_addr_alignment", log_alignment,
+              hw::DeviceMemCap::LogMaxMemicAddrAlignment::get(firmware.current.device_memory)));
+
+  auto& blocks = firmware.objects->device_memory;
+  u64 address = align_up(first, kMemicUnit << log_alignment);
+  for (const auto& [start, block] : blocks) {
+    if (address + size <= start) break;
+    address = std::max(address, align_up(start + block.size, kMemicUnit << log_alignment));
+  }
+  if (address + size > std::min(kEnd, first + In::RangeSize::get(command.in))) {
+    return refuse(hw::Status::kNoResources, "the range has no {} free bytes of device memory",
+                  size);
+  }
+  blocks[address].size = size;
+  std::ranges::fill(firmware.adapter.device_memory().subspan(address - kDeviceMemoryOffset, size),
+                    0);
+  hw::AllocMemicOut::MemicStartAddr::set(command.out, address);
+  return {};
+}
+
+Checked<> commands::dealloc_memic(Firmware& firmware, Exchange command) {
+  auto& blocks = firmware.objects->device_memory;
+  const auto block = blocks.find(hw::DeallocMemicIn::MemicStartAddr::get(command.in));
+  if (block == blocks.end() ||
+      block->second.size != hw::DeallocMemicIn::MemicSize::get(command.in)) {
+    return refuse(hw::Status::kBadResource,
+                  "no device memory was allocated with that address and size");
+  }
+  if (block->second.users != 0) {
+    return refuse(hw::Status::kBadResourceState, "a memory key still covers this device memory");
+  }
+  blocks.erase(block);
+  return {};
+}
+
+}  // namespace uhca::model

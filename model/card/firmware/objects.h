@@ -1,0 +1,145 @@
+// Firmware's records of the objects that a driver has made, and of which ones need which.
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "hw/layout/cq.h"
+#include "hw/layout/qp.h"
+#include "hw/layout/srq.h"
+#include "model/card/firmware/refusal.h"
+#include "model/engine/config.h"
+
+namespace uhca::model {
+
+struct FirmwareObject {
+  u32 users = 0;
+};
+
+// Keeps another object from being destroyed.
+class Use {
+ public:
+  Use() = default;
+  explicit Use(FirmwareObject& object) : object_(&object) { ++object.users; }
+  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Use& operator=(Use&& other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Use() {
+    if (object_ != nullptr) --object_->users;
+  }
+
+ private:
+  FirmwareObject* object_ = nullptr;
+};
+
+template <class Record>
+class ObjectTable {
+ public:
+  explicit ObjectTable(const char* noun) : noun_(noun) {}
+
+  Record* lookup(u32 number) {
+    const auto found = records_.find(number);
+    return found == records_.end() ? nullptr : &found->second;
+  }
+
+  Checked<Record*> find(u32 number) {
+    if (Record* record = lookup(number)) return record;
+    return refuse(hw::Status::kBadResource, "there is no {} {:#x}", noun_, number);
+  }
+
+  Checked<Use> use(u32 number) { return Use(*TRY(find(number))); }
+
+  Checked<> has_room(u64 limit) const {
+    if (records_.size() < limit) return {};
+    return refuse(hw::Status::kLimitExceeded, "all {} {}s are in use", limit, noun_);
+  }
+
+  void add(u32 number, Record record) { records_.emplace(number, std::move(record)); }
+
+  // For objects that firmware numbers itself: takes the lowest free number below `end`.
+  Checked<u32> add_numbered(u32 first, u32 end, Record record = {}) {
+    TRY(has_room(end - first));
+    const u32 number =
+        gaps_.empty() ? first + records_.size() : gaps_.extract(gaps_.begin()).value();
+    add(number, std::move(record));
+    return number;
+  }
+
+  Checked<> remove(u32 number) {
+    if (const u32 users = TRY(find(number))->users; users != 0) {
+      return refuse(hw::Status::kBadResourceState, "{} {:#x} is in use by {} other object(s)",
+                    noun_, number, users);
+    }
+    records_.erase(number);
+    return {};
+  }
+
+  Checked<> remove_numbered(u32 number) {
+    TRY(remove(number));
+    gaps_.insert(number);
+    return {};
+  }
+
+  size_t size() const { return records_.size(); }
+  auto begin() { return records_.begin(); }
+  auto end() { return records_.end(); }
+
+ private:
+  const char* noun_;
+  std::unordered_map<u32, Record> records_;
+  std::set<u32> gaps_;
+};
+
+template <class Layout>
+using Context = std::array<u8, Layout::kBytes>;
+
+struct CqRecord : FirmwareObject {
+  Context<hw::Cqc> context{};
+  Use eq;
+};
+
+struct SrqRecord : FirmwareObject {
+  SrqConfig config;
+  std::vector<u8> context;  // an Rmpc or an XrcSrqc
+  std::array<Use, 3> needs;
+};
+
+struct QpRecord : FirmwareObject {
+  QpConfig config;
+  Context<hw::Qpc> context{};  // with every transition's fields merged in
+  Use pd;
+  std::array<Use, 3> needs;
+};
+
+struct KeyRecord : FirmwareObject {
+  bool umr_enabled = false;
+  Use pd;
+  Use memory;
+};
+
+struct MemoryRecord : FirmwareObject {
+  u64 size = 0;
+};
+
+// An object comes after those that it uses, so that all can be destroyed at once.
+struct Objects {
+  ObjectTable<FirmwareObject> uars{"UAR"};
+  ObjectTable<FirmwareObject> pds{"PD"};
+  ObjectTable<FirmwareObject> xrcds{"XRC domain"};
+  std::map<u64, MemoryRecord> device_memory;  // by address in the BAR
+  ObjectTable<KeyRecord> keys{"memory key"};
+  ObjectTable<CqRecord> cqs{"CQ"};
+  ObjectTable<SrqRecord> srqs{"SRQ"};
+  ObjectTable<QpRecord> qps{"QP"};
+  std::map<Gid, std::map<u32, Use>> groups;  // the QPs attached to each multicast group
+
+  size_t count() const { return keys.size() + cqs.size() + srqs.size() + qps.size(); }
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,275 @@
+// MAD_IFC, the virtual port and the access registers. The port's own agents hold all the state.
+#include <algorithm>
+#include <bit>
+
+#include "base/byte_order.h"
+#include "base/ib/mad.h"
+#include "base/ib/subnet.h"
+#include "hw/layout/port.h"
+#include "model/card/firmware/firmware.h"
+
+namespace uhca::model {
+namespace {
+
+using ib::PortInfo;
+using SmpAttribute = std::array<u8, ib::Smp::Data::kWidth / 8>;
+
+Checked<PortId> port_id(const Firmware& firmware, u32 number) {
+  return PortId{firmware.adapter.node(), TRY(valid_port(firmware, number))};
+}
+
+// A function with one port need not name it.
+template <class In>
+Checked<PortId> vport_id(const Firmware& firmware, ConstBytes in) {
+  TRY(must_be_zero("other_vport", In::OtherVport::get(in)));
+  return port_id(firmware, std::max(In::PortNum::get(in), 1U));
+}
+
+SmpAttribute ask_agent(Firmware& firmware, PortId port, u16 attribute, u32 modifier = 0) {
+  ib::MadBuffer mad{};
+  ib::make_smp_get(mad, attribute, modifier);
+  firmware.network.local_mad(port, mad, {.ignore_mkey = true});
+  SmpAttribute data;
+  std::ranges::copy(ib::Smp::Data::of(mad), data.begin());
+  return data;
+}
+
+SmpAttribute port_info_of(Firmware& firmware, PortId port) {
+  return ask_agent(firmware, port, UMAD_SM_ATTR_PORT_INFO, port.number);
+}
+
+// The entries of a table that an index asks for: one, or with 0xffff all.
+template <class Entry, size_t N>
+Checked<std::span<const Entry>> table_entries(const std::array<Entry, N>& table, u32 index,
+                                              size_t room) {
+  if (index != 0xffff) TRY(at_most("the index", index, N - 1));
+  const std::span<const Entry> whole(table);
+  const auto entries = index == 0xffff ? whole : whole.subspan(index, 1);
+  if (room >= entries.size()) return entries;
+  return refuse(hw::Status::kBadOutputLength, "the reply has room for {} entries of {}", room,
+                entries.size());
+}
+
+// Error counters stop at their largest value.
+template <class F>
+void report_counter(Bytes to, const PortCounters& counters, Counter counter) {
+  F::set(to, std::min(counters[counter], F::kMax));
+}
+
+Checked<> read_port_counters(Firmware& firmware, PortId port, Bytes contents) {
+  using Group = hw::IbPortCntrsGrpDataLayout;
+  TRY(in_range("grp", hw::PpcntReg::Grp::get(contents), hw::kInfiniBandPortCounters,
+               hw::kInfiniBandPortCounters));
+  TRY(must_be_zero("clr", hw::PpcntReg::Clr::get(contents)));
+  const PortCounters all = firmware.network.counters(port);
+  const Bytes set = hw::PpcntReg::CounterSet::of(contents);
+  report_counter<Group::SymbolErrorCounter>(set, all, Counter::kSymbolErrors);
+  report_counter<Group::LinkErrorRecoveryCounter>(set, all, Counter::kLinkErrorRecoveries);
+  report_counter<Group::LinkDownedCounter>(set, all, Counter::kLinkDowned);
+  report_counter<Group::PortRcvErrors>(set, all, Counter::kRcvErrors);
+  report_counter<Group::PortRcvRemotePhysicalErrors>(set, all, Counter::kRcvRemotePhysicalErrors);
+  report_counter<Group::PortRcvSwitchRelayErrors>(set, all, Counter::kRcvSwitchRelayErrors);
+  report_counter<Group::PortXmitDiscards>(set, all, Counter::kXmitDiscards);
+  report_counter<Group::PortXmitConstraintErrors>(set, all, Counter::kXmitConstraintErrors);
+  report_counter<Group::PortRcvConstraintErrors>(set, all, Counter::kRcvConstraintErrors);
+  report_counter<Group::Vl15Dropped>(set, all, Counter::kVl15Dropped);
+  return {};
+}
+
+// PTYS has one bit for each speed: SDR, DDR, QDR, FDR10, and then the extended ones.
+u32 speed_bit(ConstBytes info) {
+  const u32 extended = PortInfo::ExtendedSpeedActive::get(info);
+  return extended != 0 ? extended << 4 : PortInfo::SpeedActive::get(info);
+}
+
+Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
+  // Every port register has its port in the same place.
+  const PortId port = TRY(port_id(firmware, hw::PcapReg::LocalPort::get(contents)));
+  const SmpAttribute info = port_info_of(firmware, port);
+  if (id == hw::RegisterId::kPmtu) {
+    hw::PmtuReg::MaxMtu::set(contents, ib::mtu_bytes(PortInfo::MtuCap::get(info)));
+    hw::PmtuReg::AdminMtu::set(contents, ib::mtu_bytes(PortInfo::MtuCap::get(info)));
+    hw::PmtuReg::OperMtu::set(contents, ib::mtu_bytes(PortInfo::NeighborMtu::get(info)));
+  } else if (id == hw::RegisterId::kPtys) {
+    // PortInfo's codes for 1x, 4x, 8x, 12x and 2x, as PTYS's bits for 1x, 2x, 4x, 8x and 12x.
+    const u32 width = PortInfo::WidthActive::get(info);
+    hw::PtysReg::IbLinkWidthOper::set(contents, width == 1 ? 1 : width == 16 ? 2 : width << 1);
+    hw::PtysReg::IbProtoOper::set(contents, speed_bit(info));
+  } else if (id == hw::RegisterId::kPvlc) {
+    hw::PvlcReg::VlHwCap::set(contents, PortInfo::VlCap::get(info));
+  } else {
+    return read_port_counters(firmware, port, contents);
+  }
+  return {};
+}
+
+Checked<> register_size(ConstBytes contents, size_t bytes) {
+  if (contents.size() >= bytes) return {};
+  return refuse(hw::Status::kBadInputLength, "the register has {} bytes, not {}", bytes,
+                contents.size());
+}
+
+Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
+  constexpr u32 kChipCelsius = 45;  // software does not warm up
+  switch (id) {
+    case hw::RegisterId::kPmtu:
+    case hw::RegisterId::kPvlc:
+      TRY(register_size(contents, hw::PmtuReg::kBytes));
+      return read_port_register(firmware, id, contents);
+    case hw::RegisterId::kPtys:
+      TRY(register_size(contents, hw::PtysReg::kBytes));
+      return read_port_register(firmware, id, contents);
+    case hw::RegisterId::kPpcnt:
+      TRY(register_size(contents, hw::PpcntReg::kBytes));
+      return read_port_register(firmware, id, contents);
+    case hw::RegisterId::kNodeDescription:
+      TRY(register_size(contents, hw::kNodeDescriptionBytes));
+      std::ranges::copy(ask_agent(firmware, TRY(port_id(firmware, 1)), UMAD_SM_ATTR_NODE_DESC),
+                        contents.begin());
+      return {};
+    case hw::RegisterId::kMtmp:
+      TRY(register_size(contents, hw::MtmpReg::kBytes));
+      TRY(must_be_zero("sensor_index", hw::MtmpReg::SensorIndex::get(contents)));
+      hw::MtmpReg::Temperature::set(contents, kChipCelsius * 8);
+      return {};
+    default:
+      return refuse(hw::Status::kBadParameter, "there is no register {:#x} to read", raw(id));
+  }
+}
+
+Checked<> write_firmware_register(Firmware& firmware, hw::RegisterId id, ConstBytes contents) {
+  if (id == hw::RegisterId::kPcap) {
+    TRY(register_size(contents, hw::PcapReg::kBytes));
+    firmware.network.set_capability_mask(
+        TRY(port_id(firmware, hw::PcapReg::LocalPort::get(contents))),
+        load_be<u32>(hw::PcapReg::PortCapabilityMask::of(contents).data()));
+    return {};
+  }
+  if (id == hw::RegisterId::kNodeDescription) {
+    TRY(register_size(contents, hw::kNodeDescriptionBytes));
+    const auto* text = reinterpret_cast<const char*>(contents.data());
+    firmware.network.set_description(firmware.adapter.node(),
+                                     {text, strnlen(text, hw::kNodeDescriptionBytes)});
+    return {};
+  }
+  if (id == hw::RegisterId::kHostEndianness && !firmware.quirks.virtual_function) {
+    TRY(register_size(contents, hw::kHostEndiannessBytes));
+    const u32 native = std::endian::native == std::endian::big ? 0x80 : 0;
+    return in_range("the host's endianness", contents[0], native, native);
+  }
+  return refuse(hw::Status::kBadParameter, "there is no register {:#x} to write", raw(id));
+}
+
+}  // namespace
+
+Checked<> commands::mad_ifc(Firmware& firmware, Exchange command) {
+  using In = hw::MadIfcIn;
+  const PortId port = TRY(port_id(firmware, In::Port::get(command.in)));
+  const Bytes mad = hw::MadIfcOut::ResponseMadPacket::of(command.out);
+  std::ranges::copy(In::Mad::of(command.in), mad.begin());
+  if (firmware.quirks.virtual_function && ib::is_smp_class(ib::MadHeader::Class::get(mad))) {
+    return refuse(hw::Status::kBadOpcode, "a virtual function has no subnet management interface");
+  }
+  const bool expects_reply = ib::MadHeader::Method::get(mad) != UMAD_METHOD_TRAP_REPRESS;
+  const LocalMadOptions options{
+      .ignore_mkey = (In::OpMod::get(command.in) & hw::kMadIgnoreMkey) != 0,
+      .slid = static_cast<Lid>(In::RemoteLid::get(command.in))};
+  if (firmware.network.local_mad(port, mad, options) || !expects_reply) return {};
+  return refuse(hw::Status::kBadPacket, "the port's agents discarded the MAD");
+}
+
+Checked<> commands::query_vport_context(Firmware& firmware, Exchange command) {
+  using Vport = hw::HcaVportContext;
+  const PortId port = TRY(vport_id<hw::QueryHcaVportContextIn>(firmware, command.in));
+  const SmpAttribute node = ask_agent(firmware, port, UMAD_SM_ATTR_NODE_INFO);
+  const SmpAttribute info = port_info_of(firmware, port);
+  const Bytes vport = hw::QueryHcaVportContextOut::HcaVportContext::of(command.out);
+  Vport::HasSmi::set(vport, !firmware.quirks.virtual_function);
+  Vport::SystemImageGuid::set(vport, ib::NodeInfo::SystemImageGuid::get(node));
+  Vport::NodeGuid::set(vport, ib::NodeInfo::NodeGuid::get(node));
+  Vport::PortGuid::set(vport, ib::NodeInfo::PortGuid::get(node));
+  Vport::PortPhysicalState::set(vport, PortInfo::PhysicalState::get(info));
+  Vport::PortState::set(vport, PortInfo::State::get(info));
+  Vport::VportState::set(vport, PortInfo::State::get(info));
+  Vport::CapMask1::set(vport, PortInfo::CapabilityMask::get(info));
+  Vport::CapMask2::set(vport, PortInfo::CapabilityMask2::get(info));
+  Vport::Lid::set(vport, PortInfo::Lid::get(info));
+  Vport::Lmc::set(vport, PortInfo::Lmc::get(info));
+  Vport::InitTypeReply::set(vport, PortInfo::InitTypeReply::get(info));
+  Vport::SubnetTimeout::set(vport, PortInfo::SubnetTimeout::get(info));
+  Vport::SmLid::set(vport, PortInfo::SmLid::get(info));
+  Vport::SmSl::set(vport, PortInfo::SmSl::get(info));
+  Vport::QkeyViolationCounter::set(vport, PortInfo::QkeyViolations::get(info));
+  Vport::PkeyViolationCounter::set(vport, PortInfo::PkeyViolations::get(info));
+  return {};
+}
+
+Checked<> commands::modify_vport_context(Firmware& firmware, Exchange command) {
+  const PortId port = TRY(vport_id<hw::ModifyHcaVportContextIn>(firmware, command.in));
+  const ConstBytes vport = hw::ModifyHcaVportContextIn::HcaVportContext::of(command.in);
+  TRY(must_be_zero("field_select", hw::HcaVportContext::FieldSelect::get(vport)));
+  const u32 select = hw::HcaVportContext::CapMask1FieldSelect::get(vport);
+  const u32 mask = PortInfo::CapabilityMask::get(port_info_of(firmware, port));
+  firmware.network.set_capability_mask(
+      port, (mask & ~select) | (hw::HcaVportContext::CapMask1::get(vport) & select));
+  return {};
+}
+
+Checked<> commands::query_vport_gid(Firmware& firmware, Exchange command) {
+  using In = hw::QueryHcaVportGidIn;
+  const HostPort port = firmware.network.host_port(TRY(vport_id<In>(firmware, command.in)));
+  const Bytes list = hw::QueryHcaVportGidOut::Gid::of(command.out);
+  const auto gids =
+      TRY(table_entries(port.gids, In::GidIndex::get(command.in), list.size() / sizeof(Gid)));
+  std::memcpy(list.data(), gids.data(), gids.size_bytes());
+  hw::QueryHcaVportGidOut::GidsNum::set(command.out, gids.size());
+  return {};
+}
+
+Checked<> commands::query_vport_pkey(Firmware& firmware, Exchange command) {
+  using In = hw::QueryHcaVportPkeyIn;
+  const HostPort port = firmware.network.host_port(TRY(vport_id<In>(firmware, command.in)));
+  const Bytes list = hw::QueryHcaVportPkeyOut::Pkey::of(command.out);
+  const auto pkeys =
+      TRY(table_entries(port.pkeys, In::PkeyIndex::get(command.in), list.size() / sizeof(u32)));
+  for (size_t i = 0; i < pkeys.size(); ++i) store_be<u32>(&list[i * sizeof(u32)], pkeys[i]);
+  return {};
+}
+
+Checked<> commands::query_vport_counter(Firmware& firmware, Exchange command) {
+  using Out = hw::QueryVportCounterOut;
+  using hw::TrafficCounter;
+  TRY(must_be_zero("clear", hw::QueryVportCounterIn::Clear::get(command.in)));
+  const PortCounters all =
+      firmware.network.counters(TRY(vport_id<hw::QueryVportCounterIn>(firmware, command.in)));
+  // The port does not count multicast bytes apart, so all of them show as unicast.
+  const Bytes received = Out::ReceivedIbUnicast::of(command.out);
+  const Bytes sent = Out::TransmittedIbUnicast::of(command.out);
+  TrafficCounter::Octets::set(received, all[Counter::kRcvBytes]);
+  TrafficCounter::Octets::set(sent, all[Counter::kXmitBytes]);
+  TrafficCounter::Packets::set(received, all[Counter::kUnicastRcvPackets]);
+  TrafficCounter::Packets::set(sent, all[Counter::kUnicastXmitPackets]);
+  TrafficCounter::Packets::set(Out::ReceivedIbMulticast::of(command.out),
+                               all[Counter::kMulticastRcvPackets]);
+  TrafficCounter::Packets::set(Out::TransmittedIbMulticast::of(command.out),
+                               all[Counter::kMulticastXmitPackets]);
+  return {};
+}
+
+Checked<> commands::access_register(Firmware& firmware, Exchange command) {
+  using In = hw::AccessRegisterIn;
+  const ConstBytes given = In::RegisterData::of(command.in);
+  const Bytes answer = hw::AccessRegisterOut::RegisterData::of(command.out);
+  if (answer.size() < given.size()) {
+    return refuse(hw::Status::kBadOutputLength, "the reply is too short for the register");
+  }
+  std::ranges::copy(given, answer.begin());
+  const auto id = static_cast<hw::RegisterId>(In::RegisterId::get(command.in));
+  const u32 access = In::OpMod::get(command.in);
+  TRY(at_most("op_mod", access, raw(hw::RegisterAccess::kRead)));
+  return access == raw(hw::RegisterAccess::kRead)
+             ? read_firmware_register(firmware, id, answer.first(given.size()))
+             : write_firmware_register(firmware, id, given);
+}
+
+}  // namespace uhca::model

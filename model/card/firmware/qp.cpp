@@ -1,0 +1,204 @@
+// Making, destroying and querying queue pairs, and attaching them to multicast groups.
+#include <algorithm>
+#include <bit>
+
+#include "model/card/firmware/firmware.h"
+
+namespace uhca::model {
+namespace {
+
+using hw::Qpc;
+
+Checked<Service> read_service(const Firmware& firmware, ConstBytes context) {
+  switch (const auto service = static_cast<Service>(Qpc::St::get(context))) {
+    case Service::kSmi:
+      if (firmware.quirks.virtual_function) break;
+      [[fallthrough]];
+    case Service::kRc:
+    case Service::kUc:
+    case Service::kUd:
+    case Service::kXrc:
+    case Service::kGsi:
+    case Service::kUmr:
+      return service;
+  }
+  return refuse(hw::Status::kBadParameter, "this function has no service type {}",
+                Qpc::St::get(context));
+}
+
+Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) {
+  const auto type = static_cast<hw::RqType>(Qpc::RqType::get(context));
+  if (type == hw::RqType::kZeroSize) return ReceiveSource::kNone;
+  if (type == hw::RqType::kRegular && service != Service::kXrc) return ReceiveSource::kOwnQueue;
+  if (type == hw::RqType::kSrq && service != Service::kXrc) return ReceiveSource::kSrq;
+  // An XRC QP that sends is an initiator. The SRQ that either kind names is a placeholder.
+  if (type == hw::RqType::kSrq) {
+    return Qpc::NoSq::get(context) != 0 ? ReceiveSource::kXrcSrq : ReceiveSource::kNone;
+  }
+  return refuse(hw::Status::kBadParameter, "rq_type {} does not suit the service", raw(type));
+}
+
+Checked<u8> scatter_bytes(u32 code, u32 up_to_32, u32 up_to_64) {
+  if (code == 0) return 0;
+  if (code == up_to_32) return 32;
+  if (code == up_to_64) return 64;
+  return refuse(hw::Status::kBadParameter, "{:#x} is no way to scatter to a CQE", code);
+}
+
+Checked<QpConfig> decode_qp(const Firmware& firmware, ConstBytes context) {
+  const Service service = TRY(read_service(firmware, context));
+  return QpConfig{
+      .service = service,
+      .receive_source = TRY(read_receive_source(service, context)),
+      .has_send_queue = Qpc::NoSq::get(context) == 0,
+      .reserved_lkey = Qpc::Rlky::get(context) != 0,
+      .fast_register = Qpc::Fre::get(context) != 0,
+      .log_sq_size = static_cast<u8>(Qpc::LogSqSize::get(context)),
+      .log_rq_size = static_cast<u8>(Qpc::LogRqSize::get(context)),
+      .log_rq_stride = static_cast<u8>(4 + Qpc::LogRqStride::get(context)),
+      .requester_scatter = TRY(
+          scatter_bytes(Qpc::CsReq::get(context), hw::kScatterRequest32, hw::kScatterRequest64)),
+      .responder_scatter = TRY(
+          scatter_bytes(Qpc::CsRes::get(context), hw::kScatterResponse32, hw::kScatterResponse64)),
+      .pd = Qpc::Pd::get(context),
+      .uar = Qpc::UarPage::get(context),
+      .xrcd = Qpc::Xrcd::get(context),
+      .user_index = Qpc::UserIndex::get(context),
+      .send_cq = CqNumber{Qpc::CqnSnd::get(context)},
+      .receive_cq = CqNumber{Qpc::CqnRcv::get(context)},
+      .srq = SrqNumber{Qpc::SrqnRmpnXrqn::get(context)},
+      .doorbell_record = TRY(doorbell_record_at(Qpc::DbrAddr::get(context), 4)),
+  };
+}
+
+Checked<u64> ring_bytes(const Firmware& firmware, const QpConfig& config) {
+  const u32 log_most = firmware.cap<hw::CmdHcaCap::LogMaxQpSz>();
+  u64 bytes = 0;
+  if (config.receive_source == ReceiveSource::kOwnQueue) {
+    TRY(at_most("log_rq_size", config.log_rq_size, log_most));
+    TRY(at_most("log_rq_stride + 4", config.log_rq_stride,
+                std::countr_zero(firmware.cap<hw::CmdHcaCap::MaxWqeSzRq>())));
+    bytes = u64{1} << (config.log_rq_size + config.log_rq_stride);
+  }
+  if (config.has_send_queue) {
+    TRY(at_most("log_sq_size", config.log_sq_size, log_most));
+    if (bytes % 64 != 0) {
+      return refuse(hw::Status::kBadParameter,
+                    "a receive queue of {} bytes misaligns the send queue", bytes);
+    }
+    bytes += u64{64} << config.log_sq_size;
+  }
+  return bytes;
+}
+
+Checked<Use> use_cq(Objects& objects, CqNumber cq, u32 scatter) {
+  CqRecord& record = *TRY(objects.cqs.find(raw(cq)));
+  TRY(at_most("the bytes scattered to a CQE", scatter, 32U << hw::Cqc::CqeSz::get(record.context)));
+  return Use(record);
+}
+
+Checked<> claim_resources(Firmware& firmware, QpRecord& qp) {
+  Objects& objects = *firmware.objects;
+  const QpConfig& config = qp.config;
+  // A UMR QP learns its PD on the way to INIT.
+  if (config.service != Service::kUmr) qp.pd = TRY(objects.pds.use(config.pd));
+  if (config.has_send_queue) {
+    TRY(objects.uars.find(config.uar));
+    qp.needs[0] = TRY(use_cq(objects, config.send_cq, config.requester_scatter));
+  }
+  if (config.receive_source == ReceiveSource::kXrcSrq) {
+    qp.needs[1] = TRY(objects.xrcds.use(config.xrcd));
+  } else if (config.receive_source != ReceiveSource::kNone) {
+    qp.needs[1] = TRY(use_cq(objects, config.receive_cq, config.responder_scatter));
+  }
+  if (Qpc::RqType::get(qp.context) == raw(hw::RqType::kSrq)) {
+    qp.needs[2] = Use(*TRY(find_srq(firmware, raw(config.srq), config.service == Service::kXrc)));
+  }
+  return {};
+}
+
+Gid group_of(ConstBytes bytes) {
+  Gid group;
+  std::ranges::copy(bytes, group.begin());
+  return group;
+}
+
+}  // namespace
+
+Checked<> commands::create_qp(Firmware& firmware, Exchange command) {
+  const ConstBytes context = hw::CreateQpIn::Qpc::of(command.in);
+  TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
+  TRY(must_be_zero("wq_signature", Qpc::WqSignature::get(context)));
+  TRY(must_be_zero("block_lb_mc", Qpc::BlockLbMc::get(context)));
+  TRY(must_be_zero("ts_format", Qpc::TsFormat::get(context)));
+  QpRecord record;
+  record.config = TRY(decode_qp(firmware, context));
+  std::ranges::copy(context, record.context.begin());
+  const RingPages ring =
+      TRY(RingPages::read(hw::CreateQpIn::Pas::of(command.in), Qpc::LogPageSize::get(context),
+                          Qpc::PageOffset::get(context), TRY(ring_bytes(firmware, record.config))));
+  TRY(claim_resources(firmware, record));
+  TRY(firmware.objects->qps.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxQp>()));
+
+  const QpNumber qp = TRY(from_hardware(firmware.adapter.create_qp(record.config, ring.list())));
+  firmware.objects->qps.add(raw(qp), std::move(record));
+  hw::CreateQpOut::Qpn::set(command.out, qp);
+  return {};
+}
+
+Checked<> commands::destroy_qp(Firmware& firmware, Exchange command) {
+  const u32 qp = hw::DestroyQpIn::Qpn::get(command.in);
+  TRY(firmware.objects->qps.remove(qp));
+  firmware.adapter.destroy_qp(QpNumber{qp});
+  return {};
+}
+
+Checked<> commands::query_qp(Firmware& firmware, Exchange command) {
+  const u32 qp = hw::QueryQpIn::Qpn::get(command.in);
+  const Bytes context = hw::QueryQpOut::Qpc::of(command.out);
+  std::ranges::copy(TRY(firmware.objects->qps.find(qp))->context, context.begin());
+  const QpStatus status = firmware.adapter.query_qp(QpNumber{qp});
+  Qpc::State::set(context, status.state);
+  Qpc::NextSendPsn::set(context, status.next_send_psn);
+  Qpc::NextRcvPsn::set(context, status.next_receive_psn);
+  Qpc::HwSqWqebbCounter::set(context, status.hardware_sq_counter);
+  Qpc::SwSqWqebbCounter::set(context, status.software_sq_counter);
+  Qpc::HwRqCounter::set(context, status.hardware_rq_counter);
+  Qpc::SwRqCounter::set(context, status.software_rq_counter);
+  return {};
+}
+
+Checked<> commands::attach_to_mcg(Firmware& firmware, Exchange command) {
+  const u32 qp = hw::AttachToMcgIn::Qpn::get(command.in);
+  const Gid gid = group_of(hw::AttachToMcgIn::MulticastGid::of(command.in));
+  QpRecord& record = *TRY(firmware.objects->qps.find(qp));
+  if (record.config.service != Service::kUd) {
+    return refuse(hw::Status::kBadParameter, "QP {:#x} is not UD, so it cannot join a group", qp);
+  }
+  TRY(in_range("the multicast GID's first byte", gid[0], 0xff, 0xff));
+  auto& groups = firmware.objects->groups;
+  const auto group = groups.find(gid);
+  if (group != groups.end() && group->second.contains(qp)) return {};
+  if (group == groups.end() ? groups.size() >> firmware.cap<hw::CmdHcaCap::LogMaxMcg>() != 0
+                            : group->second.size() >= firmware.cap<hw::CmdHcaCap::MaxQpMcg>()) {
+    return refuse(hw::Status::kLimitExceeded, "the multicast table or the group is full");
+  }
+  groups[gid].emplace(qp, Use(record));
+  firmware.adapter.attach_multicast(QpNumber{qp}, gid);
+  return {};
+}
+
+Checked<> commands::detach_from_mcg(Firmware& firmware, Exchange command) {
+  const u32 qp = hw::DetachFromMcgIn::Qpn::get(command.in);
+  const Gid gid = group_of(hw::DetachFromMcgIn::MulticastGid::of(command.in));
+  auto& groups = firmware.objects->groups;
+  const auto group = groups.find(gid);
+  if (group == groups.end() || group->second.erase(qp) == 0) {
+    return refuse(hw::Status::kBadResource, "QP {:#x} is not attached to that group", qp);
+  }
+  if (group->second.empty()) groups.erase(group);
+  firmware.adapter.detach_multicast(QpNumber{qp}, gid);
+  return {};
+}
+
+}  // namespace uhca::model

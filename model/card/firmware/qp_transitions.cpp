@@ -1,0 +1,211 @@
+// The QP state machine. A transition takes from its command only the fields that it requires and
+// those that the optional-parameter mask names; whatever else a driver sets is ignored.
+#include <algorithm>
+
+#include "hw/command.h"
+#include "model/card/firmware/firmware.h"
+
+namespace uhca::model {
+namespace {
+
+using hw::Ads;
+using hw::Qpc;
+
+struct Transition {
+  hw::Opcode opcode;
+  QpState from;
+  QpState to;
+  u32 reliable;  // the optional parameters of RC and XRC
+  u32 unreliable;
+  u32 datagram;
+};
+
+constexpr u32 kOptAccess = hw::kOptRre | hw::kOptRae | hw::kOptRwe;
+constexpr u32 kOptPlace = hw::kOptPkeyIndex | hw::kOptPort;
+constexpr u32 kOptRunning = kOptAccess | hw::kOptRnrTimeout;
+
+constexpr std::array<Transition, 6> kQpTransitions{{
+    {hw::Opcode::kRst2initQp, QpState::kReset, QpState::kInit, 0, 0, 0},
+    {hw::Opcode::kInit2initQp, QpState::kInit, QpState::kInit, kOptAccess | kOptPlace,
+     hw::kOptRwe | kOptPlace, hw::kOptQkey | kOptPlace},
+    {hw::Opcode::kInit2rtrQp, QpState::kInit, QpState::kRtr, kOptAccess | hw::kOptPkeyIndex,
+     hw::kOptRwe | hw::kOptPkeyIndex, hw::kOptQkey | hw::kOptPkeyIndex},
+    {hw::Opcode::kRtr2rtsQp, QpState::kRtr, QpState::kRts, kOptRunning | hw::kOptPmState,
+     hw::kOptRwe | hw::kOptPmState, hw::kOptQkey},
+    {hw::Opcode::kRts2rtsQp, QpState::kRts, QpState::kRts, kOptRunning | hw::kOptPmState,
+     hw::kOptRwe | hw::kOptPmState, hw::kOptQkey},
+    {hw::Opcode::kSqerr2rtsQp, QpState::kSqError, QpState::kRts, kOptRunning, hw::kOptRwe,
+     hw::kOptQkey},
+}};
+
+bool is_reliable_service(Service service) {
+  return service == Service::kRc || service == Service::kXrc;
+}
+
+bool is_connected_service(Service service) {
+  return is_reliable_service(service) || service == Service::kUc;
+}
+
+u32 allowed_options(const Transition& transition, Service service) {
+  if (is_reliable_service(service)) return transition.reliable;
+  return service == Service::kUc ? transition.unreliable : transition.datagram;
+}
+
+void take_options(u32 options, Bytes context, ConstBytes change) {
+  const Bytes path = Qpc::PrimaryAddressPath::of(context);
+  const ConstBytes new_path = Qpc::PrimaryAddressPath::of(change);
+  if ((options & hw::kOptRre) != 0) copy_fields<Qpc::Rre>(context, change);
+  if ((options & hw::kOptRae) != 0) copy_fields<Qpc::Rae, Qpc::AtomicMode>(context, change);
+  if ((options & hw::kOptRwe) != 0) copy_fields<Qpc::Rwe>(context, change);
+  if ((options & hw::kOptQkey) != 0) copy_fields<Qpc::QKey>(context, change);
+  if ((options & hw::kOptRnrTimeout) != 0) copy_fields<Qpc::MinRnrNak>(context, change);
+  if ((options & hw::kOptPmState) != 0) copy_fields<Qpc::PmState>(context, change);
+  if ((options & hw::kOptPkeyIndex) != 0) copy_fields<Ads::PkeyIndex>(path, new_path);
+  if ((options & hw::kOptPort) != 0) copy_fields<Ads::VhcaPortNum>(path, new_path);
+}
+
+void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes change) {
+  const Bytes path = Qpc::PrimaryAddressPath::of(context);
+  const ConstBytes new_path = Qpc::PrimaryAddressPath::of(change);
+  if (opcode == hw::Opcode::kRst2initQp) {
+    std::ranges::fill(path, 0);
+    take_options(kOptAccess | kOptPlace | hw::kOptQkey, context, change);
+    copy_fields<Qpc::Rlky, Qpc::DethSqpn>(context, change);
+    if (service == Service::kUmr) copy_fields<Qpc::Pd>(context, change);
+  } else if (opcode == hw::Opcode::kInit2rtrQp) {
+    copy_fields<Qpc::Mtu, Qpc::LogMsgMax>(context, change);
+    if (!is_connected_service(service)) return;
+    copy_fields<Qpc::RemoteQpn, Qpc::NextRcvPsn, Qpc::LogRraMax, Qpc::MinRnrNak>(context, change);
+    copy_fields<Ads::Rlid, Ads::Mlid, Ads::Sl, Ads::Grh, Ads::SrcAddrIndex, Ads::StatRate,
+                Ads::HopLimit, Ads::Tclass, Ads::FlowLabel>(path, new_path);
+    std::ranges::copy(Ads::RgidRip::of(new_path), Ads::RgidRip::of(path).begin());
+  } else if (opcode == hw::Opcode::kRtr2rtsQp) {
+    copy_fields<Qpc::NextSendPsn, Qpc::LogSraMax, Qpc::RetryCount, Qpc::RnrRetry,
+                Qpc::LogAckReqFreq>(context, change);
+    copy_fields<Ads::AckTimeout>(path, new_path);
+  }
+}
+
+Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes context) {
+  using Cap = hw::CmdHcaCap;
+  const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
+  TRY(valid_port(firmware, Ads::VhcaPortNum::get(path)));
+  TRY(at_most("pkey_index", Ads::PkeyIndex::get(path), kHostPkeys - 1));
+  TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
+  TRY(must_be_zero("deth_sqpn", Qpc::DethSqpn::get(context)));
+  if (Qpc::Rae::get(context) != 0) {
+    TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), 1, hw::kAtomicModeUpTo8Bytes));
+  }
+  if (state == QpState::kInit) return {};
+  TRY(in_range("mtu", Qpc::Mtu::get(context), 1, 5));
+  TRY(in_range("log_msg_max", Qpc::LogMsgMax::get(context), 1, firmware.cap<Cap::LogMaxMsg>()));
+  TRY(at_most("log_rra_max", Qpc::LogRraMax::get(context), firmware.cap<Cap::LogMaxRaResQp>()));
+  TRY(at_most("log_sra_max", Qpc::LogSraMax::get(context), firmware.cap<Cap::LogMaxRaReqQp>()));
+  return at_most("src_addr_index", Ads::SrcAddrIndex::get(path), kHostGids - 1);
+}
+
+QpAttributes decode_attributes(ConstBytes context) {
+  const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
+  QpAttributes attributes;
+  attributes.port = Ads::VhcaPortNum::get(path);
+  attributes.pkey_index = Ads::PkeyIndex::get(path);
+  if (Qpc::Mtu::get(context) != 0) attributes.mtu = Qpc::Mtu::get(context);
+  attributes.remote_read = Qpc::Rre::get(context) != 0;
+  attributes.remote_write = Qpc::Rwe::get(context) != 0;
+  attributes.remote_atomic = Qpc::Rae::get(context) != 0;
+  attributes.min_rnr_timer = Qpc::MinRnrNak::get(context);
+  attributes.ack_timeout = Ads::AckTimeout::get(path);
+  attributes.retry_count = Qpc::RetryCount::get(context);
+  attributes.rnr_retry = Qpc::RnrRetry::get(context);
+  attributes.log_initiator_depth = Qpc::LogSraMax::get(context);
+  attributes.qkey = Qpc::QKey::get(context);
+  attributes.remote_qp = QpNumber{Qpc::RemoteQpn::get(context)};
+  attributes.receive_psn = Qpc::NextRcvPsn::get(context);
+  attributes.send_psn = Qpc::NextSendPsn::get(context);
+  AddressVector& vector = attributes.path;
+  vector.dlid = static_cast<Lid>(Ads::Rlid::get(path));
+  vector.sl = Ads::Sl::get(path);
+  vector.path_bits = Ads::Mlid::get(path);
+  vector.global = Ads::Grh::get(path) != 0;
+  vector.gid_index = Ads::SrcAddrIndex::get(path);
+  vector.traffic_class = Ads::Tclass::get(path);
+  vector.hop_limit = Ads::HopLimit::get(path);
+  vector.flow_label = Ads::FlowLabel::get(path);
+  std::ranges::copy(Ads::RgidRip::of(path), vector.destination.begin());
+  return attributes;
+}
+
+// A port has one QP0 and one QP1.
+Checked<> check_special_is_free(Firmware& firmware, Service service, u8 port) {
+  if (service != Service::kSmi && service != Service::kGsi) return {};
+  for (const auto& [number, other] : firmware.objects->qps) {
+    if (other.config.service == service && decode_attributes(other.context).port == port &&
+        firmware.adapter.query_qp(QpNumber{number}).state != QpState::kReset) {
+      return refuse(hw::Status::kResourceBusy, "QP {:#x} is already that special QP of port {}",
+                    number, port);
+    }
+  }
+  return {};
+}
+
+Checked<> leave_reset(Firmware& firmware, QpNumber qp, QpRecord& record, ConstBytes context) {
+  TRY(check_special_is_free(firmware, record.config.service, decode_attributes(context).port));
+  record.pd = TRY(firmware.objects->pds.use(Qpc::Pd::get(context)));
+  record.config.pd = Qpc::Pd::get(context);
+  record.config.reserved_lkey = Qpc::Rlky::get(context) != 0;
+  firmware.adapter.reconfigure_qp(qp, record.config);
+  return {};
+}
+
+Refused wrong_qp_state(Firmware& firmware, QpNumber qp) {
+  constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
+  return refuse(hw::Status::kBadQpState, "QP {:#x} is in state {}", raw(qp),
+                kNames[raw(firmware.adapter.query_qp(qp).state)]);
+}
+
+Checked<> force_state(Firmware& firmware, u32 number, QpState to) {
+  const QpRecord& record = *TRY(firmware.objects->qps.find(number));
+  const QpNumber qp{number};
+  firmware.adapter.modify_qp(qp, firmware.adapter.query_qp(qp).state, to,
+                             decode_attributes(record.context));
+  return {};
+}
+
+}  // namespace
+
+Checked<> commands::modify_qp(Firmware& firmware, Exchange command) {
+  using In = hw::Rst2initQpIn;
+  const Transition& transition =
+      *std::ranges::find(kQpTransitions, hw::opcode_of(command.in), &Transition::opcode);
+  const QpNumber qp{In::Qpn::get(command.in)};
+  QpRecord& record = *TRY(firmware.objects->qps.find(raw(qp)));
+  if (firmware.adapter.query_qp(qp).state != transition.from) return wrong_qp_state(firmware, qp);
+
+  const Service service = record.config.service;
+  const u32 options = In::OptParamMask::get(command.in);
+  if (const u32 extra = options & ~allowed_options(transition, service); extra != 0) {
+    return refuse(hw::Status::kBadParameter,
+                  "optional parameters {:#x} do not belong to this transition", extra);
+  }
+  Context<Qpc> context = record.context;
+  take_required(transition.opcode, service, context, In::Qpc::of(command.in));
+  take_options(options, context, In::Qpc::of(command.in));
+  TRY(check_qp_context(firmware, transition.to, context));
+
+  if (transition.from == QpState::kReset) TRY(leave_reset(firmware, qp, record, context));
+  if (!firmware.adapter.modify_qp(qp, transition.from, transition.to, decode_attributes(context))) {
+    return wrong_qp_state(firmware, qp);
+  }
+  record.context = context;
+  return {};
+}
+
+Checked<> commands::qp_to_error(Firmware& firmware, Exchange command) {
+  return force_state(firmware, hw::Qp2errIn::Qpn::get(command.in), QpState::kError);
+}
+
+Checked<> commands::qp_to_reset(Firmware& firmware, Exchange command) {
+  return force_state(firmware, hw::Qp2rstIn::Qpn::get(command.in), QpState::kReset);
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,41 @@
+#include "model/card/firmware/refusal.h"
+
+#include <string_view>
+
+namespace uhca::model {
+namespace {
+
+// Syndromes look as arbitrary as a card's, and each check keeps its own.
+u32 syndrome_of(std::string_view check) {
+  u32 hash = 2166136261U;
+  for (const char c : check) hash = (hash ^ static_cast<u8>(c)) * 16777619U;
+  return hash >> 8;
+}
+
+}  // namespace
+
+Refused make_refusal(hw::Status status, fmt::string_view format, fmt::format_args args) {
+  return Refused(
+      Refusal{status, syndrome_of({format.data(), format.size()}), fmt::vformat(format, args)});
+}
+
+Checked<> in_range(const char* field, u64 value, u64 least, u64 most) {
+  if (value >= least && value <= most) return {};
+  return Refused(Refusal{
+      hw::Status::kBadParameter, syndrome_of(field),
+      least == most ? fmt::format("{} is {}, and must be {}", field, value, most)
+                    : fmt::format("{} is {}, outside {} to {}", field, value, least, most)});
+}
+
+Checked<> at_most(const char* field, u64 value, u64 limit) {
+  return in_range(field, value, 0, limit);
+}
+
+Checked<> must_be_zero(const char* field, u64 value) { return in_range(field, value, 0, 0); }
+
+Refused hardware_refusal(const Error& error) {
+  return refuse(error.code == ENOMEM ? hw::Status::kLimitExceeded : hw::Status::kBadParameter, "{}",
+                error.message);
+}
+
+}  // namespace uhca::model

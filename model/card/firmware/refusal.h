@@ -1,0 +1,44 @@
+// How firmware says no: a status, and a syndrome that names the check.
+#pragma once
+
+#include "base/result.h"
+#include "hw/layout/command.h"
+
+namespace uhca::model {
+
+struct Refusal {
+  hw::Status status{};
+  u32 syndrome = 0;
+  std::string reason;  // what the syndrome would tell the card's maker
+};
+
+template <class T = void>
+using Checked = std::expected<T, Refusal>;
+using Refused = std::unexpected<Refusal>;
+
+[[gnu::cold]] Refused make_refusal(hw::Status status, fmt::string_view format,
+                                   fmt::format_args args);
+
+template <class... Args>
+Refused refuse(hw::Status status, fmt::format_string<Args...> format, Args&&... args) {
+  return make_refusal(status, format, fmt::make_format_args(args...));
+}
+
+Checked<> at_most(const char* field, u64 value, u64 limit);
+Checked<> in_range(const char* field, u64 value, u64 least, u64 most);
+Checked<> must_be_zero(const char* field, u64 value);
+
+// Turns a failure of the transport hardware into firmware's.
+Refused hardware_refusal(const Error& error);
+
+template <class T>
+Checked<T> from_hardware(Result<T> result) {
+  if (!result) return hardware_refusal(result.error());
+  if constexpr (std::is_void_v<T>) {
+    return {};
+  } else {
+    return *std::move(result);
+  }
+}
+
+}  // namespace uhca::model

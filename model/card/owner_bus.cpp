@@ -1,0 +1,116 @@
+#include "model/card/owner_bus.h"
+
+#include <sys/eventfd.h>
+
+#include <map>
+
+#include "base/byte_order.h"
+#include "model/bus/open_bus.h"
+
+namespace uhca::model {
+namespace {
+
+// EQ doorbells are for the card, and the rest for the transport engine.
+class OwnerUar final : public hw::UarTrap {
+ public:
+  OwnerUar(Card& card, const hw::Uar& engine) : card_(card), engine_(engine) {}
+
+  void write64(u32 offset, u64 stored) noexcept override { engine_.trap->write64(offset, stored); }
+  void write32(u32 offset, u32 stored) noexcept override {
+    card_.write_bar(engine_.index * kPageSize + offset, bytes_of(stored));
+  }
+  void idle() noexcept override { engine_.trap->idle(); }
+
+ private:
+  Card& card_;
+  hw::Uar engine_;
+};
+
+class CardBus final : public hw::OwnerBus {
+ public:
+  CardBus(Card& card, Machine& machine, hw::PciIdentity identity, u64 grant_id,
+          std::unique_ptr<hw::Bus> memory)
+      : card_(card),
+        machine_(machine),
+        identity_(std::move(identity)),
+        grant_id_(grant_id),
+        memory_(std::move(memory)) {
+    card_.on_interrupt([this](u32 vector) {
+      if (interrupts_[vector]) eventfd_write(interrupts_[vector].get(), 1);
+    });
+  }
+
+  ~CardBus() override {
+    card_.on_interrupt({});
+    card_.reset();
+    memory_.reset();
+    machine_.evict(grant_id_);
+  }
+
+  Result<hw::DmaRange> allocate(size_t size) override { return memory_->allocate(size); }
+  void free(const hw::DmaRange& range) override { memory_->free(range); }
+  Result<Iova> map(const hw::DmaRequest& request) override { return memory_->map(request); }
+  void unmap(Iova iova) override { memory_->unmap(iova); }
+  std::string describe(Iova iova) override { return memory_->describe(iova); }
+
+  Result<hw::Uar> map_uar(u32 index) override {
+    const hw::Uar engine = TRY(memory_->map_uar(index));
+    return hw::Uar{.index = index, .trap = &uars_.try_emplace(index, card_, engine).first->second};
+  }
+
+  u32 read32(u64 offset) override {
+    be32 value;
+    card_.read_bar(offset, writable_bytes_of(value));
+    return value.value();
+  }
+
+  void write32(u64 offset, u32 value) override { card_.write_bar(offset, bytes_of(be32{value})); }
+
+  const hw::PciIdentity& identity() const override { return identity_; }
+
+  Result<> reset() override {
+    card_.reset();
+    return {};
+  }
+
+  Result<int> interrupt(u32 vector) override {
+    if (vector >= kInterruptVectors) return fail(EINVAL, "the card has no interrupt {}", vector);
+    Fd& fd = interrupts_[vector];
+    if (!fd) fd.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!fd) return fail_errno("creating an eventfd for interrupt {}", vector);
+    return fd.get();
+  }
+
+  // The driver's wait keeps the event loop, and so the card's timers, from running.
+  void idle() override { card_.advance(); }
+
+  Result<hw::BusGrant> admit(pid_t client, Fd memory) override {
+    return machine_.admit(card_.adapter().node(), client, std::move(memory));
+  }
+  void evict(u64 grant_id) override { machine_.evict(grant_id); }
+
+ private:
+  Card& card_;
+  Machine& machine_;
+  hw::PciIdentity identity_;
+  u64 grant_id_;
+  std::unique_ptr<hw::Bus> memory_;
+  std::map<u32, OwnerUar> uars_;
+  std::array<Fd, kInterruptVectors> interrupts_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<hw::OwnerBus>> open_owner_bus(Card& card, Machine& machine,
+                                                     hw::PciIdentity identity) {
+  hw::BusGrant grant = TRY(machine.admit(card.adapter().node(), getpid(), Fd()));
+  const u64 id = grant.id;
+  Result<std::unique_ptr<hw::Bus>> memory = open_bus(std::move(grant));
+  if (!memory) {
+    machine.evict(id);
+    return Failure(std::move(memory).error());
+  }
+  return std::make_unique<CardBus>(card, machine, std::move(identity), id, *std::move(memory));
+}
+
+}  // namespace uhca::model
