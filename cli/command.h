@@ -49,5 +49,6 @@ std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_up_command();
 std::unique_ptr<Command> make_down_command();
 std::unique_ptr<Command> make_env_command();
+std::unique_ptr<Command> make_link_command();
 
 }  // namespace uhca::cli

@@ -6,6 +6,7 @@ cli_parser = static_library('cli_parser', 'parse.cpp',
 cli_sources = files(
   'fabric_handle.cpp',
   'fabric_options.cpp',
+  'link_command.cpp',
   'main.cpp',
   'program.cpp',
   'run.cpp',

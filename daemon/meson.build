@@ -20,6 +20,9 @@ daemon = declare_dependency(
     files(
       'daemon.cpp',
       'explanations.cpp',
+      'management/issm_session.cpp',
+      'management/links.cpp',
+      'management/umad_session.cpp',
       'node/failure_flag.cpp',
       'node/file_tree.cpp',
       'node/hca.cpp',

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/daemon.h"
+#include "daemon/management/requests.h"
 #include "daemon/verbs/verbs_session.h"
 
 namespace uhca::daemon {
@@ -99,6 +100,9 @@ constexpr std::array kRoutes{
     Route{wire::Op::kRefreshFile, refresh_file},
     Route{wire::Op::kOpenEventChannel, open_event_channel},
     Route{wire::Op::kOpenVerbs, open_verbs},
+    Route{wire::Op::kOpenUmad, open_umad},
+    Route{wire::Op::kOpenIssm, open_issm},
+    Route{wire::Op::kChangeLinks, change_links},
 };
 
 }  // namespace

@@ -1,1 +1,12 @@
-mad = verbs
+mad_library = static_library('mad',
+  files(
+    'device/mad_queue.cpp',
+    'device/special_qps.cpp',
+    'port/dispatcher.cpp',
+    'port/port_agent.cpp',
+    'rmpp/receiver.cpp',
+    'rmpp/sender.cpp',
+    'service.cpp',
+  ),
+  dependencies: verbs)
+mad = declare_dependency(link_with: mad_library, dependencies: verbs)

@@ -13,6 +13,7 @@ Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::Owne
   for (u8 port = 1; port <= hca->port_count(); ++port) {
     hca->last_addressed_[port] = TRY(query_port(*hca->device_, port));
   }
+  hca->management_ = TRY(mad::Service::create(loop, *hca->device_, hca->host_));
   hca->device_->set_listener(hca.get());
   return hca;
 }
@@ -32,6 +33,7 @@ void Hca::tell_listeners(ObjectKey key, Tell tell) {
 }
 
 void Hca::completion_event(CqNumber cq) {
+  if (management_->completion_event(cq)) return;
   tell_listeners({ObjectType::kCq, raw(cq)}, [](const Listener& listener) {
     if (listener.on_completion) listener.on_completion();
   });
@@ -61,6 +63,7 @@ void Hca::port_event(u8 port, hw::PortChange change) {
     case hw::PortChange::kLidChanged:
       return lid_changed(port);
     case hw::PortChange::kPkeysChanged:
+      management_->pkeys_changed(port);
       return events_.notify(port, IBV_EVENT_PKEY_CHANGE);
     case hw::PortChange::kGuidsChanged:
       return events_.notify(port, IBV_EVENT_GID_CHANGE);

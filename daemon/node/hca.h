@@ -9,6 +9,7 @@
 #include "daemon/node/port_query.h"
 #include "daemon/verbs/local_host.h"
 #include "daemon/verbs/registry.h"
+#include "mad/service.h"
 
 namespace uhca::daemon {
 
@@ -25,6 +26,7 @@ class Hca final : private hw::DeviceListener {
   hw::Device& device() { return *device_; }
   Registry& registry() { return registry_; }
   verbs::Host& host() { return host_; }  // for the daemon's own queue pairs
+  mad::Service& management() { return *management_; }
   int failure_page() const { return failure_->page(); }
 
   // A port's events, and IBV_EVENT_DEVICE_FATAL with port 0. Observers are told oldest first.
@@ -53,6 +55,7 @@ class Hca final : private hw::DeviceListener {
   std::unique_ptr<hw::Device> device_;
   Registry registry_;
   LocalHost host_;
+  std::unique_ptr<mad::Service> management_;
 };
 
 }  // namespace uhca::daemon

@@ -31,6 +31,9 @@ enum class Op : u16 {
   kOpenEventChannel,   // u64 inode of the client's end; bare event records follow
   kOpenVerbs,          // DeviceAddress; the async channel, /proc/self/mem
   // -> VerbsGrant, the bus's parameters; the bus's descriptors, the failure page
+  kOpenUmad,     // DeviceAddress
+  kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
+  kChangeLinks,  // LinkRequest, the ports' names
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -43,6 +46,11 @@ enum class Op : u16 {
   kOpenXrcTarget,    // XrcTarget
   kAnnotate,         // verbs::ObjectId, text
   kExplain,          // text
+
+  // On a umad session.
+  kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id
+  kUmadWrite,            // what the program wrote; no reply
+  kUmadRecord,           // from the daemon: what the program is to read
 };
 
 // Which of a node's devices or device files: the 0 of uverbs0 or umad0.

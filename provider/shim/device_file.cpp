@@ -13,7 +13,7 @@ extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
 namespace uhca::shim {
 namespace {
 
-constexpr std::array kDeviceFiles{&kUverbsFile};
+constexpr std::array kDeviceFiles{&kUverbsFile, &kUmadFile, &kIssmFile};
 
 // A descriptor can be closed in ways that no shim sees, and by a vfork child that shares this
 // table. So closing is not watched. Instead an entry counts only while its descriptor has the same
