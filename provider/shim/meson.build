@@ -2,6 +2,7 @@
 shim = shared_module('uhca-shim',
   files(
     'device_file.cpp',
+    'memory.cpp',
     'paths.cpp',
     'placement.cpp',
     'umad.cpp',

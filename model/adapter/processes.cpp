@@ -1,0 +1,87 @@
+#include "model/adapter/processes.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <csignal>
+#include <vector>
+
+namespace uhca::model {
+
+Result<u32> Processes::admit(pid_t pid, Fd memory) {
+  reap();
+  auto found = std::ranges::find(windows_, pid, [](const auto& entry) { return entry.second.pid; });
+  if (found == windows_.end()) {
+    u32 window = 1;
+    while (windows_.contains(window)) ++window;
+    if (window == kMaxWindows) {
+      return fail(ENOMEM, "a fabric serves at most {} processes at a time", kMaxWindows - 1);
+    }
+    Process process{.pid = pid, .exit = Fd(syscall(SYS_pidfd_open, pid, 0))};
+    if (process.exit) {
+      process.exit_watch =
+          TRY(loop_.watch(process.exit.get(), EPOLLIN, [this, window](u32) { on_exit(window); }));
+    }
+    found = windows_.emplace(window, std::move(process)).first;
+    arena_.fabric().processes[window].store(pid);
+  }
+  auto& [window, process] = *found;
+  ++process.uses;
+  if (memory) process.memory = std::move(memory);
+  return window;
+}
+
+// A pid may come again before the loop has seen its first owner exit, and without pidfds the loop
+// never does.
+void Processes::reap() {
+  std::vector<u32> exited;
+  for (const auto& [window, process] : windows_) {
+    pollfd ready{.fd = process.exit.get(), .events = POLLIN};
+    if (process.pid != 0 &&
+        (process.exit ? poll(&ready, 1, 0) > 0 : kill(process.pid, 0) != 0 && errno == ESRCH)) {
+      exited.push_back(window);
+    }
+  }
+  for (const u32 window : exited) on_exit(window);
+}
+
+void Processes::on_exit(u32 window) {
+  Process& process = windows_.at(window);
+  process.pid = 0;
+  process.exit_watch.cancel();
+  process.exit.reset();
+  process.memory.reset();
+
+  FabricState& fabric = arena_.fabric();
+  fabric.processes[window].store(0);
+  for (WorkerSlot& slot : std::span(fabric.workers).first(fabric.worker_limit.load())) {
+    if (slot.window.load() != window) continue;
+    slot.active.store(0);
+    slot.window.store(0);
+  }
+  hooks_.exited();
+  close_if_unused(window);
+}
+
+void Processes::release(u32 window) {
+  const auto found = windows_.find(window);
+  if (found == windows_.end() || found->second.uses == 0) return;
+  if (--found->second.uses == 0) found->second.memory.reset();
+  close_if_unused(window);
+}
+
+void Processes::close_if_unused(u32 window) {
+  const Process& process = windows_.at(window);
+  if (process.pid != 0 || process.uses != 0) return;
+  windows_.erase(window);
+  hooks_.closed(window);
+  arena_.discard(ArenaAddress{window_start(window)}, kWindowBytes);
+}
+
+int Processes::memory_fd(u32 window) const {
+  const auto found = windows_.find(window);
+  return found == windows_.end() ? -1 : found->second.memory.get();
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,71 @@
+#include "model/engine/doorbell.h"
+
+#include "hw/doorbell.h"
+#include "model/engine/queues/completion.h"
+#include "model/engine/requester.h"
+
+namespace uhca::model {
+namespace {
+
+constexpr u32 kBlueFlameBytes = 256;
+// Other threads may keep a queue full for ever, and a post must return.
+constexpr u32 kSegmentsPerDoorbell = 1 << 15;
+
+void run(Worker& worker, AdapterState& adapter, Qp& qp) {
+  // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
+  if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) [[unlikely]] {
+    return alert(worker, adapter, adapter.alerted_qps, qp.number);
+  }
+
+  worker.enter();
+  u32 runner = 0;
+  if (!qp.send.runner.compare_exchange_strong(runner, worker.window())) [[unlikely]] {
+    // The runner may have looked at the doorbell record for the last time already.
+    worker.leave();
+    if (runner == SendState::kDaemon) return alert(worker, adapter, adapter.alerted_qps, qp.number);
+    return stall(worker, adapter, qp);
+  }
+  std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
+  const Halt halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
+  qp.send.runner.store(0, std::memory_order_release);
+  worker.leave();
+
+  if (halt == Halt::kEmpty) [[likely]]
+    return;
+  if (halt == Halt::kNeedsDaemon) return alert(worker, adapter, adapter.alerted_qps, qp.number);
+  stall(worker, adapter, qp);
+}
+
+}  // namespace
+
+void stall(Worker& worker, AdapterState& adapter, Qp& qp) {
+  // The daemon lowers the flag before it runs the queue, so a raised flag promises another run.
+  if (!qp.stalled.exchange(true)) {
+    FabricState& fabric = worker.fabric();
+    adapter.stalled.add(qp.number);
+    fabric.stalled.add(adapter.index);
+    if (!fabric.daemon_ticking.load()) worker.wake_daemon();
+  }
+  adapter.stalled_uars[qp.config.uar % kMaxUars].store(true, std::memory_order_release);
+}
+
+void resume_stalled(Worker& worker, AdapterState& adapter, u32 uar) {
+  adapter.stalled_uars[uar].store(false);
+  adapter.stalled.for_each([&](u32 number) {
+    Qp& qp = adapter.qps[number];
+    if (qp.config.uar == uar && qp.state.load() == QpState::kRts) run(worker, adapter, qp);
+  });
+}
+
+void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u64 stored) {
+  if (offset == hw::kUarCqDoorbell) return arm_cq(worker, adapter, uar, stored);
+  // A BlueFlame write goes on with the rest of the WQE, which is in the ring too.
+  if (offset < hw::kUarSendDoorbell || offset % kBlueFlameBytes != 0) return;
+  const u32 number = static_cast<u32>(big_endian(stored)) >> 8;
+  if (number >= adapter.qps.size()) return;
+  Qp& qp = adapter.qps[number];
+  if (qp.config.uar == uar && qp.config.has_send_queue) [[likely]]
+    run(worker, adapter, qp);
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,155 @@
+// Stores that happen only while a permit holds, even if the thread is stopped between the check and
+// the store and resumed an hour later.
+//
+// Each function is one restartable sequence (rseq(2)): the check, then the stores. If the kernel
+// takes the thread off the CPU anywhere inside, the thread resumes at the abort label instead. So a
+// thread whose permit has been cleared, and which is then seen not running, will store no more.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+struct Guard {
+  const std::atomic<u64>* permit = nullptr;
+  u64 token = 0;
+  u64* sequence = nullptr;  // the thread's rseq_cs field
+};
+
+enum class Guarded : u8 { kDone, kRevoked, kInterrupted };
+
+#if defined(__x86_64__)
+
+inline constexpr bool kHasRestartableSequences = true;
+
+// Label 1 starts the sequence, 2 follows its last store, 3 describes it and 4 is where it aborts.
+// The kernel wants glibc's signature before an abort label.
+#define UHCA_GUARD_BEGIN                                           \
+  ".pushsection __rseq_cs, \"aw?\"\n.balign 32\n"                  \
+  "3: .long 0, 0\n.quad 1f, 2f - 1f, 4f\n.popsection\n"            \
+  ".pushsection __rseq_failure, \"ax?\"\n.byte 0x0f, 0xb9, 0x3d\n" \
+  ".long 0x53053053\n4: jmp %l[interrupted]\n.popsection\n"        \
+  "leaq 3b(%%rip), %%rax\nmovq %%rax, (%[sequence])\n"             \
+  "1: cmpq %[token], (%[permit])\njne %l[revoked]\n"
+#define UHCA_GUARDED(body, ...)                                                                    \
+  asm goto(UHCA_GUARD_BEGIN body "\n2:"                                                            \
+           :                                                                                       \
+           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [token] "r"(guard.token), \
+             __VA_ARGS__                                                                           \
+           : "memory", "cc", "rax", UHCA_GUARD_CLOBBERS                                            \
+           : revoked, interrupted);                                                                \
+  return Guarded::kDone;                                                                           \
+  revoked:                                                                                         \
+  return Guarded::kRevoked;                                                                        \
+  interrupted:                                                                                     \
+  return Guarded::kInterrupted
+
+#define UHCA_GUARD_CLOBBERS "r11", "xmm0"
+
+inline Guarded guarded_store(const Guard& guard, void* to, u64 value) {
+  UHCA_GUARDED("movq %[value], (%[to])", [to] "r"(to), [value] "r"(value));
+}
+
+// Stores `value` if `*to` is still `expected`, which is kInterrupted if it is not.
+inline Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
+  asm goto(UHCA_GUARD_BEGIN
+           "movq %[expected], %%rax\nlock cmpxchgq %[value], (%[to])\n2: jne %l[interrupted]"
+           :
+           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [token] "r"(guard.token),
+             [to] "r"(to), [expected] "r"(expected), [value] "r"(value)
+           : "memory", "cc", "rax"
+           : revoked, interrupted);
+  return Guarded::kDone;
+revoked:
+  return Guarded::kRevoked;
+interrupted:
+  return Guarded::kInterrupted;
+}
+
+// The copies go in order of address, so the last byte lands last.
+inline Guarded guarded_copy_1_to_7(const Guard& guard, u8* to, const u8* from, u64 size) {
+  UHCA_GUARDED(
+      "xorl %%eax, %%eax\n"
+      "jmp 6f\n"
+      "5: movb (%[from], %%rax), %%r11b\nmovb %%r11b, (%[to], %%rax)\nincq %%rax\n"
+      "6: cmpq %[last], %%rax\njb 5b\n"
+      "movb (%[from], %%rax), %%r11b\nmovb %%r11b, (%[to], %%rax)",
+      [to] "r"(to), [from] "r"(from), [last] "r"(size - 1));
+}
+
+inline Guarded guarded_copy_8_to_16(const Guard& guard, u8* to, const u8* from, u64 size) {
+  UHCA_GUARDED(
+      "testq %[last], %[last]\njz 5f\n"
+      "movq (%[from]), %%rax\nmovq %%rax, (%[to])\n"
+      "5: movq (%[from], %[last]), %%rax\nmovq %%rax, (%[to], %[last])",
+      [to] "r"(to), [from] "r"(from), [last] "r"(size - 8));
+}
+
+inline Guarded guarded_copy_over_16(const Guard& guard, u8* to, const u8* from, u64 size) {
+  UHCA_GUARDED(
+      "xorl %%eax, %%eax\n"
+      "5: movups (%[from], %%rax), %%xmm0\nmovups %%xmm0, (%[to], %%rax)\n"
+      "addq $16, %%rax\ncmpq %[last], %%rax\njb 5b\n"
+      "movups (%[from], %[last]), %%xmm0\nmovups %%xmm0, (%[to], %[last])",
+      [to] "r"(to), [from] "r"(from), [last] "r"(size - 16));
+}
+
+#undef UHCA_GUARD_CLOBBERS
+#define UHCA_GUARD_CLOBBERS "rdi", "rsi", "rcx"
+
+// The fastest for long runs, but in no order.
+inline Guarded guarded_copy_unordered(const Guard& guard, u8* to, const u8* from, u64 size) {
+  UHCA_GUARDED("movq %[to], %%rdi\nmovq %[from], %%rsi\nmovq %[size], %%rcx\nrep movsb",
+               [to] "r"(to), [from] "r"(from), [size] "r"(size));
+}
+
+#undef UHCA_GUARD_CLOBBERS
+#undef UHCA_GUARDED
+#undef UHCA_GUARD_BEGIN
+
+inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
+  if (size <= 16) {
+    return size >= 8 ? guarded_copy_8_to_16(guard, to, from, size)
+                     : guarded_copy_1_to_7(guard, to, from, size);
+  }
+  if (size > 512) {
+    const u64 body = align_down(size - 17, 64);
+    const Guarded result = guarded_copy_unordered(guard, to, from, body);
+    if (result != Guarded::kDone) return result;
+    to += body;
+    from += body;
+    size -= body;
+  }
+  return guarded_copy_over_16(guard, to, from, size);
+}
+
+#else
+
+// Without the sequences a client copies by a system call that can be revoked (Worker::copy).
+inline constexpr bool kHasRestartableSequences = false;
+
+inline Guarded guarded_store(const Guard& guard, void* to, u64 value) {
+  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+  std::atomic_ref(*static_cast<u64*>(to)).store(value, std::memory_order_release);
+  return Guarded::kDone;
+}
+
+inline Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
+  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+  return std::atomic_ref(*to).compare_exchange_strong(expected, value) ? Guarded::kDone
+                                                                       : Guarded::kInterrupted;
+}
+
+inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
+  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+  std::memmove(to, from, size - 1);
+  std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
+  return Guarded::kDone;
+}
+
+#endif
+
+}  // namespace uhca::model

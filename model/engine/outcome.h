@@ -1,0 +1,61 @@
+// How a step of the engine ends.
+#pragma once
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+enum class Step : u8 {
+  kDone,
+  kRevoked,  // the permit was withdrawn and nothing is committed: renew it and start again
+  kBusy,     // another worker holds a claim
+  kEmpty,    // no receive is posted
+  // The step cannot be taken, and Worker::fault says why. A client leaves it to the daemon, which
+  // may be able to. If the daemon cannot, it is an error.
+  kRefused,
+};
+
+enum class Cause : u8 {
+  kOutOfReach,  // only the daemon can do this
+  kUnknownKey,
+  kInvalidatedKey,
+  kWrongPd,
+  kWrongQp,
+  kNoRight,
+  kNotInvalidatable,
+  kOutOfBounds,
+  kUnmapped,
+  kUnreachable,  // the process that owns the memory has died, or has unmapped it
+  kMalformedWqe,
+  kTooLong,
+  kCqOverrun,
+  kCqUnusable,
+};
+
+enum class Right : u8 {
+  kLocalRead = 1,
+  kLocalWrite = 2,
+  kRemoteRead = 4,
+  kRemoteWrite = 8,
+  kRemoteAtomic = 16,
+};
+
+constexpr bool writes(Right right) {
+  return right != Right::kLocalRead && right != Right::kRemoteRead;
+}
+
+// Written only when a step is refused, so that explanations cost the success path nothing.
+struct Fault {
+  Cause cause = Cause::kOutOfReach;
+  Right right = Right::kLocalRead;
+  u32 key = 0;  // or the CQ's number
+  u64 address = 0;
+  u64 length = 0;
+};
+
+}  // namespace uhca::model
+
+// Returns from the enclosing function unless the step is done.
+#define STEP(...)                                                                      \
+  if (const Step step_result = (__VA_ARGS__); step_result != Step::kDone) [[unlikely]] \
+  return step_result

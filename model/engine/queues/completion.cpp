@@ -1,0 +1,136 @@
+#include "model/engine/queues/completion.h"
+
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
+#include "model/state/clock.h"
+
+namespace uhca::model {
+
+u64 CqWriter::slot_offset(u32 index) const {
+  return u64{index & ((1U << cq_.config.log_size) - 1)} << cq_.config.log_stride;
+}
+
+Step CqWriter::open() {
+  const CqStatus status = cq_.status.load(std::memory_order_acquire);
+  if (status != CqStatus::kReady &&
+      (status == CqStatus::kUnusable || worker_.privileges() == nullptr)) [[unlikely]] {
+    return worker_.refuse(
+        {.cause = Cause::kCqUnusable, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
+  }
+  Claim claim;
+  STEP(acquire(worker_, cq_.claim, claim));
+  producer_ = claim.counter;
+  return claim.inherited ? recover() : Step::kDone;
+}
+
+// The last holder committed if and only if its CQE is visible.
+Step CqWriter::recover() {
+  u8 scratch = 0;
+  const u8* op_own = nullptr;
+  const u64 offset = slot_offset(producer_) + (u64{1} << cq_.config.log_stride) - 1;
+  STEP(view_ring(worker_, adapter_, cq_.ring, offset, {&scratch, 1}, op_own));
+  if (*op_own >> 4 == MLX5_CQE_INVALID || (*op_own & MLX5_CQE_OWNER_MASK) != owner_bit()) {
+    return Step::kDone;
+  }
+  const ReceiveCommit commit = cq_.commit;
+  const Qp& qp = adapter_.qps[commit.qp % adapter_.qps.size()];
+  if (std::bit_cast<u64>(qp.sequence.load()) == std::bit_cast<u64>(commit.before)) {
+    STEP(finish(commit));
+  }
+  producer_ = (producer_ + 1) & kCounterMask;
+  return worker_.store(cq_.claim, ClaimWord{worker_.token(), producer_});
+}
+
+// The sequence goes last: a requester that finds the PSN it expects may trust the cursor too.
+Step CqWriter::finish(const ReceiveCommit& commit) {
+  if (commit.qp == 0) return Step::kDone;
+  Qp& qp = adapter_.qps[commit.qp % adapter_.qps.size()];
+  STEP(worker_.store(qp.cursor, commit.cursor));
+  return worker_.store(qp.sequence, commit.after);
+}
+
+Step CqWriter::make_room() {
+  const auto full = [&](u32 consumed) {
+    return ((producer_ - consumed) & kCounterMask) >> cq_.config.log_size != 0;
+  };
+  if (!full(cq_.consumed) || cq_.config.ignore_overrun) [[likely]]
+    return Step::kDone;
+  u32 consumed = 0;
+  STEP(read_record(worker_, adapter_, cq_.record, 0, consumed));
+  if (!full(consumed)) return worker_.store(cq_.consumed, u64{consumed});
+  return worker_.refuse(
+      {.cause = Cause::kCqOverrun, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
+}
+
+Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool solicited) {
+  mlx5_cqe64& cqe = completion.cqe;
+  const u8 opcode = cqe.op_own >> 4;
+  // An error CQE keeps its syndromes where the time would be.
+  if (opcode < MLX5_CQE_REQ_ERR) cqe.timestamp = big_endian(device_clock(worker_.fabric()));
+  const bool wide = (cqe.op_own & MLX5_INLINE_SCATTER_64) != 0;
+  cqe.op_own = (cqe.op_own & ~MLX5_CQE_OWNER_MASK) | owner_bit();
+
+  const auto commit_point = [&] {
+    STEP(make_room());
+    STEP(commit.qp != 0 ? worker_.copy(&cq_.commit, &commit, sizeof commit)
+                        : worker_.store(cq_.commit.qp, u64{0}));
+    const u64 end = slot_offset(producer_) + (u64{1} << cq_.config.log_stride);
+#if defined(__SANITIZE_THREAD__)
+    if (u8* ring = direct_address(worker_, cq_.ring.direct)) __tsan_release(ring + end - 1);
+#endif
+    return wide ? write_ring(worker_, adapter_, cq_.ring, end - 128, bytes_of(completion))
+                : write_ring(worker_, adapter_, cq_.ring, end - 64, bytes_of(cqe));
+  };
+  if (const Step step = commit_point(); step != Step::kDone) [[unlikely]] {
+    close();
+    return step;
+  }
+
+  const u32 next = (producer_ + 1) & kCounterMask;
+  if (solicited) cq_.solicited_through.store(next, std::memory_order_relaxed);
+  if (finish(commit) == Step::kDone) release(worker_, cq_.claim, next);
+
+  // Taking the claim ordered this load against arm_cq(), which looks at the claim after it arms.
+  const Arming arming = cq_.arming.load(std::memory_order_relaxed);
+  if (arming.armed && (solicited || !arming.solicited_only)) [[unlikely]] {
+    alert(worker_, adapter_, adapter_.alerted_cqs, &cq_ - adapter_.cqs.data());
+  }
+  return Step::kDone;
+}
+
+bool event_due(const Cq& cq, Arming arming, u32 producer) {
+  const u32 unseen = (producer - arming.consumed) & kCounterMask;
+  const u32 solicited = (cq.solicited_through.load() - arming.consumed) & kCounterMask;
+  // A consumer may be one ahead of a producer that has yet to release its claim.
+  if (!arming.armed || unseen == 0 || unseen > kCounterMask / 2) return false;
+  return !arming.solicited_only || (solicited != 0 && solicited <= unseen);
+}
+
+void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored) {
+  const u64 doorbell = big_endian(stored);
+  const u32 command = doorbell >> 32;
+  const u32 number = doorbell & 0xffffff;
+  if (number >= adapter.cqs.size()) return;
+  Cq& cq = adapter.cqs[number];
+  if (cq.status.load() == CqStatus::kUnusable || cq.config.uar != uar) return;
+
+  Arming wanted{.consumed = command & kCounterMask,
+                .sequence = command >> 28 & 3,
+                .solicited_only = (command & MLX5_CQ_DB_REQ_NOT_SOL) != 0,
+                .armed = 1};
+  Arming current = cq.arming.load();
+  do {
+    // The event for this sequence number has been sent, and the driver has yet to take it.
+    if (!current.armed && current.sequence == wanted.sequence) return;
+    if (current.armed && !current.solicited_only) wanted.solicited_only = 0;
+  } while (!cq.arming.compare_exchange_weak(current, wanted));
+
+  const ClaimWord claim = cq.claim.load();
+  if (claim.holder != 0 || event_due(cq, wanted, claim.counter)) {
+    alert(worker, adapter, adapter.alerted_cqs, number);
+  }
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,72 @@
+// Writing CQEs.
+#pragma once
+
+#include <infiniband/mlx5dv.h>
+
+#include "model/engine/memory/dma.h"
+#include "model/engine/queues/claim.h"
+
+namespace uhca::model {
+
+// A CQE as a ring of 128-byte entries holds it. A ring of 64-byte entries has only `cqe`.
+struct alignas(64) Completion {
+  std::array<u8, 64> data;
+  mlx5_cqe64 cqe;
+
+  void start(u8 opcode, u32 user_index, u8 wqe_opcode, u32 qp, u16 wqe_counter) {
+    cqe = {};
+    cqe.srqn_uidx = big_endian(user_index);
+    cqe.sop_drop_qpn = big_endian(u32{wqe_opcode} << 24 | qp);
+    cqe.wqe_counter = big_endian(wqe_counter);
+    cqe.op_own = opcode << 4;
+  }
+
+  void set_syndrome(u8 syndrome) {
+    writable_bytes_of(cqe)[offsetof(mlx5_err_cqe, syndrome)] = syndrome;
+  }
+};
+
+// Adds one CQE: open(), then publish() or close().
+class CqWriter {
+ public:
+  CqWriter(Worker& worker, AdapterState& adapter, Cq& cq)
+      : worker_(worker), adapter_(adapter), cq_(cq) {}
+
+  // Takes the claim, and finishes what its last holder left.
+  Step open();
+  void close() { release(worker_, cq_.claim, producer_); }
+
+  // Makes the CQE visible, applies `commit` to its QP and releases the claim. After kDone all of
+  // that will happen, whatever becomes of this worker. After anything else none of it has.
+  Step publish(Completion& completion, const ReceiveCommit& commit, bool solicited);
+
+  u32 producer() const { return producer_; }
+
+ private:
+  Step recover();
+  Step make_room();
+  Step finish(const ReceiveCommit& commit);
+  u64 slot_offset(u32 index) const;
+  u8 owner_bit() const { return producer_ >> cq_.config.log_size & 1; }
+
+  Worker& worker_;
+  AdapterState& adapter_;
+  Cq& cq_;
+  u32 producer_ = 0;
+};
+
+// Has the daemon look at a CQ, SRQ or QP now.
+template <u32 kSize>
+void alert(Worker& worker, const AdapterState& adapter, Bitmap<kSize>& alerted, u32 number) {
+  alerted.add(number);
+  worker.fabric().alerted.add(adapter.index);
+  worker.wake_daemon();
+}
+
+// Whether an armed CQ owes its event.
+bool event_due(const Cq& cq, Arming arming, u32 producer);
+
+// A CQ doorbell. `stored` holds the bytes of the store.
+void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored);
+
+}  // namespace uhca::model

@@ -1,0 +1,155 @@
+// A thread that is running the engine.
+//
+// Any process may be stopped or killed at any instruction, so nobody may depend on a worker going
+// on, and a worker that goes on late must do no harm. Hence the permit. A worker takes a new token
+// each time it enters, validates keys and QPs after that, and makes every store that others can see
+// through copy() or store(), which do nothing once the daemon has withdrawn the permit. The daemon
+// does so after it has taken access away (model/state/quiesce.h).
+#pragma once
+
+#include <array>
+#include <bit>
+
+#include "model/engine/guarded.h"
+#include "model/engine/outcome.h"
+#include "model/state/objects.h"
+
+namespace uhca::model {
+
+enum class Reach : u8 {
+  kShared,   // mapped here, and by everyone who uses it
+  kPrivate,  // this process's own memory, which others reach by system call
+  kRemote,   // another process's own memory
+  kNowhere,  // reads as zeros and discards writes
+};
+
+// A contiguous run of memory.
+struct Extent {
+  u8* address = nullptr;
+  u64 length = 0;
+  Reach reach = Reach::kShared;
+  u32 window = 0;  // of the process, for kRemote
+};
+
+// A key, checked and resolved as far as its memory is contiguous.
+struct alignas(64) Translation {
+  u64 tag = 0;  // the adapter and the key
+  u64 generation = 0;
+  u64 start = 0;  // of the extent, as the key counts
+  Extent extent;
+  u32 pd = 0;
+  u8 rights = 0;
+};
+
+// What only the daemon can do.
+class Privileges {
+ public:
+  // Empty if the adapter has no guest, or its IOMMU refuses.
+  virtual Bytes guest_memory(const AdapterState& adapter, Iova iova, bool write) = 0;
+  virtual bool has_guest(const AdapterState& adapter) = 0;
+  virtual int memory_fd(u32 window) = 0;  // the process's /proc/PID/mem, or -1
+  // Withdraws a remote right to a key, for a send with invalidate.
+  virtual Step invalidate(AdapterState& adapter, const Qp& qp, u32 key) = 0;
+  virtual void wake() = 0;
+
+ protected:
+  ~Privileges() = default;
+};
+
+class Worker {
+ public:
+  static constexpr u32 kTokenSlotBits = 12;
+  static_assert(kMaxWorkers == 1 << kTokenSlotBits);
+
+  // For the calling thread. Null if every slot is taken.
+  static std::unique_ptr<Worker> create(Arena& arena, u32 window, Privileges* privileges);
+  // For any thread that has no slot. It counts as inside, so its doorbells go to the daemon.
+  static std::unique_ptr<Worker> create_bystander(Arena& arena);
+  ~Worker();
+
+  // An atomic read-modify-write must follow, before the first validation, to order the two.
+  void enter() {
+    slot_.round += u64{1} << kTokenSlotBits;
+    guard_.token = (slot_.round | slot_index_) & ((u64{1} << 40) - 1);
+    slot_.permit.store(guard_.token, std::memory_order_release);
+    slot_.active.store(guard_.token, std::memory_order_release);
+  }
+  void leave() {
+    guard_.token = 0;
+    slot_.active.store(0, std::memory_order_release);
+  }
+  void renew() {
+    enter();
+    slot_.active.exchange(guard_.token);
+  }
+  bool inside() const { return guard_.token != 0; }
+
+  u64 token() const { return guard_.token; }
+  // Whether the worker that had this token can still write.
+  bool alive(u64 token) const {
+    return fabric_.workers[token % kMaxWorkers].active.load() == token;
+  }
+
+  // `size` is not zero. The last byte lands last.
+  Step copy(void* to, const void* from, u64 size) {
+    if (restartable_ && guarded_copy(guard_, static_cast<u8*>(to), static_cast<const u8*>(from),
+                                     size) == Guarded::kDone) [[likely]] {
+      return Step::kDone;
+    }
+    return copy_again(static_cast<u8*>(to), static_cast<const u8*>(from), size);
+  }
+
+  template <class Word, class Value>
+    requires(sizeof(Word) == 8 && sizeof(Value) == 8)
+  Step store(Word& word, Value value) {
+    const auto bits = std::bit_cast<u64>(value);
+    if (guarded_store(guard_, &word, bits) == Guarded::kDone) [[likely]]
+      return Step::kDone;
+    return store_again(&word, bits);
+  }
+
+  // kBusy if the word no longer holds `expected`.
+  Step exchange(u64& word, u64 expected, u64 value);
+
+  // Between this process's memory and a kRemote extent's.
+  Step write_remote(const Extent& to, const u8* from, u64 size);
+  Step read_remote(u8* to, const Extent& from, u64 size);
+
+  [[gnu::cold]] Step refuse(const Fault& why) {
+    fault = why;
+    return Step::kRefused;
+  }
+
+  void wake_daemon();
+
+  Arena& arena() const { return arena_; }
+  FabricState& fabric() const { return fabric_; }
+  u32 window() const { return window_; }
+  Privileges* privileges() const { return privileges_; }  // null in a client
+
+  Fault fault;
+  std::array<Translation, 64> translations;
+  // For WQEs that wrap around their ring, or that only DMA reaches.
+  alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;
+  alignas(64) std::array<u8, kMaxReceiveWqeBytes> receive_wqe;
+
+ private:
+  Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges);
+  Step copy_again(u8* to, const u8* from, u64 size);
+  Step store_again(void* word, u64 value);
+  Step system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size);
+  Step remote_copy(bool write, const u8* local, const Extent& remote, u64 size);
+  Guard unprotected() { return {guard_.permit, guard_.token, &no_sequence_}; }
+
+  Guard guard_;
+  bool restartable_ = false;
+  u32 window_;
+  u32 slot_index_;
+  Arena& arena_;
+  FabricState& fabric_;
+  WorkerSlot& slot_;
+  Privileges* privileges_;
+  u64 no_sequence_ = 0;
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,63 @@
+#include "model/state/quiesce.h"
+
+#include <fcntl.h>
+
+#include <cstdio>
+#include <string_view>
+
+#include "model/state/clock.h"
+
+namespace uhca::model {
+namespace {
+
+constexpr u64 kSpinNs = 100'000;
+// A thread that has been runnable for this long without a store is off the CPU all the same.
+constexpr u64 kLongestWaitNs = 500'000'000;
+
+// Running, or asleep in the middle of a system call's copy.
+bool may_be_storing(pid_t process, pid_t thread) {
+  std::array<char, 256> text;
+  std::snprintf(text.data(), text.size(), "/proc/%d/task/%d/stat", process, thread);
+  const Fd stat(open(text.data(), O_RDONLY | O_CLOEXEC));
+  const ssize_t size = stat ? read(stat.get(), text.data(), text.size()) : -1;
+  if (size <= 0) return false;
+  // The state follows the command name, which is in parentheses and may contain any.
+  const std::string_view line(text.data(), size);
+  const std::string_view state = line.substr(std::min(line.rfind(')') + 2, line.size()), 1);
+  return state == "R" || state == "D";
+}
+
+// True if the thread had to be given up on.
+bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
+  const u64 start = monotonic_ns();
+  while (slot.active.load() == token) {
+    const u64 waited = monotonic_ns() - start;
+    if (waited < kSpinNs) continue;
+    const pid_t process = fabric.processes[slot.window.load() % kMaxWindows].load();
+    if (waited > kLongestWaitNs || !may_be_storing(process, slot.thread.load())) {
+      return slot.active.compare_exchange_strong(token, 0);
+    }
+    const timespec pause{.tv_nsec = 20'000};
+    nanosleep(&pause, nullptr);
+  }
+  return false;
+}
+
+}  // namespace
+
+bool quiesce(FabricState& fabric) {
+  // Orders the caller's change before the scan, as a worker orders its entry before its checks.
+  const u32 limit = fabric.worker_limit.fetch_add(0);
+  bool gave_up = false;
+  for (WorkerSlot& slot : std::span(fabric.workers).first(limit)) {
+    const u64 token = slot.active.load();
+    if (token == 0 || slot.thread.load() == gettid()) continue;
+    u64 permit = token;
+    if (slot.permit.compare_exchange_strong(permit, 0))
+      std::atomic_ref(slot.local.iov_len).store(0);
+    gave_up |= outwait(fabric, slot, token);
+  }
+  return gave_up;
+}
+
+}  // namespace uhca::model
