@@ -17,7 +17,7 @@ class Explainer {
   // Explains without allocating, and returns `code`.
   template <class... Args>
   int refuse(int code, fmt::format_string<Args...> format, Args&&... args) {
-    std::array<char, 256> text;
+    std::array<char, 384> text;
     const size_t size =
         fmt::vformat_to_n(text.data(), text.size(), format, fmt::make_format_args(args...)).size;
     explain({text.data(), std::min(size, text.size())});

@@ -13,6 +13,7 @@ SendBatch::SendBatch(SendQueue& queue) : queue_(queue) {
 }
 
 void SendBatch::change_window(const WindowChange& change, u32 key, u64 wr_id, unsigned flags) {
+  if (!queue_.takes_windows()) return refuse("send_ops_flags did not ask for memory windows");
   u8* block =
       open(MLX5_OPCODE_UMR, window_wqe_bytes(change.binding), wr_id, flags, big_endian(key));
   if (!is_open()) return;

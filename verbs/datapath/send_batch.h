@@ -34,6 +34,12 @@ class SendBatch {
 
   u8* first_block() const { return wqe_.first_block(); }
 
+  // A change of window is local, and has no such segment.
+  void set_xrc_srq(u32 srq) const {
+    if (!is_open() && opcode_of(first_block()) == MLX5_OPCODE_UMR) return;
+    write_xrc_segment(first_block() + kSegmentBytes, srq);
+  }
+
   // One of these three ends the WQE.
   UHCA_INLINE void set_pointer(u32 length, u32 lkey, u64 address) {
     if (!is_open()) [[unlikely]]
@@ -220,7 +226,7 @@ class SendBatch {
   bool in_place_ = false;
   std::unique_ptr<u8[]> draft_;
   std::unique_ptr<WorkQueue::Slot[]> draft_slots_;
-  std::array<u8, kBlockBytes> discard_;  // takes the segments of a batch that has failed
+  std::array<u8, kBlockBytes> discard_{};  // takes the segments of a batch that has failed
 };
 
 }  // namespace uhca::verbs

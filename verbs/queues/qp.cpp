@@ -64,6 +64,9 @@ Qp::Qp(Context& context, const QpOptions& options)
 
 Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& options) {
   TRY(check_parts(options));
+  if (options.block_own_multicast && !context.capabilities().blocks_own_multicast) {
+    return fail(EOPNOTSUPP, "the device cannot keep a QP from its own multicast");
+  }
   const QpShape shape = TRY(QpShape::of(context.capabilities(), options));
   std::unique_ptr<Qp> qp(new Qp(context, options));
   qp->options_.capacity = shape.capacity;

@@ -1,0 +1,68 @@
+// ibv_start_poll, ibv_next_poll and ibv_end_poll. The caller is the CQ's resident in between.
+#include "provider/ops/handles.h"
+
+namespace uhca::provider {
+namespace {
+
+template <class Sharing>
+[[gnu::noinline]] bool take_next(CqHandle& cq) {
+  if (cq.object->datapath().take<Sharing>(1, &cq.current, true, &cq.timestamp) == 0) return false;
+  cq.wr_id = cq.current.wr_id;
+  cq.status = cq.current.status;
+  return true;
+}
+
+[[gnu::cold]] bool take_flushed(CqHandle& cq) {
+  if (cq.object->datapath().flush(1, &cq.current) == 0) return false;
+  cq.wr_id = cq.current.wr_id;
+  cq.status = cq.current.status;
+  return true;
+}
+
+int next_poll(ibv_cq_ex* base) noexcept {
+  CqHandle& cq = ours(base);
+  const verbs::CompletionQueue& queue = cq.object->datapath();
+  if (!queue.has_entry()) return queue.failed() && take_flushed(cq) ? 0 : ENOENT;
+  const bool taken = queue.alone() ? take_next<verbs::Exclusive>(cq) : take_next<verbs::Shared>(cq);
+  return taken ? 0 : ENOENT;
+}
+
+template <class Doorbell>
+int start_poll(ibv_cq_ex* base, ibv_poll_cq_attr* attr) noexcept {
+  verbs::CompletionQueue& queue = ours(base).object->datapath();
+  if (attr->comp_mask != 0) [[unlikely]]
+    return EINVAL;
+  if (!queue.has_entry() && !queue.failed()) {
+    Doorbell::idle(queue.uar());
+    return ENOENT;
+  }
+  queue.residence().enter(queue.alone());
+  const int error = next_poll(base);
+  if (error != 0) [[unlikely]]
+    queue.residence().leave();
+  return error;
+}
+
+void end_poll(ibv_cq_ex* cq) noexcept { ours(cq).object->datapath().residence().leave(); }
+
+}  // namespace
+
+void install_polling(CqHandle& cq) {
+  cq.start_poll = hw::with_doorbell(cq.object->datapath().uar(),
+                                    []<class Doorbell>(Doorbell) { return &start_poll<Doorbell>; });
+  cq.next_poll = next_poll;
+  cq.end_poll = end_poll;
+  cq.read_opcode = [](ibv_cq_ex* at) { return ours(at).current.opcode; };
+  cq.read_vendor_err = [](ibv_cq_ex* at) { return ours(at).current.vendor_err; };
+  cq.read_byte_len = [](ibv_cq_ex* at) { return ours(at).current.byte_len; };
+  cq.read_imm_data = [](ibv_cq_ex* at) { return ours(at).current.imm_data; };
+  cq.read_qp_num = [](ibv_cq_ex* at) { return ours(at).current.qp_num; };
+  cq.read_src_qp = [](ibv_cq_ex* at) { return ours(at).current.src_qp; };
+  cq.read_wc_flags = [](ibv_cq_ex* at) { return ours(at).current.wc_flags; };
+  cq.read_slid = [](ibv_cq_ex* at) -> u32 { return ours(at).current.slid; };
+  cq.read_sl = [](ibv_cq_ex* at) { return ours(at).current.sl; };
+  cq.read_dlid_path_bits = [](ibv_cq_ex* at) { return ours(at).current.dlid_path_bits; };
+  cq.read_completion_ts = [](ibv_cq_ex* at) { return ours(at).timestamp; };
+}
+
+}  // namespace uhca::provider

@@ -1,0 +1,197 @@
+// Queue pairs and multicast.
+#include "provider/ops/handles.h"
+
+namespace uhca::provider {
+namespace {
+
+using verbs::QpType;
+
+constexpr u64 kWindowOps = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
+
+verbs::ObjectId id_of(const QpHandle& qp) {
+  return {verbs::ObjectKind::kQp, raw(qp.object->number())};
+}
+
+Result<QpType> type_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC:
+      return QpType::kRc;
+    case IBV_QPT_UC:
+      return QpType::kUc;
+    case IBV_QPT_UD:
+      return QpType::kUd;
+    case IBV_QPT_XRC_SEND:
+      return QpType::kXrcSend;
+    case IBV_QPT_XRC_RECV:
+      return QpType::kXrcReceive;
+    case IBV_QPT_RAW_PACKET:
+    case IBV_QPT_DRIVER:
+      return fail(EOPNOTSUPP, "raw Ethernet and DC QPs are not supported");
+  }
+  return fail(EINVAL, "QP type {} is unknown", static_cast<int>(type));
+}
+
+u64 send_ops_of(QpType type) {
+  constexpr u64 kSends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr u64 kConnected = kSends | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
+                             IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | kWindowOps;
+  if (type == QpType::kUd) return kSends;
+  if (type == QpType::kUc) return kConnected;
+  return kConnected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+}
+
+Result<verbs::QpOptions> options_of(Session& session, const ibv_qp_init_attr_ex& attr,
+                                    PdHandle* pd) {
+  verbs::QpOptions options{
+      .type = TRY(type_of(attr.qp_type)), .capacity = attr.cap, .signal_all = attr.sq_sig_all != 0};
+  if (pd != nullptr) {
+    options.pd = &pd->pd();
+    options.policy = pd->policy();
+  }
+  if (options.type == QpType::kXrcReceive) {
+    if (attr.comp_mask & IBV_QP_INIT_ATTR_XRCD) options.xrcd = TRY(object_of(session, attr.xrcd));
+    return options;
+  }
+  options.send_cq = TRY(object_of(session, attr.send_cq));
+  if (options.type != QpType::kXrcSend) {
+    options.receive_cq = TRY(object_of(session, attr.recv_cq));
+    options.srq = TRY(object_of(session, attr.srq));
+  }
+  if (attr.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) {
+    TRY(check_mask("create_flags", attr.create_flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB));
+    options.block_own_multicast = attr.create_flags != 0;
+  }
+  if (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+    TRY(check_mask("send_ops_flags", attr.send_ops_flags, send_ops_of(options.type)));
+    options.windows = (attr.send_ops_flags & kWindowOps) != 0;
+  }
+  return options;
+}
+
+Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_type type,
+                        void* qp_context) {
+  ibv_qp& base = qp->qp_base;
+  base.context = session.handle();
+  base.qp_context = qp_context;
+  base.qp_type = type;
+  base.qp_num = base.handle = qp->issue(raw(qp->object->number()));
+  pthread_mutex_init(&base.mutex, nullptr);
+  pthread_cond_init(&base.cond, nullptr);
+  TRY(session.subscribe(id_of(*qp), &base));
+  return &session.keep(std::move(qp))->qp_base;
+}
+
+Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr) {
+  TRY(check_mask("comp_mask", attr.comp_mask,
+                 IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS));
+  auto qp = std::make_unique<QpHandle>();
+  if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr.qp_type != IBV_QPT_XRC_RECV) {
+    qp->domain = verbs::Use(TRY(checked(session, attr.pd)));
+  }
+  const verbs::QpOptions options = TRY(options_of(session, attr, qp->domain.get()));
+  qp->object = TRY(verbs::Qp::create(session.context(), options));
+  qp->qp_base.pd = qp->domain.get();
+  qp->qp_base.send_cq = options.send_cq != nullptr ? attr.send_cq : nullptr;
+  qp->qp_base.recv_cq = options.receive_cq != nullptr ? attr.recv_cq : nullptr;
+  qp->qp_base.srq = options.srq != nullptr ? attr.srq : nullptr;
+  if (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+    install_work_requests(*qp);
+    session.layout().mark_extended(*qp);
+  }
+  attr.cap = qp->object->capacity();
+  return publish(session, std::move(qp), attr.qp_type, attr.qp_context);
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
+  return run_verb(context, "create_qp", [&](Session& session) { return make_qp(session, *attr); });
+}
+
+ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
+  ibv_qp_init_attr_ex extended{attr->qp_context, attr->send_cq,       attr->recv_cq,
+                               attr->srq,        attr->cap,           attr->qp_type,
+                               attr->sq_sig_all, IBV_QP_INIT_ATTR_PD, pd};
+  ibv_qp* qp = create_qp_ex(pd->context, &extended);
+  attr->cap = extended.cap;
+  return qp;
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
+  return run_verb(context, "open_qp", attr->qp_num, [&](Session& session) -> Result<ibv_qp*> {
+    constexpr u32 kNeeded = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    TRY(check_mask("comp_mask", attr->comp_mask, kNeeded | IBV_QP_OPEN_ATTR_CONTEXT));
+    if ((attr->comp_mask & kNeeded) != kNeeded || attr->xrcd == nullptr ||
+        attr->qp_type != IBV_QPT_XRC_RECV) {
+      return fail(EINVAL, "it needs a QP number, an XRC domain and the type IBV_QPT_XRC_RECV");
+    }
+    verbs::Xrcd& xrcd = *TRY(object_of(session, attr->xrcd));
+    auto qp = std::make_unique<QpHandle>();
+    qp->object = TRY(verbs::Qp::open(session.context(), xrcd, QpNumber{attr->qp_num}));
+    qp->qp_base.state = IBV_QPS_UNKNOWN;
+    return publish(session, std::move(qp), attr->qp_type,
+                   attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : nullptr);
+  });
+}
+
+// Runs a verb on the QP behind a checked handle.
+template <class Body>
+int run_on_qp(ibv_qp* qp, std::string_view verb, Body body) {
+  return run_verb(qp->context, verb, qp->qp_num,
+                  [&](Session& session) -> Result<> { return body(*TRY(object_of(session, qp))); });
+}
+
+int destroy_qp(ibv_qp* qp) {
+  return run_on_qp(qp, "destroy_qp", [&](verbs::Qp&) {
+    return Session::of(qp->context)
+        .retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
+  });
+}
+
+int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
+  return run_on_qp(qp, "modify_qp", [&](verbs::Qp& object) { return object.modify(*attr, mask); });
+}
+
+int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init_attr) {
+  return run_on_qp(qp, "query_qp", [&](verbs::Qp& object) -> Result<> {
+    *attr = TRY(object.query());
+    *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,         qp->srq,
+                  attr->cap,      qp->qp_type, object.signals_all()};
+    return {};
+  });
+}
+
+int attach_mcast(ibv_qp* qp, const ibv_gid* group, u16 lid) {
+  return run_on_qp(qp, "attach_mcast",
+                   [&](verbs::Qp& object) { return object.attach(*group, Lid{lid}); });
+}
+
+int detach_mcast(ibv_qp* qp, const ibv_gid* group, u16 lid) {
+  return run_on_qp(qp, "detach_mcast",
+                   [&](verbs::Qp& object) { return object.detach(*group, Lid{lid}); });
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
+  return ours(qp).object->post_send(wr, bad_wr);
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  return ours(qp).object->post_receive(wr, bad_wr);
+}
+
+}  // namespace
+
+void add_qp_ops(const abi::Layout& layout, abi::OpTable& table) {
+  layout.place(table, {{"create_qp", create_qp},
+                       {"create_qp_ex", create_qp_ex},
+                       {"open_qp", open_qp},
+                       {"destroy_qp", destroy_qp},
+                       {"modify_qp", modify_qp},
+                       {"query_qp", query_qp},
+                       {"attach_mcast", attach_mcast},
+                       {"detach_mcast", detach_mcast},
+                       {"post_send", post_send},
+                       {"post_recv", post_recv}});
+}
+
+}  // namespace uhca::provider

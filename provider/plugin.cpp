@@ -1,0 +1,135 @@
+// The provider's entry: libibverbs loads this library, which then registers itself.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <optional>
+
+#include "daemon/client/client.h"
+#include "provider/ops/ops.h"
+
+namespace uhca::provider {
+namespace {
+
+// The private ABI numbers of rdma-core 44 to 65. meson.build names a file for each.
+constexpr std::array kPrivateAbis = {34, 57, 59, 64, 65};
+
+std::optional<abi::Layout> g_layout;
+abi::OpTable g_ops;
+
+void complain(const char* what, const char* cause) {
+  const int error = errno;
+  std::fprintf(stderr, "uhca: %s: %s\n", what, cause);
+  errno = error;
+}
+
+template <class Action>
+auto or_nothing(const char* what, Action action) noexcept -> decltype(action()) {
+  try {
+    return action();
+  } catch (const std::exception& exception) {
+    complain(what, exception.what());
+    errno = ENOMEM;
+    return {};
+  }
+}
+
+bool match_device(abi::SysfsDevice* sysfs) noexcept {
+  return or_nothing("cannot list devices",
+                    [&] { return daemon::Client::serves(sysfs->ibdev_path.data()); });
+}
+
+abi::Device* alloc_device(abi::SysfsDevice* /*sysfs*/) noexcept {
+  auto* device = new (std::nothrow) abi::Device{};
+  if (device != nullptr) device->core_support = abi::kOptionalAccessFlags;
+  return device;
+}
+
+void uninit_device(abi::Device* device) noexcept { delete device; }
+
+Result<ibv_context*> open_context(ibv_device* device, Fd cmd_fd) {
+  std::unique_ptr<daemon::Client> client = TRY(daemon::Client::open(device->ibdev_path));
+  Fd async_fd = client->release_async_fd();
+  std::unique_ptr<verbs::Context> verbs = TRY(verbs::Context::open(*client));
+  auto session = std::make_unique<Session>(*g_layout, std::move(client), std::move(verbs));
+  ibv_context* context = g_layout->create_context(device, cmd_fd.release(), g_ops);
+  if (context == nullptr) return fail_errno("cannot allocate a context");
+  context->async_fd = async_fd.release();
+  context->num_comp_vectors = 1;
+  Session::attach(std::move(session), context);
+  return context;
+}
+
+void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noexcept {
+  const NoCancellation uninterrupted;
+  return or_nothing(device->name, [&]() -> void* {
+    const Result<ibv_context*> context = open_context(device, Fd(cmd_fd));
+    if (context) return g_layout->start_of(*context);
+    complain(device->name, context.error().message.c_str());
+    errno = context.error().code;
+    return nullptr;
+  });
+}
+
+void free_context(ibv_context* context) noexcept {
+  const NoCancellation uninterrupted;
+  // A forked child shares its parent's session, and closes only its own descriptors.
+  if (const Session* session = &Session::of(context); session->is_ours()) delete session;
+  g_layout->destroy_context(context);
+}
+
+constexpr abi::DeviceOps kDeviceOps = {
+    .name = "uhca",
+    .min_kernel_abi = 0,
+    .max_kernel_abi = UINT32_MAX,
+    .match_device = match_device,
+    .alloc_context = alloc_context,
+    .alloc_device = alloc_device,
+    .uninit_device = uninit_device,
+};
+
+template <class Function>
+Result<> find(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  if (function == nullptr) return fail(ENOTSUP, "it has no {}", name);
+  return {};
+}
+
+// By name and not by linking, because the symbols' versions change with the release.
+Result<> register_provider() {
+  void* ibverbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (ibverbs == nullptr) return fail(ENOENT, "libibverbs.so.1 is not loaded");
+
+  void (*register_driver)(const abi::DeviceOps*) = nullptr;
+  for (const int number : kPrivateAbis) {
+    const std::string name = fmt::format("verbs_register_driver_{}", number);
+    if (find(ibverbs, name.c_str(), register_driver)) break;
+  }
+  dlerror();  // the misses are not the program's errors
+  if (register_driver == nullptr) return fail(ENOTSUP, "its private ABI is unknown");
+
+  abi::Library library{};
+  TRY(find(ibverbs, "_verbs_init_and_alloc_context", library.allocate_context));
+  TRY(find(ibverbs, "verbs_uninit_context", library.uninit_context));
+  TRY(find(ibverbs, "verbs_set_ops", library.set_ops));
+  TRY(find(ibverbs, "ibv_qp_to_qp_ex", library.qp_to_qp_ex));
+  const abi::Layout& layout = g_layout.emplace(TRY(abi::Layout::probe(library)));
+
+  layout.place(g_ops, {{"free_context", free_context}});
+  for (const auto add : {add_device_ops, add_memory_ops, add_cq_ops, add_srq_ops, add_qp_ops}) {
+    add(layout, g_ops);
+  }
+  register_driver(&kDeviceOps);
+  return {};
+}
+
+[[gnu::constructor]] void load() noexcept {
+  constexpr const char* kRefusal = "this libibverbs is not supported, so no device will appear";
+  or_nothing(kRefusal, [&] {
+    const Result<> registered = register_provider();
+    if (!registered) complain(kRefusal, registered.error().message.c_str());
+    return registered.has_value();
+  });
+}
+
+}  // namespace
+}  // namespace uhca::provider

@@ -1,0 +1,84 @@
+#include "provider/session.h"
+
+#include <unistd.h>
+
+#include <ctime>
+
+namespace uhca::provider {
+namespace {
+
+constexpr int kAcknowledgementSeconds = 5;
+
+timespec in_milliseconds(long delay) {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const long nanoseconds = time.tv_nsec + delay % 1000 * 1'000'000;
+  return {time.tv_sec + delay / 1000 + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+}
+
+// Returns what is still owed after `patience` milliseconds.
+verbs::EventCounts wait_for_acknowledgements(const Acknowledgements& done, verbs::EventCounts read,
+                                             long patience) {
+  const auto shortfall = [](u32 due, u32 paid) {
+    return static_cast<u32>(std::max<int>(due - paid, 0));
+  };
+  const timespec deadline = in_milliseconds(patience);
+  verbs::EventCounts owed;
+  pthread_mutex_lock(&done.mutex);
+  do {
+    owed.async = shortfall(read.async, done.async);
+    owed.completion = done.completion != nullptr ? shortfall(read.completion, *done.completion) : 0;
+  } while (owed.async + owed.completion != 0 &&
+           pthread_cond_clockwait(&done.condition, &done.mutex, CLOCK_MONOTONIC, &deadline) == 0);
+  pthread_mutex_unlock(&done.mutex);
+  return owed;
+}
+
+}  // namespace
+
+Session::Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
+                 std::unique_ptr<verbs::Context> context)
+    : layout_(layout), process_(getpid()), host_(std::move(host)), context_(std::move(context)) {}
+
+Session::~Session() {
+  while (!handles_.empty()) handles_.erase(handles_.begin());
+}
+
+bool Session::is_ours() const { return getpid() == process_; }
+
+void Session::drop(Handle& handle) {
+  // The handle's destructor may call the application's allocator, so it runs after the unlock.
+  decltype(handles_)::node_type node;
+  const std::lock_guard lock(handles_mutex_);
+  node = handles_.extract({handle.rank(), &handle});
+}
+
+Result<> Session::subscribe(verbs::ObjectId object, const void* cookie, int channel_fd) {
+  const std::lock_guard lock(subscriptions_mutex_);
+  return host_->subscribe(object, reinterpret_cast<u64>(cookie), channel_fd);
+}
+
+bool Session::await(const Acknowledgements& acknowledgements, verbs::EventCounts read,
+                    verbs::ObjectId id) const {
+  static constexpr std::array<std::string_view, 3> kVerbs = {"destroy_cq", "destroy_qp",
+                                                             "destroy_srq"};
+  verbs::EventCounts owed = wait_for_acknowledgements(acknowledgements, read, 100);
+  if (owed.async + owed.completion == 0) return true;
+  host_->refuse(0, "{} {:#x}: waiting up to {} s for {} unacknowledged events; call {}",
+                kVerbs[raw(id.kind)], id.number, kAcknowledgementSeconds,
+                owed.async + owed.completion,
+                owed.completion != 0 ? "ibv_ack_cq_events" : "ibv_ack_async_event");
+  owed = wait_for_acknowledgements(acknowledgements, read, kAcknowledgementSeconds * 1000L);
+  return owed.async + owed.completion == 0;
+}
+
+int Session::refuse(std::string_view verb, u32 number, const Error& error) const noexcept {
+  if (number == kNoNumber) {
+    host_->refuse(error.code, "{}: {}", verb, error.message);
+  } else {
+    host_->refuse(error.code, "{} {:#x}: {}", verb, number, error.message);
+  }
+  return errno = error.code;
+}
+
+}  // namespace uhca::provider

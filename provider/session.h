@@ -1,0 +1,157 @@
+// An open ibv_context, the handles that it has given out, and the C boundary.
+#pragma once
+
+#include <pthread.h>
+
+#include <map>
+
+#include "provider/abi/layout.h"
+#include "verbs/context.h"
+
+namespace uhca::provider {
+
+// The part of a handle that is ours. The application sees the libibverbs structure beside it.
+class Handle {
+ public:
+  // Closing a context destroys what is left in this order: users before what they use.
+  enum class Rank : u8 { kQp, kSrq, kCq, kKey, kResource, kParentDomain, kDomain };
+
+  explicit Handle(Rank rank) : rank_(rank) {}
+  virtual ~Handle() = default;
+
+  Rank rank() const { return rank_; }
+
+  // Under Linux the kernel finds an object by its `handle` field, and refuses a damaged one.
+  u32 issue(u32 number) { return number_ = number; }
+  Result<> check(u32 field) const {
+    if (field == number_) return {};
+    return fail(ENOENT, "a handle field holds {:#x} where the driver put {:#x}", field, number_);
+  }
+
+ private:
+  Rank rank_;
+  u32 number_ = 0;
+};
+
+// The mutex, condition and counts by which libibverbs acknowledges an object's events.
+struct Acknowledgements {
+  pthread_mutex_t& mutex;
+  pthread_cond_t& condition;
+  const u32& async;
+  const u32* completion = nullptr;
+};
+
+class Session {
+ public:
+  Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
+          std::unique_ptr<verbs::Context> context);
+  ~Session();
+
+  // The context takes the session, and holds it just past its own end.
+  static void attach(std::unique_ptr<Session> session, ibv_context* context) {
+    session->handle_ = context;
+    *reinterpret_cast<Session**>(context + 1) = session.release();
+  }
+  static Session& of(ibv_context* context) { return **reinterpret_cast<Session**>(context + 1); }
+
+  ibv_context* handle() const { return handle_; }
+  const abi::Layout& layout() const { return layout_; }
+  verbs::Host& host() const { return *host_; }
+  verbs::Context& context() const { return *context_; }
+  bool is_ours() const;  // false in a forked child
+
+  template <class H>
+  H* keep(std::unique_ptr<H> handle) {
+    H* kept = handle.get();
+    const std::lock_guard lock(handles_mutex_);
+    handles_.emplace(Key{kept->rank(), kept}, std::move(handle));
+    return kept;
+  }
+  void drop(Handle& handle);
+
+  Result<> subscribe(verbs::ObjectId object, const void* cookie, int channel_fd = -1);
+
+  // Destroys a handle's object, withdraws its unread events, waits until those that were read are
+  // acknowledged, and drops the handle.
+  template <class H>
+  Result<> retire(H& handle, verbs::ObjectId id, const Acknowledgements& acknowledgements) {
+    verbs::EventCounts read;
+    {
+      const std::lock_guard lock(subscriptions_mutex_);
+      TRY(handle.object->destroy());
+      read = host_->unsubscribe(id).value_or(read);
+    }
+    if (await(acknowledgements, read, id)) {
+      drop(handle);
+    } else {
+      // A late acknowledgement still writes to the handle, so that stays until the context closes.
+      handle.object.reset();
+      handle.domain = {};
+    }
+    return {};
+  }
+
+  // Explains a failure, and sets errno.
+  int refuse(std::string_view verb, u32 number, const Error& error) const noexcept;
+
+ private:
+  using Key = std::pair<Handle::Rank, const Handle*>;
+
+  bool await(const Acknowledgements& acknowledgements, verbs::EventCounts read,
+             verbs::ObjectId id) const;
+
+  const abi::Layout& layout_;
+  ibv_context* handle_ = nullptr;
+  pid_t process_;
+  std::unique_ptr<verbs::Host> host_;
+  std::unique_ptr<verbs::Context> context_;
+  std::mutex subscriptions_mutex_;  // a destroyed object's number may be reused at once
+  std::mutex handles_mutex_;
+  std::map<Key, std::unique_ptr<Handle>> handles_;
+};
+
+// Under Linux no verb is a cancellation point, and here one would cut a request in half.
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
+inline constexpr u32 kNoNumber = ~0U;
+
+// Runs a control verb. A Result<> becomes 0 or an errno, and a Result<T*> a pointer or null. No
+// exception gets out.
+template <class Body>
+auto run_verb(ibv_context* context, std::string_view verb, u32 number, Body body) noexcept {
+  using Outcome = std::invoke_result_t<Body, Session&>;
+  const NoCancellation uninterrupted;
+  Session& session = Session::of(context);
+  const Outcome outcome = [&]() -> Outcome {
+    try {
+      return body(session);
+    } catch (const std::exception&) {
+      return Failure(Error{ENOMEM, "out of memory"});  // short enough to need none
+    }
+  }();
+  const int code = outcome ? 0 : session.refuse(verb, number, outcome.error());
+  if constexpr (std::is_void_v<typename Outcome::value_type>) {
+    return code;
+  } else {
+    return outcome.value_or(nullptr);
+  }
+}
+
+template <class Body>
+auto run_verb(ibv_context* context, std::string_view verb, Body body) noexcept {
+  return run_verb(context, verb, kNoNumber, body);
+}
+
+inline Result<> check_mask(std::string_view name, u64 mask, u64 supported) {
+  if ((mask & ~supported) == 0) return {};
+  return fail(EOPNOTSUPP, "bits {:#x} of {} are not supported", mask & ~supported, name);
+}
+
+}  // namespace uhca::provider
