@@ -50,5 +50,6 @@ std::unique_ptr<Command> make_up_command();
 std::unique_ptr<Command> make_down_command();
 std::unique_ptr<Command> make_env_command();
 std::unique_ptr<Command> make_link_command();
+std::unique_ptr<Command> make_vm_command();
 
 }  // namespace uhca::cli

@@ -20,7 +20,7 @@ Result<int> run_command_line(std::span<char*> arguments) {
   occupy_standard_descriptors();
   const std::array commands{
       make_run_command(), make_up_command(),   make_down_command(),
-      make_env_command(), make_link_command(),
+      make_env_command(), make_link_command(), make_vm_command(),
   };
   Command* command = TRY(parse(commands, arguments));
   return command != nullptr ? command->run() : 0;

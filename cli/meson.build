@@ -12,3 +12,4 @@ cli_sources = files(
   'run.cpp',
   'standing.cpp',
 )
+subdir('vm')

@@ -22,6 +22,8 @@ struct Sideline {
 Result<int> supervise(const std::vector<std::string>& program,
                       const std::vector<daemon::Variable>& environment, Sideline sideline = {});
 
+std::string quoted_for_shell(std::string_view text);
+
 // Returns the exit status within waitpid's, or dies of the same signal.
 int pass_on(int wait_status);
 

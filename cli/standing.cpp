@@ -1,5 +1,6 @@
 // up, down and env: a fabric that stands in the background.
 #include "cli/fabric_handle.h"
+#include "cli/program.h"
 
 namespace uhca::cli {
 namespace {
@@ -63,12 +64,6 @@ class DownCommand final : public Command {
     return 0;
   }
 };
-
-std::string quoted_for_shell(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
 
 class EnvCommand final : public Command {
  public:

@@ -102,6 +102,8 @@ Result<Node*> Daemon::node(u32 index) {
                 kMaxNodesUp);
   }
   auto card = TRY(model::Card::create(loop_, *machine_, *fabric_, id, options_.quirks));
+  card->on_refusal(
+      [this, id](std::string_view cause) { explanations_.record(fabric_->name(id), 0, cause); });
   std::vector<std::unique_ptr<hw::OwnerBus>> buses;
   buses.push_back(TRY(card->open_bus()));
   return add_node(index, fabric_->name(id), std::move(card), std::move(buses));

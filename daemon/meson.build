@@ -14,12 +14,13 @@ libraries_from_command = run_command('realpath', '-ms',
   '--relative-to', get_option('prefix') / get_option('bindir'),
   get_option('prefix') / library_install_dir, check: true).stdout().strip()
 
-daemon_dependencies = [daemon_client, model, mad]
+daemon_dependencies = [daemon_client, model_pci, mad]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     files(
       'daemon.cpp',
       'explanations.cpp',
+      'guest/guest_session.cpp',
       'management/issm_session.cpp',
       'management/links.cpp',
       'management/umad_session.cpp',

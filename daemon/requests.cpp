@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/daemon.h"
+#include "daemon/guest/guest_session.h"
 #include "daemon/management/requests.h"
 #include "daemon/verbs/verbs_session.h"
 
@@ -100,6 +101,7 @@ constexpr std::array kRoutes{
     Route{wire::Op::kRefreshFile, refresh_file},
     Route{wire::Op::kOpenEventChannel, open_event_channel},
     Route{wire::Op::kOpenVerbs, open_verbs},
+    Route{wire::Op::kLendCard, lend_card},
     Route{wire::Op::kOpenUmad, open_umad},
     Route{wire::Op::kOpenIssm, open_issm},
     Route{wire::Op::kChangeLinks, change_links},

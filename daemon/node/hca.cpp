@@ -3,9 +3,10 @@
 namespace uhca::daemon {
 
 Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
-                                       std::string name, Explain explain) {
+                                       std::string name, Explain explain,
+                                       hw::DeviceOptions options) {
   auto failure = TRY(FailureFlag::create());
-  auto device = TRY(hw::Device::open(*bus, loop));
+  auto device = TRY(hw::Device::open(*bus, loop, std::move(options)));
   std::unique_ptr<Hca> hca(new Hca(loop, std::move(bus), std::move(device)));
   hca->name_ = std::move(name);
   hca->explain_ = std::move(explain);

@@ -18,7 +18,8 @@ class Hca final : private hw::DeviceListener {
   using Explain = std::function<void(std::string_view cause, pid_t client)>;
 
   static Result<std::unique_ptr<Hca>> open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
-                                           std::string name, Explain explain);
+                                           std::string name, Explain explain,
+                                           hw::DeviceOptions options = {});
   ~Hca() override;
 
   const std::string& name() const { return name_; }

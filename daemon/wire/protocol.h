@@ -31,6 +31,7 @@ enum class Op : u16 {
   kOpenEventChannel,   // u64 inode of the client's end; bare event records follow
   kOpenVerbs,          // DeviceAddress; the async channel, /proc/self/mem
   // -> VerbsGrant, the bus's parameters; the bus's descriptors, the failure page
+  kLendCard,     // a host's name, or nothing; QEMU's proxy and qtest sockets, a trace file if any
   kOpenUmad,     // DeviceAddress
   kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
   kChangeLinks,  // LinkRequest, the ports' names

@@ -1,0 +1,29 @@
+// What a guest boots: Debian's kernel, and an initial file system that holds its job.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace uhca::cli {
+
+struct GuestJob {
+  std::string driver;  // linux or vfio
+  bool network = false;
+  std::vector<std::string> program;
+};
+
+struct GuestImage {
+  std::string kernel;
+  Fd initrd;
+};
+
+// Whether NAME=value is one of those that `uhca run` sets, which mean nothing to a guest.
+bool places_on_host_fabric(std::string_view variable);
+
+// The first use downloads the kernel into a cache.
+Result<GuestImage> make_guest_image(const GuestJob& job);
+
+}  // namespace uhca::cli

@@ -1,0 +1,85 @@
+// uhca vm: a program in a QEMU guest that has a host's card in a PCI slot.
+#include <fcntl.h>
+
+#include "cli/fabric_handle.h"
+#include "cli/program.h"
+#include "cli/vm/relay.h"
+
+namespace uhca::cli {
+namespace {
+
+class VmCommand final : public Command {
+ public:
+  const char* name() const override { return "vm"; }
+  const char* summary() const override {
+    return "Run a program in a QEMU guest that has the model as a PCI card";
+  }
+
+  void declare(Parser& parser) override {
+    parser.choice("--driver", {"linux", "vfio"}, job_.driver,
+                  "Linux's own mlx5 drivers, or uhca's over vfio-pci");
+    parser.option("--node", "NAME", node_,
+                  "The host whose card the guest gets; by default the first");
+    fabric_options_.declare(parser);
+    parser.flag("--network", job_.network,
+                "Let the guest reach this machine's loopback as 10.0.2.2");
+    parser.option("--trace", "FILE", trace_file_,
+                  "Write each firmware command, decoded, to a file");
+    parser.flag("--console", show_console_, "Show the guest kernel's console on standard error");
+    parser.program(job_.program);
+  }
+
+  Result<int> run() override { return pass_on(TRY(run_guest())); }
+
+ private:
+  // Returns waitpid's status, with QEMU and a private fabric gone.
+  Result<int> run_guest() {
+#ifndef __x86_64__
+    return fail(ENOTSUP, "the guest runs this machine's programs, so uhca vm needs x86-64");
+#endif
+    if (job_.driver.empty())
+      return fail(EINVAL, "say which driver: --driver linux or --driver vfio");
+    const Fd trace = TRY(open_trace());
+    const GuestImage image = TRY(make_guest_image(job_));
+    const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
+    daemon::Channel loan = TRY(fabric->connect());
+    Qemu qemu;
+    TRY(qemu.open_sockets());
+    TRY(lend_card(loan, qemu, trace));
+    TRY(fabric->await_active());
+    TRY(qemu.start(image, job_.network));
+    const int status = TRY(relay(qemu, loan.fd(), show_console_));
+    qemu.stop();
+    if (trace) TRY(loan.call(wire::Op::kLendCard));
+    return status;
+  }
+
+  // The daemon writes to it, and must not be kept waiting by a pipe.
+  Result<Fd> open_trace() const {
+    if (trace_file_.empty()) return Fd();
+    Fd file(open(trace_file_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
+    if (!file) return fail_errno("--trace: cannot write {}", trace_file_);
+    return file;
+  }
+
+  Result<> lend_card(daemon::Channel& loan, Qemu& qemu, const Fd& trace) const {
+    const Fd proxy = std::move(qemu.socket(GuestSocket::kProxy));
+    const Fd qtest = std::move(qemu.socket(GuestSocket::kQtest));
+    std::vector descriptors{proxy.get(), qtest.get()};
+    if (trace) descriptors.push_back(trace.get());
+    TRY(loan.call(wire::Op::kLendCard, wire::text_bytes(node_), {}, descriptors));
+    return {};
+  }
+
+  FabricOptions fabric_options_;
+  GuestJob job_;
+  std::string node_;
+  std::string trace_file_;
+  bool show_console_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_vm_command() { return std::make_unique<VmCommand>(); }
+
+}  // namespace uhca::cli

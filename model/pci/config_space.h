@@ -1,0 +1,36 @@
+// The PCI configuration space of a ConnectX-5, with MSI-X and function-level reset.
+#pragma once
+
+#include <array>
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+// Where a real card has them in BAR 0.
+inline constexpr u64 kMsixTableOffset = 0x2000;
+inline constexpr u64 kMsixPendingOffset = 0x3000;
+
+class ConfigSpace {
+ public:
+  explicit ConfigSpace(u16 device_id);
+
+  u32 read(u32 offset, u32 length) const;
+  // True if the write asks for a function-level reset.
+  bool write(u32 offset, u32 length, u32 value);
+
+  u64 bar_address() const;
+  bool bus_master() const;
+  bool msix_enabled() const;
+  bool msix_masked() const;
+
+ private:
+  static constexpr u32 kBytes = 256;
+
+  void define(u32 offset, u32 length, u32 value, u32 writable = 0);
+
+  std::array<u8, kBytes> values_{};
+  std::array<u8, kBytes> writable_{};
+};
+
+}  // namespace uhca::model

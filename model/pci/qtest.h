@@ -1,0 +1,37 @@
+// QEMU's qtest socket, which reads and writes the guest's physical addresses.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+
+#include "base/event_loop.h"
+#include "base/fd.h"
+
+namespace uhca::model {
+
+// Never waits for QEMU. Requests are carried out in order.
+class Qtest {
+ public:
+  Qtest(EventLoop& loop, Fd socket) : loop_(loop), socket_(std::move(socket)) {}
+  Result<> start();
+
+  void read32(u64 address, std::function<void(u64)> answer);
+  void read64(u64 address, std::function<void(u64)> answer);
+  void write32(u64 address, u32 value);
+
+ private:
+  void request(const std::string& line, std::function<void(u64)> answer);
+  void flush();
+  void receive();
+
+  EventLoop& loop_;
+  Fd socket_;
+  EventLoop::Handle watch_;
+  std::string unsent_;
+  std::string unread_;
+  bool awaiting_room_ = false;
+  std::deque<std::function<void(u64)>> answers_;
+};
+
+}  // namespace uhca::model
