@@ -11,13 +11,13 @@ namespace {
 
 class DeviceService final : public Service {
  public:
-  explicit DeviceService(verbs::Host& host) : host_(host) {}
+  DeviceService(hw::Device& device, verbs::Host& host) : device_(device), host_(host) {}
 
-  Result<> start(EventLoop& loop, hw::Device& device) {
+  Result<> start(EventLoop& loop) {
     context_ = TRY(verbs::Context::open(host_));
     pd_ = TRY(verbs::Pd::create(*context_));
     for (u8 number = 1; number <= host_.info().port_count; ++number) {
-      auto qps = TRY(SpecialQps::create(*pd_, number, TRY(device.has_smi(number))));
+      auto qps = TRY(SpecialQps::create(device_, *pd_, number));
       auto dispatcher = std::make_unique<Dispatcher>(loop, *qps);
       ports_.push_back({std::move(qps), std::move(dispatcher)});
     }
@@ -40,14 +40,15 @@ class DeviceService final : public Service {
       const Bytes vport = modify.section<hw::ModifyHcaVportContextIn::HcaVportContext>();
       hw::HcaVportContext::CapMask1::set(vport, bit);
       hw::HcaVportContext::CapMask1FieldSelect::set(vport, ib::kIsSm);
-      TRY(modify.run(host_));
+      TRY(modify.run(device_));
       return {};
     }
     const u32 others = TRY(host_.query_port(port)).port_cap_flags & ~ib::kIsSm;
     std::array<u8, hw::PcapReg::kBytes> contents{};
     hw::PcapReg::LocalPort::set(contents, port);
     store_be<u32>(hw::PcapReg::PortCapabilityMask::of(contents).data(), others | bit);
-    return hw::access_register(host_, hw::RegisterAccess::kWrite, hw::RegisterId::kPcap, contents);
+    return hw::access_register(device_, hw::RegisterAccess::kWrite, hw::RegisterId::kPcap,
+                               contents);
   }
 
  private:
@@ -56,6 +57,7 @@ class DeviceService final : public Service {
     std::unique_ptr<Dispatcher> dispatcher;
   };
 
+  hw::Device& device_;
   verbs::Host& host_;
   std::unique_ptr<verbs::Context> context_;
   std::unique_ptr<verbs::Pd> pd_;
@@ -66,8 +68,8 @@ class DeviceService final : public Service {
 
 Result<std::unique_ptr<Service>> Service::create(EventLoop& loop, hw::Device& device,
                                                  verbs::Host& host) {
-  auto service = std::make_unique<DeviceService>(host);
-  TRY(service->start(loop, device));
+  auto service = std::make_unique<DeviceService>(device, host);
+  TRY(service->start(loop));
   return service;
 }
 

@@ -15,15 +15,16 @@ constexpr u32 kGsiReceives = 512;
 
 }  // namespace
 
-Result<std::unique_ptr<SpecialQps>> SpecialQps::create(verbs::Pd& pd, u8 port, bool has_smi) {
-  std::unique_ptr<SpecialQps> qps(new SpecialQps(pd, port));
+Result<std::unique_ptr<SpecialQps>> SpecialQps::create(hw::Device& device, verbs::Pd& pd, u8 port) {
+  std::unique_ptr<SpecialQps> qps(new SpecialQps(device, pd, port));
   const auto deepest = static_cast<u32>(pd.context().limits().max_qp_wr);
   const auto make = [&](verbs::QpType type, QpNumber qp, u32 receives) {
     return MadQueue::create(
         pd, {type, port, 0, std::min(kMadSends, deepest), std::min(receives, deepest)},
         qps->arrival_on(qp));
   };
-  if (has_smi) qps->qp0_ = TRY(make(verbs::QpType::kSmi, ib::kSmiQp, kSmiReceives));
+  if (TRY(device.has_smi(port)))
+    qps->qp0_ = TRY(make(verbs::QpType::kSmi, ib::kSmiQp, kSmiReceives));
   qps->gsi_[0] = TRY(make(verbs::QpType::kGsi, ib::kGsiQp, kGsiReceives));
   return qps;
 }
@@ -106,7 +107,7 @@ bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
   command.set<hw::MadIfcIn::Port>(port_).set<hw::MadIfcIn::RemoteLid>(requester);
   std::ranges::copy(mad, command.section<hw::MadIfcIn::Mad>().begin());
   // Firmware fails the command for a MAD that it discards, such as one with a wrong M_Key.
-  const auto reply = command.run(host_);
+  const auto reply = command.run(device_);
   if (!reply || !ib::is_get_or_set(mad)) return false;
   std::ranges::copy(hw::MadIfcOut::ResponseMadPacket::of(*reply), mad.begin());
   return true;

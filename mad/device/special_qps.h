@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "hw/device/device.h"
 #include "mad/device/mad_queue.h"
 #include "mad/port/transceiver.h"
 
@@ -10,7 +11,7 @@ namespace uhca::mad {
 
 class SpecialQps final : public Transceiver {
  public:
-  static Result<std::unique_ptr<SpecialQps>> create(verbs::Pd& pd, u8 port, bool has_smi);
+  static Result<std::unique_ptr<SpecialQps>> create(hw::Device& device, verbs::Pd& pd, u8 port);
 
   u8 port_number() const override { return port_; }
   bool has_qp0() const override { return qp0_ != nullptr; }
@@ -23,12 +24,14 @@ class SpecialQps final : public Transceiver {
   void forget_pkeys() { pkeys_.clear(); }
 
  private:
-  SpecialQps(verbs::Pd& pd, u8 port) : pd_(pd), host_(pd.context().host()), port_(port) {}
+  SpecialQps(hw::Device& device, verbs::Pd& pd, u8 port)
+      : device_(device), pd_(pd), host_(pd.context().host()), port_(port) {}
   Result<MadQueue*> gsi_sender(u16 pkey_index);
   Result<std::span<const u16>> pkeys();
   Result<Address> sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh);
   MadQueue::Arrival arrival_on(QpNumber qp);
 
+  hw::Device& device_;
   verbs::Pd& pd_;
   verbs::Host& host_;
   u8 port_;
