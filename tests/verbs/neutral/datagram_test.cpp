@@ -1,0 +1,127 @@
+// UD, address handles and multicast.
+#include <cstring>
+
+#include "tests/verbs/neutral/fixture.h"
+
+namespace uhca::verbs_test {
+namespace {
+
+using Datagrams = Verbs;
+
+constexpr QpSpec kUd{.type = IBV_QPT_UD};
+
+TEST_F(Datagrams, ArriveAfterRoomForAGrhAndNameTheirSource) {
+  const auto [a, b] = pair(kUd);
+  ibv_ah* address = ah(own_address());
+  for (const u32 size : {0, 16, 4096}) {
+    must(receive(b.qp, {b.memory.sge(0, 30), b.memory.sge(30, 5000)}));
+    run(a, Request(IBV_WR_SEND_WITH_IMM, {a.memory.put(0, pattern(size))})
+               .to(address, b.qp->qp_num)
+               .immediate(size));
+    const ibv_wc wc = completes(b.receives());
+    EXPECT_EQ(wc.byte_len, kGrhBytes + size);
+    EXPECT_EQ(wc.src_qp, a.qp->qp_num);
+    EXPECT_EQ(wc.slid, port_.lid);
+    EXPECT_EQ(wc.imm_data, size);
+    EXPECT_EQ(wc.wc_flags, IBV_WC_WITH_IMM);
+    EXPECT_EQ(b.memory.read(kGrhBytes, size), pattern(size));
+  }
+}
+
+TEST_F(Datagrams, AReplyFindsItsWayByTheGrh) {
+  const auto [a, b] = pair(kUd);
+  const ibv_ah_attr global = own_address(true);
+  must(receive(b.qp, {b.memory.sge(0, 100)}));
+  run(a, Request(IBV_WR_SEND, {a.memory.sge(0, 8)}).to(ah(global), b.qp->qp_num));
+  ibv_wc wc = completes(b.receives());
+  auto* grh = reinterpret_cast<ibv_grh*>(b.memory.data);
+  ASSERT_EQ(wc.wc_flags, IBV_WC_GRH);
+  EXPECT_EQ(grh->sgid.global.interface_id, global.grh.dgid.global.interface_id);
+
+  ibv_ah* back = own(ibv_create_ah_from_wc(pd_, &wc, grh, 1), ibv_destroy_ah);
+  must(receive(a.qp, {a.memory.sge(0, 100)}));
+  run(b, Request(IBV_WR_SEND, {b.memory.put(200, pattern(50))})
+             .to(back, wc.src_qp)
+             .flags(IBV_SEND_INLINE | IBV_SEND_SIGNALED));
+  EXPECT_EQ(completes(a.receives()).src_qp, b.qp->qp_num);
+  EXPECT_EQ(a.memory.read(kGrhBytes, 50), pattern(50));
+}
+
+TEST_F(Datagrams, AWrongQkeyOrQpIsDroppedInSilence) {
+  const auto [a, b] = pair(kUd);
+  ibv_ah* address = ah(own_address());
+  must(receive(b.qp, {b.memory.sge(0, 100)}));
+  run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num, kQkey + 1));
+  run(a, Request(IBV_WR_SEND, {}).to(address, 0xabcde));
+  EXPECT_TRUE(stays_empty(b.receives()));
+  // A Q_Key with its top bit set stands for the sender's own.
+  run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num, 0x80000000));
+  completes(b.receives());
+}
+
+TEST_F(Datagrams, AnEmptyPkeyReachesNobody) {
+  const Side a = side(kUd);
+  const Side b = side(kUd);
+  connect(b.qp, 0);
+  auto [attr, mask] = step(a.qp, IBV_QPS_INIT, 0);
+  attr.pkey_index = 5;
+  must(ibv_modify_qp(a.qp, &attr, mask));
+  must(move_to(a.qp, IBV_QPS_RTR));
+  std::tie(attr, mask) = step(a.qp, IBV_QPS_RTS, 0);
+  must(ibv_modify_qp(a.qp, &attr, mask));
+  must(receive(b.qp, {b.memory.sge(0, 100)}));
+  must(Request(IBV_WR_SEND, {}).to(ah(own_address()), b.qp->qp_num).post(a.qp));
+  next_completion(a.sends());
+  EXPECT_TRUE(stays_empty(b.receives()));
+}
+
+TEST_F(Datagrams, ASendErrorStopsOnlyTheSendQueueUntilItIsResumed) {
+  const auto [a, b] = pair(kUd);
+  ibv_ah* address = ah(own_address());
+  run(a, Request(IBV_WR_SEND, {a.memory.sge(0, 4097)}).to(address, b.qp->qp_num),
+      IBV_WC_LOC_LEN_ERR);
+  ASSERT_EQ(query(a.qp).qp_state, IBV_QPS_SQE);
+  run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num), IBV_WC_WR_FLUSH_ERR);
+
+  must(receive(a.qp, {a.memory.sge(0, 100)}));
+  run(b, Request(IBV_WR_SEND, {}).to(address, a.qp->qp_num));
+  completes(a.receives());
+
+  must(move_to(a.qp, IBV_QPS_RTS));
+  must(receive(b.qp, {b.memory.sge(0, 100)}));
+  run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num));
+  completes(b.receives());
+}
+
+TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
+  ibv_ah_attr group = own_address(true);
+  group.dlid = 0xc077;
+  group.grh.dgid = {.raw = {0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x77}};
+  const ibv_gid* gid = &group.grh.dgid;
+  const Side sender = pair(kUd).a;
+  const auto [first, second] = pair(kUd);
+  EXPECT_EQ(ibv_attach_mcast(first.qp, gid, port_.lid), EINVAL);
+  EXPECT_EQ(ibv_attach_mcast(pair().a.qp, gid, group.dlid), EINVAL);
+  for (const Side& member : {first, second}) {
+    must(ibv_attach_mcast(member.qp, gid, group.dlid));
+    for (const int offset : {0, 200}) must(receive(member.qp, {member.memory.sge(offset, 200)}));
+  }
+  EXPECT_EQ(destroy(first.qp), EBUSY);
+
+  Request send(IBV_WR_SEND, {sender.memory.put(0, pattern(64))});
+  run(sender, send.to(ah(group), 0xffffff));
+  for (const Side& member : {first, second}) {
+    EXPECT_EQ(completes(member.receives()).wc_flags, IBV_WC_GRH);
+    EXPECT_EQ(member.memory.read(kGrhBytes, 64), pattern(64));
+  }
+
+  must(ibv_detach_mcast(first.qp, gid, group.dlid));
+  EXPECT_EQ(ibv_detach_mcast(first.qp, gid, group.dlid), EINVAL);
+  run(sender, send);
+  completes(second.receives());
+  EXPECT_TRUE(stays_empty(first.receives()));
+  must(ibv_detach_mcast(second.qp, gid, group.dlid));
+}
+
+}  // namespace
+}  // namespace uhca::verbs_test

@@ -1,0 +1,166 @@
+// Shared receive queues and XRC.
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/fd.h"
+#include "tests/verbs/neutral/fixture.h"
+
+namespace uhca::verbs_test {
+namespace {
+
+using SharedQueues = Verbs;
+
+ibv_srq_attr query_srq(ibv_srq* srq) {
+  ibv_srq_attr attr{};
+  must(ibv_query_srq(srq, &attr));
+  return attr;
+}
+
+TEST_F(SharedQueues, ServeTwoQpsWhoseCqsArePolledOutOfOrder) {
+  ibv_srq* shared = srq(7, 2);
+  const Buffer memory = buffer();
+  const std::array links = {pair({}, {.srq = shared}, {}), pair({}, {.srq = shared}, {})};
+  const auto offer = [&](u64 id) {
+    return receive(shared, {memory.sge(id * 256, 10), memory.sge(id * 256 + 10, 200)}, id);
+  };
+  for (u64 id = 0; id < 4; ++id) must(offer(id));
+  for (u8 round = 0; round < 20; ++round) {
+    const u32 size = round % 2 != 0 ? 24 : 150;
+    for (const int i : {0, 1}) {
+      run(links[i].a, {IBV_WR_SEND, {links[i].a.memory.put(0, pattern(size, round + i))}});
+    }
+    for (const int i : {1, 0}) {
+      const ibv_wc wc = completes(links[i].b.receives());
+      EXPECT_EQ(wc.qp_num, links[i].b.qp->qp_num);
+      ASSERT_EQ(memory.read(wc.wr_id * 256, size), pattern(size, round + i));
+      must(offer(wc.wr_id));
+    }
+  }
+}
+
+TEST_F(SharedQueues, HoldWhatTheySayAndRegainTheEntriesOfADestroyedQp) {
+  ibv_srq* shared = srq(7);
+  const auto [a, b] = pair({}, {.srq = shared}, {});
+  const u32 depth = query_srq(shared).max_wr;
+  ASSERT_GE(depth, 7U);
+  for (u32 i = 0; i < depth; ++i) must(receive(shared, {}));
+  EXPECT_EQ(receive(shared, {}), ENOMEM);
+
+  run(a, {IBV_WR_SEND, {}});
+  ibv_cq* receives = b.receives();
+  must(destroy(b.qp));
+  EXPECT_TRUE(stays_empty(receives));
+  EXPECT_EQ(receive(shared, {}), 0);
+}
+
+TEST_F(SharedQueues, ReportTheirLimitOnce) {
+  ibv_srq* shared = srq();
+  const auto [a, b] = pair({}, {.srq = shared}, {});
+  for (int i = 0; i < 4; ++i) must(receive(shared, {}));
+  ibv_srq_attr attr{.srq_limit = 3};
+  must(ibv_modify_srq(shared, &attr, IBV_SRQ_LIMIT));
+  EXPECT_EQ(query_srq(shared).srq_limit, 3U);
+  EXPECT_EQ(ibv_modify_srq(shared, &attr, IBV_SRQ_MAX_WR), EINVAL);
+
+  run(a, {IBV_WR_SEND, {}});
+  EXPECT_FALSE(is_readable(context_->async_fd, kQuietMs));
+  run(a, {IBV_WR_SEND, {}});
+  EXPECT_EQ(await_event(IBV_EVENT_SRQ_LIMIT_REACHED).element.srq, shared);
+  EXPECT_EQ(query_srq(shared).srq_limit, 0U);
+  run(a, {IBV_WR_SEND, {}});
+  EXPECT_FALSE(is_readable(context_->async_fd, kQuietMs));
+}
+
+TEST_F(SharedQueues, AQpInErrorReportsItsLastWqeAndLeavesTheRest) {
+  ibv_srq* shared = srq();
+  const Side doomed = pair({}, {.srq = shared}, {}).b;
+  const auto [a, b] = pair({}, {.srq = shared}, {});
+  must(receive(shared, {}, 42));
+  must(move_to(doomed.qp, IBV_QPS_ERR));
+  EXPECT_EQ(await_event(IBV_EVENT_QP_LAST_WQE_REACHED).element.qp, doomed.qp);
+  run(a, {IBV_WR_SEND, {}});
+  EXPECT_EQ(completes(b.receives()).wr_id, 42U);
+}
+
+class Xrc : public Verbs {
+ protected:
+  struct Target {
+    ibv_srq* srq;
+    ibv_cq* cq;
+    u32 number;
+  };
+
+  ibv_xrcd* open_domain(int fd, int flags) const {
+    ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
+    return ibv_open_xrcd(context_, &attr);
+  }
+
+  Target target(ibv_xrcd* domain) {
+    ibv_srq_init_attr_ex attr{.attr = {8, 1},
+                              .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                           IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                              .srq_type = IBV_SRQT_XRC,
+                              .pd = pd_,
+                              .xrcd = domain,
+                              .cq = cq()};
+    Target made{own(ibv_create_srq_ex(context_, &attr), ibv_destroy_srq), attr.cq};
+    must(ibv_get_srq_num(made.srq, &made.number));
+    return made;
+  }
+
+  Pair link(ibv_xrcd* domain) {
+    return pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain}, {});
+  }
+};
+
+TEST_F(Xrc, OneQpReachesEverySrqOfItsDomainAndNoOther) {
+  ibv_xrcd* domain = own(open_domain(-1, O_CREAT), ibv_close_xrcd);
+  const std::array targets = {target(domain), target(domain)};
+  const Target stranger = target(own(open_domain(-1, O_CREAT), ibv_close_xrcd));
+  const auto [a, b] = link(domain);
+  for (const u8 i : {1, 0}) {
+    must(receive(targets[i].srq, {b.memory.sge(0, 500)}, i));
+    run(a, Request(IBV_WR_SEND, {a.memory.put(0, pattern(300, i))}).srq(targets[i].number));
+    EXPECT_EQ(completes(targets[i].cq).wr_id, i);
+    EXPECT_EQ(b.memory.read(0, 300), pattern(300, i));
+  }
+  const u32 number = targets[0].number;
+  run(a,
+      Request(IBV_WR_RDMA_WRITE, {a.memory.put(0, pattern(8, 9))}).at(b.memory, 800).srq(number));
+  run(a, Request(IBV_WR_ATOMIC_FETCH_AND_ADD, {a.memory.sge(8, 8)})
+             .at(b.memory, 800)
+             .operands(1)
+             .srq(number));
+  EXPECT_EQ(a.memory.read(8, 8), pattern(8, 9));
+
+  must(receive(stranger.srq, {}));
+  run(a, Request(IBV_WR_SEND, {}).srq(stranger.number), IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_EQ(destroy(domain), EBUSY);
+}
+
+TEST_F(Xrc, AFileSharesADomainAndAnOpenedQpOutlivesItsCreator) {
+  const Fd file(memfd_create("xrcd", 0));
+  EXPECT_EQ(open_domain(file.get(), 0), nullptr);
+  ibv_xrcd* first = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
+  EXPECT_EQ(open_domain(file.get(), O_CREAT | O_EXCL), nullptr);
+  ibv_xrcd* second = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
+  const Target to = target(second);
+  const auto [a, b] = link(first);
+
+  ibv_qp_open_attr attr{
+      .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+      .qp_num = b.qp->qp_num + 1000,
+      .xrcd = second,
+      .qp_type = IBV_QPT_XRC_RECV};
+  EXPECT_EQ(ibv_open_qp(context_, &attr), nullptr);
+  attr.qp_num = b.qp->qp_num;
+  own(ibv_open_qp(context_, &attr), ibv_destroy_qp);
+  must(destroy(b.qp));
+
+  must(receive(to.srq, {}));
+  run(a, Request(IBV_WR_SEND, {}).srq(to.number));
+  completes(to.cq);
+}
+
+}  // namespace
+}  // namespace uhca::verbs_test

@@ -1,0 +1,53 @@
+"""Runs pyverbs' device-neutral tests, as Debian ships them, against a list of those that pass.
+
+Usage: uhca run -- /usr/bin/python3 pyverbs_suite.py pyverbs-passing.txt
+Any failure or error fails the run, and so does a listed test that is skipped or missing.
+"""
+
+import gzip
+import importlib
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+SHIPPED = Path("/usr/share/doc/rdma-core/tests")
+VENDOR_TESTS = ("test_mlx5", "test_efa", "test_cuda")
+
+
+class Passes(unittest.TextTestResult):
+    passed: set[str] = set()
+
+    def addSuccess(self, test: unittest.TestCase) -> None:  # noqa: N802
+        super().addSuccess(test)
+        self.passed.add(test.id().removeprefix("tests."))
+
+
+def unpack(package: Path) -> None:
+    package.mkdir()
+    for shipped in SHIPPED.glob("*.py*"):
+        if shipped.name.startswith(VENDOR_TESTS):
+            continue
+        text = shipped.read_bytes()
+        plain = gzip.decompress(text) if shipped.suffix == ".gz" else text
+        (package / shipped.name.removesuffix(".gz")).write_bytes(plain)
+
+
+def main() -> int:
+    expected = set(Path(sys.argv.pop()).read_text().split())
+    with tempfile.TemporaryDirectory() as directory:
+        unpack(Path(directory) / "tests")
+        sys.path[:0] = [directory, f"{directory}/tests"]
+        importlib.import_module("args_parser").parser.parse_args()
+        suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
+        result = unittest.TextTestRunner(verbosity=2, resultclass=Passes).run(suite)
+    for name in sorted(expected - Passes.passed):
+        print("no longer passes:", name)
+    for name in sorted(Passes.passed - expected):
+        print("passes, and is not in the list:", name)
+    print(len(Passes.passed), "passed")
+    return 0 if result.wasSuccessful() and expected <= Passes.passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
