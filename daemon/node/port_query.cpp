@@ -81,7 +81,7 @@ std::array<u8, Register::kBytes> port_register(u8 port) {
 Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
   using namespace hw;
   using Vport = HcaVportContext;
-  const Reply reply = TRY(TRY(port_command<QueryHcaVportContextIn>(device, port)).run(device));
+  const hw::Reply reply = TRY(TRY(port_command<QueryHcaVportContextIn>(device, port)).run(device));
   const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
   auto protocol = port_register<PtysReg>(port);
   PtysReg::ProtoMask::set(protocol, kInfiniBandProtocol);
@@ -148,7 +148,7 @@ Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device&
   using namespace hw;
   using Errors = IbPortCntrsGrpDataLayout;
   using Out = QueryVportCounterOut;
-  const Reply traffic = TRY(TRY(port_command<QueryVportCounterIn>(device, port)).run(device));
+  const hw::Reply traffic = TRY(TRY(port_command<QueryVportCounterIn>(device, port)).run(device));
   auto group = port_register<PpcntReg>(port);
   PpcntReg::Grp::set(group, kInfiniBandPortCounters);
   const auto counters = TRY(read_register(device, RegisterId::kPpcnt, group));
