@@ -7,8 +7,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "hw/products.h"
-
 namespace uhca::hw {
 namespace {
 
@@ -54,11 +52,7 @@ Result<IovaRange> largest_iova_range(int container) {
 }
 
 Result<> check_function(const PciFunction& function) {
-  const PciIdentity& identity = function.identity;
-  if (find_product(identity.vendor, identity.device) == nullptr) {
-    return fail(ENODEV, "it is device {:04x}:{:04x}, and no ConnectX-5, -6 or -7", identity.vendor,
-                identity.device);
-  }
+  TRY(check_product(function));
   if (sysconf(_SC_PAGESIZE) != kPageSize) return fail(ENOTSUP, "uhca needs pages of 4 KiB");
   if (function.iommu_group.empty()) return fail(ENODEV, "it is behind no IOMMU");
   if (function.driver != "vfio-pci") {

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "hw/products.h"
+
 namespace uhca::hw {
 namespace {
 
@@ -80,6 +82,13 @@ Result<PciFunction> read_pci_function(std::string_view address) {
   function.driver = link_name(path + "/driver");
   function.iommu_group = link_name(path + "/iommu_group");
   return function;
+}
+
+Result<> check_product(const PciFunction& function) {
+  const PciIdentity& identity = function.identity;
+  if (find_product(identity.vendor, identity.device) != nullptr) return {};
+  return fail(ENODEV, "device {:04x}:{:04x} is no ConnectX-5, -6 or -7", identity.vendor,
+              identity.device);
 }
 
 std::vector<PciFunction> list_pci_functions() {

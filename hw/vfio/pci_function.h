@@ -24,6 +24,9 @@ Result<PciFunction> read_pci_function(std::string_view address);
 
 std::vector<PciFunction> list_pci_functions();
 
+// Fails unless the function is one that the driver takes.
+Result<> check_product(const PciFunction& function);
+
 // The names in a directory, sorted; none if it cannot be read.
 std::vector<std::string> directory_names(const std::string& path);
 

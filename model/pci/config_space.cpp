@@ -9,6 +9,7 @@ namespace {
 
 constexpr u32 kExpressCapability = 0x60;
 constexpr u32 kMsixCapability = 0x9c;
+constexpr u32 kGatewayCapability = 0xc0;
 constexpr u32 kInfiniBandClass = 0x0207;
 
 }  // namespace
@@ -36,11 +37,18 @@ ConfigSpace::ConfigSpace(u16 device_id) {
   define(kExpressCapability + PCI_EXP_LNKCAP2, 4,
          PCI_EXP_LNKCAP2_SLS_2_5GB | PCI_EXP_LNKCAP2_SLS_5_0GB | PCI_EXP_LNKCAP2_SLS_8_0GB);
 
-  define(kMsixCapability, 2, PCI_CAP_ID_MSIX);
+  define(kMsixCapability, 2, kGatewayCapability << 8 | PCI_CAP_ID_MSIX);
   define(kMsixCapability + PCI_MSIX_FLAGS, 2, kInterruptVectors - 1,
          PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
   define(kMsixCapability + PCI_MSIX_TABLE, 4, kMsixTableOffset);
   define(kMsixCapability + PCI_MSIX_PBA, 4, kMsixPendingOffset);
+
+  // Mellanox's gateway to the chip's own address spaces: a selector whose status stays at "no such
+  // space", a ticket, and a semaphore that takes the ticket.
+  define(kGatewayCapability, 4, 0x18 << 16 | PCI_CAP_ID_VNDR);
+  define(kGatewayCapability + 0x4, 4, 0, 0xffff);
+  define(kGatewayCapability + 0x8, 4, 1);
+  define(kGatewayCapability + 0xc, 4, 0, ~u32{0});
 }
 
 void ConfigSpace::define(u32 offset, u32 length, u32 value, u32 writable) {

@@ -1,0 +1,222 @@
+#!/usr/bin/env python3
+"""The model as a PCI card, under Linux's mlx5 drivers and under ours.
+
+usage: vm_test.py BUILD-DIRECTORY [PART-OF-A-NAME...]
+
+A boot is slow, so each class boots once, and its tests run in the order of the file.
+"""
+
+import io
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import unittest
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+import comparison  # noqa: E402
+from guest import CARD, PATIENCE_SECONDS, Guest  # noqa: E402
+
+BUILD = Path(sys.argv[1]).resolve()
+UHCA = BUILD / "uhca"
+RC_PEER = BUILD / "tests/vm/rc_peer"
+TRACES = {}
+
+
+class EitherDriver:
+    """The fabric has no subnet manager but the one that the guest runs."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.guest = Guest(BUILD, cls.driver, "--sm", "none")
+        cls.addClassCleanup(cls.guest.close)
+        cls.state_at_boot = cls.guest.run("ibv_devinfo")
+        TRACES["bring-up", cls.driver] = cls.guest.trace()
+        cls.guest.run("opensm -f /tmp/opensm.log -d2 </dev/null >/dev/null & opensm=$!")
+        cls.guest.run("await grep -qs 'SUBNET UP' /tmp/opensm.log")
+
+    def pair(self, command, success):
+        with self.subTest(command):
+            output = self.guest.run("pair " + command)
+            self.assertRegex(output, success)
+            self.assertNotIn("invalid data", output)
+
+    def test_opensm_in_the_guest_brings_the_subnet_up(self):
+        self.assertIn("PORT_INIT", self.state_at_boot)
+        self.assertRegex(self.guest.run("ibv_devinfo"), rf"(?s){self.device}.*4119.*PORT_ACTIVE")
+        self.assertIn("PORT_ACTIVE", self.guest.outside("ibv_devinfo").communicate()[0])
+        self.assertIn("SMINFO_MASTER", self.guest.outside("sminfo").communicate()[0])
+
+    def test_rc_traffic_with_our_driver_outside(self):
+        start = len(self.guest.trace())
+        outside = self.guest.outside(RC_PEER)
+        said = []
+
+        def pass_inwards():
+            for line in outside.stdout:
+                (self.guest.type if line.startswith("@peer") else said.append)(line)
+            if outside.wait() != 0:
+                self.guest.type("# the other end has gone")
+
+        inwards = threading.Thread(target=pass_inwards)
+
+        def pass_outwards(line):
+            if inwards.ident is None:
+                inwards.start()
+            if line.startswith("@peer") and outside.poll() is None:
+                outside.stdin.write(line)
+
+        try:
+            self.guest.run(f"'{RC_PEER}'", on_line=pass_outwards)
+        finally:
+            outside.stdin.close()
+        inwards.join()
+        self.assertEqual((outside.wait(), said), (0, []))
+        TRACES["connection", self.driver] = self.guest.trace()[start:]
+
+    def test_stock_pingpong_with_our_driver_outside(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            command = f"ibv_rc_pingpong -c -n 20 -p {probe.getsockname()[1]}"
+        outside = self.guest.outside(*command.split())
+        self.assertIn("20 iters in", self.guest.run(f"await {command} 10.0.2.2"))
+        output = outside.communicate()[0]
+        self.assertIn("20 iters in", output)
+        self.assertNotIn("invalid data", output)
+
+    def test_pingpongs(self):
+        for program in ("rc_pingpong -c", "rc_pingpong -c -e", "uc_pingpong -c", "ud_pingpong -c", "srq_pingpong -c -q 2"):
+            self.pair(f"ibv_{program} -n 10 -r 20", "10 iters in")
+
+    def test_perftest(self):
+        for operation in ("send", "write", "read", "atomic"):
+            self.pair(f"ib_{operation}_bw -F -n 20 -t 8", r"#bytes.*\n +(65536|8) +20 ")
+
+    def test_device_neutral_verbs(self):
+        output = self.guest.run(f"'{BUILD}/tests/verbs/verbs_test' --gtest_brief=1")
+        self.assertGreater(int(re.search(r"PASSED +\] (\d+)", output)[1]), 70)
+        self.assertNotIn("SKIPPED", output)
+
+
+class Linux(EitherDriver, unittest.TestCase):
+    driver = "linux"
+    device = "mlx5_0"
+
+    def test_doctor_says_how_to_take_the_card_from_the_kernel(self):
+        output = self.guest.run(f"'{UHCA}' doctor", status=1)
+        self.assertIn("bound to mlx5_core", output)
+        self.assertIn(f"echo {CARD} | sudo tee /sys/bus/pci/devices/{CARD}/driver/unbind", output)
+        self.assertIn("bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125))
+
+    def test_modules_load_and_unload_with_no_warning(self):
+        self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
+        self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
+        log = self.guest.run("dmesg -x").splitlines()
+        first = next(i for i, line in enumerate(log) if "mlx5_core" in line)
+        mild = ("kern  :info", "kern  :debug", "kern  :notice")
+        # A busy host makes the guest's timer late.
+        loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
+        self.assertEqual(loud, [])
+
+
+class Vfio(EitherDriver, unittest.TestCase):
+    driver = "vfio"
+    device = "uhca0"
+
+    def live_objects(self):
+        count = Counter()
+        for line in self.guest.trace():
+            if match := re.match(r"(CREATE|ALLOC|DESTROY|DEALLOC)_(\w+)(?!.* failed: )", line):
+                count[match[2]] += 1 if match[1] in ("CREATE", "ALLOC") else -1
+        return +count
+
+    def test_a_killed_client_leaves_no_object_and_no_pinned_page(self):
+        self.guest.run("sleep 1")  # for the daemon to clear up after the last test
+        objects, pages = self.live_objects(), int(self.guest.run("pinned_pages"))
+        self.guest.run(f"'{RC_PEER}' hold >/tmp/held & held=$!; await grep -qs holding /tmp/held")
+        self.assertEqual((self.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
+        self.assertGreater(int(self.guest.run("pinned_pages")), pages + 290)
+        self.guest.run(f"kill -9 $held; await has_pinned {pages}")
+        self.assertEqual(self.live_objects(), objects)
+
+    def test_uhca_down_tears_the_card_down(self):
+        self.guest.run(f"kill $opensm; wait $opensm; '{UHCA}' down && await has_pinned 0")
+        self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
+
+    def test_selftest(self):
+        self.guest.run(f"bare '{UHCA}' selftest --vfio 00:04.0 --report /tmp/report")
+        self.assertIn("RTR2RTS_QP qpn=", self.guest.run("cat /tmp/report"))
+
+    def test_rdma_core_s_own_vfio_driver_registers_memory(self):
+        start = len(self.guest.trace())
+        self.guest.run(f"bare '{BUILD}/tests/vm/rdma_core_vfio' {CARD}")
+        TRACES["registration", "linux"] = self.guest.trace()[start:]
+        self.assertTrue(any(re.match("CREATE_MKEY.*-> mkey_index=", line) for line in self.guest.trace()[start:]))
+
+    def test_doctor_s_cures_work_for_an_ordinary_user(self):
+        self.guest.run(f"cp '{UHCA}' /run/uhca-copy; ulimit -l 64")
+        output = self.guest.run("as_nobody /run/uhca-copy doctor", status=1)
+        self.assertRegex(output, r"FAIL +memlock +64 KiB")
+        self.guest.run(re.search(r'sudo (chown "\$USER" \S+)', output)[1].replace("$USER", "65534"))
+        selftest = f"as_nobody /run/uhca-copy selftest --vfio {CARD} --report /dev/null"
+        self.assertIn("memlock limit of 64 KiB", self.guest.run(selftest, status=1))
+        self.guest.run("ulimit -l unlimited")
+        self.assertIn("Ready", self.guest.run(f"as_nobody /run/uhca-copy doctor {CARD}"))
+        self.guest.run(selftest)
+
+    def test_removal_is_a_fatal_event_and_nothing_hangs(self):
+        self.guest.run(f"'{UHCA}' up --vfio {CARD}")
+        self.guest.run("stdbuf -oL ibv_asyncwatch >/tmp/events & watcher=$!")
+        self.guest.run("await grep -qs 'async event FD' /tmp/events")
+        self.guest.run(f"echo 1 >/sys/bus/pci/devices/{CARD}/remove & removal=$!")
+        self.guest.run("await grep -q IBV_EVENT_DEVICE_FATAL /tmp/events")
+        self.guest.run(f"kill $watcher; '{UHCA}' down && wait $removal")
+
+
+class Command(unittest.TestCase):
+    def test_streams_status_and_files_pass_through(self):
+        """On a private fabric, with a card whose firmware is slow and short of pages."""
+        script = """ibv_devinfo | grep -o PORT_ACTIVE; cat - given; echo changed >given
+            head -c 300000 /dev/zero; echo "$1" >/dev/stderr; sleep 1000 & exit 7"""
+        with tempfile.TemporaryDirectory() as directory:
+            given = Path(directory, "given")
+            given.write_text("a file\n")
+            done = subprocess.run(
+                [UHCA, "vm", "--driver", "linux", "--quirks", "late=200,pages=64,deferred", "--"]
+                + ["sh", "-c", script, "sh", "it's $an argument"],
+                cwd=directory,
+                input="a line\n",
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE_SECONDS,
+                check=False,
+            )
+            self.assertEqual(given.read_text(), "a file\n")
+        self.assertTrue(done.stderr.endswith("it's $an argument\n"), done.stderr)
+        self.assertEqual(done.stdout.rstrip("\0"), "PORT_ACTIVE\na line\na file\n")
+        self.assertEqual((done.stdout.count("\0"), done.returncode), (300000, 7))
+
+
+class Comparison(unittest.TestCase):
+    def test_our_commands_are_linux_s_but_for_the_listed_differences(self):
+        self.assertEqual(comparison.unexplained(TRACES), [])
+
+
+def run_class(tests):
+    names = [name for base in reversed(tests.__mro__) for name in vars(base) if name.startswith("test_")]
+    chosen = [name for name in names if any(part in f"{tests.__name__}.{name}" for part in sys.argv[2:] or [""])]
+    report = io.StringIO()
+    result = unittest.TextTestRunner(report, verbosity=2).run(unittest.TestSuite(map(tests, chosen)))
+    if chosen:
+        print(report.getvalue(), flush=True)
+    return result.wasSuccessful()
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(2) as guests:
+        passed = list(guests.map(run_class, (Vfio, Linux, Command)))
+    sys.exit(0 if all([*passed, run_class(Comparison)]) else 1)
