@@ -49,6 +49,7 @@ std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_up_command();
 std::unique_ptr<Command> make_down_command();
 std::unique_ptr<Command> make_env_command();
+std::unique_ptr<Command> make_status_command();
 std::unique_ptr<Command> make_link_command();
 std::unique_ptr<Command> make_vm_command();
 std::unique_ptr<Command> make_doctor_command();

@@ -44,6 +44,9 @@ Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_
   }
   // A real subnet usually has a manager already, and a second could take it over.
   if (word == "none" || real_cards) return kNone;
+  if (word == "static") return kStatic;
+  if (daemon::find_opensm()) return kOpenSm;
+  report("opensm is not installed, so this fabric has --sm static");
   return kStatic;
 }
 
@@ -52,9 +55,11 @@ Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_
 void FabricOptions::declare(Parser& parser) {
   parser.option("--topology", "FILE", topology,
                 "ibnetdiscover's output, an ibsim file or fat-tree:PORTS,LEVELS");
-  parser.choice("--sm", {"opensm", "static", "none"}, manager, "Who manages the subnet");
+  parser.choice("--sm", {"opensm", "static", "none"}, manager,
+                "Who manages the subnet; by default OpenSM");
   parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
+  parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS GID`, for rdma_cm");
   parser.option("--quirks", "LIST", quirks, "Make the software cards slow or awkward");
 }
 
@@ -72,6 +77,7 @@ Result<daemon::Options> FabricOptions::resolve() const {
     options.device_name = device_name;
   }
   if (!group.empty()) options.group = TRY(find_group(group));
+  if (!addresses.empty()) options.addresses = TRY(daemon::load_addresses(addresses));
   if (!quirks.empty()) options.quirks = TRY(model::Quirks::parse(quirks));
   return options;
 }

@@ -11,6 +11,7 @@ struct FabricOptions {
   std::string manager;
   std::string device_name;
   std::string group;
+  std::string addresses;
   std::string quirks;
   std::vector<std::string> cards;  // only `up` declares these
 

@@ -37,6 +37,8 @@ Daemon::~Daemon() {
 Result<> Daemon::start_fabric() {
   fabric_ = model::Fabric::create(loop_, std::move(options_.topology));
   machine_ = TRY(model::Machine::create(loop_, *fabric_));
+  addresses_.emplace(fabric_.get(), options_.addresses);
+  static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *fabric_);
   machine_->on_explanation([this](model::NodeId node, std::string_view cause) {
     explanations_.record(fabric_->name(node), 0, cause);
   });
@@ -52,6 +54,7 @@ Result<> Daemon::start_fabric() {
 }
 
 Result<> Daemon::open_cards() {
+  addresses_.emplace(nullptr, options_.addresses);
   std::vector<std::unique_ptr<hw::OwnerBus>> buses;
   buses.reserve(options_.cards.size());
   for (const std::string& address : options_.cards) buses.push_back(TRY(hw::open_vfio(address)));
@@ -111,8 +114,9 @@ Result<Node*> Daemon::node(u32 index) {
 
 Result<Node*> Daemon::add_node(u32 index, std::string name, std::unique_ptr<model::Card> card,
                                std::vector<std::unique_ptr<hw::OwnerBus>> buses) {
-  auto node = TRY(Node::open({loop_, explanations_, directory_, options_.device_name}, index,
-                             std::move(name), std::move(card), std::move(buses)));
+  auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
+                              directory_, options_.device_name},
+                             index, std::move(name), std::move(card), std::move(buses)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "daemon/cm/static_administrator.h"
 #include "daemon/explanations.h"
 #include "daemon/node/node.h"
 #include "daemon/options.h"
@@ -29,6 +30,7 @@ class Daemon {
   }  // all but the topology, which is the fabric's
   Server& server() { return *server_; }
   Explanations& explanations() { return explanations_; }
+  const AddressBook& addresses() const { return *addresses_; }
 
   // EOPNOTSUPP if the daemon drives real cards.
   Result<model::Fabric*> fabric();
@@ -64,6 +66,8 @@ class Daemon {
   // Each of these uses those before it.
   std::unique_ptr<model::Fabric> fabric_;
   std::unique_ptr<model::Machine> machine_;
+  std::optional<AddressBook> addresses_;
+  std::unique_ptr<StaticAdministrator> static_administrator_;
   std::map<u32, std::weak_ptr<void>> lent_;
   std::map<u32, std::unique_ptr<Node>> nodes_;
   std::unique_ptr<Server> server_;

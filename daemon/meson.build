@@ -18,6 +18,17 @@ daemon_dependencies = [daemon_client, model_pci, mad]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     files(
+      'cm/address_book.cpp',
+      'cm/addressing.cpp',
+      'cm/channel_session.cpp',
+      'cm/cm_port.cpp',
+      'cm/connecting.cpp',
+      'cm/identifier.cpp',
+      'cm/multicast.cpp',
+      'cm/queries.cpp',
+      'cm/socket_address.cpp',
+      'cm/stack.cpp',
+      'cm/static_administrator.cpp',
       'daemon.cpp',
       'explanations.cpp',
       'guest/guest_session.cpp',

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/cm/address_book.h"
 #include "model/card/card.h"
 #include "model/fabric/topology/topology.h"
 
@@ -19,6 +20,7 @@ struct Options {
   SubnetManager manager = SubnetManager::kStatic;
   std::string device_name = "uhca0";
   std::optional<gid_t> group;  // whose members may connect
+  std::vector<AddressEntry> addresses;
   model::Quirks quirks;
 };
 

@@ -2,6 +2,7 @@
 // connection a Session, which serves it from then on.
 #include <algorithm>
 
+#include "daemon/cm/channel_session.h"
 #include "daemon/daemon.h"
 #include "daemon/guest/guest_session.h"
 #include "daemon/management/requests.h"
@@ -102,6 +103,7 @@ constexpr std::array kRoutes{
     Route{wire::Op::kOpenEventChannel, open_event_channel},
     Route{wire::Op::kOpenVerbs, open_verbs},
     Route{wire::Op::kLendCard, lend_card},
+    Route{wire::Op::kOpenRdmaCm, open_rdma_cm},
     Route{wire::Op::kOpenUmad, open_umad},
     Route{wire::Op::kOpenIssm, open_issm},
     Route{wire::Op::kChangeLinks, change_links},

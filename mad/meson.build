@@ -9,4 +9,5 @@ mad_library = static_library('mad',
     'service.cpp',
   ),
   dependencies: verbs)
-mad = declare_dependency(link_with: mad_library, dependencies: verbs)
+subdir('cm')
+mad = declare_dependency(link_with: mad_library, dependencies: [verbs, mad_cm])

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "daemon/cm/stack.h"
+
 namespace uhca::daemon {
 namespace {
 
@@ -26,8 +28,19 @@ Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std:
       index, std::move(name), Sysfs(std::move(files), directory + "/" + wire::kSocketName)));
   node->card_ = std::move(card);
   for (auto& bus : buses) TRY(node->add_hca(setting, std::move(bus)));
+  if (const u32 host_number = setting.addresses.host_number(index)) {
+    TRY(node->sysfs_.publish_interface(*node->hcas_[0], setting.addresses.addressed_port(index),
+                                       host_number));
+  }
+  node->cm_ =
+      TRY(CmStack::start(setting.loop, *node, setting.addresses, setting.static_administrator));
   return node;
 }
+
+Node::Node(u32 index, std::string name, Sysfs sysfs)
+    : index_(index), name_(std::move(name)), sysfs_(std::move(sysfs)) {}
+
+Node::~Node() = default;
 
 Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus) {
   const u32 unit = hcas_.size();

@@ -8,6 +8,10 @@
 
 namespace uhca::daemon {
 
+class AddressBook;
+class CmStack;
+class StaticAdministrator;
+
 struct HcaPort {
   Hca* hca = nullptr;
   u8 number = 0;
@@ -18,6 +22,8 @@ class Node {
   struct Setting {
     EventLoop& loop;
     Explanations& explanations;
+    const AddressBook& addresses;
+    StaticAdministrator* static_administrator;  // null with real cards
     std::string runtime_directory;
     std::string device_name;  // of the first device; the others count up from it
   };
@@ -26,12 +32,14 @@ class Node {
   static Result<std::unique_ptr<Node>> open(const Setting& setting, u32 index, std::string name,
                                             std::unique_ptr<model::Card> card,
                                             std::vector<std::unique_ptr<hw::OwnerBus>> buses);
+  ~Node();
 
   u32 index() const { return index_; }  // on a fabric, its model::NodeId
   const std::string& name() const { return name_; }
   model::Card* card() const { return card_.get(); }
   const std::vector<std::unique_ptr<Hca>>& hcas() const { return hcas_; }
   const std::vector<HcaPort>& ports() const { return ports_; }
+  CmStack& cm() const { return *cm_; }
 
   Result<Hca*> hca(u32 unit) const;      // uverbsN
   Result<HcaPort> port(u32 unit) const;  // umadN and issmN
@@ -40,8 +48,7 @@ class Node {
   Result<> refresh_file(std::string_view path);
 
  private:
-  Node(u32 index, std::string name, Sysfs sysfs)
-      : index_(index), name_(std::move(name)), sysfs_(std::move(sysfs)) {}
+  Node(u32 index, std::string name, Sysfs sysfs);
   Result<> add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus);
 
   u32 index_;
@@ -51,6 +58,7 @@ class Node {
   std::vector<std::unique_ptr<Hca>> hcas_;
   std::vector<HcaPort> ports_;
   std::vector<ObserverToken> observing_;
+  std::unique_ptr<CmStack> cm_;
 };
 
 }  // namespace uhca::daemon

@@ -2,12 +2,14 @@
 
 #include <fcntl.h>
 #include <infiniband/umad.h>
+#include <net/if_arp.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_cm.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "base/byte_order.h"
+#include "daemon/wire/addresses.h"
 
 namespace uhca::daemon {
 namespace {
@@ -92,6 +94,27 @@ Result<> Sysfs::publish(Hca& hca, wire::DeviceAddress address, u32 first_umad) {
     TRY(put_counters(hca, port));
     TRY(refresh_port(hca, port));
   }
+  return files_.check();
+}
+
+Result<> Sysfs::publish_interface(Hca& hca, u8 port, u32 host_number) {
+  const std::string place = fmt::format("{}/net/{}", function_directory(hca), wire::kInterfaceName);
+  const std::string interface = "sys/" + place + "/";
+  std::string address = "00:00:00:00";  // where IPoIB has its QP's number
+  const ibv_gid gid = TRY(query_gids(hca.device(), port)).at(0);
+  for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
+  files_.put(interface + wire::kHostNumberFile, std::to_string(host_number));
+  files_.put(interface + "address", address);
+  files_.put(interface + "type", std::to_string(ARPHRD_INFINIBAND));
+  files_.put(interface + "ifindex", std::to_string(wire::kInterfaceIndex));
+  files_.put(interface + "mtu", std::to_string(wire::kInterfaceMtu));
+  files_.put(interface + "operstate", "up");
+  files_.put(interface + "mode", "datagram");
+  files_.put(interface + "pkey", "0xffff");
+  files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
+  files_.put(interface + "dev_port", std::to_string(port - 1));
+  files_.link(interface + "device", "../..");
+  files_.link(fmt::format("sys/class/net/{}", wire::kInterfaceName), "../../" + place);
   return files_.check();
 }
 

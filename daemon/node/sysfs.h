@@ -16,6 +16,9 @@ class Sysfs {
   // The node's umad and issm files are numbered through all the ports of all its devices.
   Result<> publish(Hca& hca, wire::DeviceAddress address, u32 first_umad);
 
+  // The ib0 that the shim shows a software host's programs.
+  Result<> publish_interface(Hca& hca, u8 port, u32 host_number);
+
   // `file` is a path below the device's directory, which is about to be read.
   Result<> refresh(Hca& hca, std::string_view file);
 

@@ -32,9 +32,11 @@ enum class Op : u16 {
   kOpenVerbs,          // DeviceAddress; the async channel, /proc/self/mem
   // -> VerbsGrant, the bus's parameters; the bus's descriptors, the failure page
   kLendCard,     // a host's name, or nothing; QEMU's proxy and qtest sockets, a trace file if any
+  kOpenRdmaCm,   // DeviceAddress
   kOpenUmad,     // DeviceAddress
   kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
   kChangeLinks,  // LinkRequest, the ports' names
+  kStatus,       // -> a page of the report, as JSON; ask again until one is empty
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -52,6 +54,9 @@ enum class Op : u16 {
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id
   kUmadWrite,            // what the program wrote; no reply
   kUmadRecord,           // from the daemon: what the program is to read
+
+  // On an rdma_cm session.
+  kRdmaCmCommand = 0x300,  // what the program wrote, an option's value; this channel, the old one
 };
 
 // Which of a node's devices or device files: the 0 of uverbs0 or umad0.

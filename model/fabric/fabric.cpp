@@ -52,7 +52,8 @@ class SoftwareFabric final : public Fabric {
             .sm_lid = end.sm_lid,
             .is_sm = (end.capabilities & ib::kIsSm) != 0,
             .rate = port.rate,
-            .fault = port.impairment != nullptr ? port.impairment->fault() : std::nullopt};
+            .fault = port.impairment != nullptr ? port.impairment->fault() : std::nullopt,
+            .counters = port.counters};
   }
 
   // A subnet manager runs on its host's first port with a link, and no host passes SMPs on.
@@ -128,6 +129,8 @@ class SoftwareFabric final : public Fabric {
   void set_description(NodeId host, std::string_view description) override {
     subnet_[host].description = description;
   }
+
+  bool managed_statically() const override { return static_; }
 
   Result<> manage_statically() override {
     TRY(assign_lids(subnet_));

@@ -23,6 +23,7 @@ struct PortStatus {
   bool is_sm = false;
   LinkRate rate;  // while the link is up
   std::optional<Fault> fault;
+  PortCounters counters;  // as of the last call to counters(), for any port
 };
 
 // How far a subnet manager has come with the cabled ports that `from` can reach.
@@ -48,6 +49,7 @@ class Fabric : public Network {
   // --sm static: assigns LIDs and shortest routes, floods multicast along a tree and activates the
   // ports, now and after each link change, until a real subnet manager claims a port.
   virtual Result<> manage_statically() = 0;
+  virtual bool managed_statically() const = 0;
 
   // Called when a MAD that only software can answer, such as a connection request, reaches a host
   // with no Endpoint. If the callback attaches one, it receives the MAD.

@@ -1,4 +1,6 @@
-#undef _FORTIFY_SOURCE  // it defines read inline
+// These would inline or rename the functions defined here.
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
 
 #include "provider/shim/device_file.h"
 
@@ -8,12 +10,14 @@
 
 #include <cstdarg>
 
+#include "provider/shim/ip/interface.h"
+
 extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
 
 namespace uhca::shim {
 namespace {
 
-constexpr std::array kDeviceFiles{&kUverbsFile, &kUmadFile, &kIssmFile};
+constexpr std::array kDeviceFiles{&kUverbsFile, &kUmadFile, &kIssmFile, &kRdmaCmFile};
 
 // A descriptor can be closed in ways that no shim sees, and by a vfork child that shares this
 // table. So closing is not watched. Instead an entry counts only while its descriptor has the same
@@ -29,19 +33,17 @@ constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
 u64 identity_of(int fd) {
   const int saved = errno;
   struct stat status{};
-  fstat(fd, &status);
+  UHCA_NEXT(fstat)(fd, &status);
   errno = saved;
   return status.st_ino ^ status.st_dev << 40;
 }
 
-const DeviceFile* device_file_at(int fd) {
-  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
-  if (block >= tracked_blocks.size()) return nullptr;
-  Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
-  if (entries == nullptr) return nullptr;
-  Tracked& entry = entries[fd % kTrackedPerBlock];
-  const DeviceFile* file = entry.file.load(std::memory_order_acquire);
-  return file != nullptr && entry.identity == identity_of(fd) ? file : nullptr;
+// librdmacm refuses a file that is not a character device.
+template <class Status>
+int as_device(int fd, Status* status, int result) {
+  const DeviceFile* file = result == 0 && S_ISSOCK(status->st_mode) ? device_file_at(fd) : nullptr;
+  if (file != nullptr && file->name != nullptr) status->st_mode = S_IFCHR | 0666;
+  return result;
 }
 
 // These apply to any descriptor, whatever it is open on.
@@ -53,9 +55,20 @@ bool is_generic_ioctl(unsigned long request) {
   UHCA_NEXT(read);
   UHCA_NEXT(write);
   UHCA_NEXT(ioctl);
+  UHCA_NEXT(fstat);
 }
 
 }  // namespace
+
+const DeviceFile* device_file_at(int fd) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return nullptr;
+  Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
+  if (entries == nullptr) return nullptr;
+  Tracked& entry = entries[fd % kTrackedPerBlock];
+  const DeviceFile* file = entry.file.load(std::memory_order_acquire);
+  return file != nullptr && entry.identity == identity_of(fd) ? file : nullptr;
+}
 
 int track(int fd, const DeviceFile* file) {
   const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
@@ -105,7 +118,24 @@ bool open_device_file(const char* name, int flags, int& result) {
 
 }  // namespace uhca::shim
 
+using uhca::shim::as_device;
 using uhca::shim::device_file_at;
+
+UHCA_INTERPOSE int fstat(int fd, struct stat* status) noexcept {
+  return as_device(fd, status, UHCA_NEXT(fstat)(fd, status));
+}
+
+UHCA_INTERPOSE int fstat64(int fd, struct stat64* status) noexcept {
+  return as_device(fd, status, UHCA_NEXT(fstat64)(fd, status));
+}
+
+UHCA_INTERPOSE int __fxstat(int version, int fd, struct stat* status) {
+  return as_device(fd, status, UHCA_NEXT(__fxstat)(version, fd, status));
+}
+
+UHCA_INTERPOSE int __fxstat64(int version, int fd, struct stat64* status) {
+  return as_device(fd, status, UHCA_NEXT(__fxstat64)(version, fd, status));
+}
 
 UHCA_INTERPOSE ssize_t read(int fd, void* buffer, size_t size) {
   const auto* file = device_file_at(fd);
@@ -132,5 +162,6 @@ UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
   if (file != nullptr && file->ioctl != nullptr && !uhca::shim::is_generic_ioctl(request)) {
     return file->ioctl(fd, request, argument);
   }
+  if (uhca::shim::answer_interface_ioctl(request, argument)) return 0;
   return UHCA_NEXT(ioctl)(fd, request, argument);
 }

@@ -19,6 +19,7 @@ struct DeviceFile {
 
 // device_file.cpp lists these.
 extern const DeviceFile kUverbsFile;
+extern const DeviceFile kRdmaCmFile;
 extern const DeviceFile kUmadFile;
 extern const DeviceFile kIssmFile;
 
@@ -31,5 +32,6 @@ bool open_device_file(const char* name, int flags, int& result);
 
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);
+const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor
 
 }  // namespace uhca::shim

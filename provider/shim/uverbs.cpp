@@ -1,9 +1,7 @@
 // What libibverbs asks of the kernel behind the provider's back.
 #include <fcntl.h>
 #include <infiniband/verbs.h>
-#include <linux/netlink.h>
 #include <rdma/ib_user_verbs.h>
-#include <sys/socket.h>
 
 #include "provider/shim/device_file.h"
 
@@ -62,12 +60,4 @@ constinit const DeviceFile kUverbsFile{
 
 UHCA_INTERPOSE void uhca_shim_watch_async_events(int fd) {
   uhca::shim::track(fd, &uhca::shim::kAsyncEvents);
-}
-
-// libibverbs and librdmacm look at sysfs only if the kernel has no RDMA netlink.
-UHCA_INTERPOSE int socket(int domain, int type, int protocol) noexcept {
-  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && uhca::shim::placement() != nullptr) {
-    return uhca::shim::fail_with(EPROTONOSUPPORT);
-  }
-  return UHCA_NEXT(socket)(domain, type, protocol);
 }

@@ -1,0 +1,368 @@
+#include "mad/cm/connection.h"
+
+#include <infiniband/umad_cm.h>
+
+#include "mad/cm/manager.h"
+
+namespace uhca::mad::cm {
+namespace {
+
+using enum Connection::State;
+using Kind = Event::Kind;
+
+constexpr u32 kExtendedService = 3;  // Req::ServiceType; Req::ExtendedServiceType 1 is then XRC
+constexpr u8 kLongestTimeWait = 24;  // a peer may ask for hours
+
+// Two packet lifetimes and the responder's delay, to the nearest power of two.
+u8 round_trip(u8 packet_life, u8 ack_delay) {
+  const int both_ways = packet_life + 1;
+  const int longer = std::max<int>(both_ways, ack_delay);
+  return std::min(longer + (std::abs(both_ways - ack_delay) <= 1 ? 1 : 0), 31);
+}
+
+void put_path(Bytes req, const sa::Path& path) {
+  Req::ServiceId::set(req, path.service_id);
+  Req::Pkey::set(req, path.pkey);
+  Req::Mtu::set(req, path.mtu);
+  // Beyond a router, our LIDs mean nothing.
+  Req::LocalLid::set(req, path.leaves_subnet() ? Lid{0xffff} : path.slid);
+  Req::RemoteLid::set(req, path.leaves_subnet() ? Lid{0xffff} : path.dlid);
+  sa::put_gid(Req::LocalGid::of(req), path.sgid);
+  sa::put_gid(Req::RemoteGid::of(req), path.dgid);
+  Req::FlowLabel::set(req, path.flow_label);
+  Req::Rate::set(req, path.rate);
+  Req::TrafficClass::set(req, path.traffic_class);
+  Req::HopLimit::set(req, path.hop_limit);
+  Req::Sl::set(req, path.sl);
+  Req::SubnetLocal::set(req, !path.leaves_subnet());
+}
+
+sa::Path path_back(const Message& message, const PortView& view) {
+  const ConstBytes req = message.bytes;
+  sa::Path path;
+  path.service_id = Req::ServiceId::get(req);
+  path.pkey = Req::Pkey::get(req);
+  path.mtu = Req::Mtu::get(req);
+  path.dlid = static_cast<Lid>(Req::LocalLid::get(req));
+  path.slid = static_cast<Lid>(Req::RemoteLid::get(req));
+  path.dgid = sa::gid_from(Req::LocalGid::of(req));
+  path.sgid = sa::gid_from(Req::RemoteGid::of(req));
+  path.flow_label = Req::FlowLabel::get(req);
+  path.rate = Req::Rate::get(req);
+  path.traffic_class = Req::TrafficClass::get(req);
+  path.hop_limit = Req::HopLimit::get(req);
+  path.sl = Req::Sl::get(req);
+  path.packet_life = std::max(Req::AckTimeout::get(req), 1U) - 1;
+  if (Req::SubnetLocal::get(req) == 0) {
+    path.dlid = message.address.lid;
+    path.slid = static_cast<Lid>(raw(view.lid) | message.address.path_bits);
+    path.sl = message.address.sl;
+  }
+  return path;
+}
+
+// The fields that a REQ and a REP have in common.
+template <class Layout>
+Result<> put_offer(Message& message, const Offer& offer, Guid guid) {
+  ib::MadHeader::Modifier::set(message.bytes, offer.vendor_options);
+  Layout::CaGuid::set(message.bytes, guid);
+  Layout::Qpn::set(message.bytes, offer.qp);
+  Layout::StartingPsn::set(message.bytes, offer.first_psn);
+  Layout::ResponderResources::set(message.bytes, offer.responder_resources);
+  Layout::InitiatorDepth::set(message.bytes, offer.initiator_depth);
+  Layout::RnrRetry::set(message.bytes, offer.rnr_retry);
+  Layout::FlowControl::set(message.bytes, offer.flow_control);
+  Layout::Srq::set(message.bytes, offer.srq);
+  return put_private_data<typename Layout::PrivateData>(message, offer.private_data);
+}
+
+template <class Layout>
+Offer offer_in(const Message& message) {
+  Offer offer;
+  offer.vendor_options = ib::MadHeader::Modifier::get(message.bytes);
+  offer.qp = QpNumber{Layout::Qpn::get(message.bytes)};
+  offer.first_psn = Layout::StartingPsn::get(message.bytes);
+  offer.responder_resources = Layout::ResponderResources::get(message.bytes);
+  offer.initiator_depth = Layout::InitiatorDepth::get(message.bytes);
+  offer.rnr_retry = Layout::RnrRetry::get(message.bytes);
+  offer.flow_control = Layout::FlowControl::get(message.bytes) != 0;
+  offer.srq = Layout::Srq::get(message.bytes) != 0;
+  offer.private_data = private_data_of<typename Layout::PrivateData>(message);
+  return offer;
+}
+
+Failure out_of_turn(std::string_view action) {
+  return fail(EINVAL, "cannot {}: the connection has ended, or has not come that far", action);
+}
+
+}  // namespace
+
+Connection::Connection(Manager& manager, u32 id)
+    : manager_(manager),
+      messenger_(manager.messenger_),
+      id_(id),
+      timing_(messenger_.timing),
+      repeater_(messenger_) {}
+
+// The passive end has the last word, in its REP.
+u8 Connection::initiator_depth() const {
+  return active_ || state_ == kReqReceived ? remote_.responder_resources : local_.initiator_depth;
+}
+
+u8 Connection::responder_resources() const {
+  return active_ || state_ == kReqReceived ? remote_.initiator_depth : local_.responder_resources;
+}
+
+Result<> Connection::request(const sa::Path& path, Service service, Offer offer) {
+  peer_ = TRY(messenger_.address_of(path));
+  active_ = true;
+  service_ = service;
+  path_ = path;
+  local_ = std::move(offer);
+  transaction_ = messenger_.agent->new_transaction_id();
+  ack_timeout_ = round_trip(path.packet_life, messenger_.view.ack_delay);
+
+  Message req = compose(UMAD_CM_ATTR_REQ);
+  TRY(put_offer<Req>(req, local_, messenger_.view.node_guid));
+  put_path(req.bytes, path);
+  Req::VendorId::set(req.bytes, local_.vendor_id);
+  Req::ServiceType::set(req.bytes, service == Service::kXrc ? kExtendedService : raw(service));
+  Req::ExtendedServiceType::set(req.bytes, service == Service::kXrc);
+  Req::RetryCount::set(req.bytes, local_.retry_count);
+  Req::AckTimeout::set(req.bytes, ack_timeout_);
+  Req::RemoteResponseTimeout::set(req.bytes, timing_.response_timeout);
+  Req::LocalResponseTimeout::set(req.bytes, timing_.response_timeout);
+  Req::MaxCmRetries::set(req.bytes, timing_.retries);
+  repeat_until_answered(std::move(req), kReqSent, {Kind::kUnreachable});
+  return {};
+}
+
+// Returns why the request cannot be served, if it cannot.
+std::optional<Reason> Connection::take_request(const Message& req) {
+  peer_ = req.address;
+  transaction_ = ib::MadHeader::TransactionId::get(req.bytes);
+  remote_id_ = LocalId::get(req.bytes);
+  remote_guid_ = Guid{Req::CaGuid::get(req.bytes)};
+  remote_ = offer_in<Req>(req);
+  remote_.vendor_id = Req::VendorId::get(req.bytes);
+  remote_.retry_count = Req::RetryCount::get(req.bytes);
+  path_ = path_back(req, messenger_.view);
+  ack_timeout_ = Req::AckTimeout::get(req.bytes);
+  timing_.response_timeout = Req::LocalResponseTimeout::get(req.bytes);
+  timing_.retries = Req::MaxCmRetries::get(req.bytes);
+  enter(kReqReceived);
+
+  const u32 type = Req::ServiceType::get(req.bytes);
+  const bool xrc = type == kExtendedService && Req::ExtendedServiceType::get(req.bytes) == 1;
+  if (!xrc && type > raw(Service::kUc)) return Reason::kInvalidServiceType;
+  service_ = xrc ? Service::kXrc : static_cast<Service>(type);
+  if (path_.mtu < 1 || path_.mtu > 5) return Reason::kInvalidMtu;
+  if (!messenger_.address_of(path_)) return Reason::kInvalidGid;
+  if (!manager_.claim_remote_qp(*this)) return Reason::kStaleConnection;
+  return std::nullopt;
+}
+
+void Connection::repeated_request() {
+  if (state_ == kReqReceived) send_mra(Subject::kReq);
+  if (state_ == kRepSent) repeater_.repeat_now();
+}
+
+Result<> Connection::accept(Offer offer) {
+  if (state_ != kReqReceived) return out_of_turn("accept");
+  Message rep = compose(UMAD_CM_ATTR_REP);
+  TRY(put_offer<Rep>(rep, offer, messenger_.view.node_guid));
+  if (service_ == Service::kXrc) {
+    Rep::Qpn::set(rep.bytes, 0);
+    Rep::XrcQpn::set(rep.bytes, offer.qp);
+    Rep::Srq::set(rep.bytes, true);
+  }
+  Rep::VendorIdHigh::set(rep.bytes, offer.vendor_id >> 16);
+  Rep::VendorIdMiddle::set(rep.bytes, offer.vendor_id >> 8);
+  Rep::VendorIdLow::set(rep.bytes, offer.vendor_id);
+  Rep::TargetAckDelay::set(rep.bytes, messenger_.view.ack_delay);
+  Rep::Failover::set(rep.bytes, 1);
+  local_ = std::move(offer);
+  repeat_until_answered(std::move(rep), kRepSent, {Kind::kUnreachable});
+  return {};
+}
+
+Result<> Connection::confirm() {
+  if (state_ != kRepReceived) return out_of_turn("confirm the reply");
+  messenger_.send(compose(UMAD_CM_ATTR_RTU));
+  enter(kEstablished);
+  return {};
+}
+
+Result<> Connection::establish() {
+  if (state_ == kEstablished) return fail(EISCONN, "the connection is established already");
+  if (state_ != kRepSent) return out_of_turn("establish");
+  enter(kEstablished);
+  tell({Kind::kEstablished});
+  return {};
+}
+
+Result<> Connection::reject(Reason reason, ConstBytes private_data) {
+  if (state_ != kReqSent && state_ != kReqReceived && state_ != kRepSent &&
+      state_ != kRepReceived) {
+    return out_of_turn("reject");
+  }
+  Message rej = compose(UMAD_CM_ATTR_REJ);
+  TRY(put_private_data<Rej::PrivateData>(rej, private_data));
+  Rej::Subject::set(rej.bytes, state_ == kReqReceived   ? Subject::kReq
+                               : state_ == kRepReceived ? Subject::kRep
+                                                        : Subject::kOther);
+  Rej::Reason::set(rej.bytes, reason);
+  if (reason == Reason::kTimeout) {
+    // We may not know the peer's identifier. It finds the connection by ours and our GUID.
+    Rej::InfoLength::set(rej.bytes, sizeof(Guid));
+    Rej::CaGuid::set(rej.bytes, messenger_.view.node_guid);
+  }
+  messenger_.send(std::move(rej));
+  enter(state_ == kRepSent ? kTimeWait : kClosed);
+  return {};
+}
+
+void Connection::ignore() {
+  if (state_ == kReqReceived) enter(kClosed);
+}
+
+void Connection::disconnect() {
+  if (state_ == kEstablished) {
+    transaction_ = messenger_.agent->new_transaction_id();
+    Message dreq = compose(UMAD_CM_ATTR_DREQ);
+    Dreq::RemoteQpn::set(dreq.bytes, remote_.qp);
+    repeat_until_answered(std::move(dreq), kDreqSent,
+                          {.kind = Kind::kDisconnected, .timed_out = true});
+  } else if (state_ == kDreqReceived) {
+    messenger_.send(compose(UMAD_CM_ATTR_DREP));
+    enter(kTimeWait);
+  }
+}
+
+void Connection::receive(const Message& message) {
+  switch (ib::MadHeader::Attribute::get(message.bytes)) {
+    case UMAD_CM_ATTR_REP:
+      return receive_rep(message);
+    case UMAD_CM_ATTR_RTU:
+      if (state_ == kRepSent) (void)establish();
+      return;
+    case UMAD_CM_ATTR_MRA:
+      return receive_mra(message);
+    case UMAD_CM_ATTR_REJ:
+      return receive_rej(message);
+    case UMAD_CM_ATTR_DREQ:
+      return receive_dreq(message);
+    case UMAD_CM_ATTR_DREP:
+      if (state_ != kDreqSent) return;
+      enter(kTimeWait);
+      return tell({Kind::kDisconnected});
+    default:
+      return;
+  }
+}
+
+void Connection::receive_rep(const Message& rep) {
+  if (!active_) return;
+  if (state_ == kRepReceived) return send_mra(Subject::kRep);
+  if (state_ == kEstablished) return messenger_.send(compose(UMAD_CM_ATTR_RTU));
+  if (state_ != kReqSent) return;
+
+  remote_id_ = LocalId::get(rep.bytes);
+  remote_guid_ = Guid{Rep::CaGuid::get(rep.bytes)};
+  remote_ = offer_in<Rep>(rep);
+  if (service_ == Service::kXrc) remote_.qp = QpNumber{Rep::XrcQpn::get(rep.bytes)};
+  remote_.vendor_id = Rep::VendorIdHigh::get(rep.bytes) << 16 |
+                      Rep::VendorIdMiddle::get(rep.bytes) << 8 | Rep::VendorIdLow::get(rep.bytes);
+  ack_timeout_ = round_trip(path_.packet_life, Rep::TargetAckDelay::get(rep.bytes));
+  enter(kRepReceived);
+  if (manager_.claim_remote_qp(*this)) return tell({Kind::kReply});
+  (void)reject(Reason::kStaleConnection);
+  tell({.kind = Kind::kRejected, .reason = Reason::kStaleConnection});
+}
+
+void Connection::receive_mra(const Message& mra) {
+  const auto subject = static_cast<Subject>(Mra::Subject::get(mra.bytes));
+  if ((state_ == kReqSent && subject == Subject::kReq) ||
+      (state_ == kRepSent && subject == Subject::kRep)) {
+    repeater_.postpone(time_of(Mra::ServiceTimeout::get(mra.bytes)) + time_of(ack_timeout_));
+  }
+}
+
+void Connection::receive_rej(const Message& rej) {
+  if (state_ == kClosed || state_ == kTimeWait || state_ == kDreqReceived) return;
+  enter(state_ == kReqSent || state_ == kReqReceived ? kClosed : kTimeWait);
+  tell({.kind = Kind::kRejected,
+        .reason = static_cast<Reason>(Rej::Reason::get(rej.bytes)),
+        .private_data = private_data_of<Rej::PrivateData>(rej)});
+}
+
+void Connection::receive_dreq(const Message& dreq) {
+  if (QpNumber{Dreq::RemoteQpn::get(dreq.bytes)} != local_.qp) return;
+  const State before = state_;
+  if (before == kReqSent || before == kReqReceived) return;
+  transaction_ = ib::MadHeader::TransactionId::get(dreq.bytes);
+  if (before == kClosed || before == kTimeWait) return messenger_.send(compose(UMAD_CM_ATTR_DREP));
+  if (before == kDreqReceived) return;
+  // The DREP says that the QP has stopped, so it waits for the user, unless both ends are leaving.
+  enter(kDreqReceived);
+  if (before == kDreqSent) disconnect();
+  tell({Kind::kDisconnected});
+}
+
+Message Connection::compose(u16 attribute) const {
+  return Messenger::compose(attribute, transaction_, peer_, id_, remote_id_);
+}
+
+void Connection::send_mra(Subject subject) const {
+  Message mra = compose(UMAD_CM_ATTR_MRA);
+  Mra::Subject::set(mra.bytes, subject);
+  Mra::ServiceTimeout::set(mra.bytes, timing_.service_timeout);
+  messenger_.send(std::move(mra));
+}
+
+void Connection::repeat_until_answered(Message message, State state, Event if_unanswered) {
+  enter(state);
+  repeater_.start(std::move(message), time_of(timing_.response_timeout), timing_.retries,
+                  [this, event = std::move(if_unanswered)] {
+                    if (state_ == kDreqSent) {
+                      enter(kTimeWait);
+                    } else {
+                      (void)reject(Reason::kTimeout);
+                    }
+                    tell(event);
+                  });
+}
+
+void Connection::enter(State state) {
+  state_ = state;
+  repeater_.stop();
+  if (state == kTimeWait || state == kClosed || state == kDreqSent || state == kDreqReceived) {
+    manager_.release_remote_qp(*this);
+  }
+  if (state == kTimeWait) {
+    // Until the old connection's packets have left the fabric, its QP should not be used again.
+    timer_ = messenger_.loop.after(time_of(std::min(ack_timeout_, kLongestTimeWait)), [this] {
+      enter(kClosed);
+      tell({Kind::kTimeWaitOver});
+    });
+  } else if (state == kClosed) {
+    manager_.forget_request(*this);
+    if (abandoned_) timer_ = messenger_.loop.after({}, [this] { manager_.remove(id_); });
+  }
+}
+
+void Connection::tell(const Event& event) const {
+  if (listener_) listener_(event);
+}
+
+void Connection::abandon() {
+  abandoned_ = true;
+  listener_ = nullptr;
+  if (state_ == kClosed) {
+    enter(kClosed);
+  } else if (!reject(state_ == kReqSent ? Reason::kTimeout : Reason::kConsumer)) {
+    disconnect();
+  }
+}
+
+}  // namespace uhca::mad::cm

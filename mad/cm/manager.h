@@ -1,0 +1,53 @@
+// The InfiniBand connection manager of one port, on QP1: finds the connection for each message.
+#pragma once
+
+#include <unordered_map>
+
+#include "mad/cm/connection.h"
+#include "mad/cm/lookup.h"
+
+namespace uhca::mad::cm {
+
+// It outlives every handle, token and inquiry that it gave out.
+class Manager {
+ public:
+  struct Listeners {
+    std::function<void(Connection::Handle)> on_request;
+    Lookups::Listener on_inquiry;
+  };
+
+  static Result<std::unique_ptr<Manager>> create(EventLoop& loop, Port& port, const PortView& view,
+                                                 Listeners listeners, Timing timing = {});
+
+  // Connects to the path's service.
+  Result<Connection::Handle> connect(const sa::Path& path, Service service, Offer offer);
+  Lookups& lookups() { return lookups_; }
+
+  size_t connection_count() const { return connections_.size(); }  // with those in time-wait
+
+ private:
+  friend class Connection;
+  using Remote = std::pair<Guid, u32>;  // an adapter, and an identifier or a QP number of its own
+
+  Manager(EventLoop& loop, const PortView& view, Listeners listeners, Timing timing);
+  Connection::Handle add();
+  void receive(Message message);
+  void receive_req(const Message& req);
+  Connection* addressee(const Message& message);
+  void answer_stray(const Message& message) const;
+
+  bool claim_remote_qp(Connection& connection);
+  void release_remote_qp(const Connection& connection);
+  void forget_request(const Connection& connection);
+  void remove(u32 id) { connections_.erase(id); }
+
+  Messenger messenger_;
+  std::function<void(Connection::Handle)> on_request_;
+  Lookups lookups_;
+  u32 last_id_;
+  std::unordered_map<u32, std::unique_ptr<Connection>> connections_;
+  std::map<Remote, Connection*> requests_;    // to know a repeated REQ
+  std::map<Remote, Connection*> remote_qps_;  // to know a stale connection
+};
+
+}  // namespace uhca::mad::cm

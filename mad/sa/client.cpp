@@ -1,0 +1,141 @@
+#include "mad/sa/client.h"
+
+#include <arpa/inet.h>
+#include <infiniband/umad_sa.h>
+#include <infiniband/umad_sa_mcm.h>
+
+#include <algorithm>
+
+#include "base/ib/subnet.h"
+
+namespace uhca::mad::sa {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The SA drops questions during its first sweep, so several short tries beat one long one.
+constexpr Duration kPathTry = 250ms;
+constexpr Patience kJoinPatience{500ms, 19};
+
+constexpr u64 kMemberIdentity =
+    UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
+constexpr u64 kGroupDefinition = UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_PKEY |
+                                 UMAD_SA_MCM_COMP_MASK_SL | UMAD_SA_MCM_COMP_MASK_FLOW_LABEL |
+                                 UMAD_SA_MCM_COMP_MASK_TCLASS;
+
+template <class Record>
+Result<Record> record_in(const Result<Message>& response, std::string_view subject) {
+  if (!response) {
+    return fail(response.error().code, "the subnet administrator did not answer about {}", subject);
+  }
+  const u32 status = ib::MadHeader::Status::get(response->bytes);
+  if (status == UMAD_SA_STATUS_NO_RECORDS << 8) {
+    return fail(EINVAL, "the subnet administrator has no record of {}", subject);
+  }
+  if (status != 0) {
+    return fail(EINVAL, "the subnet administrator refused {} with status {:#06x}", subject, status);
+  }
+  return Record::decode(SaMad::Data::of(response->bytes));
+}
+
+}  // namespace
+
+struct Client::Question {
+  explicit Question(Agent& agent) : agent(agent) {}
+  Question(const Question&) = delete;
+  ~Question() {
+    if (send) agent.cancel(*send);
+  }
+
+  Agent& agent;
+  std::optional<SendId> send;
+};
+
+struct Client::Membership : Question {
+  explicit Membership(Client& client) : Question(*client.agent_), client(client) {}
+  Membership(const Membership&) = delete;
+  ~Membership() {
+    if (counted) client.leave(*counted);
+  }
+
+  Client& client;
+  std::optional<Member> counted;
+  ObserverToken on_loss;
+};
+
+Result<std::unique_ptr<Client>> Client::create(Port& port, const PortView& view) {
+  auto agent = TRY(port.register_agent({}, [](const Message&) {}));
+  return std::unique_ptr<Client>(new Client(std::move(agent), view));
+}
+
+template <class Record>
+Result<SendId> Client::ask(u8 method, u16 attribute, u64 components, const Record& record,
+                           Patience patience, Completion done) {
+  if (!view_.active || view_.sm_lid == Lid{}) {
+    return fail(EAGAIN, "the port is not active: is a subnet manager running?");
+  }
+  Message message{.bytes = std::vector<u8>(ib::kMadBytes),
+                  .address = {.lid = view_.sm_lid,
+                              .sl = view_.sm_sl,
+                              .pkey_index = view_.pkey_index(ib::kDefaultPkey).value_or(0)}};
+  ib::MadHeader::BaseVersion::set(message.bytes, UMAD_BASE_VERSION);
+  ib::MadHeader::Class::set(message.bytes, UMAD_CLASS_SUBN_ADM);
+  ib::MadHeader::ClassVersion::set(message.bytes, UMAD_SA_CLASS_VERSION);
+  ib::MadHeader::Method::set(message.bytes, method);
+  ib::MadHeader::TransactionId::set(message.bytes, agent_->new_transaction_id());
+  ib::MadHeader::Attribute::set(message.bytes, attribute);
+  SaMad::ComponentMask::set(message.bytes, components);
+  record.encode(SaMad::Data::of(message.bytes));
+  return agent_->send(std::move(message), patience, std::move(done));
+}
+
+Result<ObserverToken> Client::find_path(const Path& wanted, Duration timeout, PathCallback done) {
+  const u64 components = Path::kServiceId | Path::kDgid | Path::kSgid | Path::kPkey |
+                         Path::kReversible | Path::kPathCount |
+                         (wanted.traffic_class != 0 ? Path::kTrafficClass : 0);
+  const Patience patience{kPathTry, static_cast<u32>(std::max(timeout / kPathTry, 1L) - 1)};
+  auto question = std::make_shared<Question>(*agent_);
+  question->send =
+      TRY(ask(UMAD_METHOD_GET, UMAD_SA_ATTR_PATH_REC, components, wanted, patience,
+              [done = std::move(done), dgid = wanted.dgid](const Result<Message>& response) {
+                done(record_in<Path>(response, "a path to " + to_string(dgid)));
+              }));
+  return question;
+}
+
+Result<ObserverToken> Client::join(const Member& wanted, JoinCallback done) {
+  auto membership = std::make_shared<Membership>(*this);
+  const auto answered = [this, self = membership.get(), done = std::move(done),
+                         mgid = wanted.mgid](const Result<Message>& response) {
+    const auto member = record_in<Member>(response, "the group " + to_string(mgid));
+    if (member) {
+      if (!self->counted) count_in(*self, *member);
+      self->on_loss = losses_.add([self, done] {
+        self->on_loss.reset();
+        done(fail(ENETRESET, "the subnet manager has dropped the port's multicast groups"));
+      });
+    }
+    done(member);
+  };
+  membership->send = TRY(ask(UMAD_METHOD_SET, UMAD_SA_ATTR_MCMEMBER_REC,
+                             kMemberIdentity | kGroupDefinition, wanted, kJoinPatience, answered));
+  // Counted from now, so that another program's leaving cannot undo a join that is on its way.
+  if (wanted.mgid != Gid{}) count_in(*membership, wanted);
+  return membership;
+}
+
+void Client::count_in(Membership& membership, const Member& member) {
+  membership.counted = member;
+  ++member_counts_[{member.mgid, member.join_state}];
+}
+
+void Client::leave(const Member& member) {
+  const auto count = member_counts_.find({member.mgid, member.join_state});
+  if (--count->second > 0) return;
+  member_counts_.erase(count);
+  // Sent once: a repeat could overtake the port's next join.
+  (void)ask(UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_MCMEMBER_REC, kMemberIdentity, member,
+            {kJoinPatience.timeout, 0}, [](const Result<Message>&) {});
+}
+
+}  // namespace uhca::mad::sa
