@@ -1,0 +1,105 @@
+"""What is compared with what, and the target for each ratio."""
+
+import socket
+import struct
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from .programs import DEADLINE, Fabric
+
+Measure = Callable[[], float]
+KIB64 = 65536
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ours: Measure
+    peer_name: str
+    peer: Measure
+    latency: bool  # lower is better
+    target: float | None
+
+
+def against_ucx(fabric: Fabric) -> list[Case]:
+    cases = []
+    for program, size, test, target in [
+        ("ib_write_lat", 8, "ucp_put_lat", 1.6),
+        ("ib_send_lat", 8, "tag_lat", 1.1),
+        ("ib_write_bw", 8, "ucp_put_bw", 0.5),
+        ("ib_send_bw", 8, "tag_bw", 1.0),
+        ("ib_write_bw", KIB64, "ucp_put_bw", 0.9),
+        ("ib_read_bw", KIB64, "ucp_put_bw", 0.9),
+        ("ib_send_bw", KIB64, "tag_bw", 3.0),
+    ]:
+        peer = partial(fabric.ucx, test, size)
+        for api, options in [("ibv_wr_*", []), ("ibv_post_send", ["--use_old_post_send"])]:
+            ours = partial(fabric.perftest, program, size, *options)
+            name = f"{program} {size} B, {api}"
+            cases.append(Case(name, ours, f"{test} {size} B", peer, "_lat" in test, target))
+    return cases
+
+
+def harder_cases(fabric: Fabric, delayed: Fabric) -> list[Case]:
+    cases = []
+    for size, target in [(8, 2.0), (1024, None)]:
+        name, send = f"ib_send_lat {size} B", partial(fabric.perftest, "ib_send_lat", size)
+        malloc = partial(fabric.probe, "malloc-send", str(size))
+        ucx = partial(fabric.ucx, "tag_lat", size, "rc_verbs,ud_verbs")
+        cases.append(Case(f"threaded malloc send {size} B", malloc, name, send, True, target))
+        cases.append(Case(f"UCX rc_verbs tag_lat {size} B", ucx, name, send, True, target))
+    for program, size, count in [("ib_write_lat", 8, "200"), ("ib_write_bw", KIB64, "2000")]:
+        packets = partial(delayed.perftest, program, size, count=count)
+        whole = partial(fabric.perftest, program, size)
+        name = f"{program} {size} B"
+        cases.append(Case(f"{name}, as packets", packets, name, whole, "_lat" in program, None))
+    return cases
+
+
+def growth(fabric: Fabric, five_switches: Fabric) -> list[Case]:
+    one_qp = partial(fabric.perftest, "ib_write_bw", 8)
+    many_qps = partial(fabric.perftest, "ib_write_bw", 8, "-q", "1000", count="3000")
+    far = partial(five_switches.perftest, "ib_write_bw", 8)
+    threads = [partial(fabric.probe, "threads", count) for count in ("1", "2")]
+    return [
+        Case("ib_write_bw 8 B, 1,000 QPs", many_qps, "one QP", one_qp, False, 0.5),
+        Case("ib_write_bw 8 B, five switches", far, "one switch", one_qp, False, 0.95),
+        Case("8 B writes, two threads", threads[1], "one thread", threads[0], False, 1.8),
+    ]
+
+
+def system_calls_per_message(fabric: Fabric, program: str, size: int) -> float:
+    """The difference between a long run and a short one leaves set-up out."""
+    short, long = 2000, 42000
+    extra = fabric.system_calls(program, size, long) - fabric.system_calls(program, size, short)
+    return max(extra, 0) / (long - short)
+
+
+def start_seconds(build: Path) -> float:
+    start = time.monotonic()
+    command = [str(build / "uhca"), "run", "--sm", "opensm", "--", "true"]
+    subprocess.run(command, check=True, timeout=DEADLINE)
+    return time.monotonic() - start
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process and its descendants."""
+    tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    own = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+    children = [child for task in tasks for child in (task / "children").read_text().split()]
+    return own + sum(cpu_seconds(int(child)) for child in children)
+
+
+def idle_percent(fabric: Fabric) -> float:
+    seconds = 5
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.connect(f"{fabric.outside['UHCA_FABRIC']}/socket")
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    daemon = struct.unpack("3i", credentials)[0]
+    before = cpu_seconds(daemon)
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(daemon) - before) / seconds

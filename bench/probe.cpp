@@ -1,0 +1,178 @@
+// The measurements of bench/compare that no stock program makes. Each prints one number.
+//
+//   probe cache-line            µs for a cache line to go one way between two processes
+//   probe memcpy BYTES          copies a second into shared memory
+//   probe threads COUNT         8-byte writes a second, each thread on a QP of its own
+//   probe malloc-send BYTES     µs one way between two threaded processes with malloc buffers
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <list>
+#include <thread>
+#include <vector>
+
+#include "bench/loopback.h"
+
+namespace uhca::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+void pin_to(int nth) {
+  cpu_set_t allowed;
+  sched_getaffinity(getppid(), sizeof allowed, &allowed);
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed) && nth-- != 0) CPU_CLR(cpu, &allowed);
+  }
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+template <class T>
+T* shared(size_t bytes = sizeof(T)) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  require(memory != MAP_FAILED, "mmap");
+  return static_cast<T*>(memory);
+}
+
+// Runs `side(0)` here and `side(1)` in a child, each on its own CPU.
+template <class Side>
+double in_two_processes(Side side) {
+  alarm(60);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    pin_to(1);
+    side(1);
+    _exit(0);
+  }
+  usleep(10'000);  // the child takes its CPUs from ours
+  pin_to(0);
+  const double result = side(0);
+  waitpid(child, nullptr, 0);
+  return result;
+}
+
+// Half the median time of `round_trip`, in microseconds.
+template <class RoundTrip>
+double median_one_way(RoundTrip round_trip) {
+  constexpr int kTripsPerSample = 20;
+  std::vector<double> samples(2000);
+  for (double& sample : samples) {
+    const auto start = Clock::now();
+    for (int trip = 0; trip < kTripsPerSample; ++trip) round_trip();
+    sample = seconds_since(start) * 1e6 / kTripsPerSample / 2;
+  }
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+double cache_line() {
+  struct alignas(128) Line {
+    std::atomic<u64> turn;
+  };
+  auto& lines = *shared<std::array<Line, 2>>();
+  return in_two_processes([&](int side) {
+    u64 turn = 0;
+    return median_one_way([&] {
+      ++turn;
+      if (side == 0) lines[1].turn.store(turn, std::memory_order_release);
+      while (lines[side].turn.load(std::memory_order_acquire) != turn) {
+      }
+      if (side == 1) lines[0].turn.store(turn, std::memory_order_release);
+    });
+  });
+}
+
+double copies(size_t size) {
+  const Pages source(size);
+  fill(source.bytes(), 1);
+  u8* target = shared<u8>(size);
+  const u64 count = std::min<u64>((u64{2} << 30) / size, 20'000'000);
+  const auto start = Clock::now();
+  for (u64 i = 0; i < count; ++i) {
+    std::memcpy(target, source.data(), size);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  return static_cast<double>(count) / seconds_since(start);
+}
+
+double threads(u64 count) {
+  constexpr u32 kBatch = 64;
+  constexpr u32 kBatches = 50'000;
+  const Device device;
+  std::list<Loopback> pairs;
+  for (u64 i = 0; i < count; ++i) pairs.emplace_back(device);
+  const auto start = Clock::now();
+  {
+    std::vector<std::jthread> running;
+    running.reserve(count);
+    for (const Loopback& pair : pairs) {
+      running.emplace_back([&pair, nth = running.size()] {
+        pin_to(static_cast<int>(nth));
+        for (u32 batch = 0; batch < kBatches; ++batch) pair.write_batch(8, kBatch);
+      });
+    }
+  }
+  return static_cast<double>(count) * kBatch * kBatches / seconds_since(start);
+}
+
+double malloc_send(size_t size) {
+  auto& addresses = *shared<std::array<std::atomic<QpAddress>, 4>>();
+  return in_two_processes([&](int side) {
+    std::thread(pause).detach();
+    const Device device;
+    std::vector<u8> buffer(2 * size + 1);
+    const auto mr = device.register_memory(Bytes(buffer).subspan(1));
+    const auto cq = device.create_cq(16);
+    const auto qp = device.create_qp(cq.get(), 8);
+    const auto trade = [&](int slot) {
+      addresses[slot + side] = device.address_of(*qp);
+      while (addresses[slot + 1 - side].load().qp == 0) usleep(100);
+      return addresses[slot + 1 - side].load();
+    };
+    connect(qp.get(), trade(0));
+    for (int i = 0; i < 4; ++i) post_receive(qp.get(), part(*mr, size, size));
+    trade(2);
+
+    const auto send = [&] { post(qp.get(), {.local = part(*mr, 0, size)}); };
+    return median_one_way([&] {
+      if (side == 0) send();
+      for (std::optional<ibv_wc> done; !done || done->opcode != IBV_WC_RECV;) {
+        done = poll(cq.get());
+        require(!done || done->status == IBV_WC_SUCCESS, "a work request");
+      }
+      if (side == 1) send();
+      post_receive(qp.get(), part(*mr, size, size));
+    });
+  });
+}
+
+double measure(std::string_view what, u64 number) {
+  if (what == "cache-line") return cache_line();
+  if (what == "memcpy" && number != 0) return copies(number);
+  if (what == "threads" && number != 0) return threads(number);
+  if (what == "malloc-send" && number != 0) return malloc_send(number);
+  throw std::invalid_argument(
+      "usage: probe cache-line | memcpy BYTES | threads COUNT | malloc-send BYTES");
+}
+
+}  // namespace
+}  // namespace uhca::bench
+
+int main(int argc, char** argv) try {
+  std::printf("%f\n",
+              uhca::bench::measure(argc > 1 ? argv[1] : "", argc > 2 ? std::stoull(argv[2]) : 0));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "probe: %s\n", error.what());
+  return 1;
+}
