@@ -122,13 +122,31 @@ Result<Node*> Daemon::add_node(u32 index, std::string name, std::unique_ptr<mode
 
 Result<ObserverToken> Daemon::lend(u32 index) {
   if (!is_host(index)) return fail(ENODEV, "the fabric has no host with index {}", index);
-  if (nodes_.contains(index) || is_lent(index)) {
-    return fail(EBUSY, "the card of {} is in use: choose another --node",
+  if (is_lent(index)) {
+    return fail(EBUSY, "the card of {} is in another virtual machine: choose another --node",
                 fabric_->name(model::NodeId{index}));
   }
   ObserverToken token = std::make_shared<u32>(index);
   lent_[index] = token;
+  if (nodes_.contains(index)) TRY(take_down(index));
   return token;
+}
+
+Result<> Daemon::take_down(u32 index) {
+  const bool has_opensm = opensm_ && opensm_->node() == index;
+  std::set<pid_t> clients = server_->clients_of(index);
+  if (has_opensm) clients.erase(opensm_->pid());
+  if (!clients.empty()) {
+    return fail(EBUSY, "process {} is using the card of {}: choose another --node",
+                *clients.begin(), nodes_.at(index)->name());
+  }
+  if (has_opensm) {
+    TRY(opensm_host());
+    opensm_.reset();
+  }
+  server_->disconnect(index);
+  nodes_.erase(index);
+  return has_opensm ? start_opensm() : Result<>();
 }
 
 Result<u32> Daemon::opensm_host() const {
@@ -143,15 +161,18 @@ Result<u32> Daemon::opensm_host() const {
   return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
 }
 
+Result<> Daemon::start_opensm() {
+  const Node* host = TRY(node(TRY(opensm_host())));
+  const auto explain = [this, name = host->name()](std::string_view cause) {
+    explanations_.record(name, 0, cause);
+  };
+  opensm_ = TRY(OpenSm::start(loop_, directory_, host->index(), explain));
+  return {};
+}
+
 Result<wire::Progress> Daemon::await_subnet() {
   if (options_.manager != SubnetManager::kOpenSm) return wire::Progress{};
-  if (!opensm_) {
-    const Node* host = TRY(node(TRY(opensm_host())));
-    opensm_ =
-        TRY(OpenSm::start(loop_, directory_, host->index(), [this, host](std::string_view why) {
-          explanations_.record(host->name(), 0, why);
-        }));
-  }
+  if (!opensm_) TRY(start_opensm());
   TRY(opensm_->health());
   if (fabric_) {
     const model::BringUp state = fabric_->bring_up(model::NodeId{opensm_->node()});

@@ -43,6 +43,7 @@ class Daemon {
   const std::map<u32, std::unique_ptr<Node>>& nodes_up() const { return nodes_; }
 
   // Keeps our driver off a host for as long as the token lives, so that a guest can have its card.
+  // EBUSY if a program has the device open; our own OpenSM moves to another host.
   Result<ObserverToken> lend(u32 index);
 
   // The first call starts OpenSM, if that was chosen, on the first host that is not lent.
@@ -58,6 +59,8 @@ class Daemon {
   bool is_host(u32 index) const;
   bool is_lent(u32 index) const;
   Result<u32> opensm_host() const;
+  Result<> start_opensm();
+  Result<> take_down(u32 index);
 
   EventLoop& loop_;
   Options options_;

@@ -91,6 +91,7 @@ Result<> capture(Daemon& daemon, Request& request) {
 struct Route {
   wire::Op op;
   Result<> (*handler)(Daemon&, Request&);
+  bool opens_device = false;  // and so begins with a DeviceAddress
 };
 
 constexpr std::array kRoutes{
@@ -101,11 +102,11 @@ constexpr std::array kRoutes{
     Route{wire::Op::kCapture, capture},
     Route{wire::Op::kRefreshFile, refresh_file},
     Route{wire::Op::kOpenEventChannel, open_event_channel},
-    Route{wire::Op::kOpenVerbs, open_verbs},
+    Route{wire::Op::kOpenVerbs, open_verbs, true},
     Route{wire::Op::kLendCard, lend_card},
-    Route{wire::Op::kOpenRdmaCm, open_rdma_cm},
-    Route{wire::Op::kOpenUmad, open_umad},
-    Route{wire::Op::kOpenIssm, open_issm},
+    Route{wire::Op::kOpenRdmaCm, open_rdma_cm, true},
+    Route{wire::Op::kOpenUmad, open_umad, true},
+    Route{wire::Op::kOpenIssm, open_issm, true},
     Route{wire::Op::kChangeLinks, change_links},
 };
 
@@ -114,6 +115,9 @@ constexpr std::array kRoutes{
 Result<> dispatch(Daemon& daemon, Request& request) {
   const auto* route = std::ranges::find(kRoutes, request.op(), &Route::op);
   if (route == kRoutes.end()) return fail(EINVAL, "unknown request {:#x}", raw(request.op()));
+  if (wire::DeviceAddress address; route->opens_device && request.peek(address)) {
+    request.connection().set_node(address.node);
+  }
   return route->handler(daemon, request);
 }
 

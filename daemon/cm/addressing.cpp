@@ -34,9 +34,8 @@ void Identifier::attach(CmPort& port, const mad::Gid& gid) {
 Result<> Identifier::bind(const SocketAddress& address) {
   if (state_ != State::kIdle) return out_of_turn("is not bound");
   std::optional<mad::Gid> gid;
-  if (address.is_loopback()) {
-    gid = stack_.default_port().view().gids.at(0);
-  } else if (!address.is_unspecified()) {
+  // As under Linux, loopback names no device. libfabric takes that as its cue to look for ib0.
+  if (!address.is_wildcard()) {
     gid = stack_.addresses().gid_of(address);
     if (!gid || stack_.port_with(*gid) == nullptr) {
       return fail(EADDRNOTAVAIL, "{} is not an address of this node", address.to_string());
@@ -95,7 +94,7 @@ Result<> Identifier::find_destination() {
            own != nullptr ? *gid : stack_.default_port().view().gids.at(0));
   }
   path_.dgid = gid.value_or(path_.sgid);
-  if (source().is_unspecified()) {
+  if (source().is_wildcard()) {
     const bool loopback = destination_.is_loopback() && source().family != AF_IB;
     const auto own =
         loopback ? destination_

@@ -22,9 +22,16 @@ constexpr std::array kPhysicalStateNames{
     "<unknown>",         "Sleep",   "Polling", "Disabled", "PortConfigurationTraining", "LinkUp",
     "LinkErrorRecovery", "Phy Test"};
 
-std::string function_directory(Hca& hca) {
-  return "devices/uhca/" + hca.device().bus().identity().address;
+// The software card goes by its node's name, which must not become a path.
+std::string pci_address(Hca& hca) {
+  constexpr const char* kSoftwareSlot = "0000:00:04.0";
+  const std::string& address = hca.device().bus().identity().address;
+  const bool is_real =
+      address.contains(':') && address.find_first_not_of("0123456789abcdef:.") == std::string::npos;
+  return is_real ? address : kSoftwareSlot;
 }
+
+std::string function_directory(Hca& hca) { return "devices/uhca/" + pci_address(hca); }
 
 std::string device_directory(Hca& hca) {
   return fmt::format("sys/{}/infiniband/{}/", function_directory(hca), hca.name());
@@ -129,7 +136,7 @@ void Sysfs::put_pci_function(Hca& hca) {
   files_.put(function + "numa_node", std::to_string(pci.numa_node));
 
   // A real card has its place in the machine. The software one has a ConnectX-5's slot.
-  const std::string real = "/sys/bus/pci/devices/" + pci.address + "/";
+  const std::string real = "/sys/bus/pci/devices/" + pci_address(hca) + "/";
   const bool is_real = kernel_line(real + "vendor") == vendor;
   const auto put_real_or = [&](const char* file, const std::string& otherwise) {
     files_.put(function + file, is_real ? kernel_line(real + file).value_or(otherwise) : otherwise);

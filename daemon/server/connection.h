@@ -38,6 +38,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int fd() const { return socket_.get(); }
   Session* session() const { return session_.get(); }
 
+  // The node whose device file this is, if it is one.
+  std::optional<u32> node() const { return node_; }
+  void set_node(u32 index) { node_ = index; }
+
   // Later requests go to the session.
   void adopt(std::unique_ptr<Session> session) { session_ = std::move(session); }
 
@@ -62,6 +66,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   EventLoop& loop_;
   Fd socket_;
   ucred peer_;
+  std::optional<u32> node_;
   Handler handler_;
   std::function<void()> on_closed_;
   std::deque<Queued> backlog_;

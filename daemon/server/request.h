@@ -50,6 +50,11 @@ class Request {
     unread_ = unread_.subspan(sizeof value);
     return value;
   }
+  // Looks at the start of the body, whatever has been read.
+  template <class T>
+  bool peek(T& value) const {
+    return message_.read(value);
+  }
   ConstBytes rest() const { return unread_; }
   std::string_view text() const { return wire::text_of(unread_); }
   Fd take_descriptor(size_t index);  // empty if there is none

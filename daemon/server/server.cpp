@@ -48,6 +48,21 @@ Server::~Server() {
   while (!connections_.empty()) connections_.extract(std::prev(connections_.end()));
 }
 
+std::set<pid_t> Server::clients_of(u32 node) const {
+  std::set<pid_t> clients;
+  for (const auto& [id, connection] : connections_) {
+    if (connection->node() == node) clients.insert(connection->peer().pid);
+  }
+  return clients;
+}
+
+void Server::disconnect(u32 node) {
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    const auto current = next++;
+    if (current->second->node() == node) connections_.extract(current);
+  }
+}
+
 void Server::accept() {
   Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!socket) {

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "daemon/server/connection.h"
@@ -26,6 +27,11 @@ class Server {
     }
     return found;
   }
+
+  // The processes that have a device file of the node open.
+  std::set<pid_t> clients_of(u32 node) const;
+  // Ends their sessions at once. Not for a handler of one of those sessions to call.
+  void disconnect(u32 node);
 
  private:
   Server(EventLoop& loop, std::optional<gid_t> group, Connection::Handler handler)

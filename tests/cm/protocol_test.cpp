@@ -1,0 +1,255 @@
+// Two connection managers on a wire that the test carries each message across, or does not.
+#include <gtest/gtest.h>
+#include <infiniband/umad_cm.h>
+
+#include <deque>
+
+#include "mad/cm/manager.h"
+
+namespace uhca::mad::cm {
+namespace {
+
+using State = Connection::State;
+using Kind = Event::Kind;
+
+constexpr Timing kBrisk{.response_timeout = 8, .service_timeout = 20, .retries = 2};
+
+class End final : public Port {
+ public:
+  End(EventLoop& loop, u8 number)
+      : view{.node_guid = Guid{number},
+             .lid = Lid{number},
+             .gids = {Gid{number}},
+             .pkeys = {0xffff}} {
+    manager = *Manager::create(loop, *this, view,
+                               {[this](Connection::Handle request) { hold(std::move(request)); },
+                                [this](auto asked) { inquiries.push_back(std::move(asked)); }},
+                               kBrisk);
+  }
+
+  Result<std::unique_ptr<Agent>> register_agent(const Registration&, Receiver callback) override {
+    receiver = std::move(callback);
+    return std::make_unique<Outbox>(sent);
+  }
+
+  Connection& hold(Connection::Handle handle) {
+    handle->listen([this](const Event& event) { events.push_back(event); });
+    return *held.emplace_back(std::move(handle));
+  }
+
+  PortView view;
+  std::deque<Message> sent;
+  Receiver receiver;
+  std::unique_ptr<Manager> manager;
+  std::vector<Event> events;
+  std::vector<Connection::Handle> held;
+  std::vector<std::unique_ptr<Inquiry>> inquiries;
+
+ private:
+  struct Outbox final : Agent {
+    explicit Outbox(std::deque<Message>& sent) : sent(sent) {}
+    u32 id() const override { return 1; }
+    u64 new_transaction_id() override { return ++transactions; }
+    Result<SendId> send(Message message, Patience, Completion) override {
+      sent.push_back(std::move(message));
+      return SendId{};
+    }
+    void cancel(SendId) override {}
+    void set_timeout(SendId, Duration) override {}
+
+    std::deque<Message>& sent;
+    u64 transactions = 0;
+  };
+};
+
+class Cm : public testing::Test {
+ protected:
+  template <class Condition>
+  void run_until(Condition condition) {
+    const auto deadline = Clock::now() + std::chrono::seconds(10);
+    while (!condition() && Clock::now() < deadline) loop->run_once(std::chrono::milliseconds(1));
+    ASSERT_TRUE(condition());
+  }
+
+  Message take(End& from, u32 attribute) {
+    run_until([&] { return !from.sent.empty(); });
+    if (from.sent.empty()) return {};
+    Message message = std::move(from.sent.front());
+    from.sent.pop_front();
+    EXPECT_EQ(ib::MadHeader::Attribute::get(message.bytes), attribute);
+    return message;
+  }
+
+  Message carry(End& from, u32 attribute) {
+    const Message message = take(from, attribute);
+    (&from == &client ? server : client).receiver(message);
+    return message;
+  }
+
+  Connection& connect(u32 qp = 0x11) {
+    const Offer offer{.qp = QpNumber{qp},
+                      .first_psn = 0x123456,
+                      .responder_resources = 4,
+                      .initiator_depth = 8,
+                      .retry_count = 6,
+                      .private_data = {'h', 'i'}};
+    return client.hold(*client.manager->connect(path, Service::kRc, offer));
+  }
+
+  void reply() {
+    carry(client, UMAD_CM_ATTR_REQ);
+    ASSERT_TRUE(server.held.back()->accept(
+        {.qp = QpNumber{0x22}, .responder_resources = 2, .initiator_depth = 1}));
+  }
+
+  Connection& establish() {
+    Connection& active = connect();
+    reply();
+    carry(server, UMAD_CM_ATTR_REP);
+    EXPECT_TRUE(active.confirm());
+    carry(client, UMAD_CM_ATTR_RTU);
+    return active;
+  }
+
+  const sa::Path path{.service_id = 0x1061234,
+                      .dgid = {2},
+                      .sgid = {1},
+                      .dlid = Lid{2},
+                      .slid = Lid{1},
+                      .pkey = 0xffff,
+                      .sl = 3,
+                      .mtu = 4,
+                      .packet_life = 5};
+  std::unique_ptr<EventLoop> loop = *EventLoop::create();
+  End client{*loop, 1};
+  End server{*loop, 2};
+};
+
+TEST_F(Cm, AgreesOnBothEndsParameters) {
+  const Connection& active = establish();
+  const Connection& passive = *server.held[0];
+  EXPECT_EQ(server.events.at(0).kind, Kind::kEstablished);
+  EXPECT_EQ(passive.remote().qp, QpNumber{0x11});
+  EXPECT_EQ(passive.remote().first_psn, 0x123456U);
+  EXPECT_EQ(passive.remote().retry_count, 6);
+  EXPECT_EQ(passive.remote().private_data.at(1), 'i');
+  sa::Path back = path;
+  std::swap(back.dgid, back.sgid);
+  std::swap(back.dlid, back.slid);
+  EXPECT_EQ(passive.path(), back);
+  EXPECT_EQ(active.remote().qp, QpNumber{0x22});
+  EXPECT_EQ(active.initiator_depth(), 2);
+  EXPECT_EQ(active.responder_resources(), 1);
+}
+
+TEST_F(Cm, RepeatsARequestAndThenGivesUp) {
+  connect();
+  const Message first = take(client, UMAD_CM_ATTR_REQ);
+  for (int i = 0; i < kBrisk.retries; ++i)
+    EXPECT_EQ(take(client, UMAD_CM_ATTR_REQ).bytes, first.bytes);
+  server.receiver(first);
+  carry(client, UMAD_CM_ATTR_REJ);
+  EXPECT_EQ(client.events.at(0).kind, Kind::kUnreachable);
+  EXPECT_EQ(server.events.at(0).reason, Reason::kTimeout);
+  EXPECT_FALSE(server.held[0]->accept({}));
+}
+
+TEST_F(Cm, AsksForTimeWhileItsUserThinks) {
+  connect();
+  carry(client, UMAD_CM_ATTR_REQ);
+  carry(client, UMAD_CM_ATTR_REQ);
+  EXPECT_EQ(server.held.size(), 1U);
+  carry(server, UMAD_CM_ATTR_MRA);
+  client.sent.clear();
+  const auto until = Clock::now() + 10 * time_of(kBrisk.response_timeout);
+  run_until([&] { return Clock::now() > until; });
+  EXPECT_TRUE(client.sent.empty());
+  EXPECT_TRUE(client.events.empty());
+}
+
+TEST_F(Cm, SurvivesALostReplyAndALostRtu) {
+  Connection& active = connect();
+  reply();
+  take(server, UMAD_CM_ATTR_REP);
+  const Message rep = carry(server, UMAD_CM_ATTR_REP);
+  ASSERT_TRUE(active.confirm());
+  client.sent.clear();
+  client.receiver(rep);
+  carry(client, UMAD_CM_ATTR_RTU);
+  EXPECT_EQ(client.events.size(), 1U);
+  EXPECT_EQ(server.held[0]->state(), State::kEstablished);
+}
+
+TEST_F(Cm, RejectsWithPrivateData) {
+  connect();
+  carry(client, UMAD_CM_ATTR_REQ);
+  EXPECT_FALSE(server.held[0]->reject(Reason::kConsumer, std::vector<u8>(149)));
+  EXPECT_TRUE(server.held[0]->reject(Reason::kConsumer, std::vector<u8>(148, 7)));
+  carry(server, UMAD_CM_ATTR_REJ);
+  EXPECT_EQ(client.events.at(0).reason, Reason::kConsumer);
+  EXPECT_EQ(client.events.at(0).private_data, std::vector<u8>(148, 7));
+}
+
+TEST_F(Cm, EndsAStaleConnection) {
+  establish();
+  connect();  // the same QP again
+  carry(client, UMAD_CM_ATTR_REQ);
+  carry(server, UMAD_CM_ATTR_DREQ);
+  carry(server, UMAD_CM_ATTR_REJ);
+  EXPECT_EQ(client.events.back().reason, Reason::kStaleConnection);
+  EXPECT_EQ(server.held.size(), 1U);
+}
+
+TEST_F(Cm, AnswersARepeatedDreqInTimeWaitAndAfter) {
+  establish().disconnect();
+  const Message dreq = carry(client, UMAD_CM_ATTR_DREQ);
+  EXPECT_TRUE(server.sent.empty());
+  server.held[0]->disconnect();
+  take(server, UMAD_CM_ATTR_DREP);
+  server.receiver(dreq);
+  carry(server, UMAD_CM_ATTR_DREP);
+  EXPECT_EQ(client.held[0]->state(), State::kTimeWait);
+  run_until([&] { return server.events.back().kind == Kind::kTimeWaitOver; });
+  server.held.clear();
+  run_until([&] { return server.manager->connection_count() == 0; });
+  server.receiver(dreq);
+  take(server, UMAD_CM_ATTR_DREP);
+}
+
+TEST_F(Cm, BothEndsMayDisconnectAtOnce) {
+  establish().disconnect();
+  server.held[0]->disconnect();
+  carry(client, UMAD_CM_ATTR_DREQ);
+  carry(server, UMAD_CM_ATTR_DREQ);
+  for (const End* end : {&client, &server}) {
+    EXPECT_EQ(end->events.back().kind, Kind::kDisconnected);
+    EXPECT_EQ(end->held[0]->state(), State::kTimeWait);
+  }
+}
+
+TEST_F(Cm, ForgetsAThousandAbandonedConnections) {
+  for (int i = 0; i < 1000; ++i) {
+    establish();
+    client.held.clear();
+    carry(client, UMAD_CM_ATTR_DREQ);
+    server.held.clear();
+    carry(server, UMAD_CM_ATTR_DREP);
+  }
+  run_until(
+      [&] { return client.manager->connection_count() + server.manager->connection_count() == 0; });
+}
+
+TEST_F(Cm, LooksUpADatagramServiceOnce) {
+  std::optional<Result<LookupAnswer>> answer;
+  const auto token = client.manager->lookups().ask(path, {}, [&](auto given) { answer = given; });
+  server.receiver(carry(client, UMAD_CM_ATTR_SIDR_REQ));
+  ASSERT_EQ(server.inquiries.size(), 1U);
+  EXPECT_EQ(server.inquiries[0]->service_id(), path.service_id);
+  ASSERT_TRUE(server.inquiries[0]->answer({SidrStatus::kValid, QpNumber{0x33}, 0x44}));
+  client.receiver(carry(server, UMAD_CM_ATTR_SIDR_REP));
+  EXPECT_EQ(answer.value()->qp, QpNumber{0x33});
+  EXPECT_EQ(answer.value()->qkey, 0x44U);
+}
+
+}  // namespace
+}  // namespace uhca::mad::cm
