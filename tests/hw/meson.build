@@ -5,3 +5,19 @@ test('hw',
     dependencies: [model, gtest_main],
     override_options: ['optimization=0', 'unity=on']),
   suite: 'unit', protocol: 'gtest', timeout: 120)
+
+test('selftest', find_program('selftest_test.sh'), args: [uhca], suite: 'fabric', timeout: 120)
+
+test('awkward-verbs', uhca,
+  args: ['run', '--sm', 'static', '--quirks', 'late=200,pages=3,deferred', '--', verbs_test],
+  depends: [provider, shim], suite: 'fabric', timeout: 300)
+
+test('small-verbs', uhca,
+  args: ['run', '--sm', 'static', '--quirks', 'small', '--', verbs_test],
+  depends: [provider, shim], suite: 'fabric', timeout: 300)
+
+test('fatal-error', uhca,
+  args: ['run', '--sm', 'static', '--quirks', 'crash=ALLOC_XRCD', '--',
+    executable('fatal_test', 'fatal_test.cpp', dependencies: verbs_fixture,
+      override_options: ['optimization=0'])],
+  depends: [provider, shim], suite: 'fabric', timeout: 120)

@@ -17,8 +17,13 @@ class Guest:
         self.uhca = str(build / "uhca")
         self.scratch = tempfile.TemporaryDirectory(prefix="uhca-vm-")
         self.trace_file = Path(self.scratch.name, "trace")
-        self.environment = {**os.environ, "UHCA_FABRIC": self.scratch.name + "/fabric"}
-        subprocess.run([self.uhca, "up", *fabric_options], env=self.environment, check=True)
+        # The fabric, and with it the guest, ends with this process even if that is killed.
+        self.environment = dict(os.environ)
+        self.fabric = self.start(
+            *("run", "--node", "host1", *fabric_options, "--"),
+            *("sh", "-c", 'echo "$UHCA_FABRIC"; exec cat'),
+        )
+        self.environment["UHCA_FABRIC"] = self.fabric.stdout.readline().strip()
         self.vm = self.start(
             *("vm", "--driver", driver, "--network", "--trace", str(self.trace_file), "--", "bash")
         )
@@ -29,7 +34,7 @@ class Guest:
     def close(self):
         self.vm.terminate()
         self.vm.wait(PATIENCE_SECONDS)
-        subprocess.run([self.uhca, "down"], env=self.environment, check=True)
+        self.fabric.communicate(timeout=PATIENCE_SECONDS)
         self.scratch.cleanup()
 
     def start(self, *arguments):

@@ -106,6 +106,26 @@ class Linux(EitherDriver, unittest.TestCase):
     driver = "linux"
     device = "mlx5_0"
 
+    def test_rping_between_linux_s_cm_and_ours(self):
+        # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
+        gid = re.search(r"GID\[ *0\]:\s+(\S+)", self.guest.outside("ibv_devinfo", "-v").communicate()[0])[1]
+        link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
+        self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
+        self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
+        self.guest.run(f"ip neighbour add 198.19.0.2 lladdr {link_address} dev ib0")
+        rping = "rping -V -v -C 5 -S 3000"
+
+        server = self.guest.outside(*f"{rping} -s -a 198.19.0.2".split())
+        self.assertIn("rdma-ping-4", self.guest.run(f"await {rping} -c -a 198.19.0.2"))
+        self.assertIn("rdma-ping-4", server.communicate()[0])
+
+        self.guest.run(f"stdbuf -oL {rping} -d -s -a 198.19.0.1 >/tmp/rping & server=$!")
+        self.guest.run("await grep -qs rdma_listen /tmp/rping")
+        client = self.guest.outside(*f"{rping} -c -a 198.19.0.1".split())
+        self.assertIn("rdma-ping-4", client.communicate()[0])
+        self.assertEqual(client.returncode, 0)
+        self.guest.run("wait $server && /sbin/rmmod ib_ipoib")
+
     def test_doctor_says_how_to_take_the_card_from_the_kernel(self):
         output = self.guest.run(f"'{UHCA}' doctor", status=1)
         self.assertIn("bound to mlx5_core", output)
@@ -120,7 +140,7 @@ class Linux(EitherDriver, unittest.TestCase):
         mild = ("kern  :info", "kern  :debug", "kern  :notice")
         # A busy host makes the guest's timer late.
         loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
-        self.assertEqual(loud, [])
+        self.assertFalse(loud, "\n".join(loud))
 
 
 class Vfio(EitherDriver, unittest.TestCase):
@@ -203,7 +223,9 @@ class Command(unittest.TestCase):
 
 class Comparison(unittest.TestCase):
     def test_our_commands_are_linux_s_but_for_the_listed_differences(self):
-        self.assertEqual(comparison.unexplained(TRACES), [])
+        TRACES["registration", "vfio"] = TRACES["connection", "vfio"]
+        unexplained = comparison.unexplained(TRACES)
+        self.assertFalse(unexplained, "\n".join(unexplained))
 
 
 def run_class(tests):

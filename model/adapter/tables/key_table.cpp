@@ -5,6 +5,8 @@
 namespace uhca::model {
 namespace {
 
+constexpr u32 kNoList = ~u32{0};
+
 // What mlx5dv.h does not name.
 constexpr u8 kUmrCheckInUse = 1 << 6;
 constexpr u64 kUmrMaskPageSize = 1 << 1;
@@ -58,13 +60,15 @@ struct KeyTable::Umr {
 
 Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
   const u32 octwords = std::max<u32>(config.translation_octwords, (translation.size() + 15) / 16);
-  const u32 list = TRY(translations_.allocate(octwords));
+  // Linux keeps thousands of large free keys in stock, so a free key gets its list at its first UMR.
+  const u32 list =
+      config.free && translation.empty() ? kNoList : TRY(translations_.allocate(octwords));
   const auto index = indices_.take();
   if (!index) {
     translations_.release(list);
     return fail(ENOMEM, "all {} memory keys are in use", 1 << kLogMaxKeys);
   }
-  std::ranges::copy(translation, translations_.bytes(list).begin());
+  if (list != kNoList) std::ranges::copy(translation, translations_.bytes(list).begin());
   Key& key = core_.state.keys[*index];
   key.translation = list;
   key.config = config;
@@ -155,6 +159,9 @@ Result<> KeyTable::execute_umr(const Qp& qp, const SendWqe& wqe) {
 
   const KeyConfig config = umr.applied_to(key.config);
   const std::vector<u8> entries = TRY(read_entries(qp, umr, wqe));
+  if (key.translation == kNoList) {
+    key.translation = TRY(translations_.allocate(key.config.translation_octwords));
+  }
   Bytes list = translations_.bytes(key.translation);
   if (!entries.empty()) {
     if (umr.first_byte() >= list.size()) {

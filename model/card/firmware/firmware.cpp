@@ -25,7 +25,9 @@ template <class In>
 constexpr CommandRow row(CommandHandler* handler, u8 phases = kRunning) {
   // A bare reply needs room for no more than its status and syndrome.
   const size_t out_bytes = std::is_same_v<typename In::Out, hw::MboxOut> ? 8 : In::Out::kBytes;
-  return {In::kOpcode, In::kBytes, out_bytes, phases, handler};
+  // Older drivers, and rdma-core's, end INIT_HCA before its owner id.
+  const size_t in_bytes = In::kOpcode == hw::Opcode::kInitHca ? hw::MboxIn::kBytes : In::kBytes;
+  return {In::kOpcode, in_bytes, out_bytes, phases, handler};
 }
 
 constexpr std::array kCommandRows{
