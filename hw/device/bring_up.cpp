@@ -63,7 +63,8 @@ Result<> choose_atomic_capabilities(CommandChannel& commands) {
   return set_capabilities(commands, CapabilityType::kAtomic, wanted);
 }
 
-Result<> choose_capabilities(CommandChannel& commands, const PciIdentity& identity) {
+// Returns the general ones.
+Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIdentity& identity) {
   // Firmware's need for pages grows with the number of QPs that it must be ready for.
   constexpr u32 kLogMostQps = 18;
   Capabilities wanted = TRY(query_capabilities(commands, CapabilityType::kGeneral));
@@ -80,7 +81,8 @@ Result<> choose_capabilities(CommandChannel& commands, const PciIdentity& identi
   CmdHcaCap::CmdifChecksum::set(wanted, 0);
   CmdHcaCap::LogUarPageSz::set(wanted, 0);  // 4 KiB
   TRY(set_capabilities(commands, CapabilityType::kGeneral, wanted));
-  return CmdHcaCap::Atomic::get(wanted) != 0 ? choose_atomic_capabilities(commands) : Result<>{};
+  if (CmdHcaCap::Atomic::get(wanted) != 0) TRY(choose_atomic_capabilities(commands));
+  return wanted;
 }
 
 Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
@@ -95,8 +97,8 @@ Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
   return {};
 }
 
-Result<> set_driver_version(CommandChannel& commands, const DeviceInfo& info) {
-  if (CmdHcaCap::DriverVersion::get(info.general_caps) == 0) return {};
+Result<> set_driver_version(CommandChannel& commands, const Capabilities& general) {
+  if (CmdHcaCap::DriverVersion::get(general) == 0) return {};
   Command<SetDriverVersionIn> set;
   std::ranges::copy(std::string_view("Linux,uhca," UHCA_VERSION),
                     set.section<SetDriverVersionIn::DriverVersion>().begin());
@@ -158,11 +160,11 @@ Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePag
   TRY(set_issi(commands));
   TRY(pages.satisfy(PageStage::kBoot));
   TRY(set_host_endianness(commands, bus.identity()));
-  TRY(choose_capabilities(commands, bus.identity()));
+  const Capabilities chosen = TRY(choose_capabilities(commands, bus.identity()));
   TRY(pages.satisfy(PageStage::kInit));
   TRY(Command<InitHcaIn>().run(commands));
+  TRY(set_driver_version(commands, chosen));
   TRY(read_capabilities(commands, info));
-  TRY(set_driver_version(commands, info));
   TRY(read_identity(bus, commands, info));
   return info;
 }

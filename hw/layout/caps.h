@@ -39,12 +39,10 @@ struct CmdHcaCap {
   using LogMaxKlmListSize = Field<0x11a, 6>;
   using LogMaxRaReqQp = Field<0x14a, 6>;
   using LogMaxRaResQp = Field<0x15a, 6>;
-  using EndPad = Field<0x160, 1>;
   using CacheLine128byte = Field<0x164, 1>;
   using GidTableSize = Field<0x170, 16>;  // 8 << n entries
   using VportCounters = Field<0x181, 1>;
   using PkeyTableSize = Field<0x190, 16>;  // 128 << n entries
-  using VportGroupManager = Field<0x1a0, 1>;
   using IbVirt = Field<0x1a2, 1>;
   using DeviceMemory = Field<0x1a8, 1>;
   using LocalCaAckDelay = Field<0x1ab, 5>;
@@ -56,7 +54,6 @@ struct CmdHcaCap {
   using UmrModifyEntitySizeDisabled = Field<0x207, 1>;
   using UmrModifyAtomicDisabled = Field<0x208, 1>;
   using UmrIndirectMkeyDisabled = Field<0x209, 1>;
-  using UmrFence = Field<0x20a, 2>;
   using CmdifChecksum = Field<0x210, 2>;
   using SctrDataCqe = Field<0x215, 1>;
   using Atomic = Field<0x21e, 1>;
@@ -64,7 +61,6 @@ struct CmdHcaCap {
   using CqResize = Field<0x221, 1>;
   using CqModeration = Field<0x222, 1>;
   using BlockLbMc = Field<0x228, 1>;
-  using Apm = Field<0x22e, 1>;
   using Imaicl = Field<0x231, 1>;
   using Qkv = Field<0x236, 1>;
   using Pkv = Field<0x237, 1>;
@@ -88,13 +84,10 @@ struct CmdHcaCap {
   using LogMaxXrcd = Field<0x33b, 5>;
   using LogMaxRmp = Field<0x383, 5>;
   using LogMaxWqSz = Field<0x3db, 5>;
-  using SqTsFormat = Field<0x440, 2>;
-  using RqTsFormat = Field<0x442, 2>;
   using LogUarPageSz = Field<0x490, 16>;
   using DeviceFrequencyMhz = Field<0x4c0, 32>;
   using DeviceFrequencyKhz = Field<0x4e0, 32>;
   using NumOfUarsPerPage = Field<0x520, 32>;
-  using SwOwnerId = Field<0x61e, 1>;
 };
 
 inline constexpr u32 kAtomicCompareSwap = 1 << 0;  // of AtomicOperations

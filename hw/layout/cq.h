@@ -21,7 +21,6 @@ struct Cqc {
   using CqMaxCount = Field<0x90, 16>;
   using CEqnOrApuElement = Field<0xa0, 32>;
   using LogPageSize = Field<0xc3, 5>;
-  using ConsumerCounter = Field<0x148, 24>;
   using ProducerCounter = Field<0x168, 24>;
   using DbrAddr = Field<0x1c0, 64>;
 };

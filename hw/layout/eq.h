@@ -80,16 +80,11 @@ struct PagesReqEvent {
 
 struct Eqc {
   static constexpr size_t kBytes = 0x40;
-  using Status = Field<0x0, 4>;
-  using Oi = Field<0xe, 1>;
-  using St = Field<0x14, 4>;
   using PageOffset = Field<0x54, 6>;
   using LogEqSize = Field<0x63, 5>;
   using UarPage = Field<0x68, 24>;
   using Intr = Field<0xb4, 12>;
   using LogPageSize = Field<0xc3, 5>;
-  using ConsumerCounter = Field<0x148, 24>;
-  using ProducerCounter = Field<0x168, 24>;
 };
 
 struct CreateEqOut {

@@ -76,7 +76,6 @@ struct InitHcaIn {
   static constexpr size_t kBytes = 0x20;
   static constexpr Opcode kOpcode = Opcode::kInitHca;
   using Out = MboxOut;
-  using SwOwnerId = Section<0x80, 0x80>;
 };
 
 struct TeardownHcaIn {

@@ -146,7 +146,6 @@ struct AccessRegisterIn {
   using Out = AccessRegisterOut;
   using OpMod = Field<0x30, 16>;
   using RegisterId = Field<0x50, 16>;
-  using Argument = Field<0x60, 32>;
   using RegisterData = Section<0x80>;
 };
 

@@ -18,14 +18,13 @@ enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 
 inline constexpr u32 kPathMigrated = 3;          // PmState
-inline constexpr u32 kAtomicModeUpTo8Bytes = 3;  // AtomicMode; 1 is the specification's two
+inline constexpr u32 kAtomicModeStandard = 1;  // AtomicMode; the others need extended atomics
 inline constexpr u32 kScatterResponse32 = 0x01;  // CsRes
 inline constexpr u32 kScatterResponse64 = 0x02;
 inline constexpr u32 kScatterRequest32 = 0x11;  // CsReq
 inline constexpr u32 kScatterRequest64 = 0x22;
 
 // The bits of OptParamMask: the fields that a transition takes besides those it requires.
-inline constexpr u32 kOptAlternatePath = 1 << 0;
 inline constexpr u32 kOptRre = 1 << 1;
 inline constexpr u32 kOptRae = 1 << 2;
 inline constexpr u32 kOptRwe = 1 << 3;
@@ -57,7 +56,6 @@ struct Qpc {
   using State = Field<0x0, 4>;
   using St = Field<0x8, 8>;
   using PmState = Field<0x13, 2>;
-  using EndPaddingMode = Field<0x1c, 2>;
   using WqSignature = Field<0x20, 1>;
   using BlockLbMc = Field<0x21, 1>;
   using LatencySensitive = Field<0x23, 1>;
@@ -70,7 +68,6 @@ struct Qpc {
   using LogSqSize = Field<0x51, 4>;
   using TsFormat = Field<0x58, 2>;
   using Rlky = Field<0x5b, 1>;
-  using CounterSetId = Field<0x60, 8>;
   using UarPage = Field<0x68, 24>;
   using UserIndex = Field<0x88, 24>;
   using LogPageSize = Field<0xa3, 5>;

@@ -57,14 +57,16 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower()
 
 
+def field_row(member: Member) -> str:
+    nested = f"k{member.nested}Fields" if member.nested else "{}"
+    return f'{{"{snake_case(member.name)}", {member.bit}, {member.width}, {nested}}}'
+
+
 def tables(headers: list[Path]) -> str:
     layouts = read_layouts(headers)
     lines = ['#include "hw/trace/tables.h"', "namespace uhca::hw {", "namespace {"]
     for layout in layouts.values():
-        rows = ", ".join(
-            f'{{"{snake_case(m.name)}", {m.bit}, {m.width}, {f"k{m.nested}Fields" if m.nested else "{}"}}}'
-            for m in layout.members
-        )
+        rows = ", ".join(map(field_row, layout.members))
         lines.append(
             f"[[maybe_unused]] constexpr std::array<FieldInfo, {len(layout.members)}> "
             f"k{layout.name}Fields{{{{{rows}}}}};"

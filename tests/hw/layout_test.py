@@ -94,7 +94,8 @@ BODIES = {
     )
 }
 CONSTANTS = {
-    plain(name): int(value, 0) for name, value in re.findall(r"(MLX5_\w+)\s*=\s*(\d\w*)\s*[,}]", LINUX)
+    plain(name): int(value, 0)
+    for name, value in re.findall(r"(MLX5_\w+)\s*=\s*(\d\w*)\s*[,}]", LINUX)
 }
 
 
@@ -149,7 +150,9 @@ class Layouts(unittest.TestCase):
             body = re.search(rf"enum class {enumeration} : \w+ \{{(.*?)\}}", OURS, re.S)[1]
             for name, value in re.findall(r"k(\w+) = (\w+)", body):
                 with self.subTest(f"{enumeration}::k{name}"):
-                    self.assertEqual(int(value, 0), CONSTANTS[plain(prefix + words.get(name, name))])
+                    self.assertEqual(
+                        int(value, 0), CONSTANTS[plain(prefix + words.get(name, name))]
+                    )
 
 
 if __name__ == "__main__":

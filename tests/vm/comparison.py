@@ -28,6 +28,8 @@ EXPLAINED = {
     "own receive queue. The QPs of mlx5_core's software steering leave both at zero, as we do.",
     r"registration: CREATE_MKEY: .*(log_page_size|translations_octword.*)": "Each driver chooses "
     "its own page size, and the list's length follows.",
+    r"registration: CREATE_MKEY: pg_access": "Like mlx5_ib on a card with no on-demand paging, we "
+    "give the pages no rights of their own.",
     r"registration: CREATE_MKEY: .*\.len": "The two programs register different buffers.",
 }
 
@@ -36,7 +38,9 @@ def parse(line):
     name, *words = line.partition(" ->")[0].split()
     fields = dict(word.split("=") for word in words)
     key = " ".join([name, *(fields[kind] for kind in KINDS if kind in fields)])
-    return key, {field: "set" if NUMBERS.fullmatch(field) else value for field, value in fields.items()}
+    return key, {
+        field: "set" if NUMBERS.fullmatch(field) else value for field, value in fields.items()
+    }
 
 
 def select(lines, pattern):

@@ -51,7 +51,9 @@ class Guest:
 
     def outside(self, *command):
         """Starts a program on host1, on our driver, outside the guest."""
-        return self.start("run", "--node", "host1", "--", "timeout", str(PATIENCE_SECONDS), *command)
+        return self.start(
+            "run", "--node", "host1", "--", "timeout", str(PATIENCE_SECONDS), *command
+        )
 
     def collect(self):
         for line in self.vm.stdout:

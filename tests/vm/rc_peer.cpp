@@ -70,6 +70,12 @@ class End {
             "destroying");
   }
 
+  void hold() {
+    require(ibv_create_cq(context_, 32767, nullptr, nullptr, 0), "creating a CQ of 2 MiB");
+    std::cout << "holding\n" << std::flush;
+    pause();
+  }
+
   void connect() {
     ibv_port_attr port{};
     require(ibv_query_port(context_, 1, &port) == 0, "query_port");
@@ -165,8 +171,7 @@ int main(int argc, char** argv) {
   alarm(300);
   End end;
   if (argc > 1 && std::string(argv[1]) == "hold") {
-    std::cout << "holding\n" << std::flush;
-    pause();
+    end.hold();
   }
   end.connect();
   for (const uint32_t size : kSizes) end.trade(size);

@@ -89,7 +89,13 @@ class EitherDriver:
         self.assertNotIn("invalid data", output)
 
     def test_pingpongs(self):
-        for program in ("rc_pingpong -c", "rc_pingpong -c -e", "uc_pingpong -c", "ud_pingpong -c", "srq_pingpong -c -q 2"):
+        for program in (
+            "rc_pingpong -c",
+            "rc_pingpong -c -e",
+            "uc_pingpong -c",
+            "ud_pingpong -c",
+            "srq_pingpong -c -q 2",
+        ):
             self.pair(f"ibv_{program} -n 10 -r 20", "10 iters in")
 
     def test_perftest(self):
@@ -108,7 +114,9 @@ class Linux(EitherDriver, unittest.TestCase):
 
     def test_rping_between_linux_s_cm_and_ours(self):
         # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
-        gid = re.search(r"GID\[ *0\]:\s+(\S+)", self.guest.outside("ibv_devinfo", "-v").communicate()[0])[1]
+        gid = re.search(
+            r"GID\[ *0\]:\s+(\S+)", self.guest.outside("ibv_devinfo", "-v").communicate()[0]
+        )[1]
         link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
         self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
         self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
@@ -130,7 +138,9 @@ class Linux(EitherDriver, unittest.TestCase):
         output = self.guest.run(f"'{UHCA}' doctor", status=1)
         self.assertIn("bound to mlx5_core", output)
         self.assertIn(f"echo {CARD} | sudo tee /sys/bus/pci/devices/{CARD}/driver/unbind", output)
-        self.assertIn("bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125))
+        self.assertIn(
+            "bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125)
+        )
 
     def test_modules_load_and_unload_with_no_warning(self):
         self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
@@ -157,10 +167,13 @@ class Vfio(EitherDriver, unittest.TestCase):
     def test_a_killed_client_leaves_no_object_and_no_pinned_page(self):
         self.guest.run("sleep 1")  # for the daemon to clear up after the last test
         objects, pages = self.live_objects(), int(self.guest.run("pinned_pages"))
+        self.guest.run("echo 3 >/proc/sys/vm/nr_hugepages")
         self.guest.run(f"'{RC_PEER}' hold >/tmp/held & held=$!; await grep -qs holding /tmp/held")
         self.assertEqual((self.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
         self.assertGreater(int(self.guest.run("pinned_pages")), pages + 290)
+        self.assertRegex(self.guest.run("cat /proc/meminfo"), r"HugePages_Free: +2\n")
         self.guest.run(f"kill -9 $held; await has_pinned {pages}")
+        self.guest.run("await grep -q 'HugePages_Free: *3' /proc/meminfo")
         self.assertEqual(self.live_objects(), objects)
 
     def test_uhca_down_tears_the_card_down(self):
@@ -175,7 +188,11 @@ class Vfio(EitherDriver, unittest.TestCase):
         start = len(self.guest.trace())
         self.guest.run(f"bare '{BUILD}/tests/vm/rdma_core_vfio' {CARD}")
         TRACES["registration", "linux"] = self.guest.trace()[start:]
-        self.assertTrue(any(re.match("CREATE_MKEY.*-> mkey_index=", line) for line in self.guest.trace()[start:]))
+        self.assertTrue(
+            any(
+                re.match("CREATE_MKEY.*-> mkey_index=", line) for line in self.guest.trace()[start:]
+            )
+        )
 
     def test_doctor_s_cures_work_for_an_ordinary_user(self):
         self.guest.run(f"cp '{UHCA}' /run/uhca-copy; ulimit -l 64")
@@ -229,10 +246,18 @@ class Comparison(unittest.TestCase):
 
 
 def run_class(tests):
-    names = [name for base in reversed(tests.__mro__) for name in vars(base) if name.startswith("test_")]
-    chosen = [name for name in names if any(part in f"{tests.__name__}.{name}" for part in sys.argv[2:] or [""])]
+    names = [
+        name for base in reversed(tests.__mro__) for name in vars(base) if name.startswith("test_")
+    ]
+    chosen = [
+        name
+        for name in names
+        if any(part in f"{tests.__name__}.{name}" for part in sys.argv[2:] or [""])
+    ]
     report = io.StringIO()
-    result = unittest.TextTestRunner(report, verbosity=2).run(unittest.TestSuite(map(tests, chosen)))
+    result = unittest.TextTestRunner(report, verbosity=2).run(
+        unittest.TestSuite(map(tests, chosen))
+    )
     if chosen:
         print(report.getvalue(), flush=True)
     return result.wasSuccessful()

@@ -71,7 +71,7 @@ void write_rights(Bytes qpc, const ibv_qp_attr& attr) {
   Qpc::Rre::set(qpc, (access & IBV_ACCESS_REMOTE_READ) != 0);
   if (access & IBV_ACCESS_REMOTE_ATOMIC) {
     Qpc::Rae::set(qpc, true);
-    Qpc::AtomicMode::set(qpc, hw::kAtomicModeUpTo8Bytes);
+    Qpc::AtomicMode::set(qpc, hw::kAtomicModeStandard);
   }
 }
 

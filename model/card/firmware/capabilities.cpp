@@ -30,8 +30,8 @@ void describe_limits(Bytes caps, bool small) {
   Cap::LogMaxXrcd::set(caps, choose(23, 3));
   Cap::LogMaxMcg::set(caps, choose(16, 2));
   Cap::MaxQpMcg::set(caps, choose(240, 4));
-  Cap::LogMaxRaReqQp::set(caps, choose(kLogMaxReadsInFlight, 1));
-  Cap::LogMaxRaResQp::set(caps, choose(kLogMaxReadsInFlight, 1));
+  Cap::LogMaxRaReqQp::set(caps, choose(kLogMaxReadsInFlight, 2));
+  Cap::LogMaxRaResQp::set(caps, choose(kLogMaxReadsInFlight, 2));
   Cap::MaxWqeSzSq::set(caps, choose(kMaxSendWqeBytes, 512));
   Cap::MaxWqeSzRq::set(caps, choose(kMaxReceiveWqeBytes, 256));
   Cap::LogMaxMsg::set(caps, kLogMaxMessage);
