@@ -192,7 +192,7 @@ void address(const AdapterState& adapter, const Qp& qp, SendWqe& wqe, Envelope& 
     envelope.qp = QpNumber{big_endian(wqe.destination->dqp_dct) & 0xffffff};
     // A Q_Key with its high bit set stands for the QP's own.
     const u32 qkey = big_endian(wqe.destination->key.qkey.qkey);
-    request.qkey = qkey >> 31 != 0 && service == Service::kUd ? attributes.qkey : qkey;
+    request.qkey = qkey >> 31 != 0 ? attributes.qkey : qkey;
     request.source_qp = QpNumber{service == Service::kUd ? qp.number : service == Service::kGsi};
   } else {
     envelope.path = attributes.path;

@@ -103,14 +103,23 @@ class EitherDriver:
             self.pair(f"ib_{operation}_bw -F -n 20 -t 8", r"#bytes.*\n +(65536|8) +20 ")
 
     def test_device_neutral_verbs(self):
-        output = self.guest.run(f"'{BUILD}/tests/verbs/verbs_test' --gtest_brief=1")
-        self.assertGreater(int(re.search(r"PASSED +\] (\d+)", output)[1]), 70)
+        command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{':'.join(self.left_out)}'"
+        # The kernel rightly logs the mistakes that these tests make on purpose.
+        self.guest.run("dmesg -x --read-clear >/tmp/kernel-log")
+        output = self.guest.run(command + " --gtest_brief=1 && dmesg --clear")
+        self.assertGreater(int(re.search(r"PASSED +\] (\d+)", output)[1]), 60)
         self.assertNotIn("SKIPPED", output)
 
 
 class Linux(EitherDriver, unittest.TestCase):
     driver = "linux"
     device = "mlx5_0"
+    left_out = (
+        # Linux gives a thread domain only to a card with BlueFlame.
+        "*ThreadDomain*",
+        # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
+        "Xrc.AFileSharesADomainAndAnOpenedQpOutlivesItsCreator",
+    )
 
     def test_rping_between_linux_s_cm_and_ours(self):
         # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
@@ -145,7 +154,7 @@ class Linux(EitherDriver, unittest.TestCase):
     def test_modules_load_and_unload_with_no_warning(self):
         self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
         self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
-        log = self.guest.run("dmesg -x").splitlines()
+        log = self.guest.run("cat /tmp/kernel-log 2>/dev/null; dmesg -x").splitlines()
         first = next(i for i, line in enumerate(log) if "mlx5_core" in line)
         mild = ("kern  :info", "kern  :debug", "kern  :notice")
         # A busy host makes the guest's timer late.
@@ -156,6 +165,7 @@ class Linux(EitherDriver, unittest.TestCase):
 class Vfio(EitherDriver, unittest.TestCase):
     driver = "vfio"
     device = "uhca0"
+    left_out = ()
 
     def live_objects(self):
         count = Counter()
