@@ -1,7 +1,8 @@
 project('uhca', 'cpp',
   version: '0.1.0',
   meson_version: '>= 1.0',
-  default_options: ['buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true'])
+  default_options: ['buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true',
+    'unity=on', 'unity_size=12'])
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments(

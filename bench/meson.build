@@ -1,9 +1,15 @@
+# This folder stays off the include path, where `compare` would hide the standard header.
 bench_endpoint = declare_dependency(
   link_with: static_library('bench_endpoint', endpoint_sources,
+    implicit_include_directories: false,
     include_directories: root,
     dependencies: ibverbs),
   include_directories: root,
   dependencies: [ibverbs, threads])
 
-executable('verbs_bench', 'verbs_bench.cpp', dependencies: [bench_endpoint, dependency('benchmark')])
-executable('probe', 'probe.cpp', dependencies: bench_endpoint)
+executable('verbs_bench', 'verbs_bench.cpp',
+  implicit_include_directories: false,
+  dependencies: [bench_endpoint, dependency('benchmark')])
+executable('probe', 'probe.cpp',
+  implicit_include_directories: false,
+  dependencies: bench_endpoint)

@@ -41,11 +41,8 @@ class Engine {
     return step;
   }
 
-  // For after a key has lost access.
-  void forget_translations() {
-    worker().fabric().generation.fetch_add(1);
-    quiesce();
-  }
+  // Has every worker check again what it has cached. quiesce() does this too.
+  void invalidate_caches() { worker().fabric().generation.fetch_add(1); }
 
  protected:
   ~Engine() = default;

@@ -26,6 +26,7 @@ void Supervisor::fail_send(Qp& qp, const SendFailure& failure) {
   // The state changes first, so that whoever polls the error finds it.
   const bool fatal = reliable(transport_of(qp.config.service));
   qp.state.store(fatal ? QpState::kError : QpState::kSqError);
+  core_.engine.invalidate_caches();
   SendWqe wqe;
   core_.engine.insist([&] {
     read_send_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);

@@ -164,6 +164,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   void paths_changed() override {
     collect_traffic();
     for (const auto& adapter : in_use()) adapter->routes().clear();
+    invalidate_caches();
   }
 
   std::span<const std::unique_ptr<SoftwareAdapter>> in_use() const {
@@ -205,7 +206,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   }
 
   void window_closed(u32 window) {
-    forget_translations();
+    quiesce();
     for (const auto& adapter : in_use()) adapter->window_closed(window);
   }
 

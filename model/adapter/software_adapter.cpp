@@ -15,18 +15,20 @@ SoftwareAdapter::SoftwareAdapter(Engine& engine, AdapterState& state, NodeId nod
 SoftwareAdapter::~SoftwareAdapter() {
   // Clients that outlive the daemon must not go on delivering to each other.
   core_.state.daemon_only.store(true);
+  core_.engine.invalidate_caches();
   core_.engine.network().attach(core_.node, nullptr);
 }
 
 void SoftwareAdapter::use_guest_memory(GuestMemory* memory) {
   guest_ = memory;
   defer_doorbells(deferring_);
-  core_.engine.forget_translations();
+  core_.engine.quiesce();
 }
 
 void SoftwareAdapter::defer_doorbells(bool defer) {
   deferring_ = defer;
   core_.state.daemon_only.store(deferring_ || guest_ != nullptr);
+  core_.engine.invalidate_caches();
 }
 
 void SoftwareAdapter::reset() {
@@ -153,7 +155,7 @@ bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
   if (from == QpState::kRtr) qp.epoch.fetch_add(1);
   qp.state.store(to);
 
-  if (from == QpState::kRts) core_.engine.quiesce();
+  if (from >= QpState::kRtr) core_.engine.quiesce();
   if (to >= QpState::kRtr && transport_of(qp.config.service) != Transport::kUd) {
     routes_.learn_connection(qp);
   }
@@ -232,6 +234,7 @@ void SoftwareAdapter::port_updated(u8 number) {
   if (number > kMaxPorts) return;
   const HostPort port = core_.engine.network().host_port({core_.node, number});
   core_.state.ports[number] = {port.lid, port.lmc, port.mtu, port.pkeys, port.gids};
+  core_.engine.invalidate_caches();
 }
 
 void SoftwareAdapter::serve_alerts() {

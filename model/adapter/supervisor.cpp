@@ -46,7 +46,8 @@ void Supervisor::service(Qp& qp) {
     flush(qp);
   } else if (const auto found = transmissions_.find(qp.number); found != transmissions_.end()) {
     follow_transmission(qp, found->second);
-  } else if (state == QpState::kRts && qp.config.has_send_queue && become_runner(qp)) {
+  } else if (state == QpState::kRts && qp.config.has_send_queue &&
+             !notes_[qp.number].pause.pending() && become_runner(qp)) {
     run_sends(qp);
   }
 }
@@ -66,67 +67,82 @@ void Supervisor::revisit(Qp& qp) {
 }
 
 void Supervisor::run_sends(Qp& qp) {
-  Halt halt = Halt::kUnfinished;
   for (u32 turn = 0; turn < kTakeOversPerTurn; ++turn) {
     core_.worker.renew();
-    halt = run_send_queue(core_.worker, core_.state, qp, kSegmentsPerTurn);
+    const Halt halt = run_send_queue(core_.worker, core_.state, qp, kSegmentsPerTurn);
     core_.worker.leave();
-    if (halt != Halt::kNeedsDaemon) break;
-    if (!take_over_head(qp)) return;
+    if (halt == Halt::kNeedsDaemon) {
+      if (take_over_head(qp)) continue;
+      return;
+    }
+    step_down(qp);
+    if (halt == Halt::kNoReceive) return stall(core_.worker, core_.state, qp);
+    if (halt == Halt::kBusy) core_.engine.quiesce();
+    if (halt != Halt::kEmpty) come_back(qp);
+    return;
   }
   step_down(qp);
-  if (halt == Halt::kNoReceive) return stall(core_.worker, core_.state, qp);
-  if (halt == Halt::kBusy) core_.engine.quiesce();
-  if (halt != Halt::kEmpty) come_back(qp);
+  come_back(qp);
+}
+
+Step Supervisor::read_head(Qp& qp, SendWqe& wqe) {
+  return core_.engine.insist(
+      [&] { return read_send_wqe(core_.worker, core_.state, qp, qp.send.head, wqe); });
+}
+
+// False if the step failed, and with it the WQE at the head.
+bool Supervisor::survives(Qp& qp, Step step) {
+  if (step != Step::kDone) fail_send(qp, local_failure(core_));
+  return step == Step::kDone;
+}
+
+bool Supervisor::retire_head(Qp& qp, const SendWqe& wqe) {
+  return survives(qp, core_.engine.insist([&] { return retire(core_.worker, core_.state, qp, wqe); }));
+}
+
+// True if the engine may have lacked only a route, which is now in its cache.
+bool Supervisor::learns_route(const Qp& qp, SendWqe& wqe) {
+  if (wqe.request.transport != Transport::kUd) return routes_.learn_connection(qp).news;
+  Envelope envelope;
+  address(core_.state, qp, wqe, envelope);
+  return qp.config.service == Service::kUd &&
+         routes_.learn(route_key(qp.attributes, envelope.path)).news;
 }
 
 // Deals with the WQE that the engine refused. True if the engine should go on.
 bool Supervisor::take_over_head(Qp& qp) {
-  Engine& engine = core_.engine;
-  SendState& send = qp.send;
   SendWqe wqe;
-  const auto read = [&] {
-    return engine.insist(
-        [&] { return read_send_wqe(core_.worker, core_.state, qp, send.head, wqe); });
-  };
-  const auto failed = [&](const SendFailure& failure) {
-    fail_send(qp, failure);
-    return false;
-  };
-  if (const Step step = read(); step != Step::kDone) {
-    return step == Step::kEmpty || failed(local_failure(core_));
-  }
+  const Step read = read_head(qp, wqe);
+  if (read == Step::kEmpty) return true;
+  if (!survives(qp, read)) return false;
 
   if (wqe.opcode == MLX5_OPCODE_UMR) {
     if (const auto done = keys_.execute_umr(qp, wqe); !done) {
-      return failed(
-          {MLX5_CQE_SYNDROME_MW_BIND_ERR, "memory window error: " + done.error().message});
-    }
-  } else if (!wqe.local && send.delivered < wqe.packets) {
-    const Transport transport = wqe.request.transport;
-    Envelope envelope;
-    address(core_.state, qp, wqe, envelope);
-    if (transport != Transport::kUd
-            ? routes_.learn_connection(qp).news
-            : qp.config.service == Service::kUd &&
-                  routes_.learn(route_key(qp.attributes, envelope.path)).news) {
-      return true;
-    }
-    if (reliable(transport)) {
-      follow_transmission(qp,
-                          transmissions_.try_emplace(qp.number, core_, routes_, qp).first->second);
+      fail_send(qp, {MLX5_CQE_SYNDROME_MW_BIND_ERR, "memory window error: " + done.error().message});
       return false;
     }
-    // Nothing comes back, so a packet counts as delivered once it has left.
-    do {
-      if (transmit_packet(core_, qp, wqe, send.head_psn, send.delivered, false) != Step::kDone) {
-        return failed(local_failure(core_));
-      }
-    } while (++send.delivered < wqe.packets && send.delivered % kSegmentPackets != 0);
-    if (send.delivered < wqe.packets) return true;
   }
-  return engine.insist([&] { return retire(core_.worker, core_.state, qp, wqe); }) == Step::kDone ||
-         failed(local_failure(core_));
+  if (wqe.local || qp.send.delivered >= wqe.packets) return retire_head(qp, wqe);
+  if (learns_route(qp, wqe)) return true;
+  if (reliable(wqe.request.transport)) {
+    follow_transmission(qp, transmissions_.try_emplace(qp.number, core_, routes_, qp).first->second);
+  } else {
+    send_unreliably(qp, wqe);
+  }
+  return false;
+}
+
+// Nothing comes back, so a packet counts as delivered once it has left.
+void Supervisor::send_unreliably(Qp& qp, SendWqe& wqe) {
+  SendState& send = qp.send;
+  for (u32 packet = 0; packet < kSegmentPackets; ++packet) {
+    if (!survives(qp, transmit_packet(core_, qp, wqe, send.head_psn, send.delivered, false))) return;
+    if (++send.delivered < wqe.packets) continue;
+    if (!retire_head(qp, wqe)) return;
+    if (read_head(qp, wqe) != Step::kDone || wqe.local) break;
+  }
+  // The fabric delivers them first. A message that went by a call before that would overtake them.
+  notes_[qp.number].pause = core_.engine.loop().after(Duration::zero(), [this, &qp] { service(qp); });
 }
 
 void Supervisor::follow_transmission(Qp& qp, Transmission& transmission) {

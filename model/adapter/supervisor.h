@@ -33,12 +33,18 @@ class Supervisor {
     bool in_error = false;
     u8 runs = 0;
     std::string last_drop;
+    EventLoop::Handle pause;
   };
 
   bool become_runner(Qp& qp);
   void step_down(Qp& qp);
   void run_sends(Qp& qp);
+  Step read_head(Qp& qp, SendWqe& wqe);
+  bool survives(Qp& qp, Step step);
+  bool retire_head(Qp& qp, const SendWqe& wqe);
+  bool learns_route(const Qp& qp, SendWqe& wqe);
   bool take_over_head(Qp& qp);
+  void send_unreliably(Qp& qp, SendWqe& wqe);
   void follow_transmission(Qp& qp, Transmission& transmission);
   void fail_send(Qp& qp, const SendFailure& failure);
   void stop(Qp& qp, QpState state);

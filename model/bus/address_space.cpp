@@ -165,11 +165,6 @@ void AddressSpace::publish(Iova base, const Mapping& mapping, Range treat_as_cop
   }
 }
 
-void AddressSpace::revoke() {
-  arena_.fabric().generation.fetch_add(1);
-  quiesce(arena_.fabric());
-}
-
 void AddressSpace::release(Iova iova) {
   const Iova base{align_down(raw(iova), kPageSize)};
   const auto entry = mappings_.extract(base);
@@ -177,7 +172,7 @@ void AddressSpace::release(Iova iova) {
   const Mapping& mapping = entry.mapped();
   const u64 size = mapping.pages.size();
   write_entries(base, size, Backing::kUnmapped, false, 0);
-  revoke();
+  quiesce(arena_.fabric());
   iovas_.release(raw(base), size);
 
   if (mapping.owns_place) {
@@ -204,7 +199,7 @@ void AddressSpace::unmapping(Range range) {
       }
       publish(base, mapping);
     }
-    revoke();
+    quiesce(arena_.fabric());
   }
   shared_.drop(range);
 }
@@ -216,7 +211,7 @@ void AddressSpace::remapping(Range range) {
       mapping.why_copied = "it has been through mremap";
       publish(base, mapping, range);
     }
-    revoke();
+    quiesce(arena_.fabric());
     shared_.unshare(range, true);
   }
   shared_.make_anonymous(range);

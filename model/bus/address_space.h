@@ -40,7 +40,6 @@ class AddressSpace {
   Result<> take_hold(const hw::DmaRequest& request, Mapping& mapping);
   void publish(Iova base, const Mapping& mapping, Range treat_as_copied = {});
   void write_entries(Iova first, u64 size, Backing backing, bool writable, u64 target);
-  void revoke();
 
   Arena& arena_;
   u32 window_;

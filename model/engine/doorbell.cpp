@@ -1,6 +1,7 @@
 #include "model/engine/doorbell.h"
 
 #include "hw/doorbell.h"
+#include "model/engine/express.h"
 #include "model/engine/queues/completion.h"
 #include "model/engine/requester.h"
 
@@ -9,9 +10,9 @@ namespace {
 
 constexpr u32 kBlueFlameBytes = 256;
 // Other threads may keep a queue full for ever, and a post must return.
-constexpr u32 kSegmentsPerDoorbell = 1 << 15;
+constexpr u32 kSegmentsPerDoorbell = 1 << 12;
 
-void run(Worker& worker, AdapterState& adapter, Qp& qp) {
+[[gnu::always_inline]] inline void run(Worker& worker, AdapterState& adapter, Qp& qp) {
   // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
   if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) [[unlikely]] {
     return alert(worker, adapter, adapter.alerted_qps, qp.number);
@@ -26,7 +27,9 @@ void run(Worker& worker, AdapterState& adapter, Qp& qp) {
     return stall(worker, adapter, qp);
   }
   std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
-  const Halt halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
+  const Halt halt = run_express(worker, adapter, qp)
+                        ? Halt::kEmpty
+                        : run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
   qp.send.runner.store(0, std::memory_order_release);
   worker.leave();
 

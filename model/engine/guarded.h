@@ -97,6 +97,16 @@ inline Guarded guarded_copy_over_16(const Guard& guard, u8* to, const u8* from, 
       [to] "r"(to), [from] "r"(from), [last] "r"(size - 16));
 }
 
+template <u64 kSize>
+  requires(kSize % 16 == 0)
+inline Guarded guarded_copy_fixed(const Guard& guard, void* to, const void* from) {
+  UHCA_GUARDED(
+      ".set .Luhca_at, 0\n.rept %c[count]\n"
+      "movups .Luhca_at(%[from]), %%xmm0\nmovups %%xmm0, .Luhca_at(%[to])\n"
+      ".set .Luhca_at, .Luhca_at + 16\n.endr",
+      [to] "r"(to), [from] "r"(from), [count] "i"(kSize / 16));
+}
+
 #undef UHCA_GUARD_CLOBBERS
 #define UHCA_GUARD_CLOBBERS "rdi", "rsi", "rcx"
 
@@ -148,6 +158,11 @@ inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size
   std::memmove(to, from, size - 1);
   std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
   return Guarded::kDone;
+}
+
+template <u64 kSize>
+Guarded guarded_copy_fixed(const Guard& guard, void* to, const void* from) {
+  return guarded_copy(guard, static_cast<u8*>(to), static_cast<const u8*>(from), kSize);
 }
 
 #endif

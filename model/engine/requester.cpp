@@ -1,7 +1,9 @@
 #include "model/engine/requester.h"
 
+#include "model/engine/express.h"
 #include "model/engine/responder.h"
 #include "model/engine/route.h"
+#include "model/engine/traffic.h"
 #include "model/state/clock.h"
 
 namespace uhca::model {
@@ -11,9 +13,6 @@ namespace {
 // wire. Here a sender can outrun a receiver that merely lost its CPU, so a stream of unreliable
 // messages waits this long for a receive, as if for link credits, before one is dropped.
 constexpr u64 kUnreliablePatienceNs = 250'000'000;
-
-constexpr u32 kBasePacketBytes = 8 + 12 + 4;  // LRH, BTH and ICRC
-constexpr u32 kAethBytes = 4;
 
 AddressVector decode_address_vector(const mlx5_wqe_av& av) {
   const u32 global = big_endian(av.grh_gid_fl);
@@ -36,6 +35,7 @@ class Requester {
 
   // Sends one segment of the WQE at the head, and retires the WQE if that was its last.
   Step advance() {
+    generation_ = worker_.fabric().generation.load(std::memory_order_acquire);
     if (qp_.state.load(std::memory_order_acquire) != QpState::kRts) [[unlikely]] {
       return Step::kRefused;
     }
@@ -72,6 +72,7 @@ class Requester {
       if (response.duplicate && is_atomic(request.operation) && !response.has_original) {
         return Step::kRefused;
       }
+      open_lane(worker_, generation_, adapter_, qp_, *peer_, *responder_, request);
     }
     send_.delivered += request.packets;
     send_.waiting_until = 0;
@@ -142,31 +143,20 @@ class Requester {
     return Step::kEmpty;
   }
 
-  // Counts the packets that the segment stands for.
   void count_traffic() {
     const Request& request = wqe_.request;
-    const u32 base = kBasePacketBytes + (request.grh != nullptr ? kGrhBytes : 0);
-    const u32 each = base + (request.transport == Transport::kXrc ? 4 : 0);
-    const u64 payload = align_up(request.length, 4);
-    const u32 extra = request.last && request.extra != Extra::kNone ? 4 : 0;
+    const bool fetches = has_reply_data(request.operation);
+    const u32 frame = frame_bytes(request.grh != nullptr);
+    u32 extended = extended_bytes(request.operation, request.first, request.last ? request.extra : Extra::kNone);
     if (request.transport == Transport::kUd) {
+      constexpr u32 kDethBytes = 8;
       route_->packets.fetch_add(1, std::memory_order_relaxed);
-      route_->bytes.fetch_add(each + 8 + extra + payload, std::memory_order_relaxed);
-    } else if (has_reply_data(request.operation)) {
-      send_.packets.add(1);
-      send_.bytes.add(each + (is_atomic(request.operation) ? 28 : 16));
-      send_.reply_packets.add(request.packets);
-      send_.reply_bytes.add(request.packets * base + std::min(request.packets, 2U) * kAethBytes +
-                            payload);
-    } else {
-      const u32 reth = request.first && request.operation == Operation::kWrite ? 16 : 0;
-      send_.packets.add(request.packets);
-      send_.bytes.add(request.packets * each + reth + extra + payload);
-      if (request.transport != Transport::kUc) {
-        send_.reply_packets.add(1);
-        send_.reply_bytes.add(base + kAethBytes);
-      }
+      route_->bytes.fetch_add(frame + kDethBytes + extended + align_up(request.length, 4),
+                              std::memory_order_relaxed);
+      return;
     }
+    if (request.transport == Transport::kXrc) extended += 4 * (fetches ? 1 : request.packets);
+    count_segment(send_, {request.operation, frame, extended, request.packets, request.length});
   }
 
   Worker& worker_;
@@ -178,6 +168,7 @@ class Requester {
   RouteEntry* route_ = nullptr;
   AdapterState* peer_ = nullptr;
   Qp* responder_ = nullptr;
+  u64 generation_ = 0;  // from before the checks
   bool waiting_ = false;
 };
 
@@ -240,6 +231,7 @@ Halt run_send_queue(Worker& worker, AdapterState& adapter, Qp& qp, u32 budget) {
   for (; budget != 0; --budget) {
     switch (requester.advance()) {
       case Step::kDone:
+        if (run_express(worker, adapter, qp)) return Halt::kEmpty;
         break;
       case Step::kRevoked:
         worker.renew();

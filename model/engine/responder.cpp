@@ -166,7 +166,7 @@ class Responder {
     if (!completes) return worker_.store(qp_.sequence, after_);
 
     Completion completion;
-    describe(MLX5_CQE_RESP_WR_IMM, receive, end, completion);
+    describe(receive, end, completion);
     return complete(receive, completion);
   }
 
@@ -178,9 +178,8 @@ class Responder {
       return too_short(receive, end);
 
     Completion completion;
-    describe(send_opcode(), receive, end, completion);
-    if (request_.first && request_.last && end != 0 && end <= qp_.config.responder_scatter &&
-        (end <= 32 || cq().config.log_stride == 7)) {
+    describe(receive, end, completion);
+    if (request_.first && request_.last && fits_in_cqe(qp_, cq(), end)) {
       STEP(scatter_to_cqe(receive, completion));
     } else {
       STEP(transfer(worker_, receive.buffer, offset_, *request_.buffer, request_.offset,
@@ -198,10 +197,7 @@ class Responder {
   // The driver copies the bytes out when it polls, so one cache line carries the whole message.
   Step scatter_to_cqe(const Receive& receive, Completion& completion) {
     STEP(check_buffer(worker_, receive.buffer, request_.length));
-    const bool narrow = request_.length <= 32;
-    u8* data = narrow ? writable_bytes_of(completion.cqe).data() : completion.data.data();
-    if (!narrow) completion.data = {};
-    completion.cqe.op_own |= narrow ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
+    u8* data = completion.scatter(request_.length);
     return transfer(worker_, Buffer::of(data), 0, *request_.buffer, request_.offset,
                     request_.length);
   }
@@ -221,7 +217,7 @@ class Responder {
       return step;
     }
     Completion completion;
-    describe(send_opcode(), receive, kGrhBytes + request_.length, completion);
+    describe(receive, kGrhBytes + request_.length, completion);
     if (service == Service::kGsi) {
       completion.cqe.imm_inval_pkey = big_endian(u32{matching_pkey(adapter_.ports[request_.port])});
     }
@@ -317,23 +313,9 @@ class Responder {
     return object(Objection::kReceiveTooShort);
   }
 
-  u8 send_opcode() const {
-    if (request_.extra == Extra::kNone) return MLX5_CQE_RESP_SEND;
-    return request_.extra == Extra::kImmediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND_INV;
-  }
-
-  void describe(u8 opcode, const Receive& receive, u32 length, Completion& completion) const {
-    completion.start(opcode, receive.user_index, 0, qp_.number, receive.counter);
-    mlx5_cqe64& cqe = completion.cqe;
-    cqe.byte_cnt = big_endian(length);
-    if (request_.extra != Extra::kNone) cqe.imm_inval_pkey = big_endian(request_.immediate);
-    if (request_.solicited) cqe.op_own |= 2;
-    cqe.slid = big_endian(raw(request_.slid));
-    cqe.ml_path = raw(request_.dlid) & ((1U << adapter_.ports[request_.port].lmc) - 1);
-    const bool datagram = request_.transport == Transport::kUd;
-    cqe.flags_rqpn =
-        big_endian(u32{datagram && request_.grh != nullptr} << 28 | u32{request_.sl} << 24 |
-                   raw(datagram ? request_.source_qp : qp_.attributes.remote_qp));
+  void describe(const Receive& receive, u32 length, Completion& completion) const {
+    describe_receive(completion, qp_, receive, origin_of(adapter_, qp_, request_),
+                     {request_.operation, request_.extra, request_.solicited, request_.immediate, length});
   }
 
   Step complete(const Receive& receive, Completion& completion) {
@@ -370,6 +352,14 @@ class Responder {
 };
 
 }  // namespace
+
+Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
+  const bool datagram = request.transport == Transport::kUd;
+  const u32 source = raw(datagram ? request.source_qp : qp.attributes.remote_qp);
+  return {big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source),
+          big_endian(raw(request.slid)),
+          static_cast<u8>(raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1))};
+}
 
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
              Response& response) {

@@ -3,6 +3,9 @@
 #include <sys/rseq.h>
 #include <sys/syscall.h>
 
+#include "model/engine/express.h"
+#include "model/state/raw_memory.h"
+
 namespace uhca::model {
 namespace {
 
@@ -52,11 +55,13 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges)
   restartable_ = sequence != nullptr;
   guard_ = {.permit = &slot_.permit, .sequence = restartable_ ? sequence : &no_sequence_};
   slot_.thread.store(gettid());
+  if (privileges == nullptr) lanes = reinterpret_cast<Lane*>(map_anonymous(kLanes * sizeof(Lane)));
 }
 
 Worker::~Worker() {
   leave();
   slot_.window.store(0);
+  if (lanes != nullptr) raw_munmap(lanes, kLanes * sizeof(Lane));
 }
 
 void Worker::wake_daemon() {

@@ -41,6 +41,8 @@ struct alignas(64) Translation {
   u8 rights = 0;
 };
 
+struct Lane;
+
 // What only the daemon can do.
 class Privileges {
  public:
@@ -99,6 +101,14 @@ class Worker {
     return copy_again(static_cast<u8*>(to), static_cast<const u8*>(from), size);
   }
 
+  template <class Object>
+  Step put(void* to, const Object& object) {
+    if (restartable_ && guarded_copy_fixed<sizeof object>(guard_, to, &object) == Guarded::kDone) [[likely]] {
+      return Step::kDone;
+    }
+    return copy_again(static_cast<u8*>(to), bytes_of(object).data(), sizeof object);
+  }
+
   template <class Word, class Value>
     requires(sizeof(Word) == 8 && sizeof(Value) == 8)
   Step store(Word& word, Value value) {
@@ -128,15 +138,16 @@ class Worker {
   Privileges* privileges() const { return privileges_; }  // null in a client
 
   Fault fault;
-  std::array<Translation, 64> translations;
+  Lane* lanes = nullptr;  // see express.h
+  std::array<Translation, 128> translations;
   // For WQEs that wrap around their ring, or that only DMA reaches.
   alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;
   alignas(64) std::array<u8, kMaxReceiveWqeBytes> receive_wqe;
 
  private:
   Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges);
-  Step copy_again(u8* to, const u8* from, u64 size);
-  Step store_again(void* word, u64 value);
+  [[gnu::noinline]] Step copy_again(u8* to, const u8* from, u64 size);
+  [[gnu::noinline]] Step store_again(void* word, u64 value);
   Step system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size);
   Step remote_copy(bool write, const u8* local, const Extent& remote, u64 size);
   Guard unprotected() { return {guard_.permit, guard_.token, &no_sequence_}; }

@@ -63,7 +63,7 @@ struct alignas(128) WorkerSlot {
 };
 
 struct FabricState {
-  // Changes whenever a key or mapping loses access, which empties every cache of translations.
+  // Changes with any key, mapping, QP, port or route, which empties every worker's caches.
   alignas(128) std::atomic<u64> generation;
   u64 clock_scale;  // nanoseconds per tick, in 32.32 fixed point
 
@@ -112,7 +112,7 @@ class Arena {
   static constexpr u64 kChunks = window_start(kMaxWindows) >> kLogChunkBytes;
 
   Arena() = default;
-  u8* map(ArenaAddress address);
+  [[gnu::noinline]] u8* map(ArenaAddress address);
 
   Fd file_;
   Fd wake_;

@@ -127,7 +127,8 @@ struct SendState {
   u8 rnr_retries;
   u8 runs;            // tells the daemon that the owner is looking after a stalled queue
   u64 waiting_until;  // the end of the current wait for a receive; zero if there is none
-  Tally packets, bytes, reply_packets, reply_bytes;
+  // A segment is one request packet and any further ones. It gets a reply with data, or an ACK.
+  Tally segments, bytes, further_packets, replies, reply_packets, reply_bytes;
 };
 
 // A message of several segments, as its first one described it.

@@ -47,7 +47,8 @@ bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
 
 bool quiesce(FabricState& fabric) {
   // Orders the caller's change before the scan, as a worker orders its entry before its checks.
-  const u32 limit = fabric.worker_limit.fetch_add(0);
+  fabric.generation.fetch_add(1);
+  const u32 limit = fabric.worker_limit.load();
   bool gave_up = false;
   for (WorkerSlot& slot : std::span(fabric.workers).first(limit)) {
     const u64 token = slot.active.load();

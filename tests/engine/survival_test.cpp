@@ -75,11 +75,11 @@ class Server {
     ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
     require(ibv_modify_qp(qp.get(), &attr, IBV_QP_STATE) == 0, "moving a QP to the error state");
     for (u32 turn = 0; turn <= kSharedDepth; ++turn) serve_one();
-    ibv_async_event event{};
-    require(ibv_get_async_event(device.context(), &event) == 0 &&
-                event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED,
-            "awaiting the last WQE");
-    ibv_ack_async_event(&event);
+    // An access error may come first, from a write that the daemon sent on the sender's behalf.
+    for (ibv_async_event event{}; event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED;) {
+      require(ibv_get_async_event(device.context(), &event) == 0, "awaiting the last WQE");
+      ibv_ack_async_event(&event);
+    }
   }
 
   // No receive has been lost if the witness can fill every one of them with nobody reposting.

@@ -78,7 +78,7 @@ Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
 }
 
 void KeyTable::suspend(Key& key) {
-  if (key.usable.exchange(false)) core_.engine.forget_translations();
+  if (key.usable.exchange(false)) core_.engine.quiesce();
 }
 
 void KeyTable::destroy(u32 index) {

@@ -3,19 +3,15 @@
 #include <algorithm>
 
 #include "model/engine/route.h"
+#include "model/engine/traffic.h"
 
 namespace uhca::model {
 namespace {
 
 RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attributes.path); }
 
-// Accounts for the growth of two tallies since `collected`.
-void account_growth(Network& network, const Path* path, const Tally& packets, const Tally& bytes,
-                    Traffic& collected) {
-  const Traffic total{packets.value(), bytes.value()};
-  if (path == nullptr || total.packets == collected.packets) return;
-  network.account(path->exits, {total.packets - collected.packets, total.bytes - collected.bytes});
-  collected = total;
+void account(Network& network, const Path* path, Traffic traffic) {
+  if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
 }
 
 }  // namespace
@@ -66,25 +62,36 @@ std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
   return {peer, peer != nullptr ? &peer->core_.state.qp(qp.attributes.remote_qp) : nullptr};
 }
 
+RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
+  const SendState& send = qp.send;
+  const Collected total{send.segments.value(), send.bytes.value(), send.further_packets.value(),
+                        send.replies.value(), send.reply_packets.value(), send.reply_bytes.value()};
+  const Collected old = std::exchange(collected_[qp.number], total);
+  return {total.segments - old.segments, total.bytes - old.bytes,
+          total.further_packets - old.further_packets, total.replies - old.replies,
+          total.reply_packets - old.reply_packets, total.reply_bytes - old.reply_bytes};
+}
+
 void RouteTable::collect(const Qp& qp) {
-  if (qp.send.packets.value() == 0) return;
+  if (qp.send.segments.value() == 0) return;
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr) return;
+  const Collected grown = take_growth(qp);
   Network& network = core_.engine.network();
-  Collected& collected = collected_[qp.number];
-  account_growth(network, path_for(connection_key(qp)), qp.send.packets, qp.send.bytes,
-                 collected.sent);
+  account(network, path_for(connection_key(qp)), {grown.segments + grown.further_packets, grown.bytes});
+
+  // The runner may be between two tallies, so the difference can be one short.
+  const bool acknowledged = qp.config.service != Service::kUc && grown.segments > grown.replies;
+  const u64 acks = acknowledged ? grown.segments - grown.replies : 0;
+  const u64 ack_bytes = frame_bytes(responder->attributes.path.global) + kAethBytes;
   // A destroyed QP keeps its attributes for as long as its number rests.
-  account_growth(network, peer->path_for(connection_key(*responder)), qp.send.reply_packets,
-                 qp.send.reply_bytes, collected.replies);
+  account(network, peer->path_for(connection_key(*responder)),
+          {acks + grown.reply_packets, acks * ack_bytes + grown.reply_bytes});
 }
 
 void RouteTable::collect_last(const Qp& qp) {
   collect(qp);
-  const SendState& send = qp.send;
-  if (send.packets.value() == 0) return;
-  collected_[qp.number] = {{send.packets.value(), send.bytes.value()},
-                           {send.reply_packets.value(), send.reply_bytes.value()}};
+  if (qp.send.segments.value() != 0) take_growth(qp);
 }
 
 void RouteTable::collect_datagrams() {

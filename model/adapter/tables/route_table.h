@@ -36,10 +36,10 @@ class RouteTable {
     RouteEntry* entry;
   };
   struct Collected {
-    Traffic sent;
-    Traffic replies;
+    u64 segments, bytes, further_packets, replies, reply_packets, reply_bytes;
   };
 
+  Collected take_growth(const Qp& qp);
   const Path* path_for(RouteKey key) const;
   // The table of the adapter that a known path leads to, and the QP there.
   std::pair<RouteTable*, const Qp*> peer_of(const Qp& qp) const;

@@ -11,7 +11,7 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
                     Extent& extent, bool* writable = nullptr);
 
 // Copies `size` bytes, which both extents hold.
-Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from, u64 size);
+[[gnu::noinline]] Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from, u64 size);
 
 inline Step copy_extent(Worker& worker, const Extent& to, const Extent& from, u64 size) {
   if (to.reach <= Reach::kPrivate && from.reach <= Reach::kPrivate) [[likely]] {
@@ -36,11 +36,11 @@ inline u8* direct_address(Worker& worker, ArenaAddress address) {
 }
 
 // Rings and records that are not direct are for the daemon alone.
-Step read_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
+[[gnu::noinline]] Step read_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
                       Bytes to);
-Step write_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
+[[gnu::noinline]] Step write_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
                        ConstBytes from);
-Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova, u32& value);
+[[gnu::noinline]] Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova, u32& value);
 
 // Points `bytes` at part of a ring, in place if it can and otherwise in `scratch`.
 inline Step view_ring(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
@@ -53,14 +53,6 @@ inline Step view_ring(Worker& worker, const AdapterState& adapter, const Ring& r
   return read_ring_slowly(worker, adapter, ring, offset, scratch);
 }
 
-inline Step write_ring(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
-                       ConstBytes from) {
-  if (u8* base = direct_address(worker, ring.direct)) [[likely]] {
-    return worker.copy(base + offset, from.data(), from.size());
-  }
-  return write_ring_slowly(worker, adapter, ring, offset, from);
-}
-
 // Reads the big-endian counter at `index` of a doorbell record.
 inline Step read_record(Worker& worker, const AdapterState& adapter, const Record& record,
                         u32 index, u32& value) {
@@ -68,7 +60,10 @@ inline Step read_record(Worker& worker, const AdapterState& adapter, const Recor
     value = big_endian(std::atomic_ref(words[index]).load(std::memory_order_acquire));
     return Step::kDone;
   }
-  return read_record_slowly(worker, adapter, record.iova + 4 * index, value);
+  u32 slow = 0;  // so that `value` need not be in memory
+  const Step step = read_record_slowly(worker, adapter, record.iova + 4 * index, slow);
+  value = slow;
+  return step;
 }
 
 }  // namespace uhca::model

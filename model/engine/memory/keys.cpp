@@ -200,8 +200,8 @@ Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 add
   if (extent.reach != Reach::kNowhere) {
     constexpr u8 kReads = raw(Right::kLocalRead) | raw(Right::kRemoteRead);
     const u8 rights = rights_of(config) & (walk.writable() ? 0xff : kReads);
-    translation_for(worker, adapter, key) = {
-        translation_tag(adapter, key), generation, start, extent, config.pd, rights};
+    translation_for(worker, adapter.index, key) = {
+        translation_tag(adapter.index, key), generation, start, extent, config.pd, rights};
     extent.address += address - start;
   }
   extent.length = std::min(extent.length - (address - start), length);

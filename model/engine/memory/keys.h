@@ -19,27 +19,34 @@ Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u
 Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
                       Extent& extent);
 
-inline u64 translation_tag(const AdapterState& adapter, u32 key) {
-  return u64{adapter.index} << 32 | key;
+inline u64 translation_tag(u32 adapter, u32 key) { return u64{adapter} << 32 | key; }
+
+inline Translation& translation_for(Worker& worker, u32 adapter, u32 key) {
+  return worker.translations[((key >> 8) + adapter * 37) % worker.translations.size()];
 }
 
-inline Translation& translation_for(Worker& worker, const AdapterState& adapter, u32 key) {
-  return worker.translations[((key >> 8) + adapter.index * 29) % worker.translations.size()];
+// The cache's entry if it allows the access and holds all of the range, or null.
+inline const Translation* cached_translation(Worker& worker, u64 generation, u32 adapter, u32 pd,
+                                             Right right, u32 key, u64 address, u64 length) {
+  const Translation& cached = translation_for(worker, adapter, key);
+  const u64 offset = address - cached.start;
+  const bool hit = cached.tag == translation_tag(adapter, key) && cached.generation == generation &&
+                   cached.pd == pd && (cached.rights & raw(right)) != 0 &&
+                   offset < cached.extent.length && length <= cached.extent.length - offset;
+  return hit ? &cached : nullptr;
 }
 
 // Checks the whole range, and yields as much of its start as is contiguous. `length` is not zero.
 inline Step resolve(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
                     Extent& extent) {
-  const Translation& cached = translation_for(worker, *accessor.adapter, key);
-  const u64 offset = address - cached.start;
-  if (cached.tag == translation_tag(*accessor.adapter, key) &&
-      cached.generation == worker.fabric().generation.load(std::memory_order_acquire) &&
-      cached.pd == accessor.pd && (cached.rights & raw(accessor.right)) != 0 &&
-      offset < cached.extent.length && length <= cached.extent.length - offset) [[likely]] {
-    extent = {cached.extent.address + offset, length, cached.extent.reach, cached.extent.window};
-    return Step::kDone;
-  }
-  return resolve_uncached(worker, accessor, key, address, length, extent);
+  const Translation* cached = cached_translation(
+      worker, worker.fabric().generation.load(std::memory_order_acquire), accessor.adapter->index,
+      accessor.pd, accessor.right, key, address, length);
+  if (cached == nullptr) [[unlikely]] return resolve_uncached(worker, accessor, key, address, length, extent);
+  extent = cached->extent;
+  extent.address += address - cached->start;
+  extent.length = length;
+  return Step::kDone;
 }
 
 }  // namespace uhca::model

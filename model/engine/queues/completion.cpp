@@ -7,6 +7,17 @@
 #include "model/state/clock.h"
 
 namespace uhca::model {
+namespace {
+
+void prefetch_to_write(const u8* address) {
+#if defined(__x86_64__)
+  asm("prefetchw %0" : : "m"(*address));  // the builtin needs -mprfchw for it
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
+}  // namespace
 
 u64 CqWriter::slot_offset(u32 index) const {
   return u64{index & ((1U << cq_.config.log_size) - 1)} << cq_.config.log_stride;
@@ -22,7 +33,17 @@ Step CqWriter::open() {
   Claim claim;
   STEP(acquire(worker_, cq_.claim, claim));
   producer_ = claim.counter;
-  return claim.inherited ? recover() : Step::kDone;
+  if (!claim.inherited) [[likely]] return Step::kDone;
+  const Step step = recover(worker_, adapter_, cq_);
+  producer_ = cq_.claim.load().counter;
+  return step;
+}
+
+// On a writer of its own, so that the caller's can stay in registers.
+Step CqWriter::recover(Worker& worker, AdapterState& adapter, Cq& cq) {
+  CqWriter writer(worker, adapter, cq);
+  writer.producer_ = cq.claim.load().counter;
+  return writer.recover();
 }
 
 // The last holder committed if and only if its CQE is visible.
@@ -74,14 +95,20 @@ Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool
 
   const auto commit_point = [&] {
     STEP(make_room());
-    STEP(commit.qp != 0 ? worker_.copy(&cq_.commit, &commit, sizeof commit)
+    STEP(commit.qp != 0 ? worker_.put(&cq_.commit, commit)
                         : worker_.store(cq_.commit.qp, u64{0}));
     const u64 end = slot_offset(producer_) + (u64{1} << cq_.config.log_stride);
+    u8* ring = direct_address(worker_, cq_.ring.direct);
+    if (ring == nullptr) [[unlikely]] {
+      const ConstBytes bytes = wide ? bytes_of(completion) : bytes_of(cqe);
+      return write_ring_slowly(worker_, adapter_, cq_.ring, end - bytes.size(), bytes);
+    }
 #if defined(__SANITIZE_THREAD__)
-    if (u8* ring = direct_address(worker_, cq_.ring.direct)) __tsan_release(ring + end - 1);
+    __tsan_release(ring + end - 1);
 #endif
-    return wide ? write_ring(worker_, adapter_, cq_.ring, end - 128, bytes_of(completion))
-                : write_ring(worker_, adapter_, cq_.ring, end - 64, bytes_of(cqe));
+    // The poller's core has the slots ahead, from their last lap.
+    prefetch_to_write(ring + slot_offset(producer_ + 4));
+    return wide ? worker_.put(ring + end - 128, completion) : worker_.put(ring + end - 64, cqe);
   };
   if (const Step step = commit_point(); step != Step::kDone) [[unlikely]] {
     close();

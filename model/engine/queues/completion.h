@@ -21,6 +21,14 @@ struct alignas(64) Completion {
     cqe.op_own = opcode << 4;
   }
 
+  // Marks the CQE as carrying a message of up to 64 bytes, and returns where that goes.
+  u8* scatter(u32 length) {
+    cqe.op_own |= length <= 32 ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
+    if (length <= 32) return writable_bytes_of(cqe).data();
+    data = {};
+    return data.data();
+  }
+
   void set_syndrome(u8 syndrome) {
     writable_bytes_of(cqe)[offsetof(mlx5_err_cqe, syndrome)] = syndrome;
   }
@@ -43,6 +51,7 @@ class CqWriter {
   u32 producer() const { return producer_; }
 
  private:
+  [[gnu::noinline]] static Step recover(Worker& worker, AdapterState& adapter, Cq& cq);
   Step recover();
   Step make_room();
   Step finish(const ReceiveCommit& commit);
@@ -57,7 +66,7 @@ class CqWriter {
 
 // Has the daemon look at a CQ, SRQ or QP now.
 template <u32 kSize>
-void alert(Worker& worker, const AdapterState& adapter, Bitmap<kSize>& alerted, u32 number) {
+[[gnu::noinline]] void alert(Worker& worker, const AdapterState& adapter, Bitmap<kSize>& alerted, u32 number) {
   alerted.add(number);
   worker.fabric().alerted.add(adapter.index);
   worker.wake_daemon();

@@ -98,7 +98,7 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
   return worker.store(qp.cursor, commit.after);
 }
 
-Step from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq, Receive& receive) {
+[[gnu::noinline]] Step from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq, Receive& receive) {
   if (qp.cursor.load(std::memory_order_acquire).holding == 0) {
     STEP(claim_srq(worker, adapter, srq));
     const Step step = take_head(worker, adapter, qp, srq);
@@ -123,7 +123,11 @@ Step next_receive(Worker& worker, AdapterState& adapter, Qp& qp, Srq* srq, Recei
   if (qp.config.receive_source == ReceiveSource::kOwnQueue) [[likely]] {
     return from_own_queue(worker, adapter, qp, receive);
   }
-  return srq != nullptr ? from_srq(worker, adapter, qp, *srq, receive) : Step::kEmpty;
+  if (srq == nullptr) return Step::kEmpty;
+  Receive shared;  // so that `receive` need not be in memory
+  const Step step = from_srq(worker, adapter, qp, *srq, shared);
+  receive = shared;
+  return step;
 }
 
 Step settle_srq(Worker& worker, AdapterState& adapter, Srq& srq) {

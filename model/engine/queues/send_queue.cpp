@@ -176,20 +176,23 @@ Step read_send_wqe(Worker& worker, AdapterState& adapter, const Qp& qp, u16 coun
   return Step::kDone;
 }
 
+[[gnu::flatten, gnu::noinline]] Step complete_send(Worker& worker, AdapterState& adapter, const Qp& qp, u8 opcode, u32 length,
+                   u8 syndrome) {
+  Completion completion;
+  completion.start(syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR, qp.config.user_index, opcode,
+                   qp.number, qp.send.head);
+  completion.cqe.byte_cnt = big_endian(length);
+  completion.set_syndrome(syndrome);
+  CqWriter writer(worker, adapter, adapter.cq(qp.config.send_cq));
+  STEP(writer.open());
+  return writer.publish(completion, {}, syndrome != 0);
+}
+
 Step retire(Worker& worker, AdapterState& adapter, Qp& qp, const SendWqe& wqe, u8 syndrome) {
   SendState& send = qp.send;
   if (wqe.signaled || syndrome != 0) {
-    Completion completion;
-    completion.start(syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR, qp.config.user_index,
-                     wqe.opcode, qp.number, send.head);
-    if (syndrome != 0) {
-      completion.set_syndrome(syndrome);
-    } else if (!wqe.local) {
-      completion.cqe.byte_cnt = big_endian(wqe.request.message_length);
-    }
-    CqWriter writer(worker, adapter, adapter.cq(qp.config.send_cq));
-    STEP(writer.open());
-    STEP(writer.publish(completion, {}, syndrome != 0));
+    const u32 length = wqe.local || syndrome != 0 ? 0 : wqe.request.message_length;
+    STEP(complete_send(worker, adapter, qp, wqe.opcode, length, syndrome));
   }
   send.head += wqe.blocks;
   send.head_psn = psn_add(send.head_psn, syndrome == 0 ? wqe.packets : send.delivered);

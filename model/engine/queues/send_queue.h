@@ -25,6 +25,10 @@ struct SendWqe {
 // kEmpty if the queue has nothing at `counter`. A refused WQE still has its opcode and blocks.
 Step read_send_wqe(Worker& worker, AdapterState& adapter, const Qp& qp, u16 counter, SendWqe& wqe);
 
+// Writes the CQE of the WQE at the head.
+Step complete_send(Worker& worker, AdapterState& adapter, const Qp& qp, u8 opcode, u32 length,
+                   u8 syndrome);
+
 // Writes the CQE of the WQE at the head, if it asked for one or failed, and moves the head on.
 Step retire(Worker& worker, AdapterState& adapter, Qp& qp, const SendWqe& wqe, u8 syndrome = 0);
 
