@@ -12,31 +12,41 @@ constexpr u32 kBlueFlameBytes = 256;
 // Other threads may keep a queue full for ever, and a post must return.
 constexpr u32 kSegmentsPerDoorbell = 1 << 12;
 
-[[gnu::always_inline]] inline void run(Worker& worker, AdapterState& adapter, Qp& qp) {
-  // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
-  if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) [[unlikely]] {
-    return alert(worker, adapter, adapter.alerted_qps, qp.number);
-  }
-
+// Enters the engine as the QP's runner, unless it has one.
+[[gnu::always_inline]] inline bool take_queue(Worker& worker, Qp& qp) {
   worker.enter();
   u32 runner = 0;
   if (!qp.send.runner.compare_exchange_strong(runner, worker.window())) [[unlikely]] {
-    // The runner may have looked at the doorbell record for the last time already.
     worker.leave();
-    if (runner == SendState::kDaemon) return alert(worker, adapter, adapter.alerted_qps, qp.number);
-    return stall(worker, adapter, qp);
+    return false;
   }
   std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
-  const Halt halt = run_express(worker, adapter, qp)
-                        ? Halt::kEmpty
-                        : run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
+  return true;
+}
+
+[[gnu::always_inline]] inline void leave_queue(Worker& worker, Qp& qp) {
   qp.send.runner.store(0, std::memory_order_release);
   worker.leave();
+}
 
-  if (halt == Halt::kEmpty) [[likely]]
-    return;
-  if (halt == Halt::kNeedsDaemon) return alert(worker, adapter, adapter.alerted_qps, qp.number);
-  stall(worker, adapter, qp);
+[[gnu::noinline]] void run(Worker& worker, AdapterState& adapter, Qp& qp) {
+  // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
+  if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) {
+    return alert(worker, adapter, adapter.alerted_qps, qp.number);
+  }
+  // Another runner may have looked at the doorbell record for the last time already.
+  Halt halt = Halt::kBusy;
+  if (take_queue(worker, qp)) {
+    halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
+    leave_queue(worker, qp);
+  } else if (qp.send.runner.load() == SendState::kDaemon) {
+    halt = Halt::kNeedsDaemon;
+  }
+  if (halt == Halt::kNeedsDaemon) {
+    alert(worker, adapter, adapter.alerted_qps, qp.number);
+  } else if (halt != Halt::kEmpty) {
+    stall(worker, adapter, qp);
+  }
 }
 
 }  // namespace
@@ -65,10 +75,17 @@ void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u
   // A BlueFlame write goes on with the rest of the WQE, which is in the ring too.
   if (offset < hw::kUarSendDoorbell || offset % kBlueFlameBytes != 0) return;
   const u32 number = static_cast<u32>(big_endian(stored)) >> 8;
+  const Lane* lane = find_lane(worker, adapter, number);
+  if (lane != nullptr && lane->uar == uar && !worker.inside() && take_queue(worker, *lane->qp))
+      [[likely]] {
+    const bool emptied = run_express(worker, *lane);
+    leave_queue(worker, *lane->qp);
+    if (emptied) [[likely]]
+      return;
+  }
   if (number >= adapter.qps.size()) return;
   Qp& qp = adapter.qps[number];
-  if (qp.config.uar == uar && qp.config.has_send_queue) [[likely]]
-    run(worker, adapter, qp);
+  if (qp.config.uar == uar && qp.config.has_send_queue) run(worker, adapter, qp);
 }
 
 }  // namespace uhca::model

@@ -6,11 +6,6 @@
 namespace uhca::model {
 namespace {
 
-// A lane stays open for as long as other threads keep its queue full, and a post must return.
-constexpr u32 kMostMessages = 256;
-
-Lane& lane_for(Worker& worker, const Qp& qp) { return worker.lanes[qp.number % kLanes]; }
-
 // One WQE with one piece of data, of at most a segment.
 class PlainMessage {
  public:
@@ -38,8 +33,10 @@ class PlainMessage {
     } else {
       done = access<kRead>() && worker_.store(lane_.responder->sequence, after) == Step::kDone;
     }
-    if (!done) [[unlikely]] return false;
-    count_segment(send_, {kOperation, lane_.frame, extended_bytes(kOperation, true, kExtra), packets, length_});
+    if (!done) [[unlikely]]
+      return false;
+    count_segment(send_, {kOperation, lane_.frame, extended_bytes(kOperation, true, kExtra),
+                          packets, length_});
     packets_ = packets;
     return true;
   }
@@ -52,12 +49,14 @@ class PlainMessage {
   u8* memory(u32 adapter, u32 pd, Right right, u32 key, u64 address) const {
     const Translation* cached =
         cached_translation(worker_, lane_.generation, adapter, pd, right, key, address, length_);
-    if (cached == nullptr || cached->extent.reach > Reach::kPrivate) [[unlikely]] return nullptr;
+    if (cached == nullptr || cached->extent.reach > Reach::kPrivate) [[unlikely]]
+      return nullptr;
     return cached->extent.address + (address - cached->start);
   }
 
   bool find_data(u32 headers, Right right) {
-    if (size_ <= headers) [[unlikely]] return false;
+    if (size_ <= headers) [[unlikely]]
+      return false;
     const u8* segment = wqe_ + headers;
     const u32 count = load_be<u32>(segment);
     length_ = count & ~MLX5_INLINE_SEG;
@@ -72,7 +71,8 @@ class PlainMessage {
 
   template <bool kRead>
   bool access() const {
-    if (!(kRead ? lane_.may_read : lane_.may_write)) [[unlikely]] return false;
+    if (!(kRead ? lane_.may_read : lane_.may_write)) [[unlikely]]
+      return false;
     u8* remote = memory(lane_.remote_adapter, lane_.remote_pd,
                         kRead ? Right::kRemoteRead : Right::kRemoteWrite, load_be<u32>(wqe_ + 24),
                         load_be<u64>(wqe_ + 16));
@@ -84,24 +84,27 @@ class PlainMessage {
   bool receive(Sequence before, Sequence after) const {
     Qp& responder = *lane_.responder;
     Receive receive;
-    if (next_receive(worker_, *lane_.peer, responder, lane_.srq, receive) != Step::kDone) return false;
+    if (next_receive(worker_, *lane_.peer, responder, lane_.srq, receive) != Step::kDone)
+      return false;
 
     const auto& control = *reinterpret_cast<const mlx5_wqe_ctrl_seg*>(wqe_);
     const bool solicited = (control.fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0;
     Completion completion;
     describe_receive(completion, responder, receive, lane_.origin,
                      {kOperation, kExtra, solicited, big_endian(control.imm), length_});
-    if (!(kOperation == Operation::kSend ? scatter(receive, completion) : access<false>())) return false;
+    if (!(kOperation == Operation::kSend ? scatter(receive, completion) : access<false>()))
+      return false;
 
     CqWriter writer(worker_, *lane_.peer, *lane_.cq);
     return writer.open() == Step::kDone &&
-           writer.publish(completion, {responder.number, before, after, receive.after}, solicited) ==
-               Step::kDone;
+           writer.publish(completion, {responder.number, before, after, receive.after},
+                          solicited) == Step::kDone;
   }
 
   bool scatter(const Receive& receive, Completion& completion) const {
     const mlx5_wqe_data_seg& first = *receive.buffer.segments;
-    if (receive.buffer.count == 0 || segment_size(first) < length_) [[unlikely]] return false;
+    if (receive.buffer.count == 0 || segment_size(first) < length_) [[unlikely]]
+      return false;
     const u32 key = big_endian(first.lkey);
     const u64 address = big_endian(u64{first.addr});
     const u32 pd = receive.buffer.accessor.pd;
@@ -125,42 +128,27 @@ class PlainMessage {
   u32 packets_ = 0;
 };
 
-bool deliver(PlainMessage& message, u8 opcode) {
-  switch (opcode) {
-    case MLX5_OPCODE_RDMA_WRITE:
-      return message.deliver<Operation::kWrite>();
-    case MLX5_OPCODE_SEND:
-      return message.deliver<Operation::kSend>();
-    case MLX5_OPCODE_RDMA_READ:
-      return message.deliver<Operation::kRead>();
-    case MLX5_OPCODE_SEND_IMM:
-      return message.deliver<Operation::kSend, Extra::kImmediate>();
-    case MLX5_OPCODE_RDMA_WRITE_IMM:
-      return message.deliver<Operation::kWrite, Extra::kImmediate>();
-    default:
-      return false;
-  }
-}
+}  // namespace
 
-// True if the WQE at the head has been sent and retired.
-bool send_head(Worker& worker, AdapterState& adapter, Qp& qp, const Lane& lane) {
+template <Operation kOperation, Extra kExtra>
+[[gnu::flatten, gnu::noinline]] bool send_plain(Worker& worker, const Lane& lane, const u8* wqe) {
+  Qp& qp = *lane.qp;
   SendState& send = qp.send;
-  const u32 block = send.head & lane.block_mask;
-  const u8* wqe = lane.ring + u64{block} * MLX5_SEND_WQE_BB;
   const u64 control = load_be<u64>(wqe);
   const u32 size = (control & 0x3f) * 16;
   const u32 blocks = (size + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB;
-  const u8 opcode = control >> 32;
   constexpr u64 kCounterAndQp = 0x00ffff00'ffffff00;
-  if ((control & kCounterAndQp) != (u64{send.head} << 40 | qp.number << 8) ||
-      block + blocks > lane.block_mask + 1) [[unlikely]] {
+  if ((control & kCounterAndQp) != (u64{send.head} << 40 | lane.number << 8) ||
+      wqe + size > lane.ring_end) [[unlikely]] {
     return false;
   }
 
   PlainMessage message(worker, lane, send, wqe, size);
-  if (!deliver(message, opcode)) [[unlikely]] return false;
+  if (!message.deliver<kOperation, kExtra>()) [[unlikely]]
+    return false;
   if ((wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)] & MLX5_WQE_CTRL_CQ_UPDATE) != 0 &&
-      complete_send(worker, adapter, qp, opcode, message.length(), 0) != Step::kDone) [[unlikely]] {
+      complete_send(worker, *lane.adapter, qp, control >> 32, message.length(), 0) != Step::kDone)
+      [[unlikely]] {
     send.delivered = message.packets();
     return false;
   }
@@ -169,24 +157,33 @@ bool send_head(Worker& worker, AdapterState& adapter, Qp& qp, const Lane& lane) 
   return true;
 }
 
-}  // namespace
+template bool send_plain<Operation::kWrite, Extra::kNone>(Worker&, const Lane&, const u8*);
+template bool send_plain<Operation::kSend, Extra::kNone>(Worker&, const Lane&, const u8*);
+template bool send_plain<Operation::kRead, Extra::kNone>(Worker&, const Lane&, const u8*);
+template bool send_plain<Operation::kSend, Extra::kImmediate>(Worker&, const Lane&, const u8*);
+template bool send_plain<Operation::kWrite, Extra::kImmediate>(Worker&, const Lane&, const u8*);
 
-void open_lane(Worker& worker, u64 generation, AdapterState& adapter, const Qp& qp,
-               AdapterState& peer, Qp& responder, const Request& request) {
+void open_lane(Worker& worker, u64 generation, AdapterState& adapter, Qp& qp, AdapterState& peer,
+               Qp& responder, const Request& request) {
   if (worker.lanes == nullptr ||
       (request.transport != Transport::kRc && request.transport != Transport::kUc)) {
     return;
   }
-  Lane& lane = lane_for(worker, qp);
+  Lane& lane = worker.lanes[qp.number % kLanes];
   if (lane.qp == &qp && lane.generation == generation) return;
   const u8* ring = direct_address(worker, qp.ring.direct);
   auto* record = reinterpret_cast<u32*>(direct_address(worker, qp.record.direct));
   if (ring == nullptr || record == nullptr) return;
 
   Srq* srq = srq_for(peer, responder, {});
-  lane = {.qp = &qp,
+  ring += qp.send_queue_offset;
+  lane = {.adapter = &adapter,
+          .number = qp.number,
+          .uar = qp.config.uar,
+          .qp = &qp,
           .generation = generation,
-          .ring = ring + qp.send_queue_offset,
+          .ring = ring,
+          .ring_end = ring + (u64{MLX5_SEND_WQE_BB} << qp.config.log_sq_size),
           .record = record + MLX5_SND_DBR,
           .peer = &peer,
           .responder = &responder,
@@ -202,20 +199,6 @@ void open_lane(Worker& worker, u64 generation, AdapterState& adapter, const Qp& 
           .log_mtu = log_mtu_bytes(qp.attributes.mtu),
           .may_write = responder.attributes.remote_write,
           .may_read = responder.attributes.remote_read && reliable(request.transport)};
-}
-
-[[gnu::flatten]] bool run_express(Worker& worker, AdapterState& adapter, Qp& qp) {
-  if (worker.lanes == nullptr) [[unlikely]] return false;
-  const Lane& lane = lane_for(worker, qp);
-  const SendState& send = qp.send;
-  if (lane.qp != &qp || (send.delivered | send.waiting_until) != 0) [[unlikely]] return false;
-  for (u32 sent = 0; sent < kMostMessages; ++sent) {
-    if (lane.generation != worker.fabric().generation.load(std::memory_order_acquire)) [[unlikely]] break;
-    const u16 posted = big_endian(std::atomic_ref(*lane.record).load(std::memory_order_acquire));
-    if (posted == send.head) return true;
-    if (!send_head(worker, adapter, qp, lane)) [[unlikely]] break;
-  }
-  return false;
 }
 
 }  // namespace uhca::model

@@ -147,7 +147,8 @@ class Requester {
     const Request& request = wqe_.request;
     const bool fetches = has_reply_data(request.operation);
     const u32 frame = frame_bytes(request.grh != nullptr);
-    u32 extended = extended_bytes(request.operation, request.first, request.last ? request.extra : Extra::kNone);
+    u32 extended = extended_bytes(request.operation, request.first,
+                                  request.last ? request.extra : Extra::kNone);
     if (request.transport == Transport::kUd) {
       constexpr u32 kDethBytes = 8;
       route_->packets.fetch_add(1, std::memory_order_relaxed);
@@ -231,7 +232,10 @@ Halt run_send_queue(Worker& worker, AdapterState& adapter, Qp& qp, u32 budget) {
   for (; budget != 0; --budget) {
     switch (requester.advance()) {
       case Step::kDone:
-        if (run_express(worker, adapter, qp)) return Halt::kEmpty;
+        if (const Lane* lane = find_lane(worker, adapter, qp.number);
+            lane != nullptr && run_express(worker, *lane)) {
+          return Halt::kEmpty;
+        }
         break;
       case Step::kRevoked:
         worker.renew();

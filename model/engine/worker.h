@@ -103,7 +103,8 @@ class Worker {
 
   template <class Object>
   Step put(void* to, const Object& object) {
-    if (restartable_ && guarded_copy_fixed<sizeof object>(guard_, to, &object) == Guarded::kDone) [[likely]] {
+    if (restartable_ && guarded_copy_fixed<sizeof object>(guard_, to, &object) == Guarded::kDone)
+        [[likely]] {
       return Step::kDone;
     }
     return copy_again(static_cast<u8*>(to), bytes_of(object).data(), sizeof object);
@@ -137,13 +138,6 @@ class Worker {
   u32 window() const { return window_; }
   Privileges* privileges() const { return privileges_; }  // null in a client
 
-  Fault fault;
-  Lane* lanes = nullptr;  // see express.h
-  std::array<Translation, 128> translations;
-  // For WQEs that wrap around their ring, or that only DMA reaches.
-  alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;
-  alignas(64) std::array<u8, kMaxReceiveWqeBytes> receive_wqe;
-
  private:
   Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges);
   [[gnu::noinline]] Step copy_again(u8* to, const u8* from, u64 size);
@@ -161,6 +155,14 @@ class Worker {
   WorkerSlot& slot_;
   Privileges* privileges_;
   u64 no_sequence_ = 0;
+
+ public:
+  Lane* lanes = nullptr;  // see express.h
+  Fault fault;
+  std::array<Translation, 128> translations;
+  // For WQEs that wrap around their ring, or that only DMA reaches.
+  alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;
+  alignas(64) std::array<u8, kMaxReceiveWqeBytes> receive_wqe;
 };
 
 }  // namespace uhca::model

@@ -2,6 +2,7 @@
 // a message arrives.
 #pragma once
 
+#include "base/prefetch.h"
 #include "verbs/datapath/wqe.h"
 
 namespace uhca::verbs {
@@ -59,7 +60,9 @@ class ReceiveQueue : public WorkQueue {
   }
 
   UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
-    write_scatter_list(ring() + ((at & index_mask()) << log_stride()), max_sge(), wr);
+    const u32 offset = (at & index_mask()) << log_stride();
+    write_scatter_list(ring() + offset, max_sge(), wr);
+    prefetch_to_write(ring() + ((offset + 128) & byte_mask()));  // the device read it a lap ago
     note_request(at, wr.wr_id, end);
   }
 

@@ -52,6 +52,13 @@ Result<> shape_receive_queue(const Capabilities& caps, const ibv_qp_cap& asked, 
   shape.receive_entries =
       std::max(std::bit_ceil(asked.max_recv_wr), kBlockBytes / shape.receive_stride);
   shape.capacity.max_recv_wr = shape.receive_entries;
+  // In a ring that is kept full, each post would store to the cache line that the device reads
+  // next.
+  constexpr u32 kLargestSlackRing = 64 * 1024;
+  if (2 * shape.receive_bytes() <= kLargestSlackRing &&
+      2 * shape.receive_entries <= static_cast<u32>(caps.device.orig_attr.max_qp_wr)) {
+    shape.receive_entries *= 2;
+  }
   return {};
 }
 

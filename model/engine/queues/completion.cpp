@@ -4,20 +4,10 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
+#include "base/prefetch.h"
 #include "model/state/clock.h"
 
 namespace uhca::model {
-namespace {
-
-void prefetch_to_write(const u8* address) {
-#if defined(__x86_64__)
-  asm("prefetchw %0" : : "m"(*address));  // the builtin needs -mprfchw for it
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
-
-}  // namespace
 
 u64 CqWriter::slot_offset(u32 index) const {
   return u64{index & ((1U << cq_.config.log_size) - 1)} << cq_.config.log_stride;
@@ -33,7 +23,8 @@ Step CqWriter::open() {
   Claim claim;
   STEP(acquire(worker_, cq_.claim, claim));
   producer_ = claim.counter;
-  if (!claim.inherited) [[likely]] return Step::kDone;
+  if (!claim.inherited) [[likely]]
+    return Step::kDone;
   const Step step = recover(worker_, adapter_, cq_);
   producer_ = cq_.claim.load().counter;
   return step;
@@ -95,8 +86,7 @@ Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool
 
   const auto commit_point = [&] {
     STEP(make_room());
-    STEP(commit.qp != 0 ? worker_.put(&cq_.commit, commit)
-                        : worker_.store(cq_.commit.qp, u64{0}));
+    STEP(commit.qp != 0 ? worker_.put(&cq_.commit, commit) : worker_.store(cq_.commit.qp, u64{0}));
     const u64 end = slot_offset(producer_) + (u64{1} << cq_.config.log_stride);
     u8* ring = direct_address(worker_, cq_.ring.direct);
     if (ring == nullptr) [[unlikely]] {
@@ -135,7 +125,7 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
   return !arming.solicited_only || (solicited != 0 && solicited <= unseen);
 }
 
-void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored) {
+[[gnu::noinline]] void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored) {
   const u64 doorbell = big_endian(stored);
   const u32 command = doorbell >> 32;
   const u32 number = doorbell & 0xffffff;
