@@ -50,6 +50,22 @@ Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_
   return kStatic;
 }
 
+Result<> divide_fabric(const FabricOptions& given, daemon::Options& options) {
+  if ((given.local + given.dpdk + given.dpdk_eal + given.dpdk_mtu).empty()) return {};
+  if (given.local.empty() || given.dpdk.empty() || !given.cards.empty()) {
+    return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
+  }
+  options.ethdev = {given.dpdk, given.dpdk_eal};
+  if (const std::string& text = given.dpdk_mtu; !text.empty()) {
+    u16& mtu = options.ethdev.mtu;
+    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), mtu);
+    if (parsed.ec != std::errc{} || *parsed.ptr != '\0' || mtu < 256 || mtu > 9000) {
+      return fail(EINVAL, "--dpdk-mtu {}: give a number of bytes from 256 to 9000", text);
+    }
+  }
+  return options.topology.keep_here(given.local);
+}
+
 }  // namespace
 
 void FabricOptions::declare(Parser& parser) {
@@ -71,6 +87,7 @@ Result<daemon::Options> FabricOptions::resolve() const {
     return fail(EINVAL,
                 "--vfio drives real cards, so it goes with neither --topology nor --quirks");
   }
+  TRY(divide_fabric(*this, options));
   options.manager = TRY(choose_manager(manager, !cards.empty()));
   if (!device_name.empty()) {
     TRY(check_device_name(device_name));

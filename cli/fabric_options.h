@@ -13,7 +13,11 @@ struct FabricOptions {
   std::string group;
   std::string addresses;
   std::string quirks;
-  std::vector<std::string> cards;  // only `up` declares these
+  std::vector<std::string> cards;  // only `up` declares this and the rest
+  std::string local;
+  std::string dpdk;
+  std::string dpdk_eal;
+  std::string dpdk_mtu;
 
   void declare(Parser& parser);
   bool any_given() const { return *this != FabricOptions{}; }

@@ -15,6 +15,13 @@ class UpCommand final : public Command {
   void declare(Parser& parser) override {
     options_.declare(parser);
     parser.list("--vfio", "BDF", options_.cards, "Drive these cards, which are bound to vfio-pci");
+    parser.option("--local", "NODES", options_.local,
+                  "Run only these nodes here, as in 'leaf0,host[0-3]'");
+    parser.option("--dpdk", "DEVICE", options_.dpdk,
+                  "Reach the other nodes through this DPDK port");
+    parser.option("--dpdk-mtu", "BYTES", options_.dpdk_mtu, "The Ethernet's MTU; 1500 by default");
+    parser.option("--dpdk-eal", "ARGS", options_.dpdk_eal,
+                  "DPDK's own arguments for memory and buses");
     parser.option("--capture", "FILE", capture_file_, "Write every packet to a pcap file");
   }
 

@@ -49,6 +49,11 @@ Result<> Daemon::start_fabric() {
       explanations_.record(fabric_->name(host), 0, up.error().message);
     }
   });
+  if (!options_.ethdev.device.empty()) {
+    tunnel_ = std::make_unique<model::Tunnel>(
+        loop_, *fabric_, TRY(open_ethdev(options_.ethdev)),
+        [this](std::string_view cause) { explanations_.record(machine_name(), 0, cause); });
+  }
   if (options_.manager == SubnetManager::kStatic) TRY(fabric_->manage_statically());
   return {};
 }
@@ -74,7 +79,8 @@ Result<model::Machine*> Daemon::machine() {
 
 bool Daemon::is_host(u32 index) const {
   return fabric_ && index < fabric_->topology().nodes.size() &&
-         fabric_->topology().nodes[index].kind == model::NodeKind::kHost;
+         fabric_->topology().nodes[index].kind == model::NodeKind::kHost &&
+         !fabric_->topology().nodes[index].elsewhere;
 }
 
 bool Daemon::is_lent(u32 index) const {

@@ -11,6 +11,7 @@
 #include "daemon/process/opensm.h"
 #include "daemon/server/server.h"
 #include "model/fabric/fabric.h"
+#include "model/fabric/remote/tunnel.h"
 
 namespace uhca::daemon {
 
@@ -69,6 +70,7 @@ class Daemon {
   // Each of these uses those before it.
   std::unique_ptr<model::Fabric> fabric_;
   std::unique_ptr<model::Machine> machine_;
+  std::unique_ptr<model::Tunnel> tunnel_;
   std::optional<AddressBook> addresses_;
   std::unique_ptr<StaticAdministrator> static_administrator_;
   std::map<u32, std::weak_ptr<void>> lent_;

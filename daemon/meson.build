@@ -30,6 +30,7 @@ daemon = declare_dependency(
       'cm/stack.cpp',
       'cm/static_administrator.cpp',
       'daemon.cpp',
+      'dpdk/loader.cpp',
       'explanations.cpp',
       'guest/guest_session.cpp',
       'management/issm_session.cpp',
@@ -59,3 +60,5 @@ daemon = declare_dependency(
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
     dependencies: daemon_dependencies),
   dependencies: daemon_dependencies)
+
+subdir('dpdk')

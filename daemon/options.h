@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/cm/address_book.h"
+#include "daemon/dpdk/ethdev.h"
 #include "model/card/card.h"
 #include "model/fabric/topology/topology.h"
 
@@ -22,6 +23,7 @@ struct Options {
   std::optional<gid_t> group;  // whose members may connect
   std::vector<AddressEntry> addresses;
   model::Quirks quirks;
+  EthdevOptions ethdev;  // for the cables to the topology's nodes that are elsewhere
 };
 
 }  // namespace uhca::daemon

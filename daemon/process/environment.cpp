@@ -16,7 +16,8 @@ namespace {
 constexpr std::string_view kShimPath = "shim/libuhca-shim.so";
 constexpr std::string_view kProviderStem = "libuhca";
 
-// Beside the command in a build tree, or where `meson install` puts it under any prefix.
+}  // namespace
+
 Result<std::string> library_directory() {
   std::array<char, PATH_MAX> resolved{};
   if (realpath("/proc/self/exe", resolved.data()) == nullptr) {
@@ -34,6 +35,8 @@ Result<std::string> library_directory() {
   return fail(ENOENT, "cannot find {} in {}/provider or {}/{}: build or install all of uhca",
               kShimPath, home, home, UHCA_LIBRARIES_FROM_COMMAND);
 }
+
+namespace {
 
 // Puts `ours` first in a list of paths, in place of any other that ends in `ending`.
 Variable with_first(const char* name, std::string_view separators, const std::string& ours,

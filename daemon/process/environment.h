@@ -19,4 +19,7 @@ Result<std::vector<Variable>> node_environment(const std::string& runtime_direct
 
 void apply(const std::vector<Variable>& variables);
 
+// Beside the command in a build tree, or where `meson install` puts it under any prefix.
+Result<std::string> library_directory();
+
 }  // namespace uhca::daemon

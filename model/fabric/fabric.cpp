@@ -62,7 +62,7 @@ class SoftwareFabric final : public Fabric {
     std::vector<bool> seen(subnet_.nodes().size());
     std::vector<PortId> exits;
     const auto visit = [&](NodeId id) {
-      if (seen[raw(id)]) return;
+      if (seen[raw(id)] || topology()[id].elsewhere) return;
       seen[raw(id)] = true;
       const Node& node = subnet_[id];
       ++progress.nodes;
@@ -175,7 +175,23 @@ class SoftwareFabric final : public Fabric {
     subnet_.paths_changed();
   }
 
-  void lead_in(PortId port, ConstBytes frame) override { transit_.receive_frame(port, frame); }
+  void lead_in(PortId port, ConstBytes frame) override { transit_.lead_in(port, frame); }
+
+  LinkOffer offer(PortId id) const override {
+    const Port& port = subnet_[id];
+    return {port.plugged && !port.disabled, port.enabled, port.trainings};
+  }
+
+  // The peer's own Port stands in for the far end.
+  void set_far_end(PortId id, const LinkOffer& offer) override {
+    const PortId peer = *subnet_[id].peer;
+    Port& far = subnet_[peer];
+    const bool changed = far.disabled == offer.willing || far.trainings != offer.trainings;
+    far.disabled = !offer.willing;
+    far.enabled = offer.modes;
+    far.trainings = offer.trainings;
+    if (changed) subnet_.retrain(peer);
+  }
 
  private:
   Result<PortId> peer_of(PortId port) const {

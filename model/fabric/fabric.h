@@ -68,6 +68,9 @@ class Fabric : public Network {
   virtual void lead_out(PortId port, RemoteCable* cable) = 0;
   // A frame arrives at `port` from outside. One that is damaged is counted and dropped.
   virtual void lead_in(PortId port, ConstBytes frame) = 0;
+  // The two ends of such a cable tell each other their offers. A silent end offers nothing.
+  virtual LinkOffer offer(PortId port) const = 0;
+  virtual void set_far_end(PortId port, const LinkOffer& offer) = 0;
 };
 
 }  // namespace uhca::model

@@ -162,6 +162,7 @@ TEST_F(Cables, RefuseWhatMakesNoSense) {
 TEST_F(Cables, LeadOutOfTheProcessAsBytes) {
   struct : RemoteCable {
     void send(ConstBytes frame) override { last.assign(frame.begin(), frame.end()); }
+    void offer_changed() override {}
     std::vector<u8> last;
   } cable;
   fabric->lead_out(port("switch0:2"), &cable);

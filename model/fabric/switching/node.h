@@ -71,6 +71,7 @@ struct Port {
   std::unique_ptr<EndPort> end;
   std::unique_ptr<Impairment> impairment;  // of what leaves by this port
   RemoteCable* remote = nullptr;
+  u32 trainings = 0;
   PortCounters counters;
 
   bool link_up() const { return state != ib::PortState::kDown; }

@@ -14,6 +14,7 @@ Node make_node(const TopologyNode& plan) {
   for (size_t number = 0; number < plan.ports.size(); ++number) {
     Port& port = node.ports[number];
     port.peer = plan.ports[number].peer;
+    port.disabled = plan.elsewhere;  // until it is heard from
     port.rate = plan.ports[number].rate;
     port.supported = port.enabled = modes_up_to(port.rate);
     if (node.is_switch != (number == 0)) continue;
@@ -66,6 +67,9 @@ void Subnet::retrain(PortId id) {
   };
   if (near.link_up()) move_both_ends(ib::PortState::kDown);
   if (agree_on_rate(near)) move_both_ends(ib::PortState::kInit);
+  if (near.remote == nullptr) return;
+  ++near.trainings;
+  near.remote->offer_changed();
 }
 
 void Subnet::set_state(PortId id, ib::PortState state) {

@@ -35,14 +35,20 @@ void Transit::relay(PortId from, Packet packet) {
   leave(from, 0, packet, 0);
 }
 
-void Transit::receive_frame(PortId entry, ConstBytes frame) {
+std::optional<Packet> Transit::check_frame(PortId entry, ConstBytes frame) {
   auto packet = decode(frame);
-  if (!packet) {
-    ++subnet_[entry].counters[Counter::kRcvErrors];
-    return;
-  }
+  if (packet) return std::move(*packet);
+  ++subnet_[entry].counters[Counter::kRcvErrors];
+  return std::nullopt;
+}
+
+void Transit::lead_in(PortId entry, ConstBytes frame) {
+  auto packet = check_frame(entry, frame);
+  if (!packet) return;
   if (capture_ != nullptr) capture_->write(frame);
   ++journey_;
+  const PortId far = *subnet_[entry].peer;
+  if (subnet_[far].impairment != nullptr) return impair(far, *packet, 0);
   enter(entry, *packet, 1);
 }
 
@@ -73,7 +79,7 @@ void Transit::damage(PortId exit, const Packet& packet, u64 bit) {
   frame[bit / 8 % frame.size()] ^= 1U << bit % 8;
   const Port& port = subnet_[exit];
   if (port.remote != nullptr) return port.remote->send(frame);
-  receive_frame(*port.peer, frame);
+  if (auto accepted = check_frame(*port.peer, frame)) enter(*port.peer, *accepted, 1);
 }
 
 void Transit::hold(PortId exit, Packet packet, u8 hops, Clock::time_point until) {

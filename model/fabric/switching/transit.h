@@ -30,7 +30,8 @@ class Transit {
   void send(PortId from, Packet packet);
   // The same for a directed-route SMP that a switch passes on, and which is captured already.
   void relay(PortId from, Packet packet);
-  void receive_frame(PortId entry, ConstBytes frame);
+  // From a remote cable, whose fault applies here in both directions.
+  void lead_in(PortId entry, ConstBytes frame);
 
   // Degrades or restores what leaves by one port.
   void set_fault(PortId exit, const std::optional<Fault>& fault);
@@ -46,6 +47,7 @@ class Transit {
     u8 hops = 0;
   };
 
+  std::optional<Packet> check_frame(PortId entry, ConstBytes frame);
   void leave(PortId exit, u8 entry, Packet& packet, u8 hops);
   void impair(PortId exit, Packet& packet, u8 hops);
   void damage(PortId exit, const Packet& packet, u64 bit);

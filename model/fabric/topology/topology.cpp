@@ -1,5 +1,7 @@
 #include "model/fabric/topology/topology.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -39,7 +41,10 @@ std::optional<LinkRate> parse_link_rate(std::string_view text) {
 }
 
 NodeId Topology::first_host() const {
-  const auto host = std::ranges::find(nodes, NodeKind::kHost, &TopologyNode::kind);
+  auto host = std::ranges::find_if(nodes, [](const TopologyNode& node) {
+    return node.kind == NodeKind::kHost && !node.elsewhere;
+  });
+  if (host == nodes.end()) host = std::ranges::find(nodes, NodeKind::kHost, &TopologyNode::kind);
   return static_cast<NodeId>(host - nodes.begin());
 }
 
@@ -55,6 +60,9 @@ Result<NodeId> Topology::find_node(std::string_view name) const {
     std::vector<u32> found;
     for (u32 index = 0; index < nodes.size(); ++index) {
       if (matches(nodes[index])[way]) found.push_back(index);
+    }
+    if (found.size() == 1 && nodes[found[0]].elsewhere) {
+      return fail(EREMOTE, "\"{}\" is in another machine's part of the fabric", name);
     }
     if (found.size() == 1) return NodeId{found[0]};
     if (found.size() > 1) {
@@ -79,6 +87,24 @@ Result<PortId> Topology::find_port(std::string_view name) const {
                 node.name, node.port_count());
   }
   return PortId{id, static_cast<u8>(*number)};
+}
+
+Result<> Topology::keep_here(std::string_view patterns) {
+  for (TopologyNode& node : nodes) node.elsewhere = true;
+  for (size_t start = 0, end = 0; start <= patterns.size(); start = end + 1) {
+    end = std::min(patterns.find(',', start), patterns.size());
+    const std::string pattern(Scanner(patterns.substr(start, end - start)).rest());
+    bool matched = false;
+    for (TopologyNode& node : nodes) {
+      for (const std::string& name : {node.name, node.label, std::string(first_word(node.name))}) {
+        if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
+        node.elsewhere = false;
+        matched = true;
+      }
+    }
+    if (!matched) return fail(ENOENT, "no node of the topology matches \"{}\"", pattern);
+  }
+  return {};
 }
 
 void Topology::fill_identities() {

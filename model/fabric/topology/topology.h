@@ -49,6 +49,7 @@ struct TopologyNode {
   u32 vendor_id = 0;
   u16 device_id = 0;
   std::vector<TopologyPort> ports;  // by number; only a switch uses the first
+  bool elsewhere = false;           // another machine runs it
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
   bool operator==(const TopologyNode&) const = default;
@@ -60,12 +61,16 @@ struct Topology {
   const TopologyNode& operator[](NodeId id) const { return nodes[raw(id)]; }
   bool operator==(const Topology&) const = default;
 
-  // The default node. Every topology that loads has one.
+  // The default node. Every topology that loads has one. One on this machine is preferred.
   NodeId first_host() const;
   // By name, label, GUID or the name's first word, in that order, if that leaves just one.
   Result<NodeId> find_node(std::string_view name) const;
   // NODE:PORT. A node with one port needs no number.
   Result<PortId> find_port(std::string_view name) const;
+
+  // Leaves to other machines every node but those whose name or label matches one of the patterns,
+  // which are a shell's and have commas between them.
+  Result<> keep_here(std::string_view patterns);
 
   // Gives an identity to each node and port that has none.
   void fill_identities();

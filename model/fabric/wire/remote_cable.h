@@ -1,16 +1,24 @@
 #pragma once
 
-#include "base/types.h"
+#include "model/fabric/switching/link_modes.h"
 
 namespace uhca::model {
 
-// A cable whose other end is outside this process.
+// What one end of a cable brings to the training of its link.
+struct LinkOffer {
+  bool willing = false;  // plugged in and not disabled
+  LinkModes modes;
+  u32 trainings = 0;  // rises when this end takes the link down
+};
+
+// A cable whose other end is outside this process. Neither call may change the fabric.
 class RemoteCable {
  public:
   virtual ~RemoteCable() = default;
 
-  // One packet, from its LRH to its VCRC. Must not call back into the fabric.
+  // One packet, from its LRH to its VCRC.
   virtual void send(ConstBytes frame) = 0;
+  virtual void offer_changed() = 0;
 };
 
 }  // namespace uhca::model

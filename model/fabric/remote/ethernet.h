@@ -1,0 +1,26 @@
+// An Ethernet port that is polled. daemon/dpdk/ has the real one.
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+using MacAddress = std::array<u8, 6>;
+
+class Ethernet {
+ public:
+  virtual ~Ethernet() = default;
+
+  virtual MacAddress address() const = 0;
+  virtual size_t mtu() const = 0;  // without the Ethernet header
+
+  // Adds a frame, `head` followed by `rest`, to the next burst. One that finds no room is lost.
+  virtual void send(ConstBytes head, ConstBytes rest) = 0;
+  // Sends the burst, and hands over one that has arrived. False if there was nothing to do.
+  virtual bool poll(const std::function<void(ConstBytes frame)>& receive) = 0;
+};
+
+}  // namespace uhca::model
