@@ -1,0 +1,87 @@
+// Any series of messages on one connection to a daemon in this process. The first byte chooses the
+// session; each record is then an operation, flags, a length in words and a body.
+#include "daemon/daemon.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "daemon/process/runtime_directory.h"
+#include "tests/fuzz/target.h"
+
+namespace uhca::fuzz {
+namespace {
+
+struct Host {
+  ~Host() {
+    daemon.reset();
+    directory.remove();
+  }
+
+  Fd connect() const {
+    Fd socket;
+    const std::string path = directory.path() + "/" + wire::kSocketName;
+    require(wire::connect(path.c_str(), socket) == 0, "the daemon listens");
+    loop->run_once({});
+    return socket;
+  }
+
+  // Returns the reply's status, if there is a reply.
+  std::optional<int> exchange(const Fd& socket, const wire::Outgoing& message) const {
+    wire::send(socket.get(), message, MSG_DONTWAIT);
+    loop->run_once({});
+    wire::Incoming reply;
+    if (reply.receive(socket.get(), MSG_DONTWAIT) != 0) return std::nullopt;
+    return reply.header().status;
+  }
+
+  std::unique_ptr<EventLoop> loop = EventLoop::create().value();
+  daemon::RuntimeDirectory directory = daemon::RuntimeDirectory::create_private({}).value();
+  std::unique_ptr<daemon::Daemon> daemon =
+      daemon::Daemon::start(
+          *loop, {.topology = model::default_topology(), .manager = daemon::SubnetManager::kStatic},
+          directory.path())
+          .value();
+};
+
+// Returns the session's event channel.
+Fd open_verbs(const Host& host, const Fd& socket) {
+  Fd events = host.connect();
+  struct stat status{};
+  fstat(events.get(), &status);
+  host.exchange(events, {{wire::Op::kOpenEventChannel}, bytes_of(u64{status.st_ino})});
+  const std::array descriptors{events.get()};
+  const auto opened = host.exchange(
+      socket, {{wire::Op::kOpenVerbs}, bytes_of(wire::DeviceAddress{}), {}, descriptors});
+  require(opened == 0, "a client can open the device, whatever earlier ones did");
+  return events;
+}
+
+}  // namespace
+
+void run(ConstBytes input) {
+  static const Host host;
+  {
+    const Fd socket = host.connect();
+    const u8 session = take_byte(input) % 4;
+    const Fd events = session == 1 ? open_verbs(host, socket) : Fd();
+    if (session == 2)
+      host.exchange(socket, {{wire::Op::kOpenUmad}, bytes_of(wire::DeviceAddress{})});
+    // Bytes that need not be a message at all.
+    const ConstBytes bare = take(input, session == 3 ? 64 : 0);
+    if (!bare.empty() && bare[0] != raw(wire::Op::kShutdown)) {
+      send(socket.get(), bare.data(), bare.size(), MSG_NOSIGNAL);
+    }
+
+    while (!input.empty()) {
+      const u8 code = take_byte(input);
+      const auto op = static_cast<wire::Op>((code >> 5) << 8 | (code & 0x1f));
+      const auto flags = static_cast<u16>(take_byte(input) & 3);
+      const ConstBytes body = take(input, 4 * take_byte(input));
+      if (op != wire::Op::kShutdown) host.exchange(socket, {{op, flags}, body});
+    }
+    host.loop->run_once({});
+  }
+  for (int turn = 0; turn < 3; ++turn) host.loop->run_once({});
+}
+
+}  // namespace uhca::fuzz

@@ -1,0 +1,19 @@
+# scripts/fuzz builds these with libFuzzer. Otherwise each replays its corpus.
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('cpp_args')
+fuzz_driver = static_library('fuzz_driver', fuzzing ? 'libfuzzer.cpp' : 'replay.cpp',
+  dependencies: base)
+
+foreach name, layers : {
+  'packet': [model_fabric],
+  'topology': [model_fabric],
+  'mad': [mad, model_fabric],
+  'daemon': [daemon],
+}
+  test('replay_' + name,
+    executable('fuzz_' + name, name + '.cpp',
+      link_whole: fuzz_driver,
+      link_args: fuzzing ? '-fsanitize=fuzzer' : [],
+      dependencies: layers),
+    args: meson.current_source_dir() / 'corpus' / name,
+    suite: 'unit', timeout: 120)
+endforeach

@@ -1,0 +1,28 @@
+// Any frame, as it is and with good CRCs: through the decoder, a switch and its agents.
+#include "model/fabric/fabric.h"
+#include "model/fabric/wire/codec.h"
+#include "tests/fuzz/target.h"
+
+namespace uhca::fuzz {
+
+void run(ConstBytes input) {
+  static_cast<void>(model::decode(input));
+  const bool global = input.size() > 1 && (input[1] & 3) == 3;
+  if (input.size() < (global ? 66 : 26)) return;
+  std::vector<u8> frame(input.begin(), input.end());
+  model::seal(frame);
+  const auto packet = model::decode(frame);
+  if (!packet) return;
+  const std::vector<u8> again = model::encode(*packet);
+  require(again.size() == frame.size(), "a packet keeps its length");
+  require(model::encode(model::decode(again).value()) == again, "a packet keeps its fields");
+
+  static const auto loop = EventLoop::create().value();
+  const auto fabric = model::Fabric::create(*loop, model::default_topology());
+  require(fabric->manage_statically().has_value(), "the fabric comes up");
+  fabric->set_capability_mask({model::NodeId{0}, 1}, ib::kIsSm);
+  fabric->lead_in(fabric->topology().find_port("switch0:1").value(), frame);
+  loop->run_once({});
+}
+
+}  // namespace uhca::fuzz
