@@ -29,7 +29,8 @@ subdir('cli')
 
 # Here, so that the command is build/uhca.
 uhca = executable('uhca', cli_sources, link_with: cli_parser, dependencies: daemon,
-  build_by_default: false)
+  install: true)
+subdir('packaging')
 
 if get_option('tests')
   subdir('tests')

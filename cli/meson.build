@@ -15,4 +15,5 @@ cli_sources = files(
   'run.cpp',
   'standing.cpp',
 )
+subdir('status')
 subdir('vm')

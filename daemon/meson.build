@@ -14,7 +14,8 @@ libraries_from_command = run_command('realpath', '-ms',
   '--relative-to', get_option('prefix') / get_option('bindir'),
   get_option('prefix') / library_install_dir, check: true).stdout().strip()
 
-daemon_dependencies = [daemon_client, model_pci, mad]
+subdir('status')
+daemon_dependencies = [daemon_client, model_pci, mad, status_json]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     files(
@@ -56,7 +57,7 @@ daemon = declare_dependency(
       'verbs/local_host.cpp',
       'verbs/registry.cpp',
       'verbs/verbs_session.cpp',
-    ),
+    ) + status_sources,
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
     dependencies: daemon_dependencies),
   dependencies: daemon_dependencies)

@@ -6,6 +6,7 @@
 #include "daemon/daemon.h"
 #include "daemon/guest/guest_session.h"
 #include "daemon/management/requests.h"
+#include "daemon/status/status_session.h"
 #include "daemon/verbs/verbs_session.h"
 
 namespace uhca::daemon {
@@ -108,6 +109,7 @@ constexpr std::array kRoutes{
     Route{wire::Op::kOpenUmad, open_umad, true},
     Route{wire::Op::kOpenIssm, open_issm, true},
     Route{wire::Op::kChangeLinks, change_links},
+    Route{wire::Op::kStatus, open_status},
 };
 
 }  // namespace

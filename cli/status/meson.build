@@ -1,0 +1,1 @@
+cli_sources += files('drawing.cpp', 'status.cpp', 'table.cpp', 'text.cpp')

@@ -1,0 +1,37 @@
+// Text for people, made from names that anyone may have chosen.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/types.h"
+
+namespace uhca::cli {
+
+// Puts '?' for each character that a terminal would act on or XML forbids. `utf8` is valid.
+std::string printable(std::string_view utf8, size_t most_characters = 512);
+
+std::string in_bytes(u64 count);  // "512 B", "1.5 MiB"
+
+class Table {
+ public:
+  using Row = std::vector<std::string>;
+
+  explicit Table(Row headings) : rows_{{std::move(headings), true}} {}
+
+  // The notable rows are the last to be left out.
+  void add(Row cells, bool notable = false) { rows_.push_back({std::move(cells), notable}); }
+
+  // Empty if there are no rows.
+  std::string render(std::string_view indent, size_t most_rows) const;
+
+ private:
+  struct Entry {
+    Row cells;
+    bool notable;
+  };
+
+  std::vector<Entry> rows_;
+};
+
+}  // namespace uhca::cli

@@ -1,0 +1,144 @@
+#include "daemon/status/objects.h"
+
+#include <fcntl.h>
+
+#include "hw/command.h"
+#include "hw/layout/cq.h"
+#include "hw/layout/key.h"
+#include "hw/layout/qp.h"
+#include "hw/layout/srq.h"
+
+namespace uhca::status {
+namespace {
+
+using daemon::ObjectType;
+using hw::Qpc;
+
+template <class In, class Number>
+Result<hw::Reply> query_object(hw::Device& device, u32 number) {
+  return hw::Command<In>().template set<Number>(number).run(device);
+}
+
+std::string program_of(pid_t pid) {
+  const Fd file(open(fmt::format("/proc/{}/comm", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 64> name{};
+  const ssize_t length = read(file.get(), name.data(), name.size());
+  return {name.data(), length > 0 ? static_cast<size_t>(length) - 1 : 0};  // less its newline
+}
+
+const char* service_name(hw::ServiceType service) {
+  switch (service) {
+    case hw::ServiceType::kRc:
+      return "RC";
+    case hw::ServiceType::kUc:
+      return "UC";
+    case hw::ServiceType::kUd:
+      return "UD";
+    case hw::ServiceType::kXrc:
+      return "XRC";
+    default:
+      return "other";
+  }
+}
+
+WorkQueue work_queue(u32 log_size, u16 posted, u16 consumed) {
+  return {1U << log_size, posted, consumed, static_cast<u16>(posted - consumed)};
+}
+
+Result<Qp> describe_qp(hw::Device& device, u32 number) {
+  static constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
+  const hw::Reply reply = TRY(query_object<hw::QueryQpIn, hw::QueryQpIn::Qpn>(device, number));
+  const ConstBytes context = hw::QueryQpOut::Qpc::of(reply);
+  const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
+  const auto service = static_cast<hw::ServiceType>(Qpc::St::get(context));
+  const u32 state = Qpc::State::get(context);
+  Qp qp{.number = number,
+        .type = service_name(service),
+        .state = state < kStates.size() ? kStates[state] : "other",
+        .port = hw::Ads::VhcaPortNum::get(path),
+        .send_cq = Qpc::CqnSnd::get(context),
+        .receive_cq = Qpc::CqnRcv::get(context),
+        .next_send_psn = Qpc::NextSendPsn::get(context),
+        .next_receive_psn = Qpc::NextRcvPsn::get(context)};
+  if (service != hw::ServiceType::kUd && state >= raw(hw::QpcState::kRtr) &&
+      hw::Ads::Rlid::get(path) != 0) {
+    qp.remote_lid = hw::Ads::Rlid::get(path);
+    qp.remote_qp = Qpc::RemoteQpn::get(context);
+  }
+  if (Qpc::NoSq::get(context) == 0) {
+    qp.send_queue = work_queue(Qpc::LogSqSize::get(context), Qpc::SwSqWqebbCounter::get(context),
+                               Qpc::HwSqWqebbCounter::get(context));
+  }
+  const auto source = static_cast<hw::RqType>(Qpc::RqType::get(context));
+  if (source == hw::RqType::kRegular) {
+    qp.receive_queue = work_queue(Qpc::LogRqSize::get(context), Qpc::SwRqCounter::get(context),
+                                  Qpc::HwRqCounter::get(context));
+  } else if (source == hw::RqType::kSrq && service != hw::ServiceType::kXrc) {
+    qp.srq = Qpc::SrqnRmpnXrqn::get(context);
+  }
+  return qp;
+}
+
+Result<Cq> describe_cq(hw::Device& device, u32 number) {
+  const hw::Reply reply = TRY(query_object<hw::QueryCqIn, hw::QueryCqIn::Cqn>(device, number));
+  const ConstBytes context = hw::QueryCqOut::CqContext::of(reply);
+  return Cq{number, 1U << hw::Cqc::LogCqSize::get(context), hw::Cqc::ProducerCounter::get(context)};
+}
+
+Result<Srq> describe_srq(hw::Device& device, u32 number) {
+  const hw::Reply reply = TRY(query_object<hw::QueryRmpIn, hw::QueryRmpIn::Rmpn>(device, number));
+  const ConstBytes queue = hw::Rmpc::Wq::of(hw::QueryRmpOut::RmpContext::of(reply));
+  return Srq{number, false, 1U << hw::Wq::LogWqSz::get(queue), hw::Wq::Lwm::get(queue)};
+}
+
+Result<Srq> describe_xrc_srq(hw::Device& device, u32 number) {
+  using hw::XrcSrqc;
+  const hw::Reply reply =
+      TRY(query_object<hw::QueryXrcSrqIn, hw::QueryXrcSrqIn::XrcSrqn>(device, number));
+  const ConstBytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(reply);
+  return Srq{number, true, 1U << XrcSrqc::LogXrcSrqSize::get(context), XrcSrqc::Lwm::get(context)};
+}
+
+Result<Mr> describe_mr(hw::Device& device, u32 index, const std::string& backing) {
+  using hw::Mkc;
+  const hw::Reply reply =
+      TRY(query_object<hw::QueryMkeyIn, hw::QueryMkeyIn::MkeyIndex>(device, index));
+  const ConstBytes context = hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(reply);
+  Mr mr{.key = index << 8 | Mkc::Mkey70::get(context),
+        .address = fmt::format("{:#x}", Mkc::StartAddr::get(context)),
+        .length = Mkc::Len::get(context),
+        .backing = backing};
+  if (Mkc::Lw::get(context) != 0) mr.access.emplace_back("local_write");
+  if (Mkc::Rw::get(context) != 0) mr.access.emplace_back("remote_write");
+  if (Mkc::Rr::get(context) != 0) mr.access.emplace_back("remote_read");
+  if (Mkc::A::get(context) != 0) mr.access.emplace_back("remote_atomic");
+  return mr;
+}
+
+}  // namespace
+
+Client describe_client(const daemon::VerbsSession& session) {
+  Client client{.pid = session.client(),
+                .program = program_of(session.client()),
+                .device = session.hca().name()};
+  std::map<ObjectType, u64> counts;
+  for (const auto& [key, holds] : session.holdings()) ++counts[key.type];
+  for (const auto& [type, count] : counts) client.objects.emplace(name_of(type), count);
+  return client;
+}
+
+Result<> describe_object(daemon::Registry& registry, daemon::ObjectKey key, Client& client) {
+  hw::Device& device = registry.device();
+  const u32 number = key.number;
+  if (key.type == ObjectType::kQp) client.qps.push_back(TRY(describe_qp(device, number)));
+  if (key.type == ObjectType::kCq) client.cqs.push_back(TRY(describe_cq(device, number)));
+  if (key.type == ObjectType::kSrq) client.srqs.push_back(TRY(describe_srq(device, number)));
+  if (key.type == ObjectType::kXrcSrq) client.srqs.push_back(TRY(describe_xrc_srq(device, number)));
+  // A key without a note is a memory window.
+  if (key.type == ObjectType::kKey && !registry.find(key)->note.empty()) {
+    client.mrs.push_back(TRY(describe_mr(device, number, registry.find(key)->note)));
+  }
+  return {};
+}
+
+}  // namespace uhca::status

@@ -1,0 +1,119 @@
+"""An ordinary user runs perftest and OpenSM from the package and from a prefix, even confined."""
+
+import re
+import socket
+import subprocess
+import unittest
+from pathlib import Path
+
+from harness import BUILD, ORDINARY, PATIENCE, SOURCE, Case, install, public_directory, until
+
+
+def is_listening(port):
+    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
+    return re.search(rf":{port:04X} \w+:0000 0A ", tables)
+
+
+class Installed(Case):
+    user = ORDINARY
+
+    def perftest(self, program):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        words = ["--", program, "-F", "-n", "20", "-s", "8192", "-p", str(port)]
+        server = self.start(self.command, "run", "--node", "host0", *words)
+        until(lambda: is_listening(port) or server.poll() is not None)
+        self.assertRegex(self.uhca("run", "--node", "host1", *words, "127.0.0.1"), r"\n 8192 +20 ")
+        server.communicate(timeout=PATIENCE)
+        self.assertEqual(server.returncode, 0)
+
+    def check_opensm_and_perftest(self):
+        self.up(sm="opensm")
+        self.assertIn("SMINFO_MASTER", self.uhca("run", "--node", "host1", "--", "sminfo"))
+        self.perftest("ib_send_bw")
+
+    def check_needs_no_checkout(self, tree):
+        maps = Path(f"/proc/{self.puppet('host0').process.pid}/maps").read_text()
+        maps += Path(f"/proc/{self.status()['daemon_pid']}/maps").read_text()
+        self.assertRegex(maps, f"{tree}/.*/libuhca-rdmav")
+        for place in (BUILD, SOURCE):
+            self.assertNotIn(f"{place}/", maps)
+        for binary in (self.command, *tree.glob("**/*.so")):
+            self.assertNotRegex(self.succeed("readelf", "-d", binary), "RPATH|RUNPATH")
+
+
+class PackageTest(Installed):
+    @classmethod
+    def setUpClass(cls):
+        cls.root = public_directory(cls.addClassCleanup)
+        make = [SOURCE / "packaging/make-deb", BUILD, cls.root]
+        cls.package = subprocess.check_output(make, text=True, timeout=PATIENCE).strip()
+        subprocess.run(["dpkg-deb", "-x", cls.package, cls.root], check=True, timeout=PATIENCE)
+        cls.command = cls.root / "usr/bin/uhca"
+
+    def test_runs_opensm_and_perftest(self):
+        self.check_opensm_and_perftest()
+        self.check_needs_no_checkout(self.root)
+
+    def test_declares_its_version_and_needs(self):
+        control = self.succeed("dpkg-deb", "--field", self.package)
+        self.assertIn(f"Version: {self.uhca('--version').split()[1]}\n", control)
+        self.assertRegex(control, r"Depends: .*libfmt.*libibverbs1")
+
+    def test_runs_in_a_default_container(self):
+        self.launcher = (self.program("confine"), "container")
+        self.check_opensm_and_perftest()
+        first, second = self.pair("threaded")
+        self.assertRegex(self.client(first)["mrs"][0]["backing"], "^copied: .*userfaultfd")
+        self.check_transfers(first, second)
+
+    def test_runs_where_no_process_may_reach_another(self):
+        self.launcher = (self.program("confine"), "no-ptrace")
+        self.check_opensm_and_perftest()
+        self.check_transfers(*self.pair("threaded"))
+        self.check_transfers(*self.connect(self.puppet("host0"), self.puppet("host1", "threaded")))
+
+
+class PrefixTest(Installed):
+    @classmethod
+    def setUpClass(cls):
+        cls.prefix = public_directory(cls.addClassCleanup) / "any prefix"
+        cls.command = install(cls.prefix)
+
+    def complete(self, *words):
+        script = """source "$1"; shift
+            COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _uhca; echo "${COMPREPLY[@]}" """
+        completion = self.prefix / "share/bash-completion/completions/uhca"
+        return self.succeed("bash", "-c", script, "bash", completion, self.command, *words).split()
+
+    def test_runs_opensm_and_perftest_through_a_link(self):
+        self.command = self.home / "uhca"
+        self.command.symlink_to(self.prefix / "bin/uhca")
+        self.check_opensm_and_perftest()
+        self.check_needs_no_checkout(self.prefix)
+
+    def test_the_manual_has_every_command_and_option(self):
+        page = self.prefix / "share/man/man1/uhca.1"
+        status, text, warnings = self.attempt("groff", "-man", "-ww", "-Tascii", "-P-cbou", page)
+        self.assertEqual((status, warnings), (0, ""))
+        commands = [word for word in self.complete("") if not word.startswith("-")]
+        self.assertLessEqual({"run", "status", "vm"}, set(commands))
+        for command in commands:
+            section = re.search(rf"\n   uhca {command}\b.*?\n\n {{0,3}}\S", text, re.DOTALL)[0]
+            for option in set(self.complete(command, "--")) - {"--help"}:
+                self.assertRegex(section, rf"\n +{option}\b")
+
+    def test_completion(self):
+        self.up()
+        self.assertEqual(self.complete("st"), ["status"])
+        self.assertEqual(self.complete("status", "--j"), ["--json"])
+        self.assertEqual(self.complete("run", "--sm", ""), ["opensm", "static", "none"])
+        self.assertEqual(self.complete("run", "--node", "h"), ["host0", "host1"])
+        self.assertEqual(self.complete("run", "--topology", ""), [])  # left to the shell's files
+        self.assertEqual(self.complete("link", "d"), ["down"])
+        self.assertEqual(self.complete("link", "down", "sw"), ["switch0"])
+        self.assertIn("ibv_devinfo", self.complete("run", "--", "ibv_dev"))
+
+
+if __name__ == "__main__":
+    unittest.main()
