@@ -69,6 +69,10 @@ Result<Command*> parse(std::span<const std::unique_ptr<Command>> commands,
   std::vector<SubcommandParser> parsers;
   parsers.reserve(commands.size());
   for (const auto& command : commands) parsers.emplace_back(app, *command);
+  // Last, or the subcommands would inherit it.
+  app.footer(
+      "To begin: uhca run -- ibv_devinfo\n"
+      "`uhca COMMAND --help` lists a command's options, and `man uhca` has the rest.");
 
   const size_t ours = std::ranges::find(arguments, std::string_view("--")) - arguments.begin();
   const auto find_chosen = [&] { return std::ranges::find_if(parsers, &SubcommandParser::chosen); };
