@@ -248,15 +248,20 @@ TEST_F(RdmaCm, AThousandConnectionsLeakNothing) {
   const std::string daemon = daemon_directory();
   size_t ours = 0;
   size_t daemons = 0;
+  std::vector<uint16_t> used_ports;
   for (int i = 0; i <= 1000 && !HasFailure(); ++i) {
     rdma_cm_id* active = request(Address(kHost0, port));
     rdma_cm_id* passive = accept();
+    used_ports.push_back(ntohs(rdma_get_src_port(active)));
     close(active);
     expect(server, RDMA_CM_EVENT_DISCONNECTED);
     close(passive);
     if (i > 0) continue;
     ours = count_descriptors("/proc/self");
     daemons = count_descriptors(daemon);
+  }
+  for (const uint16_t used : used_ports) {
+    ASSERT_EQ(rdma_bind_addr(create(client), Address(kHost0, used)), 0) << used;
   }
   EXPECT_EQ(count_descriptors("/proc/self"), ours);
   for (int i = 0; i < kPatienceMs && count_descriptors(daemon) > daemons; ++i) usleep(1000);

@@ -6,7 +6,7 @@ import socket
 import time
 import unittest
 
-from harness import PATIENCE, Sandboxed, eventually
+from harness import PATIENCE, Sandboxed
 
 HOST0 = "198.19.0.1"
 HOST0_IPV6 = "fd75:6863:6100::1"
@@ -28,7 +28,9 @@ class Pairs(Sandboxed):
             while True:
                 client = self.on("host1", client_command, "--explain")
                 output = client.communicate(timeout=PATIENCE)[0]
-                early = any(sign in output for sign in TOO_EARLY) and not re.search(expected, output)
+                early = any(sign in output for sign in TOO_EARLY) and not re.search(
+                    expected, output
+                )
                 if not early or server.poll() is not None or time.monotonic() > deadline:
                     break
             self.assertEqual(client.returncode, 0, output)
@@ -57,15 +59,21 @@ class Programs(Pairs):
         self.pair(f"rstream {sizes}", f"rstream {sizes} -s {HOST0}", "custom")
 
     def test_native_addresses(self):
-        gid = self.finish(self.on("host0", "cat /sys/class/infiniband/uhca0/ports/1/gids/0")).strip()
+        gid = self.finish(
+            self.on("host0", "cat /sys/class/infiniband/uhca0/ports/1/gids/0")
+        ).strip()
         for program in ["ucmatose -P ib", "udaddy -P ib"]:
-            self.pair(f"{program} -f gid -b {gid}", f"{program} -f gid -s {gid}", "transfers complete")
+            self.pair(
+                f"{program} -f gid -b {gid}", f"{program} -f gid -s {gid}", "transfers complete"
+            )
 
     def test_multicast(self):
         self.mckey()
 
     def test_perftest(self):
-        for port, program in enumerate(["ib_send_bw", "ib_write_bw", "ib_read_lat", "ib_atomic_lat"]):
+        for port, program in enumerate(
+            ["ib_send_bw", "ib_write_bw", "ib_read_lat", "ib_atomic_lat"]
+        ):
             command = f"{program} -R -F -n 20 -p {18515 + port}"
             self.pair(command, f"{command} {HOST0}", r"#bytes.*\n +\d+ +20 ")
 
@@ -76,21 +84,23 @@ class Programs(Pairs):
             command = f"fi_pingpong -p verbs -e {endpoint} -c -I 5 -S 1024"
             self.pair(f"{command} -B {port}", f"{command} -P {port} {HOST0}", r"\n1k +5 +=5 ")
 
+    def connected_pair(self, port):
+        server = self.on("host0", f"stdbuf -oL rping -s -d -p {port}")
+        self.await_line(server, "rdma_listen")
+        for _ in range(100):
+            client = self.on("host1", f"stdbuf -oL rping -c -d -a {HOST0} -p {port}")
+            if "ESTABLISHED" in self.await_line(client, "EVENT_(ESTABLISHED|REJECTED)"):
+                self.await_line(server, "EVENT_ESTABLISHED")
+                return server, client
+        raise AssertionError("the server never listened")
+
     def test_killing_either_end_disconnects_the_other(self):
         for victim in (0, 1):
             with self.subTest(victim=victim):
-                server = self.on("host0", f"stdbuf -oL rping -s -d -p {7000 + victim}")
-                self.await_line(server, "rdma_listen")
-
-                def connect(port=7000 + victim):
-                    ends[1:] = [self.on("host1", f"stdbuf -oL rping -c -d -a {HOST0} -p {port}")]
-                    return "ESTABLISHED" in self.await_line(ends[1], "EVENT_(ESTABLISHED|REJECTED)")
-
-                ends = [server]
-                eventually(connect, "the client has connected")
-                self.await_line(server, "EVENT_ESTABLISHED")
+                ends = self.connected_pair(7000 + victim)
                 ends[victim].kill()
                 self.await_line(ends[1 - victim], "EVENT_DISCONNECTED")
+                ends[1 - victim].kill()
 
     def test_tcp_between_the_hosts_addresses(self):
         (self.root / "tcp.py").write_text(
@@ -132,14 +142,36 @@ class OpenMpi(Sandboxed):
         self.run_uhca("up", "--topology", "fat-tree:4,2")
         spines = re.findall(r'"spine\d+".* lid (\d+)', self.finish(self.on("host0", "ibswitches")))
         before = sum(map(self.words_sent, spines))
-        self.env |= {"UCX_TLS": "rc_verbs,ud_verbs,self", "OMPI_ALLOW_RUN_AS_ROOT": "1",
-                     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-        output = self.finish(self.spawn(
-            "mpirun", "-np", 8, "--oversubscribe", "--mca", "pml", "ucx", "--mca", "btl", "self",
-            "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any",
-            "sh", "-c", 'exec "$0" run --node host$OMPI_COMM_WORLD_RANK -- "$1"',
-            self.uhca, os.environ["MPI_CHECK"],
-        ))
+        self.env |= {
+            "UCX_TLS": "rc_verbs,ud_verbs,self",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        }
+        output = self.finish(
+            self.spawn(
+                "mpirun",
+                "-np",
+                8,
+                "--oversubscribe",
+                "--mca",
+                "pml",
+                "ucx",
+                "--mca",
+                "btl",
+                "self",
+                "--mca",
+                "pml_ucx_tls",
+                "any",
+                "--mca",
+                "pml_ucx_devices",
+                "any",
+                "sh",
+                "-c",
+                'exec "$0" run --node host$OMPI_COMM_WORLD_RANK -- "$1"',
+                self.uhca,
+                os.environ["MPI_CHECK"],
+            )
+        )
         self.assertIn("8 ranks on 8 nodes: allreduce and alltoall are right", output)
         # Each rank sends 64 KiB to each of the six that are on other leaves.
         crossed = 4 * (sum(map(self.words_sent, spines)) - before)

@@ -65,8 +65,11 @@ class Isolation(Sandboxed):
         daemons = {daemon_of(directory) for directory in directories}
         self.assertEqual(len(daemons), 20)
         for pid in daemons:
-            shared = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
-                      if line.split()[1].endswith("s")]
+            shared = [
+                line
+                for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
+                if line.split()[1].endswith("s")
+            ]
             self.assertTrue(shared)
             self.assertEqual([line for line in shared if "/memfd:" not in line], [])
         for run in runs:
@@ -118,22 +121,19 @@ class Isolation(Sandboxed):
         shutil.rmtree(self.standing)
 
     def test_opensm_is_started_again(self):
-        def managers():
-            names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in self.processes()}
-            return [pid for pid, name in names.items() if name == "opensm\n"]
-
         self.run_uhca("up")
-        (first,) = managers()
+        (first,) = self.processes("opensm")
         os.kill(first, signal.SIGKILL)
-        eventually(lambda: managers() not in ([], [first]), "there is a new OpenSM")
+        eventually(lambda: self.processes("opensm") not in ([], [first]), "there is a new OpenSM")
         eventually(lambda: "MASTER" in self.on("host1", "sminfo").communicate()[0], "it is master")
 
 
 class PassingThrough(Sandboxed):
     def test_exit_status_and_streams(self):
         script = "cat; echo err >&2; exit 7"
-        process = self.start("run", *STATIC, "--", "sh", "-c", script,
-                             stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        process = self.start(
+            "run", *STATIC, "--", "sh", "-c", script, stdin=subprocess.PIPE, stderr=subprocess.PIPE
+        )
         self.assertEqual(process.communicate("out\n"), ("out\n", "err\n"))
         self.assertEqual(process.returncode, 7)
 
@@ -153,7 +153,9 @@ class PassingThrough(Sandboxed):
         self.assertEqual(self.run_uhca("run", "--", *probe), self.finish(self.spawn(*probe)))
 
     def test_a_missing_program(self):
-        self.assertIn("cannot run absent", self.run_uhca("run", *STATIC, "--", "absent", status=127))
+        self.assertIn(
+            "cannot run absent", self.run_uhca("run", *STATIC, "--", "absent", status=127)
+        )
 
 
 class Options(Sandboxed):
@@ -178,8 +180,18 @@ class Options(Sandboxed):
         self.assertIn("State: Active", output)
 
     def test_only_the_node_in_use_comes_up(self):
-        output = self.run_uhca("run", *STATIC, "--topology", "fat-tree:36,2", "--node", "host647",
-                               "--", "sh", "-c", "ls $UHCA_FABRIC | grep -c node; ip -br a show ib0")
+        output = self.run_uhca(
+            "run",
+            *STATIC,
+            "--topology",
+            "fat-tree:36,2",
+            "--node",
+            "host647",
+            "--",
+            "sh",
+            "-c",
+            "ls $UHCA_FABRIC | grep -c node; ip -br a show ib0",
+        )
         self.assertRegex(output, r"^1\nib0 +UP +198\.19\.2\.136/16")
 
     def test_a_nodes_name_is_never_a_path(self):
@@ -217,19 +229,24 @@ class Options(Sandboxed):
 class Shim(Sandboxed):
     def test_it_needs_only_libc(self):
         shim = UHCA.parent / "provider/shim/libuhca-shim.so"
-        needed = [line for line in self.finish(self.spawn("readelf", "-d", shim)).splitlines()
-                  if "NEEDED" in line]
+        needed = [
+            line
+            for line in self.finish(self.spawn("readelf", "-d", shim)).splitlines()
+            if "NEEDED" in line
+        ]
         self.assertEqual(len(needed), 1, needed)
         self.assertIn("libc.so", needed[0])
 
     def test_libmlx5_reports_no_optional_capabilities(self):
         script = (
             "import ctypes as c\n"
-            "verbs = c.CDLL('libibverbs.so.1'); verbs.ibv_get_device_list.restype = c.POINTER(c.c_void_p)\n"
+            "verbs = c.CDLL('libibverbs.so.1')\n"
+            "verbs.ibv_get_device_list.restype = c.POINTER(c.c_void_p)\n"
             "verbs.ibv_open_device.restype = c.c_void_p\n"
             "context = verbs.ibv_open_device(c.c_void_p(verbs.ibv_get_device_list(None)[0]))\n"
             "reply = (c.c_uint64 * 64)(0, 7, 7)\n"
-            "print(c.CDLL(None).mlx5dv_query_device(c.c_void_p(context), reply), reply[1], reply[2])"
+            "status = c.CDLL(None).mlx5dv_query_device(c.c_void_p(context), reply)\n"
+            "print(status, reply[1], reply[2])"
         )
         self.assertEqual(self.run_uhca("run", *STATIC, "--", "python3", "-c", script), "0 0 0\n")
 

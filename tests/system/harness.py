@@ -79,13 +79,14 @@ class Sandboxed(unittest.TestCase):
             seen += line
         raise AssertionError(f"{process.args!r} ended without printing {pattern!r}:\n{seen}")
 
-    def processes(self) -> list[int]:
+    def processes(self, name: str = "") -> list[int]:
         """The live processes that descend from this test, known by their environment."""
         mark = f"TMPDIR={self.scratch}\0".encode()
         found = []
         for entry in Path("/proc").glob("[0-9]*"):
             try:
-                if mark in (entry / "environ").read_bytes():
+                ours = mark in (entry / "environ").read_bytes()
+                if ours and (entry / "comm").read_text().startswith(name):
                     found.append(int(entry.name))
             except OSError:
                 continue
