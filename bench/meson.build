@@ -13,3 +13,10 @@ executable('verbs_bench', 'verbs_bench.cpp',
 executable('probe', 'probe.cpp',
   implicit_include_directories: false,
   dependencies: bench_endpoint)
+
+# It single-steps with x86's trap flag.
+if host_machine.cpu_family() == 'x86_64'
+  executable('driver_cost', 'driver_cost.cpp',
+    implicit_include_directories: false,
+    dependencies: bench_endpoint)
+endif

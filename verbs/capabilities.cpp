@@ -66,6 +66,7 @@ Capabilities::Capabilities(const hw::DeviceInfo& info) {
   static_rates = Cap::StatRateSupport::get(caps);
   scatter_to_cqe = Cap::SctrDataCqe::get(caps) != 0;
   relaxed_writes = Cap::RelaxedOrderingWrite::get(caps) != 0;
+  edits_atomic_right = Cap::UmrModifyAtomicDisabled::get(caps) == 0;
   blocks_own_multicast = Cap::BlockLbMc::get(caps) != 0;
   null_key = Cap::DumpFillMkey::get(caps) ? info.dump_fill_key : 0;
 

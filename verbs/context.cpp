@@ -3,7 +3,7 @@
 #include "hw/layout/caps.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/interface.h"
-#include "verbs/queues/srq.h"
+#include "verbs/memory/key_editor.h"
 
 namespace uhca::verbs {
 
@@ -47,8 +47,16 @@ u64 Context::read_clock() const {
   return high << 32 | low;
 }
 
+Result<> Context::edit_key(u32 key, u32 pd, u32 access, bool change_atomic) {
+  const std::lock_guard lock(mutex_);
+  if (!key_editor_) key_editor_ = TRY(KeyEditor::create(*this));
+  Result<> changed = key_editor_->change(key, pd, access, change_atomic);
+  if (!changed) key_editor_.reset();
+  return changed;
+}
+
 Result<XrcPlaceholders> Context::xrc_placeholders() {
-  const std::lock_guard lock(placeholders_mutex_);
+  const std::lock_guard lock(mutex_);
   if (!placeholders_) {
     auto made = std::make_unique<PlaceholderObjects>();
     made->pd = TRY(Pd::create(*this));

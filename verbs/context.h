@@ -26,6 +26,8 @@ struct XrcPlaceholders {
   u32 xrcd = 0;
 };
 
+class KeyEditor;
+
 class Context {
  public:
   static Result<std::unique_ptr<Context>> open(Host& host);
@@ -44,6 +46,7 @@ class Context {
   u64 read_clock() const;
   u8 next_key_variant() { return key_variant_++; }
   Result<XrcPlaceholders> xrc_placeholders();
+  Result<> edit_key(u32 key, u32 pd, u32 access, bool change_atomic);
 
  private:
   struct PlaceholderObjects;
@@ -57,7 +60,8 @@ class Context {
   KeyDirectory keys_;
   RecordPool records_;
   std::atomic<u8> key_variant_{0};
-  std::mutex placeholders_mutex_;
+  std::mutex mutex_;  // for the next two, which are made when first needed
+  std::unique_ptr<KeyEditor> key_editor_;
   std::unique_ptr<PlaceholderObjects> placeholders_;
 };
 

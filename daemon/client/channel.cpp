@@ -46,6 +46,12 @@ Result<Answer> Channel::receive(int timeout_ms) {
   return answer;
 }
 
+void Channel::discard_reply() {
+  constexpr int kPatienceMs = 1000;  // there is none if the request was never sent
+  wire::Incoming message;
+  wire::receive_within(socket_.get(), message, kPatienceMs);
+}
+
 // A late reply would be taken for the next request's, so the connection ends here.
 Failure Channel::broken(int cause) {
   if (std::exchange(broken_by_, cause) == 0) shutdown(socket_.get(), SHUT_RDWR);

@@ -38,6 +38,8 @@ class Channel {
   Result<Answer> receive(int timeout_ms = wire::kReplyTimeoutMs);
 
   int fd() const { return socket_.get(); }
+  // For a request of a forked process that died before it had its reply.
+  void discard_reply();
 
  private:
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}

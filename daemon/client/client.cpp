@@ -91,7 +91,9 @@ void Client::Unmap::operator()(const std::atomic<u32>* page) const {
 }
 
 Result<Answer> Client::call(wire::Op op, ConstBytes head, ConstBytes tail, int descriptor) {
-  const std::lock_guard lock(mutex_);
+  const bool orderly = mutex_.lock();
+  const std::lock_guard lock(mutex_, std::adopt_lock);
+  if (!orderly) channel_.discard_reply();
   return channel_.call(op, head, tail, std::span(&descriptor, descriptor >= 0 ? 1 : 0));
 }
 
@@ -131,7 +133,7 @@ Result<verbs::EventCounts> Client::unsubscribe(verbs::ObjectId object) {
 }
 
 Result<u32> Client::open_xrcd(const verbs::XrcdRequest& request) {
-  if (request.fd < -1) return fail(EBADF, "open_xrcd: {} is not a descriptor", request.fd);
+  if (request.fd < -1) return fail(EBADF, "{} is not a descriptor", request.fd);
   return TRY(call(wire::Op::kOpenXrcd, bytes_of(request.open_flags), {}, request.fd)).as<u32>();
 }
 

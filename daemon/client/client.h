@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "daemon/client/channel.h"
+#include "daemon/client/family_mutex.h"
 #include "verbs/host.h"
 
 namespace uhca::daemon {
@@ -47,7 +48,7 @@ class Client final : public verbs::Host {
   Result<Answer> call(wire::Op op, ConstBytes head, ConstBytes tail = {}, int descriptor = -1);
   void tell(wire::Op op, ConstBytes head, std::string_view text);
 
-  std::mutex mutex_;  // one request at a time
+  FamilyMutex mutex_;  // one request at a time
   Channel channel_;
   Fd async_events_;
   hw::DeviceInfo info_;

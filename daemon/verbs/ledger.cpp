@@ -164,13 +164,13 @@ Result<> Ledger::execute(ConstBytes in, Bytes out) {
 Result<u32> Ledger::open_xrcd(Fd file, int open_flags) {
   if (const auto existing = registry_.xrcd_of(file.get())) {
     if ((open_flags & O_EXCL) != 0) {
-      return fail(EINVAL, "open_xrcd: the file has an XRC domain already, and O_EXCL is set");
+      return fail(EINVAL, "the file has an XRC domain already, and O_EXCL is set");
     }
     hold_again({ObjectType::kXrcd, *existing});
     return *existing;
   }
   if (file && (open_flags & O_CREAT) == 0) {
-    return fail(EAGAIN, "open_xrcd: the file has no XRC domain, and O_CREAT is not set");
+    return fail(EAGAIN, "the file has no XRC domain, and O_CREAT is not set");
   }
   const u32 xrcd = hw::AllocXrcdOut::Xrcd::get(TRY(hw::Command<hw::AllocXrcdIn>().run(*this)));
   if (file) registry_.bind_xrcd(xrcd, std::move(file));
@@ -182,7 +182,7 @@ Result<> Ledger::open_xrc_target(u32 xrcd, QpNumber qp) {
   const ObjectKey key{ObjectType::kQp, raw(qp)};
   const Object* target = registry_.find(key);
   if (target == nullptr || target->xrcd != xrcd) {
-    return fail(EINVAL, "open_qp: XRC domain {:#x} has no target QP {:#x}", xrcd, raw(qp));
+    return fail(EINVAL, "XRC domain {:#x} has no target QP {:#x}", xrcd, raw(qp));
   }
   hold_again(key);
   return {};

@@ -208,8 +208,11 @@ void SoftwareAdapter::receive(u8 port, const Packet& packet) {
   if (is_multicast(packet.dlid)) {
     const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
     if (group == groups_.end() || packet.dest_qp != kMulticastQp) return;
+    const PortState& ours = core_.state.ports[port];
+    const bool from_here = raw(packet.slid) >> ours.lmc == raw(ours.lid) >> ours.lmc;
     for (const u32 member : group->second) {
       Qp& qp = core_.state.qps[member];
+      if (qp.config.block_own_multicast && from_here && raw(packet.source_qp) == member) continue;
       if (qp.attributes.port == port) receiver_.receive(qp, port, packet);
     }
     return;

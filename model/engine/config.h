@@ -73,7 +73,8 @@ struct QpConfig {
   bool has_send_queue = true;
   bool reserved_lkey = false;  // rlky
   bool fast_register = false;  // fre
-  u8 log_sq_size = 0;          // in 64-byte blocks; the send queue follows the receive queue
+  bool block_own_multicast = false;
+  u8 log_sq_size = 0;  // in 64-byte blocks; the send queue follows the receive queue
   u8 log_rq_size = 0;
   u8 log_rq_stride = 4;      // of a WQE in bytes
   u8 requester_scatter = 0;  // the most bytes to scatter into a CQE: 0, 32 or 64

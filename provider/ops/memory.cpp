@@ -61,7 +61,7 @@ ibv_mr* reg_mr_ex(ibv_pd* pd, abi::MrInitAttr* attr) {
   return reg_mr(pd, attr->address, attr->length, start, attr->access);
 }
 
-// The region gets a new key. If that cannot be made, the old one stays as it was.
+// A new range takes a new key. If that cannot be made, the old one stays as it was.
 int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   return run_verb(mr->context, "rereg_mr", mr->lkey, [&](Session& session) -> Result<> {
     auto& handle = static_cast<MrHandle&>(*mr);
@@ -69,13 +69,17 @@ int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, size_t length, i
     if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = handle.domain.get();
     if (pd == nullptr) return fail(EINVAL, "the new protection domain is null");
     if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = mr->access;
+    PdHandle& domain = *TRY(checked(session, pd));
     u64 start = reinterpret_cast<u64>(address);
     if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
+      if (TRY(handle.object->change(domain.pd(), access))) {
+        handle.adopt(std::move(handle.object), domain, access);
+        return {};
+      }
       address = mr->addr;
       length = mr->length;
       start = handle.start;
     }
-    PdHandle& domain = *TRY(checked(session, pd));
     auto next =
         TRY(verbs::Mr::create(domain.pd(), {static_cast<u8*>(address), length}, start, access));
     TRY(handle.object->destroy());

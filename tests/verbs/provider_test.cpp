@@ -21,9 +21,9 @@ TEST_F(Provider, AMessageInsideItsCqeFollowsTheKeysOwnAddresses) {
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(20))}});
   completes(b.receives());
   EXPECT_EQ(memory.read(5, 9), pattern(9));
-  Data rest(11);
-  must(ibv_memcpy_from_dm(rest.data(), dm, 3, rest.size()));
-  EXPECT_EQ(rest, a.memory.read(9, 11));
+  Data rest(16);
+  must(ibv_memcpy_from_dm(rest.data(), dm, 0, rest.size()));
+  EXPECT_EQ(Data(&rest[3], &rest[14]), a.memory.read(9, 11));
 }
 
 TEST_F(Provider, ASmallMessageToABadKeyIsAnErrorAndWritesNothing) {

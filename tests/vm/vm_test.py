@@ -118,7 +118,7 @@ class Linux(EitherDriver, unittest.TestCase):
         # Linux gives a thread domain only to a card with BlueFlame.
         "*ThreadDomain*",
         # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
-        "Xrc.AFileSharesADomainAndAnOpenedQpOutlivesItsCreator",
+        "Xrc.*AnOpenedQp*",
     )
 
     def test_rping_between_linux_s_cm_and_ours(self):

@@ -1,94 +1,13 @@
-// From one CQE to an ibv_wc, and what taking it does to its queue.
+// From one CQE to an ibv_wc.
 //
 // On a shared CQ this runs before the CQE is claimed. If another thread takes it first, the CQE
 // and its WQE may change underfoot, so every index is masked and every effect is held back.
 #pragma once
 
-#include "verbs/datapath/directory.h"
-#include "verbs/datapath/receive_queue.h"
+#include "verbs/datapath/effects.h"
 #include "verbs/datapath/send_queue.h"
 
 namespace uhca::verbs {
-
-inline constexpr u32 kCqeScatterBytes = 32;
-
-UHCA_INLINE void deliver(const KeyDirectory& keys, KeyDirectory::Place to, const u8* data,
-                         u32 length) {
-  if (to.backing == KeyDirectory::Backing::kHost) [[likely]] {
-    if (length > kCqeScatterBytes) __builtin_unreachable();
-    copy_bytes(reinterpret_cast<u8*>(to.address), data, length);
-  } else {
-    keys.write_elsewhere(to, {data, length});
-  }
-}
-
-// `mark` is where the request ends or, in an SRQ, the index of its WQE.
-UHCA_INLINE void retire(WorkQueue& queue, u64 mark, bool resident) {
-  if (queue.kind() == WorkQueue::Kind::kSharedReceive) {
-    static_cast<SharedReceiveQueue&>(queue).recycle(mark);
-  } else if (resident) [[likely]] {
-    queue.retire(mark);
-  } else {
-    queue.retire_as_guest(mark);
-  }
-}
-
-// For a poller that has the CQ to itself.
-struct ImmediateEffects {
-  static constexpr bool has_room() { return true; }
-  UHCA_INLINE static void copy(const KeyDirectory& keys, KeyDirectory::Place to, const u8* data,
-                               u32 length) {
-    deliver(keys, to, data, length);
-  }
-  UHCA_INLINE static void finish(WorkQueue& queue, u64 mark) { retire(queue, mark, true); }
-};
-
-class DeferredEffects {
- public:
-  static constexpr int kMaxCompletions = 64;
-
-  struct Copy {
-    KeyDirectory::Place to;
-    u32 length;
-    std::array<u8, kCqeScatterBytes> data;
-  };
-  struct Finish {
-    WorkQueue* queue;
-    u64 mark;
-  };
-  struct Storage {
-    std::array<Finish, kMaxCompletions> finishes;
-    std::array<Copy, kMaxCompletions + kCqeScatterBytes> copies;  // a CQE may fill an SGE per byte
-  };
-
-  UHCA_INLINE explicit DeferredEffects(Storage& storage)
-      : storage_(storage), copy_(storage.copies.data()), finish_(storage.finishes.data()) {}
-
-  UHCA_INLINE bool has_room() const { return copy_ <= storage_.copies.data() + kMaxCompletions; }
-
-  UHCA_INLINE void copy(const KeyDirectory& /*keys*/, KeyDirectory::Place to, const u8* data,
-                        u32 length) {
-    copy_->to = to;
-    copy_->length = length;
-    std::memcpy(copy_->data.data(), data, kCqeScatterBytes);
-    ++copy_;
-  }
-  UHCA_INLINE void finish(WorkQueue& queue, u64 mark) { *finish_++ = {&queue, mark}; }
-
-  UHCA_INLINE void apply(const KeyDirectory& keys, bool resident) const {
-    for (const Copy* copy = storage_.copies.data(); copy != copy_; ++copy) {
-      deliver(keys, copy->to, copy->data.data(), copy->length);
-    }
-    for (const Finish* finish = storage_.finishes.data(); finish != finish_; ++finish) {
-      retire(*finish->queue, finish->mark, resident);
-    }
-  }
-
- private:
-  Storage& storage_;
-  Copy* copy_;
-  Finish* finish_;
-};
 
 // A poster may be writing the WQE for its next lap. The claim then fails, and this read is dropped.
 [[gnu::no_sanitize_thread]] inline mlx5_wqe_data_seg read_speculatively(const u8* segment) {
@@ -200,29 +119,48 @@ constexpr bool is_receive(u8 op_own) {
 }
 
 template <class Effects>
-UHCA_INLINE void describe(const QueueDirectory& queues, const KeyDirectory& keys,
-                          const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
-  const u32 user_index = big_endian(cqe.srqn_uidx);
+UHCA_INLINE void finish_request(WorkQueue& queue, u32 counter, ibv_wc& wc, Effects& effects) {
+  const WorkQueue::Slot& slot = queue.slot(counter);
+  wc.wr_id = slot.wr_id.load(std::memory_order_acquire);
+  effects.finish(queue, slot.end.load(std::memory_order_relaxed));
+}
+
+constexpr bool is_good_send(u8 op_own) { return op_own >> 4 == MLX5_CQE_REQ; }
+constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE_RESP_SEND_INV; }
+
+// False, with no effect, if the CQE names no queue.
+template <bool Receive, class Effects>
+UHCA_INLINE bool describe_success(const QueueDirectory& queues, const KeyDirectory& keys,
+                                  const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
+  WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), Receive);
+  if (queue == nullptr) [[unlikely]]
+    return false;
   const u32 counter = big_endian(cqe.wqe_counter);
-  const u32 opcode = op_own >> 4;
   wc.qp_num = big_endian(cqe.sop_drop_qpn) & 0xffffff;
   wc.status = IBV_WC_SUCCESS;
   wc.vendor_err = 0;
-
-  WorkQueue* queue;
-  if (opcode == MLX5_CQE_REQ && (queue = queues.find(user_index, false)) != nullptr) {
-    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, counter, wc, effects);
-  } else if (opcode - 1 < MLX5_CQE_RESP_SEND_INV &&
-             (queue = queues.find(user_index, true)) != nullptr) [[likely]] {
+  if constexpr (Receive) {
     describe_receive(keys, *queue, cqe, op_own, counter, wc, effects);
   } else {
-    describe_failure(cqe, is_receive(op_own), wc);
-    queue = queues.find(user_index, is_receive(op_own));
-    if (queue == nullptr) return;
+    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, counter, wc, effects);
   }
-  const WorkQueue::Slot& slot = queue->slot(counter);
-  wc.wr_id = slot.wr_id.load(std::memory_order_acquire);
-  effects.finish(*queue, slot.end.load(std::memory_order_relaxed));
+  finish_request(*queue, counter, wc, effects);
+  return true;
+}
+
+template <class Effects>
+UHCA_INLINE void describe(const QueueDirectory& queues, const KeyDirectory& keys,
+                          const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
+  if (is_good_send(op_own)) {
+    if (describe_success<false>(queues, keys, cqe, op_own, wc, effects)) [[likely]]
+      return;
+  } else if (is_good_receive(op_own)) [[likely]] {
+    if (describe_success<true>(queues, keys, cqe, op_own, wc, effects)) [[likely]]
+      return;
+  }
+  describe_failure(cqe, is_receive(op_own), wc);
+  WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), is_receive(op_own));
+  if (queue != nullptr) finish_request(*queue, big_endian(cqe.wqe_counter), wc, effects);
 }
 
 }  // namespace uhca::verbs

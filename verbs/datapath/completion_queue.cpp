@@ -58,7 +58,7 @@ bool CompletionQueue::enter_as_guest() {
   return false;
 }
 
-int CompletionQueue::try_flush(int count, ibv_wc* wc) {
+int CompletionQueue::try_flush(int count, ibv_wc* wc) noexcept {
   if (!residence_.try_enter()) return 0;
   const int flushed = flush(count, wc);
   residence_.leave();

@@ -60,7 +60,17 @@ class CompletionQueue {
 
   template <class Doorbell, class Sharing>
   static int poll_as(CompletionQueue& cq, int count, ibv_wc* wc) noexcept {
-    if (!cq.has_entry()) return cq.poll_empty<Doorbell>(count, wc);
+    // In this order: a resize changes the ring before the count.
+    const u64 first = cq.consumed();
+    const CqRing ring = *cq.ring_.load(std::memory_order_acquire);
+    u8 op_own;
+    if (!ring.is_ready(first, op_own)) return cq.poll_empty<Doorbell>(count, wc);
+    if (u8 next; count == 1 || (count > 1 && !ring.is_ready(first + 1, next))) {
+      if (is_good_send(op_own))
+        return cq.poll_one<Sharing, false>(wc, ring.at(first), first, op_own);
+      if (is_good_receive(op_own))
+        return cq.poll_one<Sharing, true>(wc, ring.at(first), first, op_own);
+    }
     return cq.poll_entries<Sharing>(count, wc);
   }
 
@@ -131,18 +141,20 @@ class CompletionQueue {
     // The device may overwrite the CQEs as soon as it sees the record.
     hw::order_reads_from_device();
     CqRecord* record = record_;
-    std::atomic_ref(record->count).store(count, std::memory_order_relaxed);
+    std::atomic_ref(record->count).store(count, std::memory_order_release);
     std::atomic_ref(record->consumer).store(consumer_word(count), std::memory_order_release);
   }
 
   UHCA_INLINE bool claim(u64 first, u64 end) {
     __extension__ using Whole = unsigned __int128;
-    const u32 arm = std::atomic_ref(record_->arm).load(std::memory_order_relaxed);
+    constexpr u64 kArmBits = big_endian<u64>(0xffffffff);
+    CqRecord* record = record_;
+    const u64 words = __atomic_load_n(reinterpret_cast<u64*>(record), __ATOMIC_RELAXED);
+    const u64 advanced = (words & kArmBits) | big_endian((end & 0xffffff) << 32);
     hw::order_reads_from_device();
-    return __sync_bool_compare_and_swap(
-        reinterpret_cast<Whole*>(record_),
-        std::bit_cast<Whole>(CqRecord{consumer_word(first), arm, first}),
-        std::bit_cast<Whole>(CqRecord{consumer_word(end), arm, end}));
+    return __sync_bool_compare_and_swap(reinterpret_cast<Whole*>(record),
+                                        std::bit_cast<Whole>(std::array{words, first}),
+                                        std::bit_cast<Whole>(std::array{advanced, end}));
   }
 
   template <class Effects>
@@ -160,8 +172,40 @@ class CompletionQueue {
     return done;
   }
 
+  // The usual poll: one good completion, no contention. Anything else starts again, the long way.
+  template <class Sharing, bool Receive>
+  [[gnu::noinline]] int poll_one(ibv_wc* wc, const mlx5_cqe64& cqe, u64 first, u8 op_own) noexcept {
+    // The rest of a CQE is valid only once its owner bit has been seen.
+    hw::order_reads_from_device();
+    if constexpr (!Sharing::kShared) {
+      ImmediateEffects effects;
+      if (describe_success<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects)) [[likely]] {
+        set_consumed(first + 1);
+        return 1;
+      }
+    } else if (residence_.try_enter()) [[likely]] {
+      Sharing::at(Step::kPollEntered);
+      DeferredCopy storage;
+      DeferredEffect effect(storage);
+      // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
+      const bool read = consumed() == first &&
+                        describe_success<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect) &&
+                        effect.is_whole();
+      Sharing::at(Step::kPollRead);
+      if (read && claim(first, first + 1)) [[likely]] {
+        Sharing::at(Step::kPollClaimed);
+        effect.apply(*keys_);
+        Sharing::at(Step::kPollRetired);
+        residence_.leave();
+        return 1;
+      }
+      residence_.leave();
+    }
+    return poll_entries<Sharing>(1, wc);
+  }
+
   template <class Sharing>
-  [[gnu::noinline]] int poll_entries(int count, ibv_wc* wc) {
+  [[gnu::noinline]] int poll_entries(int count, ibv_wc* wc) noexcept {
     if constexpr (!Sharing::kShared) return take<Sharing>(count, wc, true);
     const bool resident = residence_.try_enter();
     if (!resident && !enter_as_guest()) [[unlikely]]
@@ -185,7 +229,7 @@ class CompletionQueue {
   }
 
   bool enter_as_guest();
-  [[gnu::cold]] int try_flush(int count, ibv_wc* wc);
+  [[gnu::cold]] int try_flush(int count, ibv_wc* wc) noexcept;
 
   Dispatch<Poll> poll_;
   std::atomic<const CqRing*> ring_;

@@ -44,8 +44,19 @@ struct ReceiveFormat {
 };
 
 template <class Queue, class Sharing>
-int post_receives(Queue& queue, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+[[gnu::noinline]] int post_receive_chain(Queue& queue, ibv_recv_wr* wr,
+                                         ibv_recv_wr** bad_wr) noexcept {
   return queue.WorkQueue::template post<Sharing>(ReceiveFormat<Queue, Sharing>{queue}, wr, bad_wr);
+}
+
+template <class Queue, class Sharing>
+int post_receives(Queue& queue, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
+  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1) [[likely]] {
+    // A copy that no store can alias, so that the loop over its list unrolls.
+    const ibv_recv_wr one{wr->wr_id, nullptr, wr->sg_list, 1};
+    if (queue.template try_post_one<Sharing>(ReceiveFormat<Queue, Sharing>{queue}, one)) return 0;
+  }
+  return post_receive_chain<Queue, Sharing>(queue, wr, bad_wr);
 }
 
 template <class Queue>

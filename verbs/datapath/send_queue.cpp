@@ -2,6 +2,8 @@
 
 #include <cerrno>
 
+#include "verbs/datapath/post_send.h"
+
 namespace uhca::verbs {
 namespace {
 

@@ -1,4 +1,4 @@
-// ibv_post_send: from work requests to WQEs, a doorbell record and a doorbell.
+// A QP's send queue: its control segments, and its doorbell.
 #pragma once
 
 #include "hw/doorbell.h"
@@ -31,7 +31,8 @@ constexpr Operations operations_of(Transport transport) {
   const u8 base = transport_header_bytes(transport);
   const u8 remote = base + kSegmentBytes;
   const u8 atomic = remote + kSegmentBytes;
-  Operations table{};
+  Operations table;
+  table.fill({});  // g++ 12 would zero some of a table that is only value-initialised
   table[IBV_WR_SEND] = {kSend, MLX5_OPCODE_SEND, base};
   table[IBV_WR_SEND_WITH_IMM] = {kSend, MLX5_OPCODE_SEND_IMM, base, true};
   if (transport == Transport::kUd) return table;
@@ -93,8 +94,7 @@ class SendQueue : public WorkQueue {
   template <class Doorbell, class Sharing>
   UHCA_INLINE void ring_doorbell(Cursor last, Cursor end) const {
     // Read it now: once the record is written, the WQE may complete and be overwritten.
-    u64 control;
-    std::memcpy(&control, ring() + (last * kBlockBytes & byte_mask()), sizeof control);
+    const u64 control = read_control(ring() + (last * kBlockBytes & byte_mask()));
     set_record(end);
     Sharing::at(Step::kPostRecorded);
     hw::order_writes_before_doorbell();
@@ -117,6 +117,12 @@ class SendQueue : public WorkQueue {
   [[gnu::cold]] int refuse_inline(u64 bytes) const;
 
  private:
+  // The device orders this read before the WQE's next use, which ThreadSanitizer cannot see.
+  [[gnu::no_sanitize_thread]] static u64 read_control(const u8* wqe) {
+    using Word [[gnu::may_alias]] = u64;
+    return *reinterpret_cast<const Word*>(wqe);
+  }
+
   Dispatch<Post> post_;
   hw::Uar uar_;
   std::array<u8, 8> control_flags_;  // by IBV_SEND_FENCE, _SIGNALED and _SOLICITED
@@ -128,111 +134,6 @@ class SendQueue : public WorkQueue {
 
 UHCA_INLINE std::span<const ibv_sge> sges_of(const auto& wr) {
   return {wr.sg_list, static_cast<u32>(wr.num_sge)};
-}
-
-// See WorkQueue::post. `OneSge` is for a request known to have exactly one.
-template <class Doorbell, Transport T, class Sharing, bool OneSge>
-struct SendFormat {
-  using enum Operation::Form;
-
-  SendQueue& queue;
-
-  UHCA_INLINE static std::span<const ibv_sge> sges(const ibv_send_wr& wr) {
-    return OneSge ? std::span<const ibv_sge>(wr.sg_list, 1) : sges_of(wr);
-  }
-
-  UHCA_INLINE static bool is_inline(const ibv_send_wr& wr, Operation operation) {
-    return (wr.send_flags & IBV_SEND_INLINE) != 0 && operation.form <= kWrite;
-  }
-
-  UHCA_INLINE Cursor measure(const ibv_send_wr& wr) const {
-    if (static_cast<u32>(wr.opcode) >= kOperations<T>.size()) [[unlikely]]
-      return 0;
-    const Operation operation = kOperations<T>[wr.opcode];
-    if (operation.form >= kAtomic) [[unlikely]] {
-      if (operation.form == kWindow) return queue.measure_window(wr);
-      if (operation.form == kInvalid || wr.num_sge != 1) return 0;
-    }
-    if (!queue.takes_sges(sges(wr).size())) [[unlikely]]
-      return 0;
-    if (T == Transport::kUd && wr.wr.ud.ah == nullptr) [[unlikely]]
-      return 0;
-
-    u64 data = 0;
-    if (is_inline(wr, operation)) {
-      for (const ibv_sge& sge : sges(wr)) data += sge.length;
-      if (data > queue.max_inline()) [[unlikely]]
-        return 0;
-      data = inline_segment_bytes(data);
-    } else {
-      for (const ibv_sge& sge : sges(wr)) data += sge.length != 0 ? kSegmentBytes : 0;
-    }
-    return send_distance(operation.header_bytes + data);
-  }
-
-  UHCA_INLINE bool has_room(Cursor end) const { return queue.has_room(end); }
-
-  UHCA_INLINE Cursor write(const ibv_send_wr& wr, Cursor at) const {
-    const Operation operation = kOperations<T>[wr.opcode];
-    if (T != Transport::kUd && operation.form == kWindow) [[unlikely]] {
-      return queue.write_window(wr, at);
-    }
-    WqeWriter wqe(queue.ring(), queue.byte_mask(), at, operation.header_bytes);
-    write_headers(wqe.first_block(), wr, operation, at);
-    if (is_inline(wr, operation)) {
-      u32 total = 0;
-      for (const ibv_sge& sge : sges(wr)) {
-        wqe.copy_inline(total, reinterpret_cast<const void*>(sge.addr), sge.length);
-        total += sge.length;
-      }
-      wqe.close_inline(total);
-    } else {
-      for (const ibv_sge& sge : sges(wr)) {
-        const bool result = operation.form == kAtomic && sge.length != 0;
-        wqe.add_pointer(result ? kAtomicBytes : sge.length, sge.lkey, sge.addr);
-      }
-    }
-    queue.write_control(wqe.first_block(), at, operation.opcode, wqe.size());
-    const Cursor end = advance(at, send_distance(wqe.size()));
-    queue.note_request(at, wr.wr_id, end);
-    return end;
-  }
-
-  UHCA_INLINE void write_headers(u8* wqe, const ibv_send_wr& wr, Operation operation,
-                                 Cursor at) const {
-    u32 immediate = 0;
-    if (operation.immediate) [[unlikely]] {
-      immediate = wr.opcode == IBV_WR_SEND_WITH_INV ? big_endian(wr.invalidate_rkey) : wr.imm_data;
-    }
-    queue.write_flags(wqe, wr.send_flags, at, immediate);
-    if constexpr (T == Transport::kUd) {
-      write_datagram_segment(wqe + kSegmentBytes, wr.wr.ud.ah, wr.wr.ud.remote_qpn,
-                             wr.wr.ud.remote_qkey);
-      return;
-    }
-    if (T == Transport::kXrc) write_xrc_segment(wqe + kSegmentBytes, wr.qp_type.xrc.remote_srqn);
-    u8* remote = wqe + transport_header_bytes(T);
-    if (operation.form == kAtomic) [[unlikely]] {
-      const auto& atomic = wr.wr.atomic;
-      const bool swaps = wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
-      write_remote_segment(remote, atomic.remote_addr, atomic.rkey);
-      write_atomic_segment(remote + kSegmentBytes, swaps ? atomic.swap : atomic.compare_add,
-                           swaps ? atomic.compare_add : 0);
-    } else if (operation.form != kSend) {
-      write_remote_segment(remote, wr.wr.rdma.remote_addr, wr.wr.rdma.rkey);
-    }
-  }
-
-  UHCA_INLINE void announce(Cursor last, Cursor end) const {
-    queue.ring_doorbell<Doorbell, Sharing>(last, end);
-  }
-
-  int refuse(const ibv_send_wr& wr) const { return queue.refuse_request(wr); }
-};
-
-template <class Doorbell, Transport T, class Sharing>
-int SendQueue::post_as(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
-  return queue.WorkQueue::post<Sharing>(SendFormat<Doorbell, T, Sharing, false>{queue}, wr, bad_wr);
 }
 
 // Calls `action` with the transport as a compile-time constant.

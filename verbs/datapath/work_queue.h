@@ -113,6 +113,24 @@ class WorkQueue {
     return format.refuse(*refused);
   }
 
+  // The usual post: one request, no contention. If this fails it has done nothing, and post() can
+  // try again or say why not.
+  template <class Sharing, class Format, class Request>
+  UHCA_INLINE bool try_post_one(Format format, const Request& wr) {
+    const Cursor distance = format.measure(wr);
+    if (distance == 0) [[unlikely]]
+      return false;
+    Cursor start = head();
+    const Cursor end = advance(start, distance);
+    Sharing::at(Step::kPostMeasured);
+    if (!format.has_room(end) || !claim<Sharing>(start, end)) [[unlikely]]
+      return false;
+    const bool my_turn = has_turn<Sharing>(start);
+    format.write(wr, start);
+    publish<Sharing>(format, my_turn, start, start, end);
+    return true;
+  }
+
   UHCA_INLINE Cursor head() const { return head_.load(std::memory_order_relaxed); }
 
   // The comparisons allow for the low bits, which differ by less than half a request. A stale

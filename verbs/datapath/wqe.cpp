@@ -1,9 +1,8 @@
 #include "verbs/datapath/wqe.h"
 
 namespace uhca::verbs {
-namespace {
 
-u8 window_rights(unsigned access) {
+u8 key_rights(unsigned access) {
   u8 rights = 0;
   if (access & IBV_ACCESS_LOCAL_WRITE) rights |= MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_LOCAL_WRITE;
   if (access & IBV_ACCESS_REMOTE_READ) rights |= MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ;
@@ -12,7 +11,12 @@ u8 window_rights(unsigned access) {
   return rights;
 }
 
-}  // namespace
+void write_umr_segments(const WqeWriter& wqe, const mlx5_wqe_umr_ctrl_seg& control,
+                        const mlx5_wqe_mkey_context_seg& key) {
+  static_assert(kSegmentBytes + sizeof control == kBlockBytes && sizeof key == kBlockBytes);
+  std::memcpy(wqe.at(kSegmentBytes), &control, sizeof control);
+  std::memcpy(wqe.at(kBlockBytes), &key, sizeof key);
+}
 
 void write_window_change(WqeWriter wqe, const WindowChange& change, u32 qp_number) {
   constexpr u32 kAnyQp = 0xffffff;
@@ -37,7 +41,7 @@ void write_window_change(WqeWriter wqe, const WindowChange& change, u32 qp_numbe
               MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_READ |
               MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE |
               MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_ATOMIC;
-    key.access_flags = window_rights(binding.mw_access_flags);
+    key.access_flags = key_rights(binding.mw_access_flags);
     key.start_addr = binding.mw_access_flags & IBV_ACCESS_ZERO_BASED ? 0 : big_endian(binding.addr);
     key.len = big_endian(binding.length);
 
@@ -50,10 +54,7 @@ void write_window_change(WqeWriter wqe, const WindowChange& change, u32 qp_numbe
     key.free = MLX5_WQE_MKEY_CONTEXT_FREE;
   }
   control.mkey_mask = big_endian(fields);
-
-  static_assert(kSegmentBytes + sizeof control == kBlockBytes && sizeof key == kBlockBytes);
-  std::memcpy(wqe.at(kSegmentBytes), &control, sizeof control);
-  std::memcpy(wqe.at(kBlockBytes), &key, sizeof key);
+  write_umr_segments(wqe, control, key);
 }
 
 const char* bind_fault(const ibv_mw* window, const ibv_mw_bind_info& binding) {

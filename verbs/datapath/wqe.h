@@ -132,7 +132,11 @@ class WqeWriter {
   u32 size_ = 0;
 };
 
-// A UMR WQE changes a window's key. These write all of it but the control segment.
+// A UMR WQE changes a memory key. These write all of it but the control segment.
+u8 key_rights(unsigned access);
+void write_umr_segments(const WqeWriter& wqe, const mlx5_wqe_umr_ctrl_seg& control,
+                        const mlx5_wqe_mkey_context_seg& key);
+
 struct WindowChange {
   ibv_mw_type type = IBV_MW_TYPE_2;
   u32 new_key = 0;

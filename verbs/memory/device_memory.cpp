@@ -60,13 +60,19 @@ Result<u64> DeviceMemory::locate(u64 offset, u64 length) const {
               length_);
 }
 
+Result<u64> DeviceMemory::locate_words(u64 offset, u64 length) const {
+  const u64 start = TRY(locate(offset, length));
+  if ((offset | length) % sizeof(u32) == 0) return start;
+  return fail(EINVAL, "offset {} and length {} must be multiples of 4", offset, length);
+}
+
 Result<> DeviceMemory::write(u64 offset, ConstBytes data) const {
-  write_bar(context_.bus(), TRY(locate(offset, data.size())), data);
+  write_bar(context_.bus(), TRY(locate_words(offset, data.size())), data);
   return {};
 }
 
 Result<> DeviceMemory::read(u64 offset, Bytes data) const {
-  read_bar(context_.bus(), TRY(locate(offset, data.size())), data);
+  read_bar(context_.bus(), TRY(locate_words(offset, data.size())), data);
   return {};
 }
 

@@ -19,6 +19,7 @@ class DeviceMemory : public Usable {
   Result<> read(u64 offset, Bytes data) const;
 
  private:
+  Result<u64> locate_words(u64 offset, u64 length) const;
   explicit DeviceMemory(Context& context) : context_(context) {}
 
   Context& context_;

@@ -10,6 +10,8 @@ using hw::Mkc;
 
 constexpr u32 kRemoteChanges = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
+constexpr u32 kWrites = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;  // a window may allow them
+
 Result<> check_access(u32 access) {
   constexpr u32 kKnown = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChanges |
                          IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
@@ -69,11 +71,10 @@ Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, Bytes memory, u64 start, u32 acce
   Context& context = pd.context();
   const u32 log_page = log_page_bytes(memory.size(), start - address);
   std::unique_ptr<Mr> mr(new Mr(pd));
-  mr->mapping_ = TRY(Mapping::create(
-      context.bus(), {.address = memory.data(),
-                      .length = memory.size(),
-                      .writable = (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0,
-                      .alignment = u64{1} << log_page}));
+  mr->mapping_ = TRY(Mapping::create(context.bus(), {.address = memory.data(),
+                                                     .length = memory.size(),
+                                                     .writable = (access & kWrites) != 0,
+                                                     .alignment = u64{1} << log_page}));
   const Iova iova = mr->mapping_.iova();
   TRY(mr->create_key({start,
                       memory.size(),
@@ -127,6 +128,7 @@ Result<> Mr::create_key(const Extent& extent, u32 access) {
   Mkc::StartAddr::set(mkc, on_device ? extent.place.address : extent.start);
   Mkc::Len::set(mkc, extent.length);
   if (!on_device) {
+    Mkc::UmrEn::set(mkc, true);
     Mkc::LogPageSize::set(mkc, extent.pages.log_bytes);
     Mkc::TranslationsOctwordSize::set(mkc, octwords);
     command.set<CreateMkeyIn::TranslationsOctwordActualSize>(octwords);
@@ -134,9 +136,28 @@ Result<> Mr::create_key(const Extent& extent, u32 access) {
   }
   key_ = TRY(run_create_key(*pd_.get(), command,
                             on_device ? hw::AccessMode::kMemic : hw::AccessMode::kMtt, object_));
+  access_ = access;
+  length_ = extent.length;
   context.keys().add(key_, extent.start, (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? extent.length : 0,
                      extent.place);
   return {};
+}
+
+Result<bool> Mr::change(Pd& pd, u32 access) {
+  TRY(check_access(access));
+  Context& context = pd.context();
+  const u32 changed = access ^ access_;
+  const bool change_atomic = (changed & IBV_ACCESS_REMOTE_ATOMIC) != 0;
+  if (((access & kWrites) != 0 && (access_ & kWrites) == 0) ||  // it may be mapped read-only
+      (changed & IBV_ACCESS_RELAXED_ORDERING) != 0 ||
+      (change_atomic && !context.capabilities().edits_atomic_right)) {
+    return false;
+  }
+  TRY(context.edit_key(key_, pd.number(), access, change_atomic));
+  context.keys().set_length(key_, (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? length_ : 0);
+  pd_ = Use(&pd);
+  access_ = access;
+  return true;
 }
 
 Result<> Mr::destroy() {

@@ -21,6 +21,9 @@ class Mr {
 
   u32 key() const { return key_; }
 
+  // Keeps the key. False if only a new region can have these rights.
+  Result<bool> change(Pd& pd, u32 access);
+
  private:
   struct Extent;
   explicit Mr(Pd& pd) : pd_(&pd) {}
@@ -31,6 +34,8 @@ class Mr {
   Mapping mapping_;
   FirmwareObject object_;
   u32 key_ = 0;
+  u32 access_ = 0;
+  u64 length_ = 0;
 };
 
 // Unbound until a UMR WQE points it at a region.

@@ -10,7 +10,7 @@ using hw::Qpc;
 
 hw::ServiceType service_of(QpType type) {
   using enum hw::ServiceType;
-  constexpr std::array kServices = {kRc, kUc, kUd, kXrc, kXrc, kQp0, kQp1};
+  constexpr std::array kServices = {kRc, kUc, kUd, kXrc, kXrc, kQp0, kQp1, kUmr};
   return kServices[raw(type)];
 }
 
@@ -61,6 +61,12 @@ Qp::Qp(Context& context, const QpOptions& options)
       pd_(options_.pd),
       srq_(options_.srq),
       xrcd_(options_.xrcd) {}
+
+Qp::~Qp() {
+  for (const Membership& member : groups_) {
+    (void)change_membership<hw::DetachFromMcgIn>(context_.host(), number(), member.group);
+  }
+}
 
 Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& options) {
   TRY(check_parts(options));
@@ -143,6 +149,7 @@ Result<> Qp::create_in_device(const QpShape& shape) {
   TRY(write_identity(qpc));
   Qpc::UserIndex::set(qpc, user_index_.value());
   Qpc::DbrAddr::set(qpc, record_.iova());
+  Qpc::Fre::set(qpc, type() == QpType::kUmr);
   Qpc::BlockLbMc::set(qpc, options_.block_own_multicast);
   Qpc::LogPageSize::set(qpc, ring_.pages().log_pages());
   ring_.pages().write(command.tail());

@@ -30,6 +30,7 @@ class Qp {
   static Result<std::unique_ptr<Qp>> create(Context& context, const QpOptions& options);
   // Shares an XRC receive QP, which may be another process's.
   static Result<std::unique_ptr<Qp>> open(Context& context, Xrcd& xrcd, QpNumber number);
+  ~Qp();
   Result<> destroy();
 
   QpNumber number() const { return QpNumber{object_.number()}; }

@@ -110,6 +110,11 @@ ibv_qp_state verbs_state(hw::QpcState state) {
 
 Result<> Qp::modify(const ibv_qp_attr& attr, u32 mask) {
   const std::lock_guard lock(mutex_);
+  // As Linux does, let a program treat either end of an XRC connection as it would an RC QP.
+  if (type() == QpType::kXrcSend) mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  if (type() == QpType::kXrcReceive) {
+    mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+  }
   const bool changes_state = (mask & IBV_QP_STATE) != 0;
   // An error moves a QP out of RTS without our knowing, and other processes move a shared one.
   if (type() == QpType::kXrcReceive ||

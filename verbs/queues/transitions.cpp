@@ -119,7 +119,7 @@ Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
 
 Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state to, u32 mask) {
   const Rule rule = TRY(find_rule(from, to));
-  const Masks masks = rule.by_type[raw(is_special(type) ? QpType::kUd : type)];
+  const Masks masks = rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];
   if (const u32 missing = masks.required & ~mask; missing != 0) {
     return fail(EINVAL, "{} missing from the mask", names_in(missing));
   }

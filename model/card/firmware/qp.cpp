@@ -53,6 +53,7 @@ Checked<QpConfig> decode_qp(const Firmware& firmware, ConstBytes context) {
       .has_send_queue = Qpc::NoSq::get(context) == 0,
       .reserved_lkey = Qpc::Rlky::get(context) != 0,
       .fast_register = Qpc::Fre::get(context) != 0,
+      .block_own_multicast = Qpc::BlockLbMc::get(context) != 0,
       .log_sq_size = static_cast<u8>(Qpc::LogSqSize::get(context)),
       .log_rq_size = static_cast<u8>(Qpc::LogRqSize::get(context)),
       .log_rq_stride = static_cast<u8>(4 + Qpc::LogRqStride::get(context)),
@@ -129,7 +130,6 @@ Checked<> commands::create_qp(Firmware& firmware, Exchange command) {
   const ConstBytes context = hw::CreateQpIn::Qpc::of(command.in);
   TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
   TRY(must_be_zero("wq_signature", Qpc::WqSignature::get(context)));
-  TRY(must_be_zero("block_lb_mc", Qpc::BlockLbMc::get(context)));
   TRY(must_be_zero("ts_format", Qpc::TsFormat::get(context)));
   QpRecord record;
   record.config = TRY(decode_qp(firmware, context));

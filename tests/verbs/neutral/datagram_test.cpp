@@ -99,12 +99,14 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
   group.grh.dgid = {.raw = {0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x77}};
   const ibv_gid* gid = &group.grh.dgid;
   const Side sender = pair(kUd).a;
-  const auto [first, second] = pair(kUd);
+  const auto [first, second] =
+      pair({.type = IBV_QPT_UD, .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}, kUd, {});
   EXPECT_EQ(ibv_attach_mcast(first.qp, gid, port_.lid), EINVAL);
   EXPECT_EQ(ibv_attach_mcast(pair().a.qp, gid, group.dlid), EINVAL);
   for (const Side& member : {first, second}) {
     must(ibv_attach_mcast(member.qp, gid, group.dlid));
-    for (const int offset : {0, 200}) must(receive(member.qp, {member.memory.sge(offset, 200)}));
+    for (const int offset : {0, 200, 400})
+      must(receive(member.qp, {member.memory.sge(offset, 200)}));
   }
   EXPECT_EQ(destroy(first.qp), EBUSY);
 
@@ -114,6 +116,10 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
     EXPECT_EQ(completes(member.receives()).wc_flags, IBV_WC_GRH);
     EXPECT_EQ(member.memory.read(kGrhBytes, 64), pattern(64));
   }
+
+  run(first, Request(send.wr.opcode, {}).to(send.wr.wr.ud.ah, 0xffffff));
+  EXPECT_EQ(completes(second.receives()).src_qp, first.qp->qp_num);
+  EXPECT_TRUE(stays_empty(first.receives())) << "it asked not to hear itself";
 
   must(ibv_detach_mcast(first.qp, gid, group.dlid));
   EXPECT_EQ(ibv_detach_mcast(first.qp, gid, group.dlid), EINVAL);

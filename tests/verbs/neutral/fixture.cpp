@@ -218,6 +218,8 @@ Side Verbs::side(QpSpec spec) {
   } else {
     attr.comp_mask =
         IBV_QP_INIT_ATTR_PD | (spec.send_ops != 0 ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0);
+    if (spec.create_flags != 0) attr.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    attr.create_flags = spec.create_flags;
     attr.pd = spec.pd;
     attr.send_ops_flags = spec.send_ops;
     attr.srq = spec.srq;

@@ -46,6 +46,7 @@ struct QpSpec {
   ibv_cq* recv_cq = nullptr;
   ibv_srq* srq = nullptr;
   ibv_xrcd* xrcd = nullptr;
+  u32 create_flags = 0;
 };
 
 struct LinkSpec {

@@ -38,7 +38,9 @@ TEST_F(Regions, ChangeTheirRangeRightsAndDomain) {
   EXPECT_EQ(a.memory.read(0, 100), pattern(100));
 
   ibv_pd* other = own(ibv_alloc_pd(context_), ibv_dealloc_pd);
+  const u32 key = mr->rkey;
   must(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD, other, nullptr, 0, 0));
+  EXPECT_EQ(mr->rkey, key);
   EXPECT_EQ(destroy(other), EBUSY);
   run(a, read_of(a).at(next.address(), mr->rkey), IBV_WC_REM_ACCESS_ERR);
   must(destroy(mr));
@@ -78,6 +80,7 @@ TEST_F(Regions, DeviceMemoryIsReachedByCopyAndByRdma) {
   Data data = pattern(200);
   must(ibv_memcpy_to_dm(dm, 64, data.data(), data.size()));
   EXPECT_EQ(ibv_memcpy_to_dm(dm, 900, data.data(), data.size()), EFAULT);
+  EXPECT_EQ(ibv_memcpy_to_dm(dm, 2, data.data(), 4), EINVAL);
   run(a, read_of(a, 200).at(0, mr->rkey));
   EXPECT_EQ(a.memory.read(0, 200), data);
   run(a, Request(IBV_WR_RDMA_WRITE, {a.memory.put(0, pattern(200, 2))}).at(400, mr->rkey));

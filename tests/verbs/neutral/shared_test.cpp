@@ -92,9 +92,18 @@ class Xrc : public Verbs {
     u32 number;
   };
 
-  ibv_xrcd* open_domain(int fd, int flags) const {
+  ibv_xrcd* open_domain(int fd, int flags, ibv_context* in = nullptr) const {
     ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
-    return ibv_open_xrcd(context_, &attr);
+    return ibv_open_xrcd(in != nullptr ? in : context_, &attr);
+  }
+
+  ibv_qp* open_target(ibv_xrcd* domain, u32 number) const {
+    ibv_qp_open_attr attr{
+        .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+        .qp_num = number,
+        .xrcd = domain,
+        .qp_type = IBV_QPT_XRC_RECV};
+    return ibv_open_qp(context_, &attr);
   }
 
   Target target(ibv_xrcd* domain) {
@@ -149,18 +158,35 @@ TEST_F(Xrc, AFileSharesADomainAndAnOpenedQpOutlivesItsCreator) {
   const Target to = target(second);
   const auto [a, b] = link(first);
 
-  ibv_qp_open_attr attr{
-      .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-      .qp_num = b.qp->qp_num + 1000,
-      .xrcd = second,
-      .qp_type = IBV_QPT_XRC_RECV};
-  EXPECT_EQ(ibv_open_qp(context_, &attr), nullptr);
-  attr.qp_num = b.qp->qp_num;
-  own(ibv_open_qp(context_, &attr), ibv_destroy_qp);
+  EXPECT_EQ(open_target(second, b.qp->qp_num + 1000), nullptr);
+  own(open_target(second, b.qp->qp_num), ibv_destroy_qp);
   must(destroy(b.qp));
 
   must(receive(to.srq, {}));
   run(a, Request(IBV_WR_SEND, {}).srq(to.number));
+  completes(to.cq);
+}
+
+TEST_F(Xrc, AnOpenedQpOutlivesItsCreatorsContext) {
+  const Fd file(memfd_create("xrcd", 0));
+  ibv_xrcd* ours = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
+  const Target to = target(ours);
+  const Side sender = side({.type = IBV_QPT_XRC_SEND});
+
+  ibv_context* other = own(ibv_open_device(context_->device), ibv_close_device);
+  ibv_qp_init_attr_ex attr{.qp_type = IBV_QPT_XRC_RECV,
+                           .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+                           .xrcd = own(open_domain(file.get(), 0, other), ibv_close_xrcd)};
+  ibv_qp* made = own(ibv_create_qp_ex(other, &attr), ibv_destroy_qp);
+  connect(made, sender.qp->qp_num);
+  connect(sender.qp, made->qp_num);
+  own(open_target(ours, made->qp_num), ibv_destroy_qp);
+  for (const void* object : std::initializer_list<const void*>{made, attr.xrcd, other}) {
+    must(destroy(object));
+  }
+
+  must(receive(to.srq, {}));
+  run(sender, Request(IBV_WR_SEND, {}).srq(to.number));
   completes(to.cq);
 }
 

@@ -3,6 +3,7 @@
 Usage: uhca run -- pairs.py UHCA pingpong|perftest-rc|perftest-other|ucx [FILTER]
 """
 
+import re
 import socket
 import subprocess
 import sys
@@ -59,9 +60,9 @@ def ucx() -> Iterator[str]:
         yield f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 200000 -n 10 -w 2"
 
 
-# Each set's commands, and what its client prints once it has a result.
+# Each set's commands, and a pattern of what its client prints once it has a result.
 SETS = {
-    "pingpong": (pingpongs, "iters in"),
+    "pingpong": (pingpongs, "iters in|^success$"),
     "perftest-rc": (perftest_rc, PERFTEST_HEADING),
     "perftest-other": (perftest_other, PERFTEST_HEADING),
     "ucx": (ucx, "Final:"),
@@ -110,7 +111,7 @@ def run_pair(uhca: str, command: str, success: str) -> bool:
     # The ping-pongs report bad data and still exit with success.
     passed = (
         client.returncode == server.returncode == 0
-        and success in client_output
+        and re.search(success, client_output, re.MULTILINE) is not None
         and "invalid data" not in client_output + server_output
     )
     print("ok  " if passed else "FAIL", command, flush=True)

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/verbs/unit/toy_device.h"
+#include "verbs/datapath/post_send.h"
 #include "verbs/datapath/send_batch.h"
 
 namespace uhca::verbs {
@@ -167,7 +168,9 @@ TEST_P(Datapath, WorkAheadOfASuspendedPostIsNotDelayed) {
 // The others go several times round the CQ and the queue, so they are given all their room back.
 TEST_P(Datapath, OthersRunLapsWhileTwoPollersAreSuspendedAtAnySteps) {
   for (const Step resident_step : kPollSteps) {
-    for (const Step guest_step : kPollSteps) {
+    for (size_t round = 0; round < 2 * kPollSteps.size(); ++round) {
+      const Step guest_step = kPollSteps[round / 2];
+      const int batch = 1 + round % 2;  // a single completion takes a path of its own
       ToyDevice device;
       u64 posted = 0;
       const auto produce = [&](int count) {
@@ -177,13 +180,13 @@ TEST_P(Datapath, OthersRunLapsWhileTwoPollersAreSuspendedAtAnySteps) {
       Ids ids;
       Ids of_resident;
       Ids of_guest;
-      produce(3);
-      Suspended resident(resident_step, [&] { poll(device, of_resident, 1); });
+      produce(4);
+      Suspended resident(resident_step, [&] { poll(device, of_resident, batch); });
       Suspended guest(guest_step, [&] { poll(device, of_guest, 1); });
       ASSERT_TRUE(resident.stopped() && guest.stopped());
-      for (int lap = 0; lap < 12; ++lap) {
+      for (int lap = 0; lap < 14; ++lap) {
         poll(device, ids);
-        produce(5);
+        produce(4);
       }
       const u32 before = device.consumed();
       guest.finish();

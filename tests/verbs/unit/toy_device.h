@@ -89,7 +89,7 @@ class ToyDevice final : public hw::UarTrap, public Explainer {
   }
 
   std::mutex mutex_;
-  std::array<u8, kSendBlocks * kBlockBytes> send_ring_{};
+  alignas(8) std::array<u8, kSendBlocks * kBlockBytes> send_ring_{};
   alignas(8) std::array<u8, kDepth * 16> receive_ring_{};
   alignas(8) std::array<u8, 2 * kDepth * 32> srq_ring_{};
   std::array<mlx5_cqe64, 2 * kDepth> cqes_{};
