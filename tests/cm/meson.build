@@ -22,3 +22,11 @@ foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm'], 'Ope
     depends: [uhca, provider, shim, mpi_check],
     suite: 'stock', is_parallel: false, timeout: 600)
 endforeach
+
+# OpenSM inherits the newer libibumad, and manages the subnet for both.
+test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,
+  args: ['python3', files('stock_test.py'),
+    'Programs.test_librdmacm_examples', 'Programs.test_multicast'],
+  env: harness_environment,
+  depends: [uhca, provider, provider_links, shim],
+  suite: 'stock', is_parallel: false, timeout: 900)
