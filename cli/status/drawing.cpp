@@ -25,6 +25,7 @@ constexpr int kNoGraphvizStatus = 127;
 constexpr const char* kActiveColour = "#2e7d32";
 constexpr const char* kWaitingColour = "#f9a825";
 constexpr const char* kFaultColour = "#e65100";
+constexpr const char* kUnknownColour = "#bdbdbd";
 constexpr const char* kDownColour = "#c62828";
 
 // Graphviz would read backslash sequences and HTML entities in a label.
@@ -77,7 +78,8 @@ class Drawing {
     const status::Port* upper;
     const status::Port* lower;
 
-    u64 bytes() const { return upper->sent_bytes + lower->sent_bytes; }
+    const status::Port& known_end() const { return upper->known() ? *upper : *lower; }
+    u64 bytes() const { return known_end().sent_bytes + known_end().received_bytes; }
   };
 
   bool is_large() const { return cables_.size() > kMostArrangedCables; }
@@ -115,19 +117,21 @@ class Drawing {
     if (addressed != node.ports.end()) label += fmt::format("\\nLID {}", addressed->lid);
     if (report_.subnet_manager.node == index) label += ", SM";
     if (!node.addresses.empty()) label += "\\n" + node.addresses[0];
+    if (node.elsewhere) label += "\\non another machine";
     const char* fill = node.kind == "switch" ? "#e3f2fd" : "#f5f5f5";
     if (!std::ranges::all_of(node.devices, &status::Device::healthy)) fill = "#ffcdd2";
     return fmt::format(R"(label="{}", fillcolor="{}")", label, fill);
   }
 
   std::string cable_attributes(const Cable& cable) const {
-    const status::Port& port = *cable.upper;
+    const status::Port& port = cable.known_end();
     const bool down = port.state == "down";
     const char* colour = port.active() ? kActiveColour : kWaitingColour;
     if (port.fault) colour = kFaultColour;
     if (down) colour = kDownColour;
+    if (!port.known()) colour = kUnknownColour;
 
-    std::string label = port.active() ? "" : port.state + "\\n";
+    std::string label = port.active() || !port.known() ? "" : port.state + "\\n";
     if (port.fault) label += label_text(*port.fault) + "\\n";
     if (cable.bytes() != 0) label += in_bytes(cable.bytes());
     const double share = static_cast<double>(cable.bytes()) / busiest_;
@@ -136,7 +140,7 @@ class Drawing {
                     down ? "dashed" : "solid", 1 + 4 * std::sqrt(share), port.state);
     if (is_large()) return appearance;
     return fmt::format(R"({}, label=" {}", taillabel="{}", headlabel="{}")", appearance, label,
-                       port.number, cable.lower->number);
+                       cable.upper->number, cable.lower->number);
   }
 
   const status::Report& report_;

@@ -26,7 +26,8 @@ std::string fabric_line(const status::Report& report) {
   size_t linked = 0;
   size_t active = 0;
   for (const status::Node& node : report.nodes) {
-    ++kinds[node.kind];
+    ++kinds[node.elsewhere ? "remote node" : node.kind];
+    if (node.elsewhere) continue;
     for (const status::Port& port : node.ports) {
       linked += port.peer || !report.software ? 1 : 0;
       active += port.active() ? 1 : 0;
@@ -44,7 +45,7 @@ std::string fabric_line(const status::Report& report) {
 std::string manager_line(const status::Report& report) {
   const status::SubnetManager& manager = report.subnet_manager;
   std::string line = manager.kind;
-  if (manager.node) line += " on " + printable(report.nodes.at(*manager.node).name);
+  if (manager.node) line += fmt::format(" on {}", printable(report.nodes.at(*manager.node).name));
   if (manager.lid) line += fmt::format(", LID {}", *manager.lid);
   return line;
 }
@@ -52,7 +53,7 @@ std::string manager_line(const status::Report& report) {
 Table host_table(const status::Report& report) {
   Table table({"HOST", "ADDRESS", "DEVICE", "FIRMWARE", "TEMPERATURE", "HEALTH"});
   for (const status::Node& node : report.nodes) {
-    if (node.kind != "host") continue;
+    if (node.kind != "host" || node.elsewhere) continue;
     const std::string address = node.addresses.empty() ? "-" : node.addresses[0];
     if (node.devices.empty()) table.add({node.name, address, "-", "-", "-", "-"});
     for (const status::Device& device : node.devices) {
@@ -82,7 +83,7 @@ Table port_table(const status::Report& report) {
   Table table({"PORT", "LID", "STATE", "RATE", "PEER", "SENT", "RECEIVED", "NOTES"});
   for (const status::Node& node : report.nodes) {
     for (const status::Port& port : node.ports) {
-      if (node.kind == "switch" && !port.peer) continue;
+      if (node.elsewhere || (node.kind == "switch" && !port.peer)) continue;
       table.add({name_of(node, port.number), port.lid != 0 ? std::to_string(port.lid) : "-",
                  port.state, port.rate.value_or("-"),
                  port.peer ? name_of(report.nodes.at(port.peer->node), port.peer->port) : "-",
@@ -105,7 +106,7 @@ std::string client_section(const status::Report& report, const status::Client& c
     qps.add({in_hex(qp.number), qp.type, qp.state,
              qp.remote_qp ? fmt::format("LID {} QP {:#x}", *qp.remote_lid, *qp.remote_qp) : "-",
              queue_cell(qp.send_queue),
-             qp.srq ? "SRQ " + in_hex(*qp.srq) : queue_cell(qp.receive_queue)},
+             qp.srq ? fmt::format("SRQ {:#x}", *qp.srq) : queue_cell(qp.receive_queue)},
             qp.state != "RTS" || (qp.send_queue && qp.send_queue->depth != 0));
   }
   Table cqs({"CQ", "SIZE", "COMPLETIONS"});

@@ -20,7 +20,7 @@ JSON_FIELDS(Peer, node, port)
 JSON_FIELDS(Port, number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault,
             sent_bytes, sent_packets, received_bytes, received_packets, errors)
 JSON_FIELDS(Device, name, pci_address, firmware, celsius, healthy, failure, firmware_pages, objects)
-JSON_FIELDS(Node, name, kind, guid, addresses, devices, ports)
+JSON_FIELDS(Node, name, kind, guid, elsewhere, addresses, devices, ports)
 JSON_FIELDS(WorkQueue, size, posted, consumed, depth)
 JSON_FIELDS(Qp, number, type, state, port, remote_lid, remote_qp, send_queue, receive_queue, srq,
             send_cq, receive_cq, next_send_psn, next_receive_psn)

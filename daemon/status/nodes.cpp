@@ -34,6 +34,12 @@ Port port_in_state(u32 number, u32 logical, u32 physical) {
 }
 
 Port describe_software_port(const model::Fabric& fabric, model::PortId id) {
+  const model::TopologyNode& node = fabric.topology()[id.node];
+  std::optional<Peer> peer;
+  if (const auto& other = node.ports[id.number].peer) peer = Peer{raw(other->node), other->number};
+  if (node.elsewhere) {
+    return {.number = id.number, .state = "unknown", .physical_state = "unknown", .peer = peer};
+  }
   const model::PortStatus status = fabric.status(id);
   Port port = port_in_state(id.number, raw(status.state), raw(status.physical_state));
   port.lid = raw(status.lid);
@@ -41,9 +47,7 @@ Port describe_software_port(const model::Fabric& fabric, model::PortId id) {
   port.sm_lid = raw(status.sm_lid);
   port.is_sm = status.is_sm;
   if (status.state != ib::PortState::kDown) port.rate = to_string(status.rate);
-  if (const auto& peer = fabric.topology()[id.node].ports[id.number].peer) {
-    port.peer = Peer{raw(peer->node), peer->number};
-  }
+  port.peer = peer;
   if (status.fault) port.fault = to_string(*status.fault);
   port.sent_bytes = status.counters[Counter::kXmitBytes];
   port.sent_packets = status.counters[Counter::kXmitPackets];
@@ -101,7 +105,10 @@ std::string guid_text(Guid guid) { return fmt::format("{:#018x}", raw(guid)); }
 Node describe_software_node(daemon::Daemon& daemon, const model::Fabric& fabric, model::NodeId id) {
   static constexpr std::array kKinds{"", "host", "switch", "router"};
   const model::TopologyNode& shape = fabric.topology()[id];
-  Node node{.name = shape.name, .kind = kKinds[raw(shape.kind)], .guid = guid_text(shape.guid)};
+  Node node{.name = shape.name,
+            .kind = kKinds[raw(shape.kind)],
+            .guid = guid_text(shape.guid),
+            .elsewhere = shape.elsewhere};
   for (const sa_family_t family : {AF_INET, AF_INET6}) {
     const auto address = daemon.addresses().host_address(raw(id), family);
     if (address) node.addresses.push_back(address->to_string());
@@ -175,6 +182,11 @@ SubnetManager find_subnet_manager(daemon::Daemon& daemon) {
       }
     }
     ++index;
+  }
+  const Lid master = fabric.status({fabric.topology().first_host(), 1}).sm_lid;
+  if (master != Lid{} &&
+      std::ranges::any_of(fabric.topology().nodes, &model::TopologyNode::elsewhere)) {
+    return {"external", raw(master)};
   }
   return {"none"};
 }

@@ -33,6 +33,7 @@ struct Port {
   u64 received_packets = 0;
   std::map<std::string, u64> errors;  // the counters that are not zero
 
+  bool known() const { return state != "unknown"; }
   bool active() const { return state == "active"; }
   bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
 };
@@ -52,6 +53,7 @@ struct Node {
   std::string name;
   std::string kind;
   std::string guid;
+  bool elsewhere = false;  // another machine runs it, and its ports' states are unknown
   std::vector<std::string> addresses;
   std::vector<Device> devices;  // none until a program has run on the node
   std::vector<Port> ports;      // from port 1

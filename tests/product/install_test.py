@@ -59,6 +59,7 @@ class PackageTest(Installed):
         control = self.succeed("dpkg-deb", "--field", self.package)
         self.assertIn(f"Version: {self.uhca('--version').split()[1]}\n", control)
         self.assertRegex(control, r"Depends: .*libfmt.*libibverbs1")
+        self.assertNotIn("librte", control)
 
     def test_runs_in_a_default_container(self):
         self.launcher = (self.program("confine"), "container")

@@ -20,7 +20,7 @@ foreach name, suites : product_tests
   test('product_' + name, find_program('/usr/bin/python3'),
     args: ['-B', files(name + '_test.py'), '-v'],
     env: {'UHCA_BUILD': meson.project_build_root()},
-    depends: [uhca, provider, shim, manual] + provider_links + product_programs,
+    depends: [uhca, provider, shim, dpdk_module, manual] + provider_links + product_programs,
     suite: suites,
     is_parallel: name != 'install',
     timeout: 300)
