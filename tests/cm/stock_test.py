@@ -20,7 +20,7 @@ class Pairs(Sandboxed):
         super().setUp()
         self.run_uhca("up", *self.fabric)
 
-    def pair(self, server_command, client_command, expected):
+    def pair(self, server_command, client_command, expected, server_exits=True):
         """Runs the client again for as long as it fails only because the server is not ready."""
         with self.subTest(client_command):
             server = self.on("host0", server_command)
@@ -35,7 +35,11 @@ class Pairs(Sandboxed):
                     break
             self.assertEqual(client.returncode, 0, output)
             self.assertRegex(output, expected)
-            self.finish(server)
+            if server_exits:
+                self.finish(server)
+            else:
+                self.await_line(server, expected)
+                server.kill()
 
     def rping(self, address):
         self.pair(f"rping -s -V -C 5 -a {address}", f"rping -c -V -v -C 5 -a {address}", "ping-4")
@@ -81,8 +85,15 @@ class Programs(Pairs):
         for endpoint in ["msg", "rdm", "dgram"]:
             with socket.create_server(("", 0)) as probe:
                 port = probe.getsockname()[1]
-            command = f"fi_pingpong -p verbs -e {endpoint} -c -I 5 -S 1024"
-            self.pair(f"{command} -B {port}", f"{command} -P {port} {HOST0}", r"\n1k +5 +=5 ")
+            command = f"stdbuf -oL fi_pingpong -p verbs -e {endpoint} -c -I 5 -S 1024"
+            # On a busy machine the client's disconnect can come before an rdm server has polled
+            # its last completion, for which it then waits for ever, having printed its result.
+            self.pair(
+                f"{command} -B {port}",
+                f"{command} -P {port} {HOST0}",
+                r"(?m)^1k +5 +=5 ",
+                server_exits=endpoint != "rdm",
+            )
 
     def connected_pair(self, port):
         server = self.on("host0", f"stdbuf -oL rping -s -d -p {port}")
