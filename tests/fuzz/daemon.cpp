@@ -13,7 +13,7 @@ namespace {
 
 struct Host {
   ~Host() {
-    daemon.reset();
+    running.reset();
     directory.remove();
   }
 
@@ -36,7 +36,7 @@ struct Host {
 
   std::unique_ptr<EventLoop> loop = EventLoop::create().value();
   daemon::RuntimeDirectory directory = daemon::RuntimeDirectory::create_private({}).value();
-  std::unique_ptr<daemon::Daemon> daemon =
+  std::unique_ptr<daemon::Daemon> running =
       daemon::Daemon::start(
           *loop, {.topology = model::default_topology(), .manager = daemon::SubnetManager::kStatic},
           directory.path())

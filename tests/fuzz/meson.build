@@ -13,7 +13,8 @@ foreach name, layers : {
     executable('fuzz_' + name, name + '.cpp',
       link_whole: fuzz_driver,
       link_args: fuzzing ? '-fsanitize=fuzzer' : [],
-      dependencies: layers),
+      dependencies: layers,
+      override_options: fuzzing ? [] : ['optimization=0']),
     args: meson.current_source_dir() / 'corpus' / name,
     suite: 'unit', timeout: 120)
 endforeach
