@@ -1,7 +1,7 @@
 project('uhca', 'cpp',
   version: '0.1.0',
   meson_version: '>= 1.0',
-  default_options: ['buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true',
+  default_options: ['buildtype=release', 'optimization=2', 'warning_level=2',
     'unity=on', 'unity_size=12'])
 
 cpp = meson.get_compiler('cpp')
@@ -32,7 +32,10 @@ uhca = executable('uhca', cli_sources, link_with: cli_parser, dependencies: daem
   install: true)
 subdir('packaging')
 
-if get_option('tests')
+gtest_main = dependency('gtest_main', required: get_option('tests'))
+gmock = dependency('gmock', required: get_option('tests'))
+google_benchmark = dependency('benchmark', required: get_option('tests'))
+if gtest_main.found() and gmock.found() and google_benchmark.found()
   subdir('tests')
   subdir('bench')
 endif

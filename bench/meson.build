@@ -9,7 +9,7 @@ bench_endpoint = declare_dependency(
 
 executable('verbs_bench', 'verbs_bench.cpp',
   implicit_include_directories: false,
-  dependencies: [bench_endpoint, dependency('benchmark')])
+  dependencies: [bench_endpoint, google_benchmark])
 executable('probe', 'probe.cpp',
   implicit_include_directories: false,
   dependencies: bench_endpoint)

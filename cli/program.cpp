@@ -44,7 +44,7 @@ void become(const std::vector<std::string>& program,
 }
 
 Result<int> supervise(const std::vector<std::string>& program,
-                      const std::vector<daemon::Variable>& environment, Sideline sideline) {
+                      const std::vector<daemon::Variable>& environment, const Sideline& sideline) {
   const sigset_t forwarded = forwarded_signals();
   sigset_t inherited_mask;
   sigprocmask(SIG_BLOCK, &forwarded, &inherited_mask);

@@ -1,6 +1,3 @@
-gtest_main = dependency('gtest_main')
-gmock = dependency('gmock')
-
 subdir('base')
 subdir('engine')
 subdir('fabric')

@@ -18,10 +18,10 @@ struct DeviceFile {
 };
 
 // device_file.cpp lists these.
-extern const DeviceFile kUverbsFile;
-extern const DeviceFile kRdmaCmFile;
-extern const DeviceFile kUmadFile;
-extern const DeviceFile kIssmFile;
+extern constinit const DeviceFile kUverbsFile;
+extern constinit const DeviceFile kRdmaCmFile;
+extern constinit const DeviceFile kUmadFile;
+extern constinit const DeviceFile kIssmFile;
 
 // The `open` of a file that is a session: connects, sends `op` with `body`, and applies O_NONBLOCK
 // and O_CLOEXEC. A `timeout_ms` of wire::kForever lets the daemon hold back its answer.
