@@ -20,7 +20,8 @@ struct Sideline {
 // Runs the program as a child, passes signals on to it, and returns waitpid's status. Signals stay
 // blocked afterwards, so that none interrupts the clearing up.
 Result<int> supervise(const std::vector<std::string>& program,
-                      const std::vector<daemon::Variable>& environment, const Sideline& sideline = {});
+                      const std::vector<daemon::Variable>& environment,
+                      const Sideline& sideline = {});
 
 std::string quoted_for_shell(std::string_view text);
 

@@ -13,6 +13,7 @@ from .programs import DEADLINE, Fabric
 
 Measure = Callable[[], float]
 KIB64 = 65536
+POSTING_APIS: dict[str, list[str]] = {"ibv_wr_*": [], "ibv_post_send": ["--use_old_post_send"]}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def against_ucx(fabric: Fabric) -> list[Case]:
         ("ib_send_bw", KIB64, "tag_bw", 3.0),
     ]:
         peer = partial(fabric.ucx, test, size)
-        for api, options in [("ibv_wr_*", []), ("ibv_post_send", ["--use_old_post_send"])]:
+        for api, options in POSTING_APIS.items():
             ours = partial(fabric.perftest, program, size, *options)
             name = f"{program} {size} B, {api}"
             cases.append(Case(name, ours, f"{test} {size} B", peer, "_lat" in test, target))

@@ -18,7 +18,7 @@ enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 
 inline constexpr u32 kPathMigrated = 3;          // PmState
-inline constexpr u32 kAtomicModeStandard = 1;  // AtomicMode; the others need extended atomics
+inline constexpr u32 kAtomicModeStandard = 1;    // AtomicMode; the others need extended atomics
 inline constexpr u32 kScatterResponse32 = 0x01;  // CsRes
 inline constexpr u32 kScatterResponse64 = 0x02;
 inline constexpr u32 kScatterRequest32 = 0x11;  // CsReq

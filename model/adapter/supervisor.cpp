@@ -97,7 +97,8 @@ bool Supervisor::survives(Qp& qp, Step step) {
 }
 
 bool Supervisor::retire_head(Qp& qp, const SendWqe& wqe) {
-  return survives(qp, core_.engine.insist([&] { return retire(core_.worker, core_.state, qp, wqe); }));
+  return survives(qp,
+                  core_.engine.insist([&] { return retire(core_.worker, core_.state, qp, wqe); }));
 }
 
 // True if the engine may have lacked only a route, which is now in its cache.
@@ -118,14 +119,16 @@ bool Supervisor::take_over_head(Qp& qp) {
 
   if (wqe.opcode == MLX5_OPCODE_UMR) {
     if (const auto done = keys_.execute_umr(qp, wqe); !done) {
-      fail_send(qp, {MLX5_CQE_SYNDROME_MW_BIND_ERR, "memory window error: " + done.error().message});
+      fail_send(qp,
+                {MLX5_CQE_SYNDROME_MW_BIND_ERR, "memory window error: " + done.error().message});
       return false;
     }
   }
   if (wqe.local || qp.send.delivered >= wqe.packets) return retire_head(qp, wqe);
   if (learns_route(qp, wqe)) return true;
   if (reliable(wqe.request.transport)) {
-    follow_transmission(qp, transmissions_.try_emplace(qp.number, core_, routes_, qp).first->second);
+    follow_transmission(qp,
+                        transmissions_.try_emplace(qp.number, core_, routes_, qp).first->second);
   } else {
     send_unreliably(qp, wqe);
   }
@@ -136,13 +139,15 @@ bool Supervisor::take_over_head(Qp& qp) {
 void Supervisor::send_unreliably(Qp& qp, SendWqe& wqe) {
   SendState& send = qp.send;
   for (u32 packet = 0; packet < kSegmentPackets; ++packet) {
-    if (!survives(qp, transmit_packet(core_, qp, wqe, send.head_psn, send.delivered, false))) return;
+    if (!survives(qp, transmit_packet(core_, qp, wqe, send.head_psn, send.delivered, false)))
+      return;
     if (++send.delivered < wqe.packets) continue;
     if (!retire_head(qp, wqe)) return;
     if (read_head(qp, wqe) != Step::kDone || wqe.local) break;
   }
   // The fabric delivers them first. A message that went by a call before that would overtake them.
-  notes_[qp.number].pause = core_.engine.loop().after(Duration::zero(), [this, &qp] { service(qp); });
+  notes_[qp.number].pause =
+      core_.engine.loop().after(Duration::zero(), [this, &qp] { service(qp); });
 }
 
 void Supervisor::follow_transmission(Qp& qp, Transmission& transmission) {

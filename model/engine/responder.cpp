@@ -314,8 +314,9 @@ class Responder {
   }
 
   void describe(const Receive& receive, u32 length, Completion& completion) const {
-    describe_receive(completion, qp_, receive, origin_of(adapter_, qp_, request_),
-                     {request_.operation, request_.extra, request_.solicited, request_.immediate, length});
+    describe_receive(
+        completion, qp_, receive, origin_of(adapter_, qp_, request_),
+        {request_.operation, request_.extra, request_.solicited, request_.immediate, length});
   }
 
   Step complete(const Receive& receive, Completion& completion) {
@@ -356,9 +357,10 @@ class Responder {
 Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
   const bool datagram = request.transport == Transport::kUd;
   const u32 source = raw(datagram ? request.source_qp : qp.attributes.remote_qp);
-  return {big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source),
-          big_endian(raw(request.slid)),
-          static_cast<u8>(raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1))};
+  return {
+      big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source),
+      big_endian(raw(request.slid)),
+      static_cast<u8>(raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1))};
 }
 
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,

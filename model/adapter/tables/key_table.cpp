@@ -60,7 +60,8 @@ struct KeyTable::Umr {
 
 Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
   const u32 octwords = std::max<u32>(config.translation_octwords, (translation.size() + 15) / 16);
-  // Linux keeps thousands of large free keys in stock, so a free key gets its list at its first UMR.
+  // Linux keeps thousands of large free keys in stock, so a free key gets its list at its first
+  // UMR.
   const u32 list =
       config.free && translation.empty() ? kNoList : TRY(translations_.allocate(octwords));
   const auto index = indices_.take();

@@ -64,12 +64,16 @@ std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
 
 RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
   const SendState& send = qp.send;
-  const Collected total{send.segments.value(), send.bytes.value(), send.further_packets.value(),
-                        send.replies.value(), send.reply_packets.value(), send.reply_bytes.value()};
+  const Collected total{send.segments.value(),        send.bytes.value(),
+                        send.further_packets.value(), send.replies.value(),
+                        send.reply_packets.value(),   send.reply_bytes.value()};
   const Collected old = std::exchange(collected_[qp.number], total);
-  return {total.segments - old.segments, total.bytes - old.bytes,
-          total.further_packets - old.further_packets, total.replies - old.replies,
-          total.reply_packets - old.reply_packets, total.reply_bytes - old.reply_bytes};
+  return {total.segments - old.segments,
+          total.bytes - old.bytes,
+          total.further_packets - old.further_packets,
+          total.replies - old.replies,
+          total.reply_packets - old.reply_packets,
+          total.reply_bytes - old.reply_bytes};
 }
 
 void RouteTable::collect(const Qp& qp) {
@@ -78,7 +82,8 @@ void RouteTable::collect(const Qp& qp) {
   if (peer == nullptr) return;
   const Collected grown = take_growth(qp);
   Network& network = core_.engine.network();
-  account(network, path_for(connection_key(qp)), {grown.segments + grown.further_packets, grown.bytes});
+  account(network, path_for(connection_key(qp)),
+          {grown.segments + grown.further_packets, grown.bytes});
 
   // The runner may be between two tallies, so the difference can be one short.
   const bool acknowledged = qp.config.service != Service::kUc && grown.segments > grown.replies;

@@ -94,7 +94,8 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
   TRY(must_be_zero("deth_sqpn", Qpc::DethSqpn::get(context)));
   if (Qpc::Rae::get(context) != 0) {
-    TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard, hw::kAtomicModeStandard));
+    TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard,
+                 hw::kAtomicModeStandard));
   }
   if (state == QpState::kInit) return {};
   TRY(in_range("mtu", Qpc::Mtu::get(context), 1, 5));

@@ -11,7 +11,8 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
                     Extent& extent, bool* writable = nullptr);
 
 // Copies `size` bytes, which both extents hold.
-[[gnu::noinline]] Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from, u64 size);
+[[gnu::noinline]] Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from,
+                                          u64 size);
 
 inline Step copy_extent(Worker& worker, const Extent& to, const Extent& from, u64 size) {
   if (to.reach <= Reach::kPrivate && from.reach <= Reach::kPrivate) [[likely]] {
@@ -36,11 +37,12 @@ inline u8* direct_address(Worker& worker, ArenaAddress address) {
 }
 
 // Rings and records that are not direct are for the daemon alone.
-[[gnu::noinline]] Step read_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
-                      Bytes to);
-[[gnu::noinline]] Step write_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
-                       ConstBytes from);
-[[gnu::noinline]] Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova, u32& value);
+[[gnu::noinline]] Step read_ring_slowly(Worker& worker, const AdapterState& adapter,
+                                        const Ring& ring, u64 offset, Bytes to);
+[[gnu::noinline]] Step write_ring_slowly(Worker& worker, const AdapterState& adapter,
+                                         const Ring& ring, u64 offset, ConstBytes from);
+[[gnu::noinline]] Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova,
+                                          u32& value);
 
 // Points `bytes` at part of a ring, in place if it can and otherwise in `scratch`.
 inline Step view_ring(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,

@@ -42,7 +42,8 @@ inline Step resolve(Worker& worker, const Accessor& accessor, u32 key, u64 addre
   const Translation* cached = cached_translation(
       worker, worker.fabric().generation.load(std::memory_order_acquire), accessor.adapter->index,
       accessor.pd, accessor.right, key, address, length);
-  if (cached == nullptr) [[unlikely]] return resolve_uncached(worker, accessor, key, address, length, extent);
+  if (cached == nullptr) [[unlikely]]
+    return resolve_uncached(worker, accessor, key, address, length, extent);
   extent = cached->extent;
   extent.address += address - cached->start;
   extent.length = length;

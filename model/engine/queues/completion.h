@@ -66,7 +66,8 @@ class CqWriter {
 
 // Has the daemon look at a CQ, SRQ or QP now.
 template <u32 kSize>
-[[gnu::noinline]] void alert(Worker& worker, const AdapterState& adapter, Bitmap<kSize>& alerted, u32 number) {
+[[gnu::noinline]] void alert(Worker& worker, const AdapterState& adapter, Bitmap<kSize>& alerted,
+                             u32 number) {
   alerted.add(number);
   worker.fabric().alerted.add(adapter.index);
   worker.wake_daemon();

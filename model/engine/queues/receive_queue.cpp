@@ -98,7 +98,8 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
   return worker.store(qp.cursor, commit.after);
 }
 
-[[gnu::noinline]] Step from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq, Receive& receive) {
+[[gnu::noinline]] Step from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq,
+                                Receive& receive) {
   if (qp.cursor.load(std::memory_order_acquire).holding == 0) {
     STEP(claim_srq(worker, adapter, srq));
     const Step step = take_head(worker, adapter, qp, srq);

@@ -176,8 +176,9 @@ Step read_send_wqe(Worker& worker, AdapterState& adapter, const Qp& qp, u16 coun
   return Step::kDone;
 }
 
-[[gnu::flatten, gnu::noinline]] Step complete_send(Worker& worker, AdapterState& adapter, const Qp& qp, u8 opcode, u32 length,
-                   u8 syndrome) {
+[[gnu::flatten, gnu::noinline]] Step complete_send(Worker& worker, AdapterState& adapter,
+                                                   const Qp& qp, u8 opcode, u32 length,
+                                                   u8 syndrome) {
   Completion completion;
   completion.start(syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR, qp.config.user_index, opcode,
                    qp.number, qp.send.head);
