@@ -15,7 +15,10 @@ class OwnerUar final : public hw::UarTrap {
  public:
   OwnerUar(Card& card, const hw::Uar& engine) : card_(card), engine_(engine) {}
 
-  void write64(u32 offset, u64 stored) noexcept override { engine_.trap->write64(offset, stored); }
+  // Straight to the adapter, which then needs no system call to wake its own process.
+  void write64(u32 offset, u64 stored) noexcept override {
+    card_.adapter().uar_write(engine_.index, offset, stored);
+  }
   void write32(u32 offset, u32 stored) noexcept override {
     card_.write_bar(engine_.index * kPageSize + offset, bytes_of(stored));
   }

@@ -65,7 +65,7 @@ class TwoMachines(unittest.TestCase):
         self.assertIn("another machine's part", self.first.output("true", "host7"))
 
     def test_perftest(self) -> None:
-        for command in ["ib_write_bw -n 200", "ib_read_bw -n 50", "ib_send_lat -n 20"]:
+        for command in ["ib_write_bw -n 200", "ib_read_bw -n 50", "ib_send_lat -e -n 20"]:
             self.first.perftest(command, "host7", "host1", far=self.second)
         printed = self.first.pair(
             "ibv_rc_pingpong -c -e -n 20 -s 70000", "host4", "host2", self.second

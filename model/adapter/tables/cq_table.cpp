@@ -118,7 +118,10 @@ void CqTable::review_all() {
 void CqTable::fire(u32 number) {
   auto& arming = core_.state.cqs[number].arming;
   Arming current = arming.load();
-  while (!arming.compare_exchange_weak(current, {.sequence = current.sequence})) {
+  // Until the next arming, `consumed` remembers which completions this event has announced.
+  const u32 announced = settled_producer(core_.state.cqs[number]).value_or(+current.consumed);
+  while (!arming.compare_exchange_weak(current,
+                                       {.consumed = announced, .sequence = current.sequence})) {
   }
   core_.events.completion(CqNumber{number});
 }

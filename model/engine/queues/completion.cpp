@@ -142,6 +142,12 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
     // The event for this sequence number has been sent, and the driver has yet to take it.
     if (!current.armed && current.sequence == wanted.sequence) return;
     if (current.armed && !current.solicited_only) wanted.solicited_only = 0;
+    // As the context's last_notified_index does: a program that arms before it polls gets no second
+    // event for the same completions.
+    const auto ahead = [command](u32 counter) { return (counter - command) & kCounterMask; };
+    const bool announced = ahead(current.consumed) <= ahead(cq.claim.load().counter) &&
+                           ahead(current.consumed) <= kCounterMask / 2;
+    wanted.consumed = announced ? current.consumed : command & kCounterMask;
   } while (!cq.arming.compare_exchange_weak(current, wanted));
 
   const ClaimWord claim = cq.claim.load();
