@@ -130,8 +130,9 @@ class Relay {
     if (text.empty()) {
       const int status = qemu_.stop(5s);
       if (WIFSIGNALED(status)) {
-        return failure("QEMU crashed, through no fault of the program: it " +
-                       daemon::describe_exit(status));
+        return failure(
+            "QEMU crashed, through no fault of the program: it " + daemon::describe_exit(status),
+            ready() ? EIO : kCrashedInBoot);
       }
       if (status != 0) return failure("QEMU " + daemon::describe_exit(status));
       return failure(ready() ? "the guest went down under the program"
@@ -143,8 +144,8 @@ class Relay {
     return {};
   }
 
-  Failure failure(const std::string& what) const {
-    return fail(EIO, "{}{}{}", what, console_.empty() ? "" : "; its console ends with:\n",
+  Failure failure(const std::string& what, int code = EIO) const {
+    return fail(code, "{}{}{}", what, console_.empty() ? "" : "; its console ends with:\n",
                 console_);
   }
 

@@ -42,11 +42,21 @@ class VmCommand final : public Command {
     const Fd trace = TRY(open_trace());
     const GuestImage image = TRY(make_guest_image(job_));
     const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
-    daemon::Channel loan = TRY(fabric->connect());
+    // QEMU 7.2 can free the IOMMU's page of registers during the store that turns translation on,
+    // if the proxy lets go of the global lock just then. That is before the guest meets the card.
+    constexpr int kMostBoots = 16;
+    for (int boot = 1;; ++boot) {
+      Result<int> status = boot_once(*fabric, image, trace);
+      if (status || status.error().code != kCrashedInBoot || boot == kMostBoots) return status;
+    }
+  }
+
+  Result<int> boot_once(FabricHandle& fabric, const GuestImage& image, const Fd& trace) {
+    daemon::Channel loan = TRY(fabric.connect());
     Qemu qemu;
     TRY(qemu.open_sockets());
     TRY(lend_card(loan, qemu, trace));
-    TRY(fabric->await_active());
+    TRY(fabric.await_active());
     TRY(qemu.start(image, job_.network));
     const int status = TRY(relay(qemu, loan.fd(), show_console_));
     qemu.stop();

@@ -12,7 +12,7 @@ constexpr u32 kEphemeralPorts = 28'232;
 Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, const Node& node,
                                                 const AddressBook& addresses,
                                                 StaticAdministrator* static_administrator) {
-  std::unique_ptr<CmStack> stack(new CmStack(node.index(), addresses));
+  std::unique_ptr<CmStack> stack(new CmStack(loop, node.index(), addresses));
   CmStack* self = stack.get();
   self->ephemeral_turn_ = arc4random_uniform(kEphemeralPorts);
   for (const auto [hca, number] : node.ports()) {
@@ -134,18 +134,39 @@ void CmStack::unbind(Identifier& identifier) {
 }
 
 // A service ID of rdma_cm's is its port space, and then its port.
-void CmStack::receive(IncomingRequest request) {
-  const SpaceAndPort service(request.service_id >> 16, request.service_id);
-  if (const auto holders = bound_.find(service);
-      holders != bound_.end() && request.service_id >> 32 == 0) {
-    for (Identifier* holder : holders->second) {
-      if (holder->listens_for(request)) return holder->take_request(std::move(request));
-    }
+bool CmStack::offer(IncomingRequest& request) {
+  const auto holders = bound_.find(SpaceAndPort(request.service_id >> 16, request.service_id));
+  if (holders == bound_.end() || request.service_id >> 32 != 0) return false;
+  for (Identifier* holder : holders->second) {
+    if (!holder->listens_for(request)) continue;
+    holder->take_request(std::move(request));
+    return true;
   }
-  request.port.hca().explain(fmt::format(
-      "rdma_cm refused a request: nothing listens at that address on port {}", service.second));
-  (void)(request.connection ? request.connection->reject(mad::cm::Reason::kInvalidServiceId)
-                            : request.inquiry->answer({mad::cm::SidrStatus::kNoService}));
+  return false;
+}
+
+// Programs such as perftest tell their peer to connect and only then listen. Between machines they
+// win that race, but here both ends may share a CPU, so a request waits a moment for its listener.
+void CmStack::receive(IncomingRequest request) {
+  if (offer(request)) return;
+  unclaimed_.push_back({std::move(request), Clock::now() + std::chrono::milliseconds(200)});
+  if (!review_.pending()) review_unclaimed();
+}
+
+void CmStack::review_unclaimed() {
+  unclaimed_.remove_if([this](Unclaimed& waiting) {
+    IncomingRequest& request = waiting.request;
+    if (offer(request)) return true;
+    if (Clock::now() < waiting.deadline) return false;
+    request.port.hca().explain(
+        fmt::format("rdma_cm refused a request: nothing listens at that address on port {}",
+                    static_cast<u16>(request.service_id)));
+    (void)(request.connection ? request.connection->reject(mad::cm::Reason::kInvalidServiceId)
+                              : request.inquiry->answer({mad::cm::SidrStatus::kNoService}));
+    return true;
+  });
+  if (unclaimed_.empty()) return;
+  review_ = loop_.after(std::chrono::milliseconds(2), [this] { review_unclaimed(); });
 }
 
 }  // namespace uhca::daemon

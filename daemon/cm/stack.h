@@ -1,6 +1,7 @@
 // A node's rdma_cm: its identifiers, its port spaces, and the CM of each adapter port.
 #pragma once
 
+#include <list>
 #include <set>
 
 #include "daemon/cm/address_book.h"
@@ -42,10 +43,19 @@ class CmStack {
  private:
   using SpaceAndPort = std::pair<u16, u16>;
 
-  CmStack(u32 node, const AddressBook& addresses) : node_(node), addresses_(addresses) {}
+  struct Unclaimed {
+    IncomingRequest request;
+    Clock::time_point deadline;
+  };
+
+  CmStack(EventLoop& loop, u32 node, const AddressBook& addresses)
+      : loop_(loop), node_(node), addresses_(addresses) {}
   Result<> check_free(const Identifier& identifier, const Identifier::Binding& binding) const;
   void receive(IncomingRequest request);
+  bool offer(IncomingRequest& request);
+  void review_unclaimed();
 
+  EventLoop& loop_;
   u32 node_;
   const AddressBook& addresses_;
   std::vector<std::unique_ptr<CmPort>> ports_;
@@ -55,6 +65,8 @@ class CmStack {
   u32 last_membership_ = 0;
   u32 ephemeral_turn_ = 0;
   std::vector<ObserverToken> failures_;
+  std::list<Unclaimed> unclaimed_;
+  EventLoop::Handle review_;
 };
 
 }  // namespace uhca::daemon

@@ -53,7 +53,7 @@ class StatusTest(Case):
         self.assertEqual((receiver["program"], receiver["device"]), ("puppet", "uhca0"))
         self.assertEqual((qp["number"], qp["type"], qp["state"]), (second.qp, "RC", "RTS"))
         self.assertEqual((qp["remote_lid"], qp["remote_qp"]), (first.lid, first.qp))
-        self.assertEqual(qp["receive_queue"], {"size": 16, "posted": 3, "consumed": 1, "depth": 2})
+        self.assertEqual(qp["receive_queue"], {"size": 32, "posted": 3, "consumed": 1, "depth": 2})
         self.assertEqual(qp["next_receive_psn"], 64)
         self.assertEqual(receiver["srqs"][0]["size"], 128)
         self.assertEqual(sender["cqs"][0]["completions"], 1)
@@ -67,7 +67,7 @@ class StatusTest(Case):
         # With no receive posted, a send stays in its queue.
         second.do("send")
         self.assertEqual(self.client(second)["qps"][0]["send_queue"]["depth"], 1)
-        self.assertRegex(self.uhca("status"), rf"{second.qp:#x} +RC +RTS .* 1 of \d+.* 2 of 16")
+        self.assertRegex(self.uhca("status"), rf"{second.qp:#x} +RC +RTS .* 1 of \d+.* 2 of 32")
 
     def test_every_mr_is_listed_with_its_backing(self):
         self.up()
