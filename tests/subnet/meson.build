@@ -10,7 +10,7 @@ reroute_test = executable('reroute_test', 'reroute_test.cpp',
   override_options: ['optimization=0'])
 
 subnet_environment = {
-  'MALLOC_PERTURB_': '0',  # osmtest and ibdiagnet use memory that they have not initialised
+  'MALLOC_PERTURB_': '0',  # osmtest reads a status that it has not initialised
   'UHCA': uhca.full_path(),
   'CAPTURE_OPCODES': capture_opcodes.full_path(),
   'MPI_CHECK': mpi_check.full_path(),
