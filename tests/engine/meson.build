@@ -26,7 +26,7 @@ foreach name, filter : {
     args: ['run', '--sm', 'static', '--', engine_test, '--gtest_filter=' + filter],
     env: {'UHCA': uhca.full_path()},
     depends: [provider, shim],
-    suite: 'fabric',
+    suite: name == 'scale' ? 'scale' : 'fabric',
     is_parallel: name != 'stopped senders',
     timeout: 600)
 endforeach

@@ -249,7 +249,9 @@ TEST(Survival, KilledClientsHarmNobodyAndLeaveNothing) {
   EXPECT_EQ(after.descriptors, before.descriptors);
   // Freed numbers rest before they are used again, so the tables grow by a bounded amount.
   EXPECT_LE(after.shared_kib, before.shared_kib + 1024);
+#ifndef __SANITIZE_ADDRESS__  // whose quarantine keeps freed memory
   EXPECT_LE(after.heap_kib, before.heap_kib + 1024);
+#endif
   server.expect_whole();
 }
 

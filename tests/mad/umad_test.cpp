@@ -117,7 +117,7 @@ TEST_F(Umad, ABlockedReaderCanBeCancelled) {
   fcntl(file, F_SETFL, 0);
   pthread_t reader{};
   const auto read_for_ever = [](void* fd) -> void* {
-    std::array<u8, 512> record;
+    static std::array<u8, 512> record;  // cancellation would leave a frame poisoned under ASan
     while (read(*static_cast<int*>(fd), record.data(), record.size()) > 0) continue;
     return nullptr;
   };

@@ -36,7 +36,7 @@ TEST_F(Provider, ASmallMessageToABadKeyIsAnErrorAndWritesNothing) {
   must(receive(d.qp, {d.memory.sge(0, 16)}));
   run(c, {IBV_WR_SEND, {c.memory.put(0, pattern(16))}});
   must(destroy(d.memory.mr));
-  d.memory.put(0, Data(16));
+  std::fill_n(d.memory.data, 16, 0);
   next_completion(d.receives());
   EXPECT_EQ(d.memory.read(0, 16), Data(16));
 }

@@ -22,7 +22,8 @@ Result<> check_values(const Context& context, const ibv_qp_attr& attr, u32 mask)
   for (const Range& range : std::initializer_list<Range>{
            {IBV_QP_PORT, "port_num", attr.port_num, 1, limits.phys_port_cnt},
            {IBV_QP_PKEY_INDEX, "pkey_index", attr.pkey_index, 0, limits.max_pkeys - 1},
-           {IBV_QP_PATH_MTU, "path_mtu", attr.path_mtu, IBV_MTU_256, IBV_MTU_4096},
+           {IBV_QP_PATH_MTU, "path_mtu", mask & IBV_QP_PATH_MTU ? attr.path_mtu : IBV_MTU_256,
+            IBV_MTU_256, IBV_MTU_4096},
            {IBV_QP_DEST_QPN, "dest_qp_num", attr.dest_qp_num, 0, 0xffffff},
            {IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr.max_rd_atomic, 0,
             limits.max_qp_init_rd_atom},
