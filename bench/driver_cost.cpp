@@ -94,7 +94,7 @@ template <class Call>
 
 // The cheapest of three rounds, since the first binds symbols and one may wrap a ring.
 template <class Before, class Call, class After>
-void report(const char* mode, const char* name, Before before, Call call, After after) {
+void report(const char* mode, const char* name, Before before, Call call, const After& after) {
   Cost least{.instructions = INT32_MAX};
   for (int round = 0; round < 3; ++round) {
     before();

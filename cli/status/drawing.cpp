@@ -135,7 +135,7 @@ class Drawing {
     if (port.fault) label += label_text(*port.fault) + "\\n";
     if (cable.bytes() != 0) label += in_bytes(cable.bytes());
     const double share = static_cast<double>(cable.bytes()) / busiest_;
-    const std::string appearance =
+    std::string appearance =
         fmt::format(R"(color="{}", style={}, penwidth={:.1f}, class="{}")", colour,
                     down ? "dashed" : "solid", 1 + 4 * std::sqrt(share), port.state);
     if (is_large()) return appearance;

@@ -24,7 +24,7 @@ Result<std::unique_ptr<FailureFlag>> FailureFlag::create() {
   pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   pthread_mutex_init(mutex, &attributes);
   pthread_mutexattr_destroy(&attributes);
-  pthread_mutex_trylock(mutex);
+  (void)pthread_mutex_trylock(mutex);  // nobody else has seen it yet
   return std::unique_ptr<FailureFlag>(new FailureFlag(std::move(page), mutex));
 }
 

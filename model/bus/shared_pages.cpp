@@ -17,7 +17,7 @@ bool in_use_by_this_thread(Range range) {
 
 // glibc's realloc resizes a block that has its own mapping by mremap, unseen by the shim. It falls
 // back to copying if the block is not one mapping, so the page with such a header stays private.
-[[gnu::no_sanitize("address", "thread")]] bool starts_mapped_block(const u8* page) {
+__attribute__((no_sanitize("address", "thread"))) bool starts_mapped_block(const u8* page) {
   constexpr u64 kIsMapped = 2;
   const auto* header = reinterpret_cast<const volatile u64*>(page);
   return header[0] == 0 && header[1] > kPageSize && header[1] % kPageSize == kIsMapped;

@@ -221,9 +221,10 @@ TEST_F(NodeAgents, SurviveRandomMads) {
                                  0x17, 0x18, 0x19, 0x1b, 0x1d, 0xff90};
   size_t served = 0;
   for (int round = 0; round < 3000; ++round) {
+    const auto few_bits = random();
     ib::MadBuffer mad = make_mad(std::array{1, 0x81, 4}[random() % 3], 1 + random() % 2,
                                  kAttributes[random() % std::size(kAttributes)],
-                                 random() & random() & (round % 2 == 0 ? 0x3'0307 : ~0U));
+                                 few_bits & random() & (round % 2 == 0 ? 0x3'0307 : ~0U));
     for (u8& byte : Bytes(mad).subspan(32)) byte = random() % 4 == 0 ? random() % 6 : 0;
     Smp::HopCount::set(mad, random() % 4);
     Smp::HopPointer::set(mad, random() % 4);

@@ -30,6 +30,10 @@ EXPLAINED = {
     "its own page size, and the list's length follows.",
     r"registration: CREATE_MKEY: pg_access": "Like mlx5_ib on a card with no on-demand paging, we "
     "give the pages no rights of their own.",
+    r"connection: CREATE_QP: qpc.log_rq_size": "Our receive rings have slack, so that a post does "
+    "not store to the cache line that the device reads next.",
+    r"registration: CREATE_MKEY: .*\.umr_en": "We re-register by UMR, as mlx5_ib does. rdma-core's "
+    "VFIO driver cannot re-register.",
     r"registration: CREATE_MKEY: .*\.len": "The two programs register different buffers.",
 }
 
