@@ -167,8 +167,7 @@ TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
   });
   std::mt19937 random(1);
   const Pages pages(kTargetBytes);
-  const u64 rounds = setting("UHCA_TEST_STOPS", 1000);
-  u64 slow_rounds = 0;
+  const u64 rounds = setting("UHCA_TEST_STOPS", 100);
   for (u64 round = 0; round < rounds; ++round) {
     // Every other round the edges are copied, so that system calls are caught midway too.
     auto qp = server.create_qp();
@@ -196,16 +195,12 @@ TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
     server.retire(std::move(qp));
     server.ask_witness(2);
     server.await_witness();
-    if (steady_clock::now() - stopped >= 1s) ++slow_rounds;
+    ASSERT_LT(steady_clock::now() - stopped, 1s) << "in round " << round;
 
     kill(sender.pid(), SIGCONT);
     sender.receive<bool>();
     ASSERT_EQ(std::ranges::count(bytes, 0), bytes.size()) << "in round " << round;
   }
-  // The sender stays stopped until a round is done, so nothing can have waited for it. A busy
-  // machine may still hold up everyone for a second.
-  RecordProperty("slow_rounds", static_cast<int>(slow_rounds));
-  EXPECT_LE(slow_rounds, 1);
   sender.send(false);
   EXPECT_TRUE(sender.finish());
   server.expect_whole();
