@@ -35,14 +35,16 @@ constexpr u32 kSegmentsPerDoorbell = 1 << 12;
     return alert(worker, adapter, adapter.alerted_qps, qp.number);
   }
   // Another runner may have looked at the doorbell record for the last time already.
-  Halt halt = Halt::kBusy;
+  Halt halt = Halt::kUnfinished;
   if (take_queue(worker, qp)) {
     halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
     leave_queue(worker, qp);
   } else if (qp.send.runner.load() == SendState::kDaemon) {
     halt = Halt::kNeedsDaemon;
   }
-  if (halt == Halt::kNeedsDaemon) {
+  // Only the daemon can free a claim whose holder has stopped, and it leaves a stalled queue alone
+  // for as long as its owner keeps trying.
+  if (halt == Halt::kNeedsDaemon || halt == Halt::kBusy) {
     alert(worker, adapter, adapter.alerted_qps, qp.number);
   } else if (halt != Halt::kEmpty) {
     stall(worker, adapter, qp);

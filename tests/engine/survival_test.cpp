@@ -167,10 +167,7 @@ TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
   });
   std::mt19937 random(1);
   const Pages pages(kTargetBytes);
-  const u64 rounds = setting("UHCA_TEST_STOPS", 25);
-  // Only the long form holds a round to a second: a rare stall, which the README states, breaks
-  // that.
-  const auto bound = rounds >= 1000 ? 1s : 2 * kPatience;
+  const u64 rounds = setting("UHCA_TEST_STOPS", 1000);
   for (u64 round = 0; round < rounds; ++round) {
     // Every other round the edges are copied, so that system calls are caught midway too.
     auto qp = server.create_qp();
@@ -198,7 +195,7 @@ TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
     server.retire(std::move(qp));
     server.ask_witness(2);
     server.await_witness();
-    ASSERT_LT(steady_clock::now() - stopped, bound) << "in round " << round;
+    ASSERT_LT(steady_clock::now() - stopped, 1s) << "in round " << round;
 
     kill(sender.pid(), SIGCONT);
     sender.receive<bool>();
