@@ -3,7 +3,11 @@
 // where the device's own work is outside the process:
 //
 //   uhca vm --driver linux -- driver_cost      uhca vm --driver vfio -- driver_cost
+//
+// Under `uhca run`, the counts include the model's work.
 #include <sys/mman.h>
+#include <sys/rseq.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -80,6 +84,13 @@ void handle(int signal, void (*handler)(int, siginfo_t*, void*)) {
   sigaction(signal, &action, nullptr);
 }
 
+// Each step would restart the model's restartable sequences, which run as ever once the kernel no
+// longer watches them.
+void unregister_restartable_sequences() {
+  syscall(SYS_rseq, static_cast<u8*>(__builtin_thread_pointer()) + __rseq_offset,
+          sizeof(struct rseq), RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
+}
+
 [[gnu::naked]] void toggle_stepping() { asm("pushf; xorq $0x100, (%rsp); popf; ret"); }
 
 template <class Call>
@@ -131,6 +142,13 @@ class Subject {
     require(qp_ && ibv_modify_qp(qp_.get(), &init, kMask) == 0, "making a QP");
     connect(qp_.get(), device.address_of(*qp_));
     find_device_pages();
+    // The model is quickest once a thread has had a queue to itself for a while.
+    for (int i = 0; i < 2000 && g_device_pages.empty(); ++i) {
+      post_receive(qp_.get(), part(*mr_, 2048, 2048));
+      post(qp_.get(), {.local = sge_});
+      drain(2)();
+    }
+    unregister_restartable_sequences();
   }
 
   void measure_posts(const char* mode) {

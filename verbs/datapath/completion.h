@@ -17,8 +17,8 @@ namespace uhca::verbs {
 
 // Copies a CQE's payload to the scatter list that starts `offset` bytes into the queue's ring.
 template <class Effects>
-UHCA_INLINE ibv_wc_status scatter(const KeyDirectory& keys, const WorkQueue& queue, u32 offset,
-                                  const mlx5_cqe64& cqe, u32 length, Effects& effects) {
+ibv_wc_status scatter(const KeyDirectory& keys, const WorkQueue& queue, u32 offset,
+                      const mlx5_cqe64& cqe, u32 length, Effects& effects) {
   const u8* data = reinterpret_cast<const u8*>(&cqe);
   if (length > kCqeScatterBytes) [[unlikely]]
     return IBV_WC_LOC_LEN_ERR;
@@ -68,50 +68,37 @@ inline constexpr std::array<CompletionKind, MLX5_CQE_RESP_SEND_INV + 1> kReceive
 
 [[gnu::cold]] void describe_failure(const mlx5_cqe64& cqe, bool receive, ibv_wc& wc);
 
-template <class Effects>
-UHCA_INLINE void describe_send(const KeyDirectory& keys, const SendQueue& queue,
-                               const mlx5_cqe64& cqe, u8 op_own, u32 counter, ibv_wc& wc,
-                               Effects& effects) {
-  const CompletionKind kind = kSendCompletions[(big_endian(cqe.sop_drop_qpn) >> 24) % 32];
+UHCA_INLINE void describe_success(const mlx5_cqe64& cqe, CompletionKind kind, ibv_wc& wc) {
+  wc.status = IBV_WC_SUCCESS;
   wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
-  wc.wc_flags = kind.flags;
+  wc.vendor_err = 0;
   wc.byte_len = big_endian(cqe.byte_cnt);
-  if (kind.opcode < IBV_WC_RDMA_READ) [[likely]]
-    return;
-  if (kind.opcode == IBV_WC_BIND_MW) {
-    wc.opcode = queue.window_verb(counter);
-    return;
-  }
-  const bool atomic = kind.opcode != IBV_WC_RDMA_READ;
-  if (atomic) wc.byte_len = kAtomicBytes;
-  if (op_own & MLX5_INLINE_SCATTER_32) {
-    const u32 list = transport_header_bytes(Transport::kRc) + (atomic ? 2 : 1) * kSegmentBytes;
-    wc.status = scatter(keys, queue, counter * kBlockBytes + list, cqe, wc.byte_len, effects);
-  }
+  wc.qp_num = big_endian(cqe.sop_drop_qpn) & 0xffffff;
+  wc.wc_flags = kind.flags;
 }
 
-template <class Effects>
-UHCA_INLINE void describe_receive(const KeyDirectory& keys, const WorkQueue& queue,
-                                  const mlx5_cqe64& cqe, u8 op_own, u32 counter, ibv_wc& wc,
-                                  Effects& effects) {
+UHCA_INLINE CompletionKind kind_of_send(const mlx5_cqe64& cqe) {
+  return kSendCompletions[(big_endian(cqe.sop_drop_qpn) >> 24) % 32];
+}
+
+UHCA_INLINE void describe_receive(const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc) {
   constexpr u32 kGrhBits = 3 << 28;
   const CompletionKind kind = kReceiveCompletions[op_own >> 4];
-  const u32 source = big_endian(cqe.flags_rqpn);
   const u32 word = cqe.imm_inval_pkey;
-  const u32 length = big_endian(cqe.byte_cnt);
-  wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
-  wc.wc_flags = kind.flags | ((source & kGrhBits) != 0 ? IBV_WC_GRH : 0);
-  wc.byte_len = length;
+  describe_success(cqe, kind, wc);
   wc.imm_data = kind.flags == IBV_WC_WITH_INV ? big_endian(word) : word;
+  // A payload in the CQE lies where the sender is described, which only a datagram's needs to be.
+  if (op_own & MLX5_INLINE_SCATTER_32) {
+    wc.src_qp = wc.pkey_index = wc.slid = wc.sl = wc.dlid_path_bits = 0;
+    return;
+  }
+  const u32 source = big_endian(cqe.flags_rqpn);
+  wc.wc_flags = kind.flags | ((source & kGrhBits) != 0 ? IBV_WC_GRH : 0);
   wc.pkey_index = big_endian(word);
   wc.src_qp = source & 0xffffff;
   wc.sl = source >> 24 & 0xf;
   wc.slid = big_endian(cqe.slid);
   wc.dlid_path_bits = cqe.ml_path & 0x7f;
-  if (op_own & MLX5_INLINE_SCATTER_32) {
-    const u32 link = queue.kind() == WorkQueue::Kind::kSharedReceive ? kSegmentBytes : 0;
-    wc.status = scatter(keys, queue, (counter << queue.log_stride()) + link, cqe, length, effects);
-  }
 }
 
 constexpr bool is_receive(u8 op_own) {
@@ -128,39 +115,75 @@ UHCA_INLINE void finish_request(WorkQueue& queue, u32 counter, ibv_wc& wc, Effec
 constexpr bool is_good_send(u8 op_own) { return op_own >> 4 == MLX5_CQE_REQ; }
 constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE_RESP_SEND_INV; }
 
-// False, with no effect, if the CQE names no queue.
+// A plain completion is a success that takes no loop and no call: of a send, a write or a read, or
+// of a receive whose payload, if the CQE has it, fits its first SGE in host memory. False, with no
+// effect, for any other.
 template <bool Receive, class Effects>
-UHCA_INLINE bool describe_success(const QueueDirectory& queues, const KeyDirectory& keys,
-                                  const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
+UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory& keys,
+                                const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
   WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), Receive);
   if (queue == nullptr) [[unlikely]]
     return false;
   const u32 counter = big_endian(cqe.wqe_counter);
-  wc.qp_num = big_endian(cqe.sop_drop_qpn) & 0xffffff;
-  wc.status = IBV_WC_SUCCESS;
-  wc.vendor_err = 0;
   if constexpr (Receive) {
-    describe_receive(keys, *queue, cqe, op_own, counter, wc, effects);
+    if (op_own & MLX5_INLINE_SCATTER_32) {
+      const u32 length = big_endian(cqe.byte_cnt);
+      const mlx5_wqe_data_seg first =
+          read_speculatively(queue->ring() + queue->list_offset(counter));
+      KeyDirectory::Place to;
+      if (length - 1 >= kCqeScatterBytes || length > big_endian(first.byte_count) ||
+          !keys.translate(big_endian(first.lkey), big_endian(first.addr), length, to) ||
+          to.backing != KeyDirectory::Backing::kHost) [[unlikely]] {
+        return false;
+      }
+      effects.copy(keys, to, reinterpret_cast<const u8*>(&cqe), length);
+    }
+    describe_receive(cqe, op_own, wc);
   } else {
-    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, counter, wc, effects);
+    const CompletionKind kind = kind_of_send(cqe);
+    if (kind.opcode > IBV_WC_RDMA_READ || (op_own & MLX5_INLINE_SCATTER_32) != 0) [[unlikely]]
+      return false;
+    describe_success(cqe, kind, wc);
   }
   finish_request(*queue, counter, wc, effects);
   return true;
 }
 
 template <class Effects>
-UHCA_INLINE void describe(const QueueDirectory& queues, const KeyDirectory& keys,
-                          const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects) {
-  if (is_good_send(op_own)) {
-    if (describe_success<false>(queues, keys, cqe, op_own, wc, effects)) [[likely]]
-      return;
-  } else if (is_good_receive(op_own)) [[likely]] {
-    if (describe_success<true>(queues, keys, cqe, op_own, wc, effects)) [[likely]]
-      return;
+void describe_send(const KeyDirectory& keys, const SendQueue& queue, const mlx5_cqe64& cqe,
+                   u8 op_own, ibv_wc& wc, Effects& effects) {
+  const u32 counter = big_endian(cqe.wqe_counter);
+  describe_success(cqe, kind_of_send(cqe), wc);
+  if (wc.opcode < IBV_WC_RDMA_READ) return;
+  if (wc.opcode == IBV_WC_BIND_MW) {
+    wc.opcode = queue.window_verb(counter);
+    return;
   }
-  describe_failure(cqe, is_receive(op_own), wc);
+  const bool atomic = wc.opcode != IBV_WC_RDMA_READ;
+  if (atomic) wc.byte_len = kAtomicBytes;
+  if (op_own & MLX5_INLINE_SCATTER_32) {
+    const u32 list = transport_header_bytes(Transport::kRc) + (atomic ? 2 : 1) * kSegmentBytes;
+    wc.status = scatter(keys, queue, counter * kBlockBytes + list, cqe, wc.byte_len, effects);
+  }
+}
+
+template <class Effects>
+[[gnu::noinline]] void describe_any(const QueueDirectory& queues, const KeyDirectory& keys,
+                                    const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc,
+                                    Effects& effects) {
   WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), is_receive(op_own));
-  if (queue != nullptr) finish_request(*queue, big_endian(cqe.wqe_counter), wc, effects);
+  const u32 counter = big_endian(cqe.wqe_counter);
+  if (queue != nullptr && is_good_send(op_own)) {
+    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, wc, effects);
+  } else if (queue != nullptr && is_good_receive(op_own)) {
+    describe_receive(cqe, op_own, wc);
+    if (op_own & MLX5_INLINE_SCATTER_32) {
+      wc.status = scatter(keys, *queue, queue->list_offset(counter), cqe, wc.byte_len, effects);
+    }
+  } else {
+    describe_failure(cqe, is_receive(op_own), wc);
+  }
+  if (queue != nullptr) finish_request(*queue, counter, wc, effects);
 }
 
 }  // namespace uhca::verbs

@@ -37,6 +37,11 @@ struct CqRing {
                                                                                    << 4;
   }
 
+  // At most `most` entries.
+  UHCA_INLINE std::span<mlx5_cqe64> rest_of_lap(u64 count, u32 most) const {
+    return {&at(count), std::min<u32>(most, size - (count & (size - 1)))};
+  }
+
   void put(u64 count, const mlx5_cqe64& cqe) const;
 };
 
@@ -161,40 +166,60 @@ class CompletionQueue {
   UHCA_INLINE int read(u64 first, int count, ibv_wc* wc, Effects& effects, u64* timestamp) const {
     const CqRing ring = *ring_.load(std::memory_order_acquire);
     int done = 0;
-    for (u8 op_own; done < count && effects.has_room() && ring.is_ready(first + done, op_own);
-         ++done) {
+    for (u8 op_own; done < count && effects.has_room() && ring.is_ready(first + done, op_own);) {
       // The rest of a CQE is valid only once its owner bit has been seen.
       hw::order_reads_from_device();
-      const mlx5_cqe64& cqe = ring.at(first + done);
-      describe(*queues_, *keys_, cqe, op_own, wc[done], effects);
-      if (timestamp != nullptr) *timestamp = big_endian(cqe.timestamp);
+      const std::span<mlx5_cqe64> lap = ring.rest_of_lap(first + done, count - done);
+      const int plain = is_good_send(op_own) ? read_plain<false>(lap, op_own, wc + done, effects)
+                                             : read_plain<true>(lap, op_own, wc + done, effects);
+      if (plain == 0) [[unlikely]]
+        describe_any(*queues_, *keys_, lap[0], op_own, wc[done], effects);
+      done += std::max(plain, 1);
     }
+    if (timestamp != nullptr && done != 0)
+      *timestamp = big_endian(ring.at(first + done - 1).timestamp);
     return done;
   }
 
-  // The usual poll: one good completion, no contention. Anything else starts again, the long way.
+  // Reads for as long as the CQEs are plain and end in the same byte as the first.
+  template <bool Receive, class Effects>
+  [[gnu::noinline]] int read_plain(std::span<mlx5_cqe64> cqes, u8 op_own, ibv_wc* wc,
+                                   Effects& effects) const {
+    if (Receive && !is_good_receive(op_own)) return 0;
+    Effects local = effects;  // stays in registers
+    const QueueDirectory& queues = *queues_;
+    mlx5_cqe64* cqe = cqes.data();
+    while (describe_plain<Receive>(queues, *keys_, *cqe, op_own, *wc++, local) &&
+           ++cqe != std::to_address(cqes.end()) &&
+           std::atomic_ref(cqe->op_own).load(std::memory_order_acquire) == op_own) {
+      hw::order_reads_from_device();
+    }
+    effects = local;
+    return cqe - cqes.data();
+  }
+
+  // The usual poll: one plain completion, no contention. Anything else starts again, the long way.
   template <class Sharing, bool Receive>
   [[gnu::noinline]] int poll_one(ibv_wc* wc, const mlx5_cqe64& cqe, u64 first, u8 op_own) noexcept {
     // The rest of a CQE is valid only once its owner bit has been seen.
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_success<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects)) [[likely]] {
+      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects)) [[likely]] {
         set_consumed(first + 1);
         return 1;
       }
     } else if (residence_.try_enter()) [[likely]] {
       Sharing::at(Step::kPollEntered);
-      DeferredCopy storage;
-      DeferredEffect effect(storage);
+      DeferredEffect::Payload payload;
+      DeferredEffect effect(payload);
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
       const bool read = consumed() == first &&
-                        describe_success<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect) &&
-                        effect.is_whole();
+                        describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);
-        effect.apply(*keys_);
+        effect.apply();
         Sharing::at(Step::kPollRetired);
         residence_.leave();
         return 1;

@@ -40,44 +40,34 @@ struct ImmediateEffects {
   UHCA_INLINE static void finish(WorkQueue& queue, u64 mark) { retire(queue, mark, true); }
 };
 
-struct DeferredCopy {
-  KeyDirectory::Place to;
-  u32 length;
-  std::array<u8, kCqeScatterBytes> data;
-
-  UHCA_INLINE void hold(KeyDirectory::Place place, const u8* bytes, u32 size) {
-    to = place;
-    length = size;
-    std::memcpy(data.data(), bytes, kCqeScatterBytes);
-  }
-  UHCA_INLINE void apply(const KeyDirectory& keys) const { deliver(keys, to, data.data(), length); }
-};
-
-// Those of a single completion whose payload, if it has one, goes to a single place.
+// Those of a single plain completion.
 class DeferredEffect {
  public:
-  UHCA_INLINE explicit DeferredEffect(DeferredCopy& storage) : copy_(storage) {}
+  using Payload = std::array<u8, kCqeScatterBytes>;
+
+  UHCA_INLINE explicit DeferredEffect(Payload& payload) : payload_(payload) {}
 
   UHCA_INLINE void copy(const KeyDirectory& /*keys*/, KeyDirectory::Place to, const u8* data,
                         u32 length) {
-    copy_.hold(to, data, length);
-    ++copies_;
+    std::memcpy(payload_.data(), data, payload_.size());
+    to_ = reinterpret_cast<u8*>(to.address);
+    length_ = length;
   }
   UHCA_INLINE void finish(WorkQueue& queue, u64 mark) {
     queue_ = &queue;
     mark_ = mark;
   }
 
-  UHCA_INLINE bool is_whole() const { return copies_ <= 1; }
-
-  UHCA_INLINE void apply(const KeyDirectory& keys) const {
-    if (copies_ != 0) copy_.apply(keys);
+  UHCA_INLINE void apply() const {
+    if (length_ > kCqeScatterBytes) __builtin_unreachable();
+    copy_bytes(to_, payload_.data(), length_);
     retire(*queue_, mark_, true);
   }
 
  private:
-  DeferredCopy& copy_;
-  u32 copies_ = 0;
+  Payload& payload_;
+  u8* to_ = nullptr;
+  u32 length_ = 0;
   WorkQueue* queue_ = nullptr;
   u64 mark_ = 0;
 };
@@ -86,38 +76,55 @@ class DeferredEffects {
  public:
   static constexpr int kMaxCompletions = 64;
 
-  using Copy = DeferredCopy;
+  struct Copy {
+    KeyDirectory::Place to;
+    u32 length;
+    std::array<u8, kCqeScatterBytes> data;
+  };
   struct Finish {
     WorkQueue* queue;
     u64 mark;
   };
   struct Storage {
-    std::array<Finish, kMaxCompletions> finishes;
-    std::array<Copy, kMaxCompletions + kCqeScatterBytes> copies;  // a CQE may fill an SGE per byte
+    std::array<Finish, 1 + kMaxCompletions> finishes;  // after one of no queue
+    // has_room() is asked before each run of plain CQEs, and each that may fill an SGE per byte.
+    std::array<Copy, kMaxCompletions + std::max<u32>(kMaxCompletions, kCqeScatterBytes)> copies;
   };
 
   UHCA_INLINE explicit DeferredEffects(Storage& storage)
-      : storage_(storage), copy_(storage.copies.data()), finish_(storage.finishes.data()) {}
+      : storage_(&storage), copy_(storage.copies.data()), finish_(storage.finishes.data()) {
+    finish_->queue = nullptr;
+  }
 
-  UHCA_INLINE bool has_room() const { return copy_ <= storage_.copies.data() + kMaxCompletions; }
+  UHCA_INLINE bool has_room() const { return copy_ <= storage_->copies.data() + kMaxCompletions; }
 
   UHCA_INLINE void copy(const KeyDirectory& /*keys*/, KeyDirectory::Place to, const u8* data,
                         u32 length) {
-    copy_++->hold(to, data, length);
+    Copy& copy = *copy_++;
+    copy.to = to;
+    copy.length = length;
+    std::memcpy(copy.data.data(), data, copy.data.size());
   }
-  UHCA_INLINE void finish(WorkQueue& queue, u64 mark) { *finish_++ = {&queue, mark}; }
+
+  // In a ring, the end of a later request stands for that of an earlier one.
+  UHCA_INLINE void finish(WorkQueue& queue, u64 mark) {
+    if (finish_->queue != &queue || queue.kind() == WorkQueue::Kind::kSharedReceive) {
+      (++finish_)->queue = &queue;
+    }
+    finish_->mark = mark;
+  }
 
   UHCA_INLINE void apply(const KeyDirectory& keys, bool resident) const {
-    for (const Copy* copy = storage_.copies.data(); copy != copy_; ++copy) {
-      copy->apply(keys);
+    for (const Copy* copy = storage_->copies.data(); copy != copy_; ++copy) {
+      deliver(keys, copy->to, copy->data.data(), copy->length);
     }
-    for (const Finish* finish = storage_.finishes.data(); finish != finish_; ++finish) {
+    for (const Finish* finish = storage_->finishes.data(); finish++ != finish_;) {
       retire(*finish->queue, finish->mark, resident);
     }
   }
 
  private:
-  Storage& storage_;
+  Storage* storage_;
   Copy* copy_;
   Finish* finish_;
 };

@@ -13,6 +13,7 @@ enum class Payload : u8 { kOnePointer, kOneInline, kAny };
 template <class Doorbell, Transport T, class Sharing, Payload P>
 struct SendFormat {
   using enum Operation::Form;
+  static constexpr bool kFences = true;
   static constexpr bool kSimple = P != Payload::kAny;
 
   SendQueue& queue;
@@ -29,13 +30,25 @@ struct SendFormat {
     return operation.header_bytes;
   }
 
+  // Most requests of a chain are as simple as a single one.
+  UHCA_INLINE static bool has_one_pointer(const ibv_send_wr& wr, Operation operation) {
+    return wr.num_sge == 1 && (wr.send_flags & IBV_SEND_INLINE) == 0 && operation.form <= kRead &&
+           wr.sg_list->length != 0;
+  }
+  UHCA_INLINE auto for_one_pointer() const {
+    return SendFormat<Doorbell, T, Sharing, Payload::kOnePointer>{queue};
+  }
+
   UHCA_INLINE Cursor measure(const ibv_send_wr& wr) const {
     if (static_cast<u32>(wr.opcode) >= kOperations<T>.size()) [[unlikely]]
       return 0;
     if (T == Transport::kUd && wr.wr.ud.ah == nullptr) [[unlikely]]
       return 0;
     const Operation operation = kOperations<T>[wr.opcode];
-    return kSimple ? measure_simple(wr.sg_list->length, operation) : measure_any(wr, operation);
+    if (kSimple) return measure_simple(wr.sg_list->length, operation);
+    if (has_one_pointer(wr, operation)) [[likely]]
+      return for_one_pointer().measure_simple(wr.sg_list->length, operation);
+    return measure_any(wr, operation);
   }
 
   UHCA_INLINE Cursor measure_simple(u32 length, Operation operation) const {
@@ -72,8 +85,11 @@ struct SendFormat {
 
   UHCA_INLINE Cursor write(const ibv_send_wr& wr, Cursor at) const {
     const Operation operation = kOperations<T>[wr.opcode];
-    if (!kSimple && T != Transport::kUd && operation.form == kWindow) [[unlikely]] {
-      return queue.write_window(wr, at);
+    if constexpr (!kSimple) {
+      if (has_one_pointer(wr, operation)) [[likely]]
+        return for_one_pointer().write(wr, at);
+      if (T != Transport::kUd && operation.form == kWindow) [[unlikely]]
+        return queue.write_window(wr, at);
     }
     WqeWriter wqe(queue.ring(), queue.byte_mask(), at, header_bytes(operation));
     write_headers(wqe.first_block(), wr, operation, at);

@@ -23,6 +23,8 @@ UHCA_INLINE void write_scatter_list(u8* segment, u32 room, const ibv_recv_wr& wr
 // What the two kinds of queue share as formats for WorkQueue::post.
 template <class Queue, class Sharing>
 struct ReceiveFormat {
+  static constexpr bool kFences = false;
+
   Queue& queue;
 
   UHCA_INLINE Cursor measure(const ibv_recv_wr& wr) const {

@@ -1,85 +1,127 @@
 #include "verbs/datapath/send_batch.h"
 
 #include <cerrno>
-#include <utility>
 
 namespace uhca::verbs {
 
-SendBatch::SendBatch(SendQueue& queue) : queue_(queue) {
-  wqe_ = WqeWriter(discard_.data(), 0, 0, 0);
-  if (queue.exclusive()) return;
-  draft_ = std::make_unique_for_overwrite<u8[]>(queue.byte_mask() + 1);
-  draft_slots_ = std::make_unique<WorkQueue::Slot[]>(queue.index_mask() + 1);
+// Like the ring, the draft has room for `depth` of the largest WQEs. A first one is begun even if
+// the depth is zero.
+SendBatch::SendBatch(SendQueue& queue)
+    : queue_(queue),
+      drafts_(std::make_unique_for_overwrite<Draft[]>(queue.index_mask() + 1 +
+                                                      kBindBytes / kBlockBytes)),
+      unused_(drafts_[0].bytes()),
+      latest_(drafts_.get()),
+      short_inline_(std::min(queue.max_inline(), kMostCopiedInline)),
+      exclusive_(queue.exclusive()) {}
+
+// Counts the latest WQE as whole.
+void SendBatch::seal() {
+  end_without_data();
+  latest_->segments = (std::exchange(end_, nullptr) - latest_->bytes()) / kSegmentBytes;
+  distance_ = advance(distance_, latest_->distance());
+}
+
+u8* SendBatch::next_place() {
+  if (error_ != 0 || unused_ != nullptr) return unused_;
+  seal();
+  if (distance_ / kOneRequest < queue_.depth()) return (latest_ + latest_->blocks())->bytes();
+  fail(queue_.takes_sges(0) ? queue_.refuse_full() : queue_.refuse_sges(0));
+  return nullptr;
+}
+
+void SendBatch::end_without_data() {
+  if (data_ != nullptr) close(data_);
+}
+
+// A change of window is local, and has no such segment.
+void SendBatch::set_xrc_srq(u32 srq) const {
+  if (unused_ != nullptr || error_ != 0 || latest_->opcode == MLX5_OPCODE_UMR) return;
+  write_xrc_segment(latest_->bytes() + kSegmentBytes, srq);
+}
+
+void SendBatch::set_pointers(std::span<const ibv_sge> sges) {
+  u8* segment = data_;
+  if (segment == nullptr) return;
+  if (!queue_.takes_sges(sges.size())) return fail(queue_.refuse_sges(sges.size()));
+  if (sges.size() > 1 &&
+      (latest_->opcode == MLX5_OPCODE_ATOMIC_CS || latest_->opcode == MLX5_OPCODE_ATOMIC_FA)) {
+    return refuse("an atomic operation takes exactly one SGE");
+  }
+  for (const ibv_sge& sge : sges) {
+    if (sge.length == 0) continue;  // to the device, that would mean 2 GiB
+    write_data_segment(segment, sge.length, sge.lkey, sge.addr);
+    segment += kSegmentBytes;
+  }
+  close(segment);
+}
+
+void SendBatch::set_inline(std::span<const ibv_data_buf> buffers) {
+  u8* const segment = data_;
+  if (segment == nullptr) return;
+  if (latest_->opcode >= MLX5_OPCODE_RDMA_READ) {
+    return refuse("only a send or an RDMA write takes inline data");
+  }
+  u32 total = 0;
+  for (const ibv_data_buf& buffer : buffers) {
+    if (buffer.length > queue_.max_inline() - total) {
+      return fail(queue_.refuse_inline(total + buffer.length));
+    }
+    copy_bytes(segment + kInlineHeaderBytes + total, static_cast<const u8*>(buffer.addr),
+               buffer.length);
+    total += buffer.length;
+  }
+  if (total != 0) store_be<u32>(segment, total | MLX5_INLINE_SEG);
+  close(segment + inline_segment_bytes(total));
+}
+
+void SendBatch::set_long_inline(void* data, size_t length) {
+  const ibv_data_buf buffer{data, length};
+  set_inline({&buffer, 1});
 }
 
 void SendBatch::change_window(const WindowChange& change, u32 key, u64 wr_id, unsigned flags) {
   if (!queue_.takes_windows()) return refuse("send_ops_flags did not ask for memory windows");
-  u8* block =
-      open(MLX5_OPCODE_UMR, window_wqe_bytes(change.binding), wr_id, flags, big_endian(key));
-  if (!is_open()) return;
-  write_window_change(wqe_, change, queue_.number());
-  close(wqe_, kFenceNext);
-  // The signature byte of a draft is free to carry the verb to its place in the ring.
-  const ibv_wc_opcode verb = change.binding != nullptr ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
-  if (in_place_) {
-    queue_.note_window_verb(last_, verb);
-  } else {
-    block[offsetof(mlx5_wqe_ctrl_seg, signature)] = verb;
-  }
+  u8* wqe = next_place();
+  if (wqe == nullptr) return;
+  const u32 size = window_wqe_bytes(change.binding);
+  open(wqe, MLX5_OPCODE_UMR, size, wr_id, flags, big_endian(key));
+  latest_->verb = change.binding != nullptr ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV;
+  write_window_change(WqeWriter(wqe, ~0U, 0, size), change, queue_.number());
+  close(wqe + size);
 }
 
-void SendBatch::note_window(Cursor at, u8* wqe) const {
-  u8& verb = wqe[offsetof(mlx5_wqe_ctrl_seg, signature)];
-  queue_.note_window_verb(at, static_cast<ibv_wc_opcode>(std::exchange(verb, 0)));
+Cursor SendBatch::write_all(Cursor at) const {
+  Cursor last = at;
+  for (const Draft* draft = drafts_.get(); draft <= latest_; draft += draft->blocks()) {
+    const Cursor end = advance(at, draft->distance());
+    if (draft->opcode == MLX5_OPCODE_UMR) {
+      queue_.note_window_verb(at, static_cast<ibv_wc_opcode>(draft->verb));
+    }
+    for (u32 block = 1; block < draft->blocks(); ++block) {
+      std::memcpy(queue_.block(at + block), draft + block, kBlockBytes);
+    }
+    write_first_block(queue_, *draft, draft->size(), at, end);
+    last = std::exchange(at, end);
+  }
+  return last;
 }
 
 void SendBatch::abort() {
-  opcode_ = kNoWqe;
-  wqe_ = WqeWriter(discard_.data(), 0, 0, 0);
+  unused_ = drafts_[0].bytes();
+  data_ = end_ = nullptr;
+  distance_ = 0;
+  error_ = 0;
   gate_.leave();
 }
 
 void SendBatch::refuse(std::string_view cause) {
-  if (opcode_ != kFailed) fail(queue_.refuse(EINVAL, cause));
+  if (error_ == 0) fail(queue_.refuse(EINVAL, cause));
 }
 
 void SendBatch::fail(int error) {
   error_ = error;
-  opcode_ = kFailed;
-  wqe_ = WqeWriter(discard_.data(), 0, 0, 0);
-}
-
-bool SendBatch::recover() {
-  if (is_open()) close(wqe_);  // a request with no data
-  if (opcode_ == kFailed) return false;
-  if (!queue_.takes_sges(0)) {
-    fail(queue_.refuse_sges(0));
-  } else if (!queue_.has_room(next_ + kOneRequest) ||
-             next_ - start_ + kOneRequest / 2 > queue_.depth() * kOneRequest) {
-    fail(queue_.refuse_full());
-  }
-  return opcode_ != kFailed;
-}
-
-// Another thread has posted since the batch began, so its WQEs get other numbers.
-bool SendBatch::claim_elsewhere(Cursor& start, Cursor& end) {
-  const Cursor requests = align_down(next_, kOneRequest) - align_down(start_, kOneRequest);
-  const u16 blocks = next_ - start_;
-  do {
-    end = advance(start, requests + blocks + (next_ & kFenceNext));
-    if (!queue_.has_room(end)) return false;
-  } while (!queue_.claim<Shared>(start, end));
-
-  for (u32 block = 0; block < blocks;) {
-    u8* wqe = ring_ + block * kBlockBytes;
-    store_be<u16>(wqe + 1, start + block);
-    block += blocks_of(wqe);
-  }
-  u8& flags = ring_[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)];
-  if ((start & kFenceNext) != 0 && (flags & MLX5_WQE_CTRL_FENCE) == 0) {
-    flags |= MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
-  }
-  return true;
+  unused_ = data_ = end_ = nullptr;
 }
 
 }  // namespace uhca::verbs

@@ -1,7 +1,7 @@
 // ibv_wr_start to ibv_wr_complete: WQEs built call by call, and posted together or not at all.
 //
-// A batch's size is known only at its end. A thread that has the queue to itself builds in the
-// ring. Otherwise it builds aside and copies, so that ibv_post_send never waits for a batch.
+// A batch's size is known only at its end. So it is built aside, in a draft that needs no numbers
+// and does not wrap, and copied into the ring by one post. ibv_post_send never waits for a batch.
 #pragma once
 
 #include "verbs/datapath/send_queue.h"
@@ -12,73 +12,46 @@ class SendBatch {
  public:
   explicit SendBatch(SendQueue& queue);
 
-  SendQueue& queue() const { return queue_; }
+  UHCA_INLINE void start() { gate_.enter(alone()); }
 
-  UHCA_INLINE void start() {
-    const bool alone = queue_.exclusive() || single_threaded();
-    gate_.enter(alone);
-    in_place_ = alone;
-    ring_ = alone ? queue_.ring() : draft_.get();
-    slots_ = alone ? &queue_.slot(0) : draft_slots_.get();
-    limit_ = queue_.known_limit();
-    start_ = next_ = queue_.head();
-    origin_ = alone ? 0 : start_;
-  }
+  // Beginning a WQE takes a place from one of these two, and then open(). The first has one only
+  // while the batch is empty, and the second has none once the batch has failed.
+  UHCA_INLINE u8* first_place() const { return unused_; }
+  u8* next_place();
 
-  // Begins a WQE, and returns its first block for the segments that follow the control segment.
   template <Transport T>
-  UHCA_INLINE u8* open(ibv_wr_opcode opcode, u64 wr_id, unsigned flags, u32 immediate = 0) {
+  UHCA_INLINE void open(u8* wqe, ibv_wr_opcode opcode, u64 wr_id, unsigned flags,
+                        u32 immediate = 0) {
     const Operation operation = kOperations<T>[opcode];
-    return open(operation.opcode, operation.header_bytes, wr_id, flags, immediate);
+    open(wqe, operation.opcode, operation.header_bytes, wr_id, flags, immediate);
   }
 
-  u8* first_block() const { return wqe_.first_block(); }
-
-  // A change of window is local, and has no such segment.
-  void set_xrc_srq(u32 srq) const {
-    if (!is_open() && opcode_of(first_block()) == MLX5_OPCODE_UMR) return;
-    write_xrc_segment(first_block() + kSegmentBytes, srq);
-  }
+  // The latest WQE, which may have its data already.
+  u8* latest() const { return latest_->bytes(); }
+  void set_xrc_srq(u32 srq) const;
 
   // One of these three ends the WQE.
   UHCA_INLINE void set_pointer(u32 length, u32 lkey, u64 address) {
-    if (!is_open()) [[unlikely]]
-      return;
-    WqeWriter wqe = wqe_;
-    wqe.add_pointer(length, lkey, address);
-    close(wqe);
+    u8* const segment = data_;
+    if (segment == nullptr || length == 0) [[unlikely]]
+      return end_without_data();
+    write_data_segment(segment, length, lkey, address);
+    close(segment + kSegmentBytes);
   }
+  void set_pointers(std::span<const ibv_sge> sges);
+  void set_inline(std::span<const ibv_data_buf> buffers);
 
-  UHCA_INLINE void set_pointers(std::span<const ibv_sge> sges) {
-    if (!is_open()) [[unlikely]]
-      return;
-    if (!queue_.takes_sges(sges.size())) [[unlikely]]
-      return fail(queue_.refuse_sges(sges.size()));
-    if (sges.size() > 1 && is_atomic()) [[unlikely]] {
-      return refuse("an atomic operation takes exactly one SGE");
+  // The same for one buffer.
+  UHCA_INLINE void set_inline(void* data, size_t length) {
+    u8* const segment = data_;
+    if (segment == nullptr || length - 1 >= short_inline_ ||
+        latest_->opcode >= MLX5_OPCODE_RDMA_READ) [[unlikely]] {
+      return set_long_inline(data, length);
     }
-    WqeWriter wqe = wqe_;
-    for (const ibv_sge& sge : sges) wqe.add_pointer(sge.length, sge.lkey, sge.addr);
-    close(wqe);
-  }
-
-  UHCA_INLINE void set_inline(std::span<const ibv_data_buf> buffers) {
-    if (!is_open()) [[unlikely]]
-      return;
-    if (opcode_ >= MLX5_OPCODE_RDMA_READ) [[unlikely]] {
-      return refuse("only a send or an RDMA write takes inline data");
-    }
-    WqeWriter wqe = wqe_;
-    u32 total = 0;
-    for (const ibv_data_buf& buffer : buffers) {
-      if (buffer.length > queue_.max_inline() - total) [[unlikely]] {
-        return fail(queue_.refuse_inline(total + buffer.length));
-      }
-      wqe.copy_inline(total, buffer.addr, buffer.length);
-      total += buffer.length;
-    }
-    wqe.close_inline(total);
-    close(wqe);
+    if (length > kMostCopiedInline) __builtin_unreachable();
+    store_be<u32>(segment, length | MLX5_INLINE_SEG);
+    copy_bytes(segment + kInlineHeaderBytes, static_cast<const u8*>(data), length);
+    close(segment + align_up(kInlineHeaderBytes + length, kSegmentBytes));
   }
 
   // A whole WQE. `key` is the window's present key.
@@ -86,19 +59,34 @@ class SendBatch {
 
   template <class Doorbell>
   UHCA_INLINE int complete() {
-    if (opcode_ != kNoWqe) [[unlikely]]
-      return complete_unfinished<Doorbell>();
-    return post<Doorbell>();
+    return alone() ? complete_as<Doorbell, Exclusive>() : complete_as<Doorbell, Shared>();
   }
-
   void abort();
 
   // The batch will fail as a whole, with its first error.
   [[gnu::cold]] void refuse(std::string_view cause);
 
  private:
-  static constexpr u32 kNoWqe = 0x100;
-  static constexpr u32 kFailed = 0x200;
+  static constexpr u32 kMostCopiedInline = 32;
+
+  // The first block of a WQE in the draft, which has these fields in place of its control segment.
+  struct alignas(kBlockBytes) Draft {
+    u64 wr_id;
+    u8 opcode;
+    u8 send_flags;
+    u8 verb;      // of a UMR
+    u8 segments;  // set when the next WQE begins, or the batch ends
+    u32 immediate;
+    std::array<u8, kBlockBytes - kSegmentBytes> rest;
+
+    u8* bytes() { return reinterpret_cast<u8*>(this); }
+    u32 size() const { return segments * kSegmentBytes; }
+    u32 blocks() const { return (size() + kBlockBytes - 1) / kBlockBytes; }
+    Cursor distance() const {
+      return send_distance(size()) | (opcode == MLX5_OPCODE_UMR ? kFenceNext : 0);
+    }
+  };
+  static_assert(sizeof(Draft) == kBlockBytes);
 
   template <class Doorbell, class Sharing>
   struct Announcer {
@@ -108,125 +96,94 @@ class SendBatch {
     }
   };
 
-  // Both read a control segment.
-  static u32 opcode_of(const u8* wqe) { return wqe[3]; }
-  static u32 blocks_of(const u8* wqe) {
-    return (wqe[7] * kSegmentBytes + kBlockBytes - 1) / kBlockBytes;
+  UHCA_INLINE bool alone() const { return exclusive_ || single_threaded(); }
+
+  UHCA_INLINE void open(u8* wqe, u8 opcode, u32 header_bytes, u64 wr_id, unsigned flags,
+                        u32 immediate) {
+    auto* draft = reinterpret_cast<Draft*>(wqe);
+    draft->wr_id = wr_id;
+    draft->opcode = opcode;
+    draft->send_flags = flags;
+    draft->immediate = immediate;
+    unused_ = nullptr;
+    latest_ = draft;
+    data_ = wqe + header_bytes;
   }
 
-  UHCA_INLINE bool is_open() const { return opcode_ < kNoWqe; }
-  bool is_atomic() const {
-    return opcode_ == MLX5_OPCODE_ATOMIC_CS || opcode_ == MLX5_OPCODE_ATOMIC_FA;
+  UHCA_INLINE void close(u8* end) {
+    end_ = end;
+    data_ = nullptr;
   }
 
-  UHCA_INLINE u8* open(u32 opcode, u32 header_bytes, u64 wr_id, unsigned flags, u32 immediate) {
-    if (opcode_ != kNoWqe || !queue_.takes_sges(0) ||
-        static_cast<std::int64_t>(limit_ - next_) <= 0) [[unlikely]] {
-      if (!recover()) return wqe_.first_block();
+  // The usual batch is one WQE of one block, which finds room at the first attempt.
+  template <class Doorbell, class Sharing>
+  [[gnu::noinline]] int complete_as() noexcept {
+    SendQueue& queue = queue_;
+    Draft* const draft = drafts_.get();
+    const u64 size = reinterpret_cast<uintptr_t>(end_) - reinterpret_cast<uintptr_t>(draft);
+    Cursor start = queue.head();
+    const Cursor end = advance(start, kOneRequest + 1);
+    if (size > kBlockBytes || (start & kFenceNext) != 0 || !queue.takes_sges(0) ||
+        !queue.surely_has_room(end) || !queue.claim<Sharing>(start, end)) [[unlikely]] {
+      return complete_any<Doorbell, Sharing>();
     }
-    const Cursor at = next_;
-    const Cursor place = at - origin_;
-    opcode_ = opcode;
-    wqe_ = WqeWriter(ring_, queue_.byte_mask(), place, header_bytes);
-    u8* block = wqe_.first_block();
-    slot_ = &slots_[place & queue_.index_mask()];
-    slot_->wr_id.store(wr_id, std::memory_order_release);
-    queue_.write_flags(block, flags, at, immediate);
-    return block;
-  }
-
-  UHCA_INLINE void close(const WqeWriter& wqe, Cursor fence = 0) {
-    const Cursor at = next_;
-    const u32 opcode = opcode_;
-    last_ = at;
-    next_ = advance(at, send_distance(wqe.size()) | fence);
-    opcode_ = kNoWqe;
-    slot_->end.store(next_, std::memory_order_release);
-    queue_.write_control(wqe.first_block(), at, opcode, wqe.size());
-  }
-
-  template <class Doorbell>
-  UHCA_INLINE int post() {
-    int error = 0;
-    if (next_ == start_) [[unlikely]] {
-      // Nothing to post.
-    } else if (in_place_) {
-      queue_.claim<Exclusive>(start_, next_);
-      queue_.publish<Exclusive>(Announcer<Doorbell, Exclusive>{queue_}, true, start_, last_, next_);
-    } else {
-      error = post_draft<Doorbell>();
-    }
+    const bool my_turn = queue.has_turn<Sharing>(start);
+    write_first_block(queue, *draft, size, start & ~kFenceNext, end);
+    unused_ = draft->bytes();
+    end_ = nullptr;
     gate_.leave();
-    return error;
-  }
-
-  template <class Doorbell>
-  [[gnu::noinline]] int post_draft() {
-    Cursor start = start_;
-    Cursor end = next_;
-    if (!queue_.claim<Shared>(start, end) && !claim_elsewhere(start, end)) [[unlikely]] {
-      return queue_.refuse_full();
-    }
-    const bool my_turn = queue_.has_turn<Shared>(start);
-    const Cursor last = copy_draft(start, end);
-    queue_.publish<Shared>(Announcer<Doorbell, Shared>{queue_}, my_turn, start, last, end);
+    queue.publish<Sharing>(Announcer<Doorbell, Sharing>{queue}, my_turn, start, start, end);
     return 0;
   }
 
-  // Returns where the last WQE starts.
-  UHCA_INLINE Cursor copy_draft(Cursor at, Cursor end) const {
-    u8* const ring = queue_.ring();
-    const u32 byte_mask = queue_.byte_mask();
-    u8* from = ring_;
-    for (const WorkQueue::Slot* slot = slots_;;) {
-      const u32 blocks = blocks_of(from);
-      const bool window = opcode_of(from) == MLX5_OPCODE_UMR;
-      if (window) [[unlikely]]
-        note_window(at, from);
-      u32 to = at * kBlockBytes;
-      for (const u8* stop = from + blocks * kBlockBytes; from != stop; from += kBlockBytes) {
-        std::memcpy(ring + (to & byte_mask), from, kBlockBytes);
-        to += kBlockBytes;
-      }
-      const Cursor next = advance(at, kOneRequest + blocks + (window ? kFenceNext : 0));
-      queue_.note_request(at, slot->wr_id.load(std::memory_order_relaxed), next);
-      if (next == end) return at;
-      slot += blocks;
-      at = next;
-    }
-  }
-
-  template <class Doorbell>
-  [[gnu::cold, gnu::noinline]] int complete_unfinished() {
-    if (is_open()) close(wqe_);  // a request with no data
-    if (opcode_ != kFailed) return post<Doorbell>();
-    const int error = error_;
+  template <class Doorbell, class Sharing>
+  [[gnu::noinline]] int complete_any() noexcept {
+    const int error = error_ != 0 || unused_ != nullptr ? error_ : post<Doorbell, Sharing>();
     abort();
     return error;
   }
 
-  [[gnu::cold]] bool recover();
+  template <class Doorbell, class Sharing>
+  UHCA_INLINE int post() {
+    if (!queue_.takes_sges(0)) return queue_.refuse_sges(0);
+    seal();
+    Cursor start = queue_.head();
+    do {
+      if (!queue_.has_room(advance(start, distance_))) return queue_.refuse_full();
+    } while (!queue_.claim<Sharing>(start, advance(start, distance_)));
+    const bool my_turn = queue_.has_turn<Sharing>(start);
+    const Cursor last = write_all(start);
+    queue_.publish<Sharing>(Announcer<Doorbell, Sharing>{queue_}, my_turn, start, last,
+                            advance(start, distance_));
+    return 0;
+  }
+
+  UHCA_INLINE static void write_first_block(const SendQueue& queue, const Draft& draft, u32 size,
+                                            Cursor at, Cursor end) {
+    u8* wqe = queue.block(at);
+    queue.write_control(wqe, at, draft.opcode, size);
+    queue.write_flags(wqe, draft.send_flags, at, draft.immediate);
+    std::memcpy(wqe + kSegmentBytes, draft.rest.data(), draft.rest.size());
+    queue.note_request(at, draft.wr_id, end);
+  }
+
+  void seal();
+  Cursor write_all(Cursor at) const;  // returns where the last WQE starts
+  void set_long_inline(void* data, size_t length);
+  [[gnu::cold]] void end_without_data();
   [[gnu::cold]] void fail(int error);
-  [[gnu::cold]] bool claim_elsewhere(Cursor& start, Cursor& end);
-  [[gnu::cold]] void note_window(Cursor at, u8* wqe) const;
 
   SendQueue& queue_;
-  u8* ring_ = nullptr;  // the queue's or the draft
-  WorkQueue::Slot* slots_ = nullptr;
-  WorkQueue::Slot* slot_ = nullptr;
-  Cursor origin_ = 0;  // the cursor at the first byte of `ring_`
-  Cursor start_ = 0;
-  Cursor last_ = 0;
-  Cursor next_ = 0;
-  Cursor limit_ = 0;
-  WqeWriter wqe_;
-  u32 opcode_ = kNoWqe;  // of the WQE in the making
+  std::unique_ptr<Draft[]> drafts_;
+  u8* unused_;  // the draft, while the batch is empty
+  Draft* latest_;
+  u8* data_ = nullptr;   // where the latest WQE's data goes, until it has some
+  u8* end_ = nullptr;    // and where it ends, from then on
+  Cursor distance_ = 0;  // of the WQEs before the latest
+  u32 short_inline_;     // the most bytes that set_inline() copies with no call
   int error_ = 0;
+  bool exclusive_;
   Gate gate_;
-  bool in_place_ = false;
-  std::unique_ptr<u8[]> draft_;
-  std::unique_ptr<WorkQueue::Slot[]> draft_slots_;
-  std::array<u8, kBlockBytes> discard_{};  // takes the segments of a batch that has failed
 };
 
 }  // namespace uhca::verbs

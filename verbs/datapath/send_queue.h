@@ -76,6 +76,10 @@ class SendQueue : public WorkQueue {
   bool takes_windows() const { return windows_; }
   const hw::Uar& uar() const { return uar_; }
 
+  UHCA_INLINE u8* block(Cursor at) const {
+    return ring() + (static_cast<u32>(at) * kBlockBytes & byte_mask());
+  }
+
   // The second half of a control segment. `immediate` is in wire order.
   UHCA_INLINE void write_flags(u8* wqe, unsigned send_flags, Cursor at, u32 immediate) const {
     static_assert(kFenceNext >> 12 == MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE);
@@ -85,16 +89,17 @@ class SendQueue : public WorkQueue {
     std::memcpy(wqe + 12, &immediate, sizeof immediate);
   }
 
-  // The first half, which is also the value of the doorbell.
+  // The first half. It is read back as the value of the doorbell, which stalls unless it was one
+  // store.
   UHCA_INLINE void write_control(u8* wqe, Cursor at, u32 opcode, u32 bytes) const {
-    store_be<u32>(wqe, static_cast<u16>(at) << 8 | opcode);
-    store_be<u32>(wqe + 4, number() << 8 | bytes / kSegmentBytes);
+    store_be<u64>(wqe, u64{static_cast<u16>(at)} << 40 | u64{opcode} << 32 | number() << 8 |
+                           bytes / kSegmentBytes);
   }
 
   template <class Doorbell, class Sharing>
   UHCA_INLINE void ring_doorbell(Cursor last, Cursor end) const {
     // Read it now: once the record is written, the WQE may complete and be overwritten.
-    const u64 control = read_control(ring() + (last * kBlockBytes & byte_mask()));
+    const u64 control = read_control(block(last));
     set_record(end);
     Sharing::at(Step::kPostRecorded);
     hw::order_writes_before_doorbell();

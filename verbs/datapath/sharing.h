@@ -8,9 +8,8 @@
 #include <array>
 #include <atomic>
 
+#include "base/inline.h"
 #include "base/types.h"
-
-#define UHCA_INLINE [[gnu::always_inline]] inline
 
 namespace uhca::verbs {
 

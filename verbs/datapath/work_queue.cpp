@@ -12,6 +12,7 @@ WorkQueue::WorkQueue(Kind kind, const WorkQueueLayout& layout)
       mask_(layout.entries - 1),
       byte_mask_((layout.entries << layout.log_stride) - 1),
       log_stride_(layout.log_stride),
+      link_bytes_(kind == Kind::kSharedReceive ? sizeof(mlx5_wqe_srq_next_seg) : 0),
       kind_(kind),
       exclusive_(layout.exclusive),
       max_sge_(layout.max_sge),

@@ -71,6 +71,7 @@ class WorkQueue {
   bool exclusive() const { return exclusive_; }
 
   // Posts as much of a chain as is valid and fits, with one doorbell. A Format has:
+  //   bool kFences           whether a cursor may have kFenceNext
   //   Cursor measure(wr)     the distance that the request takes, or zero if it is invalid
   //   bool has_room(end)
   //   Cursor write(wr, at)   returns where the request ends
@@ -113,8 +114,8 @@ class WorkQueue {
     return format.refuse(*refused);
   }
 
-  // The usual post: one request, no contention. If this fails it has done nothing, and post() can
-  // try again or say why not.
+  // The usual post: one request, no fence, no contention. If this fails it has done nothing, and
+  // post() can try again or say why not.
   template <class Sharing, class Format, class Request>
   UHCA_INLINE bool try_post_one(Format format, const Request& wr) {
     const Cursor distance = format.measure(wr);
@@ -123,10 +124,11 @@ class WorkQueue {
     Cursor start = head();
     const Cursor end = advance(start, distance);
     Sharing::at(Step::kPostMeasured);
-    if (!format.has_room(end) || !claim<Sharing>(start, end)) [[unlikely]]
+    if ((Format::kFences && (start & kFenceNext) != 0) || !format.has_room(end) ||
+        !claim<Sharing>(start, end)) [[unlikely]]
       return false;
     const bool my_turn = has_turn<Sharing>(start);
-    format.write(wr, start);
+    format.write(wr, start & ~kFenceNext);
     publish<Sharing>(format, my_turn, start, start, end);
     return true;
   }
@@ -136,15 +138,13 @@ class WorkQueue {
   // The comparisons allow for the low bits, which differ by less than half a request. A stale
   // `end` may pass, and its claim then fails.
   UHCA_INLINE bool has_room(Cursor end) const {
-    const auto used = static_cast<std::int64_t>(end - tail_.load(std::memory_order_acquire));
-    if (used < static_cast<std::int64_t>(window_)) [[likely]]
+    if (surely_has_room(end)) [[likely]]
       return true;
     return end - guest_tail_.load(std::memory_order_acquire) < window_ || is_claimed(end);
   }
-
-  // A request that starts before this cursor has room.
-  UHCA_INLINE Cursor known_limit() const {
-    return tail_.load(std::memory_order_acquire) + window_ - kOneRequest;
+  UHCA_INLINE bool surely_has_room(Cursor end) const {
+    const auto used = static_cast<std::int64_t>(end - tail_.load(std::memory_order_acquire));
+    return used < static_cast<std::int64_t>(window_);
   }
 
   // On failure, `start` is the new head.
@@ -212,6 +212,11 @@ class WorkQueue {
   u32 byte_mask() const { return byte_mask_; }
   u32 log_stride() const { return log_stride_; }
 
+  // Where the scatter list of a receive WQE starts in the ring. An SRQ's has a link before it.
+  UHCA_INLINE u32 list_offset(u32 counter) const {
+    return (counter << log_stride_ & byte_mask_) + link_bytes_;
+  }
+
   UHCA_INLINE bool takes_sges(u64 count) const {
     return count < sge_limit_.load(std::memory_order_relaxed);
   }
@@ -254,6 +259,7 @@ class WorkQueue {
   u32 byte_mask_;
   std::atomic<u32> sge_limit_{0};  // one more than max_sge, or zero in a state that takes no posts
   u32 log_stride_;
+  u32 link_bytes_;
   Kind kind_;
   bool exclusive_;
   mutable std::atomic<bool> explained_full_{false};

@@ -52,25 +52,26 @@ UHCA_INLINE void copy_bytes(u8* to, const u8* from, size_t size) {
   }
 }
 
+// In one store, so that a load of any part of it, or of the whole, need not wait for the cache.
+UHCA_INLINE void write_segment(u8* segment, u64 first, u64 second) {
+  using Words [[gnu::vector_size(kSegmentBytes), gnu::aligned(1), gnu::may_alias]] = u64;
+  *reinterpret_cast<Words*>(segment) = Words{big_endian(first), big_endian(second)};
+}
+
 UHCA_INLINE void write_data_segment(u8* segment, u32 length, u32 lkey, u64 address) {
-  store_be<u32>(segment, length);
-  store_be<u32>(segment + 4, lkey);
-  store_be<u64>(segment + 8, address);
+  write_segment(segment, u64{length} << 32 | lkey, address);
 }
 
 UHCA_INLINE void write_remote_segment(u8* segment, u64 address, u32 rkey) {
-  store_be<u64>(segment, address);
-  store_be<u64>(segment + 8, u64{rkey} << 32);
+  write_segment(segment, address, u64{rkey} << 32);
 }
 
 UHCA_INLINE void write_atomic_segment(u8* segment, u64 swap_or_add, u64 compare) {
-  store_be<u64>(segment, swap_or_add);
-  store_be<u64>(segment + 8, compare);
+  write_segment(segment, swap_or_add, compare);
 }
 
 UHCA_INLINE void write_xrc_segment(u8* segment, u32 srq) {
-  store_be<u64>(segment, u64{srq} << 32);
-  store_be<u64>(segment + 8, 0);
+  write_segment(segment, u64{srq} << 32, 0);
 }
 
 UHCA_INLINE void write_datagram_segment(u8* segment, const ibv_ah* ah, u32 qp, u32 qkey) {

@@ -237,7 +237,7 @@ TEST(Batch, APostOvertakesAnOpenBatchWhoseWqesAreThenRenumberedAndFenced) {
   SendBatch batch(device.send);
   batch.start();
   for (const u64 id : {1, 2}) {
-    batch.open<Transport::kRc>(IBV_WR_SEND, id, 0);
+    batch.open<Transport::kRc>(batch.next_place(), IBV_WR_SEND, id, 0);
     batch.set_pointer(8, ToyDevice::kKey, 0);
   }
   ibv_send_wr invalidate{.wr_id = 0, .opcode = IBV_WR_LOCAL_INV};

@@ -1,0 +1,4 @@
+#pragma once
+
+// For the datapath. Only what is inlined early has its structures kept in registers.
+#define UHCA_INLINE [[gnu::always_inline]] inline
