@@ -29,7 +29,7 @@ class Engine {
     constexpr int kMostAttempts = 1000;
     Step step = Step::kRevoked;
     for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-      worker().renew();
+      worker().enter_afresh();
       step = action();
       worker().leave();
       if (step == Step::kBusy) {

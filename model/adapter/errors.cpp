@@ -77,13 +77,13 @@ void Supervisor::enter_reset(Qp& qp) {
   errored_.erase(qp.number);
   notes_.erase(qp.number);
   qp.heard.store(false);
+  qp.receive_epoch.fetch_add(1);
   qp.cursor.store({});
   qp.epoch.fetch_add(1);
-  qp.receive_epoch.fetch_add(1);
 }
 
 void Supervisor::settle_cq(Cq& cq) {
-  if (cq.claim.load().holder == 0) return;
+  if (cq.claim.word.load().holder == 0) return;
   core_.engine.insist([&] {
     CqWriter writer(core_.worker, core_.state, cq);
     STEP(writer.open());

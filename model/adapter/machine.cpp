@@ -70,13 +70,13 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
         arena_(std::move(arena)),
         fabric_(arena_->fabric()),
         processes_(loop, *arena_,
-                   {.exited = [this] { recover_soon(); },
-                    .closed = [this](u32 window) { window_closed(window); }}) {}
+                   {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(); }}) {}
 
   ~SharedMachine() override { network_.observe(nullptr); }
 
   Result<> start() {
     fabric_.clock_scale = measure_clock_scale();
+    fabric_.forces_barriers = can_force_barriers();
     fabric_.generation.store(1);
     worker_ = Worker::create(*arena_, TRY(processes_.admit(getpid(), {})), this);
     if (!worker_) return fail(ENOMEM, "cannot start the transport engine");
@@ -203,11 +203,6 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       for (u32 index = 1; index < adapters_.size(); ++index) adapters_[index]->recover();
       serve();
     });
-  }
-
-  void window_closed(u32 window) {
-    quiesce();
-    for (const auto& adapter : in_use()) adapter->window_closed(window);
   }
 
   EventLoop& loop_;

@@ -5,9 +5,18 @@
 
 #include <algorithm>
 #include <csignal>
+#include <ranges>
 #include <vector>
 
 namespace uhca::model {
+namespace {
+
+auto workers_of(FabricState& fabric, u32 window) {
+  return std::span(fabric.workers).first(fabric.worker_limit.load()) |
+         std::views::filter([window](const WorkerSlot& slot) { return slot.window == window; });
+}
+
+}  // namespace
 
 Result<u32> Processes::admit(pid_t pid, Fd memory) {
   reap();
@@ -53,13 +62,8 @@ void Processes::on_exit(u32 window) {
   process.exit.reset();
   process.memory.reset();
 
-  FabricState& fabric = arena_.fabric();
-  fabric.processes[window].store(0);
-  for (WorkerSlot& slot : std::span(fabric.workers).first(fabric.worker_limit.load())) {
-    if (slot.window.load() != window) continue;
-    slot.active.store(0);
-    slot.window.store(0);
-  }
+  arena_.fabric().processes[window].store(0);
+  for (WorkerSlot& slot : workers_of(arena_.fabric(), window)) slot.active.store(0);
   hooks_.exited();
   close_if_unused(window);
 }
@@ -75,7 +79,12 @@ void Processes::close_if_unused(u32 window) {
   const Process& process = windows_.at(window);
   if (process.pid != 0 || process.uses != 0) return;
   windows_.erase(window);
-  hooks_.closed(window);
+  // Until now, a thread that died in a send queue has kept others out of its half-made update.
+  for (WorkerSlot& slot : workers_of(arena_.fabric(), window)) {
+    slot.inside.store(0);
+    slot.window.store(0);
+  }
+  hooks_.closed();
   arena_.discard(ArenaAddress{window_start(window)}, kWindowBytes);
 }
 

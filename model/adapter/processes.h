@@ -15,8 +15,8 @@ namespace uhca::model {
 class Processes {
  public:
   struct Hooks {
-    std::function<void()> exited;            // its workers will never go on
-    std::function<void(u32 window)> closed;  // and nothing refers to its window any more
+    std::function<void()> exited;  // its workers will never go on
+    std::function<void()> closed;  // and nothing refers to its window any more
   };
 
   Processes(EventLoop& loop, Arena& arena, Hooks hooks)

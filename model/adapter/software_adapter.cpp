@@ -81,7 +81,7 @@ Result<QpNumber> SoftwareAdapter::create_qp(const QpConfig& config, const PageLi
   const Ring ring = TRY(translations_.make_ring(pages, receive_bytes + send_bytes));
 
   std::erase_if(haunted_, [&](u32 number) {
-    if (core_.state.qps[number].send.runner.load() != 0) return false;
+    if (!vacate(core_.state.qps[number])) return false;
     qps_.recycle(number);
     return true;
   });
@@ -180,6 +180,14 @@ QpStatus SoftwareAdapter::query_qp(QpNumber number) {
           .software_rq_counter = static_cast<u16>(record[MLX5_RCV_DBR].value())};
 }
 
+// False while a thread that has been stopped or killed is the runner.
+bool SoftwareAdapter::vacate(Qp& qp) {
+  if (!become(core_.worker, core_.state, qp, kDaemonRunner)) return false;
+  qp.send.tenure.forget();
+  qp.send.runner.store(0);
+  return true;
+}
+
 void SoftwareAdapter::destroy_qp(QpNumber number) {
   Qp& qp = core_.state.qp(number);
   reset_qp(qp);
@@ -187,7 +195,7 @@ void SoftwareAdapter::destroy_qp(QpNumber number) {
   std::erase_if(groups_, [](const auto& group) { return group.second.empty(); });
   translations_.release(qp.ring.pages);
   qps_.retire(qp.number);
-  if (qp.send.runner.load() == 0) {
+  if (vacate(qp)) {
     qps_.recycle(qp.number);
   } else {
     haunted_.push_back(qp.number);
@@ -264,13 +272,6 @@ void SoftwareAdapter::recover() {
   core_.state.stalled.repair();
   cqs_.review_all();
   serve_alerts();
-}
-
-void SoftwareAdapter::window_closed(u32 window) {
-  for (const u32 number : haunted_) {
-    u32 runner = window;
-    core_.state.qps[number].send.runner.compare_exchange_strong(runner, 0);
-  }
 }
 
 }  // namespace uhca::model

@@ -31,7 +31,9 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
     return cqs_.resize(cq, config, ring);
   }
   void moderate_cq(CqNumber cq, CqModeration moderation) override { cqs_.moderate(cq, moderation); }
-  u32 cq_producer_counter(CqNumber cq) override { return core_.state.cq(cq).claim.load().counter; }
+  u32 cq_producer_counter(CqNumber cq) override {
+    return core_.state.cq(cq).claim.word.load().counter;
+  }
   void destroy_cq(CqNumber cq) override { cqs_.destroy(cq); }
 
   Result<SrqNumber> create_srq(const SrqConfig& config, const PageList& ring) override {
@@ -64,7 +66,6 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
   void revisit_stalled();
   void collect_traffic();
   void recover();  // from a worker that stopped or died in the middle of something
-  void window_closed(u32 window);
 
  private:
   void receive(u8 port, const Packet& packet) override;
@@ -72,6 +73,7 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
   void port_event(u8 port, PortEvent event) override { core_.events.port(port, event); }
 
   void reset_qp(Qp& qp);
+  bool vacate(Qp& qp);
   u32* special_slot(const Qp& qp);
 
   Core core_;

@@ -4,6 +4,7 @@
 #include "model/adapter/wire/packets.h"
 #include "model/engine/doorbell.h"
 #include "model/engine/queues/completion.h"
+#include "model/engine/queues/runner.h"
 #include "model/engine/route.h"
 
 namespace uhca::model {
@@ -20,9 +21,15 @@ void Supervisor::come_back(const Qp& qp) {
 }
 
 bool Supervisor::become_runner(Qp& qp) {
-  u32 runner = 0;
-  if (qp.send.runner.compare_exchange_strong(runner, SendState::kDaemon) ||
-      runner == SendState::kDaemon) {
+  const auto take = [&] { return become(core_.worker, core_.state, qp, kDaemonRunner); };
+  const auto recall = [&] {
+    const u64 runner = qp.send.runner.load();
+    if ((runner & kKeptRunner) == 0 || !core_.worker.alive(runner & ~kKeptRunner)) return false;
+    qp.send.tenure.contest();
+    core_.engine.quiesce();
+    return true;
+  };
+  if (qp.send.runner.load() == kDaemonRunner || take() || (recall() && take())) {
     follow_epoch(qp);
     return true;
   }
@@ -32,7 +39,7 @@ bool Supervisor::become_runner(Qp& qp) {
 
 void Supervisor::step_down(Qp& qp) {
   transmissions_.erase(qp.number);
-  u32 runner = SendState::kDaemon;
+  u64 runner = kDaemonRunner;
   qp.send.runner.compare_exchange_strong(runner, 0);
 }
 
@@ -55,20 +62,21 @@ void Supervisor::service(Qp& qp) {
 void Supervisor::revisit(Qp& qp) {
   qp.stalled.store(false);
   if (qp.state.load() == QpState::kReset) return;
-  const u8 runs = std::atomic_ref(qp.send.runs).load(std::memory_order_relaxed);
-  if (std::exchange(notes_[qp.number].runs, runs) == runs || qp.state.load() != QpState::kRts) {
-    return service(qp);
-  }
+  if (qp.state.load() != QpState::kRts) return service(qp);
+
+  const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
+  const u32 signs = std::atomic_ref(qp.send.runs).load(std::memory_order_relaxed) << 16 | head;
+  const bool attended = std::exchange(notes_[qp.number].signs_of_life, signs) != signs;
   u32 posted = 0;
   read_record(core_.worker, core_.state, qp.record, MLX5_SND_DBR, posted);
-  if (static_cast<u16>(posted) != std::atomic_ref(qp.send.head).load(std::memory_order_relaxed)) {
-    stall(core_.worker, core_.state, qp);
-  }
+  const bool empty = static_cast<u16>(posted) == head;
+  if (empty && (attended || (qp.send.runner.load() & kKeptRunner) != 0)) return;
+  return attended ? stall(core_.worker, core_.state, qp) : service(qp);
 }
 
 void Supervisor::run_sends(Qp& qp) {
   for (u32 turn = 0; turn < kTakeOversPerTurn; ++turn) {
-    core_.worker.renew();
+    core_.worker.enter_afresh();
     const Halt halt = run_send_queue(core_.worker, core_.state, qp, kSegmentsPerTurn);
     core_.worker.leave();
     if (halt == Halt::kNeedsDaemon) {

@@ -31,7 +31,7 @@ class Supervisor {
   struct Notes {
     bool established = false;
     bool in_error = false;
-    u8 runs = 0;
+    u32 signs_of_life = 0;
     std::string last_drop;
     EventLoop::Handle pause;
   };

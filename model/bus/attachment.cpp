@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "model/bus/memory_hooks.h"
+#include "model/state/quiesce.h"
 
 namespace uhca::model {
 namespace {
@@ -37,6 +38,7 @@ Attachment::Attachment(std::unique_ptr<Arena> arena, u64 inode, u32 window)
     : arena_(std::move(arena)),
       inode_(inode),
       window_(window),
+      accepts_barriers_(accept_forced_barriers()),
       memory_(*arena_, inode, window),
       bystander_(Worker::create_bystander(*arena_)) {}
 
@@ -72,7 +74,7 @@ Result<Attachment*> Attachment::join(Fd arena_file, Fd wake, u32 window) {
 Worker& Attachment::find_worker() noexcept {
   auto* worker = inherited_ ? nullptr : static_cast<Worker*>(pthread_getspecific(thread_worker_));
   if (worker == nullptr && !inherited_) {
-    auto made = Worker::create(*arena_, window_, nullptr);
+    auto made = Worker::create(*arena_, window_, nullptr, accepts_barriers_);
     if (made && pthread_setspecific(thread_worker_, made.get()) == 0) worker = made.release();
   }
   current_ = {this, worker != nullptr ? worker : bystander_.get()};

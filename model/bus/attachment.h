@@ -16,12 +16,9 @@ class Attachment {
 
   Arena& arena() const { return *arena_; }
 
-  // The calling thread's.
-  Worker& worker() noexcept {
-    if (current_.attachment == this) [[likely]]
-      return *current_.worker;
-    return find_worker();
-  }
+  // The calling thread's, which takes no search if the thread used this fabric last.
+  Worker& worker() noexcept { return knows_worker() ? *current_.worker : find_worker(); }
+  bool knows_worker() const noexcept { return current_.attachment == this; }
 
   // Calls `action(AddressSpace&)` under the lock, unless this is a forked child of the owner.
   template <class Action>
@@ -55,6 +52,7 @@ class Attachment {
   u64 inode_;
   u32 window_;
   bool inherited_ = false;
+  bool accepts_barriers_;
   AddressSpace memory_;
   std::unique_ptr<Worker> bystander_;
   pthread_key_t thread_worker_{};

@@ -18,21 +18,35 @@ class EngineUar final : public hw::UarTrap {
       : attachment_(attachment), adapter_(adapter), index_(index) {}
 
   void write64(u32 offset, u64 stored) noexcept override {
-    ring_doorbell(attachment_.worker(), adapter_, index_, offset, stored);
+    if (offset != hw::kUarSendDoorbell || !attachment_.knows_worker()) [[unlikely]]
+      return ring(offset, stored);
+    Worker& worker = attachment_.worker();
+    Lane* lane = find_lane(worker, adapter_index_, doorbell_qp(stored));
+    if (lane == nullptr || lane->uar != index_ || worker.inside()) [[unlikely]]
+      return ring(offset, stored);
+    ring_lane(worker, *lane);
   }
 
   // Only event queues have 32-bit doorbells, and they are the firmware's.
   void write32(u32 /*offset*/, u32 /*stored*/) noexcept override {}
 
   void idle() noexcept override {
-    if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed)) [[unlikely]] {
-      resume_stalled(attachment_.worker(), adapter_, index_);
-    }
+    if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed)) [[unlikely]]
+      resume();
   }
 
  private:
+  [[gnu::noinline]] void ring(u32 offset, u64 stored) noexcept {
+    ring_doorbell(attachment_.worker(), adapter_, index_, offset, stored);
+  }
+
+  [[gnu::noinline]] void resume() noexcept {
+    resume_stalled(attachment_.worker(), adapter_, index_);
+  }
+
   Attachment& attachment_;
   AdapterState& adapter_;
+  u32 adapter_index_ = adapter_.index;
   u32 index_;
 };
 

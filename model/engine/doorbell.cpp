@@ -1,7 +1,7 @@
 #include "model/engine/doorbell.h"
 
 #include "hw/doorbell.h"
-#include "model/engine/express.h"
+#include "model/engine/express/express.h"
 #include "model/engine/queues/completion.h"
 #include "model/engine/requester.h"
 
@@ -12,23 +12,6 @@ constexpr u32 kBlueFlameBytes = 256;
 // Other threads may keep a queue full for ever, and a post must return.
 constexpr u32 kSegmentsPerDoorbell = 1 << 12;
 
-// Enters the engine as the QP's runner, unless it has one.
-[[gnu::always_inline]] inline bool take_queue(Worker& worker, Qp& qp) {
-  worker.enter();
-  u32 runner = 0;
-  if (!qp.send.runner.compare_exchange_strong(runner, worker.window())) [[unlikely]] {
-    worker.leave();
-    return false;
-  }
-  std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
-  return true;
-}
-
-[[gnu::always_inline]] inline void leave_queue(Worker& worker, Qp& qp) {
-  qp.send.runner.store(0, std::memory_order_release);
-  worker.leave();
-}
-
 [[gnu::noinline]] void run(Worker& worker, AdapterState& adapter, Qp& qp) {
   // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
   if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) {
@@ -36,10 +19,13 @@ constexpr u32 kSegmentsPerDoorbell = 1 << 12;
   }
   // Another runner may have looked at the doorbell record for the last time already.
   Halt halt = Halt::kUnfinished;
-  if (take_queue(worker, qp)) {
+  if (take_queue(worker, adapter, qp)) {
+    std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
     halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
-    leave_queue(worker, qp);
-  } else if (qp.send.runner.load() == SendState::kDaemon) {
+    Lane* lane = find_lane(worker, adapter.index, qp.number);
+    const bool keeps = leave_queue(worker, qp, halt == Halt::kEmpty && lane != nullptr);
+    if (lane != nullptr) lane->kept_under = keeps ? worker.token() : Lane::kNotKept;
+  } else if ((qp.send.runner.load() & (kDaemonRunner | kKeptRunner)) != 0) {
     halt = Halt::kNeedsDaemon;
   }
   // Only the daemon can free a claim whose holder has stopped, and it leaves a stalled queue alone
@@ -49,6 +35,10 @@ constexpr u32 kSegmentsPerDoorbell = 1 << 12;
   } else if (halt != Halt::kEmpty) {
     stall(worker, adapter, qp);
   }
+}
+
+void ring(Worker& worker, AdapterState& adapter, Qp& qp, u32 uar) {
+  if (qp.config.uar == uar && qp.config.has_send_queue) run(worker, adapter, qp);
 }
 
 }  // namespace
@@ -76,18 +66,16 @@ void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u
   if (offset == hw::kUarCqDoorbell) return arm_cq(worker, adapter, uar, stored);
   // A BlueFlame write goes on with the rest of the WQE, which is in the ring too.
   if (offset < hw::kUarSendDoorbell || offset % kBlueFlameBytes != 0) return;
-  const u32 number = static_cast<u32>(big_endian(stored)) >> 8;
-  const Lane* lane = find_lane(worker, adapter, number);
-  if (lane != nullptr && lane->uar == uar && !worker.inside() && take_queue(worker, *lane->qp))
-      [[likely]] {
-    const bool emptied = run_express(worker, *lane);
-    leave_queue(worker, *lane->qp);
-    if (emptied) [[likely]]
-      return;
-  }
-  if (number >= adapter.qps.size()) return;
-  Qp& qp = adapter.qps[number];
-  if (qp.config.uar == uar && qp.config.has_send_queue) run(worker, adapter, qp);
+  const u32 number = doorbell_qp(stored);
+  if (number < adapter.qps.size()) ring(worker, adapter, adapter.qps[number], uar);
+}
+
+void run_rest(Worker& worker, Lane& lane) noexcept {
+  if (worker.permit() == lane.kept_under && run_express(worker, lane)) [[likely]]
+    return worker.leave();
+  lane.kept_under = Lane::kNotKept;
+  worker.leave();
+  ring(worker, *lane.adapter, *lane.qp, lane.uar);
 }
 
 }  // namespace uhca::model

@@ -9,14 +9,14 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/inline.h"
 #include "base/types.h"
 
 namespace uhca::model {
 
 struct Guard {
-  const std::atomic<u64>* permit = nullptr;
-  u64 token = 0;
-  u64* sequence = nullptr;  // the thread's rseq_cs field
+  const std::atomic<u64>* permit = nullptr;  // zero once it has been withdrawn
+  u64* sequence = nullptr;                   // the thread's rseq_cs field
 };
 
 enum class Guarded : u8 { kDone, kRevoked, kInterrupted };
@@ -33,33 +33,45 @@ inline constexpr bool kHasRestartableSequences = true;
   ".pushsection __rseq_failure, \"ax?\"\n.byte 0x0f, 0xb9, 0x3d\n" \
   ".long 0x53053053\n4: jmp %l[interrupted]\n.popsection\n"        \
   "leaq 3b(%%rip), %%rax\nmovq %%rax, (%[sequence])\n"             \
-  "1: cmpq %[token], (%[permit])\njne %l[revoked]\n"
-#define UHCA_GUARDED(body, ...)                                                                    \
-  asm goto(UHCA_GUARD_BEGIN body "\n2:"                                                            \
-           :                                                                                       \
-           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [token] "r"(guard.token), \
-             __VA_ARGS__                                                                           \
-           : "memory", "cc", "rax", UHCA_GUARD_CLOBBERS                                            \
-           : revoked, interrupted);                                                                \
-  return Guarded::kDone;                                                                           \
-  revoked:                                                                                         \
-  return Guarded::kRevoked;                                                                        \
-  interrupted:                                                                                     \
+  "1: cmpq $0, (%[permit])\nje %l[revoked]\n"
+#define UHCA_GUARDED(body, ...)                                                      \
+  asm goto(UHCA_GUARD_BEGIN body "\n2:"                                              \
+           :                                                                         \
+           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), __VA_ARGS__ \
+           : "memory", "cc", "rax", UHCA_GUARD_CLOBBERS                              \
+           : revoked, interrupted);                                                  \
+  return Guarded::kDone;                                                             \
+  revoked:                                                                           \
+  __attribute__((cold));                                                             \
+  return Guarded::kRevoked;                                                          \
+  interrupted:                                                                       \
+  __attribute__((cold));                                                             \
   return Guarded::kInterrupted
 
-#define UHCA_GUARD_CLOBBERS "r11", "xmm0"
+#define UHCA_GUARD_CLOBBERS "xmm0"
 
-inline Guarded guarded_store(const Guard& guard, void* to, u64 value) {
+UHCA_INLINE Guarded guarded_store(const Guard& guard, void* to, u64 value) {
   UHCA_GUARDED("movq %[value], (%[to])", [to] "r"(to), [value] "r"(value));
 }
 
+// These two store consecutive words, in order.
+UHCA_INLINE Guarded guarded_store_two(const Guard& guard, void* to, u64 a, u64 b) {
+  UHCA_GUARDED("movq %[a], (%[to])\nmovq %[b], 8(%[to])", [to] "r"(to), [a] "r"(a), [b] "r"(b));
+}
+
+UHCA_INLINE Guarded guarded_store_four(const Guard& guard, void* to, u64 a, u64 b, u64 c, u64 d) {
+  UHCA_GUARDED(
+      "movq %[a], (%[to])\nmovq %[b], 8(%[to])\nmovq %[c], 16(%[to])\nmovq %[d], 24(%[to])",
+      [to] "r"(to), [a] "r"(a), [b] "r"(b), [c] "r"(c), [d] "r"(d));
+}
+
 // Stores `value` if `*to` is still `expected`, which is kInterrupted if it is not.
-inline Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
+UHCA_INLINE Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
   asm goto(UHCA_GUARD_BEGIN
            "movq %[expected], %%rax\nlock cmpxchgq %[value], (%[to])\n2: jne %l[interrupted]"
            :
-           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [token] "r"(guard.token),
-             [to] "r"(to), [expected] "r"(expected), [value] "r"(value)
+           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [to] "r"(to),
+             [expected] "r"(expected), [value] "r"(value)
            : "memory", "cc", "rax"
            : revoked, interrupted);
   return Guarded::kDone;
@@ -69,8 +81,11 @@ interrupted:
   return Guarded::kInterrupted;
 }
 
+#undef UHCA_GUARD_CLOBBERS
+#define UHCA_GUARD_CLOBBERS "r11"
+
 // The copies go in order of address, so the last byte lands last.
-inline Guarded guarded_copy_1_to_7(const Guard& guard, u8* to, const u8* from, u64 size) {
+UHCA_INLINE Guarded guarded_copy_1_to_7(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED(
       "xorl %%eax, %%eax\n"
       "jmp 6f\n"
@@ -80,7 +95,10 @@ inline Guarded guarded_copy_1_to_7(const Guard& guard, u8* to, const u8* from, u
       [to] "r"(to), [from] "r"(from), [last] "r"(size - 1));
 }
 
-inline Guarded guarded_copy_8_to_16(const Guard& guard, u8* to, const u8* from, u64 size) {
+#undef UHCA_GUARD_CLOBBERS
+#define UHCA_GUARD_CLOBBERS "xmm0"
+
+UHCA_INLINE Guarded guarded_copy_8_to_16(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED(
       "testq %[last], %[last]\njz 5f\n"
       "movq (%[from]), %%rax\nmovq %%rax, (%[to])\n"
@@ -88,7 +106,7 @@ inline Guarded guarded_copy_8_to_16(const Guard& guard, u8* to, const u8* from, 
       [to] "r"(to), [from] "r"(from), [last] "r"(size - 8));
 }
 
-inline Guarded guarded_copy_over_16(const Guard& guard, u8* to, const u8* from, u64 size) {
+UHCA_INLINE Guarded guarded_copy_over_16(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED(
       "xorl %%eax, %%eax\n"
       "5: movups (%[from], %%rax), %%xmm0\nmovups %%xmm0, (%[to], %%rax)\n"
@@ -99,7 +117,7 @@ inline Guarded guarded_copy_over_16(const Guard& guard, u8* to, const u8* from, 
 
 template <u64 kSize>
   requires(kSize % 16 == 0)
-inline Guarded guarded_copy_fixed(const Guard& guard, void* to, const void* from) {
+UHCA_INLINE Guarded guarded_copy_fixed(const Guard& guard, void* to, const void* from) {
   UHCA_GUARDED(
       ".set .Luhca_at, 0\n.rept %c[count]\n"
       "movups .Luhca_at(%[from]), %%xmm0\nmovups %%xmm0, .Luhca_at(%[to])\n"
@@ -111,7 +129,7 @@ inline Guarded guarded_copy_fixed(const Guard& guard, void* to, const void* from
 #define UHCA_GUARD_CLOBBERS "rdi", "rsi", "rcx"
 
 // The fastest for long runs, but in no order.
-inline Guarded guarded_copy_unordered(const Guard& guard, u8* to, const u8* from, u64 size) {
+UHCA_INLINE Guarded guarded_copy_unordered(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED("movq %[to], %%rdi\nmovq %[from], %%rsi\nmovq %[size], %%rcx\nrep movsb",
                [to] "r"(to), [from] "r"(from), [size] "r"(size));
 }
@@ -120,11 +138,14 @@ inline Guarded guarded_copy_unordered(const Guard& guard, u8* to, const u8* from
 #undef UHCA_GUARDED
 #undef UHCA_GUARD_BEGIN
 
-inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
-  if (size <= 16) {
-    return size >= 8 ? guarded_copy_8_to_16(guard, to, from, size)
-                     : guarded_copy_1_to_7(guard, to, from, size);
-  }
+UHCA_INLINE Guarded guarded_copy_short(const Guard& guard, u8* to, const u8* from, u64 size) {
+  if (size - 8 <= 8) [[likely]]
+    return guarded_copy_8_to_16(guard, to, from, size);
+  return size > 16 ? guarded_copy_over_16(guard, to, from, size)
+                   : guarded_copy_1_to_7(guard, to, from, size);
+}
+
+UHCA_INLINE Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
   if (size > 512) {
     const u64 body = align_down(size - 17, 64);
     const Guarded result = guarded_copy_unordered(guard, to, from, body);
@@ -133,7 +154,7 @@ inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size
     from += body;
     size -= body;
   }
-  return guarded_copy_over_16(guard, to, from, size);
+  return guarded_copy_short(guard, to, from, size);
 }
 
 #else
@@ -141,23 +162,38 @@ inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size
 // Without the sequences a client copies by a system call that can be revoked (Worker::copy).
 inline constexpr bool kHasRestartableSequences = false;
 
-inline Guarded guarded_store(const Guard& guard, void* to, u64 value) {
-  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+UHCA_INLINE Guarded guarded_store(const Guard& guard, void* to, u64 value) {
+  if (guard.permit->load() == 0) return Guarded::kRevoked;
   std::atomic_ref(*static_cast<u64*>(to)).store(value, std::memory_order_release);
   return Guarded::kDone;
 }
 
-inline Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
-  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+UHCA_INLINE Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
+  if (guard.permit->load() == 0) return Guarded::kRevoked;
   return std::atomic_ref(*to).compare_exchange_strong(expected, value) ? Guarded::kDone
                                                                        : Guarded::kInterrupted;
 }
 
-inline Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
-  if (guard.permit->load() != guard.token) return Guarded::kRevoked;
+UHCA_INLINE Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
+  if (guard.permit->load() == 0) return Guarded::kRevoked;
   std::memmove(to, from, size - 1);
   std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
   return Guarded::kDone;
+}
+
+UHCA_INLINE Guarded guarded_copy_short(const Guard& guard, u8* to, const u8* from, u64 size) {
+  return guarded_copy(guard, to, from, size);
+}
+
+UHCA_INLINE Guarded guarded_store_two(const Guard& guard, void* to, u64 a, u64 b) {
+  const Guarded first = guarded_store(guard, to, a);
+  return first == Guarded::kDone ? guarded_store(guard, static_cast<u64*>(to) + 1, b) : first;
+}
+
+UHCA_INLINE Guarded guarded_store_four(const Guard& guard, void* to, u64 a, u64 b, u64 c, u64 d) {
+  const Guarded first = guarded_store_two(guard, to, a, b);
+  return first == Guarded::kDone ? guarded_store_two(guard, static_cast<u64*>(to) + 2, c, d)
+                                 : first;
 }
 
 template <u64 kSize>

@@ -1,6 +1,6 @@
 #include "model/engine/requester.h"
 
-#include "model/engine/express.h"
+#include "model/engine/express/express.h"
 #include "model/engine/responder.h"
 #include "model/engine/route.h"
 #include "model/engine/traffic.h"
@@ -230,12 +230,11 @@ void cut_segment(const Qp& qp, SendWqe& wqe, u32 first_psn, u32 done, u32 most) 
 Halt run_send_queue(Worker& worker, AdapterState& adapter, Qp& qp, u32 budget) {
   Requester requester(worker, adapter, qp);
   for (; budget != 0; --budget) {
+    // The requester takes the message that sticks in the lane, or opens the lane with it.
+    Lane* lane = find_lane(worker, adapter.index, qp.number);
+    if (lane != nullptr && run_express(worker, *lane)) return Halt::kEmpty;
     switch (requester.advance()) {
       case Step::kDone:
-        if (const Lane* lane = find_lane(worker, adapter, qp.number);
-            lane != nullptr && run_express(worker, *lane)) {
-          return Halt::kEmpty;
-        }
         break;
       case Step::kRevoked:
         worker.renew();

@@ -3,6 +3,11 @@
 namespace uhca::model {
 namespace {
 
+// In this order: a reset changes the state before it withdraws permits, and the epoch after.
+bool was_reset(const Qp& qp, u32 epoch) {
+  return qp.state.load() == QpState::kReset || qp.receive_epoch.load() != epoch;
+}
+
 class Responder {
  public:
   Responder(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
@@ -121,8 +126,8 @@ class Responder {
       return object(Objection::kBadOpcodeSequence);
     }
     after_ = {.psn = psn_add(request_.psn, request_.packets),
-              .msn = psn_add(before_.msn, request_.last ? 1 : 0),
-              .open = request_.last ? Open::kNone : kind};
+              .open = request_.last ? Open::kNone : kind,
+              .msn = psn_add(before_.msn, request_.last ? 1 : 0)};
     if (request_.operation == Operation::kRead) {
       STEP(copy_out());
       return worker_.store(qp_.sequence, after_);
@@ -161,9 +166,14 @@ class Responder {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
     }
+    const u32 epoch = qp_.receive_epoch.load();
     STEP(transfer(worker_, target.buffer, offset_, *request_.buffer, request_.offset,
                   request_.length));
-    if (!completes) return worker_.store(qp_.sequence, after_);
+    if (!completes) {
+      if (worker_.store(qp_.sequence, after_) != Step::kDone) [[unlikely]]
+        record_execution(worker_, qp_, epoch, after_);
+      return Step::kDone;
+    }
 
     Completion completion;
     describe(receive, end, completion);
@@ -179,7 +189,7 @@ class Responder {
 
     Completion completion;
     describe(receive, end, completion);
-    if (request_.first && request_.last && fits_in_cqe(qp_, cq(), end)) {
+    if (request_.first && request_.last && fits_in_cqe(end)) {
       STEP(scatter_to_cqe(receive, completion));
     } else {
       STEP(transfer(worker_, receive.buffer, offset_, *request_.buffer, request_.offset,
@@ -192,6 +202,11 @@ class Responder {
       STEP(worker_.privileges()->invalidate(adapter_, qp_, request_.immediate));
     }
     return complete(receive, completion);
+  }
+
+  bool fits_in_cqe(u64 length) const {
+    return length != 0 && length <= qp_.config.responder_scatter &&
+           (length <= 32 || cq().config.log_stride == 7);
   }
 
   // The driver copies the bytes out when it polls, so one cache line carries the whole message.
@@ -278,7 +293,7 @@ class Responder {
                Step::kDone ||
            worker_.store(qp_.sequence, after_) != Step::kDone) {
       worker_.renew();
-      if (qp_.receive_epoch.load() != epoch) return object(Objection::kNotReady);
+      if (was_reset(qp_, epoch)) return object(Objection::kNotReady);
     }
     // The requester's QP has not been validated under a renewed permit.
     return worker_.token() == token_ ? reply_with(result.original) : Step::kRevoked;
@@ -314,9 +329,12 @@ class Responder {
   }
 
   void describe(const Receive& receive, u32 length, Completion& completion) const {
-    describe_receive(
-        completion, qp_, receive, origin_of(adapter_, qp_, request_),
-        {request_.operation, request_.extra, request_.solicited, request_.immediate, length});
+    completion.start(0, receive.user_index, 0, qp_.number, receive.counter);
+    mlx5_cqe64& cqe = completion.cqe;
+    describe_origin(cqe, adapter_, qp_, request_);
+    cqe.byte_cnt = big_endian(length);
+    cqe.imm_inval_pkey = request_.extra != Extra::kNone ? big_endian(request_.immediate) : 0;
+    cqe.op_own = receive_op_own(request_.operation, request_.extra, request_.solicited);
   }
 
   Step complete(const Receive& receive, Completion& completion) {
@@ -354,13 +372,22 @@ class Responder {
 
 }  // namespace
 
-Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
+void describe_origin(mlx5_cqe64& cqe, const AdapterState& adapter, const Qp& qp,
+                     const Request& request) {
   const bool datagram = request.transport == Transport::kUd;
   const u32 source = raw(datagram ? request.source_qp : qp.attributes.remote_qp);
-  return {
-      big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source),
-      big_endian(raw(request.slid)),
-      static_cast<u8>(raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1))};
+  cqe.flags_rqpn =
+      big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source);
+  cqe.slid = big_endian(raw(request.slid));
+  cqe.ml_path = raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1);
+}
+
+void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
+  do {
+    worker.renew();
+  } while (!was_reset(qp, epoch) && worker.store(qp.sequence, after) != Step::kDone);
+  // Nothing else has been validated under the new permit.
+  worker.forfeit();
 }
 
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,

@@ -1,6 +1,7 @@
 // The packets that a segment stands for when it goes by a call, for the port counters.
 #pragma once
 
+#include "base/inline.h"
 #include "model/engine/request.h"
 #include "model/state/objects.h"
 
@@ -25,7 +26,7 @@ struct SegmentShape {
   u32 length;
 };
 
-inline void count_segment(SendState& send, const SegmentShape& shape) {
+UHCA_INLINE void count_segment(SendState& send, const SegmentShape& shape) {
   const u64 data = u64{shape.packets} * shape.frame + align_up(shape.length, 4);
   send.segments.add(1);
   if (has_reply_data(shape.operation)) {

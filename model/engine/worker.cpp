@@ -3,7 +3,7 @@
 #include <sys/rseq.h>
 #include <sys/syscall.h>
 
-#include "model/engine/express.h"
+#include "model/engine/express/lane.h"
 #include "model/state/raw_memory.h"
 
 namespace uhca::model {
@@ -24,7 +24,8 @@ Step step_for(Guarded result) { return result == Guarded::kDone ? Step::kDone : 
 
 }  // namespace
 
-std::unique_ptr<Worker> Worker::create(Arena& arena, u32 window, Privileges* privileges) {
+std::unique_ptr<Worker> Worker::create(Arena& arena, u32 window, Privileges* privileges,
+                                       bool may_keep) {
   FabricState& fabric = arena.fabric();
   for (u32 slot = 1; slot < kMaxWorkers; ++slot) {
     u32 free = 0;
@@ -32,18 +33,22 @@ std::unique_ptr<Worker> Worker::create(Arena& arena, u32 window, Privileges* pri
     u32 limit = fabric.worker_limit.load();
     while (limit <= slot && !fabric.worker_limit.compare_exchange_weak(limit, slot + 1)) {
     }
-    return std::unique_ptr<Worker>(new (std::nothrow) Worker(arena, window, slot, privileges));
+    std::unique_ptr<Worker> worker(new (std::nothrow)
+                                       Worker(arena, window, slot, privileges, may_keep));
+    if (worker == nullptr) fabric.workers[slot].window.store(0);
+    return worker != nullptr && worker->lanes != nullptr ? std::move(worker) : nullptr;
   }
   return nullptr;
 }
 
 std::unique_ptr<Worker> Worker::create_bystander(Arena& arena) {
-  std::unique_ptr<Worker> worker(new Worker(arena, 0, 0, nullptr));
-  worker->guard_.token = ~u64{0};
+  std::unique_ptr<Worker> worker(new Worker(arena, 0, 0, nullptr, false));
+  if (worker->lanes == nullptr) throw std::bad_alloc();
+  worker->enter(kNoQueue);
   return worker;
 }
 
-Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges)
+Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool may_keep)
     : window_(window),
       slot_index_(slot),
       arena_(arena),
@@ -55,13 +60,25 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges)
   restartable_ = sequence != nullptr;
   guard_ = {.permit = &slot_.permit, .sequence = restartable_ ? sequence : &no_sequence_};
   slot_.thread.store(gettid());
-  if (privileges == nullptr) lanes = reinterpret_cast<Lane*>(map_anonymous(kLanes * sizeof(Lane)));
+  may_keep_ = may_keep && restartable_ && fabric_.forces_barriers;
+  lanes = reinterpret_cast<Lane*>(map_anonymous(kLanes * sizeof(Lane)));
+  if (slot != 0) renew();
 }
 
 Worker::~Worker() {
-  leave();
-  slot_.window.store(0);
+  if (slot_index_ != 0) {
+    forfeit();
+    slot_.window.store(0);
+  }
   if (lanes != nullptr) raw_munmap(lanes, kLanes * sizeof(Lane));
+}
+
+void Worker::renew() {
+  slot_.round += kMaxWorkers;
+  token_ = (slot_.round | slot_index_) & ((u64{1} << kTokenBits) - 1);
+  slot_.permit.store(token_, std::memory_order_release);
+  slot_.unfenced.store(false, std::memory_order_release);
+  slot_.active.exchange(token_);
 }
 
 void Worker::wake_daemon() {
@@ -100,7 +117,7 @@ Step Worker::exchange(u64& word, u64 expected, u64 value) {
 Step Worker::system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size) {
   slot_.local.iov_base = const_cast<u8*>(local);
   std::atomic_ref(slot_.local.iov_len).store(size);
-  if (slot_.permit.load() != guard_.token) return Step::kRevoked;
+  if (slot_.permit.load() != token_) return Step::kRevoked;
 
   const std::array<iovec, 2> parts{{{remote, size - 1}, {remote + size - 1, 1}}};
   const iovec whole{remote, size};

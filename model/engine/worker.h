@@ -1,10 +1,10 @@
 // A thread that is running the engine.
 //
 // Any process may be stopped or killed at any instruction, so nobody may depend on a worker going
-// on, and a worker that goes on late must do no harm. Hence the permit. A worker takes a new token
-// each time it enters, validates keys and QPs after that, and makes every store that others can see
-// through copy() or store(), which do nothing once the daemon has withdrawn the permit. The daemon
-// does so after it has taken access away (model/state/quiesce.h).
+// on, and a worker that goes on late must do no harm. Hence the permit. A worker takes a token,
+// validates keys and QPs after that, and makes every store that others can see through copy() or
+// store(), which do nothing once the daemon has withdrawn the permit. The daemon does so after it
+// has taken access away (model/state/quiesce.h), and the worker then takes a new token.
 #pragma once
 
 #include <array>
@@ -60,33 +60,46 @@ class Privileges {
 
 class Worker {
  public:
-  static constexpr u32 kTokenSlotBits = 12;
-  static_assert(kMaxWorkers == 1 << kTokenSlotBits);
-
-  // For the calling thread. Null if every slot is taken.
-  static std::unique_ptr<Worker> create(Arena& arena, u32 window, Privileges* privileges);
+  // For the calling thread. Null if every slot is taken. `may_keep` says that the daemon can force
+  // a barrier on it.
+  static std::unique_ptr<Worker> create(Arena& arena, u32 window, Privileges* privileges,
+                                        bool may_keep = false);
   // For any thread that has no slot. It counts as inside, so its doorbells go to the daemon.
   static std::unique_ptr<Worker> create_bystander(Arena& arena);
   ~Worker();
 
-  // An atomic read-modify-write must follow, before the first validation, to order the two.
-  void enter() {
-    slot_.round += u64{1} << kTokenSlotBits;
-    guard_.token = (slot_.round | slot_index_) & ((u64{1} << 40) - 1);
-    slot_.permit.store(guard_.token, std::memory_order_release);
-    slot_.active.store(guard_.token, std::memory_order_release);
+  // A barrier must follow before the first validation: the worker's own, or one forced on it.
+  void enter(u64 queue) {
+    slot_.inside.store(queue, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
   }
-  void leave() {
-    guard_.token = 0;
+  void leave() { slot_.inside.store(0, std::memory_order_release); }
+  bool inside() const { return slot_.inside.load(std::memory_order_relaxed) != 0; }
+
+  // For the daemon's work, which is not that of a queue's runner.
+  void enter_afresh() {
+    enter(kNoQueue);
+    renew();
+  }
+
+  u64 permit() const { return slot_.permit.load(); }
+  bool permitted() const { return permit() == token_; }
+  void renew();  // gives up all that it holds under the old token
+  // The same, with no new token.
+  void forfeit() {
+    slot_.permit.store(0, std::memory_order_release);
     slot_.active.store(0, std::memory_order_release);
   }
-  void renew() {
-    enter();
-    slot_.active.exchange(guard_.token);
-  }
-  bool inside() const { return guard_.token != 0; }
 
-  u64 token() const { return guard_.token; }
+  // Counts a use of an object. True if the worker may keep it after this doorbell.
+  bool earns(Tenure& tenure) const { return tenure.earned_by(slot_index_) && may_keep_; }
+  void expect_unfenced_entry() {
+    if (!slot_.unfenced.load(std::memory_order_relaxed)) slot_.unfenced.store(true);
+  }
+
+  u64 token() const { return token_; }
+  const Guard& guard() const { return guard_; }
+  bool restartable() const { return restartable_ && privileges_ == nullptr; }
   // Whether the worker that had this token can still write.
   bool alive(u64 token) const {
     return fabric_.workers[token % kMaxWorkers].active.load() == token;
@@ -139,15 +152,19 @@ class Worker {
   Privileges* privileges() const { return privileges_; }  // null in a client
 
  private:
-  Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges);
+  static constexpr u64 kNoQueue = 1;
+
+  Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool may_keep);
   [[gnu::noinline]] Step copy_again(u8* to, const u8* from, u64 size);
   [[gnu::noinline]] Step store_again(void* word, u64 value);
   Step system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size);
   Step remote_copy(bool write, const u8* local, const Extent& remote, u64 size);
-  Guard unprotected() { return {guard_.permit, guard_.token, &no_sequence_}; }
+  Guard unprotected() { return {guard_.permit, &no_sequence_}; }
 
   Guard guard_;
+  u64 token_ = 0;
   bool restartable_ = false;
+  bool may_keep_ = false;
   u32 window_;
   u32 slot_index_;
   Arena& arena_;
@@ -157,7 +174,7 @@ class Worker {
   u64 no_sequence_ = 0;
 
  public:
-  Lane* lanes = nullptr;  // see express.h
+  Lane* lanes = nullptr;  // see express/lane.h
   Fault fault;
   std::array<Translation, 128> translations;
   // For WQEs that wrap around their ring, or that only DMA reaches.

@@ -52,11 +52,15 @@ static_assert(sizeof(PageEntry) == 8);
 
 inline constexpr u64 kPageTableBytes = kWindowBytes / kPageSize * sizeof(PageEntry);
 
+inline constexpr u32 kTokenBits = 40;  // of which the low ones name the worker's slot
+
 // One thread's presence in the engine. See model/engine/worker.h.
 struct alignas(128) WorkerSlot {
-  std::atomic<u64> permit;  // the thread's token while it may write; the daemon clears it
-  std::atomic<u64> active;  // the token until the thread is known to have stopped writing
-  std::atomic<u32> window;  // zero while the slot is free
+  std::atomic<u64> permit;     // the thread's token while it may write; the daemon clears it
+  std::atomic<u64> active;     // the token until the thread is known to have stopped writing
+  std::atomic<u64> inside;     // which send queue it is running; zero while it is outside
+  std::atomic<bool> unfenced;  // it may enter with no barrier, so the daemon has to force one
+  std::atomic<u32> window;     // zero while the slot is free
   std::atomic<pid_t> thread;
   u64 round;    // outlives the thread, so that no token comes twice
   iovec local;  // of a system call that may be pending, where the daemon can empty it
@@ -65,7 +69,8 @@ struct alignas(128) WorkerSlot {
 struct FabricState {
   // Changes with any key, mapping, QP, port or route, which empties every worker's caches.
   alignas(128) std::atomic<u64> generation;
-  u64 clock_scale;  // nanoseconds per tick, in 32.32 fixed point
+  u64 clock_scale;       // nanoseconds per tick, in 32.32 fixed point
+  bool forces_barriers;  // the daemon has membarrier(2)
 
   // The daemon will look at stalled queues soon without being woken.
   alignas(128) std::atomic<bool> daemon_ticking;

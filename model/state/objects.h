@@ -6,6 +6,7 @@
 
 #include "model/engine/config.h"
 #include "model/state/arena.h"
+#include "model/state/tenure.h"
 
 namespace uhca::model {
 
@@ -22,10 +23,15 @@ struct Record {
   Iova iova;
 };
 
-// The right to update an object, and a counter that changes with its release. See engine/claim.h.
+// The right to update an object, and a counter that changes with its release. See queues/claim.h.
 struct ClaimWord {
-  u64 holder : 40;  // a worker's token
+  u64 holder : kTokenBits;
   u64 counter : 24;
+};
+
+struct Claim {
+  std::atomic<ClaimWord> word;
+  Tenure tenure;
 };
 
 // What a responder expects next.
@@ -33,8 +39,8 @@ struct Sequence {
   enum class Open : u8 { kNone, kSend, kWrite };
 
   u64 psn : 24;
-  u64 msn : 24;
   Open open : 8;  // the message of which it has seen the first packet and not the last
+  u64 msn : 24;
   u64 unused : 8;
 };
 
@@ -71,7 +77,7 @@ struct alignas(128) Cq {
   std::atomic<CqStatus> status;
   std::atomic<Arming> arming;
 
-  alignas(64) std::atomic<ClaimWord> claim;  // its counter is the producer index
+  alignas(64) Claim claim;  // its counter is the producer index
   ReceiveCommit commit;
   u64 consumed;                        // the doorbell record as last read
   std::atomic<u32> solicited_through;  // the producer index after the last solicited completion
@@ -86,7 +92,8 @@ struct SrqCursor {
 
 // What remains to be done once a WQE has left an SRQ.
 struct SrqCommit {
-  u64 qp;
+  u32 qp;
+  u32 epoch;  // its responder's: a reset makes the cursor look as it did before the first message
   SrqCursor cursor;
   ReceiveCursor before;
   ReceiveCursor after;
@@ -100,7 +107,7 @@ struct alignas(128) Srq {
   std::atomic<bool> below_limit;
   std::atomic<u16> limit;
 
-  alignas(64) std::atomic<ClaimWord> claim;
+  alignas(64) Claim claim;
   std::atomic<SrqCursor> cursor;
   SrqCommit commit;
 };
@@ -117,9 +124,8 @@ class Tally {
 
 // Whoever is the QP's runner owns this.
 struct SendState {
-  static constexpr u32 kDaemon = kMaxWindows;
-
-  std::atomic<u32> runner;  // a window, kDaemon or zero
+  std::atomic<u64> runner;  // see queues/runner.h
+  Tenure tenure;
   u32 epoch;
   u32 head_psn;   // of the first packet of the oldest unfinished WQE
   u32 delivered;  // how many of its packets the responder has taken
@@ -159,8 +165,8 @@ struct alignas(128) Qp {
 
   alignas(128) SendState send;
 
-  alignas(128) std::atomic<Sequence> sequence;
-  std::atomic<ReceiveCursor> cursor;
+  alignas(128) std::atomic<ReceiveCursor> cursor;
+  std::atomic<Sequence> sequence;  // one guarded sequence stores the two, in this order
   OpenMessage open;
   std::atomic<u32> starved_at;  // the MSN when an unreliable message last gave up waiting
 

@@ -1,6 +1,8 @@
 #include "model/state/quiesce.h"
 
 #include <fcntl.h>
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
 
 #include <cstdio>
 #include <string_view>
@@ -31,6 +33,10 @@ bool may_be_storing(pid_t process, pid_t thread) {
 bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
   const u64 start = monotonic_ns();
   while (slot.active.load() == token) {
+    if (slot.inside.load() == 0) {
+      slot.active.compare_exchange_strong(token, 0);
+      break;
+    }
     const u64 waited = monotonic_ns() - start;
     if (waited < kSpinNs) continue;
     const pid_t process = fabric.processes[slot.window.load() % kMaxWindows].load();
@@ -43,20 +49,33 @@ bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
   return false;
 }
 
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
 }  // namespace
+
+bool can_force_barriers() { return membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED); }
+bool accept_forced_barriers() { return membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED); }
 
 bool quiesce(FabricState& fabric) {
   // Orders the caller's change before the scan, as a worker orders its entry before its checks.
   fabric.generation.fetch_add(1);
-  const u32 limit = fabric.worker_limit.load();
+  const auto slots = std::span(fabric.workers).first(fabric.worker_limit.load());
+  const pid_t caller = gettid();
+  bool unfenced = false;
+  for (WorkerSlot& slot : slots) {
+    u64 token = slot.active.load();
+    if (token == 0 || (slot.inside.load() != 0 && slot.thread.load() == caller)) continue;
+    if (slot.permit.compare_exchange_strong(token, 0)) std::atomic_ref(slot.local.iov_len).store(0);
+    unfenced |= slot.unfenced.load();
+  }
+  // Now a thread that is entering either shows as inside, or will find its permit gone. The slow
+  // command needs no memory, which is all that the quick one can lack.
+  if (unfenced && !membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) membarrier(MEMBARRIER_CMD_GLOBAL);
+
   bool gave_up = false;
-  for (WorkerSlot& slot : std::span(fabric.workers).first(limit)) {
+  for (WorkerSlot& slot : slots) {
     const u64 token = slot.active.load();
-    if (token == 0 || slot.thread.load() == gettid()) continue;
-    u64 permit = token;
-    if (slot.permit.compare_exchange_strong(permit, 0))
-      std::atomic_ref(slot.local.iov_len).store(0);
-    gave_up |= outwait(fabric, slot, token);
+    if (token != 0 && slot.permit.load() != token) gave_up |= outwait(fabric, slot, token);
   }
   return gave_up;
 }

@@ -4,10 +4,16 @@
 
 namespace uhca::model {
 
-// Empties all caches, withdraws the permit of every other thread that is in the engine, and returns
-// once none of them can store under it: each has either noticed, or is not running. It waits for a
-// running thread to finish one copy, and never for a stopped or dead one. True if it met such a
-// thread, whose claims are then free for the taking.
+// Empties all caches, withdraws every permit but that of the caller's own work, and returns once no
+// thread can store under one: each is outside the engine, has noticed, or is not running. All that
+// they held or kept is then free for the taking. It waits for a running thread to finish one copy,
+// and never for a stopped or dead one. True if it met such a thread inside.
 bool quiesce(FabricState& fabric);
+
+// Whether quiesce() can make other processes' threads execute a memory barrier.
+bool can_force_barriers();
+
+// Lets it do so to this process's. False if the kernel or a sandbox refuses.
+bool accept_forced_barriers();
 
 }  // namespace uhca::model

@@ -79,7 +79,7 @@ void CqTable::destroy_all() {
 
 // A worker that holds the claim may have made a CQE visible without counting it yet.
 std::optional<u32> CqTable::settled_producer(Cq& cq) {
-  if (const ClaimWord claim = cq.claim.load(); claim.holder == 0)
+  if (const ClaimWord claim = cq.claim.word.load(); claim.holder == 0)
     return static_cast<u32>(claim.counter);
   CqWriter writer(core_.worker, core_.state, cq);
   const Step step = core_.engine.insist([&] {

@@ -20,20 +20,20 @@ Step CqWriter::open() {
     return worker_.refuse(
         {.cause = Cause::kCqUnusable, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
   }
-  Claim claim;
+  Claimed claim;
   STEP(acquire(worker_, cq_.claim, claim));
   producer_ = claim.counter;
   if (!claim.inherited) [[likely]]
     return Step::kDone;
   const Step step = recover(worker_, adapter_, cq_);
-  producer_ = cq_.claim.load().counter;
+  producer_ = cq_.claim.word.load().counter;
   return step;
 }
 
 // On a writer of its own, so that the caller's can stay in registers.
 Step CqWriter::recover(Worker& worker, AdapterState& adapter, Cq& cq) {
   CqWriter writer(worker, adapter, cq);
-  writer.producer_ = cq.claim.load().counter;
+  writer.producer_ = cq.claim.word.load().counter;
   return writer.recover();
 }
 
@@ -52,7 +52,7 @@ Step CqWriter::recover() {
     STEP(finish(commit));
   }
   producer_ = (producer_ + 1) & kCounterMask;
-  return worker_.store(cq_.claim, ClaimWord{worker_.token(), producer_});
+  return worker_.store(cq_.claim.word, ClaimWord{worker_.token(), producer_});
 }
 
 // The sequence goes last: a requester that finds the PSN it expects may trust the cursor too.
@@ -105,16 +105,22 @@ Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool
     return step;
   }
 
+  finish(commit);
+  conclude(solicited);
+  return Step::kDone;
+}
+
+void CqWriter::conclude(bool solicited) {
   const u32 next = (producer_ + 1) & kCounterMask;
   if (solicited) cq_.solicited_through.store(next, std::memory_order_relaxed);
-  if (finish(commit) == Step::kDone) release(worker_, cq_.claim, next);
-
   // Taking the claim ordered this load against arm_cq(), which looks at the claim after it arms.
+  // So it has the daemon recall a kept claim, whose keeper need not look here again.
   const Arming arming = cq_.arming.load(std::memory_order_relaxed);
+  if (arming.armed) cq_.claim.tenure.contest();
+  release(worker_, cq_.claim, next, !arming.armed && worker_.earns(cq_.claim.tenure));
   if (arming.armed && (solicited || !arming.solicited_only)) [[unlikely]] {
     alert(worker_, adapter_, adapter_.alerted_cqs, &cq_ - adapter_.cqs.data());
   }
-  return Step::kDone;
 }
 
 bool event_due(const Cq& cq, Arming arming, u32 producer) {
@@ -145,12 +151,12 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
     // As the context's last_notified_index does: a program that arms before it polls gets no second
     // event for the same completions.
     const auto ahead = [command](u32 counter) { return (counter - command) & kCounterMask; };
-    const bool announced = ahead(current.consumed) <= ahead(cq.claim.load().counter) &&
+    const bool announced = ahead(current.consumed) <= ahead(cq.claim.word.load().counter) &&
                            ahead(current.consumed) <= kCounterMask / 2;
     wanted.consumed = announced ? current.consumed : command & kCounterMask;
   } while (!cq.arming.compare_exchange_weak(current, wanted));
 
-  const ClaimWord claim = cq.claim.load();
+  const ClaimWord claim = cq.claim.word.load();
   if (claim.holder != 0 || event_due(cq, wanted, claim.counter)) {
     alert(worker, adapter, adapter.alerted_cqs, number);
   }

@@ -48,6 +48,9 @@ class CqWriter {
   // that will happen, whatever becomes of this worker. After anything else none of it has.
   Step publish(Completion& completion, const ReceiveCommit& commit, bool solicited);
 
+  // The end of publish(), for a caller that has written the CQE and applied its commit itself.
+  void conclude(bool solicited);
+
   u32 producer() const { return producer_; }
 
  private:

@@ -52,14 +52,17 @@ Step view_srq_wqe(Worker& worker, AdapterState& adapter, const Srq& srq, u16 ind
 
 // The last holder committed if and only if the SRQ's cursor has moved.
 Step claim_srq(Worker& worker, AdapterState& adapter, Srq& srq) {
-  Claim claim;
+  Claimed claim;
   STEP(acquire(worker, srq.claim, claim));
   if (!claim.inherited) return Step::kDone;
   const SrqCommit commit = srq.commit;
   Qp& qp = adapter.qps[commit.qp % adapter.qps.size()];
   const bool committed =
       commit.qp != 0 && std::bit_cast<u64>(srq.cursor.load()) == std::bit_cast<u64>(commit.cursor);
-  if (committed && std::bit_cast<u64>(qp.cursor.load()) == std::bit_cast<u64>(commit.before)) {
+  // The daemon settles a QP's own SRQ during its reset. An XRC QP has none, so it is left alone.
+  const bool resetting = srq.config.xrc && qp.state.load() == QpState::kReset;
+  if (committed && !resetting && qp.receive_epoch.load() == commit.epoch &&
+      std::bit_cast<u64>(qp.cursor.load()) == std::bit_cast<u64>(commit.before)) {
     return worker.store(qp.cursor, commit.after);
   }
   return Step::kDone;
@@ -85,6 +88,7 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
   const u16 next = load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
   const SrqCommit commit{
       .qp = qp.number,
+      .epoch = qp.receive_epoch.load(),
       .cursor = {next, static_cast<u16>(cursor.taken + 1), cursor.posted},
       .before = before,
       .after = {static_cast<u16>(before.taken + 1), cursor.head, number, 1},
@@ -103,7 +107,7 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
   if (qp.cursor.load(std::memory_order_acquire).holding == 0) {
     STEP(claim_srq(worker, adapter, srq));
     const Step step = take_head(worker, adapter, qp, srq);
-    release(worker, srq.claim, 0);
+    release(worker, srq.claim, 0, step == Step::kDone && worker.earns(srq.claim.tenure));
     STEP(step);
   }
   const ReceiveCursor cursor = qp.cursor.load(std::memory_order_acquire);

@@ -1,0 +1,300 @@
+#include "model/engine/express/express.h"
+
+#include "model/engine/express/cq_entry.h"
+#include "model/engine/traffic.h"
+
+namespace uhca::model {
+namespace {
+
+constexpr u32 kShortestMtu = 256;
+
+constexpr u64 kOneMessage = std::bit_cast<u64>(Sequence{.msn = 1});
+constexpr u64 kSequenceBits = std::bit_cast<u64>(Sequence{.psn = kPsnMask, .msn = kPsnMask});
+
+u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
+u16 wqe_blocks(const u8* wqe) { return (wqe_bytes(wqe) + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB; }
+u8 wqe_flags(const u8* wqe) { return wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)]; }
+
+u32 wire_word(const u8* at) { return big_endian(load_be<u32>(at)); }
+
+[[gnu::cold, gnu::noinline]] Progress learn(Worker& worker, Lane& lane, Region& region,
+                                            const u8* key, u64 address, u64 size_and_right) {
+  return learn_region(worker, lane, region, static_cast<Right>(size_and_right >> 32),
+                      wire_word(key), address, static_cast<u32>(size_and_right))
+             ? Progress::kAgain
+             : Progress::kStuck;
+}
+
+// The bytes have moved, and the PSN could not be stored. The requester will retire the WQE.
+template <Operation kOperation>
+[[gnu::cold, gnu::noinline]] Progress record_late(Worker& worker, Lane& lane, u64 after,
+                                                  u32 length) {
+  record_execution(worker, *lane.responder, lane.receive_epoch, std::bit_cast<Sequence>(after));
+  SendState& send = lane.qp->send;
+  send.delivered = packets_for(length, lane.log_mtu);
+  count_segment(send, {kOperation, lane.frame, extended_bytes(kOperation, true, Extra::kNone),
+                       send.delivered, length});
+  return Progress::kStuck;
+}
+
+// Calls `append`, with the CQ's claim. A short message has found that kept.
+template <Shape kShape, class Append>
+UHCA_INLINE bool with_claim(Worker& worker, AdapterState& adapter, const CqView& view,
+                            bool solicited, Append append) {
+  if (kShape == Shape::kShort) return append();
+  CqWriter writer(worker, adapter, *view.cq);
+  if (writer.open() != Step::kDone) return false;
+  if (!append()) {
+    writer.close();
+    return false;
+  }
+  writer.conclude(solicited);
+  return true;
+}
+
+// Writes the CQE of the delivered WQE at the head, and moves the head on.
+template <Shape kShape>
+[[gnu::noinline]] Progress complete(Worker& worker, Lane& lane, const u8* wqe, u32 length) {
+  if (kShape == Shape::kShort && !holds_claim(worker, lane.completions)) [[unlikely]]
+    return complete<Shape::kAny>(worker, lane, wqe, length);
+
+  Qp& qp = *lane.qp;
+  const auto append = [&]() __attribute__((always_inline)) {
+    static constexpr std::array<u8, 32> kNothing{};
+    CqEntry entry(worker, lane.completions);
+    if (!entry.make_room() || !entry.commit_nothing() || !entry.start_with(kNothing) ||
+        !entry.publish({0, length, u32{wqe[3]} << 24 | qp.number, qp.send.head, MLX5_CQE_REQ << 4}))
+        [[unlikely]] {
+      return false;
+    }
+    if (!entry.count()) [[unlikely]]
+      worker.forfeit();  // the claim's next holder will
+    return true;
+  };
+  // Once the CQE is visible, the driver may overwrite the WQE.
+  const u16 blocks = wqe_blocks(wqe);
+  if (!with_claim<kShape>(worker, *lane.adapter, lane.completions, false, append)) [[unlikely]]
+    return Progress::kStuck;
+  qp.send.head += blocks;
+  qp.send.head_psn = psn_add(qp.send.head_psn, std::exchange(qp.send.delivered, 0));
+  return Progress::kSent;
+}
+
+// Returns from the enclosing function unless the message is on its way.
+#define PROCEED(...)                                                                     \
+  if (const Progress progress = (__VA_ARGS__); progress != Progress::kSent) [[unlikely]] \
+  return progress
+
+template <Shape kShape, Operation kOperation, Extra kExtra>
+class PlainMessage {
+ public:
+  UHCA_INLINE PlainMessage(Worker& worker, Lane& lane, const u8* wqe)
+      : worker_(worker), lane_(lane), wqe_(wqe) {}
+
+  UHCA_INLINE Progress send() {
+    if (kShort && !is_short()) [[unlikely]]
+      return send_plain<Shape::kAny, kOperation, kExtra>(worker_, lane_, wqe_);
+    PROCEED(find_data());
+
+    // One comparison says that the PSN is the expected one, and that no message is open.
+    const u64 before =
+        std::bit_cast<u64>(lane_.responder->sequence.load(std::memory_order_acquire));
+    if (packets() > kSegmentPackets || static_cast<u32>(before) != lane_.qp->send.head_psn)
+        [[unlikely]] {
+      return Progress::kStuck;
+    }
+    const u64 after = (before + packets() + kOneMessage) & kSequenceBits;
+    PROCEED(kReceives ? receive(before, after) : access(after));
+
+    SendState& send = lane_.qp->send;
+    count_segment(send, shape());
+    if ((wqe_flags(wqe_) & MLX5_WQE_CTRL_CQ_UPDATE) != 0) {
+      send.delivered = packets();
+      return complete<Shape::kShort>(worker_, lane_, wqe_, length_);
+    }
+    send.head += kShort ? 1 : wqe_blocks(wqe_);
+    send.head_psn = after;
+    return Progress::kSent;
+  }
+
+ private:
+  static constexpr bool kShort = kShape == Shape::kShort;
+  static constexpr bool kReads = kOperation == Operation::kRead;
+  static constexpr bool kReceives = kOperation == Operation::kSend || kExtra != Extra::kNone;
+  static constexpr u32 kHeaderBytes = kOperation == Operation::kSend ? 16 : 32;
+
+  UHCA_INLINE u32 byte_count() const { return load_be<u32>(wqe_ + kHeaderBytes); }
+  UHCA_INLINE bool solicited() const {
+    return !kShort && (wqe_flags(wqe_) & MLX5_WQE_CTRL_SOLICITED) != 0;
+  }
+
+  UHCA_INLINE u32 packets() const { return kShort ? 1 : packets_for(length_, lane_.log_mtu); }
+  UHCA_INLINE SegmentShape shape() const {
+    return {kOperation, lane_.frame, extended_bytes(kOperation, true, kExtra), packets(), length_};
+  }
+
+  UHCA_INLINE bool is_short() const {
+    if (wqe_bytes(wqe_) > MLX5_SEND_WQE_BB || (byte_count() & ~MLX5_INLINE_SEG) > kShortestMtu)
+      return false;
+    return !kReceives || (lane_.inbox.kind == Inbox::Kind::kOwnQueue &&
+                          (wqe_flags(wqe_) & MLX5_WQE_CTRL_SOLICITED) == 0 &&
+                          holds_claim(worker_, lane_.inbox.completions));
+  }
+
+  // `key` and `address` are in a WQE.
+  UHCA_INLINE Progress resolve(Region& region, Right right, const u8* key, const u8* address,
+                               u8*& memory) {
+    const u64 where = load_be<u64>(address);
+    if (!region.holds(right, wire_word(key), where, length_)) [[unlikely]]
+      return learn(worker_, lane_, region, key, where, u64{raw(right)} << 32 | length_);
+    memory = region.at(where);
+    return Progress::kSent;
+  }
+
+  UHCA_INLINE Progress find_data() {
+    const u32 size = wqe_bytes(wqe_);
+    const u8* segment = wqe_ + kHeaderBytes;
+    const u8* ring_end = lane_.ring + (u64{lane_.block_mask} + 1) * MLX5_SEND_WQE_BB;
+    length_ = byte_count() & ~MLX5_INLINE_SEG;
+    if (length_ == 0 || (!kShort && wqe_ + size > ring_end)) [[unlikely]]
+      return Progress::kStuck;
+    if (length_ != byte_count()) {
+      data_ = const_cast<u8*>(segment) + sizeof(mlx5_wqe_inl_data_seg);
+      const bool whole = kHeaderBytes + sizeof(mlx5_wqe_inl_data_seg) + length_ <= size;
+      return whole && !kReads ? Progress::kSent : Progress::kStuck;
+    }
+    if (size != kHeaderBytes + sizeof(mlx5_wqe_data_seg)) [[unlikely]]
+      return Progress::kStuck;
+    return resolve(lane_.local, kReads ? Right::kLocalWrite : Right::kLocalRead, segment + 4,
+                   segment + 8, data_);
+  }
+
+  UHCA_INLINE Progress copy(u8* to, const u8* from) const {
+    const Guard& guard = worker_.guard();
+    const Guarded result = kShort ? guarded_copy_short(guard, to, from, length_)
+                                  : guarded_copy(guard, to, from, length_);
+    return result == Guarded::kDone ? Progress::kSent : Progress::kStuck;
+  }
+
+  UHCA_INLINE Progress find_remote(u8*& remote) {
+    return resolve(lane_.remote, kReads ? Right::kRemoteRead : Right::kRemoteWrite, wqe_ + 24,
+                   wqe_ + 16, remote);
+  }
+
+  UHCA_INLINE Progress access(u64 after) {
+    u8* remote = nullptr;
+    PROCEED(find_remote(remote));
+    PROCEED(kReads ? copy(data_, remote) : copy(remote, data_));
+    if (guarded_store(worker_.guard(), &lane_.responder->sequence, after) != Guarded::kDone)
+        [[unlikely]]
+      return record_late<kOperation>(worker_, lane_, after, length_);
+    return Progress::kSent;
+  }
+
+  // The receive WQE that the message takes.
+  struct Posted {
+    const u8* segment;  // its first
+    u16 counter;
+    u64 cursor;  // the QP's, once it has completed
+  };
+
+  UHCA_INLINE bool find_receive(Posted& posted) const {
+    const Inbox& inbox = lane_.inbox;
+    if (!kShort && inbox.kind != Inbox::Kind::kOwnQueue) {
+      Receive receive;
+      if (inbox.kind != Inbox::Kind::kSrq ||
+          next_receive(worker_, *lane_.peer, *lane_.responder,
+                       srq_for(*lane_.peer, *lane_.responder, {}), receive) != Step::kDone) {
+        return false;
+      }
+      posted = {reinterpret_cast<const u8*>(receive.buffer.segments), receive.counter,
+                std::bit_cast<u64>(receive.after)};
+      return receive.buffer.count != 0;
+    }
+    const u64 cursor = std::bit_cast<u64>(lane_.responder->cursor.load(std::memory_order_acquire));
+    const u16 taken = cursor;
+    u16 known = cursor >> 16;
+    if (taken == known) [[unlikely]] {
+      known =
+          big_endian(std::atomic_ref(inbox.record[MLX5_RCV_DBR]).load(std::memory_order_acquire));
+      if (taken == known) return false;
+    }
+    posted = {inbox.ring + (u32{taken} << inbox.log_stride & inbox.byte_mask), taken,
+              u32{known} << 16 | static_cast<u16>(taken + 1)};
+    // The owner wrote the later WQEs on another core.
+    __builtin_prefetch(posted.segment + 128);
+    return true;
+  }
+
+  UHCA_INLINE Progress receive(u64 before, u64 after) {
+    Inbox& inbox = lane_.inbox;
+    Posted posted{};
+    if (!find_receive(posted)) [[unlikely]]
+      return Progress::kStuck;
+
+    u8* target = nullptr;
+    const bool in_cqe = kOperation == Operation::kSend && length_ <= inbox.most_scattered;
+    if constexpr (kOperation == Operation::kSend) {
+      if (load_be<u32>(posted.segment) < length_) [[unlikely]]
+        return Progress::kStuck;
+      PROCEED(resolve(inbox.region, Right::kLocalWrite, posted.segment + 4, posted.segment + 8,
+                      target));
+      if (!in_cqe && inbox.region.memory == nullptr) return Progress::kStuck;
+    } else {
+      PROCEED(find_remote(target));
+    }
+    if (!in_cqe) PROCEED(copy(target, data_));
+
+    const auto append = [&]() __attribute__((always_inline)) {
+      CqEntry entry(worker_, inbox.completions);
+      Qp& responder = *lane_.responder;
+      if (!entry.make_room() || !entry.commit(responder.number, before, after, posted.cursor) ||
+          !(in_cqe ? entry.scatter(data_, length_) : entry.start_with(inbox.cqe_start)) ||
+          !entry.publish(describe(posted, in_cqe))) [[unlikely]] {
+        return false;
+      }
+      if (guarded_store_two(worker_.guard(), &responder.cursor, posted.cursor, after) !=
+              Guarded::kDone ||
+          !entry.count()) [[unlikely]] {
+        worker_.forfeit();  // the claim's next holder finishes
+      }
+      entry.prefetch();
+      return true;
+    };
+    return with_claim<kShape>(worker_, *lane_.peer, inbox.completions, solicited(), append)
+               ? Progress::kSent
+               : Progress::kStuck;
+  }
+
+  UHCA_INLINE CqeEnd describe(const Posted& posted, bool in_cqe) const {
+    const u8 op_own = receive_op_own(kOperation, kExtra, solicited());
+    return {kExtra != Extra::kNone ? load_be<u32>(wqe_ + offsetof(mlx5_wqe_ctrl_seg, imm)) : 0,
+            length_, lane_.responder->number, posted.counter,
+            static_cast<u8>(op_own | (in_cqe ? MLX5_INLINE_SCATTER_32 : 0))};
+  }
+
+  Worker& worker_;
+  Lane& lane_;
+  const u8* wqe_;
+  u8* data_ = nullptr;
+  u32 length_ = 0;
+};
+
+#undef PROCEED
+
+}  // namespace
+
+template <Shape kShape, Operation kOperation, Extra kExtra>
+Progress send_plain(Worker& worker, Lane& lane, const u8* wqe) {
+  return PlainMessage<kShape, kOperation, kExtra>(worker, lane, wqe).send();
+}
+
+template Progress send_plain<Shape::kShort, Operation::kWrite>(Worker&, Lane&, const u8*);
+template Progress send_plain<Shape::kShort, Operation::kSend>(Worker&, Lane&, const u8*);
+template Progress send_plain<Shape::kShort, Operation::kRead>(Worker&, Lane&, const u8*);
+template Progress send_plain<Shape::kShort, Operation::kSend, Extra::kImmediate>(Worker&, Lane&,
+                                                                                 const u8*);
+template Progress send_plain<Shape::kShort, Operation::kWrite, Extra::kImmediate>(Worker&, Lane&,
+                                                                                  const u8*);
+
+}  // namespace uhca::model
