@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <unordered_map>
 
@@ -17,18 +18,30 @@ struct EventLoop::State {
     std::shared_ptr<std::function<void(u32)>> callback;
   };
 
+  struct Deferred {
+    u64 id;
+    std::function<void()> callback;  // empty once cancelled
+  };
+
+  Deferred* find_deferred(u64 id) {
+    const auto found = std::ranges::lower_bound(deferred, id, {}, &Deferred::id);
+    return found != deferred.end() && found->id == id && found->callback ? &*found : nullptr;
+  }
+
   Fd epoll;
   u64 next_id = 1;
   bool stopped = false;
   std::unordered_map<u64, Watch> watches;
   std::unordered_map<u64, Clock::time_point> deadlines;
   std::map<std::pair<Clock::time_point, u64>, std::function<void()>> timers;
+  std::deque<Deferred> deferred;
 };
 
 EventLoop::Handle& EventLoop::Handle::operator=(Handle&& other) noexcept {
   cancel();
   loop_ = std::exchange(other.loop_, nullptr);
   id_ = other.id_;
+  deferred_ = other.deferred_;
   return *this;
 }
 
@@ -36,7 +49,9 @@ void EventLoop::Handle::cancel() {
   if (loop_ == nullptr) return;
   State& state = *std::exchange(loop_, nullptr)->state_;
   // The callbacks are destroyed outside their containers, since they may own further handles.
-  if (auto deadline = state.deadlines.extract(id_)) {
+  if (deferred_) {
+    if (State::Deferred* call = state.find_deferred(id_)) std::exchange(call->callback, {});
+  } else if (auto deadline = state.deadlines.extract(id_)) {
     state.timers.extract({deadline.mapped(), id_});
   } else if (auto watch = state.watches.extract(id_)) {
     epoll_ctl(state.epoll.get(), EPOLL_CTL_DEL, watch.mapped().fd, nullptr);
@@ -44,8 +59,10 @@ void EventLoop::Handle::cancel() {
 }
 
 bool EventLoop::Handle::pending() const {
-  return loop_ != nullptr &&
-         (loop_->state_->deadlines.contains(id_) || loop_->state_->watches.contains(id_));
+  if (loop_ == nullptr) return false;
+  State& state = *loop_->state_;
+  return deferred_ ? state.find_deferred(id_) != nullptr
+                   : state.watches.contains(id_) || state.deadlines.contains(id_);
 }
 
 EventLoop::EventLoop(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -78,6 +95,10 @@ void EventLoop::change_events(const Handle& watch, u32 epoll_events) {
 
 EventLoop::Handle EventLoop::after(Duration delay, std::function<void()> callback) {
   const u64 id = state_->next_id++;
+  if (delay <= Duration::zero()) {
+    state_->deferred.push_back({id, std::move(callback)});
+    return {this, id, true};
+  }
   const auto deadline = Clock::now() + delay;
   state_->deadlines[id] = deadline;
   state_->timers[{deadline, id}] = std::move(callback);
@@ -92,12 +113,15 @@ void EventLoop::run() {
 void EventLoop::stop() { state_->stopped = true; }
 
 void EventLoop::run_once(Duration longest_wait) {
-  if (!state_->timers.empty()) {
+  if (!state_->deferred.empty()) {
+    longest_wait = Duration::zero();
+  } else if (!state_->timers.empty()) {
     const Duration until_timer = state_->timers.begin()->first.first - Clock::now();
     longest_wait = std::clamp(until_timer, Duration::zero(), longest_wait);
   }
   wait(longest_wait);
-  run_timers();
+  run_deferred();
+  if (run_timers()) run_deferred();
 }
 
 void EventLoop::wait(Duration timeout) {
@@ -120,19 +144,28 @@ void EventLoop::wait(Duration timeout) {
   }
 }
 
-void EventLoop::run_timers() {
+bool EventLoop::run_timers() {
+  const auto now = Clock::now();
+  bool ran = false;
+  while (!state_->timers.empty() && state_->timers.begin()->first.first <= now) {
+    const auto timer = state_->timers.extract(state_->timers.begin());
+    state_->deadlines.erase(timer.key().second);
+    timer.mapped()();
+    ran = true;
+  }
+  return ran;
+}
+
+void EventLoop::run_deferred() {
   // A few passes let a chain of deferred calls finish, yet cannot starve the descriptors.
-  for (int pass = 0; pass < 8; ++pass) {
-    const auto now = Clock::now();
+  auto& deferred = state_->deferred;
+  for (int pass = 0; pass < 12 && !deferred.empty(); ++pass) {
     const u64 first_new_id = state_->next_id;
-    while (!state_->timers.empty()) {
-      const auto [deadline, id] = state_->timers.begin()->first;
-      if (deadline > now || id >= first_new_id) break;
-      const auto timer = state_->timers.extract(state_->timers.begin());
-      state_->deadlines.erase(id);
-      timer.mapped()();
+    while (!deferred.empty() && deferred.front().id < first_new_id) {
+      const std::function<void()> callback = std::move(deferred.front().callback);
+      deferred.pop_front();
+      if (callback) callback();
     }
-    if (state_->next_id == first_new_id) return;
   }
 }
 

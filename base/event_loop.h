@@ -22,7 +22,8 @@ class EventLoop {
   class Handle {
    public:
     Handle() = default;
-    Handle(Handle&& other) noexcept : loop_(std::exchange(other.loop_, nullptr)), id_(other.id_) {}
+    Handle(Handle&& other) noexcept
+        : loop_(std::exchange(other.loop_, nullptr)), id_(other.id_), deferred_(other.deferred_) {}
     Handle& operator=(Handle&& other) noexcept;
     ~Handle() { cancel(); }
 
@@ -31,10 +32,12 @@ class EventLoop {
 
    private:
     friend class EventLoop;
-    Handle(EventLoop* loop, u64 id) : loop_(loop), id_(id) {}
+    Handle(EventLoop* loop, u64 id, bool deferred = false)
+        : loop_(loop), id_(id), deferred_(deferred) {}
 
     EventLoop* loop_ = nullptr;
     u64 id_ = 0;
+    bool deferred_ = false;
   };
 
   static Result<std::unique_ptr<EventLoop>> create();
@@ -54,7 +57,8 @@ class EventLoop {
  private:
   struct State;
   explicit EventLoop(std::unique_ptr<State> state);
-  void run_timers();
+  bool run_timers();  // false if none was due
+  void run_deferred();
   void wait(Duration timeout);
 
   std::unique_ptr<State> state_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/event_loop.h"
 #include "base/fd.h"
 #include "base/result.h"
 #include "base/types.h"
@@ -72,14 +73,20 @@ struct PciIdentity {
   int numa_node = -1;
 };
 
+class Interrupt {
+ public:
+  virtual ~Interrupt() = default;
+};
+
 // What the one process that owns the device has besides.
 class OwnerBus : public Bus {
  public:
   virtual const PciIdentity& identity() const = 0;
   virtual Result<> reset() = 0;
 
-  // An eventfd, owned by the bus, that the vector's interrupts signal.
-  virtual Result<int> interrupt(u32 vector) = 0;
+  // Has `loop` call `handler` after each interrupt of the vector, for as long as the result lives.
+  virtual Result<std::unique_ptr<Interrupt>> connect(u32 vector, EventLoop& loop,
+                                                     std::function<void()> handler) = 0;
 
   // Called on every turn of a loop that waits for the device.
   virtual void idle() = 0;

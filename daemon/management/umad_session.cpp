@@ -178,6 +178,8 @@ class UmadSession final : public Session {
   }
 
   void queue(const ib_user_mad_hdr& header, ConstBytes mad) {
+    if (header_bytes_ + mad.size() > sizeof header + ib::kMadBytes)
+      connection_.send({{wire::Op::kUmadLongRecordNext}});
     connection_.send({{wire::Op::kUmadRecord}, bytes_of(header).first(header_bytes_), mad});
   }
 

@@ -36,7 +36,7 @@ enum class Op : u16 {
   kOpenUmad,     // DeviceAddress
   kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
   kChangeLinks,  // LinkRequest, the ports' names
-  kStatus,       // -> a page of the report, as JSON; ask again until one is empty
+  kStatus,       // -> a page of the packed report; ask again until one is empty
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -54,6 +54,7 @@ enum class Op : u16 {
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id
   kUmadWrite,            // what the program wrote; no reply
   kUmadRecord,           // from the daemon: what the program is to read
+  kUmadLongRecordNext,   // from the daemon: the next record has more than one MAD's bytes
 
   // On an rdma_cm session.
   kRdmaCmCommand = 0x300,  // what the program wrote, an option's value; this channel, the old one

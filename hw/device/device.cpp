@@ -1,7 +1,5 @@
 #include "hw/device/device.h"
 
-#include <sys/eventfd.h>
-
 #include "hw/device/bring_up.h"
 #include "hw/device/command_queue.h"
 #include "hw/device/event_queue.h"
@@ -122,11 +120,8 @@ class RunningDevice final : public Device {
     return tear_down(commands_, pages_);
   }
 
-  Result<EventLoop::Handle> watch(u32 vector, const std::function<void()>& handler) {
-    const int fd = TRY(bus_.interrupt(vector));
-    return loop_.watch(fd, EPOLLIN, [this, fd, handler](u32 /*events*/) {
-      eventfd_t count = 0;
-      eventfd_read(fd, &count);
+  Result<std::unique_ptr<Interrupt>> watch(u32 vector, const std::function<void()>& handler) {
+    return bus_.connect(vector, loop_, [this, handler] {
       if (health_) handler();
     });
   }
@@ -200,8 +195,8 @@ class RunningDevice final : public Device {
   EventQueue async_events_;
   EventQueue page_events_;
   EventQueue completion_events_;
-  EventLoop::Handle control_interrupt_;
-  EventLoop::Handle completion_interrupt_;
+  std::unique_ptr<Interrupt> control_interrupt_;
+  std::unique_ptr<Interrupt> completion_interrupt_;
   EventLoop::Handle health_timer_;
   Heartbeat heartbeat_;
   Result<> health_;

@@ -51,6 +51,10 @@ Result<Fd> duplicate_descriptor(const Fd& fd) {
   return copy;
 }
 
+struct VfioInterrupt final : Interrupt {
+  EventLoop::Handle watch;
+};
+
 class VfioOwnerBus final : public OwnerBus {
  public:
   VfioOwnerBus(PciIdentity identity, VfioDevice vfio)
@@ -106,12 +110,20 @@ class VfioOwnerBus final : public OwnerBus {
     return allow_dma(true);
   }
 
-  Result<int> interrupt(u32 vector) override {
+  Result<std::unique_ptr<Interrupt>> connect(u32 vector, EventLoop& loop,
+                                             std::function<void()> handler) override {
     if (vector >= kVfioVectors) return fail(EINVAL, "there is no interrupt vector {}", vector);
     if (vectors_.empty()) {
       vectors_ = TRY(connect_interrupts(vfio_.device.get(), VFIO_PCI_MSIX_IRQ_INDEX, kVfioVectors));
     }
-    return vectors_[vector].get();
+    const int fd = vectors_[vector].get();
+    auto interrupt = std::make_unique<VfioInterrupt>();
+    interrupt->watch = TRY(loop.watch(fd, EPOLLIN, [fd, handler = std::move(handler)](u32) {
+      eventfd_t count = 0;
+      eventfd_read(fd, &count);
+      handler();
+    }));
+    return interrupt;
   }
 
   Result<BusGrant> admit(pid_t /*client*/, Fd /*memory*/) override {

@@ -1,7 +1,5 @@
 #include "model/card/owner_bus.h"
 
-#include <sys/eventfd.h>
-
 #include <map>
 
 #include "base/byte_order.h"
@@ -29,6 +27,26 @@ class OwnerUar final : public hw::UarTrap {
   hw::Uar engine_;
 };
 
+// The card and its driver share a thread, so an interrupt needs no descriptor.
+class CardInterrupt final : public hw::Interrupt {
+ public:
+  CardInterrupt(CardInterrupt*& line, EventLoop& loop, std::function<void()> handler)
+      : line_(line), loop_(loop), handler_(std::move(handler)) {
+    line_ = this;
+  }
+  ~CardInterrupt() override { line_ = nullptr; }
+
+  void raise() {
+    if (!call_.pending()) call_ = loop_.after({}, [this] { handler_(); });
+  }
+
+ private:
+  CardInterrupt*& line_;
+  EventLoop& loop_;
+  std::function<void()> handler_;
+  EventLoop::Handle call_;
+};
+
 class CardBus final : public hw::OwnerBus {
  public:
   CardBus(Card& card, Machine& machine, hw::PciIdentity identity, u64 grant_id,
@@ -39,7 +57,7 @@ class CardBus final : public hw::OwnerBus {
         grant_id_(grant_id),
         memory_(std::move(memory)) {
     card_.on_interrupt([this](u32 vector) {
-      if (interrupts_[vector]) eventfd_write(interrupts_[vector].get(), 1);
+      if (interrupts_[vector] != nullptr) interrupts_[vector]->raise();
     });
   }
 
@@ -76,12 +94,10 @@ class CardBus final : public hw::OwnerBus {
     return {};
   }
 
-  Result<int> interrupt(u32 vector) override {
+  Result<std::unique_ptr<hw::Interrupt>> connect(u32 vector, EventLoop& loop,
+                                                 std::function<void()> handler) override {
     if (vector >= kInterruptVectors) return fail(EINVAL, "the card has no interrupt {}", vector);
-    Fd& fd = interrupts_[vector];
-    if (!fd) fd.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!fd) return fail_errno("creating an eventfd for interrupt {}", vector);
-    return fd.get();
+    return std::make_unique<CardInterrupt>(interrupts_[vector], loop, std::move(handler));
   }
 
   // The driver's wait keeps the event loop, and so the card's timers, from running.
@@ -99,7 +115,7 @@ class CardBus final : public hw::OwnerBus {
   u64 grant_id_;
   std::unique_ptr<hw::Bus> memory_;
   std::map<u32, OwnerUar> uars_;
-  std::array<Fd, kInterruptVectors> interrupts_;
+  std::array<CardInterrupt*, kInterruptVectors> interrupts_{};
 };
 
 }  // namespace

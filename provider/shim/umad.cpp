@@ -1,5 +1,6 @@
 // /dev/infiniband/umadN and issmN. The daemon keeps their state: see daemon/management/.
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <rdma/ib_user_mad.h>
 #include <sys/socket.h>
@@ -16,6 +17,8 @@ constexpr size_t kShortestHeader = sizeof(ib_user_mad_hdr_old);
 
 // A record is looked at before it is taken, and no other thread may take it in between.
 constinit pthread_mutex_t umad_reading = PTHREAD_MUTEX_INITIALIZER;
+constinit unsigned long_records_waiting = 0;  // on any of the process's files
+constexpr int kLongRecordPatienceMs = 5000;
 
 [[gnu::constructor]] void keep_umad_readable_after_fork() {
   pthread_atfork(nullptr, nullptr, [] { pthread_mutex_init(&umad_reading, nullptr); });
@@ -26,17 +29,30 @@ int open_umad(wire::DeviceAddress address, int flags) {
 }
 
 // A record that does not fit stays. If its start fits, that is copied, and tells its length.
+// The daemon announces the long ones, so that all others take one system call.
 ssize_t take_record(int fd, void* buffer, size_t size) {
   wire::Incoming record;
-  if (const int error = record.receive(fd, MSG_PEEK | MSG_DONTWAIT)) return -error;
-  const ConstBytes bytes = record.body();
-  std::memcpy(buffer, bytes.data(), std::min(size, bytes.size()));
-  if (size < bytes.size()) {
+  for (;;) {
+    const bool may_not_fit =
+        long_records_waiting != 0 || size < sizeof(ib_user_mad_hdr) + kMadBytes;
+    if (const int error = record.receive(fd, MSG_DONTWAIT | (may_not_fit ? MSG_PEEK : 0)))
+      return -error;
+    const ConstBytes bytes = record.body();
     const bool segmented = bytes.size() > sizeof(ib_user_mad_hdr) + kMadBytes;
-    return segmented && size >= kShortestHeader + kMadBytes ? -ENOSPC : -EINVAL;
+    std::memcpy(buffer, bytes.data(), std::min(size, bytes.size()));
+    if (size < bytes.size())
+      return segmented && size >= kShortestHeader + kMadBytes ? -ENOSPC : -EINVAL;
+    if (may_not_fit) recv(fd, nullptr, 0, MSG_DONTWAIT);
+    if (record.header().op == wire::Op::kUmadRecord) {
+      if (segmented && long_records_waiting != 0) --long_records_waiting;
+      return static_cast<ssize_t>(bytes.size());
+    }
+    // The program has seen the file readable, so it must not find it empty.
+    ++long_records_waiting;
+    pollfd ready{.fd = fd, .events = POLLIN};
+    while (poll(&ready, 1, kLongRecordPatienceMs) < 0 && errno == EINTR) {
+    }
   }
-  recv(fd, nullptr, 0, MSG_DONTWAIT);
-  return static_cast<ssize_t>(bytes.size());
 }
 
 ssize_t read_umad(int fd, void* buffer, size_t size) {

@@ -25,6 +25,24 @@ TEST(EventLoop, RunsTimersInOrderAndSkipsCancelledOnes) {
   EXPECT_FALSE(early.pending());
 }
 
+TEST(EventLoop, RunsDeferredCallsInOrderAndAnEndlessChainStarvesNothing) {
+  auto loop = *EventLoop::create();
+  std::string order;
+  auto first = loop->after(0ms, [&] { order += 'a'; });
+  auto cancelled = loop->after(0ms, [&] { order += 'b'; });
+  auto last = loop->after(0ms, [&] { order += 'c'; });
+  cancelled.cancel();
+  EXPECT_TRUE(first.pending() && !cancelled.pending() && last.pending());
+
+  EventLoop::Handle chain;
+  const std::function<void()> again = [&] { chain = loop->after(0ms, again); };
+  again();
+  auto timer = loop->after(1ms, [&] { loop->stop(); });
+  loop->run();
+  EXPECT_EQ(order, "ac");
+  EXPECT_TRUE(chain.pending());
+}
+
 TEST(EventLoop, LetsAWatchCancelItself) {
   auto loop = *EventLoop::create();
   const Fd ready(eventfd(1, EFD_CLOEXEC));
