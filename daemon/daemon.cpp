@@ -106,10 +106,6 @@ Result<Node*> Daemon::node(u32 index) {
     return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node",
                 fabric_->name(id));
   }
-  if (nodes_.size() >= kMaxNodesUp) {
-    return fail(ENOMEM, "programs have run on {} nodes of this fabric, which is the limit",
-                kMaxNodesUp);
-  }
   auto card = TRY(model::Card::create(loop_, *machine_, *fabric_, id, options_.quirks));
   card->on_refusal(
       [this, id](std::string_view cause) { explanations_.record(fabric_->name(id), 0, cause); });

@@ -17,9 +17,6 @@ namespace uhca::daemon {
 
 class Daemon {
  public:
-  // Of a fabric's hosts, this many can have run a program. The others answer from firmware.
-  static constexpr size_t kMaxNodesUp = 1024;
-
   // `directory` is a RuntimeDirectory's. The loop outlives the daemon.
   static Result<std::unique_ptr<Daemon>> start(EventLoop& loop, Options options,
                                                std::string directory);
