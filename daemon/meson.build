@@ -15,7 +15,7 @@ libraries_from_command = run_command('realpath', '-ms',
   get_option('prefix') / library_install_dir, check: true).stdout().strip()
 
 subdir('status')
-daemon_dependencies = [daemon_client, model_pci, mad, status_json]
+daemon_dependencies = [daemon_client, model_pci, mad, status_encoding]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     files(

@@ -30,12 +30,12 @@ Result<status::Report> fetch_report() {
   const auto fabric = TRY(FabricHandle::join());
   daemon::Channel channel = TRY(fabric->connect());
   daemon::Answer page = TRY(channel.call(wire::Op::kStatus));
-  status::Report whole = TRY(status::parse_report(page.text()));
+  status::Report whole = TRY(status::unpack_report(page.body));
   whole.directory = fabric->directory();
   for (;;) {
     page = TRY(channel.call(wire::Op::kStatus));
     if (page.body.empty()) return whole;
-    add_page(whole, TRY(status::parse_report(page.text())));
+    add_page(whole, TRY(status::unpack_report(page.body)));
   }
 }
 
@@ -62,8 +62,7 @@ class StatusCommand final : public Command {
       TRY(save_drawing(TRY(render_svg(whole))));
       if (!json_) return 0;
     }
-    const std::string text = json_ ? format_report(whole, status::JsonStyle::kIndented) + '\n'
-                                   : render_text(whole, all_);
+    const std::string text = json_ ? format_json(whole) + '\n' : render_text(whole, all_);
     if (!write_whole(stdout, text)) return fail_errno("cannot write the status");
     return 0;
   }

@@ -83,7 +83,7 @@ Port describe_card_port(const daemon::HcaPort& place, u32 number) {
   return port;
 }
 
-Device describe_device(daemon::Hca& hca) {
+Device describe_device(daemon::Hca& hca, const model::Card* software) {
   hw::Device& card = hca.device();
   const hw::DeviceInfo& info = card.info();
   Device device{.name = hca.name(),
@@ -92,6 +92,7 @@ Device describe_device(daemon::Hca& hca) {
                                         info.firmware_patch),
                 .firmware_pages = card.firmware_pages(),
                 .objects = hca.registry().objects().size()};
+  if (software != nullptr) device.firmware_objects = software->count_objects();
   if (const auto celsius = card.temperature()) device.celsius = *celsius;
   if (const auto health = card.health(); !health) {
     device.healthy = false;
@@ -148,7 +149,9 @@ Node describe_node(daemon::Daemon& daemon, u32 index) {
   Node node = fabric ? describe_software_node(daemon, **fabric, model::NodeId{index})
                      : describe_this_machine(daemon);
   if (const auto up = daemon.nodes_up().find(index); up != daemon.nodes_up().end()) {
-    for (const auto& hca : up->second->hcas()) node.devices.push_back(describe_device(*hca));
+    for (const auto& hca : up->second->hcas()) {
+      node.devices.push_back(describe_device(*hca, up->second->card()));
+    }
   }
   return node;
 }

@@ -47,6 +47,8 @@ struct Device {
   std::optional<std::string> failure;
   u64 firmware_pages = 0;
   u64 objects = 0;  // the clients' and the daemon's own
+  // How many of each kind, by a software card's own records.
+  std::optional<std::map<std::string, u64>> firmware_objects;
 };
 
 struct Node {
@@ -142,10 +144,9 @@ struct Report {
   std::vector<Explanation> explanations;  // oldest first
 };
 
-enum class JsonStyle : u8 { kCompact, kIndented };
-
-// All ASCII, with U+FFFD in place of bytes that are not UTF-8.
-std::string format_report(const Report& report, JsonStyle style);
-Result<Report> parse_report(std::string_view json);
+// Both forms have U+FFFD in place of bytes that are not UTF-8. The JSON is all ASCII.
+std::string format_json(const Report& report);
+std::vector<u8> pack_report(const Report& report);  // for the daemon's socket
+Result<Report> unpack_report(ConstBytes bytes);
 
 }  // namespace uhca::status

@@ -34,9 +34,7 @@ status::Report summary_page(Daemon& daemon) {
   return page;
 }
 
-void send_page(Request& request, const status::Report& page) {
-  request.append(wire::text_bytes(format_report(page, status::JsonStyle::kCompact)));
-}
+void send_page(Request& request, const status::Report& page) { request.append(pack_report(page)); }
 
 class StatusSession final : public Session {
  public:

@@ -80,6 +80,19 @@ class SoftwareCard final : public Card, private AdapterListener {
     reset();
   }
 
+  std::map<std::string, u64> count_objects() const override {
+    const Objects& held = *firmware_->objects;
+    return {{"uars", held.uars.size()},
+            {"pds", held.pds.size()},
+            {"xrcds", held.xrcds.size()},
+            {"device_memory", held.device_memory.size()},
+            {"keys", held.keys.size()},
+            {"cqs", held.cqs.size()},
+            {"srqs", held.srqs.size()},
+            {"qps", held.qps.size()},
+            {"multicast_groups", held.groups.size()}};
+  }
+
   Adapter& adapter() override { return adapter_; }
   void crash(u8 syndrome) override { firmware_->crash(syndrome); }
 

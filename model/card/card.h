@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "base/event_loop.h"
@@ -48,6 +50,8 @@ class Card {
   // Does what is due, for a caller that keeps the event loop from running.
   virtual void advance() = 0;
   virtual Adapter& adapter() = 0;
+  // How many objects of each kind firmware has a record of. No command tells a driver this.
+  virtual std::map<std::string, u64> count_objects() const = 0;
 
   // Sees each command that firmware runs, with its reply.
   virtual void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) = 0;

@@ -2,6 +2,7 @@
 
 import re
 import unittest
+from collections import Counter
 from xml.etree import ElementTree
 
 from harness import Case, until
@@ -69,6 +70,22 @@ class StatusTest(Case):
         self.assertEqual(self.client(second)["qps"][0]["send_queue"]["depth"], 1)
         self.assertRegex(self.uhca("status"), rf"{second.qp:#x} +RC +RTS .* 1 of \d+.* 2 of 32")
 
+    def test_firmware_counts_its_objects(self):
+        def counts():
+            return Counter(by_name(self.status())["host0"]["devices"][0]["firmware_objects"])
+
+        self.up()
+        self.uhca("run", "--", "true")
+        at_rest = counts()
+        puppet = self.puppet("host0")
+        puppet.do("srq")
+        puppet.do("register-stack 2")
+        self.assertEqual(
+            counts() - at_rest, {"uars": 1, "pds": 1, "keys": 3, "cqs": 1, "srqs": 1, "qps": 1}
+        )
+        puppet.process.kill()
+        until(lambda: counts() == at_rest)
+
     def test_every_mr_is_listed_with_its_backing(self):
         self.up()
         puppet = self.puppet("host0")
@@ -122,6 +139,11 @@ class StatusTest(Case):
         self.assertIn("162 hosts, 27 switches; 648 of 648 ports active", self.uhca("status"))
         classes = [group.get("class") for group in self.drawing().iter(SVG + "g")]
         self.assertEqual((classes.count("node"), classes.count("edge active")), (189, 324))
+
+    def test_the_largest_fat_tree_is_whole(self):
+        self.up("--topology", "fat-tree:36,3")
+        self.assertIn("11664 hosts, 1620 switches; 69984 of 69984 ports", self.uhca("status"))
+        self.assertEqual(sum(len(node["ports"]) for node in self.status()["nodes"]), 69984)
 
     def test_names_stay_text(self):
         plain = ["<b>&lt;&amp;</b>", r"a\N\G\n\ ]; x -- y [z", "{a|b} $(id) %s {}", "h\u00f4te"]
