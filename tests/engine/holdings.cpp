@@ -7,9 +7,10 @@
 
 #include <array>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <utility>
 
-#include "tests/engine/endpoint.h"
+#include "tests/engine/peer.h"
 
 namespace uhca::test {
 namespace {
@@ -68,6 +69,23 @@ DaemonHoldings settled_holdings() {
     if (const DaemonHoldings now = current_holdings(daemon); std::exchange(last, now) == now) break;
   }
   return last;
+}
+
+std::map<std::string, u64> count_objects() {
+  const auto report = nlohmann::json::parse(output_of_uhca({"status", "--json"}));
+  std::map<std::string, u64> counts{{"clients", report.at("clients").size()}};
+  for (const auto& node : report.at("nodes")) {
+    const std::string prefix = node.at("name").get<std::string>() + " ";
+    for (const auto& device : node.at("devices")) {
+      for (const char* total : {"objects", "firmware_pages"}) {
+        counts[prefix + total] = device.at(total);
+      }
+      for (const auto& kind : device.at("firmware_objects").items()) {
+        counts[prefix + kind.key()] = kind.value();
+      }
+    }
+  }
+  return counts;
 }
 
 }  // namespace uhca::test

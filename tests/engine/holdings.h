@@ -1,8 +1,9 @@
-// What processes hold, as /proc tells it.
+// What processes hold, as /proc and `uhca status` tell it.
 #pragma once
 
 #include <sys/types.h>
 
+#include <map>
 #include <string>
 
 #include "base/types.h"
@@ -22,5 +23,9 @@ struct DaemonHoldings {
 
 // Once the daemon has finished with the clients that have gone.
 DaemonHoldings settled_holdings();
+
+// Each device's objects, by the daemon's records and by firmware's, under names such as "host0
+// qps".
+std::map<std::string, u64> count_objects();
 
 }  // namespace uhca::test

@@ -11,7 +11,7 @@ engine_test = executable('engine_test',
     'survival_test.cpp',
   ) + endpoint_sources,
   include_directories: root,
-  dependencies: [ibverbs, dependency('gtest'), threads],
+  dependencies: [ibverbs, dependency('gtest'), dependency('nlohmann_json'), threads],
   override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
 
 foreach name, filter : {

@@ -29,14 +29,14 @@ std::pair<Fd, Fd> socket_pair() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-pid_t spawn_uhca(std::vector<const char*> arguments, int socket) {
+pid_t spawn_uhca(std::vector<const char*> arguments, int socket, int place = kPeerSocket) {
   const char* command = getenv("UHCA");
   require(command != nullptr, "finding the uhca command in $UHCA");
   arguments.insert(arguments.begin(), command);
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (socket >= 0) posix_spawn_file_actions_adddup2(&actions, socket, kPeerSocket);
+  if (socket >= 0) posix_spawn_file_actions_adddup2(&actions, socket, place);
   pid_t pid = 0;
   errno =
       posix_spawn(&pid, command, &actions, nullptr, const_cast<char**>(arguments.data()), environ);
@@ -135,6 +135,23 @@ testing::AssertionResult Peer::finish() {
 
 void uhca(std::initializer_list<const char*> arguments) {
   require(exit_status(spawn_uhca(arguments, -1)) == 0, "a uhca command");
+}
+
+std::string output_of_uhca(std::initializer_list<const char*> arguments) {
+  auto [ours, theirs] = socket_pair();
+  const pid_t pid = spawn_uhca(arguments, theirs.get(), STDOUT_FILENO);
+  theirs = Fd();
+  std::string output;
+  for (std::array<char, 4096> block;;) {
+    pollfd ready{.fd = ours.get(), .events = POLLIN};
+    require(::poll(&ready, 1, std::chrono::milliseconds(kPatience).count()) == 1,
+            "hearing from uhca");
+    const ssize_t length = ::read(ours.get(), block.data(), block.size());
+    if (length <= 0) break;
+    output.append(block.data(), length);
+  }
+  require(exit_status(pid) == 0, "running uhca");
+  return output;
 }
 
 u64 setting(const char* variable, u64 fallback) {

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <initializer_list>
+#include <string>
 
 #include "base/fd.h"
 #include "tests/engine/endpoint.h"
@@ -63,6 +64,9 @@ class Peer : public Channel {
 
 // Runs the uhca command that the test was started under, and requires that it succeed.
 void uhca(std::initializer_list<const char*> arguments);
+
+// The same, and returns what it printed.
+std::string output_of_uhca(std::initializer_list<const char*> arguments);
 
 // A count from the environment, for the long form of a test.
 u64 setting(const char* variable, u64 fallback);

@@ -43,10 +43,11 @@ class Server {
     require(outstanding_.at(completion->wr_id), "completing each receive once");
     outstanding_[completion->wr_id] = false;
     if (checked) {
-      require(completion->status == IBV_WC_SUCCESS && completion->imm_data == received_ &&
-                  holds(slots_.bytes().subspan(completion->wr_id * kPageSize, kMessageBytes),
-                        received_),
-              "the checked transfer");
+      require(completion->status == IBV_WC_SUCCESS, "completing the checked transfer");
+      require(completion->imm_data == received_, "keeping the checked transfer in order");
+      require(
+          holds(slots_.bytes().subspan(completion->wr_id * kPageSize, kMessageBytes), received_),
+          "delivering the checked transfer's bytes");
       ++received_;
     }
     offer(completion->wr_id);
@@ -238,9 +239,12 @@ TEST(Survival, KilledClientsHarmNobodyAndLeaveNothing) {
   std::mt19937 random(setting("UHCA_TEST_SEED", 1));
   for (int round = 0; round < 5; ++round) kill_one(server, random);
   const DaemonHoldings before = settled_holdings();
+  const auto objects = count_objects();
   for (u64 round = setting("UHCA_TEST_KILLS", 60); round != 0; --round) kill_one(server, random);
   const DaemonHoldings after = settled_holdings();
 
+  EXPECT_GT(objects.at("host1 qps"), 0U);  // the witness's, on the victims' card
+  EXPECT_EQ(count_objects(), objects);
   EXPECT_EQ(after.descriptors, before.descriptors);
   // Freed numbers rest before they are used again, so the tables grow by a bounded amount.
   EXPECT_LE(after.shared_kib, before.shared_kib + 1024);
