@@ -1,5 +1,9 @@
-"""An ordinary user runs perftest and OpenSM from the package and from a prefix, even confined."""
+"""With the checkout gone, an ordinary user runs perftest and OpenSM: from the package, from a
+prefix, and confined."""
 
+import ctypes
+import functools
+import os
 import re
 import socket
 import subprocess
@@ -7,6 +11,33 @@ import unittest
 from pathlib import Path
 
 from harness import BUILD, ORDINARY, PATIENCE, SOURCE, Case, install, public_directory, until
+
+CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+MS_RDONLY, MS_REC, MS_PRIVATE = 0x1, 0x4000, 0x40000
+MNT_DETACH = 0x2
+
+
+def system_call(name, *arguments):
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
+        raise OSError(ctypes.get_errno(), f"{name}{arguments}: {os.strerror(ctypes.get_errno())}")
+
+
+@functools.cache
+def enter_mount_namespace():
+    uid, gid = os.geteuid(), os.getegid()
+    system_call("unshare", CLONE_NEWNS | (CLONE_NEWUSER if uid != 0 else 0))
+    if uid != 0:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    system_call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
+
+
+def hide(directory, add_cleanup):
+    """Makes it look empty to this process and its children, and to nobody else."""
+    enter_mount_namespace()
+    system_call("mount", b"none", bytes(directory), b"tmpfs", MS_RDONLY, None)
+    add_cleanup(system_call, "umount2", bytes(directory), MNT_DETACH)
 
 
 def is_listening(port):
@@ -16,6 +47,14 @@ def is_listening(port):
 
 class Installed(Case):
     user = ORDINARY
+
+    def setUp(self):
+        super().setUp()
+        for name in ("puppet", "confine"):
+            self.program(name)
+        for place in sorted({BUILD, SOURCE}, reverse=True):  # one may be inside the other
+            hide(place, self.addCleanup)
+        self.assertFalse((BUILD / "uhca").exists() or (SOURCE / "meson.build").exists())
 
     def perftest(self, program):
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -32,12 +71,9 @@ class Installed(Case):
         self.assertIn("SMINFO_MASTER", self.uhca("run", "--node", "host1", "--", "sminfo"))
         self.perftest("ib_send_bw")
 
-    def check_needs_no_checkout(self, tree):
+    def check_loads_libraries_from(self, tree):
         maps = Path(f"/proc/{self.puppet('host0').process.pid}/maps").read_text()
-        maps += Path(f"/proc/{self.status()['daemon_pid']}/maps").read_text()
         self.assertRegex(maps, f"{tree}/.*/libuhca-rdmav")
-        for place in (BUILD, SOURCE):
-            self.assertNotIn(f"{place}/", maps)
         for binary in (self.command, *tree.glob("**/*.so")):
             self.assertNotRegex(self.succeed("readelf", "-d", binary), "RPATH|RUNPATH")
 
@@ -53,7 +89,7 @@ class PackageTest(Installed):
 
     def test_runs_opensm_and_perftest(self):
         self.check_opensm_and_perftest()
-        self.check_needs_no_checkout(self.root)
+        self.check_loads_libraries_from(self.root)
 
     def test_declares_its_version_and_needs(self):
         control = self.succeed("dpkg-deb", "--field", self.package)
@@ -91,7 +127,7 @@ class PrefixTest(Installed):
         self.command = self.home / "uhca"
         self.command.symlink_to(self.prefix / "bin/uhca")
         self.check_opensm_and_perftest()
-        self.check_needs_no_checkout(self.prefix)
+        self.check_loads_libraries_from(self.prefix)
 
     def test_the_manual_has_every_command_and_option(self):
         page = self.prefix / "share/man/man1/uhca.1"
