@@ -23,6 +23,7 @@ import comparison  # noqa: E402
 from guest import CARD, PATIENCE_SECONDS, Guest  # noqa: E402
 
 BUILD = Path(sys.argv[1]).resolve()
+TESTS = Path(__file__).resolve().parents[1]
 UHCA = BUILD / "uhca"
 RC_PEER = BUILD / "tests/vm/rc_peer"
 TRACES = {}
@@ -160,6 +161,28 @@ class Linux(EitherDriver, unittest.TestCase):
         # A busy host makes the guest's timer late.
         loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
         self.assertFalse(loud, "\n".join(loud))
+
+    def test_a_software_fabric_where_only_declared_tracers_may_trace(self):
+        self.guest.run("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
+        with tempfile.TemporaryDirectory(prefix="uhca-vm-", dir="/tmp") as stage:
+            Path(stage).chmod(0o755)
+            install = [
+                "meson",
+                "install",
+                "-C",
+                BUILD,
+                "--no-rebuild",
+                "--quiet",
+                "--destdir",
+                stage,
+            ]
+            subprocess.run(install, check=True, timeout=PATIENCE_SECONDS, umask=0o022)
+            prefix = next(Path(stage).glob("**/bin/uhca")).parents[1]
+            output = self.guest.run(
+                f"UHCA_BUILD='{BUILD}' UHCA_PREFIX='{prefix}' PYTHONPATH='{TESTS}/product' "
+                f"/usr/bin/python3 -B '{TESTS}/vm/yama_in_guest.py' </dev/null"
+            )
+        self.assertIn("Ran 1 test", output)
 
 
 class Vfio(EitherDriver, unittest.TestCase):
