@@ -67,7 +67,9 @@ Result<> Identifier::listen(u32 backlog) {
 }
 
 Result<> Identifier::resolve_address(const std::optional<SocketAddress>& from,
-                                     const SocketAddress& to) {
+                                     const SocketAddress& given) {
+  // getaddrinfo cannot see ib0, so it maps IPv4 addresses on a machine that has only IPv6.
+  const SocketAddress to = state_ == State::kIdle && !from ? given.unmapped() : given;
   if (state_ == State::kIdle)
     TRY(bind(from.value_or(SocketAddress{.family = to.family, .pkey = to.pkey})));
   if (state_ != State::kBound) return out_of_turn("is at most bound");

@@ -100,6 +100,15 @@ std::string SocketAddress::to_string() const {
   return fmt::format("{}.{}.{}.{}", bytes[12], bytes[13], bytes[14], bytes[15]);
 }
 
+SocketAddress SocketAddress::unmapped() const {
+  in6_addr in6{};
+  mad::sa::put_gid(in6.s6_addr, bytes);
+  if (family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&in6)) return *this;
+  SocketAddress plain = ipv4(ipv4());
+  plain.port = port;
+  return plain;
+}
+
 bool SocketAddress::is_loopback() const {
   if (family == AF_INET) return bytes[kIpv4Offset] == IN_LOOPBACKNET;
   return std::ranges::equal(bytes, in6addr_loopback.s6_addr);

@@ -22,6 +22,7 @@ struct SocketAddress {
   std::string to_string() const;  // without the port
 
   u32 ipv4() const;
+  SocketAddress unmapped() const;  // ::ffff:a.b.c.d as IPv4, and any other as it is
   bool is_unspecified() const { return bytes == std::array<u8, 16>{}; }
   bool is_loopback() const;
   bool is_multicast() const;

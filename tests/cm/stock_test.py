@@ -62,6 +62,9 @@ class Programs(Pairs):
         sizes = "-T v -S 10000 -C 5 -I 2"
         self.pair(f"rstream {sizes}", f"rstream {sizes} -s {HOST0}", "custom")
 
+    def test_a_mapped_ipv4_address_reaches_an_ipv4_listener(self):
+        self.pair("rping -s -V -C 5", f"rping -c -V -v -C 5 -a ::ffff:{HOST0}", "ping-4")
+
     def test_native_addresses(self):
         gid = self.finish(
             self.on("host0", "cat /sys/class/infiniband/uhca0/ports/1/gids/0")
