@@ -44,7 +44,10 @@ Result<std::string> job_script(const GuestJob& job) {
   std::string command =
       "chroot /root /usr/bin/env -i -C " + quoted_for_shell(TRY(resolved_path(".")));
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!places_on_host_fabric(*variable)) command += " " + quoted_for_shell(*variable);
+    if (places_on_host_fabric(*variable)) continue;
+    command += " " + quoted_for_shell(*variable);
+    // The program runs as root, and OpenSM and the diagnostics are among root's commands.
+    if (std::string_view(*variable).starts_with("PATH=")) command += ":/usr/sbin:/sbin";
   }
   if (job.driver == "vfio") command += fmt::format(" UHCA_FABRIC=/run/uhca {} run --", uhca);
   for (const std::string& word : job.program) command += " " + quoted_for_shell(word);

@@ -35,7 +35,13 @@ Error execute(const std::vector<std::string>& arguments) {
   }
   pointers.push_back(nullptr);
   execvp(pointers[0], pointers.data());
-  return fail_errno("cannot run {}", arguments[0]).error();
+  Error error = fail_errno("cannot run {}", arguments[0]).error();
+  // Debian keeps OpenSM and the diagnostics there, and gives only root that directory.
+  if (error.code == ENOENT && !arguments[0].contains('/') && !arguments[0].empty() &&
+      access(("/usr/sbin/" + arguments[0]).c_str(), X_OK) == 0) {
+    error.message += "; it is in /usr/sbin, so add that to PATH";
+  }
+  return error;
 }
 
 int reap(pid_t child, Duration patience) {

@@ -157,6 +157,10 @@ class PassingThrough(Sandboxed):
             "cannot run absent", self.run_uhca("run", *STATIC, "--", "absent", status=127)
         )
 
+    def test_a_diagnostic_that_is_not_on_the_path(self):
+        process = self.spawn("env", "PATH=/usr/bin", self.uhca, "run", *STATIC, "--", "ibstat")
+        self.assertIn("it is in /usr/sbin", self.finish(process, status=127))
+
 
 class Options(Sandboxed):
     def test_an_inner_run_joins_on_its_own_node(self):

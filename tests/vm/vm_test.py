@@ -7,6 +7,7 @@ A boot is slow, so each class boots once, and its tests run in the order of the 
 """
 
 import io
+import os
 import re
 import socket
 import subprocess
@@ -250,7 +251,7 @@ class Vfio(EitherDriver, unittest.TestCase):
 class Command(unittest.TestCase):
     def test_streams_status_and_files_pass_through(self):
         """On a private fabric, with a card whose firmware is slow and short of pages."""
-        script = """ibv_devinfo | grep -o PORT_ACTIVE; cat - given; echo changed >given
+        script = """ibstat | grep -o Active; cat - given; echo changed >given
             head -c 300000 /dev/zero; echo "$1" >/dev/stderr; sleep 1000 & exit 7"""
         with tempfile.TemporaryDirectory() as directory:
             given = Path(directory, "given")
@@ -259,6 +260,7 @@ class Command(unittest.TestCase):
                 [UHCA, "vm", "--driver", "linux", "--quirks", "late=200,pages=64,deferred", "--"]
                 + ["sh", "-c", script, "sh", "it's $an argument"],
                 cwd=directory,
+                env={**os.environ, "PATH": "/usr/bin:/bin"},  # an ordinary user's, with no ibstat
                 input="a line\n",
                 capture_output=True,
                 text=True,
@@ -267,7 +269,7 @@ class Command(unittest.TestCase):
             )
             self.assertEqual(given.read_text(), "a file\n")
         self.assertTrue(done.stderr.endswith("it's $an argument\n"), done.stderr)
-        self.assertEqual(done.stdout.rstrip("\0"), "PORT_ACTIVE\na line\na file\n")
+        self.assertEqual(done.stdout.rstrip("\0"), "Active\na line\na file\n")
         self.assertEqual((done.stdout.count("\0"), done.returncode), (300000, 7))
 
 
