@@ -7,6 +7,7 @@ A boot is slow, so each class boots once, and its tests run in the order of the 
 """
 
 import io
+import os
 import re
 import socket
 import subprocess
@@ -23,6 +24,7 @@ import comparison  # noqa: E402
 from guest import CARD, PATIENCE_SECONDS, Guest  # noqa: E402
 
 BUILD = Path(sys.argv[1]).resolve()
+TESTS = Path(__file__).resolve().parents[1]
 UHCA = BUILD / "uhca"
 RC_PEER = BUILD / "tests/vm/rc_peer"
 TRACES = {}
@@ -161,6 +163,28 @@ class Linux(EitherDriver, unittest.TestCase):
         loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
         self.assertFalse(loud, "\n".join(loud))
 
+    def test_a_software_fabric_where_only_declared_tracers_may_trace(self):
+        self.guest.run("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
+        with tempfile.TemporaryDirectory(prefix="uhca-vm-", dir="/tmp") as stage:
+            Path(stage).chmod(0o755)
+            install = [
+                "meson",
+                "install",
+                "-C",
+                BUILD,
+                "--no-rebuild",
+                "--quiet",
+                "--destdir",
+                stage,
+            ]
+            subprocess.run(install, check=True, timeout=PATIENCE_SECONDS, umask=0o022)
+            prefix = next(Path(stage).glob("**/bin/uhca")).parents[1]
+            output = self.guest.run(
+                f"UHCA_BUILD='{BUILD}' UHCA_PREFIX='{prefix}' PYTHONPATH='{TESTS}/product' "
+                f"/usr/bin/python3 -B '{TESTS}/vm/yama_in_guest.py' </dev/null"
+            )
+        self.assertIn("Ran 1 test", output)
+
 
 class Vfio(EitherDriver, unittest.TestCase):
     driver = "vfio"
@@ -227,7 +251,7 @@ class Vfio(EitherDriver, unittest.TestCase):
 class Command(unittest.TestCase):
     def test_streams_status_and_files_pass_through(self):
         """On a private fabric, with a card whose firmware is slow and short of pages."""
-        script = """ibv_devinfo | grep -o PORT_ACTIVE; cat - given; echo changed >given
+        script = """ibstat | grep -o Active; cat - given; echo changed >given
             head -c 300000 /dev/zero; echo "$1" >/dev/stderr; sleep 1000 & exit 7"""
         with tempfile.TemporaryDirectory() as directory:
             given = Path(directory, "given")
@@ -236,6 +260,7 @@ class Command(unittest.TestCase):
                 [UHCA, "vm", "--driver", "linux", "--quirks", "late=200,pages=64,deferred", "--"]
                 + ["sh", "-c", script, "sh", "it's $an argument"],
                 cwd=directory,
+                env={**os.environ, "PATH": "/usr/bin:/bin"},  # an ordinary user's, with no ibstat
                 input="a line\n",
                 capture_output=True,
                 text=True,
@@ -244,7 +269,7 @@ class Command(unittest.TestCase):
             )
             self.assertEqual(given.read_text(), "a file\n")
         self.assertTrue(done.stderr.endswith("it's $an argument\n"), done.stderr)
-        self.assertEqual(done.stdout.rstrip("\0"), "PORT_ACTIVE\na line\na file\n")
+        self.assertEqual(done.stdout.rstrip("\0"), "Active\na line\na file\n")
         self.assertEqual((done.stdout.count("\0"), done.returncode), (300000, 7))
 
 
