@@ -61,8 +61,9 @@ Step claim_srq(Worker& worker, AdapterState& adapter, Srq& srq) {
       commit.qp != 0 && std::bit_cast<u64>(srq.cursor.load()) == std::bit_cast<u64>(commit.cursor);
   // The daemon settles a QP's own SRQ during its reset. An XRC QP has none, so it is left alone.
   const bool resetting = srq.config.xrc && qp.state.load() == QpState::kReset;
-  if (committed && !resetting && qp.receive_epoch.load() == commit.epoch &&
-      std::bit_cast<u64>(qp.cursor.load()) == std::bit_cast<u64>(commit.before)) {
+  if (committed && !resetting &&
+      std::bit_cast<u64>(qp.cursor.load()) == std::bit_cast<u64>(commit.before) &&
+      qp.receive_epoch.load() == commit.epoch) {
     return worker.store(qp.cursor, commit.after);
   }
   return Step::kDone;
