@@ -22,7 +22,9 @@ Result<> Connection::start(std::function<void()> on_closed) {
 
 // One request for each turn of the loop, so that no client starves another.
 void Connection::serve() {
-  wire::Incoming message;
+  static wire::Incoming message;  // one buffer for all: the daemon has one thread
+  const std::unique_ptr<wire::Incoming, void (*)(wire::Incoming*)> done(
+      &message, [](wire::Incoming* m) { m->clear(); });
   const int error = message.receive(socket_.get(), MSG_DONTWAIT);
   if (error == EAGAIN || error == EINTR) return;
   if (error != 0) {

@@ -109,11 +109,8 @@ int send(int socket, const Outgoing& message, int flags) {
 }
 
 int Incoming::receive(int socket, int flags) {
-  while (descriptor_count_ > 0) take_last_descriptor();
-  header_ = {};
-  std::free(buffer_);
-  buffer_ = static_cast<u8*>(std::malloc(kMaxInlineBytes));
-  if (buffer_ == nullptr) return ENOMEM;
+  clear();
+  if (!reserve(kMaxInlineBytes)) return ENOMEM;
 
   Header header;
   Control control;
@@ -150,12 +147,24 @@ int Incoming::receive(int socket, int flags) {
   return 0;
 }
 
+bool Incoming::reserve(size_t size) {
+  if (size == capacity_) return true;
+  std::free(buffer_);
+  buffer_ = static_cast<u8*>(std::malloc(size));
+  capacity_ = buffer_ != nullptr ? size : 0;
+  return buffer_ != nullptr;
+}
+
+void Incoming::clear() {
+  while (descriptor_count_ > 0) take_last_descriptor();
+  header_ = {};
+  if (capacity_ > kMaxInlineBytes) reserve(kMaxInlineBytes);
+}
+
 int Incoming::load_body(Fd file, size_t size) {
   // Only a memory file has seals, and reading one cannot block.
   if (size == 0 || size > kMaxBodyBytes || fcntl(file.get(), F_GET_SEALS) < 0) return EBADMSG;
-  std::free(buffer_);
-  buffer_ = static_cast<u8*>(std::malloc(size));
-  if (buffer_ == nullptr) return ENOMEM;
+  if (!reserve(size)) return ENOMEM;
   return pread(file.get(), buffer_, size, 0) == static_cast<ssize_t>(size) ? 0 : EBADMSG;
 }
 

@@ -52,6 +52,7 @@ class Incoming {
   // ECONNRESET if the peer has gone, EBADMSG for a malformed message, EPROTO for another version.
   // `flags` are recvmsg's.
   int receive(int socket, int flags);
+  void clear();  // closes the descriptors, and keeps the buffer for the next message
 
   const Header& header() const { return header_; }
   ConstBytes body() const { return {buffer_, header_.size}; }
@@ -67,10 +68,12 @@ class Incoming {
   }
 
  private:
+  bool reserve(size_t size);
   int load_body(Fd file, size_t size);
 
   Header header_;
   u8* buffer_ = nullptr;
+  size_t capacity_ = 0;
   std::array<Fd, kMaxDescriptors> descriptors_;
   size_t descriptor_count_ = 0;
 };

@@ -21,7 +21,6 @@ Result<std::unique_ptr<MadQueue>> MadQueue::create(verbs::Pd& pd, const Shape& s
                                                .send_cq = queue->cq_.get(),
                                                .receive_cq = queue->cq_.get(),
                                                .capacity = {shape.sends, shape.receives, 1, 1},
-                                               .signal_all = true,
                                                .source_qp1 = shape.type == verbs::QpType::kUd,
                                                .policy = one_thread}));
   TRY(queue->start());
@@ -67,7 +66,13 @@ Result<> MadQueue::post_send(const Outgoing& outgoing) {
   slot(index).mad = outgoing.mad;
   verbs::AddressHandle to = outgoing.to;
   ibv_sge buffer{reinterpret_cast<u64>(&slot(index).mad), ib::kMadBytes, mr_->key()};
-  ibv_send_wr request{.wr_id = index, .sg_list = &buffer, .num_sge = 1, .opcode = IBV_WR_SEND};
+  // A completion costs an interrupt, and serves only to free slots. Errors come unasked.
+  const bool signaled = (posted_ + 1) % std::max(shape_.sends / 2, 1U) == 0;
+  ibv_send_wr request{.wr_id = shape_.receives + posted_,
+                      .sg_list = &buffer,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_SEND,
+                      .send_flags = signaled ? unsigned{IBV_SEND_SIGNALED} : 0};
   request.wr.ud = {&to, raw(outgoing.qp), outgoing.qkey};
   ibv_send_wr* refused = nullptr;
   if (const int error = qp_->post_send(&request, &refused)) {
@@ -105,7 +110,7 @@ bool MadQueue::drain() {
         return !host_.failed();
       }
       if (wc.wr_id >= shape_.receives) {
-        ++completed_;
+        completed_ = wc.wr_id - shape_.receives + 1;
         continue;
       }
       if (wc.byte_len == sizeof(Slot)) arrival_(wc, slot(wc.wr_id).grh, slot(wc.wr_id).mad);

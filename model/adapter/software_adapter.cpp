@@ -118,7 +118,7 @@ void SoftwareAdapter::reconfigure_qp(QpNumber number, const QpConfig& config) {
 
 u32* SoftwareAdapter::special_slot(const Qp& qp) {
   const Service service = qp.config.service;
-  if (service != Service::kSmi && service != Service::kGsi) return nullptr;
+  if (!is_special(service)) return nullptr;
   return &special_qps_[qp.attributes.port][service == Service::kGsi ? 1 : 0];
 }
 

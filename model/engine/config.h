@@ -63,6 +63,11 @@ struct SrqConfig {
 
 // The values are those of the QP context.
 enum class Service : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kSmi = 7, kGsi = 8, kUmr = 12 };
+// QP0 and QP1, whose messages are always packets.
+constexpr bool is_special(Service service) {
+  return service == Service::kSmi || service == Service::kGsi;
+}
+
 enum class QpState : u8 { kReset = 0, kInit = 1, kRtr = 2, kRts = 3, kSqError = 4, kError = 6 };
 enum class ReceiveSource : u8 { kOwnQueue = 0, kSrq = 1, kXrcSrq = 2, kNone = 3 };
 

@@ -14,7 +14,8 @@ constexpr u32 kSegmentsPerDoorbell = 1 << 12;
 
 [[gnu::noinline]] void run(Worker& worker, AdapterState& adapter, Qp& qp) {
   // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
-  if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed)) {
+  if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed) ||
+      is_special(qp.config.service)) {
     return alert(worker, adapter, adapter.alerted_qps, qp.number);
   }
   // Another runner may have looked at the doorbell record for the last time already.

@@ -5,6 +5,8 @@
 #include <rdma/ib_user_mad.h>
 #include <sys/socket.h>
 
+#include <new>
+
 #include "daemon/wire/management_messages.h"
 #include "provider/shim/device_file.h"
 
@@ -31,7 +33,11 @@ int open_umad(wire::DeviceAddress address, int flags) {
 // A record that does not fit stays. If its start fits, that is copied, and tells its length.
 // The daemon announces the long ones, so that all others take one system call.
 ssize_t take_record(int fd, void* buffer, size_t size) {
-  wire::Incoming record;
+  // Under the lock, and never freed: a thread may read while another exits.
+  alignas(wire::Incoming) static std::array<u8, sizeof(wire::Incoming)> storage;
+  static wire::Incoming* last = nullptr;
+  if (last == nullptr) last = new (storage.data()) wire::Incoming;
+  wire::Incoming& record = *last;
   for (;;) {
     const bool may_not_fit =
         long_records_waiting != 0 || size < sizeof(ib_user_mad_hdr) + kMadBytes;
