@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <cstdarg>
 
@@ -33,7 +34,7 @@ constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
 u64 identity_of(int fd) {
   const int saved = errno;
   struct stat status{};
-  UHCA_NEXT(fstat)(fd, &status);
+  syscall(SYS_fstat, fd, &status);  // libc's would have the kernel look at an empty path
   errno = saved;
   return status.st_ino ^ status.st_dev << 40;
 }
