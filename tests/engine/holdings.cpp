@@ -61,6 +61,15 @@ std::string status_field(pid_t pid, std::string_view name) {
   return {};
 }
 
+void stop(pid_t pid) {
+  kill(pid, SIGSTOP);
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (status_field(pid, "State:").find("stopped") == std::string::npos) {
+    require(std::chrono::steady_clock::now() < deadline, "stopping a process");
+    usleep(20);
+  }
+}
+
 DaemonHoldings settled_holdings() {
   const pid_t daemon = daemon_pid();
   DaemonHoldings last;

@@ -13,6 +13,9 @@ namespace uhca::test {
 // What follows `name` on its line of /proc/PID/status.
 std::string status_field(pid_t pid, std::string_view name);
 
+// Sends SIGSTOP, and returns once it has taken effect.
+void stop(pid_t pid);
+
 struct DaemonHoldings {
   u64 descriptors = 0;
   u64 heap_kib = 0;

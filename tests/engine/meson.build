@@ -4,6 +4,7 @@ engine_test = executable('engine_test',
   files(
     'bytes_test.cpp',
     'holdings.cpp',
+    'keeping_test.cpp',
     'packets_test.cpp',
     'peer.cpp',
     'registration_test.cpp',
@@ -19,6 +20,7 @@ foreach name, filter : {
   'registration': '*Registration*',
   'stopped senders': 'Survival.AStopped*',
   'killed clients': 'Survival.Killed*',
+  'kept queues': 'Keeping*:Kept*',
   'packets': 'Packets*',
   'scale': 'Scale*',
 }

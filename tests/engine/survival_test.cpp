@@ -16,15 +16,6 @@ constexpr u64 kTargetBytes = 64 * kPageSize;
 constexpr u64 kMessageBytes = 200;
 constexpr u32 kSharedDepth = 64;
 
-void stop(pid_t pid) {
-  kill(pid, SIGSTOP);
-  const auto deadline = steady_clock::now() + kPatience;
-  while (status_field(pid, "State:").find("stopped") == std::string::npos) {
-    require(steady_clock::now() < deadline, "stopping the sender");
-    usleep(20);
-  }
-}
-
 // The receiving side: one CQ and one SRQ for a checked stream and for whoever else comes.
 class Server {
  public:
@@ -240,7 +231,7 @@ TEST(Survival, KilledClientsHarmNobodyAndLeaveNothing) {
   for (int round = 0; round < 5; ++round) kill_one(server, random);
   const DaemonHoldings before = settled_holdings();
   const auto objects = count_objects();
-  for (u64 round = setting("UHCA_TEST_KILLS", 60); round != 0; --round) kill_one(server, random);
+  for (u64 round = setting("UHCA_TEST_KILLS", 1000); round != 0; --round) kill_one(server, random);
   const DaemonHoldings after = settled_holdings();
 
   EXPECT_GT(objects.at("host1 qps"), 0U);  // the witness's, on the victims' card
