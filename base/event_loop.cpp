@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 #include <map>
 #include <unordered_map>
+#include <vector>
 
 #include "base/fd.h"
 
@@ -18,14 +18,10 @@ struct EventLoop::State {
     std::shared_ptr<std::function<void(u32)>> callback;
   };
 
-  struct Deferred {
-    u64 id;
-    std::function<void()> callback;  // empty once cancelled
-  };
-
-  Deferred* find_deferred(u64 id) {
-    const auto found = std::ranges::lower_bound(deferred, id, {}, &Deferred::id);
-    return found != deferred.end() && found->id == id && found->callback ? &*found : nullptr;
+  // Null once the call has been made or cancelled.
+  std::function<void()>* find_deferred(u64 number) {
+    const u64 index = number - first_deferred;
+    return index < deferred.size() && deferred[index] ? &deferred[index] : nullptr;
   }
 
   Fd epoll;
@@ -34,7 +30,8 @@ struct EventLoop::State {
   std::unordered_map<u64, Watch> watches;
   std::unordered_map<u64, Clock::time_point> deadlines;
   std::map<std::pair<Clock::time_point, u64>, std::function<void()>> timers;
-  std::deque<Deferred> deferred;
+  std::vector<std::function<void()>> deferred;
+  u64 first_deferred = 0;  // the number of its first entry
 };
 
 EventLoop::Handle& EventLoop::Handle::operator=(Handle&& other) noexcept {
@@ -50,7 +47,7 @@ void EventLoop::Handle::cancel() {
   State& state = *std::exchange(loop_, nullptr)->state_;
   // The callbacks are destroyed outside their containers, since they may own further handles.
   if (deferred_) {
-    if (State::Deferred* call = state.find_deferred(id_)) std::exchange(call->callback, {});
+    if (auto* call = state.find_deferred(id_)) std::exchange(*call, {});
   } else if (auto deadline = state.deadlines.extract(id_)) {
     state.timers.extract({deadline.mapped(), id_});
   } else if (auto watch = state.watches.extract(id_)) {
@@ -94,11 +91,11 @@ void EventLoop::change_events(const Handle& watch, u32 epoll_events) {
 }
 
 EventLoop::Handle EventLoop::after(Duration delay, std::function<void()> callback) {
-  const u64 id = state_->next_id++;
   if (delay <= Duration::zero()) {
-    state_->deferred.push_back({id, std::move(callback)});
-    return {this, id, true};
+    state_->deferred.push_back(std::move(callback));
+    return {this, state_->first_deferred + state_->deferred.size() - 1, true};
   }
+  const u64 id = state_->next_id++;
   const auto deadline = Clock::now() + delay;
   state_->deadlines[id] = deadline;
   state_->timers[{deadline, id}] = std::move(callback);
@@ -159,14 +156,14 @@ bool EventLoop::run_timers() {
 void EventLoop::run_deferred() {
   // A few passes let a chain of deferred calls finish, yet cannot starve the descriptors.
   auto& deferred = state_->deferred;
-  for (int pass = 0; pass < 12 && !deferred.empty(); ++pass) {
-    const u64 first_new_id = state_->next_id;
-    while (!deferred.empty() && deferred.front().id < first_new_id) {
-      const std::function<void()> callback = std::move(deferred.front().callback);
-      deferred.pop_front();
-      if (callback) callback();
+  size_t done = 0;
+  for (int pass = 0; pass < 12; ++pass) {
+    for (const size_t end = deferred.size(); done < end; ++done) {
+      if (const auto callback = std::exchange(deferred[done], {})) callback();
     }
   }
+  deferred.erase(deferred.begin(), deferred.begin() + done);
+  state_->first_deferred += done;
 }
 
 }  // namespace uhca

@@ -7,6 +7,10 @@
 //   Cqc::LogCqSize::set(CreateCqIn::CqContext::of(command), 10);
 #pragma once
 
+#include <algorithm>
+#include <array>
+
+#include "base/byte_order.h"
 #include "base/types.h"
 
 namespace uhca {
@@ -31,19 +35,23 @@ struct Field {
   template <class T>
   static constexpr void set(Bytes bytes, T value) {
     if (bytes.size() < kEnd) return;
-    u64 word = (load(bytes) & ~(kMax << kShift)) | (static_cast<u64>(value) & kMax) << kShift;
-    for (unsigned i = kEnd; i-- > kFirst; word >>= 8) bytes[i] = static_cast<u8>(word);
+    const u64 word = (load(bytes) & ~(kMax << kShift)) | (static_cast<u64>(value) & kMax) << kShift;
+    const auto stored = std::bit_cast<Word>(big_endian(word));
+    std::copy_n(stored.end() - kBytes, kBytes, bytes.begin() + kFirst);
   }
 
  private:
+  using Word = std::array<u8, sizeof(u64)>;
+
   static constexpr unsigned kFirst = Bit / 8;
   static constexpr unsigned kEnd = (Bit + Width + 7) / 8;
+  static constexpr unsigned kBytes = kEnd - kFirst;
   static constexpr unsigned kShift = kEnd * 8 - Bit - Width;
 
   static constexpr u64 load(ConstBytes bytes) {
-    u64 word = 0;
-    for (unsigned i = kFirst; i < kEnd; ++i) word = word << 8 | bytes[i];
-    return word;
+    Word stored{};
+    std::copy_n(bytes.begin() + kFirst, kBytes, stored.begin());
+    return big_endian(std::bit_cast<u64>(stored)) >> (64 - 8 * kBytes);
   }
 };
 

@@ -19,6 +19,10 @@ struct alignas(cmsghdr) Control {
   std::array<u8, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
 };
 
+constexpr size_t kMostJoinedBytes = 512;  // a MAD with its headers
+
+int error_of(ssize_t sent) { return sent >= 0 ? 0 : errno == EPIPE ? ECONNRESET : errno; }
+
 iovec span_of(ConstBytes bytes) { return {const_cast<u8*>(bytes.data()), bytes.size()}; }
 
 // A request stands for a system call, which a cancellation cannot leave half done.
@@ -77,6 +81,14 @@ int send(int socket, const Outgoing& message, int flags) {
   if (size > kMaxBodyBytes || message.descriptors.size() >= kMaxDescriptors) return EMSGSIZE;
   Header header = message.header;
   header.size = size;
+  // The kernel takes one piece sooner than a vector of three.
+  if (std::array<u8, kMostJoinedBytes> joined; message.descriptors.empty() && sizeof header + size <= joined.size()) {
+    u8* end = joined.data();
+    for (const ConstBytes part : {bytes_of(header), message.head, message.tail}) {
+      if (!part.empty()) end = static_cast<u8*>(mempcpy(end, part.data(), part.size()));
+    }
+    return error_of(::send(socket, joined.data(), end - joined.data(), flags | MSG_NOSIGNAL));
+  }
   std::array parts{span_of(bytes_of(header)), span_of(message.head), span_of(message.tail)};
   msghdr packet{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
 
@@ -104,8 +116,7 @@ int send(int socket, const Outgoing& message, int flags) {
     rights->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(rights), descriptors.data(), count * sizeof(int));
   }
-  if (sendmsg(socket, &packet, flags | MSG_NOSIGNAL) >= 0) return 0;
-  return errno == EPIPE ? ECONNRESET : errno;
+  return error_of(sendmsg(socket, &packet, flags | MSG_NOSIGNAL));
 }
 
 int Incoming::receive(int socket, int flags) {

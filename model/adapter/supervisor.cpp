@@ -55,7 +55,7 @@ void Supervisor::service(Qp& qp) {
     follow_transmission(qp, found->second);
   } else if (state == QpState::kRts && qp.config.has_send_queue &&
              !notes_[qp.number].pause.pending() && become_runner(qp)) {
-    run_sends(qp);
+    is_special(qp.config.service) ? send_mads(qp) : run_sends(qp);
   }
 }
 
@@ -72,6 +72,20 @@ void Supervisor::revisit(Qp& qp) {
   const bool empty = static_cast<u16>(posted) == head;
   if (empty && (attended || (qp.send.runner.load() & kKeptRunner) != 0)) return;
   return attended ? stall(core_.worker, core_.state, qp) : service(qp);
+}
+
+// QP0 and QP1 never deliver by a call, so nothing of theirs can overtake a packet.
+void Supervisor::send_mads(Qp& qp) {
+  SendWqe wqe;
+  for (u32 sent = 0; sent < kSegmentsPerTurn; ++sent) {
+    const Step read = read_head(qp, wqe);
+    if (read == Step::kEmpty) return step_down(qp);
+    if (!survives(qp, read)) return;
+    if (wqe.local) return run_sends(qp);
+    if (!survives(qp, transmit_packet(core_, qp, wqe, qp.send.head_psn, 0, false)) || !retire_head(qp, wqe)) return;
+  }
+  step_down(qp);
+  come_back(qp);
 }
 
 void Supervisor::run_sends(Qp& qp) {

@@ -38,6 +38,7 @@ class Supervisor {
 
   bool become_runner(Qp& qp);
   void step_down(Qp& qp);
+  void send_mads(Qp& qp);
   void run_sends(Qp& qp);
   Step read_head(Qp& qp, SendWqe& wqe);
   bool survives(Qp& qp, Step step);

@@ -114,6 +114,7 @@ struct QpAttributes {
   bool remote_read = false;
   bool remote_write = false;
   bool remote_atomic = false;
+  bool sends_as_qp1 = false;  // deth_sqpn
   u8 min_rnr_timer = 0;
   u8 ack_timeout = 0;
   u8 retry_count = 0;

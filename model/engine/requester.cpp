@@ -185,7 +185,8 @@ void address(const AdapterState& adapter, const Qp& qp, SendWqe& wqe, Envelope& 
     // A Q_Key with its high bit set stands for the QP's own.
     const u32 qkey = big_endian(wqe.destination->key.qkey.qkey);
     request.qkey = qkey >> 31 != 0 ? attributes.qkey : qkey;
-    request.source_qp = QpNumber{service == Service::kUd ? qp.number : service == Service::kGsi};
+    const bool as_qp1 = service == Service::kGsi || attributes.sends_as_qp1;
+    request.source_qp = QpNumber{as_qp1 ? 1 : service == Service::kUd ? qp.number : 0};
   } else {
     envelope.path = attributes.path;
     envelope.qp = attributes.remote_qp;

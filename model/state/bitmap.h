@@ -31,6 +31,9 @@ class Bitmap {
   // Visits the members and takes them out.
   template <class Visitor>
   void drain(Visitor visit) {
+    u64 any = 0;
+    for (const auto& group : summary_) any |= group.load();
+    if (any == 0) return;
     for (u32 group = 0; group < summary_.size(); ++group) {
       each_bit(take(summary_[group]), group,
                [&](u32 word) { each_bit(take(words_[word]), word, visit); });

@@ -113,6 +113,10 @@ class Failures(unittest.TestCase):
             table = fabric.run("cat /sys/class/infiniband/uhca0/ports/1/pkeys/0", "host1")
             self.assertEqual(table.strip(), "0x8010")
             fabric.perftest("ib_write_bw -n 20", "host2", "host1")
+            # The path query leaves in the default partition, which is not the first in the table.
+            fabric.start("rping -s -V -C 2", "host2")
+            ping = "rping -c -V -v -C 2 -a 198.19.0.3"
+            wait_for("rping", lambda: "ping-1" in fabric.output(ping, "host1"))
 
             self.assertIn("Failed status 12", fabric.pair("ib_write_bw -u 8", "host7", "host1"))
             leaf = find(r'"leaf3".* lid (\d+)', fabric.run("ibswitches"))

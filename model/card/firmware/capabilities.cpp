@@ -46,7 +46,7 @@ void describe_features(Bytes caps, const Quirks& quirks, u8 port_count) {
             Cap::NullMkey, Cap::DumpFillMkey, Cap::DeviceMemory, Cap::RelaxedOrderingRead,
             Cap::RelaxedOrderingWrite, Cap::RelaxedOrderingReadUmr, Cap::RelaxedOrderingWriteUmr,
             Cap::UmrExtendedTranslationOffset, Cap::VportCounters, Cap::DriverVersion,
-            Cap::UmemUid0, Cap::BlockLbMc>(caps);
+            Cap::UmemUid0, Cap::BlockLbMc, Cap::SetDethSqpn>(caps);
   Cap::PortType::set(caps, quirks.ethernet ? hw::PortType::kEthernet : hw::PortType::kInfiniBand);
   Cap::IbVirt::set(caps, quirks.virtual_function);
   Cap::NumPorts::set(caps, port_count);

@@ -92,7 +92,7 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   TRY(valid_port(firmware, Ads::VhcaPortNum::get(path)));
   TRY(at_most("pkey_index", Ads::PkeyIndex::get(path), kHostPkeys - 1));
   TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
-  TRY(must_be_zero("deth_sqpn", Qpc::DethSqpn::get(context)));
+  TRY(at_most("deth_sqpn", Qpc::DethSqpn::get(context), 1));
   if (Qpc::Rae::get(context) != 0) {
     TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard,
                  hw::kAtomicModeStandard));
@@ -120,6 +120,7 @@ QpAttributes decode_attributes(ConstBytes context) {
   attributes.rnr_retry = Qpc::RnrRetry::get(context);
   attributes.log_initiator_depth = Qpc::LogSraMax::get(context);
   attributes.qkey = Qpc::QKey::get(context);
+  attributes.sends_as_qp1 = Qpc::DethSqpn::get(context) != 0;
   attributes.remote_qp = QpNumber{Qpc::RemoteQpn::get(context)};
   attributes.receive_psn = Qpc::NextRcvPsn::get(context);
   attributes.send_psn = Qpc::NextSendPsn::get(context);

@@ -162,11 +162,12 @@ void Transit::arrive(PortId entry, Packet packet) {
 
 void Transit::deliver_arrivals() {
   delivery_due_ = true;
-  for (size_t count = 0; count < kDeliveriesPerTurn && !arrivals_.empty(); ++count) {
-    Located arrival = std::move(arrivals_.front());
-    arrivals_.pop_front();
+  size_t count = 0;
+  for (; count < kDeliveriesPerTurn && count < arrivals_.size(); ++count) {
+    Located arrival = std::move(arrivals_[count]);
     listener_.arrived(arrival.port, arrival.packet);
   }
+  arrivals_.erase(arrivals_.begin(), arrivals_.begin() + count);
   delivery_due_ = !arrivals_.empty();
   if (delivery_due_) {
     delivery_ = loop_.after({}, [this] { deliver_arrivals(); });

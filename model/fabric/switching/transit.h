@@ -1,7 +1,6 @@
 // Carries packets from port to port, across cables and through switches, and counts them.
 #pragma once
 
-#include <deque>
 #include <map>
 
 #include "base/event_loop.h"
@@ -67,7 +66,7 @@ class Transit {
   Listener& listener_;
   std::unique_ptr<Capture> capture_;
   u64 journey_ = 0;  // counts the packets set moving, so that a switch knows one it has replicated
-  std::deque<Located> arrivals_;
+  std::vector<Located> arrivals_;
   std::multimap<Clock::time_point, Located> held_;  // at the ports they have left by
   std::vector<PortId> restored_;                    // whose fault is cleared, but not yet forgotten
   bool delivery_due_ = false;
