@@ -82,7 +82,8 @@ int send(int socket, const Outgoing& message, int flags) {
   Header header = message.header;
   header.size = size;
   // The kernel takes one piece sooner than a vector of three.
-  if (std::array<u8, kMostJoinedBytes> joined; message.descriptors.empty() && sizeof header + size <= joined.size()) {
+  if (std::array<u8, kMostJoinedBytes> joined;
+      message.descriptors.empty() && sizeof header + size <= joined.size()) {
     u8* end = joined.data();
     for (const ConstBytes part : {bytes_of(header), message.head, message.tail}) {
       if (!part.empty()) end = static_cast<u8*>(mempcpy(end, part.data(), part.size()));

@@ -82,7 +82,9 @@ void Supervisor::send_mads(Qp& qp) {
     if (read == Step::kEmpty) return step_down(qp);
     if (!survives(qp, read)) return;
     if (wqe.local) return run_sends(qp);
-    if (!survives(qp, transmit_packet(core_, qp, wqe, qp.send.head_psn, 0, false)) || !retire_head(qp, wqe)) return;
+    if (!survives(qp, transmit_packet(core_, qp, wqe, qp.send.head_psn, 0, false)) ||
+        !retire_head(qp, wqe))
+      return;
   }
   step_down(qp);
   come_back(qp);

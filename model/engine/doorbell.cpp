@@ -24,8 +24,9 @@ constexpr u32 kSegmentsPerDoorbell = 1 << 12;
     std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
     halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
     Lane* lane = find_lane(worker, adapter.index, qp.number);
-    const bool keeps = leave_queue(worker, qp, halt == Halt::kEmpty && lane != nullptr);
+    const bool keeps = finish_run(worker, qp, halt == Halt::kEmpty && lane != nullptr);
     if (lane != nullptr) lane->kept_under = keeps ? worker.token() : Lane::kNotKept;
+    worker.leave();
   } else if ((qp.send.runner.load() & (kDaemonRunner | kKeptRunner)) != 0) {
     halt = Halt::kNeedsDaemon;
   }

@@ -166,7 +166,9 @@ class Responder {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
     }
+    // The epoch belongs to the checks only if their permit has held so far.
     const u32 epoch = qp_.receive_epoch.load();
+    if (!worker_.permitted()) return Step::kRevoked;
     STEP(transfer(worker_, target.buffer, offset_, *request_.buffer, request_.offset,
                   request_.length));
     if (!completes) {

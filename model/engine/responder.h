@@ -40,7 +40,7 @@ constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
                 MLX5_CQE_RESP_SEND + raw(Extra::kInvalidate) == MLX5_CQE_RESP_SEND_INV);
   const u8 opcode =
       operation == Operation::kSend ? MLX5_CQE_RESP_SEND + raw(extra) : MLX5_CQE_RESP_WR_IMM;
-  return opcode << 4 | (solicited ? 2 : 0);
+  return opcode << 4 | (solicited ? kSolicitedCqe : 0);
 }
 
 // For a worker whose permit has gone just after the last byte of a WRITE landed. The owner may have

@@ -68,6 +68,7 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool 
 Worker::~Worker() {
   if (slot_index_ != 0) {
     forfeit();
+    leave();
     slot_.window.store(0);
   }
   if (lanes != nullptr) raw_munmap(lanes, kLanes * sizeof(Lane));

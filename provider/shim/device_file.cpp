@@ -31,6 +31,13 @@ struct Tracked {
 constexpr size_t kTrackedPerBlock = 1024;
 constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
 
+const Tracked* entry_for(int fd) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return nullptr;
+  const Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
+  return entries != nullptr ? &entries[fd % kTrackedPerBlock] : nullptr;
+}
+
 u64 identity_of(int fd) {
   const int saved = errno;
   struct stat status{};
@@ -62,13 +69,15 @@ bool is_generic_ioctl(unsigned long request) {
 }  // namespace
 
 const DeviceFile* device_file_at(int fd) {
-  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
-  if (block >= tracked_blocks.size()) return nullptr;
-  Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
-  if (entries == nullptr) return nullptr;
-  Tracked& entry = entries[fd % kTrackedPerBlock];
-  const DeviceFile* file = entry.file.load(std::memory_order_acquire);
-  return file != nullptr && entry.identity == identity_of(fd) ? file : nullptr;
+  const Tracked* entry = entry_for(fd);
+  const DeviceFile* file = entry != nullptr ? entry->file.load(std::memory_order_acquire) : nullptr;
+  return file != nullptr && entry->identity == identity_of(fd) ? file : nullptr;
+}
+
+// With no system call for a file of another kind.
+bool is_open_on(int fd, const DeviceFile& file) {
+  const Tracked* entry = entry_for(fd);
+  return entry != nullptr && entry->file == &file && device_file_at(fd) == &file;
 }
 
 int track(int fd, const DeviceFile* file) {

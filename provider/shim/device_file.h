@@ -33,5 +33,6 @@ bool open_device_file(const char* name, int flags, int& result);
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);
 const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor
+bool is_open_on(int fd, const DeviceFile& file);
 
 }  // namespace uhca::shim

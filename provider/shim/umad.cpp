@@ -17,48 +17,45 @@ constexpr size_t kMadBytes = 256;
 constexpr size_t kShortestMad = 36;  // to the end of the RMPP header
 constexpr size_t kShortestHeader = sizeof(ib_user_mad_hdr_old);
 
-// A record is looked at before it is taken, and no other thread may take it in between.
-constinit pthread_mutex_t umad_reading = PTHREAD_MUTEX_INITIALIZER;
-constinit unsigned long_records_waiting = 0;  // on any of the process's files
+// What a process's readers share. It has no destructor: a thread may read while another exits.
+struct Readers {
+  // A long record is looked at before it is taken, and no other thread may take it in between.
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  unsigned long_records_waiting = 0;  // too high after an early close, which costs only time
+  wire::Incoming* record = nullptr;
+  alignas(wire::Incoming) std::array<u8, sizeof(wire::Incoming)> storage{};
+};
+constinit Readers readers;
+
 constexpr int kLongRecordPatienceMs = 5000;
 
 [[gnu::constructor]] void keep_umad_readable_after_fork() {
-  pthread_atfork(nullptr, nullptr, [] { pthread_mutex_init(&umad_reading, nullptr); });
+  pthread_atfork(nullptr, nullptr,
+                 [] { readers = {.long_records_waiting = readers.long_records_waiting}; });
 }
 
 int open_umad(wire::DeviceAddress address, int flags) {
   return open_session(wire::Op::kOpenUmad, bytes_of(address), flags);
 }
 
-// A record that does not fit stays. If its start fits, that is copied, and tells its length.
-// The daemon announces the long ones, so that all others take one system call.
+// A record that does not fit stays. If its start fits, that is copied, and tells its length. The
+// daemon announces the long ones, so that all others need no look. Such a notice gives zero.
 ssize_t take_record(int fd, void* buffer, size_t size) {
-  // Under the lock, and never freed: a thread may read while another exits.
-  alignas(wire::Incoming) static std::array<u8, sizeof(wire::Incoming)> storage;
-  static wire::Incoming* last = nullptr;
-  if (last == nullptr) last = new (storage.data()) wire::Incoming;
-  wire::Incoming& record = *last;
-  for (;;) {
-    const bool may_not_fit =
-        long_records_waiting != 0 || size < sizeof(ib_user_mad_hdr) + kMadBytes;
-    if (const int error = record.receive(fd, MSG_DONTWAIT | (may_not_fit ? MSG_PEEK : 0)))
-      return -error;
-    const ConstBytes bytes = record.body();
-    const bool segmented = bytes.size() > sizeof(ib_user_mad_hdr) + kMadBytes;
-    std::memcpy(buffer, bytes.data(), std::min(size, bytes.size()));
-    if (size < bytes.size())
-      return segmented && size >= kShortestHeader + kMadBytes ? -ENOSPC : -EINVAL;
-    if (may_not_fit) recv(fd, nullptr, 0, MSG_DONTWAIT);
-    if (record.header().op == wire::Op::kUmadRecord) {
-      if (segmented && long_records_waiting != 0) --long_records_waiting;
-      return static_cast<ssize_t>(bytes.size());
-    }
-    // The program has seen the file readable, so it must not find it empty.
-    ++long_records_waiting;
-    pollfd ready{.fd = fd, .events = POLLIN};
-    while (poll(&ready, 1, kLongRecordPatienceMs) < 0 && errno == EINTR) {
-    }
-  }
+  constexpr size_t kLongestShort = sizeof(ib_user_mad_hdr) + kMadBytes;
+  if (readers.record == nullptr) readers.record = new (readers.storage.data()) wire::Incoming;
+  wire::Incoming& record = *readers.record;
+  const bool may_not_fit = readers.long_records_waiting != 0 || size < kLongestShort;
+  if (const int error = record.receive(fd, MSG_DONTWAIT | (may_not_fit ? MSG_PEEK : 0)))
+    return -error;
+  const ConstBytes bytes = record.body();
+  const bool is_long = bytes.size() > kLongestShort;
+  std::memcpy(buffer, bytes.data(), std::min(size, bytes.size()));
+  if (size < bytes.size())
+    return is_long && size >= kShortestHeader + kMadBytes ? -ENOSPC : -EINVAL;
+  if (may_not_fit) recv(fd, nullptr, 0, MSG_DONTWAIT);
+  if (record.header().op == wire::Op::kUmadLongRecordNext) ++readers.long_records_waiting;
+  if (is_long && readers.long_records_waiting != 0) --readers.long_records_waiting;
+  return static_cast<ssize_t>(bytes.size());
 }
 
 ssize_t read_umad(int fd, void* buffer, size_t size) {
@@ -67,11 +64,18 @@ ssize_t read_umad(int fd, void* buffer, size_t size) {
     // OpenSM stops its receiver with pthread_cancel, which must not strike while the lock is held.
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    pthread_mutex_lock(&umad_reading);
+    pthread_mutex_lock(&readers.mutex);
     const ssize_t result = take_record(fd, buffer, size);
-    pthread_mutex_unlock(&umad_reading);
+    pthread_mutex_unlock(&readers.mutex);
     pthread_setcancelstate(cancel_state, nullptr);
-    if (result >= 0) return result;
+    if (result > 0) return result;
+    if (result == 0) {
+      // The program may have seen the file readable, so it must not find it empty.
+      pollfd ready{.fd = fd, .events = POLLIN};
+      while (poll(&ready, 1, kLongRecordPatienceMs) < 0 && errno == EINTR) {
+      }
+      continue;
+    }
     if (result != -EAGAIN) return fail_with(result == -ECONNRESET ? EIO : -result);
 
     // This waits as the read itself should: O_NONBLOCK, signals and cancellation all apply.

@@ -87,7 +87,7 @@ class DeferredEffects {
   };
   struct Storage {
     std::array<Finish, 1 + kMaxCompletions> finishes;  // after one of no queue
-    // has_room() is asked before each run of plain CQEs, and each that may fill an SGE per byte.
+    // After has_room() may come a run of plain CQEs with a copy each, or one with a copy per byte.
     std::array<Copy, kMaxCompletions + std::max<u32>(kMaxCompletions, kCqeScatterBytes)> copies;
   };
 

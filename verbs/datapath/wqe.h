@@ -83,7 +83,6 @@ UHCA_INLINE void write_datagram_segment(u8* segment, const ibv_ah* ah, u32 qp, u
 // One send WQE in the making. Its first block is contiguous; the rest may wrap around the ring.
 class WqeWriter {
  public:
-  WqeWriter() = default;
   UHCA_INLINE WqeWriter(u8* ring, u32 byte_mask, Cursor at, u32 header_bytes)
       : ring_(ring),
         byte_mask_(byte_mask),

@@ -1,4 +1,4 @@
-// The right to add to a CQ or take from an SRQ, for the few stores that this needs.
+// The right to add to a CQ or take from an SRQ.
 //
 // It is not a lock, because nobody depends on its holder: once the holder's token is no longer
 // alive, the next worker takes the claim over and finishes or drops the half-made update. Each

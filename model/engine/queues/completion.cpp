@@ -52,6 +52,8 @@ Step CqWriter::recover() {
     STEP(finish(commit));
   }
   producer_ = (producer_ + 1) & kCounterMask;
+  if ((*op_own & kSolicitedCqe) != 0 || *op_own >> 4 >= MLX5_CQE_REQ_ERR)
+    cq_.solicited_through.store(producer_);
   return worker_.store(cq_.claim.word, ClaimWord{worker_.token(), producer_});
 }
 

@@ -8,6 +8,8 @@
 
 namespace uhca::model {
 
+inline constexpr u8 kSolicitedCqe = 2;  // in its last byte
+
 // A CQE as a ring of 128-byte entries holds it. A ring of 64-byte entries has only `cqe`.
 struct alignas(64) Completion {
   std::array<u8, 64> data;
@@ -44,8 +46,8 @@ class CqWriter {
   Step open();
   void close() { release(worker_, cq_.claim, producer_); }
 
-  // Makes the CQE visible, applies `commit` to its QP and releases the claim. After kDone all of
-  // that will happen, whatever becomes of this worker. After anything else none of it has.
+  // Makes the CQE visible, applies `commit` to its QP and releases or keeps the claim. After kDone
+  // all of that will happen, whatever becomes of this worker. After anything else none of it has.
   Step publish(Completion& completion, const ReceiveCommit& commit, bool solicited);
 
   // The end of publish(), for a caller that has written the CQE and applied its commit itself.

@@ -108,7 +108,10 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
   if (qp.cursor.load(std::memory_order_acquire).holding == 0) {
     STEP(claim_srq(worker, adapter, srq));
     const Step step = take_head(worker, adapter, qp, srq);
-    release(worker, srq.claim, 0, step == Step::kDone && worker.earns(srq.claim.tenure));
+    // A kept claim is inherited with its last commit long done. Only the QP's cursor tells, and an
+    // XRC QP's may come round to the same value through other SRQs.
+    release(worker, srq.claim, 0,
+            step == Step::kDone && !srq.config.xrc && worker.earns(srq.claim.tenure));
     STEP(step);
   }
   const ReceiveCursor cursor = qp.cursor.load(std::memory_order_acquire);

@@ -40,12 +40,12 @@ inline bool take_queue(Worker& worker, const AdapterState& adapter, Qp& qp) {
   return false;
 }
 
-// `emptied` says that nothing waits or is half sent. True if the worker keeps the queue.
-inline bool leave_queue(Worker& worker, Qp& qp, bool emptied) {
+// Before the worker leaves the engine. `emptied` says that nothing waits or is half sent. True if
+// the worker keeps the queue.
+inline bool finish_run(Worker& worker, Qp& qp, bool emptied) {
   const bool keeps = worker.earns(qp.send.tenure) && emptied;
   if (keeps) worker.expect_unfenced_entry();
   qp.send.runner.store(keeps ? worker.token() | kKeptRunner : 0, std::memory_order_release);
-  worker.leave();
   return keeps;
 }
 

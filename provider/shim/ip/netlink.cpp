@@ -126,7 +126,7 @@ Messages answer_to(const Pending& asked) {
 }  // namespace
 
 bool intercept_netlink_request(int fd, ConstBytes request) {
-  if (device_file_at(fd) != &kRouteNetlink || interface() == nullptr) return false;
+  if (!is_open_on(fd, kRouteNetlink) || interface() == nullptr) return false;
   // The two kinds of request have their family and their interface's index in the same places.
   struct {
     nlmsghdr header;
@@ -149,7 +149,7 @@ bool intercept_netlink_request(int fd, ConstBytes request) {
 }
 
 bool deliver_netlink_answer(int fd, msghdr& message, int flags, ssize_t& result) {
-  if (device_file_at(fd) != &kRouteNetlink || pending.fd != fd) return false;
+  if (!is_open_on(fd, kRouteNetlink) || pending.fd != fd) return false;
   const Messages answer = answer_to(pending);
   if ((flags & MSG_PEEK) == 0) pending = {};
 
