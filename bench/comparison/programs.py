@@ -17,9 +17,9 @@ DEADLINE = 120
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 
 
-def output_of(command: Sequence[str], environment: Environment) -> str:
+def output_of(command: Sequence[str], environment: Environment, deadline: int = DEADLINE) -> str:
     done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=DEADLINE, check=False
+        command, env=environment, capture_output=True, text=True, timeout=deadline, check=False
     )
     if done.returncode != 0:
         raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
