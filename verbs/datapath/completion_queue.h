@@ -205,7 +205,7 @@ class CompletionQueue {
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects)) [[likely]] {
+      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_)) [[likely]] {
         set_consumed(first + 1);
         return 1;
       }
@@ -215,7 +215,7 @@ class CompletionQueue {
       DeferredEffect effect(payload);
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
       const bool read = consumed() == first &&
-                        describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect);
+                        describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);
@@ -249,6 +249,11 @@ class CompletionQueue {
   UHCA_INLINE int poll_empty(int count, ibv_wc* wc) {
     if (failed()) [[unlikely]]
       return try_flush(count, wc);
+    // A program with a large pool of buffers would otherwise miss the cache on each small message.
+    if (const u64 buffer = upcoming_.load(std::memory_order_relaxed); buffer != 0) {
+      upcoming_.store(0, std::memory_order_relaxed);
+      prefetch_to_write(reinterpret_cast<const void*>(buffer));
+    }
     Doorbell::idle(uar_);
     return 0;
   }
@@ -262,6 +267,7 @@ class CompletionQueue {
   const QueueDirectory* queues_;
   const KeyDirectory* keys_;
   const std::atomic<u32>* failure_;
+  std::atomic<u64> upcoming_{0};  // a guess at the next receive buffer
   Gate residence_;
   bool exclusive_;
   std::atomic<bool> frozen_{false};

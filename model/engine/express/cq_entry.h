@@ -34,7 +34,8 @@ class CqEntry {
       : worker_(worker),
         view_(view),
         claim_(std::bit_cast<u64>(view.cq->claim.word.load(std::memory_order_relaxed))),
-        bytes_(at(producer())) {}
+        bytes_(at(producer())),
+        time_(device_clock(worker.fabric())) {}
 
   UHCA_INLINE bool make_room() const {
     if (!is_full(view_.cq->consumed)) [[likely]]
@@ -62,7 +63,6 @@ class CqEntry {
 
   // Makes the CQE visible.
   UHCA_INLINE bool publish(const CqeEnd& end) const {
-    const u64 time = device_clock(worker_.fabric());
     const u64 op_own = end.op_own + ((producer() & view_.size) != 0 ? 1 : 0);
 #if defined(__SANITIZE_THREAD__)
     __tsan_release(bytes_ + sizeof(mlx5_cqe64) - 1);
@@ -70,7 +70,7 @@ class CqEntry {
     return done(guarded_store_four(
         guard(), bytes_ + offsetof(mlx5_cqe64, srqn_uidx),
         big_endian(u64{view_.user_index} << 32 | end.immediate), big_endian(u64{end.length}),
-        big_endian(time),
+        big_endian(time_),
         big_endian(u64{end.opcode_and_qp} << 32 | u64{end.counter} << 16 | op_own)));
   }
 
@@ -97,6 +97,7 @@ class CqEntry {
   const CqView& view_;
   u64 claim_;
   u8* bytes_;
+  u64 time_;  // read early: a pause between the entry's stores lets the poller take its line back
 };
 
 }  // namespace uhca::model

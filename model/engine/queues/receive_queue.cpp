@@ -87,6 +87,9 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
 
   const u16 number = &srq - adapter.srqs.data();
   const u16 next = load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
+  if (const u8* ring = direct_address(worker, srq.ring.direct)) {
+    __builtin_prefetch(ring + (u64{next} << srq.config.log_stride));  // its owner's core has it
+  }
   const SrqCommit commit{
       .qp = qp.number,
       .epoch = qp.receive_epoch.load(),
