@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from .programs import DEADLINE, Fabric
@@ -26,6 +26,12 @@ class Case:
     target: float | None
 
 
+@cache
+def measure(run: Callable[..., float], *arguments: str | int, **options: str) -> Measure:
+    """The same object for the same command, so that the rows which have it share its rounds."""
+    return partial(run, *arguments, **options)
+
+
 def against_ucx(fabric: Fabric) -> list[Case]:
     cases = []
     for program, size, test, target in [
@@ -37,9 +43,9 @@ def against_ucx(fabric: Fabric) -> list[Case]:
         ("ib_read_bw", KIB64, "ucp_put_bw", 0.9),
         ("ib_send_bw", KIB64, "tag_bw", 3.0),
     ]:
-        peer = partial(fabric.ucx, test, size)
+        peer = measure(fabric.ucx, test, size)
         for api, options in POSTING_APIS.items():
-            ours = partial(fabric.perftest, program, size, *options)
+            ours = measure(fabric.perftest, program, size, *options)
             name = f"{program} {size} B, {api}"
             cases.append(Case(name, ours, f"{test} {size} B", peer, "_lat" in test, target))
     return cases
@@ -48,24 +54,24 @@ def against_ucx(fabric: Fabric) -> list[Case]:
 def harder_cases(fabric: Fabric, delayed: Fabric) -> list[Case]:
     cases = []
     for size, target in [(8, 2.0), (1024, None)]:
-        name, send = f"ib_send_lat {size} B", partial(fabric.perftest, "ib_send_lat", size)
-        malloc = partial(fabric.probe, "malloc-send", str(size))
-        ucx = partial(fabric.ucx, "tag_lat", size, "rc_verbs,ud_verbs")
+        name, send = f"ib_send_lat {size} B", measure(fabric.perftest, "ib_send_lat", size)
+        malloc = measure(fabric.probe, "malloc-send", str(size))
+        ucx = measure(fabric.ucx, "tag_lat", size, "rc_verbs,ud_verbs")
         cases.append(Case(f"threaded malloc send {size} B", malloc, name, send, True, target))
         cases.append(Case(f"UCX rc_verbs tag_lat {size} B", ucx, name, send, True, target))
     for program, size, count in [("ib_write_lat", 8, "200"), ("ib_write_bw", KIB64, "2000")]:
-        packets = partial(delayed.perftest, program, size, count=count)
-        whole = partial(fabric.perftest, program, size)
+        packets = measure(delayed.perftest, program, size, count=count)
+        whole = measure(fabric.perftest, program, size)
         name = f"{program} {size} B"
         cases.append(Case(f"{name}, as packets", packets, name, whole, "_lat" in program, None))
     return cases
 
 
 def growth(fabric: Fabric, five_switches: Fabric) -> list[Case]:
-    one_qp = partial(fabric.perftest, "ib_write_bw", 8)
-    many_qps = partial(fabric.perftest, "ib_write_bw", 8, "-q", "1000", count="3000")
-    far = partial(five_switches.perftest, "ib_write_bw", 8)
-    threads = [partial(fabric.probe, "threads", count) for count in ("1", "2")]
+    one_qp = measure(fabric.perftest, "ib_write_bw", 8)
+    many_qps = measure(fabric.perftest, "ib_write_bw", 8, "-q", "1000", count="3000")
+    far = measure(five_switches.perftest, "ib_write_bw", 8)
+    threads = [measure(fabric.probe, "threads", count) for count in ("1", "2")]
     return [
         Case("ib_write_bw 8 B, 1,000 QPs", many_qps, "one QP", one_qp, False, 0.5),
         Case("ib_write_bw 8 B, five switches", far, "one switch", one_qp, False, 0.95),

@@ -32,7 +32,8 @@ class EngineUar final : public hw::UarTrap {
 
   void idle() noexcept override {
     if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed)) [[unlikely]]
-      resume();
+      return resume();
+    relax_cpu();  // the caller is spinning on a line that another core will write
   }
 
  private:
