@@ -118,9 +118,10 @@ constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE
 // Where the receive after this one points, if it has been posted.
 [[gnu::no_sanitize_thread]] inline u64 next_buffer(const WorkQueue& queue, u32 counter) {
   const u8* link = queue.ring() + queue.list_offset(counter) - sizeof(mlx5_wqe_srq_next_seg);
-  const u32 next = queue.kind() == WorkQueue::Kind::kSharedReceive
-                       ? big_endian(reinterpret_cast<const mlx5_wqe_srq_next_seg*>(link)->next_wqe_index)
-                       : counter + 1;
+  const u32 next =
+      queue.kind() == WorkQueue::Kind::kSharedReceive
+          ? big_endian(reinterpret_cast<const mlx5_wqe_srq_next_seg*>(link)->next_wqe_index)
+          : counter + 1;
   __builtin_prefetch(&queue.slot(next));
   return big_endian(read_speculatively(queue.ring() + queue.list_offset(next)).addr);
 }
@@ -130,7 +131,8 @@ constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE
 // effect, for any other. `upcoming`, if given, learns where the next such payload may go.
 template <bool Receive, class Effects>
 UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory& keys,
-                                const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects, std::atomic<u64>* upcoming = nullptr) {
+                                const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects,
+                                std::atomic<u64>* upcoming = nullptr) {
   WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), Receive);
   if (queue == nullptr) [[unlikely]]
     return false;
@@ -147,7 +149,8 @@ UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory
         return false;
       }
       effects.copy(keys, to, reinterpret_cast<const u8*>(&cqe), length);
-      if (upcoming != nullptr) upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
+      if (upcoming != nullptr)
+        upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
     }
     describe_receive(cqe, op_own, wc);
   } else {

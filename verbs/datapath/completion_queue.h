@@ -205,7 +205,8 @@ class CompletionQueue {
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_)) [[likely]] {
+      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_))
+          [[likely]] {
         set_consumed(first + 1);
         return 1;
       }
@@ -214,8 +215,9 @@ class CompletionQueue {
       DeferredEffect::Payload payload;
       DeferredEffect effect(payload);
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
-      const bool read = consumed() == first &&
-                        describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
+      const bool read =
+          consumed() == first &&
+          describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);

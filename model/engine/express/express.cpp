@@ -8,8 +8,10 @@ namespace {
 
 constexpr u32 kShortestMtu = 256;
 
+// These structures are handled as whole words here, for which the compiler makes shorter code.
 constexpr u64 kOneMessage = std::bit_cast<u64>(Sequence{.msn = 1});
 constexpr u64 kSequenceBits = std::bit_cast<u64>(Sequence{.psn = kPsnMask, .msn = kPsnMask});
+static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2}) == 0x0002'0001);
 
 u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
 u16 wqe_blocks(const u8* wqe) { return (wqe_bytes(wqe) + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB; }
@@ -17,10 +19,14 @@ u8 wqe_flags(const u8* wqe) { return wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)];
 
 u32 wire_word(const u8* at) { return big_endian(load_be<u32>(at)); }
 
+struct Access {
+  u32 size;
+  Right right;
+};
+
 [[gnu::cold, gnu::noinline]] Progress learn(Worker& worker, Lane& lane, Region& region,
-                                            const u8* key, u64 address, u64 size_and_right) {
-  return learn_region(worker, lane, region, static_cast<Right>(size_and_right >> 32),
-                      wire_word(key), address, static_cast<u32>(size_and_right))
+                                            const u8* key, u64 address, Access access) {
+  return learn_region(worker, lane, region, access.right, wire_word(key), address, access.size)
              ? Progress::kAgain
              : Progress::kStuck;
 }
@@ -141,12 +147,14 @@ class PlainMessage {
                           holds_claim(worker_, lane_.inbox.completions));
   }
 
-  // `key` and `address` are in a WQE.
-  UHCA_INLINE Progress resolve(Region& region, Right right, const u8* key, const u8* address,
-                               u8*& memory) {
-    const u64 where = load_be<u64>(address);
+  // `segment` is a data segment, or for the remote rights a remote address segment.
+  UHCA_INLINE Progress resolve(Region& region, Right right, const u8* segment, u8*& memory) {
+    const bool remote = right == Right::kRemoteRead || right == Right::kRemoteWrite;
+    const u8* key =
+        segment + (remote ? offsetof(mlx5_wqe_raddr_seg, rkey) : offsetof(mlx5_wqe_data_seg, lkey));
+    const u64 where = load_be<u64>(segment + (remote ? 0 : offsetof(mlx5_wqe_data_seg, addr)));
     if (!region.holds(right, wire_word(key), where, length_)) [[unlikely]]
-      return learn(worker_, lane_, region, key, where, u64{raw(right)} << 32 | length_);
+      return learn(worker_, lane_, region, key, where, {length_, right});
     memory = region.at(where);
     return Progress::kSent;
   }
@@ -165,8 +173,7 @@ class PlainMessage {
     }
     if (size != kHeaderBytes + sizeof(mlx5_wqe_data_seg)) [[unlikely]]
       return Progress::kStuck;
-    return resolve(lane_.local, kReads ? Right::kLocalWrite : Right::kLocalRead, segment + 4,
-                   segment + 8, data_);
+    return resolve(lane_.local, kReads ? Right::kLocalWrite : Right::kLocalRead, segment, data_);
   }
 
   UHCA_INLINE Progress copy(u8* to, const u8* from) const {
@@ -177,8 +184,8 @@ class PlainMessage {
   }
 
   UHCA_INLINE Progress find_remote(u8*& remote) {
-    return resolve(lane_.remote, kReads ? Right::kRemoteRead : Right::kRemoteWrite, wqe_ + 24,
-                   wqe_ + 16, remote);
+    return resolve(lane_.remote, kReads ? Right::kRemoteRead : Right::kRemoteWrite,
+                   wqe_ + sizeof(mlx5_wqe_ctrl_seg), remote);
   }
 
   UHCA_INLINE Progress access(u64 after) {
@@ -237,8 +244,7 @@ class PlainMessage {
     if constexpr (kOperation == Operation::kSend) {
       if (load_be<u32>(posted.segment) < length_) [[unlikely]]
         return Progress::kStuck;
-      PROCEED(resolve(inbox.region, Right::kLocalWrite, posted.segment + 4, posted.segment + 8,
-                      target));
+      PROCEED(resolve(inbox.region, Right::kLocalWrite, posted.segment, target));
       if (!in_cqe && inbox.region.memory == nullptr) return Progress::kStuck;
     } else {
       PROCEED(find_remote(target));
