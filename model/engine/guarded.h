@@ -42,10 +42,8 @@ inline constexpr bool kHasRestartableSequences = true;
            : revoked, interrupted);                                                  \
   return Guarded::kDone;                                                             \
   revoked:                                                                           \
-  __attribute__((cold));                                                             \
   return Guarded::kRevoked;                                                          \
   interrupted:                                                                       \
-  __attribute__((cold));                                                             \
   return Guarded::kInterrupted
 
 #define UHCA_GUARD_CLOBBERS "xmm0"

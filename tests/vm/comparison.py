@@ -22,6 +22,8 @@ EXPLAINED = {
     r".*: CREATE_(EQ|QP).*log_page_size": "Our rings are contiguous, so they take larger pages.",
     r"bring-up: QUERY_HCA_CAP (0x6|0x1e): only Linux": "We use only these sets' current values.",
     r"QP[01]: CREATE_QP: qpc.log_[sr]q_size": "The depth is the driver's choice.",
+    r"QP1: CREATE_QP: qpc.no_sq": "mlx5_ib sends from a UD QP for each P_Key. We do so for all but "
+    "the first, which QP1 itself serves, as it does for Linux on a card with no set_deth_sqpn.",
     r"QP[01]: .*: qpc.(rlky|fre)": "We use neither the reserved lkey nor fast registration.",
     r"QP[01]: CREATE_QP: qpc.user_index": "We find a CQE's queue by user index, as in user space.",
     r".*: CREATE_QP: qpc.(xrcd|srqn_rmpn_xrqn)": "mlx5_ib names placeholders for a QP that has its "

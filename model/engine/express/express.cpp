@@ -8,9 +8,10 @@ namespace {
 
 constexpr u32 kShortestMtu = 256;
 
-// These structures are handled as whole words here, for which the compiler makes shorter code.
-constexpr u64 kOneMessage = std::bit_cast<u64>(Sequence{.msn = 1});
-constexpr u64 kSequenceBits = std::bit_cast<u64>(Sequence{.psn = kPsnMask, .msn = kPsnMask});
+// Sequence and ReceiveCursor are handled as whole words here, for which the compiler makes shorter
+// code. A Sequence has its PSN in the low half and its MSN in the high one.
+constexpr u64 kOneMessage = u64{1} << 32;
+constexpr u64 kSequenceBits = u64{kPsnMask} << 32 | kPsnMask;
 static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2}) == 0x0002'0001);
 
 u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
