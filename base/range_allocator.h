@@ -9,7 +9,8 @@
 namespace uhca {
 
 // Hands out ranges of an address space, best fit, in logarithmic time. Not thread-safe.
-class RangeAllocator {
+template <template <class> class Heap>
+class BasicRangeAllocator {
  public:
   // The start is congruent to `phase` modulo `alignment`, a power of two.
   std::optional<u64> allocate(u64 size, u64 alignment = 1, u64 phase = 0) {
@@ -46,19 +47,24 @@ class RangeAllocator {
   }
 
  private:
+  using BySize = std::pair<u64, u64>;
+  using ByStart = std::map<u64, u64, std::less<>, Heap<std::pair<const u64, u64>>>;
+
   void add(u64 start, u64 size) {
     if (size == 0) return;
     by_start_.emplace(start, size);
     by_size_.emplace(size, start);
   }
 
-  void remove(std::map<u64, u64>::iterator hole) {
+  void remove(typename ByStart::iterator hole) {
     by_size_.erase({hole->second, hole->first});
     by_start_.erase(hole);
   }
 
-  std::map<u64, u64> by_start_;
-  std::set<std::pair<u64, u64>> by_size_;
+  ByStart by_start_;
+  std::set<BySize, std::less<BySize>, Heap<BySize>> by_size_;
 };
+
+using RangeAllocator = BasicRangeAllocator<std::allocator>;
 
 }  // namespace uhca

@@ -29,6 +29,7 @@ struct DmaRequest {
   // The pages are contiguous for the device, and the IOVA of `address` is congruent to it modulo
   // this power of two. That lets a memory key describe them with a few large pages.
   u64 alignment = kPageSize;
+  bool for_peers = false;  // Other adapters may read it.
 };
 
 // What every process that uses a device has. Thread-safe.

@@ -10,12 +10,18 @@ inline constexpr u32 kUarEqArm = 0x40;
 inline constexpr u32 kUarEqUpdate = 0x48;
 inline constexpr u32 kUarSendDoorbell = 0x800;  // the first BlueFlame register
 
+// The last byte of a CQE that a device behind a UarTrap will make valid when it is asked to. Its
+// opcode is the invalid one, so to a poller it is no CQE yet. The low two bits are the device's.
+inline constexpr u8 kWithheldCqe = 0xfc;
+constexpr bool is_withheld(u8 op_own) { return op_own >= kWithheldCqe; }
+
 // A UAR page whose writes are calls. Values are the bytes of the store, already big-endian.
 class UarTrap {
  public:
   virtual void write64(u32 offset, u64 stored) noexcept = 0;
   virtual void write32(u32 offset, u32 stored) noexcept = 0;
   virtual void idle() noexcept = 0;
+  virtual void finish_withheld(u32 /*cq*/) noexcept {}
 
  protected:
   ~UarTrap() = default;
@@ -36,6 +42,7 @@ struct MappedDoorbell {
     *reinterpret_cast<volatile u32*>(uar.page + offset) = stored;
   }
   static void idle(const Uar& /*uar*/) {}
+  static constexpr bool withholds(u8 /*op_own*/) { return false; }
 };
 
 struct TrappedDoorbell {
@@ -43,6 +50,7 @@ struct TrappedDoorbell {
   static void write32(const Uar& uar, u32 offset, u32 stored) { uar.trap->write32(offset, stored); }
   // For a poll that found nothing: the device may resume the stalled work of this UAR's queues.
   static void idle(const Uar& uar) { uar.trap->idle(); }
+  static constexpr bool withholds(u8 op_own) { return is_withheld(op_own); }
 };
 
 // Calls `action` with the doorbell type that suits `uar`.

@@ -60,10 +60,20 @@ std::string describe(const AdapterState& adapter, const Fault& fault) {
     case Cause::kUnmapped:
       return fmt::format("IOVA {:#x} is not mapped for {}", fault.address,
                          writes(fault.right) ? "writing" : "reading");
+    case Cause::kNoAddressSpace:
+      return "the daemon has no address space left to map the memory: raise its `ulimit -v`";
     case Cause::kOutOfReach:
-    case Cause::kUnreachable:
-      return fmt::format("the memory at {:#x} is gone: its process has died or unmapped it",
+    case Cause::kOwnerHalted:
+      return fmt::format("the process that owns the memory at {:#x} has died or is stopped",
                          fault.address);
+    case Cause::kVanished:
+      return fmt::format("the memory at {:#x} was unmapped or protected while it was registered",
+                         fault.address);
+    case Cause::kForbidden:
+      return fmt::format(
+          "the kernel keeps the daemon from the memory at {:#x}: its process must be dumpable "
+          "when it opens the device",
+          fault.address);
     case Cause::kMalformedWqe:
       return "the WQE is malformed, or its opcode does not suit the QP's transport";
     case Cause::kTooLong:

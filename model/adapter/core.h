@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/event_loop.h"
+#include "base/range_allocator.h"
 #include "model/adapter/adapter.h"
 #include "model/engine/worker.h"
 
@@ -18,7 +19,8 @@ class Engine {
   virtual EventLoop& loop() = 0;
   virtual Network& network() = 0;
   virtual Worker& worker() = 0;
-  virtual void quiesce() = 0;
+  virtual void quiesce(WorkerSet workers) = 0;
+  virtual RangeAllocator& stage_space(u32 window) = 0;
   virtual RouteTable* routes_of(NodeId host) = 0;  // null if the host has no adapter yet
   virtual void explain(NodeId host, const std::string& cause) = 0;
 
@@ -33,7 +35,7 @@ class Engine {
       step = action();
       worker().leave();
       if (step == Step::kBusy) {
-        quiesce();
+        quiesce(worker().rival);
       } else if (step != Step::kRevoked) {
         break;
       }

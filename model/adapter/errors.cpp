@@ -1,6 +1,7 @@
 // The supervisor's handling of errors: the failed WQE, the change of state, and the flush.
 #include "model/adapter/causes.h"
 #include "model/adapter/supervisor.h"
+#include "model/engine/queues/stage.h"
 
 namespace uhca::model {
 namespace {
@@ -15,7 +16,7 @@ constexpr Duration kSlowestErrorWatch = 20ms;
 // Afterwards no client is sending from the QP or delivering to it.
 void Supervisor::stop(Qp& qp, QpState state) {
   qp.state.store(state);
-  core_.engine.quiesce();
+  core_.engine.quiesce(qp.users.take());
   step_down(qp);
 }
 
@@ -72,7 +73,12 @@ void Supervisor::enter_reset(Qp& qp) {
   // A sender that was given up on may have left a commit that names this QP.
   if (was_live && qp.config.receive_source != ReceiveSource::kNone &&
       qp.config.receive_source != ReceiveSource::kXrcSrq) {
-    settle_cq(core_.state.cq(qp.config.receive_cq));
+    Cq& cq = core_.state.cq(qp.config.receive_cq);
+    settle_cq(cq);
+    // The driver is about to purge the QP's CQEs, and must see them all.
+    if (qp.sequence.load().staged) {
+      core_.engine.insist([&] { return land_staged(core_.worker, core_.state, cq); });
+    }
   }
   errored_.erase(qp.number);
   notes_.erase(qp.number);
@@ -139,7 +145,7 @@ Step Supervisor::complete_receive(Qp& qp, Srq* srq, u8 syndrome) {
     completion.start(MLX5_CQE_RESP_ERR, receive.user_index, 0, qp.number, receive.counter);
     completion.set_syndrome(syndrome);
     const Sequence before = qp.sequence.load();
-    const Sequence after{.psn = before.psn, .msn = psn_add(before.msn, 1)};
+    const Sequence after{.psn = before.psn, .staged = before.staged, .msn = psn_add(before.msn, 1)};
     return writer.publish(completion, {qp.number, before, after, receive.after}, true);
   });
   if (step == Step::kRefused && qp.state.load() != QpState::kReset) report_overrun(qp);

@@ -58,7 +58,7 @@ Result<std::unique_ptr<Arena>> create_arena() {
     return fail_errno("cannot create the fabric's shared memory");
   }
   Fd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!wake) return fail_errno("cannot create an eventfd");
+  if (!wake || fcntl(wake.get(), F_SETOWN, getpid()) != 0) return fail_errno("cannot create an eventfd");
   return Arena::open(std::move(file), std::move(wake));
 }
 
@@ -70,9 +70,14 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
         arena_(std::move(arena)),
         fabric_(arena_->fabric()),
         processes_(loop, *arena_,
-                   {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(); }}) {}
+                   {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(kEveryWorker); }}) {
+    fabric_.daemon_dead.hold();
+  }
 
-  ~SharedMachine() override { network_.observe(nullptr); }
+  ~SharedMachine() override {
+    fabric_.daemon_dead.raise();
+    network_.observe(nullptr);
+  }
 
   Result<> start() {
     fabric_.clock_scale = measure_clock_scale();
@@ -98,7 +103,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       return fail(ENOMEM, "at most {} hosts of a fabric can run programs", kMaxAdapters - 1);
     }
     AdapterState* state = arena_->adapter(index);
-    if (state == nullptr) return fail_errno("cannot map the state of {}", network_.name(host));
+    if (state == nullptr) return fail_errno("the daemon cannot map the state of {} (is `ulimit -v` set?)", network_.name(host));
     state->index = index;
     adapters_.push_back(
         std::make_unique<SoftwareAdapter>(static_cast<Engine&>(*this), *state, host));
@@ -113,8 +118,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       grant.descriptors.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, 3));
       if (!grant.descriptors.back()) return fail_errno("cannot admit process {}", client);
     }
-    const GrantParameters parameters{sizeof(AdapterState), indices_[host],
-                                     TRY(processes_.admit(client, std::move(memory)))};
+    const u32 window = TRY(processes_.admit(client, std::move(memory)));
+    const GrantParameters parameters{sizeof(AdapterState), indices_[host], window,
+                                     processes_.reaches(window)};
     grant.id = parameters.window;
     grant.parameters.assign(bytes_of(parameters).begin(), bytes_of(parameters).end());
     return grant;
@@ -131,8 +137,17 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   EventLoop& loop() override { return loop_; }
   Network& network() override { return network_; }
   Worker& worker() override { return *worker_; }
-  void quiesce() override {
-    if (model::quiesce(fabric_)) recover_soon();
+  void quiesce(WorkerSet workers) override {
+    if (model::quiesce(fabric_, workers)) recover_soon();
+  }
+  RangeAllocator& stage_space(u32 window) override {
+    const auto [entry, fresh] = stage_spaces_.try_emplace(window);
+    RangeAllocator& space = entry->second;
+    if (!fresh) return space;
+    for (const WindowPart part : {kFirstStages, kFurtherStages}) {
+      for_each_chunk(window, part, [&](u64 start, u64 size) { space.release(start, size); });
+    }
+    return space;
   }
   RouteTable* routes_of(NodeId host) override {
     const auto found = indices_.find(host);
@@ -212,6 +227,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   Processes processes_;
   std::unique_ptr<Worker> worker_;
   std::function<void(NodeId, std::string_view)> explanations_;
+  std::map<u32, RangeAllocator> stage_spaces_;  // by window
   std::map<NodeId, u32> indices_;
   std::vector<std::unique_ptr<SoftwareAdapter>> adapters_{1};  // by index, from 1
   EventLoop::Handle wake_watch_;

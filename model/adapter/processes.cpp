@@ -22,10 +22,12 @@ Result<u32> Processes::admit(pid_t pid, Fd memory) {
   reap();
   auto found = std::ranges::find(windows_, pid, [](const auto& entry) { return entry.second.pid; });
   if (found == windows_.end()) {
-    u32 window = 1;
-    while (windows_.contains(window)) ++window;
-    if (window == kMaxWindows) {
+    const u32 window = free_window();
+    if (window == 0) {
       return fail(ENOMEM, "a fabric serves at most {} processes at a time", kMaxWindows - 1);
+    }
+    if (arena_.at(ArenaAddress{window_start(window)}) == nullptr) {
+      return fail_errno("the daemon cannot map 1 GiB for process {} (is `ulimit -v` set?)", pid);
     }
     Process process{.pid = pid, .exit = Fd(syscall(SYS_pidfd_open, pid, 0))};
     if (process.exit) {
@@ -39,6 +41,17 @@ Result<u32> Processes::admit(pid_t pid, Fd memory) {
   ++process.uses;
   if (memory) process.memory = std::move(memory);
   return window;
+}
+
+// The first that has most of its room for shared pages left, or else any. Zero if there is none.
+u32 Processes::free_window() const {
+  u32 worn = 0;
+  for (u32 window = 1; window < kMaxWindows; ++window) {
+    if (windows_.contains(window)) continue;
+    if (arena_.fabric().retired_bytes[window].load() < kWindowBytes / 4) return window;
+    worn = window;
+  }
+  return worn;
 }
 
 // A pid may come again before the loop has seen its first owner exit, and without pidfds the loop
@@ -86,6 +99,16 @@ void Processes::close_if_unused(u32 window) {
   }
   hooks_.closed();
   arena_.discard(ArenaAddress{window_start(window)}, kWindowBytes);
+}
+
+bool Processes::reaches(u32 window) const {
+  const Process& process = windows_.at(window);
+  // The kernel decides whether the call is allowed before it finds that the address is bad.
+  char byte = 0;
+  const iovec local{&byte, 1};
+  const iovec nowhere{nullptr, 1};
+  return process.memory || process_vm_readv(process.pid, &local, 1, &nowhere, 1, 0) >= 0 ||
+         errno == EFAULT;
 }
 
 int Processes::memory_fd(u32 window) const {

@@ -25,6 +25,7 @@ class Processes {
   // Counts a use of the process's window, and returns the window.
   Result<u32> admit(pid_t pid, Fd memory);
   void release(u32 window);
+  bool reaches(u32 window) const;  // whether the daemon may copy the process's memory
   int memory_fd(u32 window) const;
 
  private:
@@ -36,6 +37,7 @@ class Processes {
     EventLoop::Handle exit_watch;
   };
 
+  u32 free_window() const;
   void reap();
   void on_exit(u32 window);
   void close_if_unused(u32 window);

@@ -13,16 +13,13 @@ SoftwareAdapter::SoftwareAdapter(Engine& engine, AdapterState& state, NodeId nod
 }
 
 SoftwareAdapter::~SoftwareAdapter() {
-  // Clients that outlive the daemon must not go on delivering to each other.
-  core_.state.daemon_only.store(true);
-  core_.engine.invalidate_caches();
   core_.engine.network().attach(core_.node, nullptr);
 }
 
 void SoftwareAdapter::use_guest_memory(GuestMemory* memory) {
   guest_ = memory;
   defer_doorbells(deferring_);
-  core_.engine.quiesce();
+  core_.engine.quiesce(kEveryWorker);
 }
 
 void SoftwareAdapter::defer_doorbells(bool defer) {
@@ -155,7 +152,7 @@ bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
   if (from == QpState::kRtr) qp.epoch.fetch_add(1);
   qp.state.store(to);
 
-  if (from >= QpState::kRtr) core_.engine.quiesce();
+  if (from >= QpState::kRtr) core_.engine.quiesce(qp.users.take());
   if (to >= QpState::kRtr && transport_of(qp.config.service) != Transport::kUd) {
     routes_.learn_connection(qp);
   }

@@ -26,7 +26,7 @@ bool Supervisor::become_runner(Qp& qp) {
     const u64 runner = qp.send.runner.load();
     if ((runner & kKeptRunner) == 0 || !core_.worker.alive(runner & ~kKeptRunner)) return false;
     qp.send.tenure.contest();
-    core_.engine.quiesce();
+    core_.engine.quiesce(worker_in(runner));
     return true;
   };
   if (qp.send.runner.load() == kDaemonRunner || take() || (recall() && take())) {
@@ -101,7 +101,7 @@ void Supervisor::run_sends(Qp& qp) {
     }
     step_down(qp);
     if (halt == Halt::kNoReceive) return stall(core_.worker, core_.state, qp);
-    if (halt == Halt::kBusy) core_.engine.quiesce();
+    if (halt == Halt::kBusy) core_.engine.quiesce(core_.worker.rival);
     if (halt != Halt::kEmpty) come_back(qp);
     return;
   }

@@ -1,78 +1,84 @@
+// Allocation and registration. What follows from the program's later doings is in changes.cpp.
 #include "model/bus/address_space.h"
 
 #include <bit>
 
-#include "model/state/quiesce.h"
+#include "model/bus/page_table.h"
+#include "model/bus/process.h"
 #include "model/state/raw_memory.h"
 
 namespace uhca::model {
 namespace {
 
-// A window holds its page table, then queues, then shared pages.
-constexpr u64 kQueueSpaceEnd = 32 * kChunkBytes;
 constexpr u64 kLargestQueueAlignment = u64{2} << 20;
 constexpr u64 kAddressLimit = u64{1} << 47;
 
-// Fails where pinning would.
-Result<> check_access(Range range, bool writable) {
-  if (raw_madvise(range.pointer(), range.size(),
-                  writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)) {
-    return {};
+std::unexpected<Refusal> refusal(int code, const char* cause) {
+  return std::unexpected(Refusal{code, cause});
+}
+
+// Faults the pages in, as pinning would. Before Linux 5.14, that they are mapped has to do.
+bool can_pin(Range range, bool writable) {
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  if (raw_madvise(range.pointer(), range.size(), advice)) return true;
+  return !raw_madvise(nullptr, 0, advice) && syscall(SYS_msync, range.start, range.size(), MS_ASYNC) == 0;
+}
+
+// Ordinary memory is judged by its protection alone, and so stays untouched.
+bool is_accessible(Range range, bool writable, const std::optional<MappedAreas>& areas,
+                   u64 arena_inode) {
+  if (!areas) return can_pin(range, writable);
+  u64 accessible = 0;
+  for (const MappedArea& area : *areas) {
+    if ((area.protection & (writable ? PROT_WRITE : PROT_READ)) != 0 &&
+        (area.is_anonymous() || area.inode == arena_inode || can_pin(area.range, writable))) {
+      accessible += area.range.size();
+    }
   }
-  // Before Linux 5.14 the advice itself is unknown, so the mappings decide.
-  const bool unbacked = errno == EFAULT;
-  u64 allowed = 0;
-  for (const MappedArea& area : mapped_areas(range)) {
-    if ((area.protection & (writable ? PROT_WRITE : PROT_READ)) != 0) allowed += area.range.size();
-  }
-  if (allowed == range.size() && !unbacked) return {};
-  return fail(EFAULT, "the memory at {:#x}..{:#x} is not all mapped and {}", range.start, range.end,
-              writable ? "writable" : "readable");
+  return accessible == range.size();
 }
 
 }  // namespace
 
-AddressSpace::AddressSpace(Arena& arena, u64 arena_inode, u32 window)
-    : arena_(arena),
-      window_(window),
-      shared_(arena, arena_inode, ArenaAddress{window_start(window) + kQueueSpaceEnd},
-              kWindowBytes - kQueueSpaceEnd) {
+AddressSpace::AddressSpace(Arena& arena, u32 window, Worker& lander)
+    : arena_(arena), window_(window), lander_(lander), shared_(arena, window) {
   // Before an exec, the same process may have used the window.
   arena.discard(ArenaAddress{window_start(window)}, kWindowBytes);
   iovas_.release(window_start(window), kWindowBytes);
-  // A page is left out at the end of each chunk, so that no queue lies across two.
-  for (u64 chunk = 0; chunk < kQueueSpaceEnd; chunk += kChunkBytes) {
-    const u64 start = std::max(chunk, kPageTableBytes);
-    queue_space_.release(window_start(window) + start, chunk + kChunkBytes - kPageSize - start);
-  }
+  for_each_chunk(window, kQueues, [&](u64 start, u64 size) { queue_space_.release(start, size); });
 }
 
-Result<Iova> AddressSpace::reserve(u64 size, u64 alignment, u64 phase) {
-  if (arena_.page_entry(Iova{window_start(window_)}) == nullptr) {
-    return fail_errno("cannot map the page table");
+void AddressSpace::add_adapter(AdapterState& adapter, bool reachable) {
+  adapters_.insert(&adapter);
+  reachable_ = reachable;
+}
+
+Refusable<Iova> AddressSpace::reserve(u64 size, u64 alignment, u64 phase) {
+  if (!reserve_own_memory() || arena_.page_entry(Iova{window_start(window_)}) == nullptr) {
+    return refusal(ENOMEM, "the process is short of address space (is `ulimit -v` set?)");
   }
+  static_assert(kWindowBytes >> 30 == 256);
   const auto iova = iovas_.allocate(size, alignment, phase);
-  if (!iova) return fail(ENOMEM, "a process can register at most {} GiB", kWindowBytes >> 30);
+  if (!iova) return refusal(ENOMEM, "a process can register at most 256 GiB");
   return Iova{*iova};
 }
 
-Result<hw::DmaRange> AddressSpace::allocate(size_t size) {
+Refusable<hw::DmaRange> AddressSpace::allocate(size_t size) {
   size = align_up(std::clamp<u64>(size, 1, kWindowBytes), kPageSize);
+  const Iova iova = TRY(reserve(size, std::min(std::bit_ceil(size), kLargestQueueAlignment), 0));
   const auto place = queue_space_.allocate(size);
-  if (!place) return fail(ENOMEM, "no room for a queue of {} bytes", size);
-  u8* host = arena_.at(ArenaAddress{*place});
-  const Result<Iova> iova =
-      host != nullptr ? reserve(size, std::min(std::bit_ceil(size), kLargestQueueAlignment), 0)
-                      : fail_errno("cannot map a queue");
-  if (!iova) {
+  u8* host = place ? arena_.at(ArenaAddress{*place}) : nullptr;
+  if (host == nullptr) {
+    iovas_.release(raw(iova), size);
+    if (!place) return refusal(ENOMEM, "the process has no room for so large a queue");
     queue_space_.release(*place, size);
-    return Failure(iova.error());
+    return refusal(ENOMEM, "the process cannot map a queue (is `ulimit -v` set?)");
   }
-  const Mapping& mapping = mappings_[*iova] = {
-      .pages = Range::pages_of(host, size), .owns_place = true, .place = ArenaAddress{*place}};
-  allocations_[mapping.pages.start] = *iova;
-  publish(*iova, mapping);
-  return hw::DmaRange{host, *iova, size};
+  const Mapping& mapping = mappings_[iova] = {
+      .pages = Range::pages_of(host, size), .place = ArenaAddress{*place}, .owns_place = true};
+  allocations_[mapping.pages.start] = iova;
+  publish(iova, mapping, true);
+  return hw::DmaRange{host, iova, size};
 }
 
 std::optional<ArenaAddress> AddressSpace::own_memory(Range pages) const {
@@ -83,86 +89,76 @@ std::optional<ArenaAddress> AddressSpace::own_memory(Range pages) const {
   return allocation.place + (pages.start - allocation.pages.start);
 }
 
-Result<Iova> AddressSpace::map(const hw::DmaRequest& request) {
+Refusable<Iova> AddressSpace::map(const hw::DmaRequest& request) {
   const auto address = reinterpret_cast<u64>(request.address);
   if (request.length == 0 || address >= kAddressLimit || request.length > kAddressLimit - address) {
-    return fail(EINVAL, "{} bytes at {:#x} are not a range of memory", request.length, address);
+    return refusal(EINVAL, "that is not a range of memory");
   }
-  Mapping mapping{.pages = Range::pages_of(request.address, request.length),
-                  .writable = request.writable};
+  Mapping mapping{.pages = Range::pages_of(request.address, request.length)};
   const u64 size = mapping.pages.size();
   const Iova base = TRY(reserve(size, std::max(request.alignment, kPageSize), mapping.pages.start));
   if (const auto place = own_memory(mapping.pages)) {
     mapping.place = *place;
-  } else if (const Result<> held = take_hold(request, mapping); !held) {
+  } else if (const Refusable<> held = take_hold(request, mapping); held) {
+    mapping.number = registrations++;
+    coverage_.update(mapping.pages, [](u32 count) { return count + 1; });
+    index_.emplace(std::bit_width(size), mapping.pages.start, base);
+  } else {
     iovas_.release(raw(base), size);
-    return Failure(held.error());
+    return std::unexpected(held.error());
   }
-  publish(base, mapping);
-  mappings_[base] = std::move(mapping);
+  publish(base, mappings_[base] = mapping, request.writable);
   return base + address % kPageSize;
 }
 
 // A page that another registration covers stays as it is, so that all agree on how to reach it.
 // One that the request covers only in part holds the application's other data, and stays private.
-Result<> AddressSpace::take_hold(const hw::DmaRequest& request, Mapping& mapping) {
-  for (const Range gone : shared_.vanished_in(mapping.pages)) unmapping(gone);
+Refusable<> AddressSpace::take_hold(const hw::DmaRequest& request, Mapping& mapping) {
+  const std::optional<MappedAreas> areas = mapped_areas(mapping.pages);
+  if (!is_accessible(mapping.pages, request.writable, areas, arena_.inode())) {
+    return refusal(EFAULT, request.writable ? "it is not all mapped and writable"
+                                            : "it is not all mapped and readable");
+  }
+  take_interest(mapping.pages);
+  for (const Range gone : shared_.survey(shared_.runs_in(mapping.pages), areas).vanished) {
+    lose(gone, false, registrations);
+  }
 
   const auto address = reinterpret_cast<u64>(request.address);
   const Range whole{align_up(address, kPageSize), align_down(address + request.length, kPageSize)};
   if (whole.size() != mapping.pages.size()) mapping.why_copied = "it covers part of a page";
-  const std::vector<Range> fresh = coverage_.uncovered(mapping.pages);
+  const OwnVector<Range> fresh = coverage_.select(whole, std::logical_not());
   for (const Range part : fresh) {
-    if ((part & whole).empty()) continue;
-    if (const char* why = shared_.share(part & whole)) mapping.why_copied = why;
+    const char* why = areas ? shared_.share(part, *areas) : "/proc could not be read";
+    if (why != nullptr) mapping.why_copied = why;
   }
 
-  // What has just been shared is known to be writable, and is better left untouched.
-  std::vector<Range> checked;
-  for (const auto& run : shared_.runs_in(mapping.pages)) {
-    if (!coverage_.touches(run.range)) checked.push_back(run.range);
+  if (reachable_ || !(request.writable || request.for_peers) ||
+      shared_pages_in(mapping.pages) == mapping.pages.pages()) {
+    return {};
   }
-  for (const Range part : complement(mapping.pages, checked)) {
-    if (Result<> allowed = check_access(part, request.writable); !allowed) {
-      for (const Range undo : fresh) shared_.unshare(undo);
-      return allowed;
-    }
-  }
-  mapping.live = {mapping.pages};
-  coverage_.add(mapping.pages, 1);
-  return {};
+  for (const Range part : fresh) unshare(shared_.runs_in(part), false);
+  return refusal(EPERM,
+                 "the kernel lets no other process copy it: this one must be dumpable when it opens "
+                 "the device (PR_SET_DUMPABLE), or else register whole pages before it starts threads");
 }
 
-void AddressSpace::write_entries(Iova first, u64 size, Backing backing, bool writable, u64 target) {
-  std::atomic<PageEntry>* entries = arena_.page_entry(first);
-  const u64 pages = size / kPageSize;
-  for (u64 i = 0; i < pages; ++i) {
-    entries[i].store(PageEntry{backing, writable, pages - 1 - i, target / kPageSize + i},
-                     std::memory_order_release);
-  }
-}
-
-void AddressSpace::publish(Iova base, const Mapping& mapping, Range treat_as_copied) {
+void AddressSpace::publish(Iova base, const Mapping& mapping, bool writable) {
+  const PageTable table(arena_, base);
   const auto write = [&](Range part, Backing backing, u64 target) {
-    write_entries(base + (part.start - mapping.pages.start), part.size(), backing, mapping.writable,
-                  backing == Backing::kShared ? target % kWindowBytes : target);
+    table.write((part.start - mapping.pages.start) / kPageSize, part.pages(),
+                PageEntry{.backing = backing, .writable = writable, .page = target / kPageSize});
   };
   if (mapping.place != ArenaAddress{})
-    return write(mapping.pages, Backing::kShared, raw(mapping.place));
+    return write(mapping.pages, Backing::kShared, raw(mapping.place) % kWindowBytes);
 
-  for (const Range part : complement(mapping.pages, mapping.live)) write(part, Backing::kGone, 0);
-  for (const Range live : mapping.live) {
-    std::vector<Range> shared;
-    for (const auto& run : shared_.runs_in(live)) {
-      const Range leaving = run.range & treat_as_copied;
-      for (const Range part :
-           leaving.empty() ? std::vector{run.range} : complement(run.range, {leaving})) {
-        write(part, Backing::kShared, raw(run.place) + (part.start - run.range.start));
-        shared.push_back(part);
-      }
-    }
-    for (const Range part : complement(live, shared)) write(part, Backing::kCopied, part.start);
+  u64 next = mapping.pages.start;
+  for (const SharedPages::Run& run : shared_.runs_in(mapping.pages)) {
+    write({next, run.range.start}, Backing::kCopied, next);
+    write(run.range, Backing::kShared, raw(run.place) % kWindowBytes);
+    next = run.range.end;
   }
+  write({next, mapping.pages.end}, Backing::kCopied, next);
 }
 
 void AddressSpace::release(Iova iova) {
@@ -170,66 +166,44 @@ void AddressSpace::release(Iova iova) {
   const auto entry = mappings_.extract(base);
   if (!entry) return;
   const Mapping& mapping = entry.mapped();
-  const u64 size = mapping.pages.size();
-  write_entries(base, size, Backing::kUnmapped, false, 0);
-  quiesce(arena_.fabric());
-  iovas_.release(raw(base), size);
+  const Range pages = mapping.pages;
+  const bool registered = mapping.place == ArenaAddress{};
+  const WorkerSet users =
+      PageTable(arena_, base).update(0, pages.pages(), [&](PageEntry old, u64 first, u64 count) {
+        const u64 start = pages.start + first * kPageSize;
+        if (registered && old.backing != Backing::kGone)
+          coverage_.update({start, start + count * kPageSize}, [](u32 others) { return others - 1; });
+        return PageEntry{};
+      });
+  // A dead daemon has not stopped the workers that reach a queue without the page table.
+  settle(arena_.fabric().daemon_dead.raised() ? kEveryWorker : users);
+  iovas_.release(raw(base), pages.size());
 
   if (mapping.owns_place) {
-    allocations_.erase(mapping.pages.start);
-    arena_.discard(mapping.place, size);
-    queue_space_.release(raw(mapping.place), size);
+    allocations_.erase(pages.start);
+    if (arena_.discard(mapping.place, pages.size()))
+      queue_space_.release(raw(mapping.place), pages.size());
   }
-  for (const Range live : mapping.live) {
-    coverage_.add(live, -1);
-    for (const Range part : coverage_.uncovered(live)) shared_.unshare(part);
+  if (!registered) return;
+  index_.erase({std::bit_width(pages.size()), pages.start, base});
+  for (const Range part : coverage_.select(pages, std::logical_not())) {
+    unshare(shared_.runs_in(part), false);
   }
 }
 
-void AddressSpace::unmapping(Range range) {
-  if (coverage_.touches(range)) {
-    for (auto& [base, mapping] : mappings_) {
-      if ((mapping.pages & range).empty()) continue;
-      for (const Range live : std::exchange(mapping.live, {})) {
-        const Range lost = live & range;
-        if (!lost.empty()) coverage_.add(lost, -1);
-        for (const Range rest : lost.empty() ? std::vector{live} : complement(live, {lost})) {
-          mapping.live.push_back(rest);
-        }
-      }
-      publish(base, mapping);
-    }
-    quiesce(arena_.fabric());
-  }
-  shared_.drop(range);
+u64 AddressSpace::shared_pages_in(Range range) const {
+  u64 pages = 0;
+  for (const SharedPages::Run& run : shared_.runs_in(range)) pages += run.range.pages();
+  return pages;
 }
 
-void AddressSpace::remapping(Range range) {
-  if (!shared_.runs_in(range).empty()) {
-    for (auto& [base, mapping] : mappings_) {
-      if ((mapping.pages & range).empty()) continue;
-      mapping.why_copied = "it has been through mremap";
-      publish(base, mapping, range);
-    }
-    quiesce(arena_.fabric());
-    shared_.unshare(range, true);
-  }
-  shared_.make_anonymous(range);
-}
-
-std::string AddressSpace::describe(Iova iova) const {
+AddressSpace::Backings AddressSpace::describe(Iova iova) const {
   const auto found = mappings_.find(Iova{align_down(raw(iova), kPageSize)});
-  if (found == mappings_.end()) return "not mapped";
+  if (found == mappings_.end()) return {};
   const Mapping& mapping = found->second;
-  u64 shared = mapping.place != ArenaAddress{} ? mapping.pages.size() : 0;
-  for (const auto& run : shared_.runs_in(mapping.pages)) shared += run.range.size();
-  if (shared >= mapping.pages.size()) return "shared";
-  const char* why =
-      mapping.why_copied != nullptr ? mapping.why_copied : "it overlaps copied memory";
-  if (shared == 0) return fmt::format("copied: {}", why);
-  return fmt::format("shared, but {} of {} pages are copied: {}",
-                     (mapping.pages.size() - shared) / kPageSize, mapping.pages.size() / kPageSize,
-                     why);
+  const u64 pages = mapping.pages.pages();
+  return {pages, mapping.place != ArenaAddress{} ? pages : shared_pages_in(mapping.pages),
+          mapping.why_copied != nullptr ? mapping.why_copied : "it overlaps copied memory"};
 }
 
 }  // namespace uhca::model

@@ -1,54 +1,91 @@
 // One process's window of IOVAs: the queues that it has allocated and the memory that it has
-// registered, and the page table through which the engine finds them. Not thread-safe.
+// registered. Every call needs the ProcessLock.
 #pragma once
 
-#include <optional>
-
 #include "hw/bus.h"
+#include "model/bus/memory_hooks.h"
 #include "model/bus/shared_pages.h"
+#include "model/engine/worker.h"
 
 namespace uhca::model {
 
+// An Error whose text needs no malloc.
+struct Refusal {
+  int code;
+  const char* cause;
+};
+template <class T = void>
+using Refusable = std::expected<T, Refusal>;
+
 class AddressSpace {
  public:
-  AddressSpace(Arena& arena, u64 arena_inode, u32 window);
+  struct Backings {
+    u64 pages = 0;
+    u64 shared_pages = 0;
+    const char* why_copied = nullptr;
+  };
 
-  Result<hw::DmaRange> allocate(size_t size);
-  Result<Iova> map(const hw::DmaRequest& request);
+  static inline constinit std::atomic<u64> registrations = 0;
+
+  // `lander` is a worker for whichever thread has the lock.
+  AddressSpace(Arena& arena, u32 window, Worker& lander);
+
+  // `reachable` says that the daemon can copy the process's own memory.
+  void add_adapter(AdapterState& adapter, bool reachable);
+
+  Refusable<hw::DmaRange> allocate(size_t size);
+  Refusable<Iova> map(const hw::DmaRequest& request);
   void release(Iova iova);  // of either kind
-  std::string describe(Iova iova) const;
+  Backings describe(Iova iova) const;
 
-  // The application is about to unmap or replace the range: DMA must not reach what comes there.
-  void unmapping(Range range);
-  // The application is about to mremap the range, which must be ordinary memory for that.
-  void remapping(Range range);
+  // These two are MemoryHooks'.
+  void changing(Range range);
+  void changed(Range range, MemoryChange change, int argument, u64 before);
 
-  SharedPages& shared_pages() { return shared_; }
+  void before_fork();
+  void after_fork();
+
+  bool shares(Range range) const { return shared_.any_in(range); }
 
  private:
   struct Mapping {
     Range pages;
-    std::vector<Range> live;  // what the application has not unmapped since
-    bool writable = true;
-    bool owns_place = false;
+    u64 number = 0;        // what `registrations` was before it
     ArenaAddress place{};  // if the memory is the bus's own
+    bool owns_place = false;
     const char* why_copied = nullptr;
   };
+  // Registered memory, by the logarithm of its size and then by address. That bounds how far before
+  // a range the mappings of each size can start that overlap it.
+  using IndexEntry = std::tuple<int, u64, Iova>;
 
-  Result<Iova> reserve(u64 size, u64 alignment, u64 phase);
+  Refusable<Iova> reserve(u64 size, u64 alignment, u64 phase);
   std::optional<ArenaAddress> own_memory(Range pages) const;
-  Result<> take_hold(const hw::DmaRequest& request, Mapping& mapping);
-  void publish(Iova base, const Mapping& mapping, Range treat_as_copied = {});
-  void write_entries(Iova first, u64 size, Backing backing, bool writable, u64 target);
+  Refusable<> take_hold(const hw::DmaRequest& request, Mapping& mapping);
+  void publish(Iova base, const Mapping& mapping, bool writable);
+  u64 shared_pages_in(Range range) const;
+
+  template <class Change>
+  WorkerSet update_entries(Range range, u64 before, Change change);
+  void hold(Range range);
+  void resume(Range range);
+  void lose(Range range, bool destroyed, u64 before);
+  void settle(WorkerSet workers, Range lost = {});
+  void land(Range lost = {});
+  void unshare(const SharedPages::Runs& runs, bool needed);
 
   Arena& arena_;
   u32 window_;
-  RangeAllocator iovas_;
-  RangeAllocator queue_space_;
+  Worker& lander_;
+  bool reachable_ = false;
+  OwnSet<AdapterState*> adapters_;
+  BasicRangeAllocator<OwnHeap> iovas_;
+  BasicRangeAllocator<OwnHeap> queue_space_;
   SharedPages shared_;
-  Coverage coverage_;
-  std::map<Iova, Mapping> mappings_;  // by the IOVA of the first page
-  std::map<u64, Iova> allocations_;   // by address
+  RangeMap coverage_;               // how many registrations each page has
+  OwnMap<Iova, Mapping> mappings_;  // by the IOVA of the first page
+  OwnSet<IndexEntry> index_;
+  OwnMap<u64, Iova> allocations_;  // by address
 };
 
 }  // namespace uhca::model

@@ -2,10 +2,8 @@
 // and threads may refer to it after every device has been closed.
 #pragma once
 
-#include <mutex>
-
 #include "model/bus/address_space.h"
-#include "model/engine/worker.h"
+#include "model/bus/process.h"
 
 namespace uhca::model {
 
@@ -23,38 +21,44 @@ class Attachment {
   // Calls `action(AddressSpace&)` under the lock, unless this is a forked child of the owner.
   template <class Action>
   bool with_memory(Action action) {
-    const Lock lock;
-    if (!inherited_) action(memory_);
-    return !inherited_;
+    const ProcessLock lock;
+    if (!inherited()) action(*memory_);
+    return !inherited();
   }
 
+  // These two need the lock. The first leaves out the attachments of the process's ancestors.
+  template <class Action>
+  static void for_each_memory(Action action) {
+    for (Attachment* each = first_; each != nullptr; each = each->next_) {
+      if (!each->inherited()) action(*each->memory_);
+    }
+  }
+  static bool is_arena(u64 inode);
+
+  // The forked child's one thread has a worker that is still its parent's.
+  static void forget_worker() { current_ = {}; }
+
  private:
-  // One for all attachments, which the memory hooks and fork take too.
-  struct Lock {
-    Lock();
-    Lock(const Lock&) = delete;
-    ~Lock();
-  };
   struct Current {
     Attachment* attachment;
     Worker* worker;
   };
 
-  Attachment(std::unique_ptr<Arena> arena, u64 inode, u32 window);
+  Attachment(std::unique_ptr<Arena> arena, u32 window);
+  static Attachment* find(u64 inode);
+  bool inherited() const { return owner_ != process_identity(); }
   Worker& find_worker() noexcept;
-  static void watch_process();
-  template <class Action>
-  static void from_hook(Action action) noexcept;
 
   [[gnu::tls_model("initial-exec")]] static inline thread_local constinit Current current_{};
+  static inline constinit Attachment* first_ = nullptr;
 
   std::unique_ptr<Arena> arena_;
-  u64 inode_;
   u32 window_;
-  bool inherited_ = false;
+  u32 owner_ = 0;
   bool accepts_barriers_;
-  AddressSpace memory_;
   std::unique_ptr<Worker> bystander_;
+  std::unique_ptr<Worker> lander_;
+  std::optional<AddressSpace> memory_;
   pthread_key_t thread_worker_{};
   Attachment* next_ = nullptr;
 };

@@ -1,17 +1,42 @@
 // How the shim tells the model's bus what the application is doing to its memory.
 #pragma once
 
-#include <cstddef>
+#include <atomic>
+
+#include "base/types.h"
 
 namespace uhca::model {
 
+enum class MemoryChange : u8 {
+  kNone,
+  kUnmapped,
+  kReplaced,         // A new mapping has come, so whatever was there has been unmapped or moved.
+  kDiscarded,        // by MADV_DONTNEED
+  kProtected,        // The argument is the protection.
+  kPartlyProtected,  // The same, by a call that failed on its way.
+  kAdvised,          // The argument is the advice.
+  kAdvisedEarlier,   // before the hooks were installed, so the mapping may be another by now
+};
+
+// Addresses and lengths are those of whole pages. No hook changes errno unless it says so.
 struct MemoryHooks {
-  // Before the range is unmapped or mapped over.
-  void (*unmapping)(void* address, size_t length);
-  // Before mremap. Afterwards the shim calls `unmapping` for what is no longer there.
-  void (*remapping)(void* address, size_t length);
-  // Before MADV_DONTNEED or MADV_FREE. True if the range does not all accept MADV_FREE.
-  bool (*discarding)(void* address, size_t length);
+  // Counts registrations. A change leaves alone those made since the shim read this before the call.
+  const std::atomic<u64>* registrations;
+
+  // Makes the range ordinary memory, and holds the device off it until `changed` has covered it.
+  void (*changing)(u64 address, u64 length);
+  void (*changed)(u64 address, u64 length, MemoryChange change, int argument, u64 registrations);
+
+  // Comes after `changing`, if the range is to grow or move. False if memory is too short for that.
+  bool (*prepare_to_remap)(u64 address, u64 length);
+  // The mapping that was at `from` is now at `to`.
+  void (*remapped)(u64 from, u64 length, u64 to, u64 new_length);
+
+  // Whether the range has memory that is anonymous to the program, but a file to the kernel.
+  bool (*is_disguised)(u64 address, u64 length);
+  u64 (*mapping_length)(u64 address);  // of the file's mappings that start there; zero if unknown
+  void (*forking)();                   // for a fork that runs no atfork handler
+  bool (*lock_all)(int flags);         // Does mlockall's work. If false, the kernel will refuse too.
 };
 
 // The shim exports a function of this name and type.

@@ -1,6 +1,6 @@
 #include "model/bus/open_bus.h"
 
-#include <set>
+#include <mutex>
 
 #include "base/byte_order.h"
 #include "model/bus/attachment.h"
@@ -31,9 +31,14 @@ class EngineUar final : public hw::UarTrap {
   void write32(u32 /*offset*/, u32 /*stored*/) noexcept override {}
 
   void idle() noexcept override {
-    if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed)) [[unlikely]]
+    if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed) ||
+        cursor_.load(std::memory_order_relaxed) != 0) [[unlikely]]
       return resume();
     relax_cpu();  // the caller is spinning on a line that another core will write
+  }
+
+  void finish_withheld(u32 cq) noexcept override {
+    model::finish_withheld(attachment_.worker(), adapter_, cq);
   }
 
  private:
@@ -42,13 +47,15 @@ class EngineUar final : public hw::UarTrap {
   }
 
   [[gnu::noinline]] void resume() noexcept {
-    resume_stalled(attachment_.worker(), adapter_, index_);
+    const u32 cursor = cursor_.load(std::memory_order_relaxed);
+    cursor_.store(resume_stalled(attachment_.worker(), adapter_, index_, cursor), std::memory_order_relaxed);
   }
 
   Attachment& attachment_;
   AdapterState& adapter_;
   u32 adapter_index_ = adapter_.index;
   u32 index_;
+  std::atomic<u32> cursor_ = 0;  // of resume_stalled()
 };
 
 class ProcessBus final : public hw::Bus {
@@ -60,30 +67,25 @@ class ProcessBus final : public hw::Bus {
     attachment_.with_memory([&](AddressSpace& memory) {
       for (const Iova iova : held_) memory.release(iova);
     });
+    const ProcessLock lock;
+    held_.clear();
   }
 
   Result<hw::DmaRange> allocate(size_t size) override {
-    Result<hw::DmaRange> range;
-    if (!attachment_.with_memory([&](AddressSpace& memory) {
-          range = memory.allocate(size);
-          if (range) held_.insert(range->iova);
-        })) {
-      return forked();
-    }
-    return range;
+    const auto range = acquire([&](AddressSpace& memory) { return memory.allocate(size); },
+                               [](const hw::DmaRange& made) { return made.iova; });
+    if (range) return *range;
+    return fail(range.error().code, "cannot allocate {} bytes: {}", size, range.error().cause);
   }
 
   void free(const hw::DmaRange& range) override { unmap(range.iova); }
 
   Result<Iova> map(const hw::DmaRequest& request) override {
-    Result<Iova> iova;
-    if (!attachment_.with_memory([&](AddressSpace& memory) {
-          iova = memory.map(request);
-          if (iova) held_.insert(*iova);
-        })) {
-      return forked();
-    }
-    return iova;
+    const auto iova =
+        acquire([&](AddressSpace& memory) { return memory.map(request); }, std::identity());
+    if (iova) return *iova;
+    return fail(iova.error().code, "cannot use the {} bytes of memory at {}: {}", request.length,
+                request.address, iova.error().cause);
   }
 
   void unmap(Iova iova) override {
@@ -93,20 +95,21 @@ class ProcessBus final : public hw::Bus {
   }
 
   std::string describe(Iova iova) override {
-    std::string text;
-    attachment_.with_memory([&](AddressSpace& memory) { text = memory.describe(iova); });
-    return text;
+    AddressSpace::Backings found;
+    attachment_.with_memory([&](AddressSpace& memory) { found = memory.describe(iova); });
+    if (found.pages == 0) return "not mapped";
+    if (found.shared_pages == found.pages) return "shared";
+    if (found.shared_pages == 0) return fmt::format("copied: {}", found.why_copied);
+    return fmt::format("shared, but {} of {} pages are copied: {}", found.pages - found.shared_pages,
+                       found.pages, found.why_copied);
   }
 
   Result<hw::Uar> map_uar(u32 index) override {
     if (index >= kMaxUars) return fail(EINVAL, "there is no UAR {}", index);
-    hw::Uar uar{.index = index};
-    if (!attachment_.with_memory([&](AddressSpace&) {
-          uar.trap = &uars_.try_emplace(index, attachment_, adapter_, index).first->second;
-        })) {
-      return forked();
-    }
-    return uar;
+    if (!attachment_.with_memory([](AddressSpace&) {})) return fail(kForked.code, "{}", kForked.cause);
+    const std::lock_guard lock(uars_mutex_);
+    return hw::Uar{.index = index,
+                   .trap = &uars_.try_emplace(index, attachment_, adapter_, index).first->second};
   }
 
   u32 read32(u64 offset) override {
@@ -121,8 +124,17 @@ class ProcessBus final : public hw::Bus {
   }
 
  private:
-  static Failure forked() {
-    return fail(EPERM, "the device was opened before fork: open it again in the child");
+  static constexpr Refusal kForked{EPERM, "the device was opened before fork: open it again in the child"};
+
+  // Has `make` add to the address space, and remembers the result until the bus closes.
+  template <class Make, class IovaOf>
+  std::invoke_result_t<Make, AddressSpace&> acquire(Make make, IovaOf iova_of) {
+    std::invoke_result_t<Make, AddressSpace&> made = std::unexpected(kForked);
+    attachment_.with_memory([&](AddressSpace& memory) {
+      made = make(memory);
+      if (made) held_.insert(iova_of(*made));
+    });
+    return made;
   }
 
   u8* device_memory(u64 offset) const {
@@ -132,7 +144,8 @@ class ProcessBus final : public hw::Bus {
 
   Attachment& attachment_;
   AdapterState& adapter_;
-  std::set<Iova> held_;
+  OwnSet<Iova> held_;
+  std::mutex uars_mutex_;
   std::map<u32, EngineUar> uars_;
 };
 
@@ -150,7 +163,9 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   Attachment* attachment = TRY(Attachment::join(
       std::move(grant.descriptors[0]), std::move(grant.descriptors[1]), parameters.window));
   AdapterState* adapter = attachment->arena().adapter(parameters.adapter);
-  if (adapter == nullptr) return fail_errno("cannot map the adapter's state");
+  if (adapter == nullptr) return fail_errno("cannot map the adapter's state (is `ulimit -v` set?)");
+  attachment->with_memory(
+      [&](AddressSpace& memory) { memory.add_adapter(*adapter, parameters.reachable != 0); });
   return std::make_unique<ProcessBus>(*attachment, *adapter);
 }
 

@@ -1,171 +1,206 @@
 #include "model/bus/page_mover.h"
 
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
+#include <array>
+#include <cerrno>
 
-#include <csignal>
-#include <cstring>
-
+#include "base/sparse_memory.h"
+#include "model/bus/process.h"
 #include "model/bus/process_maps.h"
 #include "model/state/raw_memory.h"
 
 namespace uhca::model {
 namespace {
 
-// Bounds the memory that exists twice, and how long writers are held.
-constexpr u64 kMoveBytes = u64{16} << 20;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
-// One that is told of the kernel's faults too. UFFD_USER_MODE_ONLY would fail system calls instead.
-Fd open_userfaultfd(u64 features) {
-  Fd faults(syscall(SYS_userfaultfd, O_CLOEXEC));
-  if (!faults) {
-    const Fd device(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC));
-    if (device) faults.reset(ioctl(device.get(), USERFAULTFD_IOC_NEW, O_CLOEXEC));
-  }
-  uffdio_api api{.api = UFFD_API, .features = features};
-  if (faults && ioctl(faults.get(), UFFDIO_API, &api) != 0) faults.reset();
-  return faults;
-}
-
-// While this lives and is true, nothing stores to the range.
-class WritePause {
- public:
-  WritePause(Range range, u64 features) {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &signals_);
-    holding_ = single_threaded() || hold(range, features);
-  }
-  WritePause(const WritePause&) = delete;
-  ~WritePause() {
-    // Closing alone would wake the writers, but a forked child may share the descriptor.
-    if (faults_) ioctl(faults_.get(), UFFDIO_UNREGISTER, &held_);
-    if (faults_) ioctl(faults_.get(), UFFDIO_WAKE, &held_);
-    pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
-  }
-
-  explicit operator bool() const { return holding_; }
-
- private:
-  bool hold(Range range, u64 features) {
-    faults_ = open_userfaultfd(features);
-    held_ = {range.start, range.size()};
-    uffdio_register registration{.range = held_, .mode = UFFDIO_REGISTER_MODE_WP};
-    uffdio_writeprotect protection{.range = held_, .mode = UFFDIO_WRITEPROTECT_MODE_WP};
-    // Only a page that is present can be protected.
-    return faults_ && raw_madvise(range.pointer(), range.size(), MADV_POPULATE_WRITE) &&
-           ioctl(faults_.get(), UFFDIO_REGISTER, &registration) == 0 &&
-           ioctl(faults_.get(), UFFDIO_WRITEPROTECT, &protection) == 0;
-  }
-
-  sigset_t signals_;
-  Fd faults_;
-  uffdio_range held_{};
-  bool holding_ = false;
-};
-
-// Past libc, whose sanitizers would object to the reading of whole pages.
-bool transfer_file(long call, const Arena& arena, u8* memory, u64 size, u64 offset) {
-  while (size != 0) {
-    const long done = syscall(call, arena.file(), memory, size, offset);
-    if (done <= 0) return false;
-    memory += done;
-    offset += done;
-    size -= done;
+// These two read whole pages, of which a sanitizer would forbid parts.
+__attribute__((no_sanitize("address", "thread"))) bool is_zero_page(const u8* page) {
+  const auto* words = reinterpret_cast<const volatile u64*>(page);
+  for (u64 i = 0; i < kPageSize / 8; ++i) {
+    if (words[i] != 0) return false;
   }
   return true;
 }
 
-bool move_piece_in(const Arena& arena, Range piece, ArenaAddress to) {
-  // The piece may be part of the heap, so nothing here allocates.
-  const WritePause pause(piece, UFFD_FEATURE_PAGEFAULT_FLAG_WP);
-  if (!pause) return false;
-  std::array<bool, kMoveBytes / kPageSize> storage;
-  const std::span touched = std::span(storage).first(piece.size() / kPageSize);
-  find_touched_pages(piece, touched);
-  for (auto first = std::ranges::find(touched, true); first != touched.end();) {
-    const auto last = std::find(first, touched.end(), false);
-    const u64 offset = (first - touched.begin()) * kPageSize;
-    if (!transfer_file(SYS_pwrite64, arena, piece.pointer() + offset, (last - first) * kPageSize,
-                       raw(to) + offset)) {
-      return false;
-    }
-    first = std::find(last, touched.end(), true);
+__attribute__((no_sanitize("address", "thread"))) void copy_pages(u8* to, const u8* from, u64 size) {
+  for (u64 i = 0; i < size / 8; ++i) {
+    reinterpret_cast<volatile u64*>(to)[i] = reinterpret_cast<const volatile u64*>(from)[i];
   }
-  return raw_mmap(piece.pointer(), piece.size(), kReadWrite, MAP_SHARED | MAP_FIXED, arena.file(),
-                  raw(to)) != nullptr;
+}
+
+// Which pages of a move hold anything. The others are never touched, and so stay free.
+class Contents {
+ public:
+  static Contents of_private(Range range) {
+    Contents contents(range);
+    if (!find_touched_pages(range, contents.used())) contents.look_at(range.pointer());
+    return contents;
+  }
+
+  static Contents of_place(const Move& move) {
+    Contents contents(move.pages);
+    for (u64 page = 0; page < contents.pages_;) {
+      const long data = syscall(SYS_lseek, move.file, raw(move.place) + page * kPageSize, SEEK_DATA);
+      if (data < 0 && errno != ENXIO) contents.look_at(move.alias);
+      if (data < 0) break;
+      page = (data - raw(move.place)) / kPageSize;
+      if (page < contents.pages_) contents.used_[page++] = true;
+    }
+    return contents;
+  }
+
+  bool full() const { return std::count(used_.begin(), used_.end(), true) == std::ssize(used()); }
+
+  // Calls `action(offset, size)` for each run of such pages, for as long as that returns true.
+  template <class Action>
+  bool for_each(Action action) const {
+    const auto pages = used();
+    for (auto first = std::ranges::find(pages, true); first != pages.end();) {
+      const auto last = std::find(first, pages.end(), false);
+      if (!action((first - pages.begin()) * kPageSize, (last - first) * kPageSize)) return false;
+      first = std::find(last, pages.end(), true);
+    }
+    return true;
+  }
+
+ private:
+  explicit Contents(Range range) : pages_(range.pages()) {}
+
+  std::span<bool> used() { return std::span(used_).first(pages_); }
+  std::span<const bool> used() const { return std::span(used_).first(pages_); }
+
+  void look_at(const u8* memory) {
+    for (u64 page = 0; page < pages_; ++page) used_[page] = !is_zero_page(memory + page * kPageSize);
+  }
+
+  u64 pages_;
+  std::array<bool, kMostMovedBytes / kPageSize> used_{};
+};
+
+bool transfer_file(long call, const Move& move, u64 offset, u64 size) {
+  for (const u64 end = offset + size; offset != end;) {
+    const long done =
+        syscall(call, move.file, move.pages.start + offset, end - offset, raw(move.place) + offset);
+    if (done <= 0) return false;
+    offset += done;
+  }
+  return true;
+}
+
+void advise(void* memory, u64 size, u32 notes) {
+  if ((notes & kDontFork) != 0) raw_madvise(memory, size, MADV_DONTFORK);
+  if ((notes & kWipeOnFork) != 0) raw_madvise(memory, size, MADV_WIPEONFORK);
+  if ((notes & kDontDump) != 0) raw_madvise(memory, size, MADV_DONTDUMP);
+}
+
+// Locked memory with untouched pages can only have been locked with MLOCK_ONFAULT.
+void lock(Range range, bool full) {
+  syscall(SYS_mlock2, range.start, range.size(), full ? 0 : MLOCK_ONFAULT);
+}
+
+// The mapping starts out closed, or else mlockall(MCL_FUTURE) would fill it.
+bool map_over(const Move& move, int flags, int fd, u64 offset) {
+  const Range pages = move.pages;
+  if (raw_mmap(pages.pointer(), pages.size(), PROT_NONE, flags | MAP_FIXED, fd, offset) == nullptr)
+    return false;
+  syscall(SYS_munlock, pages.start, pages.size());
+  advise(pages.pointer(), pages.size(), move.notes);
+  return raw_mprotect(pages.pointer(), pages.size(), kReadWrite);
+}
+
+// The kernel joins a new mapping to its neighbours only if it agrees with them on MAP_NORESERVE,
+// which it does not tell. So both are tried.
+bool map_anonymous_over(const Move& move) {
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS;
+  if (!map_over(move, kFlags | MAP_NORESERVE, -1, 0)) return false;
+  const auto areas = mapped_areas(move.pages);
+  return (areas && !areas->empty() && areas->front().cut) || map_over(move, kFlags, -1, 0);
 }
 
 }  // namespace
 
-bool install(u8* copy, Range piece, int protection) {
+// Those are its frames, errno and its control block.
+bool in_use_by_this_thread(Range range) {
+  constexpr u64 kStackReach = 64 * 1024;
+  const auto frame = reinterpret_cast<u64>(__builtin_frame_address(0));
+  return range.overlaps({frame - kStackReach, frame + kStackReach}) ||
+         range.overlaps(Range::pages_of(&errno, sizeof errno)) ||
+         range.overlaps(Range::pages_of(__builtin_thread_pointer(), kPageSize));
+}
+
+bool move_in(Move move) {
+  const Contents contents = Contents::of_private(move.pages);
+  const auto write = [&](u64 offset, u64 size) {
+    return transfer_file(SYS_pwrite64, move, offset, size);
+  };
+  if (!contents.for_each(write) || !map_over(move, MAP_SHARED, move.file, raw(move.place)))
+    return false;
+  if (move.locked) lock(move.pages, contents.full());
+  return true;
+}
+
+bool move_out(Move move) {
+  const Contents contents = Contents::of_place(move);
+  if (!map_anonymous_over(move)) return false;
+  contents.for_each([&](u64 offset, u64 size) {
+    if (!transfer_file(SYS_pread64, move, offset, size))
+      copy_pages(move.pages.pointer() + offset, move.alias + offset, size);
+    return true;
+  });
+  if (move.locked) lock(move.pages, contents.full());
+  if (move.protection != kReadWrite)
+    raw_mprotect(move.pages.pointer(), move.pages.size(), move.protection);
+  return true;
+}
+
+bool make_remnant(const Move& move, u8* spare) {
+  const u64 size = move.pages.size();
+  syscall(SYS_munlock, spare, size);
+  advise(spare, size, move.notes);
+  return raw_mprotect(spare, size, move.protection) &&
+         move_mapping(spare, move.pages.pointer(), size);
+}
+
+bool detach_remnant(const Move& move) {
+  const Contents contents = Contents::of_place(move);
+  const bool copied = (move.protection & PROT_WRITE) != 0 && contents.for_each([&](u64 offset, u64 size) {
+    u8* first = move.pages.pointer() + offset;
+    if (raw_madvise(first, size, MADV_POPULATE_WRITE)) return true;
+    if (errno != EINVAL) return false;
+    // Before Linux 5.14 it takes a store that changes nothing.
+    for (u8* page = first; page != first + size; page += kPageSize) {
+      __atomic_fetch_or(static_cast<volatile u8*>(page), 0, __ATOMIC_RELAXED);
+    }
+    return true;
+  });
+  if (move.locked) lock(move.pages, contents.full());
+  return copied;
+}
+
+bool rejoin(Range range, int protection, u32 notes) {
+  u8* copy = map_sparse(range.size());
   if (copy == nullptr) return false;
-  if (protection != kReadWrite) syscall(SYS_mprotect, copy, piece.size(), protection);
-  if (move_mapping(copy, piece.pointer(), piece.size())) return true;
-  raw_munmap(copy, piece.size());
-  return false;
-}
-
-bool can_hold_writers() {
-  return single_threaded() || open_userfaultfd(UFFD_FEATURE_PAGEFAULT_FLAG_WP);
-}
-
-u64 move_in(const Arena& arena, Range range, ArenaAddress to) {
-  u64 moved = 0;
-  while (moved < range.size()) {
-    const Range piece = Range{range.start + moved, range.start + moved + kMoveBytes} & range;
-    if (!move_piece_in(arena, piece, to + moved)) break;
-    moved += piece.size();
+  if ((protection & PROT_READ) == 0) raw_mprotect(range.pointer(), range.size(), PROT_READ);
+  bool full = true;
+  for (u64 done = 0; done < range.size(); done += kMostMovedBytes) {
+    const Range piece = Range{range.start + done, range.start + done + kMostMovedBytes} & range;
+    const Contents contents = Contents::of_private(piece);
+    full &= contents.full();
+    contents.for_each([&](u64 offset, u64 size) {
+      copy_pages(copy + done + offset, piece.pointer() + offset, size);
+      return true;
+    });
   }
-  return moved;
-}
-
-MovedOut move_out(const Arena& arena, Range range, ArenaAddress from, int protection,
-                  bool writers_idle) {
-  // In one piece, so that the memory is one mapping again and mremap accepts it.
-  const WritePause pause(range, UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_WP_HUGETLBFS_SHMEM);
-  if ((pause || writers_idle) && install(copy_of(arena, from, range.size()), range, protection)) {
-    return MovedOut::kAnonymous;
+  const bool locked = is_locked(range);
+  advise(copy, range.size(), notes);
+  if (!raw_mprotect(copy, range.size(), protection) ||
+      !move_mapping(copy, range.pointer(), range.size())) {
+    raw_munmap(copy, range.size());
+    raw_mprotect(range.pointer(), range.size(), protection);
+    return false;
   }
-  map_privately(arena, range, from, protection);
-  return MovedOut::kPrivateMapping;
-}
-
-u8* copy_of(const Arena& arena, ArenaAddress from, u64 size) {
-  u8* copy = map_anonymous(size);
-  const auto end = static_cast<off_t>(raw(from) + size);
-  // Holes stay untouched in the copy.
-  for (off_t next = raw(from); copy != nullptr && next < end;) {
-    const off_t data = lseek(arena.file(), next, SEEK_DATA);
-    if (data >= end || (data < 0 && errno == ENXIO)) break;
-    // Looking for the next hole might cross a great deal of other memory, so it goes in steps.
-    next = std::min<off_t>(end, data + 64 * kPageSize);
-    if (data < 0 ||
-        !transfer_file(SYS_pread64, arena, copy + (data - raw(from)), next - data, data)) {
-      raw_munmap(std::exchange(copy, nullptr), size);
-    }
-  }
-  return copy;
-}
-
-void replace_with_copy(Range range, int protection) {
-  u8* copy = (protection & PROT_READ) != 0 ? map_anonymous(range.size()) : nullptr;
-  if (copy != nullptr) std::memcpy(copy, range.pointer(), range.size());
-  install(copy, range, protection);
-}
-
-void map_privately(const Arena& arena, Range range, ArenaAddress from, int protection) {
-  // A store before this lands in the file, and one after it in a copy of the file's page.
-  raw_mmap(range.pointer(), range.size(), kReadWrite, MAP_PRIVATE | MAP_FIXED, arena.file(),
-           raw(from));
-  if (!raw_madvise(range.pointer(), range.size(), MADV_POPULATE_WRITE)) {
-    for (u64 page = range.start; page < range.end; page += kPageSize) {
-      __atomic_fetch_or(reinterpret_cast<volatile u8*>(page), 0, __ATOMIC_RELAXED);
-    }
-  }
-  if (protection != kReadWrite) syscall(SYS_mprotect, range.start, range.size(), protection);
+  if (locked) lock(range, full);
+  return true;
 }
 
 }  // namespace uhca::model

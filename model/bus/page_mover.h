@@ -1,43 +1,46 @@
 // Moving pages between private memory and the arena, in place and unnoticed.
 //
-// A move is a copy and then a change of mapping, so a store between the two would be lost. Nothing
-// can store while the process has one thread with its signals blocked, or while a userfaultfd
-// holds up writers, the kernel among them.
+// A move that copies and then changes the mapping would lose a store between the two. So it needs a
+// process with one thread, the ProcessLock, which blocks signals, and a device that is held off.
+//
+// With threads, pages leave the arena as a *remnant*: a private mapping of the same part of the
+// file. A store before that change lands in the file, and one after it in a copy of the file's page.
 #pragma once
 
 #include "model/bus/range.h"
-#include "model/state/arena.h"
+#include "model/state/window.h"
 
 namespace uhca::model {
 
-// Whether move_in can work now.
-bool can_hold_writers();
+// Bounds the memory that exists twice, and how long the device is held off.
+inline constexpr u64 kMostMovedBytes = u64{8} << 20;
 
-// For private anonymous memory, into a zeroed part of the arena. Returns how many bytes from the
-// start of the range have moved.
-u64 move_in(const Arena& arena, Range range, ArenaAddress to);
-
-enum class MovedOut : u8 {
-  kAnonymous,
-  // Writers could not be held, so the memory is now a private mapping of the arena, with a copy of
-  // every page. That needs no pause. Its part of the arena must stay empty for ever.
-  kPrivateMapping,
+// Pages and their place in the arena. It holds all that a move needs, since the pages may be those
+// of the heap on which the bus's other objects lie.
+struct Move {
+  Range pages;
+  ArenaAddress place{};
+  int file = -1;        // the arena; -1 if the program has closed it
+  u8* alias = nullptr;  // the place, in the process's shared mapping of the arena
+  int protection = 0;
+  bool locked = false;
+  u32 notes = 0;  // PageNote
 };
 
-// With `writers_idle` the caller vouches that nothing is storing to the range.
-MovedOut move_out(const Arena& arena, Range range, ArenaAddress from, int protection,
-                  bool writers_idle = false);
+// Whether this thread would store to the range in the course of a move.
+bool in_use_by_this_thread(Range range);
 
-// A private copy of part of the arena, at a new address. Null if memory is short.
-u8* copy_of(const Arena& arena, ArenaAddress from, u64 size);
+// These two move at most kMostMovedBytes. The first is for private anonymous memory, and a place
+// that is empty. If the second fails, only make_remnant() can bring the pages back.
+bool move_in(Move move);
+bool move_out(Move move);
 
-// Puts `copy`, which may be null, in the place of `piece`. Frees it if that fails.
-bool install(u8* copy, Range piece, int protection);
+// `spare` is the place in a private mapping of the arena, which this uses up.
+bool make_remnant(const Move& move, u8* spare);
+// Gives a remnant its own copy of at most kMostMovedBytes, so that the place can be emptied.
+bool detach_remnant(const Move& move);
 
-// Makes any readable memory anonymous. Nothing may be storing to it.
-void replace_with_copy(Range range, int protection);
-
-// Turns a shared mapping of the arena into kPrivateMapping.
-void map_privately(const Arena& arena, Range range, ArenaAddress from, int protection);
+// Makes any private memory one anonymous mapping. Nothing may be storing to it.
+bool rejoin(Range range, int protection, u32 notes);
 
 }  // namespace uhca::model

@@ -1,24 +1,20 @@
 #include "model/bus/process_maps.h"
 
-#include <fcntl.h>
+#include <dirent.h>
+#include <linux/futex.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <array>
+#include <cerrno>
 #include <cinttypes>
 #include <cstdio>
-#include <memory>
-#include <string_view>
+#include <cstring>
 
-#include "base/fd.h"
+#include "model/state/raw_memory.h"
 
 namespace uhca::model {
 namespace {
-
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
-
-File open_text(const char* path) { return {fopen(path, "re"), fclose}; }
 
 // PROCMAP_QUERY of Linux 6.11, which finds one mapping without listing those before it.
 struct MapQuery {
@@ -31,96 +27,150 @@ struct MapQuery {
 };
 constexpr unsigned long kMapQueryRequest = _IOWR('f', 17, MapQuery);
 
+// It holds any line of /proc/self/maps but for escapes in the name.
+using Text = std::array<char, 4096 + 256>;
+
 bool is_special(std::string_view name) {
   return name.starts_with('[') && !name.starts_with("[heap]") && !name.starts_with("[anon");
 }
 
-void add_area(std::vector<MappedArea>& areas, MappedArea area, Range range) {
+void add_area(MappedAreas& areas, MappedArea area, Range range) {
   const Range part = area.range & range;
   if (part.empty()) return;
   area.offset += part.start - area.range.start;
+  area.cut = part.size() != area.range.size();
   area.range = part;
   areas.push_back(area);
 }
 
-bool query_areas(int maps, Range range, std::vector<MappedArea>& areas) {
+bool query_areas(int maps, Range range, Text& name, MappedAreas& areas) {
   for (u64 address = range.start; address < range.end;) {
-    std::array<char, 4096> name;
     name[0] = '\0';
     MapQuery query{
-        .address = address, .name_size = name.size(), .name = reinterpret_cast<u64>(name.data())};
-    if (ioctl(maps, kMapQueryRequest, &query) != 0) return errno == ENOENT;
+        .address = address, .name_size = sizeof name, .name = reinterpret_cast<u64>(name.data())};
+    if (syscall(SYS_ioctl, maps, kMapQueryRequest, &query) != 0) return errno == ENOENT;
     // The flags are read, write, execute and shared, and the first three equal PROT_*.
     add_area(areas,
-             {{query.start, query.end},
-              static_cast<int>(query.flags & 7),
-              (query.flags & 8) != 0,
-              is_special(name.data()),
-              query.inode,
-              query.offset},
+             {.range = {query.start, query.end},
+              .protection = static_cast<int>(query.flags & 7),
+              .shared = (query.flags & 8) != 0,
+              .special = is_special(name.data()),
+              .inode = query.inode,
+              .offset = query.offset},
              range);
     address = query.end;
   }
   return true;
 }
 
-void parse_areas(FILE* maps, Range range, std::vector<MappedArea>& areas) {
-  std::array<char, 4096 + 256> line;
-  while (fgets(line.data(), line.size(), maps) != nullptr) {
-    MappedArea area;
-    std::array<char, 5> rights{};
-    int name = 0;
-    if (sscanf(line.data(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n",
-               &area.range.start, &area.range.end, rights.data(), &area.offset, &area.inode,
-               &name) != 5) {
-      continue;
+bool parse_area(const char* line, MappedArea& area) {
+  std::array<char, 5> rights{};
+  int name = 0;
+  if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 " %n", &area.range.start,
+             &area.range.end, rights.data(), &area.offset, &area.inode, &name) != 5) {
+    return false;
+  }
+  area.protection = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
+                    (rights[2] == 'x' ? PROT_EXEC : 0);
+  area.shared = rights[3] == 's';
+  area.special = is_special(line + name);
+  return true;
+}
+
+bool read_areas(int maps, Range range, Text& text, MappedAreas& areas) {
+  bool any = false;
+  for (size_t kept = 0;;) {
+    const long size = syscall(SYS_read, maps, &text[kept], text.size() - kept);
+    if (size <= 0) return size == 0 && any;
+    char* line = text.data();
+    char* const end = line + kept + size;
+    for (char* stop = nullptr; (stop = std::find(line, end, '\n')) != end; line = stop + 1) {
+      *stop = '\0';
+      // Most lines lie before the range, and their end is all that needs to be read.
+      const char* dash = std::strchr(line, '-');
+      if (dash == nullptr) return false;
+      any = true;
+      if (std::strtoull(dash + 1, nullptr, 16) <= range.start) continue;
+      MappedArea area;
+      if (!parse_area(line, area)) return false;
+      if (area.range.start >= range.end) return true;
+      add_area(areas, area, range);
     }
-    if (area.range.start >= range.end) return;
-    area.protection = (rights[0] == 'r' ? PROT_READ : 0) | (rights[1] == 'w' ? PROT_WRITE : 0) |
-                      (rights[2] == 'x' ? PROT_EXEC : 0);
-    area.shared = rights[3] == 's';
-    area.special = is_special(&line[name]);
-    add_area(areas, area, range);
+    // The rest of a long name does not matter.
+    kept = std::min<size_t>(end - line, text.size() / 2);
+    std::memmove(text.data(), line, kept);
   }
 }
 
 }  // namespace
 
-std::vector<MappedArea> mapped_areas(Range range) {
-  std::vector<MappedArea> areas;
-  const File maps = open_text("/proc/self/maps");
-  if (maps && !query_areas(fileno(maps.get()), range, areas)) {
-    areas.clear();
-    parse_areas(maps.get(), range, areas);
-  }
-  return areas;
+// /proc/self is the main thread's, and says nothing of memory once that has exited.
+std::optional<MappedAreas> mapped_areas(Range range) {
+  const Fd maps = open_to_read("/proc/thread-self/maps");
+  if (!maps) return std::nullopt;
+  Text text;
+  MappedAreas areas;
+  if (query_areas(maps.get(), range, text, areas)) return areas;
+  areas.clear();
+  if (read_areas(maps.get(), range, text, areas)) return areas;
+  return std::nullopt;
 }
 
-void find_touched_pages(Range range, std::span<bool> touched) {
+bool find_touched_pages(Range range, std::span<bool> touched) {
   constexpr u64 kPresentOrSwapped = u64{3} << 62;
-  std::ranges::fill(touched, true);
-  const Fd pagemap(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
-  std::array<u64, 512> entries;
+  const Fd pagemap = open_to_read("/proc/thread-self/pagemap");
+  std::array<u64, 256> entries;
   for (u64 page = 0; page < touched.size(); page += entries.size()) {
     const u64 count = std::min<u64>(entries.size(), touched.size() - page);
-    if (pread(pagemap.get(), entries.data(), count * 8, (range.start / kPageSize + page) * 8) !=
-        static_cast<ssize_t>(count * 8)) {
-      return;
+    if (syscall(SYS_pread64, pagemap.get(), entries.data(), count * 8,
+                (range.start / kPageSize + page) * 8) != static_cast<long>(count * 8)) {
+      return false;
     }
     for (u64 i = 0; i < count; ++i) touched[page + i] = (entries[i] & kPresentOrSwapped) != 0;
   }
+  return true;
+}
+
+// The call does nothing else.
+bool is_locked(Range range) {
+  return syscall(SYS_msync, range.start, 1, MS_ASYNC | MS_INVALIDATE) != 0 && errno == EBUSY;
+}
+
+OwnVector<u64> shared_futex_waits() {
+  OwnVector<u64> addresses;
+  const Fd tasks = open_to_read("/proc/self/task");
+  alignas(dirent64) std::array<char, 1024> entries;
+  for (long size = 0; (size = getdents64(tasks.get(), entries.data(), entries.size())) > 0;) {
+    for (long at = 0; at < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(&entries[at]);
+      at += entry->d_reclen;
+      if (entry->d_name[0] == '.') continue;
+      // The file has the number and the arguments of the call in which the thread sleeps.
+      std::array<char, 64> text;
+      std::snprintf(text.data(), text.size(), "/proc/self/task/%.16s/syscall", entry->d_name);
+      long call = 0;
+      u64 address = 0;
+      u64 operation = 0;
+      if (sscanf(read_short_file(text.data(), text).data(), "%ld %" SCNx64 " %" SCNx64, &call,
+                 &address, &operation) == 3 &&
+          call == SYS_futex && (operation & FUTEX_PRIVATE_FLAG) == 0) {
+        addresses.push_back(address);
+      }
+    }
+  }
+  return addresses;
 }
 
 bool single_threaded() {
   // A directory has a link for each of its subdirectories, and two more.
   struct stat tasks{};
-  return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == 3;
+  return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 && tasks.st_nlink == 3;
 }
 
 u64 most_mappings() {
-  u64 count = 0;
-  const File setting = open_text("/proc/sys/vm/max_map_count");
-  return setting && fscanf(setting.get(), "%" SCNu64, &count) == 1 ? count : 65530;
+  std::array<char, 32> text;
+  const u64 count = std::strtoull(read_short_file("/proc/sys/vm/max_map_count", text).data(), nullptr, 10);
+  return count != 0 ? count : 65530;
 }
 
 }  // namespace uhca::model

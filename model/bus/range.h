@@ -1,10 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
-#include <vector>
 
-#include "base/types.h"
+#include "model/bus/own_heap.h"
 
 namespace uhca::model {
 
@@ -20,52 +18,61 @@ struct Range {
 
   bool empty() const { return start >= end; }
   u64 size() const { return empty() ? 0 : end - start; }
+  u64 pages() const { return size() / kPageSize; }
   u8* pointer() const { return reinterpret_cast<u8*>(start); }
+  bool contains(u64 address) const { return address >= start && address < end; }
+  bool overlaps(Range other) const { return !(*this & other).empty(); }
   Range operator&(Range other) const {
     return {std::max(start, other.start), std::min(end, other.end)};
   }
 };
 
-// The parts of `whole` outside `parts`, which are sorted and lie within it.
-inline std::vector<Range> complement(Range whole, const std::vector<Range>& parts) {
-  std::vector<Range> rest;
-  for (const Range part : parts) {
-    if (whole.start < part.start) rest.push_back({whole.start, part.start});
-    whole.start = part.end;
-  }
-  if (!whole.empty()) rest.push_back(whole);
-  return rest;
-}
+inline constexpr Range kAllAddresses{0, u64{1} << 56};
 
-// How many registrations cover each address.
-class Coverage {
+// A number for every address, which is zero at first.
+class RangeMap {
  public:
-  void add(Range range, int change) {
-    const auto first = step_at(range.start);
+  // Replaces each value in the range with `change(value)`.
+  template <class Change>
+  void update(Range range, Change change) {
+    if (range.empty()) return;
+    auto step = step_at(range.start);
     const auto last = step_at(range.end);
-    for (auto step = first; step != last; ++step) step->second += change;
+    while (step != last) {
+      step->second = change(step->second);
+      merge(step++);
+    }
     merge(last);
-    merge(first);
   }
 
-  std::vector<Range> uncovered(Range range) const {
-    std::vector<Range> parts;
+  // The parts of the range whose values are `wanted`, in order.
+  template <class Wanted>
+  OwnVector<Range> select(Range range, Wanted wanted) const {
+    OwnVector<Range> parts;
     for (auto step = std::prev(steps_.upper_bound(range.start));
          step != steps_.end() && step->first < range.end; ++step) {
+      if (!wanted(step->second)) continue;
       const auto next = std::next(step);
-      const Range span{step->first, next == steps_.end() ? range.end : next->first};
-      if (step->second == 0) parts.push_back(span & range);
+      const Range part = Range{step->first, next == steps_.end() ? range.end : next->first} & range;
+      if (!parts.empty() && parts.back().end == part.start) {
+        parts.back().end = part.end;
+      } else if (!part.empty()) {
+        parts.push_back(part);
+      }
     }
     return parts;
   }
 
+  u32 at(u64 address) const { return std::prev(steps_.upper_bound(address))->second; }
+
+  // Whether any value in the range is not zero.
   bool touches(Range range) const {
     const auto next = steps_.upper_bound(range.start);
     return std::prev(next)->second != 0 || (next != steps_.end() && next->first < range.end);
   }
 
  private:
-  using Steps = std::map<u64, int>;
+  using Steps = OwnMap<u64, u32>;
 
   Steps::iterator step_at(u64 address) {
     const auto next = steps_.upper_bound(address);
@@ -76,7 +83,7 @@ class Coverage {
     if (step != steps_.begin() && std::prev(step)->second == step->second) steps_.erase(step);
   }
 
-  Steps steps_{{0, 0}};  // the count from each address up to the next
+  Steps steps_{{0, 0}};  // the value from each address up to the next
 };
 
 }  // namespace uhca::model

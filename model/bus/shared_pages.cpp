@@ -1,212 +1,216 @@
 #include "model/bus/shared_pages.h"
 
-#include "model/bus/page_mover.h"
+#include <linux/futex.h>
+#include <sys/resource.h>
+
+#include <climits>
+
+#include "base/sparse_memory.h"
+#include "model/bus/process.h"
 #include "model/state/raw_memory.h"
 
 namespace uhca::model {
 namespace {
 
-// What this thread stores to as it moves pages: its frames, errno and its control block.
-bool in_use_by_this_thread(Range range) {
-  constexpr u64 kStackReach = 64 * 1024;
-  const auto frame = reinterpret_cast<u64>(__builtin_frame_address(0));
-  return !(range & Range{frame - kStackReach, frame + kPageSize}).empty() ||
-         !(range & Range::pages_of(&errno, sizeof errno)).empty() ||
-         !(range & Range::pages_of(__builtin_thread_pointer(), kPageSize)).empty();
+constexpr int kSharedProtection = PROT_READ | PROT_WRITE;
+
+// With no /proc: only private anonymous memory takes this advice, and a hole gives another error.
+bool may_be_shared(Range range) {
+  if (!raw_madvise(range.pointer(), range.size(), MADV_WIPEONFORK)) return errno == EINVAL;
+  if (!any_page_has(range, kWipeOnFork)) raw_madvise(range.pointer(), range.size(), MADV_KEEPONFORK);
+  return false;
 }
 
-// glibc's realloc resizes a block that has its own mapping by mremap, unseen by the shim. It falls
-// back to copying if the block is not one mapping, so the page with such a header stays private.
-__attribute__((no_sanitize("address", "thread"))) bool starts_mapped_block(const u8* page) {
-  constexpr u64 kIsMapped = 2;
-  const auto* header = reinterpret_cast<const volatile u64*>(page);
-  return header[0] == 0 && header[1] > kPageSize && header[1] % kPageSize == kIsMapped;
-}
-
-ArenaAddress place_of(const SharedPages::Run& run, u64 address) {
-  return run.place + (address - run.range.start);
+// Pages are written to the file at a great offset, which a limit would answer with SIGXFSZ.
+bool file_size_is_limited() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < window_start(kMaxWindows);
 }
 
 }  // namespace
 
 // A run splits the mapping that it lies in, and so costs two. It may have a quarter of them all.
-SharedPages::SharedPages(const Arena& arena, u64 arena_inode, ArenaAddress space, u64 space_bytes)
-    : arena_(arena), arena_inode_(arena_inode), most_runs_(most_mappings() / 8) {
-  space_.release(raw(space), space_bytes);
+SharedPages::SharedPages(Arena& arena, u32 window)
+    : arena_(arena), window_(window), most_runs_(most_mappings() / 8) {
+  // A chunk is the unit in which address space is spent, so a process starts with a whole one.
+  const u64 retired = align_up(arena.fabric().retired_bytes[window].load(), kChunkBytes);
+  space_.release(window_start(window) + kSharedPages.start + retired,
+                 kSharedPages.end - kSharedPages.start - retired);
 }
 
-std::vector<SharedPages::Run> SharedPages::cut(const Runs& runs, Range range) {
-  std::vector<Run> parts;
-  auto entry = runs.upper_bound(range.start);
-  if (entry != runs.begin()) --entry;
-  for (; entry != runs.end() && entry->first < range.end; ++entry) {
-    const Range part = entry->second.range & range;
-    if (!part.empty()) parts.push_back({part, place_of(entry->second, part.start)});
+SharedPages::Runs SharedPages::runs_in(Range range) const {
+  Runs parts;
+  auto entry = runs_.upper_bound(range.start);
+  if (entry != runs_.begin()) --entry;
+  for (; entry != runs_.end() && entry->first < range.end; ++entry) {
+    if (entry->second.range.overlaps(range)) parts.push_back(entry->second.part(range));
   }
   return parts;
 }
 
-std::vector<SharedPages::Run> SharedPages::take(Runs& runs, Range range) {
-  std::vector<Run> parts = cut(runs, range);
+bool SharedPages::any_in(Range range) const {
+  const auto next = runs_.lower_bound(range.end);
+  return next != runs_.begin() && std::prev(next)->second.range.end > range.start;
+}
+
+SharedPages::Runs SharedPages::take(Range range) {
+  Runs parts = runs_in(range);
   for (const Run& part : parts) {
-    const Run whole = runs.extract(std::prev(runs.upper_bound(part.range.start))).mapped();
-    for (const Range rest : complement(whole.range, {part.range})) {
-      runs[rest.start] = {rest, place_of(whole, rest.start)};
+    const Run whole = runs_.extract(std::prev(runs_.upper_bound(part.range.start))).mapped();
+    for (const Range rest : {Range{whole.range.start, part.range.start}, {part.range.end, whole.range.end}}) {
+      if (!rest.empty()) runs_[rest.start] = whole.part(rest);
     }
   }
   return parts;
 }
 
-std::vector<MappedArea> SharedPages::still_mapped(const Run& run, bool shared) const {
-  std::vector<MappedArea> areas = mapped_areas(run.range);
-  std::erase_if(areas, [&](const MappedArea& area) {
-    return area.inode != arena_inode_ || area.shared != shared ||
-           area.offset != raw(place_of(run, area.range.start));
-  });
-  return areas;
+Move SharedPages::move_of(const Run& run) const {
+  return {run.range,      run.place,            arena_.file(), arena_.at(run.place),
+          run.protection, is_locked(run.range), page_notes().at(run.range.start)};
 }
 
-void SharedPages::recycle(ArenaAddress place, u64 size) {
-  arena_.discard(place, size);
-  space_.release(raw(place), size);
+void SharedPages::recycle(const Run& run) {
+  if (arena_.discard(run.place, run.range.size())) space_.release(raw(run.place), run.range.size());
 }
 
-const char* SharedPages::share(Range range) {
-  if (shared_.size() + private_mappings_.size() >= most_runs_) {
-    return "a quarter of vm.max_map_count is in use for sharing";
-  }
-  if (!can_hold_writers()) return "the process has threads, and may not use userfaultfd";
-  const std::vector<MappedArea> areas = mapped_areas(range);
-  const char* obstacle = areas.empty() ? "/proc is not mounted" : nullptr;
+const char* SharedPages::share(Range range, const MappedAreas& areas) {
+  if (forks_under_way() != 0 || !single_threaded()) return "the process has threads";
+  if (file_size_is_limited()) return "`ulimit -f` is set";
+  const char* obstacle = nullptr;
   for (const MappedArea& area : areas) {
-    if (const char* why = share_area(area)) obstacle = why;
+    const Range part = area.range & range;
+    if (part.empty()) continue;
+    if (area.special || in_use_by_this_thread(part)) {
+      obstacle = "it is a stack";
+    } else if (!area.is_anonymous()) {
+      obstacle = "it is a file or a shared mapping";
+    } else if (area.protection != kSharedProtection) {
+      obstacle = "it is read-only or executable";
+    } else if (any_page_has(part, kWipeOnFork | kUnknownAdvice)) {
+      obstacle = "it has had advice from madvise that sharing would lose";
+    } else if (const char* why = share_area(part)) {
+      obstacle = why;
+    }
   }
   return obstacle;
 }
 
-const char* SharedPages::share_area(const MappedArea& area) {
-  if (area.inode != 0 || area.shared) return "it is a file or a shared mapping";
-  if (area.protection != (PROT_READ | PROT_WRITE)) return "it is read-only or executable";
-  if (area.special || in_use_by_this_thread(area.range)) return "it is a stack";
-  Range range = area.range;
-  const bool has_header = starts_mapped_block(range.pointer());
-  if (has_header) range.start += kPageSize;
-  const char* header_note = has_header ? "its first page holds malloc's header" : nullptr;
-  if (range.empty()) return header_note;
+bool SharedPages::prepare_chunk(ArenaAddress place) {
+  const u64 chunk = align_down(raw(place), kChunkBytes);
+  if (arena_.at(place) == nullptr) return false;
+  u8*& spare = spares_[chunk];
+  if (spare == nullptr) spare = map_sparse(kChunkBytes, PROT_NONE, MAP_PRIVATE, arena_.file(), chunk);
+  return spare != nullptr;
+}
 
+const char* SharedPages::share_area(Range range) {
+  if (runs_.size() + remnant_count_ >= most_runs_) {
+    return "a quarter of vm.max_map_count is in use for sharing";
+  }
   const auto place = space_.allocate(range.size());
   if (!place) return "the process has shared all that it may";
-  const u64 moved = move_in(arena_, range, ArenaAddress{*place});
-  if (moved != 0) {
-    take(private_mappings_, range);
-    shared_[range.start] = {{range.start, range.start + moved}, ArenaAddress{*place}};
-  }
-  if (moved == range.size()) return header_note;
-  recycle(ArenaAddress{*place + moved}, range.size() - moved);
-  return "its pages could not be moved";
-}
-
-void SharedPages::unshare(Range range, bool writers_idle) {
-  for (const Run& run : take(shared_, range)) {
-    std::vector<Range> kept;
-    for (const MappedArea& area : still_mapped(run, true)) {
-      const ArenaAddress place = place_of(run, area.range.start);
-      // Sharing was safe, but since then this thread's stack may have come to lie here.
-      if (in_use_by_this_thread(area.range)) {
-        map_privately(arena_, area.range, place, area.protection);
-      } else if (move_out(arena_, area.range, place, area.protection, writers_idle) ==
-                 MovedOut::kAnonymous) {
-        continue;
-      }
-      arena_.discard(place, area.range.size());
-      take(private_mappings_, area.range);
-      private_mappings_[area.range.start] = {area.range, place};
-      kept.push_back(area.range);
+  note_pages(range, 0, kRemnant);
+  const Run whole{range, ArenaAddress{*place}, kSharedProtection};
+  u64 run_start = range.start;
+  for (Run rest = whole; !rest.range.empty();) {
+    const u64 in_chunk = raw(rest.place) % kChunkBytes;
+    const u64 start = rest.range.start;
+    const Run piece = rest.part({start, start + std::min(kMostMovedBytes, kChunkBytes - in_chunk)});
+    const bool prepared = prepare_chunk(piece.place);
+    if (!prepared || !move_in(move_of(piece))) {
+      recycle(rest);
+      return prepared ? "its pages could not be moved" : "the process is short of address space";
     }
-    for (const Range part : complement(run.range, kept))
-      recycle(place_of(run, part.start), part.size());
+    if (in_chunk == 0) run_start = start;
+    runs_[run_start] = whole.part({run_start, piece.range.end});
+    rest = rest.part({piece.range.end, range.end});
   }
+  return nullptr;
 }
 
-std::vector<Range> SharedPages::vanished_in(Range range) const {
-  std::vector<Range> vanished;
-  for (const Run& run : runs_in(range)) {
-    std::vector<Range> present;
-    for (const MappedArea& area : still_mapped(run, true)) present.push_back(area.range);
-    for (const Range part : complement(run.range, present)) vanished.push_back(part);
-  }
-  return vanished;
-}
-
-void SharedPages::drop(Range range) {
-  take(private_mappings_, range);
-  for (const Run& run : take(shared_, range)) recycle(run.place, run.range.size());
-}
-
-bool SharedPages::zero(Range range) {
-  const std::vector<Run> runs = runs_in(range);
+SharedPages::Survey SharedPages::survey(const Runs& runs,
+                                        const std::optional<MappedAreas>& areas) const {
+  Survey found;
   for (const Run& run : runs) {
-    for (const MappedArea& area : still_mapped(run, true)) {
-      arena_.discard(ArenaAddress{area.offset}, area.range.size());
+    u64 next = run.range.start;
+    const auto present = [&](const Run& part) {
+      if (next != part.range.start) found.vanished.push_back({next, part.range.start});
+      found.present.push_back(part);
+      next = part.range.end;
+    };
+    if (areas) {
+      const auto before = [&](const MappedArea& area) { return area.range.end <= run.range.start; };
+      for (auto area = std::ranges::partition_point(*areas, before);
+           area != areas->end() && area->range.start < run.range.end; ++area) {
+        Run part = run.part(area->range);
+        part.protection = area->protection;
+        if (area->inode == arena_.inode() && area->shared &&
+            area->offset + (part.range.start - area->range.start) == raw(part.place)) {
+          present(part);
+        }
+      }
+    } else if (may_be_shared(run.range)) {
+      present(run);
+    }
+    if (next != run.range.end) found.vanished.push_back({next, run.range.end});
+  }
+  return found;
+}
+
+bool SharedPages::make_anonymous(const Run& run) {
+  const Move move = move_of(run);
+  // Sharing was safe, but since then this thread's stack may have come to lie here.
+  if (in_use_by_this_thread(run.range) || !move_out(move)) return make_remnant(run, move);
+  take(run.range);
+  recycle(run);
+  note_pages(run.range, kOnceShared);
+  return true;
+}
+
+bool SharedPages::make_remnant(const Run& run) { return make_remnant(run, move_of(run)); }
+
+bool SharedPages::make_remnant(const Run& run, Move move) {
+  const u64 in_chunk = raw(run.place) % kChunkBytes;
+  if (!model::make_remnant(move, spares_.at(raw(run.place) - in_chunk) + in_chunk)) return false;
+  take(run.range);
+  unsettled_.push_back(move);
+  ++remnant_count_;
+  remnants_end_ = std::max(remnants_end_, raw(run.place) + run.range.size());
+  note_pages(run.range, kOnceShared | kRemnant);
+  return true;
+}
+
+void SharedPages::settle_remnants() {
+  if (unsettled_.empty()) return;
+  // A thread that began to wait while the page was shared would miss every later wake-up. It is
+  // woken through the alias, finds its word unchanged, and waits again.
+  const OwnVector<u64> waits = shared_futex_waits();
+  for (const Move& whole : unsettled_) {
+    for (const u64 address : waits) {
+      if (!whole.pages.contains(address)) continue;
+      syscall(SYS_futex, whole.alias + (address - whole.pages.start), FUTEX_WAKE, INT_MAX, 0, 0, 0);
+    }
+    for (u64 done = 0; done < whole.pages.size(); done += kMostMovedBytes) {
+      Move piece = whole;
+      piece.pages = whole.pages & Range{whole.pages.start + done, whole.pages.start + done + kMostMovedBytes};
+      piece.place = whole.place + done;
+      piece.alias += done;
+      if (detach_remnant(piece)) arena_.discard(piece.place, piece.pages.size());
     }
   }
-  return !runs.empty() || !cut(private_mappings_, range).empty();
+  unsettled_.clear();
 }
 
-void SharedPages::make_anonymous(Range range) {
-  for (const Run& run : take(private_mappings_, range)) {
-    for (const MappedArea& area : still_mapped(run, false)) {
-      replace_with_copy(area.range, area.protection);
-    }
+void SharedPages::forget(Range range, bool destroyed) {
+  for (const Run& run : take(range)) {
+    if (destroyed) recycle(run);
   }
 }
 
-std::vector<SharedPages::Snapshot> SharedPages::list_snapshots() const {
-  std::vector<Snapshot> snapshots;
-  for (const MappedArea& area :
-       mapped_areas({shared_.begin()->first, shared_.rbegin()->second.range.end})) {
-    if (area.inode != arena_inode_ || !area.shared) continue;
-    for (const Run& run : runs_in(area.range)) {
-      if (raw(run.place) != area.offset + (run.range.start - area.range.start)) continue;
-      snapshots.push_back({run, area.protection, nullptr});
-    }
-  }
-  return snapshots;
-}
-
-void SharedPages::take_snapshots() {
-  if (shared_.empty()) return;
-  {
-    const std::vector<Snapshot> list = list_snapshots();
-    auto* storage = reinterpret_cast<Snapshot*>(map_anonymous(std::span(list).size_bytes()));
-    if (storage != nullptr) snapshots_ = {storage, std::ranges::copy(list, storage).out};
-  }
-  // Only now has the heap, which may be among the pages, stopped changing.
-  for (Snapshot& snapshot : snapshots_) {
-    snapshot.copy = copy_of(arena_, snapshot.run.place, snapshot.run.range.size());
-  }
-}
-
-void SharedPages::drop_snapshots() {
-  if (snapshots_.empty()) return;
-  for (const Snapshot& snapshot : snapshots_) {
-    if (snapshot.copy != nullptr) raw_munmap(snapshot.copy, snapshot.run.range.size());
-  }
-  raw_munmap(snapshots_.data(), snapshots_.size_bytes());
-  snapshots_ = {};
-}
-
-void SharedPages::install_snapshots() {
-  for (auto& [run, protection, copy] : snapshots_) {
-    if (!install(std::exchange(copy, nullptr), run.range, protection)) {
-      map_privately(arena_, run.range, run.place, protection);
-    }
-  }
-}
-
-void SharedPages::forget_all() {
-  drop_snapshots();
-  shared_.clear();
+void SharedPages::retire_remnants() const {
+  if (remnants_end_ == 0) return;
+  arena_.fabric().retired_bytes[window_].store(remnants_end_ - window_start(window_) -
+                                               kSharedPages.start);
 }
 
 }  // namespace uhca::model

@@ -1,7 +1,12 @@
 // The application's pages that now lie in the arena, where its peers reach them by memcpy.
+//
+// The shim has sharing given up before the program changes a mapping, so these records are the truth.
+// /proc serves only to notice a change that went past the shim. A place is emptied only when its
+// pages have been moved out, or are known to be destroyed.
 #pragma once
 
 #include "base/range_allocator.h"
+#include "model/bus/page_mover.h"
 #include "model/bus/process_maps.h"
 #include "model/state/arena.h"
 
@@ -9,57 +14,66 @@ namespace uhca::model {
 
 class SharedPages {
  public:
+  // It lies within one chunk of the arena.
   struct Run {
     Range range;
     ArenaAddress place{};
+    int protection = 0;
+
+    Run part(Range within) const {
+      const Range common = range & within;
+      return {common, place + (common.start - range.start), protection};
+    }
   };
+  using Runs = OwnVector<Run>;
 
-  SharedPages(const Arena& arena, u64 arena_inode, ArenaAddress space, u64 space_bytes);
+  SharedPages(Arena& arena, u32 window);
 
-  // Shares what it safely can of whole pages that no registration covers. Returns why it left any
-  // out, or null.
-  const char* share(Range range);
-  // Makes the pages ordinary again. The device has lost its way to them.
-  void unshare(Range range, bool writers_idle = false);
+  // Shares what it safely can of the range, which `areas` describe. The device has no way to it.
+  // Returns why it left any out, or null.
+  const char* share(Range range, const MappedAreas& areas);
 
-  std::vector<Run> runs_in(Range range) const { return cut(shared_, range); }
-  // Shared pages that the application has unmapped or replaced without the shim's knowledge.
-  std::vector<Range> vanished_in(Range range) const;
+  Runs runs_in(Range range) const;
+  bool any_in(Range range) const;
 
-  // What the application's own calls need.
-  void drop(Range range);            // munmap: the contents no longer matter
-  bool zero(Range range);            // MADV_DONTNEED; true if any of the range maps the arena
-  void make_anonymous(Range range);  // mremap, for what unshare left as a private mapping
+  // Sorts runs into what is still mapped, with its protection, and what is not.
+  struct Survey {
+    Runs present;
+    OwnVector<Range> vanished;
+  };
+  Survey survey(const Runs& runs, const std::optional<MappedAreas>& areas) const;
 
-  // Around fork: the child gets the contents as they were at that moment.
-  void take_snapshots();
-  void drop_snapshots();
-  void install_snapshots();
-  void forget_all();
+  // Both make a present run private, while the device is held off. The first needs a process with
+  // one thread, and a run of at most kMostMovedBytes. After the second, call settle_remnants().
+  bool make_anonymous(const Run& run);
+  bool make_remnant(const Run& run);
+  void settle_remnants();
+
+  // For pages that are no longer at their address. Unless they were `destroyed`, the program may
+  // have moved them, and their place is left as it is.
+  void forget(Range range, bool destroyed);
+
+  // Keeps later owners of the window from the places through which a child may read.
+  void retire_remnants() const;
 
  private:
-  using Runs = std::map<u64, Run>;  // by start
-  struct Snapshot {
-    Run run;
-    int protection;
-    u8* copy;
-  };
+  const char* share_area(Range range);
+  bool prepare_chunk(ArenaAddress place);
+  Move move_of(const Run& run) const;
+  bool make_remnant(const Run& run, Move move);
+  Runs take(Range range);
+  void recycle(const Run& run);
 
-  static std::vector<Run> cut(const Runs& runs, Range range);
-  static std::vector<Run> take(Runs& runs, Range range);
-  std::vector<MappedArea> still_mapped(const Run& run, bool shared) const;
-  std::vector<Snapshot> list_snapshots() const;
-  const char* share_area(const MappedArea& area);
-  void recycle(ArenaAddress place, u64 size);
-
-  const Arena& arena_;
-  u64 arena_inode_;
+  Arena& arena_;
+  u32 window_;
   u64 most_runs_;
-  RangeAllocator space_;
-  Runs shared_;
-  Runs private_mappings_;
-  // In a mapping of their own: until the child has installed them, its heap may be the parent's.
-  std::span<Snapshot> snapshots_;
+  BasicRangeAllocator<OwnHeap> space_;
+  OwnMap<u64, Run> runs_;  // by start
+  // A private mapping of each chunk in use, so that a remnant needs no descriptor or address space.
+  OwnMap<u64, u8*> spares_;
+  OwnVector<Move> unsettled_;
+  u64 remnant_count_ = 0;
+  u64 remnants_end_ = 0;  // in the arena
 };
 
 }  // namespace uhca::model

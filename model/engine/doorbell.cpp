@@ -3,6 +3,7 @@
 #include "hw/doorbell.h"
 #include "model/engine/express/express.h"
 #include "model/engine/queues/completion.h"
+#include "model/engine/queues/stage.h"
 #include "model/engine/requester.h"
 
 namespace uhca::model {
@@ -56,12 +57,26 @@ void stall(Worker& worker, AdapterState& adapter, Qp& qp) {
   adapter.stalled_uars[qp.config.uar % kMaxUars].store(true, std::memory_order_release);
 }
 
-void resume_stalled(Worker& worker, AdapterState& adapter, u32 uar) {
-  adapter.stalled_uars[uar].store(false);
-  adapter.stalled.for_each([&](u32 number) {
+u32 resume_stalled(Worker& worker, AdapterState& adapter, u32 uar, u32 cursor) {
+  // A few of other UARs' queues are passed over, and the next poll goes on from there.
+  constexpr int kMostPassedOver = 4;
+  if (cursor == 0) adapter.stalled_uars[uar].store(false);
+  u32 number = adapter.stalled.first_from(cursor);
+  for (int passed = 0; number < adapter.qps.size() && passed < kMostPassedOver; ++passed) {
     Qp& qp = adapter.qps[number];
-    if (qp.config.uar == uar && qp.state.load() == QpState::kRts) run(worker, adapter, qp);
-  });
+    const bool ours = qp.config.uar == uar && qp.state.load() == QpState::kRts;
+    if (ours) run(worker, adapter, qp);
+    number = adapter.stalled.first_from(number + 1);
+    if (ours) break;
+  }
+  return number % adapter.qps.size();
+}
+
+void finish_withheld(Worker& worker, AdapterState& adapter, u32 number) {
+  Cq& cq = adapter.cq(CqNumber{number});
+  if (!cq.landed_by_poll.load(std::memory_order_relaxed)) cq.landed_by_poll.store(true);
+  // A worker that is inside already leaves it to the daemon, which looks at every stage.
+  if (!worker.inside()) insist_on_landing(worker, adapter, cq);
 }
 
 void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u64 stored) {

@@ -24,8 +24,12 @@ UHCA_INLINE void ring_lane(Worker& worker, Lane& lane) {
   run_rest(worker, lane);
 }
 
-// Runs the UAR's stalled send queues again.
-void resume_stalled(Worker& worker, AdapterState& adapter, u32 uar);
+// Runs one of the UAR's stalled send queues again, so that a poll costs the same however many there
+// are. Returns the `cursor` for the next call, which is zero at the start and end of a round.
+u32 resume_stalled(Worker& worker, AdapterState& adapter, u32 uar, u32 cursor);
+
+// For a poll that has come to a withheld CQE.
+void finish_withheld(Worker& worker, AdapterState& adapter, u32 cq);
 
 // Has the QP's owner try again at its next empty poll, and the daemon if the owner does not poll.
 void stall(Worker& worker, AdapterState& adapter, Qp& qp);

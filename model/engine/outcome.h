@@ -25,7 +25,10 @@ enum class Cause : u8 {
   kNotInvalidatable,
   kOutOfBounds,
   kUnmapped,
-  kUnreachable,  // the process that owns the memory has died, or has unmapped it
+  kNoAddressSpace,  // This process cannot map the part of the arena that holds the memory.
+  kOwnerHalted,     // The memory's process has died, or was stopped while it held the pages.
+  kVanished,        // It has unmapped or protected the memory without the shim's knowledge.
+  kForbidden,       // The kernel lets nobody else at its memory.
   kMalformedWqe,
   kTooLong,
   kCqOverrun,

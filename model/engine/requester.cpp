@@ -36,7 +36,8 @@ class Requester {
   // Sends one segment of the WQE at the head, and retires the WQE if that was its last.
   Step advance() {
     generation_ = worker_.fabric().generation.load(std::memory_order_acquire);
-    if (qp_.state.load(std::memory_order_acquire) != QpState::kRts) [[unlikely]] {
+    worker_.join(qp_.users);
+    if (qp_.state.load() != QpState::kRts || worker_.fabric().daemon_dead.raised()) [[unlikely]] {
       return Step::kRefused;
     }
     follow_epoch(qp_);
@@ -93,6 +94,7 @@ class Requester {
       return Step::kRefused;
     }
     responder_ = &peer_->qp(envelope_.qp);
+    worker_.join(responder_->users);
     request.port = route.port;
 
     if (request.transport == Transport::kUd) {

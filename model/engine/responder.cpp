@@ -1,10 +1,13 @@
 #include "model/engine/responder.h"
 
+#include "model/engine/queues/stage.h"
+
 namespace uhca::model {
 namespace {
 
 // In this order: a reset changes the state before it withdraws permits, and the epoch after.
-bool was_reset(const Qp& qp, u32 epoch) {
+bool was_reset(const Worker& worker, const Qp& qp, u32 epoch) {
+  worker.join(qp.users);
   return qp.state.load() == QpState::kReset || qp.receive_epoch.load() != epoch;
 }
 
@@ -36,7 +39,8 @@ class Responder {
 
   // The checks that drop a packet in silence.
   Step admit() {
-    const QpState state = qp_.state.load(std::memory_order_acquire);
+    worker_.join(qp_.users);
+    const QpState state = qp_.state.load();
     if (state < QpState::kRtr || state > QpState::kSqError || request_.port != qp_.attributes.port)
         [[unlikely]] {
       return object(Objection::kNotReady);
@@ -80,6 +84,7 @@ class Responder {
     pd_ = qp_.config.pd;
     if (request_.transport != Transport::kXrc) [[likely]]
       return Step::kDone;
+    if (srq_ != nullptr) worker_.join(srq_->users);
     if (srq_ == nullptr || raw(request_.xrc_srq) >= adapter_.srqs.size() || !srq_->usable.load() ||
         !srq_->config.xrc || srq_->config.xrcd != qp_.config.xrcd) {
       return object(Objection::kBadXrcSrq);
@@ -125,9 +130,11 @@ class Responder {
                        : before_.open != kind) [[unlikely]] {
       return object(Objection::kBadOpcodeSequence);
     }
-    after_ = {.psn = psn_add(request_.psn, request_.packets),
+    after_ = Sequence{.psn = psn_add(request_.psn, request_.packets),
               .open = request_.last ? Open::kNone : kind,
+              .staged = before_.staged,
               .msn = psn_add(before_.msn, request_.last ? 1 : 0)};
+    if (request_.operation != Operation::kSend) STEP(land_earlier_sends());
     if (request_.operation == Operation::kRead) {
       STEP(copy_out());
       return worker_.store(qp_.sequence, after_);
@@ -191,9 +198,18 @@ class Responder {
 
     Completion completion;
     describe(receive, end, completion);
-    if (request_.first && request_.last && fits_in_cqe(end)) {
+    const bool whole = request_.first && request_.last;
+    if (whole && fits_in_cqe(end)) {
       STEP(scatter_to_cqe(receive, completion));
     } else {
+      if (StagedMessage message; whole && may_stage(receive, 0, message)) {
+        CqWriter writer(worker_, adapter_, cq());
+        STEP(writer.open());
+        const Step step = stage(writer, message, {}, receive, completion);
+        if (step != Step::kEmpty) return step;
+        writer.close();
+      }
+      STEP(land_earlier_sends());
       STEP(transfer(worker_, receive.buffer, offset_, *request_.buffer, request_.offset,
                     request_.length));
     }
@@ -204,6 +220,34 @@ class Responder {
       STEP(worker_.privileges()->invalidate(adapter_, qp_, request_.immediate));
     }
     return complete(receive, completion);
+  }
+
+  // Whatever touches the responder's memory finds the QP's earlier SENDs there.
+  Step land_earlier_sends() {
+    if (!after_.staged) [[likely]]
+      return Step::kDone;
+    after_.staged = false;
+    return land_staged(worker_, adapter_, cq());
+  }
+
+  // The message goes to the receive's bytes from `start` on, and a datagram's GRH before it.
+  bool may_stage(const Receive& receive, u32 start, StagedMessage& message) {
+    const u32 end = request_.length + (request_.transport == Transport::kUd ? kGrhBytes : 0);
+    return request_.transport != Transport::kXrc && request_.extra != Extra::kInvalidate &&
+           message.plan(worker_, adapter_, cq(), receive.buffer, start, end);
+  }
+
+  // With the CQ's claim, which it leaves held only after kEmpty: the stage is full.
+  Step stage(CqWriter& writer, StagedMessage& message, ConstBytes grh, const Receive& receive,
+             Completion& completion) {
+    if (const Step step = message.write(worker_, writer, grh, *request_.buffer);
+        step != Step::kDone) {
+      if (step != Step::kEmpty) writer.close();
+      return step;
+    }
+    after_.staged = true;
+    return writer.publish(completion, {qp_.number, before_, after_, receive.after},
+                          request_.solicited, true);
   }
 
   bool fits_in_cqe(u64 length) const {
@@ -228,30 +272,39 @@ class Responder {
 
     CqWriter writer(worker_, adapter_, cq());
     STEP(writer.open());
-    Receive receive;
-    if (const Step step = scatter_datagram(receive); step != Step::kDone) {
+    const auto give_up = [&](Step step) {
       writer.close();
       return step;
-    }
+    };
+    Receive receive;
+    if (const Step step = next_receive(worker_, adapter_, qp_, srq_, receive); step != Step::kDone)
+      return give_up(step);
+    const u64 end = kGrhBytes + request_.length;
+    if (end > receive.capacity) return give_up(too_short(receive, end));
+
     Completion completion;
-    describe(receive, kGrhBytes + request_.length, completion);
+    describe(receive, end, completion);
     if (service == Service::kGsi) {
       completion.cqe.imm_inval_pkey = big_endian(u32{matching_pkey(adapter_.ports[request_.port])});
     }
     before_ = after_ = qp_.sequence.load(std::memory_order_acquire);
     after_.msn = psn_add(after_.msn, 1);
+
+    std::array<u8, kGrhBytes> header;
+    if (request_.grh != nullptr) header = encode_grh();
+    const ConstBytes grh(header.data(), request_.grh != nullptr ? kGrhBytes : 0);
+    if (StagedMessage message; may_stage(receive, kGrhBytes - grh.size(), message)) {
+      const Step step = stage(writer, message, grh, receive, completion);
+      if (step != Step::kEmpty) return step;
+    }
+    if (const Step step = scatter_datagram(receive, grh); step != Step::kDone) return give_up(step);
     return writer.publish(completion, {qp_.number, before_, after_, receive.after},
                           request_.solicited);
   }
 
-  Step scatter_datagram(Receive& receive) {
-    STEP(next_receive(worker_, adapter_, qp_, srq_, receive));
-    const u64 end = kGrhBytes + request_.length;
-    if (end > receive.capacity) return too_short(receive, end);
-    if (request_.grh != nullptr) {
-      const auto header = encode_grh();
-      STEP(transfer(worker_, receive.buffer, 0, Buffer::of(header.data()), 0, header.size()));
-    }
+  Step scatter_datagram(const Receive& receive, ConstBytes grh) {
+    STEP(land_earlier_sends());
+    STEP(transfer(worker_, receive.buffer, 0, Buffer::of(grh.data()), 0, grh.size()));
     return transfer(worker_, receive.buffer, kGrhBytes, *request_.buffer, request_.offset,
                     request_.length);
   }
@@ -295,7 +348,7 @@ class Responder {
                Step::kDone ||
            worker_.store(qp_.sequence, after_) != Step::kDone) {
       worker_.renew();
-      if (was_reset(qp_, epoch)) return object(Objection::kNotReady);
+      if (was_reset(worker_, qp_, epoch)) return object(Objection::kNotReady);
     }
     // The requester's QP has not been validated under a renewed permit.
     return worker_.token() == token_ ? reply_with(result.original) : Step::kRevoked;
@@ -387,7 +440,7 @@ void describe_origin(mlx5_cqe64& cqe, const AdapterState& adapter, const Qp& qp,
 void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
   do {
     worker.renew();
-  } while (!was_reset(qp, epoch) && worker.store(qp.sequence, after) != Step::kDone);
+  } while (!was_reset(worker, qp, epoch) && worker.store(qp.sequence, after) != Step::kDone);
   // Nothing else has been validated under the new permit.
   worker.forfeit();
 }

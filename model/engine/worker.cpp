@@ -3,6 +3,7 @@
 #include <sys/rseq.h>
 #include <sys/syscall.h>
 
+#include "base/sparse_memory.h"
 #include "model/engine/express/lane.h"
 #include "model/state/raw_memory.h"
 
@@ -26,8 +27,17 @@ Step step_for(Guarded result) { return result == Guarded::kDone ? Step::kDone : 
 
 std::unique_ptr<Worker> Worker::create(Arena& arena, u32 window, Privileges* privileges,
                                        bool may_keep) {
+  return create_below(kMaxWorkers - kMaxWindows, arena, window, privileges, may_keep);
+}
+
+std::unique_ptr<Worker> Worker::create_lander(Arena& arena, u32 window) {
+  return create_below(kMaxWorkers, arena, window, nullptr, false);
+}
+
+std::unique_ptr<Worker> Worker::create_below(u32 end, Arena& arena, u32 window,
+                                             Privileges* privileges, bool may_keep) {
   FabricState& fabric = arena.fabric();
-  for (u32 slot = 1; slot < kMaxWorkers; ++slot) {
+  for (u32 slot = 1; slot < end; ++slot) {
     u32 free = 0;
     if (!fabric.workers[slot].window.compare_exchange_strong(free, window)) continue;
     u32 limit = fabric.worker_limit.load();
@@ -55,14 +65,18 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool 
       fabric_(arena.fabric()),
       slot_(fabric_.workers[slot]),
       privileges_(privileges) {
+  move_to_this_thread();
+  may_keep_ = may_keep && restartable_ && fabric_.forces_barriers;
+  lanes = reinterpret_cast<Lane*>(map_sparse(kLanes * sizeof(Lane)));
+  if (slot != 0) renew();
+}
+
+void Worker::move_to_this_thread() {
   // The daemon needs no protection from itself.
-  u64* sequence = privileges == nullptr ? thread_sequence_field() : &no_sequence_;
+  u64* sequence = privileges_ == nullptr ? thread_sequence_field() : &no_sequence_;
   restartable_ = sequence != nullptr;
   guard_ = {.permit = &slot_.permit, .sequence = restartable_ ? sequence : &no_sequence_};
   slot_.thread.store(gettid());
-  may_keep_ = may_keep && restartable_ && fabric_.forces_barriers;
-  lanes = reinterpret_cast<Lane*>(map_anonymous(kLanes * sizeof(Lane)));
-  if (slot != 0) renew();
 }
 
 Worker::~Worker() {
@@ -126,9 +140,22 @@ Step Worker::system_copy(bool write, pid_t process, const u8* local, u8* remote,
   const int saved = errno;
   const long copied = syscall(write ? SYS_process_vm_writev : SYS_process_vm_readv, process,
                               &slot_.local, 1, split ? parts.data() : &whole, split ? 2 : 1, 0);
+  copy_error_ = copied < 0 ? errno : EFAULT;
   errno = saved;
   if (copied == static_cast<long>(size)) return Step::kDone;
   return copied == 0 ? Step::kRevoked : Step::kRefused;
+}
+
+// Returns zero, or the errno that process_vm_writev would give.
+int Worker::copy_through_file(int file, bool write, u8* local, off_t remote, u64 size) {
+  const ssize_t most = write ? size - 1 : size;
+  ssize_t done = write ? pwrite(file, local, most, remote) : pread(file, local, most, remote);
+  if (write && done == most) {
+    const ssize_t last = pwrite(file, local + most, 1, remote + most);
+    done = last == 1 ? done + 1 : last;
+  }
+  // The file reads and takes nothing once its process has gone.
+  return done == static_cast<ssize_t>(size) ? 0 : done == 0 ? ESRCH : EFAULT;
 }
 
 Step Worker::remote_copy(bool write, const u8* local, const Extent& remote, u64 size) {
@@ -136,16 +163,17 @@ Step Worker::remote_copy(bool write, const u8* local, const Extent& remote, u64 
   const Step step = system_copy(write, process, local, remote.address, size);
   if (step != Step::kRefused) return step;
 
-  // Between users, or where ptrace is restricted, the daemon uses the descriptor it was given.
+  // Between users, where ptrace is restricted, and for protected pages, the daemon uses the
+  // descriptor that it was given.
   const auto offset = reinterpret_cast<off_t>(remote.address);
+  int error = copy_error_;
   if (const int fd = privileges_ != nullptr ? privileges_->memory_fd(remote.window) : -1; fd >= 0) {
-    const bool done =
-        write ? pwrite(fd, local, size - 1, offset) == static_cast<ssize_t>(size - 1) &&
-                    pwrite(fd, local + size - 1, 1, offset + size - 1) == 1
-              : pread(fd, const_cast<u8*>(local), size, offset) == static_cast<ssize_t>(size);
-    if (done) return Step::kDone;
+    error = copy_through_file(fd, write, const_cast<u8*>(local), offset, size);
+    if (error == 0) return Step::kDone;
   }
-  return refuse({.cause = Cause::kUnreachable,
+  return refuse({.cause = error == ESRCH || process == 0 ? Cause::kOwnerHalted
+                          : error == EFAULT              ? Cause::kVanished
+                                                         : Cause::kForbidden,
                  .right = write ? Right::kLocalWrite : Right::kLocalRead,
                  .address = static_cast<u64>(offset),
                  .length = size});

@@ -20,6 +20,7 @@ enum class Reach : u8 {
   kShared,   // mapped here, and by everyone who uses it
   kPrivate,  // this process's own memory, which others reach by system call
   kRemote,   // another process's own memory
+  kProtected,  // any process's own memory that mprotect has closed, which only the daemon reaches
   kNowhere,  // reads as zeros and discards writes
 };
 
@@ -28,7 +29,7 @@ struct Extent {
   u8* address = nullptr;
   u64 length = 0;
   Reach reach = Reach::kShared;
-  u32 window = 0;  // of the process, for kRemote
+  u32 window = 0;  // of the process whose own memory it is
 };
 
 // A key, checked and resolved as far as its memory is contiguous.
@@ -64,6 +65,8 @@ class Worker {
   // a barrier on it.
   static std::unique_ptr<Worker> create(Arena& arena, u32 window, Privileges* privileges,
                                         bool may_keep = false);
+  // One for each process, which its threads take in turns. A slot is always left for it.
+  static std::unique_ptr<Worker> create_lander(Arena& arena, u32 window);
   // For any thread that has no slot. It counts as inside, so its doorbells go to the daemon.
   static std::unique_ptr<Worker> create_bystander(Arena& arena);
   ~Worker();
@@ -76,7 +79,11 @@ class Worker {
   void leave() { slot_.inside.store(0, std::memory_order_release); }
   bool inside() const { return slot_.inside.load(std::memory_order_relaxed) != 0; }
 
-  // For the daemon's work, which is not that of a queue's runner.
+  // For work that is not that of a queue's runner.
+  void enter() {
+    enter(kNoQueue);
+    if (!permitted()) renew();
+  }
   void enter_afresh() {
     enter(kNoQueue);
     renew();
@@ -90,6 +97,12 @@ class Worker {
     slot_.permit.store(0, std::memory_order_release);
     slot_.active.store(0, std::memory_order_release);
   }
+
+  // Comes before each validation of an object. See model/state/users.h.
+  void join(const Users& users) const { users.add(self_); }
+
+  // For a worker that threads take in turns: it is now the calling thread's.
+  void move_to_this_thread();
 
   // Counts a use of an object. True if the worker may keep it after this doorbell.
   bool earns(Tenure& tenure) const { return tenure.earned_by(slot_index_) && may_keep_; }
@@ -154,10 +167,13 @@ class Worker {
  private:
   static constexpr u64 kNoQueue = 1;
 
+  static std::unique_ptr<Worker> create_below(u32 end, Arena& arena, u32 window,
+                                              Privileges* privileges, bool may_keep);
   Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool may_keep);
   [[gnu::noinline]] Step copy_again(u8* to, const u8* from, u64 size);
   [[gnu::noinline]] Step store_again(void* word, u64 value);
   Step system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size);
+  static int copy_through_file(int file, bool write, u8* local, off_t remote, u64 size);
   Step remote_copy(bool write, const u8* local, const Extent& remote, u64 size);
   Guard unprotected() { return {guard_.permit, &no_sequence_}; }
 
@@ -167,15 +183,18 @@ class Worker {
   bool may_keep_ = false;
   u32 window_;
   u32 slot_index_;
+  WorkerSet self_ = worker_in(slot_index_);
   Arena& arena_;
   FabricState& fabric_;
   WorkerSlot& slot_;
   Privileges* privileges_;
   u64 no_sequence_ = 0;
+  int copy_error_ = 0;  // why system_copy() was last refused
 
  public:
   Lane* lanes = nullptr;  // see express/lane.h
   Fault fault;
+  WorkerSet rival = 0;  // the holder of the claim that was last found busy
   std::array<Translation, 128> translations;
   // For WQEs that wrap around their ring, or that only DMA reaches.
   alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;

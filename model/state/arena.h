@@ -1,8 +1,7 @@
 // The arena is one sparse file that every process of a fabric maps, a gibibyte at a time.
 //
 // It is cut into windows. Window 0 holds the fabric's and the adapters' state. Each process has one
-// of the others, for its page table, its queues and the registered pages that it shares. The same
-// window number names that process's range of IOVAs.
+// of the others, for its page table, its queues and the registered pages that it shares.
 #pragma once
 
 #include <sys/uio.h>
@@ -11,46 +10,17 @@
 #include <atomic>
 #include <memory>
 
+#include "base/death_flag.h"
 #include "base/fd.h"
 #include "base/result.h"
 #include "model/state/bitmap.h"
+#include "model/state/window.h"
 
 namespace uhca::model {
 
-enum class ArenaAddress : u64 {};  // an offset in the file; zero is null
-
-inline constexpr u32 kLogWindowBytes = 38;
-inline constexpr u64 kWindowBytes = u64{1} << kLogWindowBytes;
-inline constexpr u32 kMaxWindows = 1024;
-inline constexpr u32 kLogChunkBytes = 30;
-inline constexpr u64 kChunkBytes = u64{1} << kLogChunkBytes;
 inline constexpr u64 kAdapterBytes = u64{256} << 20;
 inline constexpr u32 kMaxAdapters = kWindowBytes / kAdapterBytes;  // from 1; the fabric is 0
-inline constexpr u32 kMaxWorkers = 4096;                           // from 1
-
-constexpr u64 window_start(u32 window) { return u64{window} << kLogWindowBytes; }
-constexpr u64 window_of(Iova iova) { return raw(iova) >> kLogWindowBytes; }
-constexpr ArenaAddress operator+(ArenaAddress base, u64 offset) {
-  return ArenaAddress{raw(base) + offset};
-}
-
-enum class Backing : u8 {
-  kUnmapped,
-  kShared,  // `page` counts from the start of the window
-  kCopied,  // `page` is virtual, in the window's process
-  kGone,    // the process unmapped the page while it was registered
-};
-
-// An entry of the model's IOMMU.
-struct PageEntry {
-  Backing backing : 2;
-  bool writable : 1;
-  u64 following : 26;  // how many further pages continue this one
-  u64 page : 35;
-};
-static_assert(sizeof(PageEntry) == 8);
-
-inline constexpr u64 kPageTableBytes = kWindowBytes / kPageSize * sizeof(PageEntry);
+inline constexpr u32 kMaxWorkers = 8192;                           // from 1
 
 inline constexpr u32 kTokenBits = 40;  // of which the low ones name the worker's slot
 
@@ -70,6 +40,7 @@ struct FabricState {
   // Changes with any key, mapping, QP, port or route, which empties every worker's caches.
   alignas(128) std::atomic<u64> generation;
   u64 clock_scale;       // nanoseconds per tick, in 32.32 fixed point
+  DeathFlag daemon_dead;
   bool forces_barriers;  // the daemon has membarrier(2)
 
   // The daemon will look at stalled queues soon without being woken.
@@ -79,15 +50,22 @@ struct FabricState {
 
   alignas(128) std::atomic<u32> worker_limit;  // no slot from here on has been used
   std::array<std::atomic<pid_t>, kMaxWindows> processes;
+  // A forked child may still read through this much of each window's kSharedPages, and so no later
+  // owner of the window may share pages there.
+  std::array<std::atomic<u64>, kMaxWindows> retired_bytes;
   std::array<WorkerSlot, kMaxWorkers> workers;
 };
 
 struct AdapterState;
 
 // One process's view of the arena. Thread-safe.
+//
+// The host program may close our descriptors and reuse their numbers, so each use of one checks
+// first that it is still ours.
 class Arena {
  public:
-  // `wake` is the eventfd on which the daemon sleeps.
+  // `wake` is the eventfd on which the daemon sleeps. All eventfds have one inode, so the daemon
+  // marks this one as its own with F_SETOWN.
   static Result<std::unique_ptr<Arena>> open(Fd file, Fd wake);
   ~Arena();
 
@@ -103,24 +81,34 @@ class Arena {
   AdapterState* adapter(u32 index) {
     return reinterpret_cast<AdapterState*>(at(ArenaAddress{index * kAdapterBytes}));
   }
+  // Null unless the IOVA is in a process's window, and that can be mapped.
   std::atomic<PageEntry>* page_entry(Iova iova);
+  Users* page_users(Iova iova);
 
-  // For when the host program has closed the descriptors: forgets their numbers and takes these.
+  // Takes these in the place of any that the host program has closed.
   void replace_descriptors(Fd file, Fd wake);
 
-  int file() const { return file_.get(); }
+  u64 inode() const { return inode_; }
+  int file() const;  // -1 if the host program has closed it
   int wake_fd() const { return wake_.get(); }
   void wake_daemon() const;
-  void discard(ArenaAddress address, u64 size) const;  // frees the memory, which then reads as zero
+
+  // Frees the memory, which then reads as zero. False if it could not.
+  bool discard(ArenaAddress address, u64 size);
 
  private:
   static constexpr u64 kChunks = window_start(kMaxWindows) >> kLogChunkBytes;
 
   Arena() = default;
   [[gnu::noinline]] u8* map(ArenaAddress address);
+  u8* page_record(Iova iova, WindowPart table);
+  bool has_wake() const;
 
   Fd file_;
   Fd wake_;
+  u64 device_ = 0;
+  u64 inode_ = 0;
+  pid_t daemon_ = 0;
   FabricState* fabric_ = nullptr;
   std::atomic<u8*>* chunks_ = nullptr;
 };

@@ -28,6 +28,17 @@ class Bitmap {
     }
   }
 
+  // The least member that is at least `number`, or kSize.
+  u32 first_from(u32 number) const {
+    for (u32 word = number / 64; word < words_.size();) {
+      const u64 bits = words_[word].load() & ~u64{0} << (word == number / 64 ? number % 64 : 0);
+      if (bits != 0) return word * 64 + std::countr_zero(bits);
+      const u64 later = summary_[word / 64].load() >> word % 64 >> 1;
+      word = later != 0 ? word + 1 + std::countr_zero(later) : align_up(word + 1, 64);
+    }
+    return kSize;
+  }
+
   // Visits the members and takes them out.
   template <class Visitor>
   void drain(Visitor visit) {

@@ -39,7 +39,8 @@ struct Sequence {
   enum class Open : u8 { kNone, kSend, kWrite };
 
   u64 psn : 24;
-  Open open : 8;  // the message of which it has seen the first packet and not the last
+  Open open : 7;    // the message of which it has seen the first packet and not the last
+  bool staged : 1;  // An earlier SEND's payload may still be on its CQ's stage.
   u64 msn : 24;
   u64 unused : 8;
 };
@@ -70,17 +71,30 @@ struct Arming {
 
 enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // destroyed or overrun is unusable
 
+// Where a CQ's messages wait on their way to unshared memory. See queues/stage.h.
+struct Stage {
+  u64 page : 56;  // of the arena; zero if the CQ has no stage
+  u64 log_slots : 7;
+  u64 open : 1;  // Senders may add to it.
+};
+
 struct alignas(128) Cq {
   CqConfig config;
   Ring ring;
   Record record;
   std::atomic<CqStatus> status;
+  std::atomic<bool> wants_stage;
   std::atomic<Arming> arming;
+  Users users;
+  std::atomic<Stage> stage;
 
   alignas(64) Claim claim;  // its counter is the producer index
   ReceiveCommit commit;
   u64 consumed;                        // the doorbell record as last read
   std::atomic<u32> solicited_through;  // the producer index after the last solicited completion
+
+  alignas(128) Claim landing;        // the right to copy staged messages home
+  std::atomic<bool> landed_by_poll;  // since the daemon last looked
 };
 
 struct SrqCursor {
@@ -106,6 +120,7 @@ struct alignas(128) Srq {
   std::atomic<bool> usable;
   std::atomic<bool> below_limit;
   std::atomic<u16> limit;
+  Users users;
 
   alignas(64) Claim claim;
   std::atomic<SrqCursor> cursor;
@@ -156,6 +171,7 @@ struct alignas(128) Qp {
   std::atomic<bool> heard;         // a packet has arrived in RTR
   std::atomic<u32> epoch;          // changes when the send queue starts afresh
   std::atomic<u32> receive_epoch;  // and the responder
+  Users users;
   u32 number;
   QpConfig config;
   QpAttributes attributes;
@@ -176,6 +192,7 @@ struct alignas(128) Qp {
 struct alignas(64) Key {
   std::atomic<bool> usable;  // false while it does not exist, is free or is being changed
   u32 translation;           // the first octword of its list, in AdapterState::translations
+  Users users;
   KeyConfig config;
 };
 
@@ -227,6 +244,7 @@ struct AdapterState {
   // QPs with work that waits for something that rings no doorbell, and the UARs that have some.
   Bitmap<1 << kLogMaxQps> stalled;
   std::array<std::atomic<bool>, kMaxUars> stalled_uars;
+  Bitmap<1 << kLogMaxCqs> staging;  // the CQs that have a stage
 
   alignas(128) std::array<RouteEntry, (1 << kLogRoutes) + kRouteProbes> routes;
   alignas(kPageSize) std::array<u8, kDeviceMemoryBytes> device_memory;
@@ -242,6 +260,6 @@ struct AdapterState {
 };
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);
-static_assert(sizeof(Sequence) == 8 && sizeof(ReceiveCursor) == 8 && sizeof(Route) == 8);
+static_assert(sizeof(Key) == 64 && sizeof(Sequence) == 8 && sizeof(ReceiveCursor) == 8 && sizeof(Route) == 8);
 
 }  // namespace uhca::model

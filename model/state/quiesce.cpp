@@ -1,13 +1,10 @@
 #include "model/state/quiesce.h"
 
-#include <fcntl.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 
-#include <cstdio>
-#include <string_view>
-
 #include "model/state/clock.h"
+#include "model/state/thread_state.h"
 
 namespace uhca::model {
 namespace {
@@ -16,17 +13,9 @@ constexpr u64 kSpinNs = 100'000;
 // A thread that has been runnable for this long without a store is off the CPU all the same.
 constexpr u64 kLongestWaitNs = 500'000'000;
 
-// Running, or asleep in the middle of a system call's copy.
 bool may_be_storing(pid_t process, pid_t thread) {
-  std::array<char, 256> text;
-  std::snprintf(text.data(), text.size(), "/proc/%d/task/%d/stat", process, thread);
-  const Fd stat(open(text.data(), O_RDONLY | O_CLOEXEC));
-  const ssize_t size = stat ? read(stat.get(), text.data(), text.size()) : -1;
-  if (size <= 0) return false;
-  // The state follows the command name, which is in parentheses and may contain any.
-  const std::string_view line(text.data(), size);
-  const std::string_view state = line.substr(std::min(line.rfind(')') + 2, line.size()), 1);
-  return state == "R" || state == "D";
+  const ThreadState state = state_of(process, thread);
+  return state == ThreadState::kBusy || state == ThreadState::kUnknown;
 }
 
 // True if the thread had to be given up on.
@@ -56,14 +45,18 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 bool can_force_barriers() { return membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED); }
 bool accept_forced_barriers() { return membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED); }
 
-bool quiesce(FabricState& fabric) {
+bool quiesce(FabricState& fabric, WorkerSet workers) {
   // Orders the caller's change before the scan, as a worker orders its entry before its checks.
   fabric.generation.fetch_add(1);
+  if (workers == 0) return false;
   const auto slots = std::span(fabric.workers).first(fabric.worker_limit.load());
+  const auto concerned = [&](const WorkerSlot& slot) {
+    return (workers & worker_in(&slot - slots.data())) != 0;
+  };
   const pid_t caller = gettid();
   bool unfenced = false;
   for (WorkerSlot& slot : slots) {
-    u64 token = slot.active.load();
+    u64 token = concerned(slot) ? slot.active.load() : 0;
     if (token == 0 || (slot.inside.load() != 0 && slot.thread.load() == caller)) continue;
     if (slot.permit.compare_exchange_strong(token, 0)) std::atomic_ref(slot.local.iov_len).store(0);
     unfenced |= slot.unfenced.load();
@@ -74,7 +67,7 @@ bool quiesce(FabricState& fabric) {
 
   bool gave_up = false;
   for (WorkerSlot& slot : slots) {
-    const u64 token = slot.active.load();
+    const u64 token = concerned(slot) ? slot.active.load() : 0;
     if (token != 0 && slot.permit.load() != token) gave_up |= outwait(fabric, slot, token);
   }
   return gave_up;

@@ -1,4 +1,5 @@
 # Loaded into programs that were built without sanitizers or libstdc++, so it needs neither.
+# It is always optimised, because its syscall() depends on a tail call.
 shim = shared_module('uhca-shim',
   files(
     'device_file.cpp',
@@ -6,7 +7,10 @@ shim = shared_module('uhca-shim',
     'ip/interface.cpp',
     'ip/loopback.cpp',
     'ip/netlink.cpp',
-    'memory.cpp',
+    'memory/allocator.cpp',
+    'memory/libc_calls.cpp',
+    'memory/raw_calls.cpp',
+    'memory/watch.cpp',
     'paths.cpp',
     'placement.cpp',
     'rdma_cm.cpp',
@@ -23,4 +27,4 @@ shim = shared_module('uhca-shim',
   link_depends: 'exports.map',
   install: true,
   install_dir: library_install_dir / 'shim',
-  override_options: ['b_sanitize=none', 'unity=off'])
+  override_options: ['b_sanitize=none', 'optimization=2', 'unity=off'])

@@ -40,14 +40,14 @@ CompletionQueue::CompletionQueue(const CompletionQueueLayout& layout)
   });
 }
 
-void CompletionQueue::arm(u32 cq_number, bool solicited_only) {
+void CompletionQueue::arm(bool solicited_only) {
   const u32 request = (events_.load() & 3) << 28 | (consumed() & 0xffffff) |
                       (solicited_only ? MLX5_CQ_DB_REQ_NOT_SOL : MLX5_CQ_DB_REQ_NOT);
   std::atomic_ref(record_->arm).store(big_endian(request), std::memory_order_release);
   // The device recovers a lost doorbell from the record.
   hw::order_writes_before_doorbell();
   hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
-    Doorbell::write64(uar_, hw::kUarCqDoorbell, big_endian(u64{request} << 32 | cq_number));
+    Doorbell::write64(uar_, hw::kUarCqDoorbell, big_endian(u64{request} << 32 | number_));
   });
 }
 
@@ -84,6 +84,7 @@ int CompletionQueue::flush(int count, ibv_wc* wc) {
 bool CompletionQueue::freeze(std::chrono::milliseconds patience) {
   if (!wait_for(patience, [&] { return residence_.try_enter(); })) return false;
   frozen_ = true;
+  ask_for_withheld();
   if (wait_for(patience, [&] { return guests_ == 0; })) return true;
   thaw();
   return false;

@@ -63,23 +63,33 @@ class CompletionQueue {
 
   UHCA_INLINE int poll(int count, ibv_wc* wc) { return poll_.get()(*this, count, wc); }
 
-  template <class Doorbell, class Sharing>
+  // `kAsked` says that the device has just been asked for the CQEs that it withheld.
+  template <class Doorbell, class Sharing, bool kAsked = false>
   static int poll_as(CompletionQueue& cq, int count, ibv_wc* wc) noexcept {
+    const auto withheld = [](u8 op_own) { return !kAsked && Doorbell::withholds(op_own); };
     // In this order: a resize changes the ring before the count.
     const u64 first = cq.consumed();
     const CqRing ring = *cq.ring_.load(std::memory_order_acquire);
     u8 op_own;
-    if (!ring.is_ready(first, op_own)) return cq.poll_empty<Doorbell>(count, wc);
-    if (u8 next; count == 1 || (count > 1 && !ring.is_ready(first + 1, next))) {
+    if (!ring.is_ready(first, op_own)) {
+      return withheld(op_own) ? cq.poll_withheld<Doorbell, Sharing>(count, wc)
+                              : cq.poll_empty<Doorbell>(count, wc);
+    }
+    if (u8 next; count == 1 || (count > 1 && !ring.is_ready(first + 1, next) && !withheld(next))) {
       if (is_good_send(op_own))
         return cq.poll_one<Sharing, false>(wc, ring.at(first), first, op_own);
       if (is_good_receive(op_own))
         return cq.poll_one<Sharing, true>(wc, ring.at(first), first, op_own);
     }
-    return cq.poll_entries<Sharing>(count, wc);
+    const int taken = cq.poll_entries<Sharing>(count, wc);
+    if (!withheld(hw::kWithheldCqe) || taken >= count) return taken;
+    ring.is_ready(cq.consumed(), op_own);
+    return taken +
+           (withheld(op_own) ? cq.poll_withheld<Doorbell, Sharing>(count - taken, wc + taken) : 0);
   }
 
-  void arm(u32 cq_number, bool solicited_only);
+  void set_number(u32 number) { number_ = number; }
+  void arm(bool solicited_only);
   void note_event() { ++events_; }  // the device takes an arming only once for each event
 
   // The steps of a poll, for ibv_start_poll and its companions.
@@ -90,7 +100,12 @@ class CompletionQueue {
 
   UHCA_INLINE bool has_entry() const {
     u8 op_own;
-    return ring_.load(std::memory_order_acquire)->is_ready(consumed(), op_own);
+    const CqRing& ring = *ring_.load(std::memory_order_acquire);
+    if (ring.is_ready(consumed(), op_own)) return true;
+    if (!hw::is_withheld(op_own)) [[likely]]
+      return false;
+    ask_for_withheld();
+    return ring.is_ready(consumed(), op_own);
   }
 
   // Takes up to `count` completions. `timestamp`, if given, receives that of the last.
@@ -260,6 +275,16 @@ class CompletionQueue {
     return 0;
   }
 
+  void ask_for_withheld() const {
+    if (uar_.trap != nullptr) uar_.trap->finish_withheld(number_);
+  }
+
+  template <class Doorbell, class Sharing>
+  [[gnu::noinline]] int poll_withheld(int count, ibv_wc* wc) noexcept {
+    ask_for_withheld();
+    return poll_as<Doorbell, Sharing, true>(*this, count, wc);
+  }
+
   bool enter_as_guest();
   [[gnu::cold]] int try_flush(int count, ibv_wc* wc) noexcept;
 
@@ -275,6 +300,7 @@ class CompletionQueue {
   std::atomic<bool> frozen_{false};
   std::atomic<u32> guests_{0};
   hw::Uar uar_;
+  u32 number_ = 0;
   std::atomic<u32> events_{0};
 };
 

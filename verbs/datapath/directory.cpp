@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "base/sparse_memory.h"
+
 namespace uhca::verbs {
 namespace {
 
@@ -23,11 +25,10 @@ void for_each_word(u64 offset, size_t size, Visit visit) {
 }  // namespace
 
 QueueDirectory::QueueDirectory() {
-  void* memory = mmap(nullptr, kCapacity * sizeof(Entry), PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
+  u8* memory = map_sparse(kCapacity * sizeof(Entry));
+  if (memory == nullptr) throw std::bad_alloc();
   madvise(memory, kCapacity * sizeof(Entry), MADV_NOHUGEPAGE);
-  entries_.reset(static_cast<Entry*>(memory));
+  entries_.reset(reinterpret_cast<Entry*>(memory));
 }
 
 void QueueDirectory::Unmap::operator()(Entry* entries) const {

@@ -40,6 +40,7 @@ Result<std::unique_ptr<Cq>> Cq::create(Context& context, const CqOptions& option
   buffer->memory.pages().write(command.tail());
   const u32 number = hw::CreateCqOut::Cqn::get(TRY(command.run(host)));
   cq->object_ = FirmwareObject::own<hw::DestroyCqIn, hw::DestroyCqIn::Cqn>(host, number);
+  cq->queue_->set_number(number);
   return cq;
 }
 

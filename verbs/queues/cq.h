@@ -27,7 +27,7 @@ class Cq : public Usable {
   UHCA_INLINE int poll(int count, ibv_wc* wc) { return queue_->poll(count, wc); }
 
   // Asks for one completion event. Call note_event() for each that arrives, before arming again.
-  void arm(bool solicited_only) { queue_->arm(object_.number(), solicited_only); }
+  void arm(bool solicited_only) { queue_->arm(solicited_only); }
   void note_event() { queue_->note_event(); }
 
   Result<> resize(u32 entries);

@@ -30,9 +30,10 @@ Result<CqNumber> CqTable::create(const CqConfig& config, const PageList& pages) 
 Result<> CqTable::resize(CqNumber number, const CqConfig& config, const PageList& pages) {
   Cq& cq = core_.state.cq(number);
   if (cq.status.load() != CqStatus::kReady) return fail(EINVAL, "the CQ has overrun");
+  if (!stages_.close(raw(number))) return fail(EFAULT, "the CQ's messages cannot be delivered");
   const Ring ring = TRY(translations_.make_ring(pages, cq_bytes(config)));
   cq.status.store(CqStatus::kResizing);
-  core_.engine.quiesce();
+  core_.engine.quiesce(cq.users.take());
 
   const Step step = core_.engine.insist([&] {
     u32 consumed = 0;
@@ -47,6 +48,8 @@ Result<> CqTable::resize(CqNumber number, const CqConfig& config, const PageList
     marker.start(MLX5_CQE_RESIZE_CQ, 0, 0, 0, 0);
     return writer.publish(marker, {}, false);
   });
+  // If the daemon's permit went just after the marker, only the old ring can tell that it is there.
+  settled_producer(cq);
   translations_.release(step == Step::kDone ? std::exchange(cq.ring, ring).pages : ring.pages);
   if (step == Step::kDone) {
     cq.config.log_size = config.log_size;
@@ -67,7 +70,8 @@ void CqTable::moderate(CqNumber number, CqModeration moderation) {
 void CqTable::destroy(CqNumber number) {
   Cq& cq = core_.state.cq(number);
   cq.status.store(CqStatus::kUnusable);
-  core_.engine.quiesce();
+  core_.engine.quiesce(cq.users.take());
+  stages_.forget(raw(number));
   translations_.release(cq.ring.pages);
   moderators_.erase(raw(number));
   numbers_.give_back(raw(number));
@@ -84,15 +88,16 @@ std::optional<u32> CqTable::settled_producer(Cq& cq) {
   CqWriter writer(core_.worker, core_.state, cq);
   const Step step = core_.engine.insist([&] {
     STEP(writer.open());
-    writer.close();
-    return Step::kDone;
+    return writer.close();
   });
   return step == Step::kDone ? std::optional(writer.producer()) : std::nullopt;
 }
 
 void CqTable::review(u32 number) {
   Cq& cq = core_.state.cqs[number];
-  if (!numbers_.in_use(number) || !cq.arming.load().armed) return;
+  if (!numbers_.in_use(number)) return;
+  stages_.review(number);
+  if (!cq.arming.load().armed) return;
   const auto producer = settled_producer(cq);
   const Arming arming = cq.arming.load();
   if (!producer || !event_due(cq, arming, *producer)) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/adapter/tables/number_pool.h"
+#include "model/adapter/tables/stage_table.h"
 #include "model/adapter/tables/translations.h"
 
 namespace uhca::model {
@@ -16,7 +17,7 @@ class CqTable {
   void destroy(CqNumber number);
   void destroy_all();
 
-  // Sends the CQ's completion event if one is due.
+  // Sends the CQ's completion event if one is due, and opens its stage if one is wanted.
   void review(u32 number);
   void review_all();
 
@@ -31,6 +32,7 @@ class CqTable {
 
   Core& core_;
   Translations& translations_;
+  StageTable stages_{core_};
   NumberPool numbers_{1, 1 << kLogMaxCqs};
   std::unordered_map<u32, Moderator> moderators_;
 };

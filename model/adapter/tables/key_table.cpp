@@ -79,7 +79,7 @@ Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
 }
 
 void KeyTable::suspend(Key& key) {
-  if (key.usable.exchange(false)) core_.engine.quiesce();
+  if (key.usable.exchange(false)) core_.engine.quiesce(key.users.take());
 }
 
 void KeyTable::destroy(u32 index) {

@@ -29,7 +29,7 @@ void SrqTable::arm(SrqNumber number, u16 limit) {
 void SrqTable::destroy(SrqNumber number) {
   Srq& srq = core_.state.srq(number);
   srq.usable.store(false);
-  core_.engine.quiesce();
+  core_.engine.quiesce(srq.users.take());
   translations_.release(srq.ring.pages);
   numbers_.give_back(raw(number));
 }

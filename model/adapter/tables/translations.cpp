@@ -1,5 +1,6 @@
 #include "model/adapter/tables/translations.h"
 
+#include "model/adapter/causes.h"
 #include "model/engine/memory/dma.h"
 
 namespace uhca::model {
@@ -25,7 +26,11 @@ Bytes Translations::bytes(u32 list) {
 
 Result<ArenaAddress> Translations::locate(Iova iova, u64 size) {
   Extent extent;
-  if (translate_iova(core_.worker, core_.state, iova, false, extent) != Step::kDone) {
+  const auto translate = [&] { return translate_iova(core_.worker, core_.state, iova, false, extent); };
+  if (core_.engine.insist(translate) != Step::kDone) {
+    if (core_.worker.fault.cause == Cause::kNoAddressSpace) {
+      return fail(ENOMEM, "{}", describe(core_.state, core_.worker.fault));
+    }
     return fail(EFAULT, "IOVA {:#x} is not mapped", raw(iova));
   }
   if (core_.worker.privileges()->has_guest(core_.state) || extent.reach != Reach::kShared ||
@@ -33,6 +38,8 @@ Result<ArenaAddress> Translations::locate(Iova iova, u64 size) {
     return ArenaAddress{};
   }
   const PageEntry entry = core_.worker.arena().page_entry(iova)->load();
+  // Shared pages of the application's own may leave the arena at any time.
+  if (entry.backing != Backing::kShared || entry.page * kPageSize >= kQueues.end) return ArenaAddress{};
   return ArenaAddress{window_start(window_of(iova)) + entry.page * kPageSize +
                       raw(iova) % kPageSize};
 }

@@ -101,7 +101,7 @@ void Receiver::refuse(Qp& qp, const Packet& packet, const Request& request, Obje
   }
   // A process that has died answers no more than its machine would.
   const bool dead =
-      objection == Objection::kFault && core_.worker.fault.cause == Cause::kUnreachable;
+      objection == Objection::kFault && core_.worker.fault.cause == Cause::kOwnerHalted;
   const bool unadmitted = objection >= Objection::kNotReady && objection <= Objection::kWrongQkey;
   if (dead || unadmitted) {
     // A reliable requester explains its own time-out.

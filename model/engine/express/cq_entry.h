@@ -37,11 +37,13 @@ class CqEntry {
         bytes_(at(producer())),
         time_(device_clock(worker.fabric())) {}
 
-  UHCA_INLINE bool make_room() const {
-    if (!is_full(view_.cq->consumed)) [[likely]]
+  // Whether the poller is fewer than `entries` CQEs behind.
+  UHCA_INLINE bool make_room(u32 entries) const {
+    if (unpolled(view_.cq->consumed) < entries) [[likely]]
       return true;
     const u32 consumed = big_endian(std::atomic_ref(*view_.record).load(std::memory_order_acquire));
-    return !is_full(consumed) && done(guarded_store(guard(), &view_.cq->consumed, consumed));
+    return unpolled(consumed) < entries &&
+           done(guarded_store(guard(), &view_.cq->consumed, consumed));
   }
 
   UHCA_INLINE bool commit_nothing() const {
@@ -62,8 +64,9 @@ class CqEntry {
   }
 
   // Makes the CQE visible.
-  UHCA_INLINE bool publish(const CqeEnd& end) const {
+  UHCA_INLINE bool publish(const CqeEnd& end, bool withhold = false) const {
     const u64 op_own = end.op_own + ((producer() & view_.size) != 0 ? 1 : 0);
+    const u64 ending = withhold ? withheld_ending(op_own) : op_own;
 #if defined(__SANITIZE_THREAD__)
     __tsan_release(bytes_ + sizeof(mlx5_cqe64) - 1);
 #endif
@@ -71,7 +74,7 @@ class CqEntry {
         guard(), bytes_ + offsetof(mlx5_cqe64, srqn_uidx),
         big_endian(u64{view_.user_index} << 32 | end.immediate), big_endian(u64{end.length}),
         big_endian(time_),
-        big_endian(u64{end.opcode_and_qp} << 32 | u64{end.counter} << 16 | op_own)));
+        big_endian(u64{end.opcode_and_qp} << 32 | u64{end.counter} << 16 | ending)));
   }
 
   // Counts the CQE, and keeps the claim.
@@ -82,13 +85,12 @@ class CqEntry {
   // The poller's core has the entries ahead, from their last lap.
   UHCA_INLINE void prefetch() const { prefetch_to_write(at(producer() + 4)); }
 
+  UHCA_INLINE u32 producer() const { return claim_ >> kTokenBits; }
+
  private:
   UHCA_INLINE static bool done(Guarded result) { return result == Guarded::kDone; }
   UHCA_INLINE const Guard& guard() const { return worker_.guard(); }
-  UHCA_INLINE u32 producer() const { return claim_ >> kTokenBits; }
-  UHCA_INLINE bool is_full(u32 consumed) const {
-    return ((producer() - consumed) & kCounterMask) >= view_.size;
-  }
+  UHCA_INLINE u32 unpolled(u32 consumed) const { return (producer() - consumed) & kCounterMask; }
   UHCA_INLINE u8* at(u32 index) const {
     return view_.entries + u64{index & (view_.size - 1)} * sizeof(mlx5_cqe64);
   }

@@ -11,7 +11,8 @@ constexpr u32 kShortestMtu = 256;
 // Sequence and ReceiveCursor are handled as whole words here, for which the compiler makes shorter
 // code. A Sequence has its PSN in the low half and its MSN in the high one.
 constexpr u64 kOneMessage = u64{1} << 32;
-constexpr u64 kSequenceBits = u64{kPsnMask} << 32 | kPsnMask;
+constexpr u64 kStagedBit = u64{1} << 31;
+constexpr u64 kSequenceBits = u64{kPsnMask} << 32 | kStagedBit | kPsnMask;
 static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2}) == 0x0002'0001);
 
 u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
@@ -69,7 +70,7 @@ template <Shape kShape>
   const auto append = [&]() __attribute__((always_inline)) {
     static constexpr std::array<u8, 32> kNothing{};
     CqEntry entry(worker, lane.completions);
-    if (!entry.make_room() || !entry.commit_nothing() || !entry.start_with(kNothing) ||
+    if (!entry.make_room(lane.completions.size) || !entry.commit_nothing() || !entry.start_with(kNothing) ||
         !entry.publish({0, length, u32{wqe[3]} << 24 | qp.number, qp.send.head, MLX5_CQE_REQ << 4}))
         [[unlikely]] {
       return false;
@@ -103,10 +104,12 @@ class PlainMessage {
       return send_plain<Shape::kAny, kOperation, kExtra>(worker_, lane_, wqe_);
     PROCEED(find_data());
 
-    // One comparison says that the PSN is the expected one, and that no message is open.
+    // One comparison says that the PSN is the expected one, and that no message is open. For
+    // an RDMA operation it also says that no earlier SEND is still on the stage.
     const u64 before =
         std::bit_cast<u64>(lane_.responder->sequence.load(std::memory_order_acquire));
-    if (packets() > kSegmentPackets || static_cast<u32>(before) != lane_.qp->send.head_psn)
+    const u32 expected = kOperation == Operation::kSend ? before & ~kStagedBit : before;
+    if (packets() > kSegmentPackets || expected != lane_.qp->send.head_psn)
         [[unlikely]] {
       return Progress::kStuck;
     }
@@ -120,7 +123,7 @@ class PlainMessage {
       return complete<Shape::kShort>(worker_, lane_, wqe_, length_);
     }
     send.head += kShort ? 1 : wqe_blocks(wqe_);
-    send.head_psn = after;
+    send.head_psn = kOperation == Operation::kSend ? after & kPsnMask : after;
     return Progress::kSent;
   }
 
@@ -246,29 +249,54 @@ class PlainMessage {
       if (load_be<u32>(posted.segment) < length_) [[unlikely]]
         return Progress::kStuck;
       PROCEED(resolve(inbox.region, Right::kLocalWrite, posted.segment, target));
-      if (!in_cqe && inbox.region.memory == nullptr) return Progress::kStuck;
+      if (!in_cqe && inbox.region.reach > Reach::kPrivate) return stage(posted, target, before, after);
     } else {
       PROCEED(find_remote(target));
     }
     if (!in_cqe) PROCEED(copy(target, data_));
 
-    const auto append = [&]() __attribute__((always_inline)) {
-      CqEntry entry(worker_, inbox.completions);
-      Qp& responder = *lane_.responder;
-      if (!entry.make_room() || !entry.commit(responder.number, before, after, posted.cursor) ||
-          !(in_cqe ? entry.scatter(data_, length_) : entry.start_with(inbox.cqe_start)) ||
-          !entry.publish(describe(posted, in_cqe))) [[unlikely]] {
+    return append(posted, after, [&](const CqEntry& entry) __attribute__((always_inline)) {
+      return entry.make_room(inbox.completions.size) &&
+             entry.commit(lane_.responder->number, before, after, posted.cursor) &&
+             (in_cqe ? entry.scatter(data_, length_) : entry.start_with(inbox.cqe_start)) &&
+             entry.publish(describe(posted, in_cqe));
+    });
+  }
+
+  // The steps of StagedMessage, for a payload and a target of one piece each.
+  UHCA_INLINE Progress stage(const Posted& posted, const u8* target, u64 before, u64 after) {
+    const Inbox& inbox = lane_.inbox;
+    if (inbox.region.reach != Reach::kRemote || inbox.stage.slots == 0 || length_ > kMostStagedBytes)
+      return Progress::kStuck;
+    after |= kStagedBit;
+    return append(posted, after, [&](const CqEntry& entry) __attribute__((always_inline)) {
+      StageSlot& slot = inbox.stage.slot(entry.producer());
+      const auto home = std::bit_cast<u64>(StagedPart{reinterpret_cast<u64>(target), length_});
+      return entry.make_room(inbox.stage.slots) &&
+             guarded_store_two(worker_.guard(), slot.parts.data(), home, 0) == Guarded::kDone &&
+             copy(slot.payload.data(), data_) == Progress::kSent &&
+             entry.commit(lane_.responder->number, before, after, posted.cursor) &&
+             entry.start_with(inbox.cqe_start) && entry.publish(describe(posted, false), true);
+    });
+  }
+
+  // Has `write` commit and publish the receive's CQE, and then applies the commit.
+  template <class Write>
+  UHCA_INLINE Progress append(const Posted& posted, u64 after, Write write) {
+    const CqView& completions = lane_.inbox.completions;
+    const auto add = [&]() __attribute__((always_inline)) {
+      const CqEntry entry(worker_, completions);
+      if (!write(entry)) [[unlikely]]
         return false;
-      }
-      if (guarded_store_two(worker_.guard(), &responder.cursor, posted.cursor, after) !=
+      if (guarded_store_two(worker_.guard(), &lane_.responder->cursor, posted.cursor, after) !=
               Guarded::kDone ||
           !entry.count()) [[unlikely]] {
-        worker_.forfeit();  // the claim's next holder finishes
+        worker_.forfeit();  // The claim's next holder applies the commit.
       }
       entry.prefetch();
       return true;
     };
-    return with_claim<kShape>(worker_, *lane_.peer, inbox.completions, solicited(), append)
+    return with_claim<kShape>(worker_, *lane_.peer, completions, solicited(), add)
                ? Progress::kSent
                : Progress::kStuck;
   }

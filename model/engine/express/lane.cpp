@@ -11,6 +11,7 @@ u32* direct_record(Worker& worker, const Record& record) {
 
 // Its `cq` is null if a lane cannot write to it.
 CqView view_of(Worker& worker, Cq& cq, const Qp& qp) {
+  worker.join(cq.users);
   // During a resize the ring changes, with no new generation at the end.
   if (cq.status.load() != CqStatus::kReady || cq.config.log_stride != 6) return {};
   const CqView view{&cq, direct_address(worker, cq.ring.direct), direct_record(worker, cq.record),
@@ -31,6 +32,7 @@ Inbox inbox_of(Worker& worker, AdapterState& adapter, const Qp& qp, const Reques
   describe_origin(cqe, adapter, qp, request);
   std::memcpy(inbox.cqe_start.data(), &cqe, inbox.cqe_start.size());
   if (inbox.completions.cq == nullptr) return {};
+  inbox.stage = open_stage(worker, *inbox.completions.cq);
   if (source == ReceiveSource::kSrq) {
     inbox.kind = Inbox::Kind::kSrq;
   } else if (inbox.ring != nullptr && inbox.record != nullptr) {
@@ -87,11 +89,12 @@ bool learn_region(Worker& worker, Lane& lane, Region& region, Right right, u32 w
       srq != nullptr ? srq->config.pd : qp.config.pd, right, big_endian(wire_key), address, size);
   if (cached == nullptr) return false;
 
-  // A receive's key must be good, but its memory is not touched if the CQE carries the message.
-  const bool mapped = cached->extent.reach <= Reach::kPrivate;
-  if (!mapped && (local || remote)) return false;
+  // A receive's memory is not touched if the CQE or the stage carries the message.
+  const Extent& extent = cached->extent;
+  if (extent.reach > Reach::kPrivate && (local || remote)) return false;
+  if (extent.reach == Reach::kRemote && extent.window != owner_of(*lane.inbox.completions.cq)) return false;
   region = {wire_key, static_cast<u8>(cached->rights & (remote ? lane.remote_rights : 0xff)),
-            cached->start, cached->extent.length, mapped ? cached->extent.address : nullptr};
+            extent.reach, cached->start, extent.length, extent.address};
   return region.holds(right, wire_key, address, size);
 }
 

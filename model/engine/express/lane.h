@@ -7,6 +7,7 @@
 #pragma once
 
 #include "model/engine/queues/runner.h"
+#include "model/engine/queues/stage.h"
 #include "model/engine/responder.h"
 
 namespace uhca::model {
@@ -15,9 +16,10 @@ namespace uhca::model {
 struct Region {
   u32 key;  // in wire order
   u8 rights;
+  Reach reach;
   u64 start;
   u64 length;
-  u8* memory;  // null if only a system call reaches it
+  u8* memory;  // in this process, unless `reach` says otherwise
 
   UHCA_INLINE bool holds(Right right, u32 wire_key, u64 address, u64 size) const {
     const u64 offset = address - start;
@@ -48,6 +50,7 @@ struct Inbox {
   u32* record;
   Region region;
   CqView completions;
+  StageView stage;
   std::array<u8, 32> cqe_start;  // what every CQE says of the sender
 };
 
@@ -89,7 +92,9 @@ inline Lane* find_lane(const Worker& worker, u32 adapter, u32 number) {
 }
 
 inline bool is_current(const Worker& worker, const Lane& lane) {
-  return lane.generation == worker.fabric().generation.load(std::memory_order_acquire);
+  const FabricState& fabric = worker.fabric();
+  return lane.generation == fabric.generation.load(std::memory_order_acquire) &&
+         !fabric.daemon_dead.raised();
 }
 
 // Points one of the lane's regions at what the worker has cached for this access, if it has.

@@ -2,15 +2,36 @@
 
 #include <algorithm>
 
+#include "model/state/clock.h"
+#include "model/state/thread_state.h"
+
 namespace uhca::model {
 namespace {
 
 constexpr std::array<u8, kPageSize> kZeroPage{};
 
-Step refuse_iova(Worker& worker, Iova iova, bool write) {
-  return worker.refuse({.cause = Cause::kUnmapped,
+Step refuse_iova(Worker& worker, Iova iova, bool write, Cause cause = Cause::kUnmapped) {
+  return worker.refuse({.cause = cause,
                         .right = write ? Right::kLocalWrite : Right::kLocalRead,
                         .address = raw(iova)});
+}
+
+// A process holds pages for one system call or one short copy. A client leaves the waiting to the
+// daemon, which does not wait for a process that has been stopped meanwhile.
+[[gnu::cold, gnu::noinline]] Step await_release(Worker& worker, Iova iova, bool write) {
+  constexpr u64 kLongestHoldNs = 1'000'000'000;
+  if (worker.privileges() == nullptr) return worker.refuse({Cause::kOutOfReach});
+  const pid_t owner = worker.fabric().processes[window_of(iova)].load();
+  const u64 deadline = monotonic_ns() + kLongestHoldNs;
+  // The holder may be waiting for this worker to notice that its permit is gone.
+  while (worker.permitted() && worker.arena().page_entry(iova)->load().held) {
+    if (monotonic_ns() > deadline || state_of(owner, owner) == ThreadState::kHalted) {
+      return refuse_iova(worker, iova, write, Cause::kOwnerHalted);
+    }
+    const timespec pause{.tv_nsec = 20'000};
+    nanosleep(&pause, nullptr);
+  }
+  return Step::kRevoked;
 }
 
 Extent advanced(Extent extent, u64 by) {
@@ -58,11 +79,15 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
     return bytes.empty() ? refuse_iova(worker, iova, write) : Step::kDone;
   }
 
-  const auto* slot = worker.arena().page_entry(iova);
-  const PageEntry entry = slot != nullptr ? slot->load(std::memory_order_acquire) : PageEntry{};
+  if (window_of(iova) == 0 || window_of(iova) >= kMaxWindows) return refuse_iova(worker, iova, write);
+  const Users* users = worker.arena().page_users(iova);
+  if (users == nullptr) return refuse_iova(worker, iova, write, Cause::kNoAddressSpace);
+  worker.join(*users);
+  const PageEntry entry = worker.arena().page_entry(iova)->load();
   if (entry.backing == Backing::kUnmapped || (write && !entry.writable)) {
     return refuse_iova(worker, iova, write);
   }
+  if (entry.held) return await_release(worker, iova, write);
   if (writable != nullptr) *writable = entry.writable;
 
   const u32 window = window_of(iova);
@@ -72,7 +97,10 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
   if (entry.backing == Backing::kShared) {
     extent.address = worker.arena().at(ArenaAddress{window_start(window) + target});
     extent.length = std::min(extent.length, kChunkBytes - target % kChunkBytes);
-    if (extent.address == nullptr) return refuse_iova(worker, iova, write);
+    if (extent.address == nullptr) return refuse_iova(worker, iova, write, Cause::kNoAddressSpace);
+  } else if (entry.backing == Backing::kProtected) {
+    extent.address = reinterpret_cast<u8*>(target);
+    extent.reach = Reach::kProtected;
   } else if (entry.backing == Backing::kCopied) {
     extent.address = reinterpret_cast<u8*>(target);
     extent.reach = window == worker.window() ? Reach::kPrivate : Reach::kRemote;

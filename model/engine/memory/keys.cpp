@@ -148,6 +148,7 @@ Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u
   if (key >> 8 >= accessor.adapter->keys.size()) return refuse(Cause::kUnknownKey);
   const Key& entry = entry_for(*accessor.adapter, key);
   const KeyConfig& config = entry.config;
+  worker.join(entry.users);
   if (!entry.usable.load())
     return refuse(config.free ? Cause::kInvalidatedKey : Cause::kUnknownKey);
   if (config.variant != (key & 0xff)) return refuse(Cause::kUnknownKey);

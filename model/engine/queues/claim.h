@@ -46,6 +46,7 @@ inline Step acquire(Worker& worker, Claim& claim, Claimed& claimed) {
     }
   }
   claim.tenure.contest();
+  worker.rival = worker_in(seen.holder);
   return Step::kBusy;
 }
 

@@ -14,6 +14,7 @@ u64 CqWriter::slot_offset(u32 index) const {
 }
 
 Step CqWriter::open() {
+  worker_.join(cq_.users);
   const CqStatus status = cq_.status.load(std::memory_order_acquire);
   if (status != CqStatus::kReady &&
       (status == CqStatus::kUnusable || worker_.privileges() == nullptr)) [[unlikely]] {
@@ -37,23 +38,23 @@ Step CqWriter::recover(Worker& worker, AdapterState& adapter, Cq& cq) {
   return writer.recover();
 }
 
-// The last holder committed if and only if its CQE is visible.
+// The last holder committed if and only if its CQE is in the ring.
 Step CqWriter::recover() {
   u8 scratch = 0;
   const u8* op_own = nullptr;
   const u64 offset = slot_offset(producer_) + (u64{1} << cq_.config.log_stride) - 1;
   STEP(view_ring(worker_, adapter_, cq_.ring, offset, {&scratch, 1}, op_own));
-  if (*op_own >> 4 == MLX5_CQE_INVALID || (*op_own & MLX5_CQE_OWNER_MASK) != owner_bit()) {
-    return Step::kDone;
-  }
+  const u8 last_byte = *op_own;
+  if (!is_written(last_byte, owner_bit())) return Step::kDone;
   const ReceiveCommit commit = cq_.commit;
   const Qp& qp = adapter_.qps[commit.qp % adapter_.qps.size()];
+  worker_.join(qp.users);
   if (std::bit_cast<u64>(qp.sequence.load()) == std::bit_cast<u64>(commit.before)) {
     STEP(finish(commit));
   }
   producer_ = (producer_ + 1) & kCounterMask;
-  if ((*op_own & kSolicitedCqe) != 0 || *op_own >> 4 >= MLX5_CQE_REQ_ERR)
-    cq_.solicited_through.store(producer_);
+  const bool failure = !hw::is_withheld(last_byte) && last_byte >> 4 >= MLX5_CQE_REQ_ERR;
+  if ((last_byte & kSolicitedCqe) != 0 || failure) cq_.solicited_through.store(producer_);
   return worker_.store(cq_.claim.word, ClaimWord{worker_.token(), producer_});
 }
 
@@ -65,26 +66,33 @@ Step CqWriter::finish(const ReceiveCommit& commit) {
   return worker_.store(qp.sequence, commit.after);
 }
 
-Step CqWriter::make_room() {
+Step CqWriter::check_unpolled(u32 log_entries) {
   const auto full = [&](u32 consumed) {
-    return ((producer_ - consumed) & kCounterMask) >> cq_.config.log_size != 0;
+    return ((producer_ - consumed) & kCounterMask) >> log_entries != 0;
   };
-  if (!full(cq_.consumed) || cq_.config.ignore_overrun) [[likely]]
+  if (!full(cq_.consumed)) [[likely]]
     return Step::kDone;
   u32 consumed = 0;
   STEP(read_record(worker_, adapter_, cq_.record, 0, consumed));
-  if (!full(consumed)) return worker_.store(cq_.consumed, u64{consumed});
+  return full(consumed) ? Step::kEmpty : worker_.store(cq_.consumed, u64{consumed});
+}
+
+Step CqWriter::make_room() {
+  if (cq_.config.ignore_overrun) return Step::kDone;
+  if (const Step step = check_unpolled(cq_.config.log_size); step != Step::kEmpty) return step;
   return worker_.refuse(
       {.cause = Cause::kCqOverrun, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
 }
 
-Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool solicited) {
+Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool solicited,
+ bool withhold) {
   mlx5_cqe64& cqe = completion.cqe;
   const u8 opcode = cqe.op_own >> 4;
   // An error CQE keeps its syndromes where the time would be.
   if (opcode < MLX5_CQE_REQ_ERR) cqe.timestamp = big_endian(device_clock(worker_.fabric()));
   const bool wide = (cqe.op_own & MLX5_INLINE_SCATTER_64) != 0;
   cqe.op_own = (cqe.op_own & ~MLX5_CQE_OWNER_MASK) | owner_bit();
+  if (withhold) store_be<u16>(&cqe.signature, withheld_ending(cqe.op_own));
 
   const auto commit_point = [&] {
     STEP(make_room());

@@ -3,12 +3,23 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "hw/doorbell.h"
 #include "model/engine/memory/dma.h"
 #include "model/engine/queues/claim.h"
 
 namespace uhca::model {
 
 inline constexpr u8 kSolicitedCqe = 2;  // in its last byte
+
+// The last two bytes of a CQE that the driver is not to see yet (stage.h). The first keeps the true
+// last byte, and the second its owner and solicited bits.
+constexpr u16 withheld_ending(u8 op_own) { return op_own << 8 | hw::kWithheldCqe | op_own; }
+
+// Whether an entry with this last byte belongs to the lap with this owner bit.
+constexpr bool is_written(u8 op_own, u8 owner_bit) {
+  return (op_own & MLX5_CQE_OWNER_MASK) == owner_bit &&
+         (op_own >> 4 != MLX5_CQE_INVALID || hw::is_withheld(op_own));
+}
 
 // A CQE as a ring of 128-byte entries holds it. A ring of 64-byte entries has only `cqe`.
 struct alignas(64) Completion {
@@ -44,11 +55,15 @@ class CqWriter {
 
   // Takes the claim, and finishes what its last holder left.
   Step open();
-  void close() { release(worker_, cq_.claim, producer_); }
+  Step close() { return release(worker_, cq_.claim, producer_); }
 
   // Makes the CQE visible, applies `commit` to its QP and releases or keeps the claim. After kDone
   // all of that will happen, whatever becomes of this worker. After anything else none of it has.
-  Step publish(Completion& completion, const ReceiveCommit& commit, bool solicited);
+  Step publish(Completion& completion, const ReceiveCommit& commit, bool solicited,
+               bool withhold = false);
+
+  // kEmpty unless the poller is fewer than 2 to the `log_entries` CQEs behind.
+  Step check_unpolled(u32 log_entries);
 
   // The end of publish(), for a caller that has written the CQE and applied its commit itself.
   void conclude(bool solicited);

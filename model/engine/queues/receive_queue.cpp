@@ -57,6 +57,7 @@ Step claim_srq(Worker& worker, AdapterState& adapter, Srq& srq) {
   if (!claim.inherited) return Step::kDone;
   const SrqCommit commit = srq.commit;
   Qp& qp = adapter.qps[commit.qp % adapter.qps.size()];
+  worker.join(qp.users);
   const bool committed =
       commit.qp != 0 && std::bit_cast<u64>(srq.cursor.load()) == std::bit_cast<u64>(commit.cursor);
   // The daemon settles a QP's own SRQ during its reset. An XRC QP has none, so it is left alone.
@@ -108,6 +109,7 @@ Step take_head(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
 
 [[gnu::noinline]] Step from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq,
                                 Receive& receive) {
+  worker.join(srq.users);
   if (qp.cursor.load(std::memory_order_acquire).holding == 0) {
     STEP(claim_srq(worker, adapter, srq));
     const Step step = take_head(worker, adapter, qp, srq);

@@ -1,0 +1,142 @@
+#include "model/engine/queues/stage.h"
+
+#if defined(__SANITIZE_THREAD__)
+#include <sanitizer/tsan_interface.h>
+#endif
+
+#include "model/state/quiesce.h"
+
+namespace uhca::model {
+namespace {
+
+StageView view_of(Worker& worker, Stage stage) {
+  u8* first = direct_address(worker, ArenaAddress{stage.page * kPageSize});
+  if (first == nullptr) return {};
+  return {reinterpret_cast<StageSlot*>(first), 1U << stage.log_slots};
+}
+
+Step copy_home(Worker& worker, u32 owner, const StageSlot& slot, LostMemory lost) {
+  const Reach reach = owner == worker.window() ? Reach::kPrivate : Reach::kRemote;
+  u32 done = 0;
+  for (const StagedPart part : slot.parts) {
+    const u64 length = part.length;
+    // A worker whose permit has gone may be reading a slot that is being filled again.
+    if (length == 0 || length > kMostStagedBytes - done) break;
+    if (part.address >= lost.end || part.address + length <= lost.start) {
+      const Extent home{reinterpret_cast<u8*>(part.address), length, reach, owner};
+      STEP(copy_extent(worker, home, local_extent(&slot.payload[done], length), length));
+    }
+    done += length;
+  }
+  return Step::kDone;
+}
+
+// Calls `visit(index, cqe)` for each CQE that is withheld, oldest first.
+template <class Visitor>
+Step for_each_withheld(Worker& worker, AdapterState& adapter, const Cq& cq, u32 slots,
+                       Visitor visit) {
+  auto* entries = reinterpret_cast<mlx5_cqe64*>(direct_address(worker, cq.ring.direct));
+  if (entries == nullptr) return worker.refuse({Cause::kNoAddressSpace});
+  const u32 log_size = cq.config.log_size;
+  u32 consumed = 0;
+  STEP(read_record(worker, adapter, cq.record, 0, consumed));
+  for (u32 index = consumed, end = consumed + slots; index != end; ++index) {
+    mlx5_cqe64& cqe = entries[index & ((1U << log_size) - 1)];
+    const u8 op_own = std::atomic_ref(cqe.op_own).load(std::memory_order_acquire);
+    if (!is_written(op_own, index >> log_size & 1)) {
+      // That is the end, unless another thread has polled past this entry meanwhile.
+      STEP(read_record(worker, adapter, cq.record, 0, consumed));
+      if (((index - consumed) & kCounterMask) < slots) break;
+    } else if (hw::is_withheld(op_own)) {
+      STEP(visit(index, cqe));
+    }
+  }
+  return Step::kDone;
+}
+
+Step make_valid(Worker& worker, mlx5_cqe64& cqe) {
+  u64& last_word = reinterpret_cast<u64*>(&cqe + 1)[-1];
+  const u64 withheld = load_be<u64>(&last_word);
+#if defined(__SANITIZE_THREAD__)
+  __tsan_release(&cqe.op_own);
+#endif
+  return worker.store(last_word, big_endian(align_down(withheld, 1 << 16) | cqe.signature));
+}
+
+}  // namespace
+
+StageView open_stage(Worker& worker, const Cq& cq) {
+  const Stage stage = cq.stage.load();
+  return stage.open ? view_of(worker, stage) : StageView{};
+}
+
+bool StagedMessage::plan(Worker& worker, AdapterState& adapter, Cq& cq, const Buffer& receive,
+                         u32 start, u32 end) {
+  // The daemon would save itself nothing.
+  length_ = end - start;
+  if (worker.privileges() != nullptr || length_ == 0 || length_ > kMostStagedBytes) return false;
+  for (auto* part = parts_.begin(); start != end; start += part++->length) {
+    Extent extent;
+    if (part == parts_.end() || extent_of(worker, receive, start, end - start, extent) != Step::kDone ||
+        extent.reach != Reach::kRemote || extent.window != owner_of(cq)) {
+      return false;
+    }
+    *part = {reinterpret_cast<u64>(extent.address), extent.length};
+  }
+
+  worker.join(cq.users);
+  stage_ = open_stage(worker, cq);
+  if (stage_.slots == 0 && !cq.wants_stage.load()) {
+    cq.wants_stage.store(true);
+    alert(worker, adapter, adapter.alerted_cqs, &cq - adapter.cqs.data());
+  }
+  return stage_.slots != 0;
+}
+
+Step StagedMessage::write(Worker& worker, CqWriter& writer, ConstBytes head,
+                          const Buffer& rest) const {
+  STEP(writer.check_unpolled(std::countr_zero(stage_.slots)));
+  StageSlot& slot = stage_.slot(writer.producer());
+  STEP(worker.put(&slot.parts, parts_));
+  if (!head.empty()) STEP(worker.copy(slot.payload.data(), head.data(), head.size()));
+  return transfer(worker, Buffer::of(slot.payload.data()), head.size(), rest, 0,
+                  length_ - head.size());
+}
+
+bool has_withheld(Worker& worker, AdapterState& adapter, const Cq& cq) {
+  return for_each_withheld(worker, adapter, cq, 1U << cq.stage.load().log_slots,
+                           [](u32, mlx5_cqe64&) { return Step::kBusy; }) == Step::kBusy;
+}
+
+Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost) {
+  worker.join(cq.users);
+  const Stage stage = cq.stage.load();
+  if (stage.page == 0) return Step::kDone;
+  const StageView view = view_of(worker, stage);
+  if (view.slots == 0) return worker.refuse({Cause::kNoAddressSpace});
+  Claimed claimed;
+  STEP(acquire(worker, cq.landing, claimed));
+  const Step step =
+      for_each_withheld(worker, adapter, cq, view.slots, [&](u32 index, mlx5_cqe64& cqe) {
+        STEP(copy_home(worker, owner_of(cq), view.slot(index), lost));
+        return make_valid(worker, cqe);
+      });
+  release(worker, cq.landing, 0);
+  return step;
+}
+
+void insist_on_landing(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost) {
+  // A holder that is running lands a full stage within about this many looks at its claim.
+  constexpr int kPatience = 256;
+  constexpr int kMostAttempts = 64 * kPatience;
+  for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
+    worker.enter();
+    const Step step = land_staged(worker, adapter, cq, lost);
+    worker.leave();
+    if (step != Step::kBusy && step != Step::kRevoked) [[likely]]
+      return;
+    if (step == Step::kBusy && attempt % kPatience == 0) quiesce(worker.fabric(), worker.rival);
+  }
+}
+
+}  // namespace uhca::model
