@@ -1,6 +1,7 @@
 subdir('base')
 subdir('engine')
 subdir('fabric')
+subdir('host')
 subdir('mad')
 subdir('verbs')
 subdir('hw')

@@ -3,10 +3,8 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
-#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -49,24 +47,6 @@ int exit_status(pid_t pid) {
   int status = -1;
   waitpid(pid, &status, 0);
   return status;
-}
-
-// Fails two system calls, or one and one ioctl.
-void deny(u32 call, u32 other_call, u32 ioctl_request) {
-  std::array<sock_filter, 8> program{{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 5, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other_call, 4, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 2),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[1])),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ioctl_request, 1, 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-  }};
-  const sock_fprog filter{program.size(), program.data()};
-  require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
-          "installing a seccomp filter");
 }
 
 int run_as_peer() {
@@ -159,8 +139,19 @@ u64 setting(const char* variable, u64 fallback) {
   return text != nullptr ? std::stoull(text) : fallback;
 }
 
-void deny_userfaultfd() { deny(SYS_userfaultfd, SYS_userfaultfd, USERFAULTFD_IOC_NEW); }
-void deny_cross_process_copies() { deny(SYS_process_vm_readv, SYS_process_vm_writev, ~0U); }
+void deny_cross_process_copies() {
+  std::array<sock_filter, 5> program{{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+  }};
+  const sock_fprog filter{program.size(), program.data()};
+  require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
+          "installing a seccomp filter");
+}
 
 }  // namespace uhca::test
 

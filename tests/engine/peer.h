@@ -39,10 +39,10 @@ class Channel {
   // Connects the QP to the one that the other side passes.
   void connect(const Device& device, ibv_qp* qp, const Link& link = {});
 
- private:
   void write(ConstBytes bytes);
   void read(Bytes bytes);
 
+ private:
   Fd socket_;
 };
 
@@ -71,8 +71,7 @@ std::string output_of_uhca(std::initializer_list<const char*> arguments);
 // A count from the environment, for the long form of a test.
 u64 setting(const char* variable, u64 fallback);
 
-// Makes the calling process's userfaultfd, or its process_vm_readv and process_vm_writev, fail.
-void deny_userfaultfd();
+// Makes the calling process's process_vm_readv and process_vm_writev fail.
 void deny_cross_process_copies();
 
 }  // namespace uhca::test

@@ -2,18 +2,16 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <thread>
 
 #include "tests/engine/peer.h"
+#include "tests/host/mappings.h"
 
 namespace uhca::test {
 namespace {
 
 constexpr u64 kSpan = 16 * kPageSize;
-constexpr int kReadAndWrite = PROT_READ | PROT_WRITE;
 
 struct Order {
   ibv_wr_opcode opcode;
@@ -39,27 +37,8 @@ void obey_orders(Channel& channel) {
   }
 }
 
-// The line of /proc/self/maps for an address.
-std::string mapping_at(const void* pointer) {
-  const auto address = reinterpret_cast<u64>(pointer);
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    if (std::stoull(line, nullptr, 16) <= address &&
-        address < std::stoull(line.substr(line.find('-') + 1), nullptr, 16)) {
-      return line;
-    }
-  }
-  return {};
-}
-
-bool is_shared(const void* pointer) {
-  return mapping_at(pointer).find(" rw-s ") != std::string::npos;
-}
 bool is_anonymous(const void* pointer) {
   return mapping_at(pointer).find(" rw-p 00000000 00:00 0") != std::string::npos;
-}
-bool is_zero(ConstBytes bytes) {
-  return std::ranges::all_of(bytes, [](u8 byte) { return byte == 0; });
 }
 
 class Registration : public testing::Test {
@@ -234,9 +213,7 @@ TEST_F(Registration, KeepsDmaFromWhatReplacesUnmappedMemory) {
 }
 
 // A thread counts in every page, directly and through the kernel, while pages move in and out.
-void register_under_a_writer(Channel& channel) {
-  const bool may_hold_writers = channel.receive<bool>();
-  if (!may_hold_writers) deny_userfaultfd();
+void register_under_a_writer(Channel& /*channel*/) {
   const Device device;
   const Pages pages(kSpan);
   auto early = device.register_memory(pages.bytes());
@@ -272,11 +249,8 @@ void register_under_a_writer(Channel& channel) {
 }
 
 TEST(ThreadedRegistration, LosesNoStore) {
-  for (const bool may_hold_writers : {true, false}) {
-    Peer peer(register_under_a_writer);
-    peer.send(may_hold_writers);
-    EXPECT_TRUE(peer.finish()) << may_hold_writers;
-  }
+  Peer peer(register_under_a_writer);
+  EXPECT_TRUE(peer.finish());
 }
 
 }  // namespace

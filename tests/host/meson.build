@@ -1,0 +1,53 @@
+host_test = executable('host_test',
+  files(
+    'connection.cpp',
+    'fork_test.cpp',
+    'heap_test.cpp',
+    'inbox.cpp',
+    'manners_test.cpp',
+    'pinning_test.cpp',
+    'program.cpp',
+    'random_test.cpp',
+    'reference.cpp',
+    'sharing_test.cpp',
+    'shortage_test.cpp',
+    'staging_test.cpp',
+  ),
+  link_whole: static_library('host_peer',
+    files('../engine/holdings.cpp', '../engine/peer.cpp') + endpoint_sources,
+    include_directories: root,
+    dependencies: [ibverbs, dependency('gtest'), dependency('nlohmann_json')],
+    override_options: ['optimization=0']),
+  include_directories: root,
+  dependencies: [ibverbs, dependency('gtest'), threads],
+  override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
+
+# Each row has a name, a filter, the suites, and the runner's options. The suite 'fabric' also runs
+# under sanitizers, which replace malloc, ignore mlock and need address space and /proc.
+host_runs = []
+foreach name, row : {
+  'sharing': ['Sharing*', 'fabric'],
+  'forks': ['Forking*', 'fabric'],
+  'pinning': ['Pinning*', 'fabric'],
+  'shortages': ['Shortage*:Manners*', 'fabric'],
+  'staging': ['Staging*', 'fabric'],
+  'random programs': ['Random*', 'fabric'],
+  'heap and limits': ['Heap*:Locking*:AddressSpace*', 'stock'],
+}
+  host_runs += [
+    [name, row[0], row[1], []],
+    [name + ' as nobody', row[0], ['stock', 'root'], ['--ordinary']],
+  ]
+endforeach
+host_runs += [
+  ['privileges', 'Root*', ['stock', 'root'], []],
+  ['non-dumpable', 'NonDumpable*', 'stock', ['--ordinary']],
+]
+
+foreach run : host_runs
+  test('host ' + run[0], find_program('/usr/bin/python3'),
+    args: ['-B', files('run_cases.py'), run[3], uhca, host_test, run[1]],
+    depends: [provider, shim] + provider_links,
+    suite: run[2],
+    timeout: 600)
+endforeach
