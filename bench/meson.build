@@ -14,6 +14,18 @@ executable('probe', 'probe.cpp',
   implicit_include_directories: false,
   dependencies: bench_endpoint)
 
+executable('host_cost',
+  files(
+    'costs/deregister.cpp',
+    'costs/destroy_qp.cpp',
+    'costs/empty_poll.cpp',
+    'costs/fork.cpp',
+    'costs/main.cpp',
+    'costs/munmap.cpp',
+  ),
+  implicit_include_directories: false,
+  dependencies: bench_endpoint)
+
 # It single-steps with x86's trap flag.
 if host_machine.cpu_family() == 'x86_64'
   executable('driver_cost', 'driver_cost.cpp',

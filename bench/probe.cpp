@@ -4,9 +4,6 @@
 //   probe memcpy BYTES          copies a second into shared memory
 //   probe threads COUNT         8-byte writes a second, each thread on a QP of its own
 //   probe malloc-send BYTES     µs one way between two threaded processes with malloc buffers
-#include <sched.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,49 +15,10 @@
 #include <vector>
 
 #include "bench/loopback.h"
+#include "bench/timing.h"
 
 namespace uhca::bench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-void pin_to(int nth) {
-  cpu_set_t allowed;
-  sched_getaffinity(getppid(), sizeof allowed, &allowed);
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &allowed) && nth-- != 0) CPU_CLR(cpu, &allowed);
-  }
-  sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
-template <class T>
-T* shared(size_t bytes = sizeof(T)) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  require(memory != MAP_FAILED, "mmap");
-  return static_cast<T*>(memory);
-}
-
-// Runs `side(0)` here and `side(1)` in a child, each on its own CPU.
-template <class Side>
-double in_two_processes(Side side) {
-  alarm(60);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    pin_to(1);
-    side(1);
-    _exit(0);
-  }
-  usleep(10'000);  // the child takes its CPUs from ours
-  pin_to(0);
-  const double result = side(0);
-  waitpid(child, nullptr, 0);
-  return result;
-}
 
 // Half the median time of `round_trip`, in microseconds.
 template <class RoundTrip>
@@ -72,8 +30,7 @@ double median_one_way(RoundTrip round_trip) {
     for (int trip = 0; trip < kTripsPerSample; ++trip) round_trip();
     sample = seconds_since(start) * 1e6 / kTripsPerSample / 2;
   }
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2];
+  return median(std::move(samples));
 }
 
 double cache_line() {

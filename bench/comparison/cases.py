@@ -51,14 +51,28 @@ def against_ucx(fabric: Fabric) -> list[Case]:
     return cases
 
 
+def ucx_over_verbs(ordinary: Fabric) -> list[Case]:
+    """UCX has threads before it registers memory, as most real programs have."""
+    cases = []
+    for test, size, label, target in [
+        ("tag_lat", 8, "8 B", 1.8),
+        ("tag_lat", 1024, "1 KiB", 1.2),
+        ("tag_bw", 1024, "1 KiB", 0.6),
+        ("tag_bw", 1 << 20, "1 MiB", 0.9),
+    ]:
+        ours = measure(ordinary.ucx, test, size, "rc_verbs,ud_verbs")
+        peer = measure(ordinary.ucx, test, size)
+        name = f"{test} {label}"
+        cases.append(Case(f"UCX rc_verbs {name}", ours, name, peer, "_lat" in test, target))
+    return cases
+
+
 def harder_cases(fabric: Fabric, delayed: Fabric) -> list[Case]:
     cases = []
     for size, target in [(8, 2.0), (1024, None)]:
         name, send = f"ib_send_lat {size} B", measure(fabric.perftest, "ib_send_lat", size)
         malloc = measure(fabric.probe, "malloc-send", str(size))
-        ucx = measure(fabric.ucx, "tag_lat", size, "rc_verbs,ud_verbs")
         cases.append(Case(f"threaded malloc send {size} B", malloc, name, send, True, target))
-        cases.append(Case(f"UCX rc_verbs tag_lat {size} B", ucx, name, send, True, target))
     for program, size, count in [("ib_write_lat", 8, "200"), ("ib_write_bw", KIB64, "2000")]:
         packets = measure(delayed.perftest, program, size, count=count)
         whole = measure(fabric.perftest, program, size)
@@ -103,6 +117,7 @@ def cpu_seconds(pid: int) -> float:
 
 def idle_percent(fabric: Fabric) -> float:
     seconds = 5
+    fabric.start()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
         connection.connect(f"{fabric.outside['UHCA_FABRIC']}/socket")
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)

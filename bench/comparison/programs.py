@@ -1,29 +1,48 @@
-"""Running perftest, ucx_perftest and the probe, and reading one figure from each."""
+"""Running perftest, ucx_perftest and our own probes, and reading one figure from each."""
 
 import contextlib
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 Environment = dict[str, str]
 
 DEADLINE = 120
+NOBODY = 65534
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 
 
-def output_of(command: Sequence[str], environment: Environment, deadline: int = DEADLINE) -> str:
+def acting_as(user: int | None) -> dict[str, Any]:
+    """The options with which subprocess runs a program as `user`, or as ourselves for None."""
+    return {} if user is None else {"user": user, "group": user, "extra_groups": [], "cwd": "/"}
+
+
+def output_of(
+    command: Sequence[str],
+    environment: Environment,
+    deadline: int = DEADLINE,
+    user: int | None = None,
+) -> str:
     done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=deadline, check=False
+        command,
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=deadline,
+        check=False,
+        **acting_as(user),
     )
     if done.returncode != 0:
         raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return str(done.stdout)
 
 
 def free_port() -> int:
@@ -43,7 +62,11 @@ def await_listener(port: int) -> None:
 
 
 def run_pair(
-    command: Sequence[str], client: Environment, server: Environment, wrapper: Sequence[str] = ()
+    command: Sequence[str],
+    client: Environment,
+    server: Environment,
+    wrapper: Sequence[str] = (),
+    user: int | None = None,
 ) -> list[float]:
     """Runs a server and its client on a CPU each, and returns the client's last row of numbers."""
     port = free_port()
@@ -53,11 +76,12 @@ def run_pair(
         env=server,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
+        **acting_as(user),
     ) as serving:
         try:
             await_listener(port)
             pinned = ["taskset", "-c", str(CPUS[0]), *wrapper, *command, "127.0.0.1"]
-            text = output_of(pinned, client)
+            text = output_of(pinned, client, user=user)
             serving.wait(DEADLINE)
         finally:
             serving.kill()
@@ -74,15 +98,35 @@ def iterations(size: int, latency: bool) -> str:
 class Fabric:
     """A standing fabric of its own. Latencies are medians in microseconds; rates are per second."""
 
-    def __init__(self, build: Path, directory: str, hosts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        build: Path,
+        directory: str,
+        options: Sequence[str],
+        hosts: Sequence[str],
+        user: int | None,
+    ) -> None:
         self.build = build
         self.outside = {**os.environ, "UHCA_FABRIC": directory}
         self.hosts = hosts
+        self.user = user
+        self.options = options
+        self.preparations: list[Sequence[str]] = []  # These uhca commands follow `uhca up`.
+        self.started = False
 
     def uhca(self, *arguments: str) -> str:
-        return output_of([str(self.build / "uhca"), *arguments], self.outside)
+        return output_of([str(self.build / "uhca"), *arguments], self.outside, user=self.user)
+
+    def start(self) -> None:
+        if self.started:
+            return
+        self.uhca("up", *self.options)
+        self.started = True
+        for command in self.preparations:
+            self.uhca(*command)
 
     def environment(self, end: int) -> Environment:
+        self.start()
         text = self.uhca("run", "--node", self.hosts[end], "--", "env", "-0")
         return dict(item.split("=", 1) for item in text.split("\0") if item)
 
@@ -90,7 +134,7 @@ class Fabric:
         latency = program.endswith("_lat")
         command = [program, "-F", "-s", str(size), "-n", count or iterations(size, latency)]
         command += [*options] if latency else ["-N", *options]
-        row = run_pair(command, self.environment(0), self.environment(1))
+        row = run_pair(command, self.environment(0), self.environment(1), user=self.user)
         return row[4] if latency else row[4] * 1e6
 
     def system_calls(self, program: str, size: int, count: int) -> int:
@@ -108,22 +152,53 @@ class Fabric:
         command += ["-n", iterations(size, latency)]
         ends = [self.outside if transports == "sm" else self.environment(end) for end in (0, 1)]
         client, server = ({**end, "UCX_TLS": transports} for end in ends)
-        row = run_pair(command, client, server)
+        row = run_pair(command, client, server, user=self.user)
         return row[1] if latency else row[7]
 
-    def probe(self, *arguments: str) -> float:
-        command = [str(self.build / "bench" / "probe"), *arguments]
-        return float(output_of(command, self.environment(0)))
+    def probe(self, *arguments: str, program: str = "probe") -> float:
+        command = [str(self.build / "bench" / program), *arguments]
+        return float(output_of(command, self.environment(0), user=self.user))
 
 
 @contextlib.contextmanager
 def standing_fabric(
-    build: Path, *options: str, hosts: Sequence[str] = ("host0", "host1")
+    build: Path,
+    *options: str,
+    hosts: Sequence[str] = ("host0", "host1"),
+    user: int | None = None,
+    lazy: bool = False,
 ) -> Iterator[Fabric]:
-    with tempfile.TemporaryDirectory() as parent:
-        fabric = Fabric(build, f"{parent}/fabric", hosts)
-        fabric.uhca("up", *options)
+    """A lazy fabric starts only when a program first needs it."""
+    # Another user may be unable to enter our TMPDIR.
+    with tempfile.TemporaryDirectory(dir=None if user is None else "/tmp") as parent:
+        fabric = Fabric(build, f"{parent}/fabric", options, hosts, user)
+        if user is not None:
+            os.chown(parent, user, user)
+            fabric.outside.update(HOME=parent, TMPDIR=parent)
         try:
+            if not lazy:
+                fabric.start()
             yield fabric
         finally:
-            fabric.uhca("down")
+            if fabric.started:
+                fabric.uhca("down")
+
+
+@contextlib.contextmanager
+def ordinary_fabric(build: Path, *options: str) -> Iterator[Fabric]:
+    """A lazy fabric whose daemon and programs have no privilege. Root runs them as nobody."""
+    if os.geteuid() != 0:
+        with standing_fabric(build, *options, lazy=True) as fabric:
+            yield fabric
+        return
+    # The build may be in a directory that only root can read, so that user runs a copy.
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        copy = Path(directory)
+        for file in [build / "uhca", *build.glob("provider/**/*.so")]:
+            target = copy / file.relative_to(build)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+        for path in [copy, *copy.rglob("*")]:
+            path.chmod(0o755)
+        with standing_fabric(copy, *options, user=NOBODY, lazy=True) as fabric:
+            yield fabric

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from .programs import Fabric
 
@@ -22,12 +23,12 @@ def measure(fabric: Fabric, rounds: int) -> Curves:
         "floor: memcpy": lambda size: fabric.probe("memcpy", str(size)) * size / 1e9,
     }
     curves: Curves = {}
-    for unit, series, best in [("microseconds", latency, min), ("GB/s", bandwidth, max)]:
+    for unit, series in [("microseconds", latency), ("GB/s", bandwidth)]:
         curves[unit] = {name: [] for name in series}
         for size in SIZES:
             samples = [{name: run(size) for name, run in series.items()} for _ in range(rounds)]
             for name in series:
-                curves[unit][name].append(best(sample[name] for sample in samples))
+                curves[unit][name].append(median(sample[name] for sample in samples))
     return curves
 
 
