@@ -75,7 +75,7 @@ TEST(Keeping, ARunningIdleOrStoppedKeeperYieldsToASecondSender) {
   const Device device;
   Peer keeper(count_aloud);
   Peer newcomer(count_aloud);
-  std::mt19937 random(1);
+  std::mt19937 random(setting("UHCA_TEST_SEED", 1));
   for (u64 round = 0; round < setting("UHCA_TEST_STOPS", 1000) / 8; ++round) {
     Listener listener(device, round % 2 != 0);
     const bool idles = round % 3 == 0;

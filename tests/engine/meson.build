@@ -9,6 +9,7 @@ engine_test = executable('engine_test',
     'peer.cpp',
     'registration_test.cpp',
     'scale_test.cpp',
+    'stopped_receiver_test.cpp',
     'survival_test.cpp',
   ) + endpoint_sources,
   include_directories: root,
@@ -18,8 +19,11 @@ engine_test = executable('engine_test',
 foreach name, filter : {
   'bytes': 'Bytes*',
   'registration': '*Registration*',
-  'stopped senders': 'Survival.AStopped*',
-  'killed clients': 'Survival.Killed*',
+  'stopped senders': 'Survival.AStopped*/Shared',
+  'stopped senders, staged': 'Survival.AStopped*/Unshared',
+  'stopped receivers': 'StoppedReceiver*',
+  'killed clients': 'Survival.Killed*/Shared',
+  'killed clients, staged': 'Survival.Killed*/Unshared',
   'kept queues': 'Keeping*:Kept*',
   'packets': 'Packets*',
   'scale': 'Scale*',
@@ -29,6 +33,31 @@ foreach name, filter : {
     env: {'UHCA': uhca.full_path()},
     depends: [provider, shim],
     suite: name == 'scale' ? 'scale' : 'fabric',
-    is_parallel: name != 'stopped senders',
+    is_parallel: not name.startswith('stopped'),
     timeout: 600)
 endforeach
+
+# The filter is inherited, so the first of these takes membarrier from the daemon and the clients.
+without_membarrier = executable('without_membarrier', 'without_membarrier.cpp')
+private_fabric = [uhca, 'run', '--sm', 'static', '--']
+foreach name, command : {
+  'daemon without membarrier': [without_membarrier] + private_fabric,
+  'clients without membarrier': private_fabric + [without_membarrier],
+}
+  test(name, find_program('env'),
+    args: command + [engine_test, '--gtest_filter=Keeping*:Kept*:Survival.AStopped*'],
+    env: {'UHCA': uhca.full_path(), 'UHCA_TEST_STOPS': '64'},
+    depends: [provider, shim],
+    suite: 'fabric',
+    is_parallel: false,
+    timeout: 600)
+endforeach
+
+# These single-step with x86's trap flag, and only there does the engine keep anything.
+if host_machine.cpu_family() == 'x86_64'
+  test('races',
+    executable('races_test', 'bare_engine.cpp', 'races_test.cpp', 'stepping.cpp',
+      dependencies: [model_engine, rdma_headers, gtest_main],
+      override_options: ['unity=on']),
+    suite: 'unit', protocol: 'gtest', timeout: 120)
+endif

@@ -1,10 +1,10 @@
 // A client that is stopped or killed at any point harms no other.
 #include <algorithm>
 #include <csignal>
+#include <map>
 #include <random>
 
-#include "tests/engine/holdings.h"
-#include "tests/engine/peer.h"
+#include "tests/engine/soak.h"
 
 namespace uhca::test {
 namespace {
@@ -16,15 +16,27 @@ constexpr u64 kTargetBytes = 64 * kPageSize;
 constexpr u64 kMessageBytes = 200;
 constexpr u32 kSharedDepth = 64;
 
+// SENDs to receives in unshared memory are staged.
+enum class Slots : u8 { kShared, kUnshared };
+
+// The bytes of a victim's SEND depend on the server's QP, and on how many SENDs came before.
+u64 send_seed(u32 server_qp, u64 number) { return u64{server_qp} * 1000 + number; }
+
 // The receiving side: one CQ and one SRQ for a checked stream and for whoever else comes.
 class Server {
  public:
-  Server() {
+  explicit Server(Slots slots)
+      : slots_mr_(slots == Slots::kShared ? device.register_memory(slots_.bytes())
+                                          : register_beside_a_thread(device, slots_.bytes())) {
     for (u64 slot = 0; slot < kSharedDepth; ++slot) offer(slot);
     witness_.connect(device, witness_qp_.get());
   }
 
-  Owned<ibv_qp> create_qp() const { return device.create_qp(cq_.get(), 1, IBV_QPT_RC, srq_.get()); }
+  Owned<ibv_qp> create_qp() {
+    auto qp = device.create_qp(cq_.get(), 1, IBV_QPT_RC, srq_.get());
+    sends_heard_[qp->qp_num] = 0;
+    return qp;
+  }
 
   // True if the completion was the witness's next message, which must be intact.
   bool serve_one() {
@@ -36,10 +48,14 @@ class Server {
     if (checked) {
       require(completion->status == IBV_WC_SUCCESS, "completing the checked transfer");
       require(completion->imm_data == received_, "keeping the checked transfer in order");
-      require(
-          holds(slots_.bytes().subspan(completion->wr_id * kPageSize, kMessageBytes), received_),
-          "delivering the checked transfer's bytes");
+      require(holds(message_of(*completion), received_) && completion->byte_len == kMessageBytes,
+              "delivering the checked transfer's bytes");
       ++received_;
+    } else if (completion->status == IBV_WC_SUCCESS && completion->opcode == IBV_WC_RECV) {
+      const u64 number = sends_heard_.at(completion->qp_num)++;
+      require(completion->byte_len == send_size(number) &&
+                  holds(message_of(*completion), send_seed(completion->qp_num, number)),
+              "delivering a victim's bytes in order");
     }
     offer(completion->wr_id);
     return checked;
@@ -79,7 +95,9 @@ class Server {
     await_witness();
     witness_.send(kSharedDepth);
     for (u32 message = 0; message < kSharedDepth; ++message) {
-      EXPECT_EQ(await_success(cq_.get()).imm_data, received_ + message);
+      const ibv_wc completion = await_success(cq_.get());
+      EXPECT_EQ(completion.imm_data, received_ + message);
+      EXPECT_TRUE(holds(message_of(completion), received_ + message));
     }
     witness_.send(u32{0});
     EXPECT_TRUE(witness_.finish());
@@ -106,16 +124,21 @@ class Server {
     }
   }
 
+  Bytes message_of(const ibv_wc& completion) const {
+    return slots_.bytes().subspan(completion.wr_id * kSlotBytes, completion.byte_len);
+  }
+
   void offer(u64 slot) {
     outstanding_[slot] = true;
-    post_receive(witness_qp_.get(), part(*slots_mr_, slot * kPageSize, kPageSize), slot);
+    post_receive(witness_qp_.get(), part(*slots_mr_, slot * kSlotBytes, kSlotBytes), slot);
   }
 
   Peer witness_{witness};
-  Pages slots_{kSharedDepth * kPageSize};
-  Owned<ibv_mr> slots_mr_ = device.register_memory(slots_.bytes());
+  Pages slots_{kSharedDepth * kSlotBytes};
+  Owned<ibv_mr> slots_mr_;
   Owned<ibv_cq> cq_ = device.create_cq(2 * kSharedDepth);
   Owned<ibv_srq> srq_ = device.create_srq(kSharedDepth);
+  std::map<u32, u64> sends_heard_;  // The key is the number of our QP.
   Owned<ibv_qp> witness_qp_ = create_qp();
   std::array<bool, kSharedDepth> outstanding_{};
   u32 asked_ = 0;
@@ -131,25 +154,40 @@ void hammer(Channel& channel, const Device& device, bool churn) {
   const auto cq = device.create_cq(4);
   const auto qp = device.create_qp(cq.get(), 4);
   channel.send(device.address_of(*qp));
-  connect(qp.get(), channel.receive<QpAddress>(), {.timeout = 8});
+  const auto server = channel.receive<QpAddress>();
+  connect(qp.get(), server, {.timeout = 8});
   const auto target = channel.receive<Remote>();
   channel.send(true);
-  for (u64 turn = 0; turn % 64 != 0 || !channel.readable(); ++turn) {
-    const std::array<Work, 5> kinds{{
-        {IBV_WR_SEND, part(*mr, 0, 8)},
+  for (u64 turn = 0, sends = 0; turn % 64 != 0 || !channel.readable(); ++turn) {
+    const Work send{IBV_WR_SEND, part(*mr, 0, send_size(sends))};
+    const std::array<Work, 7> kinds{{
+        send,
         {IBV_WR_RDMA_WRITE, part(*mr, 0, turn % 64 == 1 ? kTargetBytes : 4096), target},
-        {IBV_WR_SEND, part(*mr, 0, 1000)},
+        send,
         {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*mr, kTargetBytes - 8, 8), target, 0, 1},
         {IBV_WR_RDMA_WRITE_WITH_IMM, part(*mr, 0, 64), target + 64},
+        send,
+        send,
     }};
-    post(qp.get(), kinds[turn % kinds.size()]);
+    const Work& work = kinds[turn % kinds.size()];
+    if (work.opcode == IBV_WR_SEND)
+      fill(pages.bytes().first(work.local.length), send_seed(server.qp, sends++));
+    post(qp.get(), work);
     if (await(cq.get()).status != IBV_WC_SUCCESS) return;
     if (churn && turn % 128 == 0) device.register_memory(Pages(4 * kPageSize).bytes());
   }
 }
 
-TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
-  Server server;
+// Each kind of slot gets half of a soak's rounds.
+class Survival : public testing::TestWithParam<Slots> {};
+
+INSTANTIATE_TEST_SUITE_P(, Survival, testing::Values(Slots::kShared, Slots::kUnshared),
+                         [](const auto& each) {
+                           return each.param == Slots::kShared ? "Shared" : "Unshared";
+                         });
+
+TEST_P(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
+  Server server(GetParam());
   Peer sender([](Channel& channel) {
     const Device device;
     while (channel.receive<bool>()) {
@@ -157,9 +195,9 @@ TEST(Survival, AStoppedSenderBlocksNothingAndChangesNothingLater) {
       channel.send(true);
     }
   });
-  std::mt19937 random(1);
+  std::mt19937 random(soak_seed());
   const Pages pages(kTargetBytes);
-  const u64 rounds = setting("UHCA_TEST_STOPS", 1000);
+  const u64 rounds = setting("UHCA_TEST_STOPS", 1000) / 2;
   for (u64 round = 0; round < rounds; ++round) {
     // Every other round the edges are copied, so that system calls are caught midway too.
     auto qp = server.create_qp();
@@ -225,23 +263,19 @@ void kill_one(Server& server, std::mt19937& random) {
   server.retire(std::move(qp));
 }
 
-TEST(Survival, KilledClientsHarmNobodyAndLeaveNothing) {
-  Server server;
-  std::mt19937 random(setting("UHCA_TEST_SEED", 1));
+TEST_P(Survival, KilledClientsHarmNobodyAndLeaveNothing) {
+  Server server(GetParam());
+  std::mt19937 random(soak_seed());
   for (int round = 0; round < 5; ++round) kill_one(server, random);
-  const DaemonHoldings before = settled_holdings();
+  const DaemonHoldings before = holdings_after_silence();
   const auto objects = count_objects();
-  for (u64 round = setting("UHCA_TEST_KILLS", 1000); round != 0; --round) kill_one(server, random);
-  const DaemonHoldings after = settled_holdings();
+  for (u64 round = setting("UHCA_TEST_KILLS", 1000) / 2; round != 0; --round) {
+    kill_one(server, random);
+  }
 
+  expect_nothing_left_since(before);
   EXPECT_GT(objects.at("host1 qps"), 0U);  // the witness's, on the victims' card
   EXPECT_EQ(count_objects(), objects);
-  EXPECT_EQ(after.descriptors, before.descriptors);
-  // Freed numbers rest before they are used again, so the tables grow by a bounded amount.
-  EXPECT_LE(after.shared_kib, before.shared_kib + 1024);
-#ifndef __SANITIZE_ADDRESS__  // whose quarantine keeps freed memory
-  EXPECT_LE(after.heap_kib, before.heap_kib + 1024);
-#endif
   server.expect_whole();
 }
 
