@@ -17,7 +17,13 @@ void await_phase(const std::atomic<Phase>& phase, Phase wanted) {
 // The neighbour writes between two QPs of its own, and so spends nearly all its time in the engine.
 void be_neighbour(std::atomic<Phase>& phase, bool busy) {
   await_phase(phase, Phase::kNeighbourWanted);
-  if (!busy) return phase.store(Phase::kMeasuring);
+  if (!busy) {
+    // Waking an idle CPU for the daemon can cost more than the whole call, and would hide what the
+    // neighbour costs. So a program that is alone on the fabric has its other CPU occupied too.
+    for (phase.store(Phase::kMeasuring); phase.load() != Phase::kOver;) {
+    }
+    return;
+  }
   const Device device;
   const Loopback pair(device);
   phase.store(Phase::kMeasuring);
@@ -29,13 +35,16 @@ double destroy_qps(std::atomic<Phase>& phase, u64 count) {
   const Regions regions(device, count);
   phase.store(Phase::kNeighbourWanted);
   await_phase(phase, Phase::kMeasuring);
-  const double cost = median_of(101, [&] {
+  // The figure is a mean, because only some of the calls meet the neighbour at a bad moment.
+  constexpr u32 kQps = 300;
+  double total = 0;
+  for (u32 i = 0; i < kQps; ++i) {
     Loopback pair(device);
     pair.write_batch(8, 1);
-    return microseconds_of([&] { pair.from.reset(); });
-  });
+    total += microseconds_of([&] { pair.from.reset(); });
+  }
   phase.store(Phase::kOver);
-  return cost;
+  return total / kQps;
 }
 
 double destroy_qp(u64 count, bool busy) {
