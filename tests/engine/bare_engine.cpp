@@ -76,7 +76,7 @@ void BareEngine::withdraw_permit(Worker& worker) const {
 
 Cq& BareEngine::create_cq() {
   Cq& cq = adapter_->cqs[objects_++];
-  cq.config = {.log_size = kLogDepth, .ignore_overrun = true};
+  cq.config = {.log_size = kLogDepth};
   cq.ring.direct = allocate_page();
   cq.record.direct = allocate_page();
   for (auto& cqe : std::span(reinterpret_cast<mlx5_cqe64*>(arena_->at(cq.ring.direct)), kDepth)) {
@@ -146,6 +146,9 @@ u32 BareEngine::advance_record(const Record& record, u32 index) const {
 }
 
 void BareEngine::post_receive(Qp& qp) const {
+  // The driver has polled every completion so far.
+  const Cq& cq = adapter_->cq(qp.config.receive_cq);
+  store_be<u32>(arena_->at(cq.record.direct), cq.claim.word.load().counter);
   auto* ring = reinterpret_cast<mlx5_wqe_data_seg*>(arena_->at(qp.ring.direct));
   mlx5dv_set_data_seg(&ring[advance_record(qp.record, MLX5_RCV_DBR) % kDepth], 8, kMemoryKey, 0);
 }

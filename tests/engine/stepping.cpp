@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <utility>
 
 #include "base/types.h"
 
@@ -14,7 +15,8 @@ namespace uhca::test {
 namespace {
 
 constexpr greg_t kTrapFlag = 0x100;
-constexpr u64 kMostMoments = 128;
+constexpr u64 kLongCall = 512;  // The unit is instructions.
+constexpr u64 kMomentsOfALongCall = 32;
 
 struct Plan {
   const std::function<bool()>* due = nullptr;
@@ -87,8 +89,8 @@ void at_every_moment(const std::function<void(const Interrupter&)>& scenario) {
   run_until(0);
   run_until(0);
   const u64 length = steps;
-  for (u64 moment = 1; moment <= length && !testing::Test::HasFailure();
-       moment += length / kMostMoments + 1) {
+  const u64 stride = length < kLongCall ? 1 : length / kMomentsOfALongCall;
+  for (u64 moment = 1; moment <= length && !testing::Test::HasFailure(); moment += stride) {
     run_until(moment);
   }
 }
