@@ -18,7 +18,9 @@ enum class MemoryChange : u8 {
   kAdvisedEarlier,   // before the hooks were installed, so the mapping may be another by now
 };
 
-// Addresses and lengths are those of whole pages. No hook changes errno unless it says so.
+enum class Remap : u8 { kGoAhead, kNoMemory, kGrownInPlace };
+
+// Addresses and lengths are those of whole pages. No hook changes errno.
 struct MemoryHooks {
   // Counts registrations. A change leaves alone those made since the shim read this before the call.
   const std::atomic<u64>* registrations;
@@ -27,8 +29,8 @@ struct MemoryHooks {
   void (*changing)(u64 address, u64 length);
   void (*changed)(u64 address, u64 length, MemoryChange change, int argument, u64 registrations);
 
-  // Comes after `changing`, if the range is to grow or move. False if memory is too short for that.
-  bool (*prepare_to_remap)(u64 address, u64 length);
+  // Comes after `changing`, if valid arguments ask for the range to grow or move.
+  Remap (*prepare_to_remap)(u64 address, u64 length, u64 new_length, bool may_move);
   // The mapping that was at `from` is now at `to`.
   void (*remapped)(u64 from, u64 length, u64 to, u64 new_length);
 

@@ -177,9 +177,21 @@ bool detach_remnant(const Move& move) {
   return copied;
 }
 
-bool rejoin(Range range, int protection, u32 notes) {
-  u8* copy = map_sparse(range.size());
+bool extend(Range range, u64 new_length, int protection, u32 notes) {
+  const Range added{range.end, range.start + new_length};
+  if (raw_mmap(added.pointer(), added.size(), protection,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == nullptr) {
+    return false;
+  }
+  advise(added.pointer(), added.size(), notes);
+  if (is_locked(range)) lock(added, true);
+  return true;
+}
+
+bool rejoin(Range range, u64 new_length, int protection, u32 notes) {
+  u8* copy = map_sparse(std::max(new_length, range.size()));
   if (copy == nullptr) return false;
+  if (new_length > range.size()) raw_munmap(copy + range.size(), new_length - range.size());
   if ((protection & PROT_READ) == 0) raw_mprotect(range.pointer(), range.size(), PROT_READ);
   bool full = true;
   for (u64 done = 0; done < range.size(); done += kMostMovedBytes) {

@@ -40,7 +40,11 @@ bool make_remnant(const Move& move, u8* spare);
 // Gives a remnant its own copy of at most kMostMovedBytes, so that the place can be emptied.
 bool detach_remnant(const Move& move);
 
-// Makes any private memory one anonymous mapping. Nothing may be storing to it.
-bool rejoin(Range range, int protection, u32 notes);
+// Makes private memory one anonymous mapping, unless there is no room for it to grow to `new_length`.
+// Nothing may be storing to it, which a program that lets mremap move it has to see to.
+bool rejoin(Range range, u64 new_length, int protection, u32 notes);
+
+// Maps anonymous memory after the range, as mremap would in growing it. False if there is no room.
+bool extend(Range range, u64 new_length, int protection, u32 notes);
 
 }  // namespace uhca::model

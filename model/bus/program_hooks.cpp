@@ -61,37 +61,46 @@ void on_changed(u64 address, u64 length, MemoryChange change, int argument, u64 
   });
 }
 
-// mremap takes only one mapping, and a remnant would grow into other parts of the arena.
-bool make_remappable(Range range) {
-  if (is_shared(range)) return false;
-  if (!any_page_has(range, kOnceShared)) return true;
-  const bool has_remnant = any_page_has(range, kRemnant);
-  int protection = PROT_READ | PROT_WRITE;
-  if (const auto areas = mapped_areas(range)) {
-    u64 alike = 0;
-    for (const MappedArea& area : *areas) {
-      const bool remnant = !area.shared && Attachment::is_arena(area.inode);
-      if ((area.is_anonymous() || remnant) && area.protection == areas->front().protection)
-        alike += area.range.size();
-    }
-    // Either the kernel would have refused in any case, or all is well.
-    if (alike != range.size() || (areas->size() == 1 && areas->front().is_anonymous())) return true;
-    protection = areas->front().protection;
-  } else if (!has_remnant) {
-    return true;
-  } else if (!raw_madvise(range.pointer(), range.size(), MADV_POPULATE_WRITE)) {
-    return false;
+// The protection of a range that is one piece of anonymous memory to the program, but not to mremap.
+// That takes only one mapping, and would let a remnant grow into other parts of the arena.
+std::optional<int> protection_if_split(Range range) {
+  if (!any_page_has(range, kOnceShared)) return std::nullopt;
+  const auto areas = mapped_areas(range);
+  if (!areas) {
+    const bool assumed = any_page_has(range, kRemnant) &&
+                         raw_madvise(range.pointer(), range.size(), MADV_POPULATE_WRITE);
+    return assumed ? std::optional(PROT_READ | PROT_WRITE) : std::nullopt;
   }
-  if (!rejoin(range, protection, page_notes().at(range.start))) return false;
-  note_pages(range, 0, kOnceShared | kRemnant);
-  return true;
+  u64 alike = 0;
+  for (const MappedArea& area : *areas) {
+    const bool remnant = !area.shared && Attachment::is_arena(area.inode);
+    if ((area.is_anonymous() || remnant) && area.protection == areas->front().protection)
+      alike += area.range.size();
+  }
+  if (alike != range.size() || (areas->size() == 1 && areas->front().is_anonymous()))
+    return std::nullopt;
+  return areas->front().protection;
 }
 
-bool on_prepare_to_remap(u64 address, u64 length) {
+Remap prepare_to_remap(Range range, u64 new_length, bool may_move) {
+  if (is_shared(range)) return Remap::kNoMemory;
+  const std::optional<int> protection = protection_if_split(range);
+  if (!protection) return Remap::kGoAhead;
+  const u32 notes = page_notes().at(range.start);
+  // Other threads may be storing to memory that cannot move.
+  if (!may_move) {
+    return extend(range, new_length, *protection, notes) ? Remap::kGrownInPlace : Remap::kNoMemory;
+  }
+  if (!rejoin(range, new_length, *protection, notes)) return Remap::kNoMemory;
+  note_pages(range, 0, kOnceShared | kRemnant);
+  return Remap::kGoAhead;
+}
+
+Remap on_prepare_to_remap(u64 address, u64 length, u64 new_length, bool may_move) {
   const Range range = range_at(address, length);
-  bool ready = true;
-  from_hook(may_be_of_interest(range), [&] { ready = make_remappable(range); });
-  return ready;
+  Remap outcome = Remap::kGoAhead;
+  from_hook(may_be_of_interest(range), [&] { outcome = prepare_to_remap(range, new_length, may_move); });
+  return outcome;
 }
 
 void on_remapped(u64 from, u64 length, u64 to, u64 new_length) {

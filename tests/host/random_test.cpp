@@ -15,6 +15,7 @@ constexpr bool kHasGlibcMalloc = false;
 constexpr bool kHasGlibcMalloc = true;
 #endif
 constexpr u64 kMmapThreshold = 128 << 10;
+constexpr u64 kTooLarge = (u64{1} << 47) - (1 << 20);
 constexpr u64 kSteps = 400;
 
 // A program's last operations. It lies in shared memory, so that it outlasts a crash.
@@ -294,10 +295,10 @@ class RandomProgram : Reference {
     with_pages([&](Block&, Range pages) {
       u8* start = pages.pointer();
       const u64 size = pages.size();
-      const u64 choice = below(5);
+      const u64 choice = below(6);
       journal_.note("fail", pages,
-                    std::array{"munmap", "mmap", "mremap", "madvise", "mprotect"}[choice]);
-      const std::array<std::function<bool()>, 5> calls{
+                    std::array{"munmap", "mmap", "mremap", "madvise", "mprotect", "growth"}[choice]);
+      const std::array<std::function<bool()>, 6> calls{
           [&] { return munmap(start + 1, size) != 0; },
           [&] {
             return mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0) == MAP_FAILED;
@@ -306,8 +307,11 @@ class RandomProgram : Reference {
             return mremap(start, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED;
           },
           [&] { return madvise(start + 1, size, MADV_DONTNEED) != 0; },
-          [&] { return mprotect(start + 1, size, PROT_NONE) != 0; }};
-      require(calls[choice]() && errno == (choice == 1 ? EBADF : EINVAL), "refusing a bad call");
+          [&] { return mprotect(start + 1, size, PROT_NONE) != 0; },
+ [&] { return mremap(start, size, kTooLarge, MREMAP_MAYMOVE) == MAP_FAILED; }};
+      require(calls[choice](), "refusing a bad call");
+      // For growth, the error depends on the kernel and on how many mappings the pages are in.
+      require(choice == 5 || errno == (choice == 1 ? EBADF : EINVAL), "giving the right errno");
     });
   }
 

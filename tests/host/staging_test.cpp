@@ -261,7 +261,7 @@ TEST(Staging, ResizingTheCqKeepsBytesAndCompletions) {
   Inbox inbox;
   for (int round = 0; round < kRounds; ++round) {
     const std::vector<Message> messages = deliver_many(inbox, 5);
-    ASSERT_EQ(ibv_resize_cq(inbox.cq(), 1024 << round % 3), 0);
+    ASSERT_EQ(ibv_resize_cq(inbox.cq(), 4096 << round % 3), 0);
     EXPECT_TRUE(have_arrived(messages));
     inbox.check_one_poll(messages);
   }

@@ -76,7 +76,7 @@ class HeapWatch {
 [[gnu::noinline]] void* resize_mapping(void* block, size_t size) {
   const auto [address, length] = mapping_of(block);
   PendingChange change(address, length);
-  if (size > malloc_usable_size(block) && !change.prepare_to_remap()) {
+  if (size > malloc_usable_size(block) && change.prepare_to_remap(size, true) == Remap::kNoMemory) {
     errno = ENOMEM;
     return nullptr;
   }

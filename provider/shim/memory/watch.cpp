@@ -42,8 +42,9 @@ void PendingChange::report(MemoryChange change, int argument, u64 kept) {
   length_ = kept;
 }
 
-bool PendingChange::prepare_to_remap() const {
-  return length_ == 0 || hooks_->prepare_to_remap(address_, length_);
+Remap PendingChange::prepare_to_remap(u64 new_length, bool may_move) const {
+  if (length_ == 0) return Remap::kGoAhead;
+  return hooks_->prepare_to_remap(address_, length_, whole_pages(new_length), may_move);
 }
 
 void PendingChange::remapped(u64 address, u64 length, bool source_stays) {
@@ -81,6 +82,18 @@ u64 mapping_length(u64 address) {
 
 void before_bare_fork() {
   if (const MemoryHooks* hooks = memory_hooks.load(std::memory_order_acquire)) hooks->forking();
+}
+
+bool grows_or_moves(u64 address, u64 length, u64 new_length, int flags, u64 target) {
+  length = whole_pages(length);
+  new_length = whole_pages(new_length);
+  const int placing = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
+  if ((flags & ~(placing | MREMAP_MAYMOVE)) != 0 || new_length == 0 || new_length >= kAddressLimit)
+    return false;
+  if (placing == 0) return new_length > length;
+  const bool overlaps = target < address + length && address < target + new_length;
+  return (flags & MREMAP_MAYMOVE) != 0 && target % kPageSize == 0 && target < kAddressLimit &&
+         !overlaps && ((flags & MREMAP_DONTUNMAP) == 0 || new_length == length);
 }
 
 MemoryChange change_by_advice(int advice) {

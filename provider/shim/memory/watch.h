@@ -13,6 +13,7 @@ namespace uhca::shim {
 
 using model::MemoryChange;
 using model::MemoryHooks;
+using model::Remap;
 
 extern constinit std::atomic<const MemoryHooks*> memory_hooks;
 
@@ -26,8 +27,8 @@ class PendingChange {
   // Says what became of the pages past the first `kept` bytes.
   void report(MemoryChange change, int argument = 0, u64 kept = 0);
 
-  // For pages that are to grow or move. False if that cannot be done.
-  bool prepare_to_remap() const;
+  // For pages that are to grow or move.
+  Remap prepare_to_remap(u64 new_length, bool may_move) const;
   void remapped(u64 address, u64 length, bool source_stays);
 
  private:
@@ -65,13 +66,18 @@ long watch_mmap(u64 address, u64 length, int flags, Call call) {
   return result;
 }
 
+// Whether mremap would take these arguments, and then move the pages or add to them.
+bool grows_or_moves(u64 address, u64 length, u64 new_length, int flags, u64 target);
+
 template <class Call>
 long watch_mremap(u64 address, u64 length, u64 new_length, int flags, u64 target, Call call) {
   PendingChange source(address, length);
   PendingChange replaced(target, (flags & MREMAP_FIXED) != 0 ? new_length : 0);
-  const bool moves = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
-  if ((moves || new_length > length) && !source.prepare_to_remap()) return fail_with(ENOMEM);
-  const long result = call();
+  const Remap prepared = grows_or_moves(address, length, new_length, flags, target)
+                             ? source.prepare_to_remap(new_length, (flags & MREMAP_MAYMOVE) != 0)
+                             : Remap::kGoAhead;
+  if (prepared == Remap::kNoMemory) return fail_with(ENOMEM);
+  const long result = prepared == Remap::kGrownInPlace ? address : call();
   if (result == -1) return result;
   replaced.report(MemoryChange::kUnmapped);
   source.remapped(result, new_length, (flags & MREMAP_DONTUNMAP) != 0);
