@@ -1,9 +1,7 @@
-// A child gets the registered bytes of one instant, and never shares a store with its parent.
+// A child gets its own copy of registered pages, and never shares a store with its parent.
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-
-#include <algorithm>
 
 #include "tests/host/connection.h"
 
@@ -47,17 +45,18 @@ INSTANTIATE_TEST_SUITE_P(Forking, EachFork,
                                           testing::ValuesIn(kAllThreads)),
                          CaseName());
 
-TEST(Forking, ShowsEachChildOneInstantOfAStoringThread) {
+TEST(Forking, AStoringThreadAndAChildNeverMeet) {
   const Device device;
   const Pages pages(16 * kSpan);
   const auto mr = device.register_memory(pages.bytes());
   CountingThread thread(word_in_each_page(pages.bytes()));
   for (int round = 0; round < 10; ++round) {
-    EXPECT_TRUE(Child([&] {
-                  const auto value = [](const u64* word) { return *word; };
-                  EXPECT_TRUE(std::ranges::is_sorted(thread.words(), std::greater(), value));
-                  EXPECT_LE(*thread.words().front() - *thread.words().back(), 1);
-                }).finish());
+    run_in_child([&] {
+      const std::vector<u8> before(pages.data(), pages.data() + pages.bytes().size());
+      usleep(2000);
+      EXPECT_EQ(std::memcmp(pages.data(), before.data(), before.size()), 0);
+      fill(pages.bytes(), 9);
+    });
   }
   EXPECT_TRUE(thread.lost_no_store());
 }
@@ -72,7 +71,7 @@ TEST_P(ForkWithThreads, KeepsAnEarlierChildHandlersStoreInTheChild) {
   fill(pages.bytes(), 1);
   const auto mr = device.register_memory(pages.bytes());
   reach(Threads::kAfterRegistering, GetParam());
-  EXPECT_TRUE(Child([] { EXPECT_TRUE(holds(pages.bytes(), 2)); }).finish());
+  run_in_child([] { EXPECT_TRUE(holds(pages.bytes(), 2)); });
   EXPECT_TRUE(holds(pages.bytes(), 1));
 }
 
@@ -86,16 +85,16 @@ TEST_P(ForkWithThreads, AfterForkInitAChildLacksThePagesWhileTheyAreRegistered) 
   reach(Threads::kBeforeRegistering, GetParam());
   auto mr = device.register_memory(bytes);
   reach(Threads::kAfterRegistering, GetParam());
-  EXPECT_TRUE(Child([&] {
-                for (u64 offset = 0; offset < kSpan; offset += kPageSize) {
-                  ASSERT_NE(msync(&bytes[offset], kPageSize, MS_ASYNC), 0) << "a page is mapped";
-                }
-                EXPECT_TRUE(holds(pages.bytes().first(kSpan), 1));
-              }).finish());
+  run_in_child([&] {
+    for (u64 offset = 0; offset < kSpan; offset += kPageSize) {
+      ASSERT_NE(msync(&bytes[offset], kPageSize, MS_ASYNC), 0) << "a page is mapped";
+    }
+    EXPECT_TRUE(holds(pages.bytes().first(kSpan), 1));
+  });
   expect_attached(connection, Remote::of(*mr), bytes);
   fill(bytes, 2);
   mr.reset();
-  EXPECT_TRUE(Child([&] { EXPECT_TRUE(holds(bytes, 2)); }).finish());
+  run_in_child([&] { EXPECT_TRUE(holds(bytes, 2)); });
 }
 
 void fill_registered_memory(Channel& /*channel*/) {
@@ -112,26 +111,26 @@ TEST_P(ForkWithThreads, LeavesAnOrphanItsBytes) {
   ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
   const Fd gate(ends[0]);
   Fd gate_keeper(ends[1]);
-  ASSERT_TRUE(Child([&] {
-                gate_keeper.reset();
-                const Device device;
-                const Pages kept(2 * kSpan);
-                const Pages released(2 * kSpan);
-                reach(Threads::kBeforeRegistering, GetParam());
-                const auto kept_mr = device.register_memory(kept.bytes());
-                auto released_mr = device.register_memory(released.bytes());
-                reach(Threads::kAfterRegistering, GetParam());
-                for (const Pages* pages : {&kept, &released}) fill(pages->bytes().first(kSpan), 1);
-                released_mr.reset();
-                if (fork() != 0) end_child();
-                char nothing = 0;
-                EXPECT_EQ(read(gate.get(), &nothing, 1), 0);
-                for (const Pages* pages : {&kept, &released}) {
-                  EXPECT_TRUE(holds(pages->bytes().first(kSpan), 1));
-                  EXPECT_TRUE(is_zero(pages->bytes().last(kSpan)));
-                }
-                end_child();
-              }).finish());
+  run_in_child([&] {
+    gate_keeper.reset();
+    const Device device;
+    const Pages kept(2 * kSpan);
+    const Pages released(2 * kSpan);
+    reach(Threads::kBeforeRegistering, GetParam());
+    const auto kept_mr = device.register_memory(kept.bytes());
+    auto released_mr = device.register_memory(released.bytes());
+    reach(Threads::kAfterRegistering, GetParam());
+    for (const Pages* pages : {&kept, &released}) fill(pages->bytes().first(kSpan), 1);
+    released_mr.reset();
+    if (fork() != 0) end_child();
+    char nothing = 0;
+    EXPECT_EQ(read(gate.get(), &nothing, 1), 0);
+    for (const Pages* pages : {&kept, &released}) {
+      EXPECT_TRUE(holds(pages->bytes().first(kSpan), 1));
+      EXPECT_TRUE(is_zero(pages->bytes().last(kSpan)));
+    }
+    end_child();
+  });
   for (const char* node : {"host0", "host1", "host0"}) {
     EXPECT_TRUE(Peer(fill_registered_memory, node).finish());
   }

@@ -47,7 +47,7 @@ class Freed : public testing::TestWithParam<std::tuple<Origin, Threads>> {
     u8* hole = allocate(kLargeBlock);
     u8* block = allocate(kLargeBlock);
     free(hole);
-    register_span(block + kLargeBlock / 2);
+    register_span(block + kLargeBlock / 2 + 8);
     return block;
   }
 

@@ -23,7 +23,7 @@ host_test = executable('host_test',
   override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
 
 # Each row has a name, a filter, the suites, and the runner's options. The suite 'fabric' also runs
-# under sanitizers, which replace malloc, ignore mlock and need address space and /proc.
+# under sanitizers, which replace malloc, ignore mlock and need address space and descriptors.
 host_runs = []
 foreach name, row : {
   'sharing': ['Sharing*', 'fabric'],
@@ -32,7 +32,7 @@ foreach name, row : {
   'shortages': ['Shortage*:Manners*', 'fabric'],
   'staging': ['Staging*', 'fabric'],
   'random programs': ['Random*', 'fabric'],
-  'heap and limits': ['Heap*:Locking*:AddressSpace*', 'stock'],
+  'heap and limits': ['Heap*:Locking*:Limits*', 'stock'],
 }
   host_runs += [
     [name, row[0], row[1], []],

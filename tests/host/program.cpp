@@ -27,7 +27,7 @@ int count_failures() {
   return testing::UnitTest::GetInstance()->current_test_info()->result()->total_part_count();
 }
 
-int run_as_child(void* body) {
+int child_main(void* body) {
   failures_before_fork = count_failures();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   kill(getpid(), SIGSTOP);
@@ -111,7 +111,7 @@ Child::Child(const std::function<void()>& body, Fork how) {
       break;
     case Fork::kClone: {
       alignas(16) static std::array<u8, 1 << 20> stack;
-      pid_ = clone(run_as_child, stack.data() + stack.size(), SIGCHLD, argument);
+      pid_ = clone(child_main, stack.data() + stack.size(), SIGCHLD, argument);
       break;
     }
     case Fork::kSystemCall:
@@ -122,7 +122,7 @@ Child::Child(const std::function<void()>& body, Fork how) {
 #endif
       break;
   }
-  if (pid_ == 0) run_as_child(argument);
+  if (pid_ == 0) child_main(argument);
   require(pid_ > 0, "forking");
   siginfo_t stopped_or_dead{};
   require(waitid(P_PID, pid_, &stopped_or_dead, WSTOPPED | WEXITED | WNOWAIT) == 0, "waitid");
@@ -143,6 +143,10 @@ testing::AssertionResult Child::finish() {
   if (status == 0) return testing::AssertionSuccess();
   if (WIFEXITED(status)) return testing::AssertionFailure() << "the child failed";
   return testing::AssertionFailure() << "the child was killed: " << strsignal(WTERMSIG(status));
+}
+
+void run_in_child(const std::function<void()>& body, Fork how) {
+  EXPECT_TRUE(Child(body, how).finish());
 }
 
 void end_child() {

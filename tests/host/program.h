@@ -67,6 +67,9 @@ class Child {
   pid_t pid_ = 0;
 };
 
+// Forks a child that runs `body`, and expects that it succeeds.
+void run_in_child(const std::function<void()>& body, Fork how = Fork::kFork);
+
 // Ends a child, with a status that tells whether an expectation has failed since its fork.
 [[noreturn]] void end_child();
 

@@ -26,7 +26,8 @@ struct Journal {
 
   void note(const char* what, Range range, const char* detail = "") {
     auto& line = lines[count++ % lines.size()];
-    snprintf(line.data(), line.size(), "%s %#lx..%#lx %s", what, range.start, range.end, detail);
+    snprintf(line.data(), line.size(), range.size() == 0 ? "%s %s" : "%s %s %#lx..%#lx", what,
+             detail, range.start, range.end);
   }
 
   std::string tail() const {
@@ -330,7 +331,7 @@ TEST(RandomPrograms, KeepEveryByte) {
   void* shared = mmap(nullptr, sizeof(Journal), kReadAndWrite, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(shared, MAP_FAILED);
   const u64 first = setting("UHCA_TEST_SEED", 1);
-  const u64 count = setting("UHCA_TEST_SEEDS", 30);
+  const u64 count = setting("UHCA_TEST_SEEDS", 40);
   u64 sharing_seeds = 0;
   for (u64 seed = first; seed < first + count; ++seed) {
     Journal& journal = *new (shared) Journal;

@@ -38,7 +38,7 @@ using Disturbance = Named<void(Owned<ibv_mr>& mr, Bytes bytes)>;
 
 template <Fork kHow>
 void fork_a_child(Owned<ibv_mr>& /*mr*/, Bytes bytes) {
-  EXPECT_TRUE(Child([] {}, kHow).finish());
+  run_in_child([] {}, kHow);
   EXPECT_FALSE(is_shared(&bytes.back()));
 }
 
@@ -160,12 +160,12 @@ TEST_P(Disturbed, KeepsProtectionAndAdviceAboutForks) {
 
   check(0);
   check(4);
-  EXPECT_TRUE(Child([&] {
-                for (const u64 first : {0, 4}) {
-                  EXPECT_NE(msync(page(first).data(), kPageSize, MS_ASYNC), 0);
-                  EXPECT_TRUE(is_zero(page(first + 1)));
-                }
-              }).finish());
+  run_in_child([&] {
+    for (const u64 first : {0, 4}) {
+      EXPECT_NE(msync(page(first).data(), kPageSize, MS_ASYNC), 0);
+      EXPECT_TRUE(is_zero(page(first + 1)));
+    }
+  });
   mr_.reset();
   EXPECT_TRUE(holds(pages.bytes().first(kSpan / 2), 1));
 }
@@ -223,7 +223,7 @@ TEST_P(OnceShared, IsOrdinaryMemoryInTheParentAndInAChild) {
     EXPECT_TRUE(is_zero({grown, kSpan}));
     EXPECT_TRUE(holds(quarter(1), 9));
   };
-  EXPECT_TRUE(Child(use).finish());
+  run_in_child(use);
   use();
 }
 

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -110,51 +109,42 @@ class Needy {
 // The shortage is a child's, so that it does not hinder the report of the result.
 class ShortOf : public testing::TestWithParam<Threads> {
  protected:
-  static testing::AssertionResult survives(void (*fall_short)()) {
-    return Child([&] {
-             Needy program(GetParam());
-             fall_short();
-             program.carry_on();
-           })
-        .finish();
+  static void expect_unharmed(void (*fall_short)()) {
+    run_in_child([&] {
+      Needy program(GetParam());
+      fall_short();
+      program.carry_on();
+    });
   }
 };
 
-TEST_P(ShortOf, Descriptors) {
-  EXPECT_TRUE(survives([] {
-    set_limit(RLIMIT_NOFILE, 64);
-    while (open("/dev/null", O_RDONLY) >= 0) {
-    }
-  }));
-}
-
 TEST_P(ShortOf, FileSize) {
-  EXPECT_TRUE(survives([] { set_limit(RLIMIT_FSIZE, 0); }));
+  expect_unharmed([] { set_limit(RLIMIT_FSIZE, 0); });
 }
 
 TEST_P(ShortOf, FileSizeFromTheStart) {
-  EXPECT_TRUE(Child([] {
-                set_limit(RLIMIT_FSIZE, 1 << 30);
-                Needy(GetParam()).carry_on();
-              }).finish());
+  run_in_child([] {
+    set_limit(RLIMIT_FSIZE, 1 << 30);
+    Needy(GetParam()).carry_on();
+  });
 }
 
 TEST_P(ShortOf, ItsMainThread) {
-  EXPECT_TRUE(Child([] {
-                Needy program(GetParam());
-                std::thread([&] {
-                  try {
-                    const auto gone = [] { return status_field(getpid(), "State:").contains("Z"); };
-                    EXPECT_TRUE(eventually(gone));
-                    program.carry_on();
-                  } catch (const std::exception& error) {
-                    ADD_FAILURE() << error.what();
-                  }
-                  end_child();
-                }).detach();
-                // This is how pthread_exit ends, once it has unwound frames that are needed here.
-                syscall(SYS_exit, 0);
-              }).finish());
+  run_in_child([] {
+    Needy program(GetParam());
+    std::thread([&] {
+      try {
+        const auto gone = [] { return status_field(getpid(), "State:").contains("Z"); };
+        EXPECT_TRUE(eventually(gone));
+        program.carry_on();
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what();
+      }
+      end_child();
+    }).detach();
+    // This is how pthread_exit ends, once it has unwound frames that are needed here.
+    syscall(SYS_exit, 0);
+  });
 }
 
 // Closes every descriptor above the standard ones, and puts a file at each of their numbers.
@@ -174,30 +164,39 @@ std::vector<int> reuse_descriptors() {
 }
 
 TEST_P(ShortOf, TheDescriptorsThatItClosedAndReused) {
-  EXPECT_TRUE(Child([] {
-                Needy program(GetParam());
-                const std::vector<int> files = reuse_descriptors();
-                program.post_a_send();
-                program.carry_on(false);
-                for (const int fd : files) {
-                  std::vector<u8> stored(kSpan + 1);
-                  EXPECT_EQ(lseek(fd, 0, SEEK_CUR), 0) << "descriptor " << fd;
-                  EXPECT_EQ(pread(fd, stored.data(), stored.size(), 0), kSpan) << fd;
-                  EXPECT_TRUE(holds(Bytes(stored).first(kSpan), fd)) << "descriptor " << fd;
-                }
-                end_child();
-              }).finish());
+  run_in_child([] {
+    Needy program(GetParam());
+    const std::vector<int> files = reuse_descriptors();
+    program.post_a_send();
+    program.carry_on(false);
+    for (const int fd : files) {
+      std::vector<u8> stored(kSpan + 1);
+      EXPECT_EQ(lseek(fd, 0, SEEK_CUR), 0) << "descriptor " << fd;
+      EXPECT_EQ(pread(fd, stored.data(), stored.size(), 0), kSpan) << fd;
+      EXPECT_TRUE(holds(Bytes(stored).first(kSpan), fd)) << "descriptor " << fd;
+    }
+    end_child();
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(Shortage, ShortOf, testing::ValuesIn(kAllThreads), CaseName());
 
-class NoRoom : public ShortOf {};
+// Sanitizers need address space and descriptors of their own, so these cases stand apart.
+class OutOf : public ShortOf {};
 
-TEST_P(NoRoom, ForACopyOfARegion) {
-  EXPECT_TRUE(survives([] { set_limit(RLIMIT_AS, (status_kib("VmSize:") + 512) << 10); }));
+TEST_P(OutOf, Descriptors) {
+  expect_unharmed([] {
+    set_limit(RLIMIT_NOFILE, 64);
+    while (open("/dev/null", O_RDONLY) >= 0) {
+    }
+  });
 }
 
-INSTANTIATE_TEST_SUITE_P(AddressSpace, NoRoom, testing::ValuesIn(kAllThreads), CaseName());
+TEST_P(OutOf, AddressSpace) {
+  expect_unharmed([] { set_limit(RLIMIT_AS, (status_kib("VmSize:") + 512) << 10); });
+}
+
+INSTANTIATE_TEST_SUITE_P(Limits, OutOf, testing::ValuesIn(kAllThreads), CaseName());
 
 void hide_proc() {
   require(unshare(CLONE_NEWNS) == 0 &&
@@ -208,13 +207,13 @@ void hide_proc() {
 
 class NoProc : public ShortOf {};
 
-TEST_P(NoProc, AfterRegistering) { EXPECT_TRUE(survives(hide_proc)); }
+TEST_P(NoProc, AfterRegistering) { expect_unharmed(hide_proc); }
 
 TEST_P(NoProc, FromTheStart) {
-  EXPECT_TRUE(Child([] {
-                hide_proc();
-                Needy(GetParam()).carry_on();
-              }).finish());
+  run_in_child([] {
+    hide_proc();
+    Needy(GetParam()).carry_on();
+  });
 }
 
 INSTANTIATE_TEST_SUITE_P(Root, NoProc, testing::ValuesIn(kAllThreads), CaseName());

@@ -280,12 +280,12 @@ TEST(Staging, AForkedChildHasTheBytes) {
 
 // The receiver is a child, because `uhca run` would stop along with the process that it started.
 TEST(Staging, AStoppedReceiverHoldsNoSenderUp) {
-  EXPECT_TRUE(Child([] {
-                Inbox inbox;
-                const std::vector<Message> messages = expect_many(inbox, 400);
-                inbox.deliver(messages, true);
-                inbox.check_one_poll(messages);
-              }).finish());
+  run_in_child([] {
+    Inbox inbox;
+    const std::vector<Message> messages = expect_many(inbox, 400);
+    inbox.deliver(messages, true);
+    inbox.check_one_poll(messages);
+  });
 }
 
 TEST(Staging, RaisesACompletionEvent) {
