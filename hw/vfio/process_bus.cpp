@@ -15,6 +15,10 @@ namespace {
 
 constexpr u64 kHugePageSize = u64{2} << 20;
 
+Failure descriptor_closed() {
+  return fail(EBADF, "the program has closed the card's VFIO descriptors: open the device again");
+}
+
 Failure explain_pin_failure(u64 address, u64 size) {
   if (rlimit limit{}; errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
                       limit.rlim_cur != RLIM_INFINITY) {
@@ -23,6 +27,7 @@ Failure explain_pin_failure(u64 address, u64 size) {
                 "`ulimit -l`, or see `uhca doctor`",
                 size / 1024, limit.rlim_cur / 1024);
   }
+  if (errno == EBADF) return descriptor_closed();
   if (errno == ENOSPC) {
     return fail(ENOMEM, "VFIO allows no more mappings: raise vfio_iommu_type1's dma_entry_limit");
   }
@@ -131,6 +136,7 @@ Result<u8*> VfioProcessBus::bar_page(u64 index) {
   if (index >= grant_.bar_size / kPageSize) return fail(EINVAL, "BAR 0 has no page {}", index);
   void* page = mmap(nullptr, kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, device_.get(),
                     grant_.bar_offset + index * kPageSize);
+  if (page == MAP_FAILED && errno == EBADF) return descriptor_closed();
   if (page == MAP_FAILED) return fail_errno("mapping page {} of BAR 0", index);
   return bar_pages_[index] = static_cast<u8*>(page);
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/private_fd.h"
 #include "base/range_allocator.h"
 #include "hw/bus.h"
 
@@ -39,8 +40,8 @@ class VfioProcessBus final : public Bus {
   u64 unpin(u64 iova);  // returns the size
   Result<u8*> bar_page(u64 index);
 
-  const Fd container_;
-  const Fd device_;
+  const CheckedFd container_;
+  const CheckedFd device_;
   const VfioGrant grant_;
   std::mutex mutex_;
   RangeAllocator free_iovas_;
