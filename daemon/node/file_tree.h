@@ -15,7 +15,8 @@ class FileTree {
  public:
   static Result<FileTree> create(const std::string& root);
 
-  // Writes `line` and a newline. A reader sees the old contents or the new, never a mixture.
+  // Writes `line` and a newline. A reader sees the old contents or the new, never a mixture, unless
+  // the file system is full.
   void put(const std::string& path, std::string_view line);
   void link(const std::string& path, const std::string& target);
   void directory(const std::string& path);

@@ -29,6 +29,7 @@ class Hca final : private hw::DeviceListener {
   verbs::Host& host() { return host_; }  // for the daemon's own queue pairs
   mad::Service& management() { return *management_; }
   int failure_page() const { return failure_->page(); }
+  void raise_failure_flag() { failure_->raise(); }
 
   // A port's events, and IBV_EVENT_DEVICE_FATAL with port 0. Observers are told oldest first.
   Observers<u8, ibv_event_type>& events() { return events_; }

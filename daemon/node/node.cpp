@@ -21,13 +21,15 @@ std::string nth_device_name(const std::string& first, u32 unit) {
 Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std::string name,
                                          std::unique_ptr<model::Card> card,
                                          std::vector<std::unique_ptr<hw::OwnerBus>> buses) {
+  // After a failure a bus must go before its card, and the order of parameters is not ours to set.
+  auto unattached = std::exchange(buses, {});
   const std::string& directory = setting.runtime_directory;
   auto files =
       TRY(FileTree::create(fmt::format("{}/{}{}", directory, wire::kNodeDirectoryPrefix, index)));
   std::unique_ptr<Node> node(new Node(
       index, std::move(name), Sysfs(std::move(files), directory + "/" + wire::kSocketName)));
   node->card_ = std::move(card);
-  for (auto& bus : buses) TRY(node->add_hca(setting, std::move(bus)));
+  for (auto& bus : unattached) TRY(node->add_hca(setting, std::move(bus)));
   if (const u32 host_number = setting.addresses.host_number(index)) {
     TRY(node->sysfs_.publish_interface(*node->hcas_[0], setting.addresses.addressed_port(index),
                                        host_number));

@@ -40,19 +40,24 @@ Result<> detach(const RuntimeDirectory& directory, bool own_log) {
   umask(022);  // the runtime directory itself keeps other users out
   prctl(PR_SET_NAME, "uhca-daemon");
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
   signal(SIGCHLD, SIG_DFL);
   const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   const Fd log(
       own_log ? openat(directory.lock(), kLogName, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644)
               : dup(STDERR_FILENO));
+  if (!log && own_log) return fail_to_make(directory.path() + "/" + kLogName);
   if (chdir("/") != 0 || dup2(null.get(), STDIN_FILENO) < 0 ||
       dup2(null.get(), STDOUT_FILENO) < 0 || dup2(log.get(), STDERR_FILENO) < 0) {
     return fail_errno("cannot detach the daemon");
   }
-  // Each client costs a few descriptors.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+  // Each client costs a few descriptors. The software fabric's shared memory is a huge file, and
+  // takes much address space, though little of either is ever backed.
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_AS}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) {
+      limit.rlim_cur = limit.rlim_max;
+      setrlimit(resource, &limit);
+    }
   }
   return {};
 }

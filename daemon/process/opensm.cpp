@@ -40,21 +40,19 @@ Result<std::string> find_opensm() {
 Result<std::unique_ptr<OpenSm>> OpenSm::start(EventLoop& loop, const std::string& runtime_directory,
                                               u32 node, Explain explain) {
   const std::string home = runtime_directory + "/" + kOpenSmDirectoryName;
-  if (mkdir(home.c_str(), 0755) != 0 && errno != EEXIST) return fail_errno("cannot make {}", home);
+  if (mkdir(home.c_str(), 0755) != 0 && errno != EEXIST) return fail_to_make(home);
+
+  // OpenSM would fail to make its log too, but would not say why.
+  const std::string log = home + "/opensm.log";
+  if (!Fd(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644))) return fail_to_make(log);
 
   std::unique_ptr<OpenSm> opensm(new OpenSm(loop, node, std::move(explain)));
   opensm->environment_ = TRY(node_environment(runtime_directory, node));
   opensm->environment_.push_back({"OSM_TMP_DIR", home});
   opensm->environment_.push_back({"OSM_CACHE_DIR", home});
-  opensm->arguments_ = {TRY(find_opensm()),
-                        "--config",
-                        "/dev/null",
-                        "--Pconfig",
-                        home + "/partitions.conf",
-                        "--log_file",
-                        home + "/opensm.log",
-                        "--log_limit",
-                        "16"};
+  opensm->arguments_ = {
+      TRY(find_opensm()), "--config", "/dev/null",   "--Pconfig", home + "/partitions.conf",
+      "--log_file",       log,        "--log_limit", "16"};
   TRY(opensm->spawn());
   return opensm;
 }

@@ -66,6 +66,16 @@ std::string standing_directory() {
   return fmt::format("/tmp/uhca-{}", geteuid());
 }
 
+Failure fail_to_make(const std::string& path) {
+  Error error = fail_errno("cannot make {}", path).error();
+  if (error.code == ENOSPC || error.code == EDQUOT) {
+    error.message += fmt::format(
+        "; free some space or inodes there, or choose another place with TMPDIR ({} for `uhca up`)",
+        wire::kFabricVariable);
+  }
+  return Failure(std::move(error));
+}
+
 Result<RuntimeDirectory> RuntimeDirectory::take(const std::string& path) {
   Fd directory(open(path.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
@@ -112,7 +122,7 @@ Result<RuntimeDirectory> RuntimeDirectory::create_private(std::optional<gid_t> g
 
 Result<RuntimeDirectory> RuntimeDirectory::claim(const std::string& path,
                                                  std::optional<gid_t> group) {
-  if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail_errno("cannot make {}", path);
+  if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fail_to_make(path);
   RuntimeDirectory directory = TRY(take(path));
   TRY(directory.clear());
   TRY(directory.restrict_to(group));

@@ -19,6 +19,9 @@ inline constexpr const char* kLibraryLinkName = "lib";
 // Where `uhca up` keeps its fabric: $UHCA_FABRIC, else $XDG_RUNTIME_DIR/uhca, else /tmp/uhca-UID.
 std::string standing_directory();
 
+// The failure, with the current errno, to make or write something in a runtime directory.
+Failure fail_to_make(const std::string& path);
+
 class RuntimeDirectory {
  public:
   // A new one in $TMPDIR, which nobody else knows of. Clears what killed daemons left there.
