@@ -37,6 +37,13 @@ Result<> refresh_file(Daemon& daemon, Request& request) {
   return TRY(daemon.node(address.node))->refresh_file(request.text());
 }
 
+Result<> explain_for(Daemon& daemon, Request& request) {
+  const auto address = TRY(request.read<wire::DeviceAddress>());
+  Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
+  hca->explain(request.text(), request.connection().peer().pid);
+  return {};
+}
+
 class ExplanationWatcher final : public Session {
  public:
   ExplanationWatcher(Explanations& explanations, Connection& connection)
@@ -110,6 +117,7 @@ constexpr std::array kRoutes{
     Route{wire::Op::kOpenIssm, open_issm, true},
     Route{wire::Op::kChangeLinks, change_links},
     Route{wire::Op::kStatus, open_status},
+    Route{wire::Op::kExplainFor, explain_for},
 };
 
 }  // namespace

@@ -16,26 +16,28 @@ constexpr std::array kPrivateAbis = {34, 57, 59, 64, 65};
 std::optional<abi::Layout> g_layout;
 abi::OpTable g_ops;
 
-void complain(const char* what, const char* cause) {
-  const int error = errno;
-  std::fprintf(stderr, "uhca: %s: %s\n", what, cause);
-  errno = error;
-}
-
+// Runs a call from libibverbs. A failure is printed and sets errno, and nothing else changes errno.
 template <class Action>
-auto or_nothing(const char* what, Action action) noexcept -> decltype(action()) {
-  try {
-    return action();
-  } catch (const std::exception& exception) {
-    complain(what, exception.what());
-    errno = ENOMEM;
-    return {};
+auto or_nothing(const char* what, Action action) noexcept {
+  KeptErrno kept;
+  const auto outcome = [&]() -> decltype(action()) {
+    try {
+      return action();
+    } catch (const std::exception&) {
+      return Failure(Error{ENOMEM, "out of memory"});
+    }
+  }();
+  if (!outcome) {
+    std::fprintf(stderr, "uhca: %s: %s\n", what, outcome.error().message.c_str());
+    kept.replace(outcome.error().code);
   }
+  return outcome.value_or(typename decltype(outcome)::value_type{});
 }
 
 bool match_device(abi::SysfsDevice* sysfs) noexcept {
-  return or_nothing("cannot list devices",
-                    [&] { return daemon::Client::serves(sysfs->ibdev_path.data()); });
+  return or_nothing("cannot list devices", [&]() -> Result<bool> {
+    return daemon::Client::serves(sysfs->ibdev_path.data());
+  });
 }
 
 abi::Device* alloc_device(abi::SysfsDevice* /*sysfs*/) noexcept {
@@ -61,19 +63,18 @@ Result<ibv_context*> open_context(ibv_device* device, Fd cmd_fd) {
 
 void* alloc_context(ibv_device* device, int cmd_fd, void* /*private_data*/) noexcept {
   const NoCancellation uninterrupted;
-  return or_nothing(device->name, [&]() -> void* {
-    const Result<ibv_context*> context = open_context(device, Fd(cmd_fd));
-    if (context) return g_layout->start_of(*context);
-    complain(device->name, context.error().message.c_str());
-    errno = context.error().code;
-    return nullptr;
+  return or_nothing(device->name, [&]() -> Result<void*> {
+    return g_layout->start_of(TRY(open_context(device, Fd(cmd_fd))));
   });
 }
 
 void free_context(ibv_context* context) noexcept {
+  const KeptErrno kept;
   const NoCancellation uninterrupted;
+  const Session* session = &Session::of(context);
+  session->forget_lost_descriptors();
   // A forked child shares its parent's session, and closes only its own descriptors.
-  if (const Session* session = &Session::of(context); session->is_ours()) delete session;
+  if (session->is_ours()) delete session;
   g_layout->destroy_context(context);
 }
 
@@ -124,10 +125,9 @@ Result<> register_provider() {
 
 [[gnu::constructor]] void load() noexcept {
   constexpr const char* kRefusal = "this libibverbs is not supported, so no device will appear";
-  or_nothing(kRefusal, [&] {
-    const Result<> registered = register_provider();
-    if (!registered) complain(kRefusal, registered.error().message.c_str());
-    return registered.has_value();
+  or_nothing(kRefusal, []() -> Result<bool> {
+    TRY(register_provider());
+    return true;
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 namespace uhca::provider {
@@ -45,6 +46,20 @@ Session::~Session() {
 }
 
 bool Session::is_ours() const { return getpid() == process_; }
+
+void Session::forget_lost_descriptors() const {
+  if (!command_file_.is_at(handle_->cmd_fd)) handle_->cmd_fd = -1;
+  if (!async_file_.is_at(handle_->async_fd)) handle_->async_fd = -1;
+}
+
+Result<> Session::check_alive(std::string_view verb) const {
+  // A QP decides for itself, since a program may move it to ERR or RESET before destroying it.
+  static constexpr std::array<std::string_view, 8> kWindingUp = {
+      "destroy_", "dealloc_", "dereg_", "free_", "close_", "detach_", "modify_qp", "query_qp"};
+  const auto begins_verb = [verb](std::string_view start) { return verb.starts_with(start); };
+  if (!host_->failed() || std::ranges::any_of(kWindingUp, begins_verb)) return {};
+  return fail(EIO, "the device has failed, or its daemon has gone");
+}
 
 void Session::drop(Handle& handle) {
   // The handle's destructor may call the application's allocator, so it runs after the unlock.

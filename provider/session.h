@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/private_fd.h"
 #include "provider/abi/layout.h"
 #include "verbs/context.h"
 
@@ -50,6 +51,8 @@ class Session {
   // The context takes the session, and holds it just past its own end.
   static void attach(std::unique_ptr<Session> session, ibv_context* context) {
     session->handle_ = context;
+    session->command_file_ = FileIdentity(context->cmd_fd);
+    session->async_file_ = FileIdentity(context->async_fd);
     *reinterpret_cast<Session**>(context + 1) = session.release();
   }
   static Session& of(ibv_context* context) { return **reinterpret_cast<Session**>(context + 1); }
@@ -59,6 +62,12 @@ class Session {
   verbs::Host& host() const { return *host_; }
   verbs::Context& context() const { return *context_; }
   bool is_ours() const;  // false in a forked child
+
+  // Keeps libibverbs from closing the context's descriptors if their numbers have been reused.
+  void forget_lost_descriptors() const;
+
+  // EIO if the device has failed, unless the verb is one by which a program winds up.
+  Result<> check_alive(std::string_view verb) const;
 
   template <class H>
   H* keep(std::unique_ptr<H> handle) {
@@ -102,6 +111,8 @@ class Session {
 
   const abi::Layout& layout_;
   ibv_context* handle_ = nullptr;
+  FileIdentity command_file_;
+  FileIdentity async_file_;
   pid_t process_;
   std::unique_ptr<verbs::Host> host_;
   std::unique_ptr<verbs::Context> context_;
@@ -123,20 +134,23 @@ class NoCancellation {
 inline constexpr u32 kNoNumber = ~0U;
 
 // Runs a control verb. A Result<> becomes 0 or an errno, and a Result<T*> a pointer or null. No
-// exception gets out.
+// exception gets out, and only a failure changes errno.
 template <class Body>
 auto run_verb(ibv_context* context, std::string_view verb, u32 number, Body body) noexcept {
   using Outcome = std::invoke_result_t<Body, Session&>;
+  KeptErrno kept;
   const NoCancellation uninterrupted;
   Session& session = Session::of(context);
   const Outcome outcome = [&]() -> Outcome {
     try {
+      TRY(session.check_alive(verb));
       return body(session);
     } catch (const std::exception&) {
       return Failure(Error{ENOMEM, "out of memory"});  // short enough to need none
     }
   }();
   const int code = outcome ? 0 : session.refuse(verb, number, outcome.error());
+  if (code != 0) kept.replace(code);
   if constexpr (std::is_void_v<typename Outcome::value_type>) {
     return code;
   } else {

@@ -16,7 +16,7 @@ Result<Channel> Channel::connect(const std::string& socket_path) {
 Result<Answer> Channel::call(wire::Op op, ConstBytes head, ConstBytes tail,
                              std::span<const int> descriptors) {
   TRY(send({{op}, head, tail, descriptors}));
-  return receive();
+  return receive(op == wire::Op::kOpenVerbs ? wire::Brings::kDescriptors : wire::Brings::kBytes);
 }
 
 Result<> Channel::tell(wire::Op op, ConstBytes head, ConstBytes tail) {
@@ -26,18 +26,21 @@ Result<> Channel::tell(wire::Op op, ConstBytes head, ConstBytes tail) {
 Result<> Channel::send(const wire::Outgoing& message) {
   if (broken_by_ != 0) return broken(broken_by_);
   const int error = wire::send_within(socket_.get(), message, wire::kReplyTimeoutMs);
-  if (error == ECONNRESET || error == ETIMEDOUT) return broken(error);
+  if (error == ECONNRESET || error == ETIMEDOUT || (error == EBADF && fd() < 0)) {
+    return broken(error);
+  }
   if (error == 0) return {};
   errno = error;
   return fail_errno("cannot send a request to the daemon");
 }
 
-Result<Answer> Channel::receive(int timeout_ms) {
+Result<Answer> Channel::receive(wire::Brings brings) {
   if (broken_by_ != 0) return broken(broken_by_);
   wire::Incoming message;
-  if (const int error = wire::receive_within(socket_.get(), message, timeout_ms)) {
-    return broken(error);
-  }
+  const int error = wire::receive_within(socket_.get(), message, wire::kReplyTimeoutMs, brings);
+  // The reply has been consumed, so the connection is still in step.
+  if (error == EMFILE) return fail(EMFILE, "the process has no descriptor left: raise `ulimit -n`");
+  if (error != 0) return broken(error);
   if (message.header().status != 0) {
     return fail(message.header().status, "{}", wire::text_of(message.body()));
   }
@@ -58,6 +61,10 @@ Failure Channel::broken(int cause) {
   switch (cause) {
     case ECONNRESET:
       return fail(EIO, "the daemon has gone");
+    case EBADF:
+      return fail(EBADF,
+                  "the program has closed the descriptor that leads to the daemon: open the "
+                  "device again");
     case ETIMEDOUT:
       return fail(EIO, "the daemon did not answer in time");
     case EPROTO:

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/private_fd.h"
 #include "base/result.h"
 #include "daemon/wire/message.h"
 
@@ -25,7 +26,8 @@ struct Answer {
   }
 };
 
-// Not thread-safe. After a failure of the socket itself, every call gives EIO.
+// Not thread-safe. After a failure of the socket itself, every call gives EIO. After the
+// program has closed the socket, every call gives EBADF.
 class Channel {
  public:
   static Result<Channel> connect(const std::string& socket_path);
@@ -35,9 +37,9 @@ class Channel {
   // Sends a request that has no reply.
   Result<> tell(wire::Op op, ConstBytes head = {}, ConstBytes tail = {});
   // The next message; a reply with a bad status becomes its Error.
-  Result<Answer> receive(int timeout_ms = wire::kReplyTimeoutMs);
+  Result<Answer> receive(wire::Brings brings = wire::Brings::kBytes);
 
-  int fd() const { return socket_.get(); }
+  int fd() const { return socket_.get(); }  // -1 if the program has closed it
   // For a request of a forked process that died before it had its reply.
   void discard_reply();
 
@@ -46,7 +48,7 @@ class Channel {
   Result<> send(const wire::Outgoing& message);
   Failure broken(int cause);
 
-  Fd socket_;
+  CheckedFd socket_;
   int broken_by_ = 0;
 };
 

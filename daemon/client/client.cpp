@@ -22,7 +22,7 @@ struct Endpoint {
 
 Result<Endpoint> read_endpoint(const char* ibdev_path) {
   const std::string path = fmt::format("{}/{}", ibdev_path, wire::kEndpointFile);
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = make_private_fd([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   std::array<char, 256> text{};
   const ssize_t length = file ? read(file.get(), text.data(), text.size()) : -1;
   if (length < 0) return fail_errno("cannot read {}", path);
@@ -37,6 +37,12 @@ Result<Endpoint> read_endpoint(const char* ibdev_path) {
   }
   endpoint.socket_path.assign(next, end);
   return endpoint;
+}
+
+// This needs no lock, since a message is sent whole and has no reply. So a poll that explains an
+// error waits neither for another thread nor, when the socket is full, for the daemon.
+void tell(int socket, wire::Op op, ConstBytes head, std::string_view text) {
+  wire::send_within(socket, {{op, wire::kNoReply}, head, wire::text_bytes(text)}, 0);
 }
 
 template <class T>
@@ -57,14 +63,19 @@ Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path) {
 
 Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path,
                                              wire::DeviceAddress device) {
-  std::unique_ptr<Client> client(new Client(TRY(Channel::connect(socket_path))));
+  Result<Channel> channel = Channel::connect(socket_path);
+  if (!channel && channel.error().code == ECONNREFUSED) return fail(EIO, "the daemon has gone");
+  std::unique_ptr<Client> client(new Client(TRY(std::move(channel)), socket_path, device));
   if (const int error = wire::open_event_channel(socket_path.c_str(), client->async_events_)) {
+    if (error == ECONNREFUSED || error == ECONNRESET) return fail(EIO, "the daemon has gone");
     errno = error;
     return fail_errno("cannot open the event channel of the daemon at {}", socket_path);
   }
 
-  // Through this the daemon reaches our registered memory, whichever user it runs as.
-  const Fd memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  // Through this the daemon reaches our registered memory, whichever user it runs as. The file in
+  // /proc/self belongs to the main thread, which may have exited.
+  const Fd memory =
+      make_private_fd([] { return ::open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC); });
   const std::array descriptors{client->async_events_.get(), memory.get()};
   Answer answer = TRY(client->channel_.call(wire::Op::kOpenVerbs, bytes_of(device), {},
                                             std::span(descriptors).first(memory ? 2 : 1)));
@@ -95,12 +106,6 @@ Result<Answer> Client::call(wire::Op op, ConstBytes head, ConstBytes tail, int d
   const std::lock_guard lock(mutex_, std::adopt_lock);
   if (!orderly) channel_.discard_reply();
   return channel_.call(op, head, tail, std::span(&descriptor, descriptor >= 0 ? 1 : 0));
-}
-
-// Needs no lock, since a message is sent whole and has no reply. So a poll that explains an error
-// waits neither for another thread nor, when the socket is full, for the daemon.
-void Client::tell(wire::Op op, ConstBytes head, std::string_view text) {
-  wire::send_within(channel_.fd(), {{op, wire::kNoReply}, head, wire::text_bytes(text)}, 0);
 }
 
 Result<> Client::execute(ConstBytes in, Bytes out) {
@@ -143,9 +148,16 @@ Result<> Client::open_xrc_target(u32 xrcd, QpNumber qp) {
 }
 
 void Client::annotate(verbs::ObjectId object, std::string_view note) {
-  tell(wire::Op::kAnnotate, bytes_of(object), note);
+  tell(channel_.fd(), wire::Op::kAnnotate, bytes_of(object), note);
 }
 
-void Client::explain(std::string_view cause) { tell(wire::Op::kExplain, {}, cause); }
+void Client::explain(std::string_view cause) {
+  const KeptErrno kept;  // a poll that succeeds may explain a completion
+  if (const int socket = channel_.fd(); socket >= 0) {
+    tell(socket, wire::Op::kExplain, {}, cause);
+  } else if (Fd fresh; wire::connect(socket_path_.c_str(), fresh) == 0) {
+    tell(fresh.get(), wire::Op::kExplainFor, bytes_of(device_), cause);
+  }
+}
 
 }  // namespace uhca::daemon

@@ -44,12 +44,14 @@ class Client final : public verbs::Host {
     void operator()(const std::atomic<u32>* page) const;
   };
 
-  explicit Client(Channel channel) : channel_(std::move(channel)) {}
+  Client(Channel channel, std::string socket_path, wire::DeviceAddress device)
+      : channel_(std::move(channel)), socket_path_(std::move(socket_path)), device_(device) {}
   Result<Answer> call(wire::Op op, ConstBytes head, ConstBytes tail = {}, int descriptor = -1);
-  void tell(wire::Op op, ConstBytes head, std::string_view text);
 
   FamilyMutex mutex_;  // one request at a time
   Channel channel_;
+  std::string socket_path_;
+  wire::DeviceAddress device_;
   Fd async_events_;
   hw::DeviceInfo info_;
   std::unique_ptr<const std::atomic<u32>, Unmap> failure_;

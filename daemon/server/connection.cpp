@@ -25,7 +25,8 @@ void Connection::serve() {
   static wire::Incoming message;  // one buffer for all: the daemon has one thread
   const std::unique_ptr<wire::Incoming, void (*)(wire::Incoming*)> done(
       &message, [](wire::Incoming* m) { m->clear(); });
-  const int error = message.receive(socket_.get(), MSG_DONTWAIT);
+  int error = message.receive(socket_.get(), MSG_DONTWAIT);
+  if (error == 0) error = join_pieces(message);
   if (error == EAGAIN || error == EINTR) return;
   if (error != 0) {
     if (error != ECONNRESET) {
@@ -38,6 +39,18 @@ void Connection::serve() {
   }
   Request request(*this, message);
   request.finish(session_ ? session_->handle(request) : handler_(request));
+}
+
+// Gives EAGAIN for each piece but the last, which receives the whole body.
+int Connection::join_pieces(wire::Incoming& message) {
+  const wire::Header header = message.header();
+  if ((header.flags & (wire::kContinued | wire::kContinuation)) == 0) return 0;
+  std::vector<u8>& body = pieces_[header.status];
+  if ((header.flags & wire::kContinuation) == 0) body.clear();
+  if (body.size() + header.size > wire::kMaxBodyBytes) return EMSGSIZE;
+  body.insert(body.end(), message.body().begin(), message.body().end());
+  if ((header.flags & wire::kContinued) != 0) return EAGAIN;
+  return message.replace_body(pieces_.extract(header.status).mapped()) ? 0 : ENOMEM;
 }
 
 bool Connection::send(const wire::Outgoing& message) {

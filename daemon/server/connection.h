@@ -5,6 +5,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "base/event_loop.h"
@@ -61,6 +62,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   };
 
   void serve();
+  int join_pieces(wire::Incoming& message);
   void flush();
 
   EventLoop& loop_;
@@ -69,6 +71,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<u32> node_;
   Handler handler_;
   std::function<void()> on_closed_;
+  std::map<int, std::vector<u8>> pieces_;  // the start of a long body, by its sending thread
   std::deque<Queued> backlog_;
   size_t backlog_bytes_ = 0;
   EventLoop::Handle watch_;

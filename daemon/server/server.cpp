@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "daemon/process/runtime_directory.h"
+
 namespace uhca::daemon {
 namespace {
 
@@ -36,7 +38,7 @@ Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, const std::strin
   if (listener < 0 || bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
       chmod(path.c_str(), group ? 0660 : 0600) != 0 ||
       (group && chown(path.c_str(), -1, *group) != 0) || ::listen(listener, SOMAXCONN) != 0) {
-    return fail_errno("cannot listen at {}", path);
+    return errno == ENOSPC ? fail_to_make(path) : fail_errno("cannot listen at {}", path);
   }
   server->watch_ =
       TRY(loop.watch(listener, EPOLLIN, [self = server.get()](u32) { self->accept(); }));
@@ -68,7 +70,10 @@ void Server::accept() {
   if (!socket) {
     if (errno != EMFILE && errno != ENFILE) return;
     spare_.reset();
-    Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)).reset();
+    constexpr std::string_view kCause =
+        "the daemon has no descriptor left: raise `ulimit -Hn`, and start the fabric again";
+    wire::send(Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)).get(),
+               {.header = {.status = ENFILE}, .head = wire::text_bytes(kCause)}, MSG_DONTWAIT);
     spare_.reset(eventfd(0, EFD_CLOEXEC));
     return;
   }

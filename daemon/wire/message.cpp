@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -11,6 +12,8 @@
 
 #include <algorithm>
 #include <cerrno>
+
+#include "base/private_fd.h"
 
 namespace uhca::wire {
 namespace {
@@ -20,6 +23,7 @@ struct alignas(cmsghdr) Control {
 };
 
 constexpr size_t kMostJoinedBytes = 512;  // a MAD with its headers
+constexpr int kBacklogPatienceMs = 2000;
 
 int error_of(ssize_t sent) { return sent >= 0 ? 0 : errno == EPIPE ? ECONNRESET : errno; }
 
@@ -58,6 +62,46 @@ int when_ready(int socket, short events, int timeout_ms, Attempt attempt) {
   }
 }
 
+// The kernel looks at a socket's queue and only then at its state, so it can report the end of a
+// peer that has just sent a last message. It also reports a reset ahead of what is queued. Nothing
+// arrives after either report, and so a second look is final.
+ssize_t receive_packet(int socket, msghdr& packet, int flags) {
+  const size_t room = packet.msg_controllen;
+  const ssize_t received = recvmsg(socket, &packet, flags);
+  if (received > 0 || (received < 0 && errno != ECONNRESET)) return received;
+  packet.msg_controllen = room;
+  return recvmsg(socket, &packet, flags | MSG_DONTWAIT);
+}
+
+// Writing past the limit would raise SIGXFSZ, even in a memory file.
+bool fits_in_a_file(size_t size) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
+}
+
+int send_when_ready(int socket, const Outgoing& message, int timeout_ms) {
+  return when_ready(socket, POLLOUT, timeout_ms,
+                    [&] { return send(socket, message, MSG_DONTWAIT); });
+}
+
+ConstBytes take_front(ConstBytes& bytes, size_t most) {
+  const ConstBytes front = bytes.first(std::min(most, bytes.size()));
+  bytes = bytes.subspan(front.size());
+  return front;
+}
+
+int send_in_pieces(int socket, Outgoing rest, int timeout_ms) {
+  rest.header.status = gettid();
+  while (rest.head.size() + rest.tail.size() > kMaxInlineBytes) {
+    Outgoing piece{rest.header, take_front(rest.head, kMaxInlineBytes)};
+    piece.tail = take_front(rest.tail, kMaxInlineBytes - piece.head.size());
+    piece.header.flags |= kContinued;
+    if (const int error = send_when_ready(socket, piece, timeout_ms)) return error;
+    rest.header.flags |= kContinuation;
+  }
+  return send_when_ready(socket, rest, timeout_ms);
+}
+
 }  // namespace
 
 int connect(const char* socket_path, Fd& connection) {
@@ -65,13 +109,17 @@ int connect(const char* socket_path, Fd& connection) {
   const size_t length = std::strlen(socket_path);
   if (length >= sizeof address.sun_path) return ENAMETOOLONG;
   std::memcpy(address.sun_path, socket_path, length + 1);
-  // Non-blocking, so that a stopped daemon's full backlog is an error and not a wait.
-  Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  // The socket is non-blocking, so that the wait for a stopped daemon's full backlog has an end.
+  Fd socket = make_private_fd(
+      [] { return ::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
   if (!socket) return errno;
-  if (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
-      fcntl(socket.get(), F_SETFL, 0) != 0) {
-    return errno;
+  const NoCancellation guard;
+  const long deadline = now_ms() + kBacklogPatienceMs;
+  while (::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+    if (errno != EAGAIN || now_ms() > deadline) return errno;
+    poll(nullptr, 0, 1);
   }
+  if (fcntl(socket.get(), F_SETFL, 0) != 0) return errno;
   connection = std::move(socket);
   return 0;
 }
@@ -99,7 +147,8 @@ int send(int socket, const Outgoing& message, int flags) {
 
   Fd file;
   if (size > kMaxInlineBytes) {
-    file.reset(memfd_create("uhca-message", MFD_CLOEXEC));
+    if (!fits_in_a_file(size)) return EFBIG;
+    file = make_private_fd([] { return memfd_create("uhca-message", MFD_CLOEXEC); });
     if (!file) return errno;
     if (writev(file.get(), &parts[1], 2) != static_cast<ssize_t>(size)) return ENOMEM;
     descriptors[count++] = file.get();
@@ -131,7 +180,7 @@ int Incoming::receive(int socket, int flags) {
                 .msg_iovlen = parts.size(),
                 .msg_control = &control,
                 .msg_controllen = sizeof control};
-  const ssize_t received = recvmsg(socket, &packet, flags | MSG_CMSG_CLOEXEC);
+  const ssize_t received = receive_packet(socket, packet, flags | MSG_CMSG_CLOEXEC);
   if (received < 0) return errno;
 
   const cmsghdr* rights = CMSG_FIRSTHDR(&packet);
@@ -140,7 +189,8 @@ int Incoming::receive(int socket, int flags) {
     for (size_t i = 0; i < descriptor_count_; ++i) {
       int descriptor = -1;
       std::memcpy(&descriptor, CMSG_DATA(rights) + i * sizeof(int), sizeof(int));
-      descriptors_[i].reset(descriptor);
+      descriptors_[i] = above_standard_streams(descriptor);
+      if (!descriptors_[i]) packet.msg_flags |= MSG_CTRUNC;
     }
   }
 
@@ -157,6 +207,13 @@ int Incoming::receive(int socket, int flags) {
   }
   header_ = header;
   return 0;
+}
+
+bool Incoming::replace_body(ConstBytes body) {
+  if (!reserve(std::max(body.size(), kMaxInlineBytes))) return false;
+  std::ranges::copy(body, buffer_);
+  header_.size = body.size();
+  return true;
 }
 
 bool Incoming::reserve(size_t size) {
@@ -185,36 +242,51 @@ Fd Incoming::take_last_descriptor() {
 }
 
 int send_within(int socket, const Outgoing& message, int timeout_ms) {
-  return when_ready(socket, POLLOUT, timeout_ms,
-                    [&] { return send(socket, message, MSG_DONTWAIT); });
+  const int error = send_when_ready(socket, message, timeout_ms);
+  const bool has_no_file = error == EFBIG || error == EMFILE || error == ENFILE;
+  return has_no_file ? send_in_pieces(socket, message, timeout_ms) : error;
 }
 
-int receive_within(int socket, Incoming& message, int timeout_ms) {
-  return when_ready(socket, POLLIN, timeout_ms,
-                    [&] { return message.receive(socket, MSG_DONTWAIT); });
+int receive_within(int socket, Incoming& message, int timeout_ms, Brings brings) {
+  return when_ready(socket, POLLIN, timeout_ms, [&] {
+    if (brings == Brings::kBytes) return message.receive(socket, MSG_DONTWAIT);
+    const StandardNumbersHeld held;
+    return message.receive(socket, MSG_DONTWAIT);
+  });
 }
 
-int call(int socket, Outgoing request, Incoming& reply, int timeout_ms) {
+int introduce(int socket, const Outgoing& request, int timeout_ms) {
+  // A daemon that turns a connection away leaves its reason there.
+  int error = send_within(socket, request, timeout_ms);
+  if (error != 0 && error != ECONNRESET) return error;
+  Incoming reply;
+  error =
+      timeout_ms == kForever ? reply.receive(socket, 0) : receive_within(socket, reply, timeout_ms);
+  return error != 0 ? error : reply.header().status;
+}
+
+int call(int socket, Outgoing request, Incoming& reply) {
   if (request.descriptors.size() >= kMaxDescriptors) return EMSGSIZE;
-  std::array<int, 2> pair{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair.data()) != 0) return errno;
-  const Fd ours(pair[0]);
-  Fd theirs(pair[1]);
+  const NoCancellation guard;
+  Fd ours;
+  Fd theirs;
+  {
+    const StandardNumbersHeld held;
+    std::array<int, 2> pair{};
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair.data()) != 0) return errno;
+    ours = above_standard_streams(pair[0]);
+    theirs = above_standard_streams(pair[1]);
+  }
+  if (!ours || !theirs) return EMFILE;
 
   std::array<int, kMaxDescriptors> descriptors{};
   *std::ranges::copy(request.descriptors, descriptors.begin()).out = theirs.get();
   request.descriptors = std::span(descriptors).first(request.descriptors.size() + 1);
   request.header.flags |= kReplyAside;
-  if (const int error = send_within(socket, request, timeout_ms)) return error;
+  if (const int error = send_within(socket, request, kReplyTimeoutMs)) return error;
   theirs.reset();
 
-  int error = timeout_ms == kForever ? reply.receive(ours.get(), 0)
-                                     : receive_within(ours.get(), reply, timeout_ms);
-  if (error == EINTR) {
-    // From here on the daemon's reply fails, and it knows; one that came first is not lost.
-    shutdown(ours.get(), SHUT_RD);
-    if (reply.receive(ours.get(), MSG_DONTWAIT) == 0) error = 0;
-  }
+  const int error = receive_within(ours.get(), reply, kReplyTimeoutMs);
   return error != 0 ? error : reply.header().status;
 }
 
@@ -223,8 +295,7 @@ int open_event_channel(const char* socket_path, Fd& channel) {
   struct stat status{};
   if (fstat(channel.get(), &status) != 0) return errno;
   const u64 inode = status.st_ino;
-  Incoming reply;
-  return call(channel.get(), {.header = {Op::kOpenEventChannel}, .head = bytes_of(inode)}, reply);
+  return introduce(channel.get(), {.header = {Op::kOpenEventChannel}, .head = bytes_of(inode)});
 }
 
 }  // namespace uhca::wire

@@ -1,5 +1,6 @@
 // Messages on the daemon's socket, which is SOCK_SEQPACKET. The shim uses this too, so it needs
-// nothing but libc, and its functions return zero or a positive errno.
+// nothing but libc, and its functions return zero or a positive errno. No descriptor that they make
+// or receive is 0, 1 or 2.
 #pragma once
 
 #include <array>
@@ -24,6 +25,10 @@ enum Flags : u16 {
   kNoReply = 1 << 0,
   kReplyAside = 1 << 1,  // the reply goes to the last descriptor, not to the connection
   kBodyAside = 1 << 2,   // the body is in a memfd that follows all other descriptors
+  // A client that cannot make a memfd sends a long body in pieces. Each piece's `status` names the
+  // sending thread, since other threads' messages may come in between.
+  kContinued = 1 << 3,     // another piece follows this one
+  kContinuation = 1 << 4,  // another piece came before this one
 };
 
 struct Header {
@@ -53,6 +58,7 @@ class Incoming {
   // `flags` are recvmsg's.
   int receive(int socket, int flags);
   void clear();  // closes the descriptors, and keeps the buffer for the next message
+  bool replace_body(ConstBytes body);  // false if there is no memory for it
 
   const Header& header() const { return header_; }
   ConstBytes body() const { return {buffer_, header_.size}; }
@@ -80,18 +86,26 @@ class Incoming {
 
 int connect(const char* socket_path, Fd& connection);
 
-// Never raises SIGPIPE. `flags` are sendmsg's.
+// Never raises SIGPIPE or SIGXFSZ. `flags` are sendmsg's.
 int send(int socket, const Outgoing& message, int flags);
 
-// These two wait, whether or not the socket is non-blocking, and resume after a signal.
+// Whether a message is expected to bring descriptors, for which 0, 1 and 2 must be kept clear.
+enum class Brings : u8 { kBytes, kDescriptors };
+
+// These two wait, whether or not the socket is non-blocking, and resume after a signal. Only a
+// client may call the first, because only the daemon joins pieces.
 int send_within(int socket, const Outgoing& message, int timeout_ms);
-int receive_within(int socket, Incoming& message, int timeout_ms);
+int receive_within(int socket, Incoming& message, int timeout_ms, Brings brings = Brings::kBytes);
+
+// Sends the first request of a connection that nobody else knows yet, and returns the reply's
+// status. With kForever it is a blocking system call: a signal gives EINTR unless SA_RESTART is
+// set, and the thread can be cancelled.
+int introduce(int socket, const Outgoing& request, int timeout_ms = kReplyTimeoutMs);
 
 // Sends a request and waits for the reply on a socket made for the purpose. Any number of threads
 // and processes may therefore call on one connection, while the daemon sends other messages on it.
-// Returns the reply's status. With kForever it is a blocking system call: a signal gives EINTR
-// unless SA_RESTART is set, and the thread can be cancelled.
-int call(int socket, Outgoing request, Incoming& reply, int timeout_ms = kReplyTimeoutMs);
+// Returns the reply's status.
+int call(int socket, Outgoing request, Incoming& reply);
 
 // Makes `channel` a connection on which the daemon sends nothing but bare event records.
 int open_event_channel(const char* socket_path, Fd& channel);

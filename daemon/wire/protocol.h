@@ -6,7 +6,7 @@
 namespace uhca::wire {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 2;
+inline constexpr u32 kVersion = 3;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -37,6 +37,7 @@ enum class Op : u16 {
   kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
   kChangeLinks,  // LinkRequest, the ports' names
   kStatus,       // -> a page of the packed report; ask again until one is empty
+  kExplainFor,   // DeviceAddress, text; from a client that has lost its session
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output

@@ -12,6 +12,7 @@
 #include <cstdarg>
 
 #include "provider/shim/ip/interface.h"
+#include "provider/shim/spare_descriptors.h"
 
 extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
 
@@ -44,6 +45,25 @@ u64 identity_of(int fd) {
   syscall(SYS_fstat, fd, &status);  // libc's would have the kernel look at an empty path
   errno = saved;
   return status.st_ino ^ status.st_dev << 40;
+}
+
+// The device file at `fd` if it has this operation. For any other this makes no system call.
+template <class Operation>
+const DeviceFile* file_with(Operation DeviceFile::* operation, int fd) {
+  const Tracked* entry = entry_for(fd);
+  const DeviceFile* file = entry != nullptr ? entry->file.load(std::memory_order_acquire) : nullptr;
+  return file != nullptr && file->*operation != nullptr && is_open_on(fd, *file) ? file : nullptr;
+}
+
+ssize_t read_any_file(int fd, void* buffer, size_t size) {
+  if (const auto* file = file_with(&DeviceFile::read, fd)) return file->read(fd, buffer, size);
+  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
+  const bool ended = result == 0 ? size != 0 : result < 0 && errno == ECONNRESET;
+  const auto* file = ended ? file_with(&DeviceFile::read_at_end, fd) : nullptr;
+  if (file == nullptr) return result;
+  // The kernel can report the end ahead of the last record, but not twice.
+  const ssize_t last = UHCA_NEXT(read)(fd, buffer, size);
+  return last > 0 ? last : file->read_at_end(fd, buffer, size);
 }
 
 // librdmacm refuses a file that is not a character device.
@@ -97,16 +117,21 @@ int track(int fd, const DeviceFile* file) {
 
 int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms) {
   Fd session;
-  wire::Incoming reply;
   int error = wire::connect(placement()->socket_path.data(), session);
-  if (error == 0) error = wire::call(session.get(), {{op}, body}, reply, timeout_ms);
+  if (error == 0) error = wire::introduce(session.get(), {{op}, body}, timeout_ms);
   if (error != 0) {
     session.reset();
-    return fail_with(error == ECONNREFUSED || error == ECONNRESET ? ENODEV : error);
+    return fail_with(error == ECONNREFUSED || error == ECONNRESET ? EIO : error);
   }
   fcntl(session.get(), F_SETFL, flags & O_NONBLOCK);
   fcntl(session.get(), F_SETFD, (flags & O_CLOEXEC) != 0 ? FD_CLOEXEC : 0);
   return session.release();
+}
+
+int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply) {
+  std::array<int, wire::kMaxDescriptors + 1> needed{fd};
+  std::ranges::copy(request.descriptors, needed.begin() + 1);
+  return with_spare_descriptors(needed, [&] { return wire::call(fd, request, reply); });
 }
 
 bool open_device_file(const char* name, int flags, int& result) {
@@ -129,7 +154,9 @@ bool open_device_file(const char* name, int flags, int& result) {
 }  // namespace uhca::shim
 
 using uhca::shim::as_device;
-using uhca::shim::device_file_at;
+using uhca::shim::as_system_call;
+using uhca::shim::DeviceFile;
+using uhca::shim::file_with;
 
 UHCA_INTERPOSE int fstat(int fd, struct stat* status) noexcept {
   return as_device(fd, status, UHCA_NEXT(fstat)(fd, status));
@@ -148,9 +175,7 @@ UHCA_INTERPOSE int __fxstat64(int version, int fd, struct stat64* status) {
 }
 
 UHCA_INTERPOSE ssize_t read(int fd, void* buffer, size_t size) {
-  const auto* file = device_file_at(fd);
-  return (file != nullptr && file->read != nullptr ? file->read : UHCA_NEXT(read))(fd, buffer,
-                                                                                   size);
+  return as_system_call([&] { return uhca::shim::read_any_file(fd, buffer, size); });
 }
 
 UHCA_INTERPOSE ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room) {
@@ -158,8 +183,8 @@ UHCA_INTERPOSE ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room
 }
 
 UHCA_INTERPOSE ssize_t write(int fd, const void* buffer, size_t size) {
-  const auto* file = device_file_at(fd);
-  if (file != nullptr && file->write != nullptr) return file->write(fd, buffer, size);
+  const auto* file = file_with(&DeviceFile::write, fd);
+  if (file != nullptr) return as_system_call([&] { return file->write(fd, buffer, size); });
   return UHCA_NEXT(write)(fd, buffer, size);
 }
 
@@ -168,9 +193,9 @@ UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
   va_start(arguments, request);
   void* argument = va_arg(arguments, void*);
   va_end(arguments);
-  const auto* file = device_file_at(fd);
-  if (file != nullptr && file->ioctl != nullptr && !uhca::shim::is_generic_ioctl(request)) {
-    return file->ioctl(fd, request, argument);
+  const auto* file = file_with(&DeviceFile::ioctl, fd);
+  if (file != nullptr && !uhca::shim::is_generic_ioctl(request)) {
+    return as_system_call([&] { return file->ioctl(fd, request, argument); });
   }
   if (uhca::shim::answer_interface_ioctl(request, argument)) return 0;
   return UHCA_NEXT(ioctl)(fd, request, argument);

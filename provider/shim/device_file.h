@@ -15,6 +15,8 @@ struct DeviceFile {
   ssize_t (*read)(int fd, void* buffer, size_t size) = nullptr;
   ssize_t (*write)(int fd, const void* buffer, size_t size) = nullptr;
   int (*ioctl)(int fd, unsigned long request, void* argument) = nullptr;
+  // Takes over a read that the kernel has answered with the end of the connection.
+  ssize_t (*read_at_end)(int fd, void* buffer, size_t size) = nullptr;
 };
 
 // device_file.cpp lists these.
@@ -26,6 +28,9 @@ extern constinit const DeviceFile kIssmFile;
 // The `open` of a file that is a session: connects, sends `op` with `body`, and applies O_NONBLOCK
 // and O_CLOEXEC. A `timeout_ms` of wire::kForever lets the daemon hold back its answer.
 int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms = wire::kReplyTimeoutMs);
+
+// wire::call for an open device file, which works even if the program has no descriptor left.
+int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply);
 
 // Opens the file with this name in /dev/infiniband. False if the name is not a device's.
 bool open_device_file(const char* name, int flags, int& result);

@@ -21,7 +21,7 @@ using uhca::shim::without_root;
 namespace {
 
 template <class Open>
-int open_redirected(const char* path, int flags, Open open_path) {
+int open_in_view(const char* path, int flags, Open open_path) {
   const Redirected target(path);
   const char* device = target.below("/dev/infiniband/");
   int result = -1;
@@ -34,6 +34,11 @@ int open_redirected(const char* path, int flags, Open open_path) {
   }
   target.refresh();
   return open_path(target);
+}
+
+template <class Open>
+int open_redirected(const char* path, int flags, Open open_path) {
+  return uhca::shim::as_system_call([&] { return open_in_view(path, flags, open_path); });
 }
 
 template <class Open>

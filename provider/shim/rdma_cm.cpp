@@ -49,14 +49,24 @@ int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
   int error = 0;
   do {  // another thread may take the event first
     if (const int interrupted = waits ? await_event(fd) : 0) return interrupted;
-    error = wire::call(fd, request, reply);
+    error = call_daemon(fd, request, reply);
   } while (waits && error == EAGAIN);
-  if (error != 0 || reply.body().empty()) return error;
+
+  // A daemon that has gone holds nothing, and has no events to be acknowledged.
+  const bool releases =
+      header.cmd == RDMA_USER_CM_CMD_DESTROY_ID || header.cmd == RDMA_USER_CM_CMD_LEAVE_MCAST;
+  const rdma_ucm_destroy_id_resp released{};
+  ConstBytes answer = reply.body();
+  if (error == ECONNRESET && releases) {
+    answer = bytes_of(released);
+  } else if (error != 0 || answer.empty()) {
+    return error;
+  }
 
   const bool creates = header.cmd == RDMA_USER_CM_CMD_CREATE_ID;
   auto* response = field_at<u8*>(body, creates ? offsetof(rdma_ucm_create_id, response) : 0);
   if (response == nullptr) return EFAULT;
-  std::memcpy(response, reply.body().data(), std::min<size_t>(reply.body().size(), header.out));
+  std::memcpy(response, answer.data(), std::min<size_t>(answer.size(), header.out));
   return 0;
 }
 
@@ -65,7 +75,7 @@ ssize_t write_rdma_cm(int fd, const void* buffer, size_t size) {
   const auto header = field_at<rdma_ucm_cmd_hdr>(written, 0);
   if (size < sizeof header + header.in) return fail_with(EINVAL);
   const int error = run_command(fd, header, written.first(sizeof header + header.in));
-  if (error != 0) return fail_with(error == ECONNRESET ? ENODEV : error);
+  if (error != 0) return fail_with(error == ECONNRESET ? EIO : error);
   return static_cast<ssize_t>(size);
 }
 

@@ -54,4 +54,13 @@ inline int fail_with(int error) {
   return -1;
 }
 
+// Runs what stands in for a system call. As the real one would, it changes errno only if it fails.
+template <class Call>
+auto as_system_call(Call call) {
+  const int before = errno;
+  const auto result = call();
+  if (result >= 0) errno = before;
+  return result;
+}
+
 }  // namespace uhca::shim

@@ -7,8 +7,10 @@
 
 #include <new>
 
+#include "base/private_fd.h"
 #include "daemon/wire/management_messages.h"
 #include "provider/shim/device_file.h"
+#include "provider/shim/spare_descriptors.h"
 
 namespace uhca::shim {
 namespace {
@@ -38,6 +40,14 @@ int open_umad(wire::DeviceAddress address, int flags) {
   return open_session(wire::Op::kOpenUmad, bytes_of(address), flags);
 }
 
+// A very long record comes in a memory file, which takes a descriptor while it is read.
+int peek_record(int fd, wire::Incoming& record) {
+  return with_spare_descriptors(std::array{fd}, [&] {
+    const StandardNumbersHeld held;
+    return record.receive(fd, MSG_DONTWAIT | MSG_PEEK);
+  });
+}
+
 // A record that does not fit stays. If its start fits, that is copied, and tells its length. The
 // daemon announces the long ones, so that all others need no look. Such a notice gives zero.
 ssize_t take_record(int fd, void* buffer, size_t size) {
@@ -45,8 +55,8 @@ ssize_t take_record(int fd, void* buffer, size_t size) {
   if (readers.record == nullptr) readers.record = new (readers.storage.data()) wire::Incoming;
   wire::Incoming& record = *readers.record;
   const bool may_not_fit = readers.long_records_waiting != 0 || size < kLongestShort;
-  if (const int error = record.receive(fd, MSG_DONTWAIT | (may_not_fit ? MSG_PEEK : 0)))
-    return -error;
+  const int error = may_not_fit ? peek_record(fd, record) : record.receive(fd, MSG_DONTWAIT);
+  if (error != 0) return -error;
   const ConstBytes bytes = record.body();
   const bool is_long = bytes.size() > kLongestShort;
   std::memcpy(buffer, bytes.data(), std::min(size, bytes.size()));
@@ -113,7 +123,9 @@ int control_umad(int fd, unsigned long request, void* argument) {
   }
   wire::Incoming reply;
   const ConstBytes body{static_cast<const u8*>(argument), _IOC_SIZE(code)};
-  const int error = wire::call(fd, {{wire::Op::kUmadControl}, bytes_of(code), body}, reply);
+  const int error = call_daemon(fd, {{wire::Op::kUmadControl}, bytes_of(code), body}, reply);
+  // A daemon that has gone holds no agent.
+  if (error == ECONNRESET && code == IB_USER_MAD_UNREGISTER_AGENT) return 0;
   if (error != 0) return fail_with(error == ECONNRESET ? EIO : error);
   // Both forms of registration begin with the agent's id.
   if (registers && !reply.read(*static_cast<u32*>(argument))) return fail_with(EIO);

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
 
+#include "base/private_fd.h"
 #include "provider/shim/device_file.h"
 
 namespace uhca::shim {
@@ -11,8 +12,14 @@ namespace {
 
 // libibverbs wants a character device, whose ioctl fails with ENOTTY.
 int open_uverbs(wire::DeviceAddress /*address*/, int flags) {
-  return ::open("/dev/null", flags & (O_ACCMODE | O_CLOEXEC | O_NONBLOCK));
+  const int kept = flags & (O_ACCMODE | O_CLOEXEC | O_NONBLOCK);
+  return make_private_fd([kept] { return ::open("/dev/null", kept); }).release();
 }
+
+ssize_t read_after_fatal(int /*fd*/, void* /*buffer*/, size_t /*size*/) { return fail_with(EIO); }
+
+// A channel of events whose daemon has gone gives EIO, as Linux's does once its device has.
+constexpr DeviceFile kEvents{.read_at_end = read_after_fatal};
 
 // ibv_create_comp_channel is the one command that does not pass through the provider.
 ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
@@ -27,30 +34,27 @@ ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
     return UHCA_NEXT(write)(fd, buffer, size);
   }
   Fd channel;
-  if (const int error = wire::open_event_channel(placement()->socket_path.data(), channel)) {
+  int error = wire::open_event_channel(placement()->socket_path.data(), channel);
+  if (error == 0) error = track(channel.get(), &kEvents);
+  if (error != 0) {
     channel.reset();
-    return fail_with(error == EMFILE || error == ENFILE ? error : EIO);
+    return fail_with(error == EMFILE || error == ENFILE || error == ENOMEM ? error : EIO);
   }
   reinterpret_cast<ib_uverbs_create_comp_channel_resp*>(command.body.response)->fd =
       channel.release();
   return static_cast<ssize_t>(size);
 }
 
-ssize_t read_after_fatal(int /*fd*/, void* /*buffer*/, size_t /*size*/) { return fail_with(EIO); }
-
-constexpr DeviceFile kDeadAsyncEvents{.read = read_after_fatal};
-
 // A daemon that was killed cannot say so. Its end of file becomes the event.
-ssize_t read_async_event(int fd, void* buffer, size_t size) {
-  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
+ssize_t read_fatal_event(int fd, void* buffer, size_t size) {
   const ib_uverbs_async_event_desc fatal{.event_type = IBV_EVENT_DEVICE_FATAL};
-  if (result > 0 || (result < 0 && errno != ECONNRESET) || size < sizeof fatal) return result;
-  track(fd, &kDeadAsyncEvents);
+  if (size < sizeof fatal) return fail_with(EINVAL);
+  track(fd, &kEvents);
   std::memcpy(buffer, &fatal, sizeof fatal);
   return sizeof fatal;
 }
 
-constexpr DeviceFile kAsyncEvents{.read = read_async_event};
+constexpr DeviceFile kAsyncEvents{.read_at_end = read_fatal_event};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -108,6 +109,23 @@ TEST(Wire, CarriesABodyOfAnySize) {
     EXPECT_TRUE(std::ranges::equal(message.body(), body)) << size;
     EXPECT_EQ(message.descriptors().size(), 2U);
   }
+}
+
+// The refusal of an unknown host repeats its name, and so shows what arrived.
+TEST(Wire, CarriesALongRequestPastTheFileSizeLimit) {
+  std::string name;
+  while (name.size() < 3 * wire::kMaxInlineBytes) name += std::to_string(name.size()) + "x";
+  const ConstBytes bytes = wire::text_bytes(name);
+  Channel channel = Channel::connect(socket_path()).value();
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
+  const rlimit none{0, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &none), 0);
+  const auto answer = channel.call(Op::kPrepareNode, bytes.first(20'000), bytes.subspan(20'000));
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
+  ASSERT_FALSE(answer);
+  EXPECT_TRUE(answer.error().message.contains(name));
+  EXPECT_EQ(code_of(channel.call(Op::kPrepareNode)), 0);
 }
 
 TEST(Server, NamesWhatIsWrongWithAMessage) {

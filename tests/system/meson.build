@@ -5,6 +5,13 @@ harness_environment = {
 }
 harness_python = find_program('python3')
 
+test('wire',
+  executable('wire_test', files('wire_test.cpp') + wire_sources,
+    include_directories: root,
+    dependencies: gtest_main,
+    override_options: ['optimization=0']),
+  suite: 'unit', protocol: 'gtest', timeout: 120)
+
 test('daemon', uhca,
   args: ['run', '--sm', 'static', '--',
     executable('daemon_test', 'daemon_test.cpp',

@@ -10,6 +10,9 @@
 
 #include <cstdio>
 
+#include "base/private_fd.h"
+#include "provider/shim/spare_descriptors.h"
+
 namespace uhca::shim {
 namespace {
 
@@ -22,8 +25,10 @@ Line read_line(const char* file) {
   Line path{};
   Line line{};
   std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", wire::kInterfaceName, file);
-  const Fd input(open(path.data(), O_RDONLY | O_CLOEXEC));
-  if (!input || read(input.get(), line.data(), line.size() - 1) < 0) line[0] = '\0';
+  with_spare_descriptors({}, [&] {
+    const Fd input = make_private_fd([&] { return open(path.data(), O_RDONLY | O_CLOEXEC); });
+    return input && read(input.get(), line.data(), line.size() - 1) >= 0 ? 0 : errno;
+  });
   return line;
 }
 
