@@ -1,5 +1,8 @@
 product_programs = [
   executable('confine', 'confine.cpp', override_options: ['optimization=0', 'b_sanitize=none']),
+  executable('tenant', 'tenant.cpp',
+    dependencies: [threads, ibverbs, dependency('librdmacm'), dependency('libibumad')],
+    override_options: ['optimization=0', 'b_sanitize=none']),
 ]
 foreach suffix, sanitizer : {'': 'none', '_asan': 'address'}
   foreach name, needs : {'forker': threads, 'puppet': [threads, ibverbs]}
@@ -14,6 +17,7 @@ product_tests = {
   'install': 'stock',
   'ordinary': 'stock',
   'survival': 'stock',
+  'tenant': 'stock',
   'users': ['stock', 'root'],
 }
 foreach name, suites : product_tests

@@ -46,6 +46,18 @@ class SurvivalTest(Case):
         self.uhca("down")
         self.assertFalse(self.fabric.exists())
 
+    def test_a_write_after_the_fatal_event_moves_nothing_and_is_flushed(self):
+        self.up()
+        first, second = self.pair()
+        first.do("fill 3")
+        for _ in range(300):  # enough for the sender to keep its queue between doorbells
+            self.assertEqual(first.complete("write"), "success")
+        kill_daemon(self.status()["daemon_pid"])
+        self.assertEqual(first.ask("event"), "local catastrophic error")
+        first.do("fill 5")
+        self.assertEqual(first.complete("write"), "Work Request Flushed Error")
+        self.assertEqual(second.ask("holds 3"), "yes")
+
     def test_down_is_a_fatal_error_too(self):
         self.up()
         puppet = self.puppet("host0")
