@@ -1,11 +1,8 @@
 #include "daemon/daemon.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 
 #include "hw/vfio/vfio.h"
-#include "model/state/arena.h"
 
 namespace uhca::daemon {
 namespace {
@@ -19,21 +16,6 @@ std::string machine_name() {
 
 Failure no_software_fabric() {
   return fail(EOPNOTSUPP, "this daemon drives real cards, and has no software fabric");
-}
-
-// The model maps a chunk of the arena when it first needs one, which may be in the middle of a
-// message, where it can tell nobody of a failure. So the daemon takes on only what will fit.
-Result<> check_address_space(u64 hosts, u64 processes) {
-  constexpr u64 kChunksPerProcess = 3;     // its page table, its queues and its shared pages
-  constexpr u64 kOwnBytes = u64{1} << 30;  // the daemon's code, heap and stack
-  const u64 state = align_up((hosts + 1) * model::kAdapterBytes, model::kChunkBytes);
-  const u64 needed = kOwnBytes + state + processes * kChunksPerProcess * model::kChunkBytes;
-  rlimit limit{};
-  if (getrlimit(RLIMIT_AS, &limit) != 0 || needed <= limit.rlim_cur) return {};
-  return fail(ENOMEM,
-              "the software fabric needs {} GiB of address space, and {} GiB more for each further "
-              "process that opens a device, but was started with `ulimit -v {}`: lift that limit",
-              needed >> 30, kChunksPerProcess * model::kChunkBytes >> 30, limit.rlim_cur >> 10);
 }
 
 }  // namespace
@@ -57,7 +39,6 @@ Daemon::~Daemon() {
 }
 
 Result<> Daemon::start_fabric() {
-  TRY(check_address_space(1, most_processes_));
   fabric_ = model::Fabric::create(loop_, std::move(options_.topology));
   machine_ = TRY(model::Machine::create(loop_, *fabric_));
   addresses_.emplace(fabric_.get(), options_.addresses);
@@ -129,7 +110,6 @@ Result<Node*> Daemon::node(u32 index) {
     return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node",
                 fabric_->name(id));
   }
-  TRY(check_address_space(nodes_.size() + 1, most_processes_));
   auto card = TRY(model::Card::create(loop_, *machine_, *fabric_, id, options_.quirks));
   card->on_refusal(
       [this, id](std::string_view cause) { explanations_.record(fabric_->name(id), 0, cause); });
@@ -144,19 +124,6 @@ Result<Node*> Daemon::add_node(u32 index, std::string name, std::unique_ptr<mode
                               directory_, options_.device_name},
                              index, std::move(name), std::move(card), std::move(buses)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
-}
-
-Result<hw::BusGrant> Daemon::admit(Hca& hca, pid_t client, Fd memory) {
-  hw::OwnerBus& bus = hca.device().bus();
-  hw::BusGrant grant = TRY(bus.admit(client, std::move(memory)));
-  // The model's grant is known by the process's window, which is the lowest that was free.
-  if (grant.kind != hw::BusKind::kModel || grant.id <= most_processes_) return grant;
-  if (const Result<> fits = check_address_space(nodes_.size(), grant.id); !fits) {
-    bus.evict(grant.id);
-    return Failure(fits.error());
-  }
-  most_processes_ = grant.id;
-  return grant;
 }
 
 Result<ObserverToken> Daemon::lend(u32 index) {

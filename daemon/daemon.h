@@ -44,10 +44,6 @@ class Daemon {
   // EBUSY if a program has the device open; our own OpenSM moves to another host.
   Result<ObserverToken> lend(u32 index);
 
-  // Gives a client a bus to one of a node's devices. ENOMEM if the daemon could not map the
-  // client's memory on the software fabric.
-  Result<hw::BusGrant> admit(Hca& hca, pid_t client, Fd memory);
-
   // The first call starts OpenSM, if that was chosen, on the first host that is not lent.
   Result<wire::Progress> await_subnet();
 
@@ -74,7 +70,6 @@ class Daemon {
   std::unique_ptr<model::Tunnel> tunnel_;
   std::optional<AddressBook> addresses_;
   std::unique_ptr<StaticAdministrator> static_administrator_;
-  u64 most_processes_ = 1;  // that have had a device open at one time, the daemon among them
   std::map<u32, std::weak_ptr<void>> lent_;
   std::map<u32, std::unique_ptr<Node>> nodes_;
   std::unique_ptr<Server> server_;

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "base/no_cancellation.h"
 #include "base/private_fd.h"
 #include "provider/abi/layout.h"
 #include "verbs/context.h"
@@ -119,16 +120,6 @@ class Session {
   std::mutex subscriptions_mutex_;  // a destroyed object's number may be reused at once
   std::mutex handles_mutex_;
   std::map<Key, std::unique_ptr<Handle>> handles_;
-};
-
-// Under Linux no verb is a cancellation point, and here one would cut a request in half.
-class NoCancellation {
- public:
-  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
 };
 
 inline constexpr u32 kNoNumber = ~0U;

@@ -1,17 +1,15 @@
 // A word of shared memory by which clients learn, with no system call, that their device is dead.
 #pragma once
 
-#include <pthread.h>
-
 #include <memory>
 
+#include "base/death_flag.h"
 #include "base/fd.h"
 #include "base/result.h"
 
 namespace uhca::daemon {
 
-// The word is that of a robust mutex which the daemon holds. So if the daemon is killed, the kernel
-// sets FUTEX_OWNER_DIED in it; raise() sets the same bit.
+// The word is the first of a DeathFlag that the daemon holds.
 class FailureFlag {
  public:
   static Result<std::unique_ptr<FailureFlag>> create();
@@ -19,14 +17,13 @@ class FailureFlag {
   ~FailureFlag();  // raises it
 
   int page() const { return page_.get(); }  // the word is its first
-  void raise();
+  void raise() { flag_->raise(); }
 
  private:
-  FailureFlag(Fd page, pthread_mutex_t* mutex) : page_(std::move(page)), mutex_(mutex) {}
+  FailureFlag(Fd page, DeathFlag* flag) : page_(std::move(page)), flag_(flag) {}
 
   Fd page_;
-  pthread_mutex_t* mutex_;
-  bool raised_ = false;
+  DeathFlag* flag_;
 };
 
 }  // namespace uhca::daemon

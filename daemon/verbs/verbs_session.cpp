@@ -65,7 +65,7 @@ Result<> open_verbs(Daemon& daemon, Request& request) {
   if (!failure_page) return fail_errno("the daemon cannot take another client");
 
   const pid_t client = request.connection().peer().pid;
-  hw::BusGrant grant = TRY(daemon.admit(*hca, client, request.take_descriptor(1)));
+  hw::BusGrant grant = TRY(hca->device().bus().admit(client, request.take_descriptor(1)));
   request.append(bytes_of(wire::VerbsGrant{hca->device().info(), grant.kind, grant.id}));
   request.append(grant.parameters);
   for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));

@@ -15,6 +15,8 @@
 
 #include "base/private_fd.h"
 
+#include "base/no_cancellation.h"
+
 namespace uhca::wire {
 namespace {
 
@@ -29,17 +31,6 @@ int error_of(ssize_t sent) { return sent >= 0 ? 0 : errno == EPIPE ? ECONNRESET 
 
 iovec span_of(ConstBytes bytes) { return {const_cast<u8*>(bytes.data()), bytes.size()}; }
 
-// A request stands for a system call, which a cancellation cannot leave half done.
-class NoCancellation {
- public:
-  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &previous_); }
-  NoCancellation(const NoCancellation&) = delete;
-  ~NoCancellation() { pthread_setcancelstate(previous_, nullptr); }
-
- private:
-  int previous_ = 0;
-};
-
 long now_ms() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -47,6 +38,7 @@ long now_ms() {
 }
 
 // Repeats a non-blocking attempt each time the socket is ready, until it does not give EAGAIN.
+// A request stands for a system call, which a cancellation cannot leave half done.
 template <class Attempt>
 int when_ready(int socket, short events, int timeout_ms, Attempt attempt) {
   const NoCancellation guard;

@@ -58,7 +58,7 @@ Result<std::unique_ptr<Arena>> create_arena() {
     return fail_errno("cannot create the fabric's shared memory");
   }
   Fd wake(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!wake || fcntl(wake.get(), F_SETOWN, getpid()) != 0) return fail_errno("cannot create an eventfd");
+  if (!wake) return fail_errno("cannot create an eventfd");
   return Arena::open(std::move(file), std::move(wake));
 }
 

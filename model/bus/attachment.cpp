@@ -71,7 +71,7 @@ Result<Attachment*> Attachment::join(Fd arena_file, Fd wake, u32 window) {
 }
 
 Worker& Attachment::find_worker() noexcept {
-  const int saved = errno;
+  const KeptErrno kept;
   auto* thread = inherited() ? nullptr : static_cast<ThreadWorker*>(pthread_getspecific(thread_worker_));
   if (thread == nullptr && !inherited()) {
     std::unique_ptr<ThreadWorker> made(new (std::nothrow) ThreadWorker{
@@ -80,7 +80,6 @@ Worker& Attachment::find_worker() noexcept {
       thread = made.release();
   }
   current_ = {this, thread != nullptr ? thread->worker.get() : bystander_.get()};
-  errno = saved;
   return *current_.worker;
 }
 

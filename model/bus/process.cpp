@@ -4,8 +4,6 @@
 
 #include <array>
 #include <atomic>
-#include <cerrno>
-#include <cstring>
 
 #include "base/sparse_memory.h"
 #include "model/state/raw_memory.h"
@@ -64,11 +62,10 @@ bool ProcessLock::prepare() {
   return uninherited != nullptr;
 }
 
-ProcessLock::ProcessLock() : errno_(errno) {
+ProcessLock::ProcessLock() {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &signals_);
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   pthread_mutex_lock(&uninherited->mutex);
   holds_lock = true;
   if (uninherited->identity == 0) take_over_from_parent();
@@ -77,9 +74,7 @@ ProcessLock::ProcessLock() : errno_(errno) {
 ProcessLock::~ProcessLock() {
   holds_lock = false;
   pthread_mutex_unlock(&uninherited->mutex);
-  pthread_setcancelstate(cancel_state_, nullptr);
   pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
-  errno = errno_;
 }
 
 bool ProcessLock::held_here() { return holds_lock; }

@@ -3,6 +3,8 @@
 
 #include <csignal>
 
+#include "base/kept_errno.h"
+#include "base/no_cancellation.h"
 #include "model/bus/range.h"
 
 namespace uhca::model {
@@ -25,8 +27,8 @@ class ProcessLock {
   static void note_fork_in_child();
 
  private:
-  int errno_;
-  int cancel_state_ = 0;
+  KeptErrno kept_;
+  NoCancellation uninterrupted_;
   sigset_t signals_{};
 };
 

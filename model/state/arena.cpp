@@ -11,14 +11,10 @@
 namespace uhca::model {
 
 Result<std::unique_ptr<Arena>> Arena::open(Fd file, Fd wake) {
-  std::unique_ptr<Arena> arena(new Arena);
   struct stat status{};
   fstat(file.get(), &status);
-  arena->device_ = status.st_dev;
+  std::unique_ptr<Arena> arena(new Arena(std::move(file), std::move(wake)));
   arena->inode_ = status.st_ino;
-  arena->daemon_ = fcntl(wake.get(), F_GETOWN);
-  arena->file_ = std::move(file);
-  arena->wake_ = std::move(wake);
   arena->chunks_ = reinterpret_cast<std::atomic<u8*>*>(map_sparse(kChunks * sizeof(u8*)));
   if (arena->chunks_ != nullptr) {
     arena->fabric_ = reinterpret_cast<FabricState*>(arena->at(ArenaAddress{0}));
@@ -37,19 +33,12 @@ Arena::~Arena() {
   raw_munmap(chunks_, kChunks * sizeof(u8*));
 }
 
-int Arena::file() const {
-  struct stat status{};
-  const bool ours = syscall(SYS_fstat, file_.get(), &status) == 0 && status.st_ino == inode_ &&
-                    status.st_dev == device_;
-  return ours ? file_.get() : -1;
-}
-
-bool Arena::has_wake() const { return daemon_ > 0 && fcntl(wake_.get(), F_GETOWN) == daemon_; }
-
-// A new descriptor may have been given the number of its closed predecessor.
 void Arena::replace_descriptors(Fd file, Fd wake) {
-  if (this->file() < 0 || file.get() == file_.get()) std::exchange(file_, std::move(file)).release();
-  if (!has_wake() || wake.get() == wake_.get()) std::exchange(wake_, std::move(wake)).release();
+  for (const auto& [old, fresh] : {std::pair{&file_, &file}, {&wake_, &wake}}) {
+    // A new descriptor may have been given the number of its closed predecessor.
+    if (old->get() == fresh->get()) fresh->release();
+    if (old->get() < 0) *old = CheckedFd(std::move(*fresh));
+  }
 }
 
 u8* Arena::map(ArenaAddress address) {
@@ -82,10 +71,8 @@ Users* Arena::page_users(Iova iova) { return reinterpret_cast<Users*>(page_recor
 
 void Arena::wake_daemon() const {
   const u64 one = 1;
-  const int saved = errno;
-  // libc's write() is a cancellation point.
-  if (has_wake()) syscall(SYS_write, wake_.get(), &one, sizeof one);
-  errno = saved;
+  const KeptErrno kept;
+  syscall(SYS_write, wake_.get(), &one, sizeof one);  // write() is a cancellation point
 }
 
 bool Arena::discard(ArenaAddress address, u64 size) {

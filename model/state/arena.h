@@ -11,7 +11,7 @@
 #include <memory>
 
 #include "base/death_flag.h"
-#include "base/fd.h"
+#include "base/private_fd.h"
 #include "base/result.h"
 #include "model/state/bitmap.h"
 #include "model/state/window.h"
@@ -64,8 +64,7 @@ struct AdapterState;
 // first that it is still ours.
 class Arena {
  public:
-  // `wake` is the eventfd on which the daemon sleeps. All eventfds have one inode, so the daemon
-  // marks this one as its own with F_SETOWN.
+  // `wake` is the eventfd on which the daemon sleeps.
   static Result<std::unique_ptr<Arena>> open(Fd file, Fd wake);
   ~Arena();
 
@@ -89,7 +88,7 @@ class Arena {
   void replace_descriptors(Fd file, Fd wake);
 
   u64 inode() const { return inode_; }
-  int file() const;  // -1 if the host program has closed it
+  int file() const { return file_.get(); }  // -1 if the host program has closed it
   int wake_fd() const { return wake_.get(); }
   void wake_daemon() const;
 
@@ -99,16 +98,13 @@ class Arena {
  private:
   static constexpr u64 kChunks = window_start(kMaxWindows) >> kLogChunkBytes;
 
-  Arena() = default;
+  Arena(Fd file, Fd wake) : file_(std::move(file)), wake_(std::move(wake)) {}
   [[gnu::noinline]] u8* map(ArenaAddress address);
   u8* page_record(Iova iova, WindowPart table);
-  bool has_wake() const;
 
-  Fd file_;
-  Fd wake_;
-  u64 device_ = 0;
+  CheckedFd file_;
+  CheckedFd wake_;
   u64 inode_ = 0;
-  pid_t daemon_ = 0;
   FabricState* fabric_ = nullptr;
   std::atomic<u8*>* chunks_ = nullptr;
 };

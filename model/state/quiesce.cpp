@@ -3,6 +3,7 @@
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 
+#include "base/no_cancellation.h"
 #include "model/state/clock.h"
 #include "model/state/thread_state.h"
 
@@ -49,6 +50,8 @@ bool quiesce(FabricState& fabric, WorkerSet workers) {
   // Orders the caller's change before the scan, as a worker orders its entry before its checks.
   fabric.generation.fetch_add(1);
   if (workers == 0) return false;
+  const KeptErrno kept;  // A poll may come here.
+  const NoCancellation uninterrupted;
   const auto slots = std::span(fabric.workers).first(fabric.worker_limit.load());
   const auto concerned = [&](const WorkerSlot& slot) {
     return (workers & worker_in(&slot - slots.data())) != 0;

@@ -1,5 +1,4 @@
-// System calls past libc's wrappers. The sanitizers watch those for what the application does, and
-// the wrappers for files are cancellation points.
+// System calls past libc's wrappers, which the sanitizers watch for what the application does.
 #pragma once
 
 #include <fcntl.h>
@@ -9,7 +8,7 @@
 
 #include <string_view>
 
-#include "base/fd.h"
+#include "base/private_fd.h"
 #include "base/types.h"
 
 namespace uhca::model {
@@ -36,7 +35,7 @@ inline bool raw_madvise(void* address, u64 size, int advice) {
 }
 
 inline Fd open_to_read(const char* path) {
-  return Fd(syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
+  return make_private_fd([&] { return syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC); });
 }
 
 // As much of a file's start as fits in `buffer`, which may hold the path. Empty on failure.

@@ -141,12 +141,12 @@ int dealloc_mw(ibv_mw* mw) {
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) noexcept {
   verbs::SendQueue& queue = ours(qp).object->send_queue();
   if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) {
-    return errno = queue.refuse(EINVAL, "only a window of type 2 can be zero-based");
+    return queue.refuse(EINVAL, "only a window of type 2 can be zero-based");
   }
   ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
   ibv_send_wr* bad_wr = nullptr;
-  if (const int error = queue.post(&wr, &bad_wr)) return errno = error;
+  if (const int error = queue.post(&wr, &bad_wr)) return error;
   mw->rkey = wr.bind_mw.rkey;
   return 0;
 }

@@ -31,7 +31,7 @@ template <class Doorbell>
 int start_poll(ibv_cq_ex* base, ibv_poll_cq_attr* attr) noexcept {
   verbs::CompletionQueue& queue = ours(base).object->datapath();
   if (attr->comp_mask != 0) [[unlikely]]
-    return EINVAL;
+    return errno = EINVAL;
   if (!queue.has_entry() && !queue.failed()) {
     Doorbell::idle(queue.uar());
     return ENOENT;

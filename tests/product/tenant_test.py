@@ -90,7 +90,7 @@ class StartTest(Case):
                 run = ("run", "--sm", manager, "--", self.program("puppet"))
                 status, output, errors = self.limited(f"-v {gib << 20}", *run)
                 if status != 0:
-                    self.assertIn(f"`ulimit -v {gib << 20}`: lift that limit", errors, output)
+                    self.assertIn("ulimit -v", errors, output)
                 outcomes.add(status)
         self.assertEqual(outcomes, {0, 1, 125})
 

@@ -62,7 +62,7 @@ bool WorkQueue::abandon_oldest(u64& wr_id) {
 int WorkQueue::refuse(int code, std::string_view cause) const {
   static constexpr std::array<std::string_view, 3> kVerbs = {"post_send QP", "post_recv QP",
                                                              "post_srq_recv SRQ"};
-  return explainer_->refuse(code, "{} {:#x}: {}", kVerbs[raw(kind_)], number_, cause);
+  return errno = explainer_->refuse(code, "{} {:#x}: {}", kVerbs[raw(kind_)], number_, cause);
 }
 
 int WorkQueue::refuse_sges(std::int64_t count) const {
@@ -84,7 +84,7 @@ int WorkQueue::refuse_sges(std::int64_t count) const {
 
 int WorkQueue::refuse_full() const {
   // Some programs post until they are refused, so only the first time is news.
-  if (explained_full_.load(std::memory_order_relaxed)) return ENOMEM;
+  if (explained_full_.load(std::memory_order_relaxed)) return errno = ENOMEM;
   explained_full_.store(true, std::memory_order_relaxed);
   std::array<char, 160> text{};
   fmt::format_to_n(
