@@ -124,6 +124,21 @@ UHCA_INLINE Guarded guarded_copy_fixed(const Guard& guard, void* to, const void*
 }
 
 #undef UHCA_GUARD_CLOBBERS
+#define UHCA_GUARD_CLOBBERS "xmm0", "xmm1", "xmm2", "xmm3"
+
+// `size` is a multiple of 64.
+UHCA_INLINE Guarded guarded_copy_lines(const Guard& guard, u8* to, const u8* from, u64 size) {
+  UHCA_GUARDED(
+      "xorl %%eax, %%eax\n"
+      "5: movups (%[from], %%rax), %%xmm0\nmovups 16(%[from], %%rax), %%xmm1\n"
+      "movups 32(%[from], %%rax), %%xmm2\nmovups 48(%[from], %%rax), %%xmm3\n"
+      "movups %%xmm0, (%[to], %%rax)\nmovups %%xmm1, 16(%[to], %%rax)\n"
+      "movups %%xmm2, 32(%[to], %%rax)\nmovups %%xmm3, 48(%[to], %%rax)\n"
+      "addq $64, %%rax\ncmpq %[size], %%rax\njb 5b",
+      [to] "r"(to), [from] "r"(from), [size] "r"(size));
+}
+
+#undef UHCA_GUARD_CLOBBERS
 #define UHCA_GUARD_CLOBBERS "rdi", "rsi", "rcx"
 
 // The fastest for long runs, but in no order.
@@ -146,7 +161,8 @@ UHCA_INLINE Guarded guarded_copy_short(const Guard& guard, u8* to, const u8* fro
 UHCA_INLINE Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
   if (size > 512) {
     const u64 body = align_down(size - 17, 64);
-    const Guarded result = guarded_copy_unordered(guard, to, from, body);
+    const Guarded result = size <= 2048 ? guarded_copy_lines(guard, to, from, body)
+                                        : guarded_copy_unordered(guard, to, from, body);
     if (result != Guarded::kDone) return result;
     to += body;
     from += body;

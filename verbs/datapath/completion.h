@@ -126,10 +126,14 @@ constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE
   return big_endian(read_speculatively(queue.ring() + queue.list_offset(next)).addr);
 }
 
+inline constexpr u32 kAddressBits = 48;
+
 // A plain completion is a success that takes no loop and no call: of a send, a write or a read, or
 // of a receive whose payload, if the CQE has it, fits its first SGE in host memory. False, with no
 // effect, for any other. `upcoming`, if given, learns where the next such payload may go.
-template <bool Receive, class Effects>
+// After a CQE that was withheld, whose payload the poll copied too, the bits above kAddressBits say
+// how long that may be.
+template <bool Receive, bool kWasWithheld = false, class Effects>
 UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory& keys,
                                 const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects,
                                 std::atomic<u64>* upcoming = nullptr) {
@@ -151,6 +155,9 @@ UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory
       effects.copy(keys, to, reinterpret_cast<const u8*>(&cqe), length);
       if (upcoming != nullptr)
         upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
+    } else if (kWasWithheld) {
+      upcoming->store(u64{big_endian(cqe.byte_cnt)} << kAddressBits | next_buffer(*queue, counter) % (u64{1} << kAddressBits),
+                      std::memory_order_relaxed);
     }
     describe_receive(cqe, op_own, wc);
   } else {

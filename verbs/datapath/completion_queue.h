@@ -79,7 +79,7 @@ class CompletionQueue {
       if (is_good_send(op_own))
         return cq.poll_one<Sharing, false>(wc, ring.at(first), first, op_own);
       if (is_good_receive(op_own))
-        return cq.poll_one<Sharing, true>(wc, ring.at(first), first, op_own);
+        return cq.poll_one<Sharing, true, kAsked>(wc, ring.at(first), first, op_own);
     }
     const int taken = cq.poll_entries<Sharing>(count, wc);
     if (!withheld(hw::kWithheldCqe) || taken >= count) return taken;
@@ -214,13 +214,13 @@ class CompletionQueue {
   }
 
   // The usual poll: one plain completion, no contention. Anything else starts again, the long way.
-  template <class Sharing, bool Receive>
+  template <class Sharing, bool Receive, bool kWasWithheld = false>
   [[gnu::noinline]] int poll_one(ibv_wc* wc, const mlx5_cqe64& cqe, u64 first, u8 op_own) noexcept {
     // The rest of a CQE is valid only once its owner bit has been seen.
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_))
+      if (describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_))
           [[likely]] {
         set_consumed(first + 1);
         return 1;
@@ -232,7 +232,7 @@ class CompletionQueue {
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
       const bool read =
           consumed() == first &&
-          describe_plain<Receive>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
+          describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);
@@ -269,7 +269,10 @@ class CompletionQueue {
     // A program with a large pool of buffers would otherwise miss the cache on each small message.
     if (const u64 buffer = upcoming_.load(std::memory_order_relaxed); buffer != 0) {
       upcoming_.store(0, std::memory_order_relaxed);
-      prefetch_to_write(reinterpret_cast<const void*>(buffer));
+      prefetch_to_write(reinterpret_cast<const void*>(buffer % (u64{1} << kAddressBits)),
+                        (buffer >> kAddressBits) + 1);
+      // The poll that finds the next CQE will look at the one after it too.
+      __builtin_prefetch(&ring_.load(std::memory_order_relaxed)->at(consumed() + 1));
     }
     Doorbell::idle(uar_);
     return 0;

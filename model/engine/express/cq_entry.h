@@ -21,9 +21,9 @@ struct CqeEnd {
   u8 op_own;  // without the owner bit
 };
 
-UHCA_INLINE bool holds_claim(const Worker& worker, const CqView& view) {
-  const u64 claim = std::bit_cast<u64>(view.cq->claim.word.load(std::memory_order_relaxed));
-  return (claim ^ worker.token()) << (64 - kTokenBits) == 0;
+UHCA_INLINE bool holds_claim(const Worker& worker, const Claim& claim) {
+  const u64 word = std::bit_cast<u64>(claim.word.load(std::memory_order_relaxed));
+  return (word ^ worker.token()) << (64 - kTokenBits) == 0;
 }
 
 // The next entry of a CQ whose claim the worker holds. A step that gives false has been revoked or

@@ -13,7 +13,8 @@ constexpr u32 kShortestMtu = 256;
 constexpr u64 kOneMessage = u64{1} << 32;
 constexpr u64 kStagedBit = u64{1} << 31;
 constexpr u64 kSequenceBits = u64{kPsnMask} << 32 | kStagedBit | kPsnMask;
-static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2}) == 0x0002'0001);
+static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2, .srq = 3, .holding = 4}) == 0x4'0003'0002'0001);
+static_assert(std::bit_cast<u64>(SrqCursor{.head = 1, .taken = 2, .posted = 3}) == 0x3'0002'0001);
 
 u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
 u16 wqe_blocks(const u8* wqe) { return (wqe_bytes(wqe) + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB; }
@@ -45,11 +46,12 @@ template <Operation kOperation>
   return Progress::kStuck;
 }
 
-// Calls `append`, with the CQ's claim. A short message has found that kept.
+// Calls `append`, with the CQ's claim. A short message has found that kept. A kept claim
+// needs no look at the CQ's arming, because arming has the daemon recall it.
 template <Shape kShape, class Append>
 UHCA_INLINE bool with_claim(Worker& worker, AdapterState& adapter, const CqView& view,
                             bool solicited, Append append) {
-  if (kShape == Shape::kShort) return append();
+  if (kShape == Shape::kShort || (!solicited && holds_claim(worker, view.cq->claim))) return append();
   CqWriter writer(worker, adapter, *view.cq);
   if (writer.open() != Step::kDone) return false;
   if (!append()) {
@@ -63,7 +65,7 @@ UHCA_INLINE bool with_claim(Worker& worker, AdapterState& adapter, const CqView&
 // Writes the CQE of the delivered WQE at the head, and moves the head on.
 template <Shape kShape>
 [[gnu::noinline]] Progress complete(Worker& worker, Lane& lane, const u8* wqe, u32 length) {
-  if (kShape == Shape::kShort && !holds_claim(worker, lane.completions)) [[unlikely]]
+  if (kShape == Shape::kShort && !holds_claim(worker, lane.completions.cq->claim)) [[unlikely]]
     return complete<Shape::kAny>(worker, lane, wqe, length);
 
   Qp& qp = *lane.qp;
@@ -148,7 +150,7 @@ class PlainMessage {
       return false;
     return !kReceives || (lane_.inbox.kind == Inbox::Kind::kOwnQueue &&
                           (wqe_flags(wqe_) & MLX5_WQE_CTRL_SOLICITED) == 0 &&
-                          holds_claim(worker_, lane_.inbox.completions));
+                          holds_claim(worker_, lane_.inbox.completions.cq->claim));
   }
 
   // `segment` is a data segment, or for the remote rights a remote address segment.
@@ -209,18 +211,58 @@ class PlainMessage {
     u64 cursor;  // the QP's, once it has completed
   };
 
+  [[gnu::noinline]] static bool find_shared_receive(Worker& worker, const Lane& lane, Posted& posted) {
+    Receive receive;
+    if (next_receive(worker, *lane.peer, *lane.responder, lane.inbox.srq, receive) != Step::kDone)
+      return false;
+    posted = {reinterpret_cast<const u8*>(receive.buffer.segments), receive.counter,
+              std::bit_cast<u64>(receive.after)};
+    return receive.buffer.count != 0;
+  }
+
+  // The stores of take_head(), for an SRQ whose claim is kept and whose limit is not near. After a
+  // false, next_receive() finishes or repeats them.
+  UHCA_INLINE bool take_from_kept_srq(Posted& posted) const {
+    const Inbox& inbox = lane_.inbox;
+    Srq& srq = *inbox.srq;
+    Qp& qp = *lane_.responder;
+    const u64 before = std::bit_cast<u64>(qp.cursor.load(std::memory_order_acquire));
+    const u64 cursor = std::bit_cast<u64>(srq.cursor.load(std::memory_order_acquire));
+    const u16 head = cursor;
+    const u16 taken = cursor >> 16;
+    const u16 known = cursor >> 32;
+    if (!holds_claim(worker_, srq.claim) || before >> 48 != 0 ||
+        static_cast<u16>(known - taken) <= srq.limit.load(std::memory_order_relaxed)) {
+      return false;
+    }
+    const u8* wqe = inbox.ring + (u32{head} << inbox.log_stride & inbox.byte_mask);
+    const u16 next = load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
+    __builtin_prefetch(inbox.ring + (u32{next} << inbox.log_stride & inbox.byte_mask));
+
+    const u64 moved = u64{known} << 32 | u32{static_cast<u16>(taken + 1)} << 16 | next;
+    posted = {wqe + sizeof(mlx5_wqe_srq_next_seg), head, static_cast<u16>(before + 1)};
+    const u64 holding = u64{1} << 48 | u64{raw(qp.config.srq)} << 32 | u32{head} << 16 | posted.cursor;
+    const Guard& guard = worker_.guard();
+    // The commit's cursor goes first, so that a half-written commit never looks like the last one.
+    if (guarded_store(guard, &srq.commit.cursor, moved) != Guarded::kDone ||
+        guarded_store_four(guard, &srq.commit, u64{lane_.receive_epoch} << 32 | qp.number, moved, before,
+                           holding) != Guarded::kDone ||
+        guarded_store(guard, &srq.cursor, moved) != Guarded::kDone) [[unlikely]] {
+      return false;
+    }
+    return worker_.store(qp.cursor, holding) == Step::kDone;
+  }
+
   UHCA_INLINE bool find_receive(Posted& posted) const {
     const Inbox& inbox = lane_.inbox;
     if (!kShort && inbox.kind != Inbox::Kind::kOwnQueue) {
-      Receive receive;
-      if (inbox.kind != Inbox::Kind::kSrq ||
-          next_receive(worker_, *lane_.peer, *lane_.responder,
-                       srq_for(*lane_.peer, *lane_.responder, {}), receive) != Step::kDone) {
-        return false;
-      }
-      posted = {reinterpret_cast<const u8*>(receive.buffer.segments), receive.counter,
-                std::bit_cast<u64>(receive.after)};
-      return receive.buffer.count != 0;
+      if (inbox.kind != Inbox::Kind::kSrq) return false;
+      if (take_from_kept_srq(posted)) [[likely]]
+        return true;
+      Posted slow{};  // so that `posted` need not be in memory
+      const bool found = find_shared_receive(worker_, lane_, slow);
+      posted = slow;
+      return found;
     }
     const u64 cursor = std::bit_cast<u64>(lane_.responder->cursor.load(std::memory_order_acquire));
     const u16 taken = cursor;
@@ -272,11 +314,14 @@ class PlainMessage {
     return append(posted, after, [&](const CqEntry& entry) __attribute__((always_inline)) {
       StageSlot& slot = inbox.stage.slot(entry.producer());
       const auto home = std::bit_cast<u64>(StagedPart{reinterpret_cast<u64>(target), length_});
-      return entry.make_room(inbox.stage.slots) &&
+      const bool written = entry.make_room(inbox.stage.slots) &&
              guarded_store_two(worker_.guard(), slot.parts.data(), home, 0) == Guarded::kDone &&
              copy(slot.payload.data(), data_) == Progress::kSent &&
              entry.commit(lane_.responder->number, before, after, posted.cursor) &&
              entry.start_with(inbox.cqe_start) && entry.publish(describe(posted, false), true);
+      // The receiver's core has the slots ahead, from their last lap.
+      prefetch_to_write(&inbox.stage.slot(entry.producer() + 2), sizeof slot.parts + length_);
+      return written;
     });
   }
 

@@ -34,7 +34,13 @@ Inbox inbox_of(Worker& worker, AdapterState& adapter, const Qp& qp, const Reques
   if (inbox.completions.cq == nullptr) return {};
   inbox.stage = open_stage(worker, *inbox.completions.cq);
   if (source == ReceiveSource::kSrq) {
-    inbox.kind = Inbox::Kind::kSrq;
+    Srq& srq = adapter.srq(qp.config.srq);
+    worker.join(srq.users);
+    inbox.srq = &srq;
+    inbox.log_stride = srq.config.log_stride;
+    inbox.byte_mask = (1U << (srq.config.log_size + srq.config.log_stride)) - 1;
+    inbox.ring = direct_address(worker, srq.ring.direct);
+    if (inbox.ring != nullptr) inbox.kind = Inbox::Kind::kSrq;
   } else if (inbox.ring != nullptr && inbox.record != nullptr) {
     inbox.kind = Inbox::Kind::kOwnQueue;
   }
@@ -83,7 +89,7 @@ bool learn_region(Worker& worker, Lane& lane, Region& region, Right right, u32 w
   const bool local = &region == &lane.local;
   const bool remote = &region == &lane.remote;
   const Qp& qp = *(local ? lane.qp : lane.responder);
-  const Srq* srq = local || remote ? nullptr : srq_for(*lane.peer, qp, {});
+  const Srq* srq = local || remote ? nullptr : lane.inbox.srq;
   const Translation* cached = cached_translation(
       worker, lane.generation, (local ? lane.adapter : lane.peer)->index,
       srq != nullptr ? srq->config.pd : qp.config.pd, right, big_endian(wire_key), address, size);

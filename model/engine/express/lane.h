@@ -46,8 +46,9 @@ struct Inbox {
   u8 log_stride;
   u8 most_scattered;  // to a CQE
   u32 byte_mask;
-  const u8* ring;
+  const u8* ring;  // the SRQ's, if there is one
   u32* record;
+  Srq* srq;
   Region region;
   CqView completions;
   StageView stage;

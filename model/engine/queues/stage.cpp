@@ -4,6 +4,7 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
+#include "base/prefetch.h"
 #include "model/state/quiesce.h"
 
 namespace uhca::model {
@@ -118,6 +119,9 @@ Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost)
   STEP(acquire(worker, cq.landing, claimed));
   const Step step =
       for_each_withheld(worker, adapter, cq, view.slots, [&](u32 index, mlx5_cqe64& cqe) {
+        // All that the sender's core has is asked for at once.
+        prefetch_to_read(&view.slot(index), sizeof(StageSlot::parts) + big_endian(cqe.byte_cnt));
+        prefetch_to_write(&cqe);
         STEP(copy_home(worker, owner_of(cq), view.slot(index), lost));
         return make_valid(worker, cqe);
       });
