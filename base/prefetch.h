@@ -16,7 +16,8 @@ inline void prefetch_to_write(const void* address) {
 #endif
 }
 
-// Calls `prefetch` for the first lines of a range. After those, the CPU's own prefetcher has caught on.
+// Calls `prefetch` for the first lines of a range. After those, the CPU's own prefetcher has caught
+// on.
 template <class Prefetch>
 void prefetch_lines(const void* address, u64 size, Prefetch prefetch) {
   constexpr u64 kMostBytes = 2048;
@@ -27,7 +28,10 @@ void prefetch_lines(const void* address, u64 size, Prefetch prefetch) {
 }
 
 inline void prefetch_to_read(const void* address, u64 size) {
-  prefetch_lines(address, size, [](const void* line) { asm volatile(""); __builtin_prefetch(line); });
+  prefetch_lines(address, size, [](const void* line) {
+    asm volatile("");
+    __builtin_prefetch(line);
+  });
 }
 
 inline void prefetch_to_write(const void* address, u64 size) {

@@ -21,7 +21,8 @@ class UarTrap {
   virtual void write64(u32 offset, u64 stored) noexcept = 0;
   virtual void write32(u32 offset, u32 stored) noexcept = 0;
   virtual void idle() noexcept = 0;
-  virtual void finish_withheld(u32 /*cq*/) noexcept {}
+  // Makes valid those of the next `wanted` CQEs that are withheld.
+  virtual void finish_withheld(u32 /*cq*/, u32 /*wanted*/) noexcept {}
 
  protected:
   ~UarTrap() = default;

@@ -69,8 +69,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
         network_(network),
         arena_(std::move(arena)),
         fabric_(arena_->fabric()),
-        processes_(loop, *arena_,
-                   {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(kEveryWorker); }}) {
+        processes_(
+            loop, *arena_,
+            {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(kEveryWorker); }}) {
     fabric_.daemon_dead.hold();
   }
 
@@ -103,7 +104,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       return fail(ENOMEM, "at most {} hosts of a fabric can run programs", kMaxAdapters - 1);
     }
     AdapterState* state = arena_->adapter(index);
-    if (state == nullptr) return fail_errno("the daemon cannot map the state of {} (is `ulimit -v` set?)", network_.name(host));
+    if (state == nullptr)
+      return fail_errno("the daemon cannot map the state of {} (is `ulimit -v` set?)",
+                        network_.name(host));
     state->index = index;
     adapters_.push_back(
         std::make_unique<SoftwareAdapter>(static_cast<Engine&>(*this), *state, host));

@@ -12,9 +12,7 @@ SoftwareAdapter::SoftwareAdapter(Engine& engine, AdapterState& state, NodeId nod
   for (u8 port = 1; port <= engine.network().identity(node).port_count; ++port) port_updated(port);
 }
 
-SoftwareAdapter::~SoftwareAdapter() {
-  core_.engine.network().attach(core_.node, nullptr);
-}
+SoftwareAdapter::~SoftwareAdapter() { core_.engine.network().attach(core_.node, nullptr); }
 
 void SoftwareAdapter::use_guest_memory(GuestMemory* memory) {
   guest_ = memory;

@@ -21,7 +21,8 @@ std::unexpected<Refusal> refusal(int code, const char* cause) {
 bool can_pin(Range range, bool writable) {
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   if (raw_madvise(range.pointer(), range.size(), advice)) return true;
-  return !raw_madvise(nullptr, 0, advice) && syscall(SYS_msync, range.start, range.size(), MS_ASYNC) == 0;
+  return !raw_madvise(nullptr, 0, advice) &&
+         syscall(SYS_msync, range.start, range.size(), MS_ASYNC) == 0;
 }
 
 // Ordinary memory is judged by its protection alone, and so stays untouched.
@@ -138,9 +139,10 @@ Refusable<> AddressSpace::take_hold(const hw::DmaRequest& request, Mapping& mapp
     return {};
   }
   for (const Range part : fresh) unshare(shared_.runs_in(part), false);
-  return refusal(EPERM,
-                 "the kernel lets no other process copy it: this one must be dumpable when it opens "
-                 "the device (PR_SET_DUMPABLE), or else register whole pages before it starts threads");
+  return refusal(
+      EPERM,
+      "the kernel lets no other process copy it: this one must be dumpable when it opens "
+      "the device (PR_SET_DUMPABLE), or else register whole pages before it starts threads");
 }
 
 void AddressSpace::publish(Iova base, const Mapping& mapping, bool writable) {
@@ -172,7 +174,8 @@ void AddressSpace::release(Iova iova) {
       PageTable(arena_, base).update(0, pages.pages(), [&](PageEntry old, u64 first, u64 count) {
         const u64 start = pages.start + first * kPageSize;
         if (registered && old.backing != Backing::kGone)
-          coverage_.update({start, start + count * kPageSize}, [](u32 others) { return others - 1; });
+          coverage_.update({start, start + count * kPageSize},
+                           [](u32 others) { return others - 1; });
         return PageEntry{};
       });
   // A dead daemon has not stopped the workers that reach a queue without the page table.

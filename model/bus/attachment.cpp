@@ -25,7 +25,8 @@ Attachment::Attachment(std::unique_ptr<Arena> arena, u32 window)
 
 Attachment* Attachment::find(u64 inode) {
   Attachment* each = first_;
-  while (each != nullptr && (each->inherited() || each->arena_->inode() != inode)) each = each->next_;
+  while (each != nullptr && (each->inherited() || each->arena_->inode() != inode))
+    each = each->next_;
   return each;
 }
 
@@ -72,7 +73,8 @@ Result<Attachment*> Attachment::join(Fd arena_file, Fd wake, u32 window) {
 
 Worker& Attachment::find_worker() noexcept {
   const KeptErrno kept;
-  auto* thread = inherited() ? nullptr : static_cast<ThreadWorker*>(pthread_getspecific(thread_worker_));
+  auto* thread =
+      inherited() ? nullptr : static_cast<ThreadWorker*>(pthread_getspecific(thread_worker_));
   if (thread == nullptr && !inherited()) {
     std::unique_ptr<ThreadWorker> made(new (std::nothrow) ThreadWorker{
         Worker::create(*arena_, window_, nullptr, accepts_barriers_)});

@@ -1,8 +1,8 @@
 // What an AddressSpace does when the program changes its mappings or forks.
 //
-// Every change takes the same steps. Sharing is given up, so that the kernel acts on ordinary memory.
-// The pages are held, and no copy to or from them is under way or staged. The program's call runs.
-// Then DMA resumes, or goes nowhere if a card would have kept the old pages.
+// Every change takes the same steps. Sharing is given up, so that the kernel acts on ordinary
+// memory. The pages are held, and no copy to or from them is under way or staged. The program's
+// call runs. Then DMA resumes, or goes nowhere if a card would have kept the old pages.
 #include <sys/mman.h>
 
 #include "model/bus/address_space.h"
@@ -38,10 +38,13 @@ WorkerSet AddressSpace::update_entries(Range range, u64 before, Change change) {
       if (part.empty() || mapping.number >= before) continue;
       const auto change_run = [&](PageEntry entry, u64 first, u64 count) {
         const u64 start = mapping.pages.start + first * kPageSize;
-        return entry.backing == Backing::kGone ? entry
-                                               : change(entry, Range{start, start + count * kPageSize});
+        return entry.backing == Backing::kGone
+                   ? entry
+                   : change(entry, Range{start, start + count * kPageSize});
       };
-      workers |= PageTable(arena_, base).update((part.start - mapping.pages.start) / kPageSize, part.pages(), change_run);
+      workers |=
+          PageTable(arena_, base)
+              .update((part.start - mapping.pages.start) / kPageSize, part.pages(), change_run);
     }
     next = index_.lower_bound({log_size + 1, 0, {}});
   }
@@ -60,7 +63,7 @@ void AddressSpace::land(Range lost) {
       Cq& cq = adapter->cqs[number];
       if (owner_of(cq) != window_) return;
       lander_.move_to_this_thread();
-      insist_on_landing(lander_, *adapter, cq, {lost.start, lost.end});
+      insist_on_landing(lander_, *adapter, cq, {.lost_start = lost.start, .lost_end = lost.end});
     });
   }
 }
@@ -157,7 +160,8 @@ void AddressSpace::before_fork() {
 // Pages stay unshared, so that the next fork is quick, unless nobody could reach them by copying.
 void AddressSpace::after_fork() {
   if (reachable_) return;
-  for (const Range once : page_notes().select(kAllAddresses, [](u32 notes) { return notes & kOnceShared; })) {
+  for (const Range once :
+       page_notes().select(kAllAddresses, [](u32 notes) { return notes & kOnceShared; })) {
     for (const Range part : coverage_.select(once, std::identity())) {
       const auto areas = mapped_areas(part);
       if (!areas) return;

@@ -22,7 +22,8 @@ enum class Remap : u8 { kGoAhead, kNoMemory, kGrownInPlace };
 
 // Addresses and lengths are those of whole pages. No hook changes errno.
 struct MemoryHooks {
-  // Counts registrations. A change leaves alone those made since the shim read this before the call.
+  // Counts registrations. A change leaves alone those made since the shim read this before the
+  // call.
   const std::atomic<u64>* registrations;
 
   // Makes the range ordinary memory, and holds the device off it until `changed` has covered it.
@@ -38,7 +39,7 @@ struct MemoryHooks {
   bool (*is_disguised)(u64 address, u64 length);
   u64 (*mapping_length)(u64 address);  // of the file's mappings that start there; zero if unknown
   void (*forking)();                   // for a fork that runs no atfork handler
-  bool (*lock_all)(int flags);         // Does mlockall's work. If false, the kernel will refuse too.
+  bool (*lock_all)(int flags);  // Does mlockall's work. If false, the kernel will refuse too.
 };
 
 // The shim exports a function of this name and type.

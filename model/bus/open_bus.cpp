@@ -37,8 +37,8 @@ class EngineUar final : public hw::UarTrap {
     relax_cpu();  // the caller is spinning on a line that another core will write
   }
 
-  void finish_withheld(u32 cq) noexcept override {
-    model::finish_withheld(attachment_.worker(), adapter_, cq);
+  void finish_withheld(u32 cq, u32 wanted) noexcept override {
+    model::finish_withheld(attachment_.worker(), adapter_, cq, wanted);
   }
 
  private:
@@ -48,7 +48,8 @@ class EngineUar final : public hw::UarTrap {
 
   [[gnu::noinline]] void resume() noexcept {
     const u32 cursor = cursor_.load(std::memory_order_relaxed);
-    cursor_.store(resume_stalled(attachment_.worker(), adapter_, index_, cursor), std::memory_order_relaxed);
+    cursor_.store(resume_stalled(attachment_.worker(), adapter_, index_, cursor),
+                  std::memory_order_relaxed);
   }
 
   Attachment& attachment_;
@@ -100,13 +101,14 @@ class ProcessBus final : public hw::Bus {
     if (found.pages == 0) return "not mapped";
     if (found.shared_pages == found.pages) return "shared";
     if (found.shared_pages == 0) return fmt::format("copied: {}", found.why_copied);
-    return fmt::format("shared, but {} of {} pages are copied: {}", found.pages - found.shared_pages,
-                       found.pages, found.why_copied);
+    return fmt::format("shared, but {} of {} pages are copied: {}",
+                       found.pages - found.shared_pages, found.pages, found.why_copied);
   }
 
   Result<hw::Uar> map_uar(u32 index) override {
     if (index >= kMaxUars) return fail(EINVAL, "there is no UAR {}", index);
-    if (!attachment_.with_memory([](AddressSpace&) {})) return fail(kForked.code, "{}", kForked.cause);
+    if (!attachment_.with_memory([](AddressSpace&) {}))
+      return fail(kForked.code, "{}", kForked.cause);
     const std::lock_guard lock(uars_mutex_);
     return hw::Uar{.index = index,
                    .trap = &uars_.try_emplace(index, attachment_, adapter_, index).first->second};
@@ -124,7 +126,8 @@ class ProcessBus final : public hw::Bus {
   }
 
  private:
-  static constexpr Refusal kForked{EPERM, "the device was opened before fork: open it again in the child"};
+  static constexpr Refusal kForked{EPERM,
+                                   "the device was opened before fork: open it again in the child"};
 
   // Has `make` add to the address space, and remembers the result until the bus closes.
   template <class Make, class IovaOf>

@@ -22,7 +22,8 @@ __attribute__((no_sanitize("address", "thread"))) bool is_zero_page(const u8* pa
   return true;
 }
 
-__attribute__((no_sanitize("address", "thread"))) void copy_pages(u8* to, const u8* from, u64 size) {
+__attribute__((no_sanitize("address", "thread"))) void copy_pages(u8* to, const u8* from,
+                                                                  u64 size) {
   for (u64 i = 0; i < size / 8; ++i) {
     reinterpret_cast<volatile u64*>(to)[i] = reinterpret_cast<const volatile u64*>(from)[i];
   }
@@ -40,7 +41,8 @@ class Contents {
   static Contents of_place(const Move& move) {
     Contents contents(move.pages);
     for (u64 page = 0; page < contents.pages_;) {
-      const long data = syscall(SYS_lseek, move.file, raw(move.place) + page * kPageSize, SEEK_DATA);
+      const long data =
+          syscall(SYS_lseek, move.file, raw(move.place) + page * kPageSize, SEEK_DATA);
       if (data < 0 && errno != ENXIO) contents.look_at(move.alias);
       if (data < 0) break;
       page = (data - raw(move.place)) / kPageSize;
@@ -70,7 +72,8 @@ class Contents {
   std::span<const bool> used() const { return std::span(used_).first(pages_); }
 
   void look_at(const u8* memory) {
-    for (u64 page = 0; page < pages_; ++page) used_[page] = !is_zero_page(memory + page * kPageSize);
+    for (u64 page = 0; page < pages_; ++page)
+      used_[page] = !is_zero_page(memory + page * kPageSize);
   }
 
   u64 pages_;
@@ -163,16 +166,17 @@ bool make_remnant(const Move& move, u8* spare) {
 
 bool detach_remnant(const Move& move) {
   const Contents contents = Contents::of_place(move);
-  const bool copied = (move.protection & PROT_WRITE) != 0 && contents.for_each([&](u64 offset, u64 size) {
-    u8* first = move.pages.pointer() + offset;
-    if (raw_madvise(first, size, MADV_POPULATE_WRITE)) return true;
-    if (errno != EINVAL) return false;
-    // Before Linux 5.14 it takes a store that changes nothing.
-    for (u8* page = first; page != first + size; page += kPageSize) {
-      __atomic_fetch_or(static_cast<volatile u8*>(page), 0, __ATOMIC_RELAXED);
-    }
-    return true;
-  });
+  const bool copied =
+      (move.protection & PROT_WRITE) != 0 && contents.for_each([&](u64 offset, u64 size) {
+        u8* first = move.pages.pointer() + offset;
+        if (raw_madvise(first, size, MADV_POPULATE_WRITE)) return true;
+        if (errno != EINVAL) return false;
+        // Before Linux 5.14 it takes a store that changes nothing.
+        for (u8* page = first; page != first + size; page += kPageSize) {
+          __atomic_fetch_or(static_cast<volatile u8*>(page), 0, __ATOMIC_RELAXED);
+        }
+        return true;
+      });
   if (move.locked) lock(move.pages, contents.full());
   return copied;
 }

@@ -4,7 +4,8 @@
 // process with one thread, the ProcessLock, which blocks signals, and a device that is held off.
 //
 // With threads, pages leave the arena as a *remnant*: a private mapping of the same part of the
-// file. A store before that change lands in the file, and one after it in a copy of the file's page.
+// file. A store before that change lands in the file, and one after it in a copy of the file's
+// page.
 #pragma once
 
 #include "model/bus/range.h"
@@ -40,8 +41,9 @@ bool make_remnant(const Move& move, u8* spare);
 // Gives a remnant its own copy of at most kMostMovedBytes, so that the place can be emptied.
 bool detach_remnant(const Move& move);
 
-// Makes private memory one anonymous mapping, unless there is no room for it to grow to `new_length`.
-// Nothing may be storing to it, which a program that lets mremap move it has to see to.
+// Makes private memory one anonymous mapping, unless there is no room for it to grow to
+// `new_length`. Nothing may be storing to it, which a program that lets mremap move it has to see
+// to.
 bool rejoin(Range range, u64 new_length, int protection, u32 notes);
 
 // Maps anonymous memory after the range, as mremap would in growing it. False if there is no room.

@@ -9,8 +9,9 @@
 
 namespace uhca::model {
 
-// Guards all of the bus's records. Its holder takes no signal, cannot be cancelled and calls nothing
-// of the program's, not even malloc. So any thread may wait for it, whatever that thread holds.
+// Guards all of the bus's records. Its holder takes no signal, cannot be cancelled and calls
+// nothing of the program's, not even malloc. So any thread may wait for it, whatever that thread
+// holds.
 //
 // It is never held across a fork. A child, however it was made, finds it free.
 class ProcessLock {

@@ -164,12 +164,14 @@ OwnVector<u64> shared_futex_waits() {
 bool single_threaded() {
   // A directory has a link for each of its subdirectories, and two more.
   struct stat tasks{};
-  return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 && tasks.st_nlink == 3;
+  return syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) == 0 &&
+         tasks.st_nlink == 3;
 }
 
 u64 most_mappings() {
   std::array<char, 32> text;
-  const u64 count = std::strtoull(read_short_file("/proc/sys/vm/max_map_count", text).data(), nullptr, 10);
+  const u64 count =
+      std::strtoull(read_short_file("/proc/sys/vm/max_map_count", text).data(), nullptr, 10);
   return count != 0 ? count : 65530;
 }
 

@@ -61,8 +61,8 @@ void on_changed(u64 address, u64 length, MemoryChange change, int argument, u64 
   });
 }
 
-// The protection of a range that is one piece of anonymous memory to the program, but not to mremap.
-// That takes only one mapping, and would let a remnant grow into other parts of the arena.
+// The protection of a range that is one piece of anonymous memory to the program, but not to
+// mremap. That takes only one mapping, and would let a remnant grow into other parts of the arena.
 std::optional<int> protection_if_split(Range range) {
   if (!any_page_has(range, kOnceShared)) return std::nullopt;
   const auto areas = mapped_areas(range);
@@ -99,15 +99,15 @@ Remap prepare_to_remap(Range range, u64 new_length, bool may_move) {
 Remap on_prepare_to_remap(u64 address, u64 length, u64 new_length, bool may_move) {
   const Range range = range_at(address, length);
   Remap outcome = Remap::kGoAhead;
-  from_hook(may_be_of_interest(range), [&] { outcome = prepare_to_remap(range, new_length, may_move); });
+  from_hook(may_be_of_interest(range),
+            [&] { outcome = prepare_to_remap(range, new_length, may_move); });
   return outcome;
 }
 
 void on_remapped(u64 from, u64 length, u64 to, u64 new_length) {
   const Range old = range_at(from, length);
-  from_hook(may_be_of_interest(old), [&] {
-    note_pages(range_at(to, new_length), page_notes().at(from) & kAnyAdvice);
-  });
+  from_hook(may_be_of_interest(old),
+            [&] { note_pages(range_at(to, new_length), page_notes().at(from) & kAnyAdvice); });
 }
 
 bool on_is_disguised(u64 address, u64 length) {
@@ -122,7 +122,9 @@ u64 on_mapping_length(u64 address) {
   from_hook(true, [&] {
     const MappedAreas areas = mapped_areas({address, kAllAddresses.end}).value_or(MappedAreas{});
     for (const MappedArea& area : areas) {
-      if (!area.shared || area.inode != areas.front().inode || area.range.start != address + area.offset) break;
+      if (!area.shared || area.inode != areas.front().inode ||
+          area.range.start != address + area.offset)
+        break;
       end = area.range.end;
     }
   });
@@ -130,7 +132,9 @@ u64 on_mapping_length(u64 address) {
 }
 
 void on_forking() {
-  from_hook(true, [] { Attachment::for_each_memory([](AddressSpace& memory) { memory.before_fork(); }); });
+  from_hook(true, [] {
+    Attachment::for_each_memory([](AddressSpace& memory) { memory.before_fork(); });
+  });
 }
 
 // Whether the area is one of the bus's views of an arena, and not the program's memory.
@@ -154,7 +158,8 @@ bool lock_all_but_views(int flags) {
   }
   for (const MappedArea& area : areas) {
     if (is_view(area)) continue;
-    syscall(SYS_mlock2, area.range.start, area.range.size(), (flags & MCL_ONFAULT) != 0 ? MLOCK_ONFAULT : 0);
+    syscall(SYS_mlock2, area.range.start, area.range.size(),
+            (flags & MCL_ONFAULT) != 0 ? MLOCK_ONFAULT : 0);
   }
   if ((flags & MCL_FUTURE) != 0) syscall(SYS_mlockall, flags & ~MCL_CURRENT);
   return true;
@@ -208,7 +213,8 @@ bool install_hooks() {
 
 Result<> watch_program() {
   static const bool installed = install_hooks();
-  if (!installed) return fail(ENOMEM, "the process was short of memory when it first opened a device");
+  if (!installed)
+    return fail(ENOMEM, "the process was short of memory when it first opened a device");
   return {};
 }
 

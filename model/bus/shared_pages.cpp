@@ -17,7 +17,8 @@ constexpr int kSharedProtection = PROT_READ | PROT_WRITE;
 // With no /proc: only private anonymous memory takes this advice, and a hole gives another error.
 bool may_be_shared(Range range) {
   if (!raw_madvise(range.pointer(), range.size(), MADV_WIPEONFORK)) return errno == EINVAL;
-  if (!any_page_has(range, kWipeOnFork)) raw_madvise(range.pointer(), range.size(), MADV_KEEPONFORK);
+  if (!any_page_has(range, kWipeOnFork))
+    raw_madvise(range.pointer(), range.size(), MADV_KEEPONFORK);
   return false;
 }
 
@@ -57,7 +58,8 @@ SharedPages::Runs SharedPages::take(Range range) {
   Runs parts = runs_in(range);
   for (const Run& part : parts) {
     const Run whole = runs_.extract(std::prev(runs_.upper_bound(part.range.start))).mapped();
-    for (const Range rest : {Range{whole.range.start, part.range.start}, {part.range.end, whole.range.end}}) {
+    for (const Range rest :
+         {Range{whole.range.start, part.range.start}, {part.range.end, whole.range.end}}) {
       if (!rest.empty()) runs_[rest.start] = whole.part(rest);
     }
   }
@@ -65,8 +67,13 @@ SharedPages::Runs SharedPages::take(Range range) {
 }
 
 Move SharedPages::move_of(const Run& run) const {
-  return {run.range,      run.place,            arena_.file(), arena_.at(run.place),
-          run.protection, is_locked(run.range), page_notes().at(run.range.start)};
+  return {run.range,
+          run.place,
+          arena_.file(),
+          arena_.at(run.place),
+          run.protection,
+          is_locked(run.range),
+          page_notes().at(run.range.start)};
 }
 
 void SharedPages::recycle(const Run& run) {
@@ -99,7 +106,8 @@ bool SharedPages::prepare_chunk(ArenaAddress place) {
   const u64 chunk = align_down(raw(place), kChunkBytes);
   if (arena_.at(place) == nullptr) return false;
   u8*& spare = spares_[chunk];
-  if (spare == nullptr) spare = map_sparse(kChunkBytes, PROT_NONE, MAP_PRIVATE, arena_.file(), chunk);
+  if (spare == nullptr)
+    spare = map_sparse(kChunkBytes, PROT_NONE, MAP_PRIVATE, arena_.file(), chunk);
   return spare != nullptr;
 }
 
@@ -192,7 +200,8 @@ void SharedPages::settle_remnants() {
     }
     for (u64 done = 0; done < whole.pages.size(); done += kMostMovedBytes) {
       Move piece = whole;
-      piece.pages = whole.pages & Range{whole.pages.start + done, whole.pages.start + done + kMostMovedBytes};
+      piece.pages =
+          whole.pages & Range{whole.pages.start + done, whole.pages.start + done + kMostMovedBytes};
       piece.place = whole.place + done;
       piece.alias += done;
       if (detach_remnant(piece)) arena_.discard(piece.place, piece.pages.size());

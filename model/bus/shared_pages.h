@@ -1,8 +1,8 @@
 // The application's pages that now lie in the arena, where its peers reach them by memcpy.
 //
-// The shim has sharing given up before the program changes a mapping, so these records are the truth.
-// /proc serves only to notice a change that went past the shim. A place is emptied only when its
-// pages have been moved out, or are known to be destroyed.
+// The shim has sharing given up before the program changes a mapping, so these records are the
+// truth. /proc serves only to notice a change that went past the shim. A place is emptied only when
+// its pages have been moved out, or are known to be destroyed.
 #pragma once
 
 #include "base/range_allocator.h"

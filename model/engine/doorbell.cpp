@@ -72,11 +72,14 @@ u32 resume_stalled(Worker& worker, AdapterState& adapter, u32 uar, u32 cursor) {
   return number % adapter.qps.size();
 }
 
-void finish_withheld(Worker& worker, AdapterState& adapter, u32 number) {
+void finish_withheld(Worker& worker, AdapterState& adapter, u32 number, u32 wanted) {
+  // A program that takes one completion at a time still has a stream landed in batches.
+  constexpr u32 kLeastBatch = 16;
   Cq& cq = adapter.cq(CqNumber{number});
   if (!cq.landed_by_poll.load(std::memory_order_relaxed)) cq.landed_by_poll.store(true);
   // A worker that is inside already leaves it to the daemon, which looks at every stage.
-  if (!worker.inside()) insist_on_landing(worker, adapter, cq);
+  if (!worker.inside())
+    insist_on_landing(worker, adapter, cq, {.most = std::max(wanted, kLeastBatch)});
 }
 
 void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u64 stored) {

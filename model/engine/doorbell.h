@@ -29,7 +29,7 @@ UHCA_INLINE void ring_lane(Worker& worker, Lane& lane) {
 u32 resume_stalled(Worker& worker, AdapterState& adapter, u32 uar, u32 cursor);
 
 // For a poll that has come to a withheld CQE.
-void finish_withheld(Worker& worker, AdapterState& adapter, u32 cq);
+void finish_withheld(Worker& worker, AdapterState& adapter, u32 cq, u32 wanted);
 
 // Has the QP's owner try again at its next empty poll, and the daemon if the owner does not poll.
 void stall(Worker& worker, AdapterState& adapter, Qp& qp);

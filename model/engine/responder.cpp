@@ -131,9 +131,9 @@ class Responder {
       return object(Objection::kBadOpcodeSequence);
     }
     after_ = Sequence{.psn = psn_add(request_.psn, request_.packets),
-              .open = request_.last ? Open::kNone : kind,
-              .staged = before_.staged,
-              .msn = psn_add(before_.msn, request_.last ? 1 : 0)};
+                      .open = request_.last ? Open::kNone : kind,
+                      .staged = before_.staged,
+                      .msn = psn_add(before_.msn, request_.last ? 1 : 0)};
     if (request_.operation != Operation::kSend) STEP(land_earlier_sends());
     if (request_.operation == Operation::kRead) {
       STEP(copy_out());
@@ -203,6 +203,7 @@ class Responder {
       STEP(scatter_to_cqe(receive, completion));
     } else {
       if (StagedMessage message; whole && may_stage(receive, 0, message)) {
+        if (before_.staged) await_free_slot(worker_, adapter_, cq());
         CqWriter writer(worker_, adapter_, cq());
         STEP(writer.open());
         const Step step = stage(writer, message, {}, receive, completion);

@@ -17,11 +17,11 @@
 namespace uhca::model {
 
 enum class Reach : u8 {
-  kShared,   // mapped here, and by everyone who uses it
-  kPrivate,  // this process's own memory, which others reach by system call
-  kRemote,   // another process's own memory
+  kShared,     // mapped here, and by everyone who uses it
+  kPrivate,    // this process's own memory, which others reach by system call
+  kRemote,     // another process's own memory
   kProtected,  // any process's own memory that mprotect has closed, which only the daemon reaches
-  kNowhere,  // reads as zeros and discards writes
+  kNowhere,    // reads as zeros and discards writes
 };
 
 // A contiguous run of memory.

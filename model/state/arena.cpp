@@ -67,7 +67,9 @@ std::atomic<PageEntry>* Arena::page_entry(Iova iova) {
   return reinterpret_cast<std::atomic<PageEntry>*>(page_record(iova, kPageTable));
 }
 
-Users* Arena::page_users(Iova iova) { return reinterpret_cast<Users*>(page_record(iova, kPageUsers)); }
+Users* Arena::page_users(Iova iova) {
+  return reinterpret_cast<Users*>(page_record(iova, kPageUsers));
+}
 
 void Arena::wake_daemon() const {
   const u64 one = 1;

@@ -39,7 +39,7 @@ struct alignas(128) WorkerSlot {
 struct FabricState {
   // Changes with any key, mapping, QP, port or route, which empties every worker's caches.
   alignas(128) std::atomic<u64> generation;
-  u64 clock_scale;       // nanoseconds per tick, in 32.32 fixed point
+  u64 clock_scale;  // nanoseconds per tick, in 32.32 fixed point
   DeathFlag daemon_dead;
   bool forces_barriers;  // the daemon has membarrier(2)
 

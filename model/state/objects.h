@@ -260,6 +260,7 @@ struct AdapterState {
 };
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);
-static_assert(sizeof(Key) == 64 && sizeof(Sequence) == 8 && sizeof(ReceiveCursor) == 8 && sizeof(Route) == 8);
+static_assert(sizeof(Key) == 64 && sizeof(Sequence) == 8 && sizeof(ReceiveCursor) == 8 &&
+              sizeof(Route) == 8);
 
 }  // namespace uhca::model

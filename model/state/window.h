@@ -51,7 +51,8 @@ struct WindowPart {
 // page table, each page's users, and the first stages and queues.
 inline constexpr u64 kWindowPages = kWindowBytes / kPageSize;
 inline constexpr WindowPart kPageTable{0, kWindowPages * sizeof(PageEntry)};
-inline constexpr WindowPart kPageUsers{kPageTable.end, kPageTable.end + kWindowPages * sizeof(Users)};
+inline constexpr WindowPart kPageUsers{kPageTable.end,
+                                       kPageTable.end + kWindowPages * sizeof(Users)};
 inline constexpr WindowPart kFirstStages{kPageUsers.end, (kPageUsers.end + kChunkBytes) / 2};
 inline constexpr WindowPart kQueues{kFirstStages.end, 32 * kChunkBytes};
 inline constexpr WindowPart kFurtherStages{kQueues.end, 40 * kChunkBytes};

@@ -297,8 +297,9 @@ class RandomProgram : Reference {
       u8* start = pages.pointer();
       const u64 size = pages.size();
       const u64 choice = below(6);
-      journal_.note("fail", pages,
-                    std::array{"munmap", "mmap", "mremap", "madvise", "mprotect", "growth"}[choice]);
+      journal_.note(
+          "fail", pages,
+          std::array{"munmap", "mmap", "mremap", "madvise", "mprotect", "growth"}[choice]);
       const std::array<std::function<bool()>, 6> calls{
           [&] { return munmap(start + 1, size) != 0; },
           [&] {
@@ -309,7 +310,7 @@ class RandomProgram : Reference {
           },
           [&] { return madvise(start + 1, size, MADV_DONTNEED) != 0; },
           [&] { return mprotect(start + 1, size, PROT_NONE) != 0; },
- [&] { return mremap(start, size, kTooLarge, MREMAP_MAYMOVE) == MAP_FAILED; }};
+          [&] { return mremap(start, size, kTooLarge, MREMAP_MAYMOVE) == MAP_FAILED; }};
       require(calls[choice](), "refusing a bad call");
       // For growth, the error depends on the kernel and on how many mappings the pages are in.
       require(choice == 5 || errno == (choice == 1 ? EBADF : EINVAL), "giving the right errno");

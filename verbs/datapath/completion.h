@@ -156,7 +156,8 @@ UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory
       if (upcoming != nullptr)
         upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
     } else if (kWasWithheld) {
-      upcoming->store(u64{big_endian(cqe.byte_cnt)} << kAddressBits | next_buffer(*queue, counter) % (u64{1} << kAddressBits),
+      upcoming->store(u64{big_endian(cqe.byte_cnt)} << kAddressBits |
+                          next_buffer(*queue, counter) % (u64{1} << kAddressBits),
                       std::memory_order_relaxed);
     }
     describe_receive(cqe, op_own, wc);

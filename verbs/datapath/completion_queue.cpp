@@ -84,7 +84,7 @@ int CompletionQueue::flush(int count, ibv_wc* wc) {
 bool CompletionQueue::freeze(std::chrono::milliseconds patience) {
   if (!wait_for(patience, [&] { return residence_.try_enter(); })) return false;
   frozen_ = true;
-  ask_for_withheld();
+  ask_for_withheld(ring_.load()->size);
   if (wait_for(patience, [&] { return guests_ == 0; })) return true;
   thaw();
   return false;

@@ -104,7 +104,7 @@ class CompletionQueue {
     if (ring.is_ready(consumed(), op_own)) return true;
     if (!hw::is_withheld(op_own)) [[likely]]
       return false;
-    ask_for_withheld();
+    ask_for_withheld(1);
     return ring.is_ready(consumed(), op_own);
   }
 
@@ -220,8 +220,8 @@ class CompletionQueue {
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effects, &upcoming_))
-          [[likely]] {
+      if (describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effects,
+                                                &upcoming_)) [[likely]] {
         set_consumed(first + 1);
         return 1;
       }
@@ -231,8 +231,8 @@ class CompletionQueue {
       DeferredEffect effect(payload);
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
       const bool read =
-          consumed() == first &&
-          describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
+          consumed() == first && describe_plain<Receive, kWasWithheld>(
+                                     *queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);
@@ -278,13 +278,13 @@ class CompletionQueue {
     return 0;
   }
 
-  void ask_for_withheld() const {
-    if (uar_.trap != nullptr) uar_.trap->finish_withheld(number_);
+  void ask_for_withheld(u32 count) const {
+    if (uar_.trap != nullptr) uar_.trap->finish_withheld(number_, count);
   }
 
   template <class Doorbell, class Sharing>
   [[gnu::noinline]] int poll_withheld(int count, ibv_wc* wc) noexcept {
-    ask_for_withheld();
+    ask_for_withheld(count);
     return poll_as<Doorbell, Sharing, true>(*this, count, wc);
   }
 

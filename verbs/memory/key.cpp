@@ -71,11 +71,12 @@ Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, Bytes memory, u64 start, u32 acce
   Context& context = pd.context();
   const u32 log_page = log_page_bytes(memory.size(), start - address);
   std::unique_ptr<Mr> mr(new Mr(pd));
-  mr->mapping_ = TRY(Mapping::create(context.bus(), {.address = memory.data(),
-                                                     .length = memory.size(),
-                                                     .writable = (access & kWrites) != 0,
-                                                     .alignment = u64{1} << log_page,
- .for_peers = (access & IBV_ACCESS_REMOTE_READ) != 0}));
+  mr->mapping_ =
+      TRY(Mapping::create(context.bus(), {.address = memory.data(),
+                                          .length = memory.size(),
+                                          .writable = (access & kWrites) != 0,
+                                          .alignment = u64{1} << log_page,
+                                          .for_peers = (access & IBV_ACCESS_REMOTE_READ) != 0}));
   const Iova iova = mr->mapping_.iova();
   TRY(mr->create_key({start,
                       memory.size(),

@@ -39,8 +39,8 @@ void StageTable::review(u32 number) {
       (banned != bans_.end() && banned->second.end.pending())) {
     return;
   }
-  // Just after a resize the driver has yet to move to the new ring, where landing could not find its
-  // way. The next message asks again.
+  // Just after a resize the driver has yet to move to the new ring, where landing could not find
+  // its way. The next message asks again.
   const u32 next = consumed(cq);
   const u32 log_size = cq.config.log_size;
   const auto* entries = reinterpret_cast<mlx5_cqe64*>(direct_address(core_.worker, cq.ring.direct));
@@ -82,8 +82,7 @@ void StageTable::attend(u32 number, Watch& watch) {
   if (cq.landed_by_poll.exchange(false)) watch.landings = 0;
 
   const bool neglected = watch.consumed != watch.produced && watch.consumed == last.consumed;
-  if (neglected && has_withheld(core_.worker, core_.state, cq) && land(cq))
-    ++watch.landings;
+  if (neglected && has_withheld(core_.worker, core_.state, cq) && land(cq)) ++watch.landings;
   if (watch.landings >= kMostLandings) {
     if (close(number)) ban(number);
   } else if (watch.quiet_ticks >= kMostQuietTicks && !close(number)) {

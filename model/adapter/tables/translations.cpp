@@ -26,7 +26,9 @@ Bytes Translations::bytes(u32 list) {
 
 Result<ArenaAddress> Translations::locate(Iova iova, u64 size) {
   Extent extent;
-  const auto translate = [&] { return translate_iova(core_.worker, core_.state, iova, false, extent); };
+  const auto translate = [&] {
+    return translate_iova(core_.worker, core_.state, iova, false, extent);
+  };
   if (core_.engine.insist(translate) != Step::kDone) {
     if (core_.worker.fault.cause == Cause::kNoAddressSpace) {
       return fail(ENOMEM, "{}", describe(core_.state, core_.worker.fault));
@@ -39,7 +41,8 @@ Result<ArenaAddress> Translations::locate(Iova iova, u64 size) {
   }
   const PageEntry entry = core_.worker.arena().page_entry(iova)->load();
   // Shared pages of the application's own may leave the arena at any time.
-  if (entry.backing != Backing::kShared || entry.page * kPageSize >= kQueues.end) return ArenaAddress{};
+  if (entry.backing != Backing::kShared || entry.page * kPageSize >= kQueues.end)
+    return ArenaAddress{};
   return ArenaAddress{window_start(window_of(iova)) + entry.page * kPageSize +
                       raw(iova) % kPageSize};
 }

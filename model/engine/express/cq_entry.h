@@ -77,6 +77,10 @@ class CqEntry {
         big_endian(u64{end.opcode_and_qp} << 32 | u64{end.counter} << 16 | ending)));
   }
 
+  UHCA_INLINE void note_solicited() const {
+    view_.cq->solicited_through.store((producer() + 1) & kCounterMask, std::memory_order_relaxed);
+  }
+
   // Counts the CQE, and keeps the claim.
   UHCA_INLINE bool count() const {
     return done(guarded_store(guard(), &view_.cq->claim.word, claim_ + (u64{1} << kTokenBits)));

@@ -13,7 +13,8 @@ constexpr u32 kShortestMtu = 256;
 constexpr u64 kOneMessage = u64{1} << 32;
 constexpr u64 kStagedBit = u64{1} << 31;
 constexpr u64 kSequenceBits = u64{kPsnMask} << 32 | kStagedBit | kPsnMask;
-static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2, .srq = 3, .holding = 4}) == 0x4'0003'0002'0001);
+static_assert(std::bit_cast<u64>(ReceiveCursor{.taken = 1, .index = 2, .srq = 3, .holding = 4}) ==
+              0x4'0003'0002'0001);
 static_assert(std::bit_cast<u64>(SrqCursor{.head = 1, .taken = 2, .posted = 3}) == 0x3'0002'0001);
 
 u32 wqe_bytes(const u8* wqe) { return (wqe[7] & 0x3f) * 16; }
@@ -51,7 +52,7 @@ template <Operation kOperation>
 template <Shape kShape, class Append>
 UHCA_INLINE bool with_claim(Worker& worker, AdapterState& adapter, const CqView& view,
                             bool solicited, Append append) {
-  if (kShape == Shape::kShort || (!solicited && holds_claim(worker, view.cq->claim))) return append();
+  if (kShape == Shape::kShort || holds_claim(worker, view.cq->claim)) return append();
   CqWriter writer(worker, adapter, *view.cq);
   if (writer.open() != Step::kDone) return false;
   if (!append()) {
@@ -72,7 +73,8 @@ template <Shape kShape>
   const auto append = [&]() __attribute__((always_inline)) {
     static constexpr std::array<u8, 32> kNothing{};
     CqEntry entry(worker, lane.completions);
-    if (!entry.make_room(lane.completions.size) || !entry.commit_nothing() || !entry.start_with(kNothing) ||
+    if (!entry.make_room(lane.completions.size) || !entry.commit_nothing() ||
+        !entry.start_with(kNothing) ||
         !entry.publish({0, length, u32{wqe[3]} << 24 | qp.number, qp.send.head, MLX5_CQE_REQ << 4}))
         [[unlikely]] {
       return false;
@@ -111,8 +113,7 @@ class PlainMessage {
     const u64 before =
         std::bit_cast<u64>(lane_.responder->sequence.load(std::memory_order_acquire));
     const u32 expected = kOperation == Operation::kSend ? before & ~kStagedBit : before;
-    if (packets() > kSegmentPackets || expected != lane_.qp->send.head_psn)
-        [[unlikely]] {
+    if (packets() > kSegmentPackets || expected != lane_.qp->send.head_psn) [[unlikely]] {
       return Progress::kStuck;
     }
     const u64 after = (before + packets() + kOneMessage) & kSequenceBits;
@@ -211,7 +212,8 @@ class PlainMessage {
     u64 cursor;  // the QP's, once it has completed
   };
 
-  [[gnu::noinline]] static bool find_shared_receive(Worker& worker, const Lane& lane, Posted& posted) {
+  [[gnu::noinline]] static bool find_shared_receive(Worker& worker, const Lane& lane,
+                                                    Posted& posted) {
     Receive receive;
     if (next_receive(worker, *lane.peer, *lane.responder, lane.inbox.srq, receive) != Step::kDone)
       return false;
@@ -241,12 +243,13 @@ class PlainMessage {
 
     const u64 moved = u64{known} << 32 | u32{static_cast<u16>(taken + 1)} << 16 | next;
     posted = {wqe + sizeof(mlx5_wqe_srq_next_seg), head, static_cast<u16>(before + 1)};
-    const u64 holding = u64{1} << 48 | u64{raw(qp.config.srq)} << 32 | u32{head} << 16 | posted.cursor;
+    const u64 holding =
+        u64{1} << 48 | u64{raw(qp.config.srq)} << 32 | u32{head} << 16 | posted.cursor;
     const Guard& guard = worker_.guard();
     // The commit's cursor goes first, so that a half-written commit never looks like the last one.
     if (guarded_store(guard, &srq.commit.cursor, moved) != Guarded::kDone ||
-        guarded_store_four(guard, &srq.commit, u64{lane_.receive_epoch} << 32 | qp.number, moved, before,
-                           holding) != Guarded::kDone ||
+        guarded_store_four(guard, &srq.commit, u64{lane_.receive_epoch} << 32 | qp.number, moved,
+                           before, holding) != Guarded::kDone ||
         guarded_store(guard, &srq.cursor, moved) != Guarded::kDone) [[unlikely]] {
       return false;
     }
@@ -291,7 +294,8 @@ class PlainMessage {
       if (load_be<u32>(posted.segment) < length_) [[unlikely]]
         return Progress::kStuck;
       PROCEED(resolve(inbox.region, Right::kLocalWrite, posted.segment, target));
-      if (!in_cqe && inbox.region.reach > Reach::kPrivate) return stage(posted, target, before, after);
+      if (!in_cqe && inbox.region.reach > Reach::kPrivate)
+        return stage(posted, target, before, after);
     } else {
       PROCEED(find_remote(target));
     }
@@ -308,17 +312,19 @@ class PlainMessage {
   // The steps of StagedMessage, for a payload and a target of one piece each.
   UHCA_INLINE Progress stage(const Posted& posted, const u8* target, u64 before, u64 after) {
     const Inbox& inbox = lane_.inbox;
-    if (inbox.region.reach != Reach::kRemote || inbox.stage.slots == 0 || length_ > kMostStagedBytes)
+    if (inbox.region.reach != Reach::kRemote || inbox.stage.slots == 0 ||
+        length_ > kMostStagedBytes)
       return Progress::kStuck;
     after |= kStagedBit;
     return append(posted, after, [&](const CqEntry& entry) __attribute__((always_inline)) {
       StageSlot& slot = inbox.stage.slot(entry.producer());
       const auto home = std::bit_cast<u64>(StagedPart{reinterpret_cast<u64>(target), length_});
-      const bool written = entry.make_room(inbox.stage.slots) &&
-             guarded_store_two(worker_.guard(), slot.parts.data(), home, 0) == Guarded::kDone &&
-             copy(slot.payload.data(), data_) == Progress::kSent &&
-             entry.commit(lane_.responder->number, before, after, posted.cursor) &&
-             entry.start_with(inbox.cqe_start) && entry.publish(describe(posted, false), true);
+      const bool written =
+          entry.make_room(inbox.stage.slots) &&
+          guarded_store_two(worker_.guard(), slot.parts.data(), home, 0) == Guarded::kDone &&
+          copy(slot.payload.data(), data_) == Progress::kSent &&
+          entry.commit(lane_.responder->number, before, after, posted.cursor) &&
+          entry.start_with(inbox.cqe_start) && entry.publish(describe(posted, false), true);
       // The receiver's core has the slots ahead, from their last lap.
       prefetch_to_write(&inbox.stage.slot(entry.producer() + 2), sizeof slot.parts + length_);
       return written;
@@ -333,6 +339,7 @@ class PlainMessage {
       const CqEntry entry(worker_, completions);
       if (!write(entry)) [[unlikely]]
         return false;
+      if (solicited()) entry.note_solicited();
       if (guarded_store_two(worker_.guard(), &lane_.responder->cursor, posted.cursor, after) !=
               Guarded::kDone ||
           !entry.count()) [[unlikely]] {

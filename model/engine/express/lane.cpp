@@ -98,9 +98,11 @@ bool learn_region(Worker& worker, Lane& lane, Region& region, Right right, u32 w
   // A receive's memory is not touched if the CQE or the stage carries the message.
   const Extent& extent = cached->extent;
   if (extent.reach > Reach::kPrivate && (local || remote)) return false;
-  if (extent.reach == Reach::kRemote && extent.window != owner_of(*lane.inbox.completions.cq)) return false;
-  region = {wire_key, static_cast<u8>(cached->rights & (remote ? lane.remote_rights : 0xff)),
-            extent.reach, cached->start, extent.length, extent.address};
+  if (extent.reach == Reach::kRemote && extent.window != owner_of(*lane.inbox.completions.cq))
+    return false;
+  region = {wire_key,      static_cast<u8>(cached->rights & (remote ? lane.remote_rights : 0xff)),
+            extent.reach,  cached->start,
+            extent.length, extent.address};
   return region.holds(right, wire_key, address, size);
 }
 

@@ -79,7 +79,8 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
     return bytes.empty() ? refuse_iova(worker, iova, write) : Step::kDone;
   }
 
-  if (window_of(iova) == 0 || window_of(iova) >= kMaxWindows) return refuse_iova(worker, iova, write);
+  if (window_of(iova) == 0 || window_of(iova) >= kMaxWindows)
+    return refuse_iova(worker, iova, write);
   const Users* users = worker.arena().page_users(iova);
   if (users == nullptr) return refuse_iova(worker, iova, write, Cause::kNoAddressSpace);
   worker.join(*users);

@@ -85,7 +85,7 @@ Step CqWriter::make_room() {
 }
 
 Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool solicited,
- bool withhold) {
+                       bool withhold) {
   mlx5_cqe64& cqe = completion.cqe;
   const u8 opcode = cqe.op_own >> 4;
   // An error CQE keeps its syndromes where the time would be.

@@ -5,6 +5,7 @@
 #endif
 
 #include "base/prefetch.h"
+#include "model/state/clock.h"
 #include "model/state/quiesce.h"
 
 namespace uhca::model {
@@ -16,14 +17,14 @@ StageView view_of(Worker& worker, Stage stage) {
   return {reinterpret_cast<StageSlot*>(first), 1U << stage.log_slots};
 }
 
-Step copy_home(Worker& worker, u32 owner, const StageSlot& slot, LostMemory lost) {
+Step copy_home(Worker& worker, u32 owner, const StageSlot& slot, const Landing& landing) {
   const Reach reach = owner == worker.window() ? Reach::kPrivate : Reach::kRemote;
   u32 done = 0;
   for (const StagedPart part : slot.parts) {
     const u64 length = part.length;
     // A worker whose permit has gone may be reading a slot that is being filled again.
     if (length == 0 || length > kMostStagedBytes - done) break;
-    if (part.address >= lost.end || part.address + length <= lost.start) {
+    if (part.address >= landing.lost_end || part.address + length <= landing.lost_start) {
       const Extent home{reinterpret_cast<u8*>(part.address), length, reach, owner};
       STEP(copy_extent(worker, home, local_extent(&slot.payload[done], length), length));
     }
@@ -32,22 +33,22 @@ Step copy_home(Worker& worker, u32 owner, const StageSlot& slot, LostMemory lost
   return Step::kDone;
 }
 
-// Calls `visit(index, cqe)` for each CQE that is withheld, oldest first.
+// Calls `visit(index, cqe)` for those of the next `count` CQEs that are withheld.
 template <class Visitor>
-Step for_each_withheld(Worker& worker, AdapterState& adapter, const Cq& cq, u32 slots,
+Step for_each_withheld(Worker& worker, AdapterState& adapter, const Cq& cq, u32 count,
                        Visitor visit) {
   auto* entries = reinterpret_cast<mlx5_cqe64*>(direct_address(worker, cq.ring.direct));
   if (entries == nullptr) return worker.refuse({Cause::kNoAddressSpace});
   const u32 log_size = cq.config.log_size;
   u32 consumed = 0;
   STEP(read_record(worker, adapter, cq.record, 0, consumed));
-  for (u32 index = consumed, end = consumed + slots; index != end; ++index) {
+  for (u32 index = consumed, end = consumed + count; index != end; ++index) {
     mlx5_cqe64& cqe = entries[index & ((1U << log_size) - 1)];
     const u8 op_own = std::atomic_ref(cqe.op_own).load(std::memory_order_acquire);
     if (!is_written(op_own, index >> log_size & 1)) {
       // That is the end, unless another thread has polled past this entry meanwhile.
       STEP(read_record(worker, adapter, cq.record, 0, consumed));
-      if (((index - consumed) & kCounterMask) < slots) break;
+      if (((index - consumed) & kCounterMask) < count) break;
     } else if (hw::is_withheld(op_own)) {
       STEP(visit(index, cqe));
     }
@@ -78,7 +79,8 @@ bool StagedMessage::plan(Worker& worker, AdapterState& adapter, Cq& cq, const Bu
   if (worker.privileges() != nullptr || length_ == 0 || length_ > kMostStagedBytes) return false;
   for (auto* part = parts_.begin(); start != end; start += part++->length) {
     Extent extent;
-    if (part == parts_.end() || extent_of(worker, receive, start, end - start, extent) != Step::kDone ||
+    if (part == parts_.end() ||
+        extent_of(worker, receive, start, end - start, extent) != Step::kDone ||
         extent.reach != Reach::kRemote || extent.window != owner_of(cq)) {
       return false;
     }
@@ -104,12 +106,24 @@ Step StagedMessage::write(Worker& worker, CqWriter& writer, ConstBytes head,
                   length_ - head.size());
 }
 
+void await_free_slot(Worker& worker, const AdapterState& adapter, const Cq& cq) {
+  constexpr u64 kPatienceNs = 10'000;
+  const u32 slots = 1U << cq.stage.load().log_slots;
+  const auto full = [&] {
+    u32 consumed = 0;
+    read_record(worker, adapter, cq.record, 0, consumed);
+    return ((cq.claim.word.load().counter - consumed) & kCounterMask) >= slots;
+  };
+  if (((cq.claim.word.load().counter - cq.consumed) & kCounterMask) < slots || !full()) return;
+  for (const u64 end = monotonic_ns() + kPatienceNs; full() && monotonic_ns() < end;) relax_cpu();
+}
+
 bool has_withheld(Worker& worker, AdapterState& adapter, const Cq& cq) {
   return for_each_withheld(worker, adapter, cq, 1U << cq.stage.load().log_slots,
                            [](u32, mlx5_cqe64&) { return Step::kBusy; }) == Step::kBusy;
 }
 
-Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost) {
+Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& landing) {
   worker.join(cq.users);
   const Stage stage = cq.stage.load();
   if (stage.page == 0) return Step::kDone;
@@ -117,25 +131,39 @@ Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost)
   if (view.slots == 0) return worker.refuse({Cause::kNoAddressSpace});
   Claimed claimed;
   STEP(acquire(worker, cq.landing, claimed));
-  const Step step =
-      for_each_withheld(worker, adapter, cq, view.slots, [&](u32 index, mlx5_cqe64& cqe) {
-        // All that the sender's core has is asked for at once.
-        prefetch_to_read(&view.slot(index), sizeof(StageSlot::parts) + big_endian(cqe.byte_cnt));
+
+  // A message is landed once the next has been asked for, so that their cache misses overlap.
+  const StageSlot* slot = nullptr;
+  mlx5_cqe64* entry = nullptr;
+  const auto land_pending = [&] {
+    if (slot == nullptr) return Step::kDone;
+    STEP(copy_home(worker, owner_of(cq), *slot, landing));
+    return make_valid(worker, *entry);
+  };
+  Step step = for_each_withheld(
+      worker, adapter, cq, std::min(view.slots, landing.most), [&](u32 index, mlx5_cqe64& cqe) {
+        const StageSlot& next = view.slot(index);
+        prefetch_to_read(&next, sizeof next.parts + big_endian(cqe.byte_cnt));
         prefetch_to_write(&cqe);
-        STEP(copy_home(worker, owner_of(cq), view.slot(index), lost));
-        return make_valid(worker, cqe);
+        STEP(land_pending());
+        if (slot != nullptr)
+          prefetch_to_write(reinterpret_cast<void*>(next.parts[0].address), next.parts[0].length);
+        slot = &next;
+        entry = &cqe;
+        return Step::kDone;
       });
+  if (step == Step::kDone) step = land_pending();
   release(worker, cq.landing, 0);
   return step;
 }
 
-void insist_on_landing(Worker& worker, AdapterState& adapter, Cq& cq, LostMemory lost) {
+void insist_on_landing(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& landing) {
   // A holder that is running lands a full stage within about this many looks at its claim.
   constexpr int kPatience = 256;
   constexpr int kMostAttempts = 64 * kPatience;
   for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
     worker.enter();
-    const Step step = land_staged(worker, adapter, cq, lost);
+    const Step step = land_staged(worker, adapter, cq, landing);
     worker.leave();
     if (step != Step::kBusy && step != Step::kRevoked) [[likely]]
       return;

@@ -1,6 +1,6 @@
-// glibc's allocator unmaps memory by calls that no shim sees: a large block's own mapping when it is
-// freed or resized, and the top of the main heap. So the shim watches the calls that lead to those.
-// Other allocators go through libc's functions, and need none of this.
+// glibc's allocator unmaps memory by calls that no shim sees: a large block's own mapping when it
+// is freed or resized, and the top of the main heap. So the shim watches the calls that lead to
+// those. Other allocators go through libc's functions, and need none of this.
 #include <gnu/libc-version.h>
 #include <malloc.h>
 

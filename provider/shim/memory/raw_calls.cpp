@@ -61,7 +61,8 @@ long uhca_syscall(long number, long a, long b, long c, long d, long e, long f) n
       break;
     case SYS_clone3:
       // Its arguments start with the flags. Programs pass null to see whether the call exists.
-      if (a != 0 && b >= 8 && (*reinterpret_cast<const uhca::u64*>(a) & CLONE_VM) == 0) before_bare_fork();
+      if (a != 0 && b >= 8 && (*reinterpret_cast<const uhca::u64*>(a) & CLONE_VM) == 0)
+        before_bare_fork();
       break;
     default:
       break;

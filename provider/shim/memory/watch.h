@@ -62,7 +62,8 @@ long watch_mmap(u64 address, u64 length, int flags, Call call) {
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
   PendingChange change(address, replaces ? length : 0);
   const long result = call();
-  if (result != -1) replaces ? change.report(MemoryChange::kUnmapped) : note_new_mapping(result, length);
+  if (result != -1)
+    replaces ? change.report(MemoryChange::kUnmapped) : note_new_mapping(result, length);
   return result;
 }
 
@@ -89,7 +90,8 @@ long watch_mprotect(u64 address, u64 length, int protection, Call call) {
   PendingChange change(address, length);
   const long result = call();
   if (result == 0 || errno != EINVAL) {
-    change.report(result == 0 ? MemoryChange::kProtected : MemoryChange::kPartlyProtected, protection);
+    change.report(result == 0 ? MemoryChange::kProtected : MemoryChange::kPartlyProtected,
+                  protection);
   }
   return result;
 }
