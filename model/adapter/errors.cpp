@@ -73,12 +73,12 @@ void Supervisor::enter_reset(Qp& qp) {
   // A sender that was given up on may have left a commit that names this QP.
   if (was_live && qp.config.receive_source != ReceiveSource::kNone &&
       qp.config.receive_source != ReceiveSource::kXrcSrq) {
-    Cq& cq = core_.state.cq(qp.config.receive_cq);
-    settle_cq(cq);
-    // The driver is about to purge the QP's CQEs, and must see them all.
-    if (qp.sequence.load().staged) {
-      core_.engine.insist([&] { return land_staged(core_.worker, core_.state, cq); });
-    }
+    settle_cq(core_.state.cq(qp.config.receive_cq));
+  }
+  // The driver is about to purge the QP's CQEs, and would not look past a withheld one.
+  for (const CqNumber number : {qp.config.receive_cq, qp.config.send_cq}) {
+    core_.engine.insist(
+        [&] { return land_staged(core_.worker, core_.state, core_.state.cq(number)); });
   }
   errored_.erase(qp.number);
   notes_.erase(qp.number);

@@ -105,8 +105,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     }
     AdapterState* state = arena_->adapter(index);
     if (state == nullptr)
-      return fail_errno("the daemon cannot map the state of {} (is `ulimit -v` set?)",
-                        network_.name(host));
+      return fail(ENOMEM, "the daemon cannot map the state of {} (is `ulimit -v` set?)",
+                  network_.name(host));
     state->index = index;
     adapters_.push_back(
         std::make_unique<SoftwareAdapter>(static_cast<Engine&>(*this), *state, host));
@@ -141,7 +141,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   Network& network() override { return network_; }
   Worker& worker() override { return *worker_; }
   void quiesce(WorkerSet workers) override {
-    if (model::quiesce(fabric_, workers)) recover_soon();
+    // A send with invalidate comes here in the middle of a step, which has to go on.
+    const u64 spared = worker_ && worker_->inside() ? worker_->token() : 0;
+    if (model::quiesce(fabric_, workers, spared)) recover_soon();
   }
   RangeAllocator& stage_space(u32 window) override {
     const auto [entry, fresh] = stage_spaces_.try_emplace(window);
@@ -168,6 +170,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     return adapters_[state.index]->guest()->translate(iova, write);
   }
   int memory_fd(u32 window) override { return processes_.memory_fd(window); }
+  bool has_lost_its_memory(u32 window) override { return processes_.has_lost_its_memory(window); }
   Step invalidate(AdapterState& state, const Qp& qp, u32 key) override {
     return adapters_[state.index]->keys().invalidate(qp, key);
   }

@@ -27,7 +27,7 @@ Result<u32> Processes::admit(pid_t pid, Fd memory) {
       return fail(ENOMEM, "a fabric serves at most {} processes at a time", kMaxWindows - 1);
     }
     if (arena_.at(ArenaAddress{window_start(window)}) == nullptr) {
-      return fail_errno("the daemon cannot map 1 GiB for process {} (is `ulimit -v` set?)", pid);
+      return fail(ENOMEM, "the daemon cannot map 1 GiB for process {} (is `ulimit -v` set?)", pid);
     }
     Process process{.pid = pid, .exit = Fd(syscall(SYS_pidfd_open, pid, 0))};
     if (process.exit) {
@@ -109,6 +109,13 @@ bool Processes::reaches(u32 window) const {
   const iovec nowhere{nullptr, 1};
   return process.memory || process_vm_readv(process.pid, &local, 1, &nowhere, 1, 0) >= 0 ||
          errno == EFAULT;
+}
+
+// The file stays with the address space that it was opened on, and is empty once that has gone.
+bool Processes::has_lost_its_memory(u32 window) const {
+  char byte = 0;
+  return arena_.fabric().processes[window].load() == 0 ||
+         pread(memory_fd(window), &byte, 1, 0) == 0;
 }
 
 int Processes::memory_fd(u32 window) const {

@@ -26,6 +26,7 @@ class Processes {
   Result<u32> admit(pid_t pid, Fd memory);
   void release(u32 window);
   bool reaches(u32 window) const;  // whether the daemon may copy the process's memory
+  bool has_lost_its_memory(u32 window) const;
   int memory_fd(u32 window) const;
 
  private:

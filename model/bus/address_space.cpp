@@ -11,7 +11,7 @@ namespace uhca::model {
 namespace {
 
 constexpr u64 kLargestQueueAlignment = u64{2} << 20;
-constexpr u64 kAddressLimit = u64{1} << 47;
+constexpr u64 kUserAddressEnd = u64{1} << 47;  // A PageEntry can name no page beyond this.
 
 std::unexpected<Refusal> refusal(int code, const char* cause) {
   return std::unexpected(Refusal{code, cause});
@@ -92,7 +92,8 @@ std::optional<ArenaAddress> AddressSpace::own_memory(Range pages) const {
 
 Refusable<Iova> AddressSpace::map(const hw::DmaRequest& request) {
   const auto address = reinterpret_cast<u64>(request.address);
-  if (request.length == 0 || address >= kAddressLimit || request.length > kAddressLimit - address) {
+  if (request.length == 0 || address >= kUserAddressEnd ||
+      request.length > kUserAddressEnd - address) {
     return refusal(EINVAL, "that is not a range of memory");
   }
   Mapping mapping{.pages = Range::pages_of(request.address, request.length)};

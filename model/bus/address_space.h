@@ -42,8 +42,11 @@ class AddressSpace {
   void changing(Range range);
   void changed(Range range, MemoryChange change, int argument, u64 before);
 
-  void before_fork();
-  void after_fork();
+  // False if memory is too short to keep some page from being shared with the child.
+  bool before_fork();
+  // Pages that were given up stay unshared, so that the next fork is quick. The exception is a
+  // process whose memory nobody can reach by copying.
+  void share_again_if_unreachable(Range range);
 
   bool shares(Range range) const { return shared_.any_in(range); }
 
@@ -72,6 +75,7 @@ class AddressSpace {
   void lose(Range range, bool destroyed, u64 before);
   void settle(WorkerSet workers, Range lost = {});
   void land(Range lost = {});
+  SharedPages::Runs inherited_runs() const;
   void unshare(const SharedPages::Runs& runs, bool needed);
 
   Arena& arena_;

@@ -22,7 +22,8 @@ bool is_copied(PageEntry entry) {
 
 }  // namespace
 
-// Applies `change(entry, addresses)` to the runs in a range, in all registrations made before one.
+// Applies `change(entry, addresses)` to the range's part of each registration that is numbered
+// below `before`. Returns the workers to pass to settle().
 template <class Change>
 WorkerSet AddressSpace::update_entries(Range range, u64 before, Change change) {
   WorkerSet workers = 0;
@@ -75,10 +76,10 @@ void AddressSpace::hold(Range range) {
   }));
 }
 
-// Points held pages at where they are now. No worker has cached them, so none is waited for.
+// Releases held pages, and points them at where they are now.
 void AddressSpace::resume(Range range) {
   update_entries(range, kWhenever, [&](PageEntry entry, Range run) {
-    if (entry.backing == Backing::kShared && !shared_.any_in(run)) {
+    if (entry.held && entry.backing == Backing::kShared && !shared_.any_in(run)) {
       entry.backing = Backing::kCopied;
       entry.page = run.start / kPageSize;
     }
@@ -97,7 +98,8 @@ void AddressSpace::lose(Range range, bool destroyed, u64 before) {
   shared_.forget(range, destroyed);
 }
 
-// Unless it is `needed`, pages stay shared if the kernel cannot confirm that they still are.
+// If /proc cannot confirm that the runs are still mapped, they stay shared unless `needed` says
+// that the caller cannot wait for a better moment.
 void AddressSpace::unshare(const SharedPages::Runs& runs, bool needed) {
   if (runs.empty()) return;
   const auto areas = mapped_areas({runs.front().range.start, runs.back().range.end});
@@ -105,15 +107,13 @@ void AddressSpace::unshare(const SharedPages::Runs& runs, bool needed) {
   const SharedPages::Survey survey = shared_.survey(runs, areas);
   for (const Range gone : survey.vanished) lose(gone, false, kWhenever);
 
-  const bool alone = single_threaded();
+  const bool alone = is_alone();
   for (const SharedPages::Run& run : survey.present) {
-    const u64 step = alone ? kMostMovedBytes : run.range.size();
-    for (u64 start = run.range.start; start < run.range.end; start += step) {
-      const SharedPages::Run piece = run.part({start, start + step});
-      hold(piece.range);
-      alone ? shared_.make_anonymous(piece) : shared_.make_remnant(piece);
-      resume(piece.range);
-    }
+    for_each_piece(run.range, alone ? kMostMovedBytes : run.range.size(), [&](Range pages) {
+      hold(pages);
+      if (!alone || !shared_.make_anonymous(run.part(pages))) shared_.make_remnant(run.part(pages));
+      resume(pages);
+    });
   }
   shared_.settle_remnants();
 }
@@ -126,9 +126,11 @@ void AddressSpace::changing(Range range) {
 void AddressSpace::changed(Range range, MemoryChange change, int argument, u64 before) {
   if (change == MemoryChange::kUnmapped || change == MemoryChange::kReplaced) {
     lose(range, change == MemoryChange::kUnmapped, before);
-  } else if (change == MemoryChange::kDiscarded && coverage_.touches(range)) {
+  } else if (change == MemoryChange::kDiscarded || change == MemoryChange::kTrimmed) {
+    if (change == MemoryChange::kDiscarded) shared_.zero(range);
     // A shared mapping finds the same pages again.
-    for (const MappedArea& area : mapped_areas(range).value_or(MappedAreas{})) {
+    const auto areas = coverage_.touches(range) ? mapped_areas(range) : std::nullopt;
+    for (const MappedArea& area : areas.value_or(MappedAreas{})) {
       if (!area.shared && (area.inode == 0 || area.inode == arena_.inode()))
         lose(area.range, false, before);
     }
@@ -147,21 +149,25 @@ void AddressSpace::changed(Range range, MemoryChange change, int argument, u64 b
 }
 
 // Pages that the child will not have can stay as they are.
-void AddressSpace::before_fork() {
+SharedPages::Runs AddressSpace::inherited_runs() const {
   SharedPages::Runs inherited = shared_.runs_in(kAllAddresses);
   std::erase_if(inherited, [](const SharedPages::Run& run) {
     return (page_notes().at(run.range.start) & kDontFork) != 0;
   });
-  unshare(inherited, true);
-  shared_.retire_remnants();
-  land();
+  return inherited;
 }
 
-// Pages stay unshared, so that the next fork is quick, unless nobody could reach them by copying.
-void AddressSpace::after_fork() {
+bool AddressSpace::before_fork() {
+  unshare(inherited_runs(), true);
+  shared_.retire_remnants();
+  land();
+  return inherited_runs().empty();
+}
+
+void AddressSpace::share_again_if_unreachable(Range range) {
   if (reachable_) return;
   for (const Range once :
-       page_notes().select(kAllAddresses, [](u32 notes) { return notes & kOnceShared; })) {
+       page_notes().select(range, [](u32 notes) { return notes & kOnceShared; })) {
     for (const Range part : coverage_.select(once, std::identity())) {
       const auto areas = mapped_areas(part);
       if (!areas) return;

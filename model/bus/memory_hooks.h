@@ -10,12 +10,13 @@ namespace uhca::model {
 enum class MemoryChange : u8 {
   kNone,
   kUnmapped,
-  kReplaced,         // A new mapping has come, so whatever was there has been unmapped or moved.
+  kReplaced,         // Whatever was there has been unmapped or moved, as a new mapping shows.
   kDiscarded,        // by MADV_DONTNEED
+  kTrimmed,          // glibc has done the same to the top of a heap, with no `changing` before it.
   kProtected,        // The argument is the protection.
   kPartlyProtected,  // The same, by a call that failed on its way.
   kAdvised,          // The argument is the advice.
-  kAdvisedEarlier,   // before the hooks were installed, so the mapping may be another by now
+  kAdvisedEarlier,   // The advice came before the hooks, so the mapping may be another by now.
 };
 
 enum class Remap : u8 { kGoAhead, kNoMemory, kGrownInPlace };
@@ -25,6 +26,9 @@ struct MemoryHooks {
   // Counts registrations. A change leaves alone those made since the shim read this before the
   // call.
   const std::atomic<u64>* registrations;
+
+  // False, with no lock taken, if the bus has nothing to do with the range.
+  bool (*concerns)(u64 address, u64 length);
 
   // Makes the range ordinary memory, and holds the device off it until `changed` has covered it.
   void (*changing)(u64 address, u64 length);
@@ -38,7 +42,7 @@ struct MemoryHooks {
   // Whether the range has memory that is anonymous to the program, but a file to the kernel.
   bool (*is_disguised)(u64 address, u64 length);
   u64 (*mapping_length)(u64 address);  // of the file's mappings that start there; zero if unknown
-  void (*forking)();                   // for a fork that runs no atfork handler
+  bool (*forking)();                   // False if the child would share memory with its parent.
   bool (*lock_all)(int flags);  // Does mlockall's work. If false, the kernel will refuse too.
 };
 

@@ -166,7 +166,8 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   Attachment* attachment = TRY(Attachment::join(
       std::move(grant.descriptors[0]), std::move(grant.descriptors[1]), parameters.window));
   AdapterState* adapter = attachment->arena().adapter(parameters.adapter);
-  if (adapter == nullptr) return fail_errno("cannot map the adapter's state (is `ulimit -v` set?)");
+  if (adapter == nullptr)
+    return fail(ENOMEM, "cannot map the adapter's state (is `ulimit -v` set?)");
   attachment->with_memory(
       [&](AddressSpace& memory) { memory.add_adapter(*adapter, parameters.reachable != 0); });
   return std::make_unique<ProcessBus>(*attachment, *adapter);

@@ -101,6 +101,12 @@ void lock(Range range, bool full) {
   syscall(SYS_mlock2, range.start, range.size(), full ? 0 : MLOCK_ONFAULT);
 }
 
+void restore_attributes(const Move& move, bool full) {
+  if (move.locked) lock(move.pages, full);
+  if (move.protection != kReadWrite)
+    raw_mprotect(move.pages.pointer(), move.pages.size(), move.protection);
+}
+
 // The mapping starts out closed, or else mlockall(MCL_FUTURE) would fill it.
 bool map_over(const Move& move, int flags, int fd, u64 offset) {
   const Range pages = move.pages;
@@ -122,7 +128,6 @@ bool map_anonymous_over(const Move& move) {
 
 }  // namespace
 
-// Those are its frames, errno and its control block.
 bool in_use_by_this_thread(Range range) {
   constexpr u64 kStackReach = 64 * 1024;
   const auto frame = reinterpret_cast<u64>(__builtin_frame_address(0));
@@ -144,15 +149,20 @@ bool move_in(Move move) {
 
 bool move_out(Move move) {
   const Contents contents = Contents::of_place(move);
-  if (!map_anonymous_over(move)) return false;
+  if (!map_anonymous_over(move)) {
+    // With a length of zero, mremap makes a second mapping of the same place.
+    syscall(SYS_mremap, move.alias, 0, move.pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED,
+            move.pages.start);
+    advise(move.pages.pointer(), move.pages.size(), move.notes);
+    restore_attributes(move, contents.full());
+    return false;
+  }
   contents.for_each([&](u64 offset, u64 size) {
     if (!transfer_file(SYS_pread64, move, offset, size))
       copy_pages(move.pages.pointer() + offset, move.alias + offset, size);
     return true;
   });
-  if (move.locked) lock(move.pages, contents.full());
-  if (move.protection != kReadWrite)
-    raw_mprotect(move.pages.pointer(), move.pages.size(), move.protection);
+  restore_attributes(move, contents.full());
   return true;
 }
 
@@ -198,15 +208,14 @@ bool rejoin(Range range, u64 new_length, int protection, u32 notes) {
   if (new_length > range.size()) raw_munmap(copy + range.size(), new_length - range.size());
   if ((protection & PROT_READ) == 0) raw_mprotect(range.pointer(), range.size(), PROT_READ);
   bool full = true;
-  for (u64 done = 0; done < range.size(); done += kMostMovedBytes) {
-    const Range piece = Range{range.start + done, range.start + done + kMostMovedBytes} & range;
+  for_each_piece(range, kMostMovedBytes, [&](Range piece) {
     const Contents contents = Contents::of_private(piece);
     full &= contents.full();
     contents.for_each([&](u64 offset, u64 size) {
-      copy_pages(copy + done + offset, piece.pointer() + offset, size);
+      copy_pages(copy + (piece.start - range.start) + offset, piece.pointer() + offset, size);
       return true;
     });
-  }
+  });
   const bool locked = is_locked(range);
   advise(copy, range.size(), notes);
   if (!raw_mprotect(copy, range.size(), protection) ||

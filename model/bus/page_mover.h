@@ -28,12 +28,13 @@ struct Move {
   u32 notes = 0;  // PageNote
 };
 
-// Whether this thread would store to the range in the course of a move.
+// Whether this thread would store to the range in the course of a move, because it has the thread's
+// stack frames, its errno or its control block.
 bool in_use_by_this_thread(Range range);
 
-// These two move at most kMostMovedBytes. The first is for private anonymous memory, and a place
-// that is empty. If the second fails, only make_remnant() can bring the pages back.
+// Puts private anonymous memory, of at most kMostMovedBytes, into a place that is empty.
 bool move_in(Move move);
+// Makes at most kMostMovedBytes of shared pages anonymous. If it fails, they are shared as before.
 bool move_out(Move move);
 
 // `spare` is the place in a private mapping of the arena, which this uses up.

@@ -10,6 +10,7 @@ void PageTable::write(u64 first, u64 count, PageEntry entry) const {
 }
 
 WorkerSet PageTable::replace(u64 first, u64 count, PageEntry entry) const {
+  const bool was_held = entries_[first].load(std::memory_order_relaxed).held;
   // A run that began earlier now ends before these pages.
   u64 start = first;
   for (; start != 0; --start) {
@@ -19,6 +20,8 @@ WorkerSet PageTable::replace(u64 first, u64 count, PageEntry entry) const {
     entries_[start - 1].store(earlier, std::memory_order_release);
   }
   write(first, count, entry);
+  // Nobody has cached a held page. Whoever caches it from now on must stay among its users.
+  if (was_held) return 0;
 
   // A worker joins a page's users before it reads the entry.
   std::atomic_thread_fence(std::memory_order_seq_cst);

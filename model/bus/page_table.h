@@ -15,7 +15,7 @@ class PageTable {
   void write(u64 first, u64 count, PageEntry entry) const;
 
   // Replaces each run among those pages with `change(its first entry, its first page, its length)`.
-  // Returns the workers that may have cached what was there.
+  // Returns the workers that may have cached what was there, which the caller must quiesce.
   template <class Change>
   WorkerSet update(u64 first, u64 count, Change change) const {
     WorkerSet workers = 0;

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "base/sparse_memory.h"
+#include "model/bus/process_maps.h"
 #include "model/state/raw_memory.h"
 
 namespace uhca::model {
@@ -63,9 +64,6 @@ bool ProcessLock::prepare() {
 }
 
 ProcessLock::ProcessLock() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &signals_);
   pthread_mutex_lock(&uninherited->mutex);
   holds_lock = true;
   if (uninherited->identity == 0) take_over_from_parent();
@@ -74,7 +72,6 @@ ProcessLock::ProcessLock() {
 ProcessLock::~ProcessLock() {
   holds_lock = false;
   pthread_mutex_unlock(&uninherited->mutex);
-  pthread_sigmask(SIG_SETMASK, &signals_, nullptr);
 }
 
 bool ProcessLock::held_here() { return holds_lock; }
@@ -84,6 +81,9 @@ void ProcessLock::note_fork_in_child() {
 }
 
 u32 process_identity() { return uninherited->identity.load(std::memory_order_relaxed); }
+
+// A child of vfork has one thread, but the memory of a parent that may have more.
+bool is_alone() { return uninherited->pid == getpid() && single_threaded(); }
 
 u32& forks_under_way() { return uninherited->forks_under_way; }
 

@@ -1,8 +1,7 @@
 // What the bus knows of the process as a whole, whichever fabrics it has joined.
 #pragma once
 
-#include <csignal>
-
+#include "base/blocked_signals.h"
 #include "base/kept_errno.h"
 #include "base/no_cancellation.h"
 #include "model/bus/range.h"
@@ -30,11 +29,14 @@ class ProcessLock {
  private:
   KeptErrno kept_;
   NoCancellation uninterrupted_;
-  sigset_t signals_{};
+  BlockedSignals undisturbed_;
 };
 
 // Tells a process from the ancestors whose memory it has inherited. Needs no lock.
 u32 process_identity();
+
+// Whether no other thread can store to the caller's memory. False if it cannot tell.
+bool is_alone();
 
 // Counts the threads that are between fork's handlers, when no page may become shared.
 u32& forks_under_way();

@@ -131,7 +131,7 @@ bool find_touched_pages(Range range, std::span<bool> touched) {
   return true;
 }
 
-// The call does nothing else.
+// The kernel refuses to invalidate a locked page, and does nothing at all for any other.
 bool is_locked(Range range) {
   return syscall(SYS_msync, range.start, 1, MS_ASYNC | MS_INVALIDATE) != 0 && errno == EBUSY;
 }

@@ -42,10 +42,14 @@ void note_advice(Range range, int advice) {
   }
 }
 
+bool on_concerns(u64 address, u64 length) {
+  return may_be_of_interest(range_at(address, length)) && !ProcessLock::held_here();
+}
+
 void on_changing(u64 address, u64 length) {
-  const Range range = range_at(address, length);
-  from_hook(may_be_of_interest(range), [&] {
-    Attachment::for_each_memory([&](AddressSpace& memory) { memory.changing(range); });
+  from_hook(true, [&] {
+    Attachment::for_each_memory(
+        [&](AddressSpace& memory) { memory.changing(range_at(address, length)); });
   });
 }
 
@@ -58,6 +62,8 @@ void on_changed(u64 address, u64 length, MemoryChange change, int argument, u64 
     if (change == kUnmapped || change == kReplaced) note_pages(range, 0, ~0U);
     if (change == kAdvised) note_advice(range, argument);
     if (change == kAdvisedEarlier) note_pages(range, kUnknownAdvice);
+    Attachment::for_each_memory(
+        [&](AddressSpace& memory) { memory.share_again_if_unreachable(range); });
   });
 }
 
@@ -131,10 +137,12 @@ u64 on_mapping_length(u64 address) {
   return end - address;
 }
 
-void on_forking() {
-  from_hook(true, [] {
-    Attachment::for_each_memory([](AddressSpace& memory) { memory.before_fork(); });
+bool on_forking() {
+  bool safe = true;
+  from_hook(true, [&] {
+    Attachment::for_each_memory([&](AddressSpace& memory) { safe &= memory.before_fork(); });
   });
+  return safe;
 }
 
 // Whether the area is one of the bus's views of an arena, and not the program's memory.
@@ -172,6 +180,7 @@ bool on_lock_all(int flags) {
 }
 
 constexpr MemoryHooks kHooks{.registrations = &AddressSpace::registrations,
+                             .concerns = on_concerns,
                              .changing = on_changing,
                              .changed = on_changed,
                              .prepare_to_remap = on_prepare_to_remap,
@@ -189,7 +198,8 @@ void before_fork() {
 void after_fork_in_parent() {
   from_hook(true, [] {
     --forks_under_way();
-    Attachment::for_each_memory([](AddressSpace& memory) { memory.after_fork(); });
+    Attachment::for_each_memory(
+        [](AddressSpace& memory) { memory.share_again_if_unreachable(kAllAddresses); });
   });
 }
 

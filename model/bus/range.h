@@ -29,6 +29,13 @@ struct Range {
 
 inline constexpr Range kAllAddresses{0, u64{1} << 56};
 
+// Calls `visit` for consecutive parts of the range, of at most `most` bytes each.
+template <class Visitor>
+void for_each_piece(Range range, u64 most, Visitor visit) {
+  for (u64 start = range.start; start < range.end; start += most)
+    visit(range & Range{start, start + most});
+}
+
 // A number for every address, which is zero at first.
 class RangeMap {
  public:

@@ -22,15 +22,15 @@ bool may_be_shared(Range range) {
   return false;
 }
 
-// Pages are written to the file at a great offset, which a limit would answer with SIGXFSZ.
-bool file_size_is_limited() {
+bool is_limited(__rlimit_resource resource) {
   rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < window_start(kMaxWindows);
+  return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
 }  // namespace
 
-// A run splits the mapping that it lies in, and so costs two. It may have a quarter of them all.
+// Sharing may add a quarter of vm.max_map_count. Each run adds two, by splitting a mapping in
+// three.
 SharedPages::SharedPages(Arena& arena, u32 window)
     : arena_(arena), window_(window), most_runs_(most_mappings() / 8) {
   // A chunk is the unit in which address space is spent, so a process starts with a whole one.
@@ -81,8 +81,11 @@ void SharedPages::recycle(const Run& run) {
 }
 
 const char* SharedPages::share(Range range, const MappedAreas& areas) {
-  if (forks_under_way() != 0 || !single_threaded()) return "the process has threads";
-  if (file_size_is_limited()) return "`ulimit -f` is set";
+  if (forks_under_way() != 0 || !is_alone()) return "the process has threads";
+  // Pages are written far into the arena's file, which a limit would answer with SIGXFSZ.
+  if (is_limited(RLIMIT_FSIZE)) return "`ulimit -f` is set";
+  // Shared pages do not count as data, so there might be no room for them when they return.
+  if (is_limited(RLIMIT_DATA)) return "`ulimit -d` is set";
   const char* obstacle = nullptr;
   for (const MappedArea& area : areas) {
     const Range part = area.range & range;
@@ -166,18 +169,16 @@ SharedPages::Survey SharedPages::survey(const Runs& runs,
 }
 
 bool SharedPages::make_anonymous(const Run& run) {
-  const Move move = move_of(run);
   // Sharing was safe, but since then this thread's stack may have come to lie here.
-  if (in_use_by_this_thread(run.range) || !move_out(move)) return make_remnant(run, move);
+  if (in_use_by_this_thread(run.range) || !move_out(move_of(run))) return false;
   take(run.range);
   recycle(run);
   note_pages(run.range, kOnceShared);
   return true;
 }
 
-bool SharedPages::make_remnant(const Run& run) { return make_remnant(run, move_of(run)); }
-
-bool SharedPages::make_remnant(const Run& run, Move move) {
+bool SharedPages::make_remnant(const Run& run) {
+  const Move move = move_of(run);
   const u64 in_chunk = raw(run.place) % kChunkBytes;
   if (!model::make_remnant(move, spares_.at(raw(run.place) - in_chunk) + in_chunk)) return false;
   take(run.range);
@@ -198,16 +199,19 @@ void SharedPages::settle_remnants() {
       if (!whole.pages.contains(address)) continue;
       syscall(SYS_futex, whole.alias + (address - whole.pages.start), FUTEX_WAKE, INT_MAX, 0, 0, 0);
     }
-    for (u64 done = 0; done < whole.pages.size(); done += kMostMovedBytes) {
+    for_each_piece(whole.pages, kMostMovedBytes, [&](Range pages) {
       Move piece = whole;
-      piece.pages =
-          whole.pages & Range{whole.pages.start + done, whole.pages.start + done + kMostMovedBytes};
-      piece.place = whole.place + done;
-      piece.alias += done;
-      if (detach_remnant(piece)) arena_.discard(piece.place, piece.pages.size());
-    }
+      piece.pages = pages;
+      piece.place = whole.place + (pages.start - whole.pages.start);
+      piece.alias += pages.start - whole.pages.start;
+      if (detach_remnant(piece)) arena_.discard(piece.place, pages.size());
+    });
   }
   unsettled_.clear();
+}
+
+void SharedPages::zero(Range range) {
+  for (const Run& run : runs_in(range)) arena_.discard(run.place, run.range.size());
 }
 
 void SharedPages::forget(Range range, bool destroyed) {

@@ -14,7 +14,7 @@ namespace uhca::model {
 
 class SharedPages {
  public:
-  // It lies within one chunk of the arena.
+  // Consecutive pages whose places are consecutive too, and in one chunk of the arena.
   struct Run {
     Range range;
     ArenaAddress place{};
@@ -43,11 +43,15 @@ class SharedPages {
   };
   Survey survey(const Runs& runs, const std::optional<MappedAreas>& areas) const;
 
-  // Both make a present run private, while the device is held off. The first needs a process with
-  // one thread, and a run of at most kMostMovedBytes. After the second, call settle_remnants().
+  // These make a present run private while the device is held off, or else leave it as it is.
+  // make_anonymous() needs a process that is alone, and a run of at most kMostMovedBytes.
+  // After make_remnant(), and once the device has been released, call settle_remnants().
   bool make_anonymous(const Run& run);
   bool make_remnant(const Run& run);
   void settle_remnants();
+
+  // Does what MADV_DONTNEED would, for pages that could not be made private.
+  void zero(Range range);
 
   // For pages that are no longer at their address. Unless they were `destroyed`, the program may
   // have moved them, and their place is left as it is.
@@ -60,7 +64,6 @@ class SharedPages {
   const char* share_area(Range range);
   bool prepare_chunk(ArenaAddress place);
   Move move_of(const Run& run) const;
-  bool make_remnant(const Run& run, Move move);
   Runs take(Range range);
   void recycle(const Run& run);
 

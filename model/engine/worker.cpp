@@ -137,11 +137,10 @@ Step Worker::system_copy(bool write, pid_t process, const u8* local, u8* remote,
   const std::array<iovec, 2> parts{{{remote, size - 1}, {remote + size - 1, 1}}};
   const iovec whole{remote, size};
   const bool split = write && size > 8;
-  const int saved = errno;
+  const KeptErrno kept;
   const long copied = syscall(write ? SYS_process_vm_writev : SYS_process_vm_readv, process,
                               &slot_.local, 1, split ? parts.data() : &whole, split ? 2 : 1, 0);
   copy_error_ = copied < 0 ? errno : EFAULT;
-  errno = saved;
   if (copied == static_cast<long>(size)) return Step::kDone;
   return copied == 0 ? Step::kRevoked : Step::kRefused;
 }

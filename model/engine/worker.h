@@ -51,6 +51,8 @@ class Privileges {
   virtual Bytes guest_memory(const AdapterState& adapter, Iova iova, bool write) = 0;
   virtual bool has_guest(const AdapterState& adapter) = 0;
   virtual int memory_fd(u32 window) = 0;  // the process's /proc/PID/mem, or -1
+  // Whether the process has exited or called exec since it opened a device.
+  virtual bool has_lost_its_memory(u32 window) = 0;
   // Withdraws a remote right to a key, for a send with invalidate.
   virtual Step invalidate(AdapterState& adapter, const Qp& qp, u32 key) = 0;
   virtual void wake() = 0;

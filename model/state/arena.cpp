@@ -20,7 +20,7 @@ Result<std::unique_ptr<Arena>> Arena::open(Fd file, Fd wake) {
     arena->fabric_ = reinterpret_cast<FabricState*>(arena->at(ArenaAddress{0}));
   }
   if (arena->fabric_ == nullptr) {
-    return fail_errno("cannot map the fabric's shared memory (is `ulimit -v` set?)");
+    return fail(ENOMEM, "cannot map the fabric's shared memory (is `ulimit -v` set?)");
   }
   return arena;
 }
@@ -42,7 +42,7 @@ void Arena::replace_descriptors(Fd file, Fd wake) {
 }
 
 u8* Arena::map(ArenaAddress address) {
-  const int saved = errno;
+  const KeptErrno kept;  // A post or a poll may come here.
   u8* mapped = map_sparse(kChunkBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file(),
                           align_down(raw(address), kChunkBytes));
   if (mapped == nullptr) return nullptr;
@@ -51,7 +51,6 @@ u8* Arena::map(ArenaAddress address) {
   if (!chunks_[raw(address) >> kLogChunkBytes].compare_exchange_strong(none, mapped)) {
     raw_munmap(mapped, kChunkBytes);
   }
-  errno = saved;
   return at(address);
 }
 

@@ -23,7 +23,8 @@ bool may_be_storing(pid_t process, pid_t thread) {
 bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
   const u64 start = monotonic_ns();
   while (slot.active.load() == token) {
-    if (slot.inside.load() == 0) {
+    // If the caller's own thread is inside, a signal has interrupted it there.
+    if (slot.inside.load() == 0 || slot.thread.load() == gettid()) {
       slot.active.compare_exchange_strong(token, 0);
       break;
     }
@@ -46,7 +47,7 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 bool can_force_barriers() { return membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED); }
 bool accept_forced_barriers() { return membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED); }
 
-bool quiesce(FabricState& fabric, WorkerSet workers) {
+bool quiesce(FabricState& fabric, WorkerSet workers, u64 spared) {
   // Orders the caller's change before the scan, as a worker orders its entry before its checks.
   fabric.generation.fetch_add(1);
   if (workers == 0) return false;
@@ -56,11 +57,10 @@ bool quiesce(FabricState& fabric, WorkerSet workers) {
   const auto concerned = [&](const WorkerSlot& slot) {
     return (workers & worker_in(&slot - slots.data())) != 0;
   };
-  const pid_t caller = gettid();
   bool unfenced = false;
   for (WorkerSlot& slot : slots) {
     u64 token = concerned(slot) ? slot.active.load() : 0;
-    if (token == 0 || (slot.inside.load() != 0 && slot.thread.load() == caller)) continue;
+    if (token == 0 || token == spared) continue;
     if (slot.permit.compare_exchange_strong(token, 0)) std::atomic_ref(slot.local.iov_len).store(0);
     unfenced |= slot.unfenced.load();
   }

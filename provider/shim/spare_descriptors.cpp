@@ -5,6 +5,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "base/blocked_signals.h"
+#include "base/no_cancellation.h"
 #include "base/private_fd.h"
 
 namespace uhca::shim {
@@ -40,21 +42,14 @@ int run_with_own_descriptors(std::span<const int> needed, int (*action)(void*), 
   if (stack == MAP_FAILED) return EMFILE;
 
   // The program's signal handlers and cancellation must not run in the helper.
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const NoCancellation uninterrupted;
+  const BlockedSignals undisturbed;
 
   // A child with no exit signal raises no SIGCHLD, and the program's own wait does not see it.
   Errand errand{needed, action, argument};
   const pid_t helper = clone(run_errand, static_cast<char*>(stack) + kHelperStackBytes,
                              CLONE_VM | CLONE_VFORK, &errand);
   if (helper > 0) waitpid(helper, nullptr, __WCLONE);
-
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  pthread_setcancelstate(cancel_state, nullptr);
   munmap(stack, kHelperStackBytes);
   return errand.result;
 }

@@ -28,6 +28,7 @@ class Server {
   explicit Server(Slots slots)
       : slots_mr_(slots == Slots::kShared ? device.register_memory(slots_.bytes())
                                           : register_beside_a_thread(device, slots_.bytes())) {
+    fill(slots_.bytes(), 0);  // Shared slots would otherwise look like a leak as they fill.
     for (u64 slot = 0; slot < kSharedDepth; ++slot) offer(slot);
     witness_.connect(device, witness_qp_.get());
   }

@@ -1,5 +1,6 @@
 #include "tests/host/connection.h"
 
+#include <dlfcn.h>
 #include <sys/syscall.h>
 
 namespace uhca::test {
@@ -123,10 +124,16 @@ void expect_detached(Connection& connection, Remote region, Bytes successor) {
   EXPECT_TRUE(holds(successor, 77)) << "a WRITE reached the next memory at the address";
 }
 
+long unseen_call(long number, u64 a, u64 b, u64 c, u64 d, u64 e) {
+  static auto* const kLibcs = reinterpret_cast<decltype(syscall)*>(
+      dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "syscall"));
+  return kLibcs(number, a, b, c, d, e, 0);
+}
+
 Bytes map_unseen(u64 address, u64 size) {
   const u64 start = align_down(address, kPageSize);
-  const u64 mapped = syscall(SYS_mmap, start, address + size - start, kReadAndWrite,
-                             kAnonymous | MAP_FIXED_NOREPLACE, -1, 0);
+  const u64 mapped = unseen_call(SYS_mmap, start, address + size - start, kReadAndWrite,
+                                 kAnonymous | MAP_FIXED_NOREPLACE, -1);
   require(mapped == start, "mapping pages at the old address");
   return {reinterpret_cast<u8*>(address), size};
 }

@@ -55,7 +55,10 @@ void expect_attached(Connection& connection, Remote region, Bytes bytes);
 // succeed without reaching it.
 void expect_detached(Connection& connection, Remote region, Bytes successor);
 
-// Maps pages at a free address by a system call that no shim sees, as glibc's malloc does.
+// Makes a system call that no shim sees, as glibc does within itself.
+long unseen_call(long number, u64 a, u64 b, u64 c = 0, u64 d = 0, u64 e = 0);
+
+// Maps pages at a free address by such a call.
 Bytes map_unseen(u64 address, u64 size);
 
 }  // namespace uhca::test

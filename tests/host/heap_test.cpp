@@ -106,6 +106,21 @@ TEST_P(Freed, AReallocThatShrinksSparesTheNextMapping) {
   free(shrunk);
 }
 
+// Another thread allocates from an arena of its own, whose heaps have at most 64 MiB each.
+std::vector<std::vector<u8>> allocate_in_a_thread(u64 count) {
+  std::vector<std::vector<u8>> blocks;
+  blocks.reserve(count);
+  std::thread([&] { blocks.resize(count, std::vector<u8>(2 * kSpan)); }).join();
+  return blocks;
+}
+
+TEST_P(Freed, AThreadsEmptiedHeapSparesTheNextMapping) {
+  auto blocks = allocate_in_a_thread(900);
+  register_span(blocks[850].data());
+  while (!blocks.empty()) blocks.pop_back();
+  expect_next_mapping_spared();
+}
+
 TEST_P(Freed, TrimmingByFreeSparesTheRegrownHeap) {
   free(register_top_of_heap());
   expect_regrown_heap_spared();

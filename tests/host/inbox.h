@@ -1,6 +1,8 @@
 // A receiver whose buffers are not shared, with a sender in another process.
 #pragma once
 
+#include <csignal>
+
 #include "tests/host/connection.h"
 
 namespace uhca::test {
@@ -59,6 +61,7 @@ class Inbox {
   void check_one_poll(const std::vector<Message>& messages) const;
 
   void deregister() { EXPECT_EQ(ibv_dereg_mr(mr_.release()), 0); }
+  void end_the_sender() const { kill(sender_.pid(), SIGKILL); }
   void destroy_qps() { qps_.clear(); }
 
  private:

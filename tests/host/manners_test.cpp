@@ -2,6 +2,7 @@
 // so when it cannot reach the program's memory.
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "tests/host/connection.h"
 
@@ -142,6 +143,11 @@ void read_each_other(Channel& channel) {
   const Pages pages(2 * kSpan);
   fill(pages.bytes().first(kSpan), getpid());
   auto mr = device.register_memory(pages.bytes());
+  // Both of these give sharing up, which nothing else could take the place of here.
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  EXPECT_EQ(waitpid(child, nullptr, 0), child);
+  EXPECT_EQ(mprotect(pages.data(), kSpan, kReadAndWrite), 0);
   channel.connect(device, queues.qp.get());
   perform(queues.qp.get(),
           {IBV_WR_RDMA_READ, part(*mr, kSpan, kSpan), channel.trade(Remote::of(*mr))});

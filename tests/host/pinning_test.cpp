@@ -81,6 +81,23 @@ TEST_P(Pinned, MunmapBySystemCallDetaches) {
   EXPECT_TRUE(holds(successor, 77));
 }
 
+TEST_P(Pinned, AnUnseenMunmapIsNoticedAtTheNextMmap) {
+  register_pages(pages_.bytes());
+  ASSERT_EQ(unseen_call(SYS_munmap, reinterpret_cast<u64>(pages_.data()), kSpan), 0);
+  ASSERT_EQ(mmap(pages_.data(), kSpan, kReadAndWrite, kAnonymous | MAP_FIXED_NOREPLACE, -1, 0),
+            pages_.data());
+  expect_detached(connection_, region(), inner(pages_.bytes()));
+}
+
+TEST_P(Pinned, MremapGrowsTheMemoryInPlace) {
+  constexpr u64 kHalf = kSpan / 2;
+  register_pages(pages_.bytes().first(kHalf));
+  ASSERT_EQ(munmap(pages_.data() + kHalf, kHalf), 0);
+  ASSERT_EQ(mremap(pages_.data(), kHalf, kSpan, 0), pages_.data()) << strerror(errno);
+  EXPECT_TRUE(is_zero(pages_.bytes().last(kHalf)));
+  expect_attached(connection_, region(), inner(pages_.bytes().first(kHalf)));
+}
+
 TEST_P(Pinned, MmapOverOnePageDetachesOnlyThat) {
   register_pages(pages_.bytes());
   const Bytes page = pages_.bytes().subspan(4 * kPageSize, kPageSize);

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <set>
 
@@ -194,6 +195,41 @@ TEST_P(OutOf, Descriptors) {
 
 TEST_P(OutOf, AddressSpace) {
   expect_unharmed([] { set_limit(RLIMIT_AS, (status_kib("VmSize:") + 512) << 10); });
+}
+
+void use_up_data_limit() {
+  while (mmap(nullptr, kPageSize, kReadAndWrite, kAnonymous, -1, 0) != MAP_FAILED) {
+  }
+}
+
+// With no room for private pages, a fork may fail. It may not leave parent and child sharing them.
+TEST_P(OutOf, RoomForData) {
+  for (const bool from_the_start : {true, false}) {
+    run_in_child([&] {
+      const Device device;
+      const Pages pages(kSpan);
+      fill(pages.bytes(), 1);
+      const auto limit = [] { set_limit(RLIMIT_DATA, (status_kib("VmData:") + (64 << 10)) << 10); };
+      if (from_the_start) limit();
+      reach(Threads::kBeforeRegistering, GetParam());
+      auto mr = device.register_memory(pages.bytes());
+      reach(Threads::kAfterRegistering, GetParam());
+      if (!from_the_start) limit();
+      use_up_data_limit();
+
+      const pid_t child = fork();
+      if (child == 0) {
+        fill(pages.bytes(), 2);
+        _exit(0);
+      }
+      EXPECT_TRUE(child > 0 ? waitpid(child, nullptr, 0) == child
+                            : errno == ENOMEM && !from_the_start);
+      EXPECT_TRUE(holds(pages.bytes(), 1));
+      EXPECT_EQ(ibv_dereg_mr(mr.release()), 0);
+      EXPECT_TRUE(holds(pages.bytes(), 1));
+      end_child();
+    });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Limits, OutOf, testing::ValuesIn(kAllThreads), CaseName());

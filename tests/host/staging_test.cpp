@@ -267,6 +267,36 @@ TEST(Staging, ResizingTheCqKeepsBytesAndCompletions) {
   }
 }
 
+constexpr const char* kSuccessorVariable = "UHCA_TEST_SUCCESSOR";
+
+// The program after the exec below. It maps the buffer's address, and lets the daemon clean up.
+[[gnu::constructor]] void act_as_successor() {
+  const char* text = getenv(kSuccessorVariable);
+  if (text == nullptr) return;
+  char* rest = nullptr;
+  const Bytes buffer = map_unseen(std::strtoull(text, &rest, 10), 300);
+  kill(static_cast<pid_t>(std::strtol(rest, nullptr, 10)), SIGCONT);
+  usleep(200'000);
+  _exit(is_zero(buffer) ? 0 : 1);
+}
+
+TEST(Staging, NothingLandsInTheNextProgramAfterAnExec) {
+  const pid_t daemon = find_daemon();
+  Child child([&] {
+    Inbox inbox;
+    const std::vector messages{inbox.expect(300)};
+    stop(daemon);
+    inbox.deliver(messages);
+    inbox.end_the_sender();
+    const auto address = reinterpret_cast<u64>(messages[0].buffer.data());
+    setenv(kSuccessorVariable, (std::to_string(address) + ' ' + std::to_string(daemon)).c_str(), 1);
+    execl("/proc/self/exe", "successor", nullptr);
+    FAIL() << strerror(errno);
+  });
+  EXPECT_TRUE(child.finish());
+  kill(daemon, SIGCONT);
+}
+
 TEST(Staging, AForkedChildHasTheBytes) {
   Inbox inbox;
   for (const Fork how : kAllForks) {

@@ -39,10 +39,10 @@ class CqEntry {
 
   // Whether the poller is fewer than `entries` CQEs behind.
   UHCA_INLINE bool make_room(u32 entries) const {
-    if (unpolled(view_.cq->consumed) < entries) [[likely]]
+    if (unpolled(producer(), view_.cq->consumed) < entries) [[likely]]
       return true;
     const u32 consumed = big_endian(std::atomic_ref(*view_.record).load(std::memory_order_acquire));
-    return unpolled(consumed) < entries &&
+    return unpolled(producer(), consumed) < entries &&
            done(guarded_store(guard(), &view_.cq->consumed, consumed));
   }
 
@@ -94,7 +94,6 @@ class CqEntry {
  private:
   UHCA_INLINE static bool done(Guarded result) { return result == Guarded::kDone; }
   UHCA_INLINE const Guard& guard() const { return worker_.guard(); }
-  UHCA_INLINE u32 unpolled(u32 consumed) const { return (producer() - consumed) & kCounterMask; }
   UHCA_INLINE u8* at(u32 index) const {
     return view_.entries + u64{index & (view_.size - 1)} * sizeof(mlx5_cqe64);
   }

@@ -80,7 +80,7 @@ template <Shape kShape>
       return false;
     }
     if (!entry.count()) [[unlikely]]
-      worker.forfeit();  // the claim's next holder will
+      worker.forfeit();  // The claim's next holder counts the CQE.
     return true;
   };
   // Once the CQE is visible, the driver may overwrite the WQE.

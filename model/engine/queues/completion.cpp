@@ -67,9 +67,7 @@ Step CqWriter::finish(const ReceiveCommit& commit) {
 }
 
 Step CqWriter::check_unpolled(u32 log_entries) {
-  const auto full = [&](u32 consumed) {
-    return ((producer_ - consumed) & kCounterMask) >> log_entries != 0;
-  };
+  const auto full = [&](u32 consumed) { return unpolled(producer_, consumed) >> log_entries != 0; };
   if (!full(cq_.consumed)) [[likely]]
     return Step::kDone;
   u32 consumed = 0;
@@ -123,8 +121,9 @@ Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool
 void CqWriter::conclude(bool solicited) {
   const u32 next = (producer_ + 1) & kCounterMask;
   if (solicited) cq_.solicited_through.store(next, std::memory_order_relaxed);
-  // Taking the claim ordered this load against arm_cq(), which looks at the claim after it arms.
-  // So it has the daemon recall a kept claim, whose keeper need not look here again.
+  // arm_cq() arms the CQ and then looks at the claim, and we took the claim before this load. So
+  // either we see the arming, or arm_cq() sees a holder and has the daemon take the claim away. A
+  // thread that keeps the claim therefore need not look at the arming again.
   const Arming arming = cq_.arming.load(std::memory_order_relaxed);
   if (arming.armed) cq_.claim.tenure.contest();
   release(worker_, cq_.claim, next, !arming.armed && worker_.earns(cq_.claim.tenure));

@@ -47,6 +47,9 @@ struct alignas(64) Completion {
   }
 };
 
+// How many CQEs before `producer` the poller has yet to take.
+constexpr u32 unpolled(u32 producer, u32 consumed) { return (producer - consumed) & kCounterMask; }
+
 // Adds one CQE: open(), then publish() or close().
 class CqWriter {
  public:

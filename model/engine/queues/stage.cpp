@@ -48,7 +48,7 @@ Step for_each_withheld(Worker& worker, AdapterState& adapter, const Cq& cq, u32 
     if (!is_written(op_own, index >> log_size & 1)) {
       // That is the end, unless another thread has polled past this entry meanwhile.
       STEP(read_record(worker, adapter, cq.record, 0, consumed));
-      if (((index - consumed) & kCounterMask) < count) break;
+      if (unpolled(index, consumed) < count) break;
     } else if (hw::is_withheld(op_own)) {
       STEP(visit(index, cqe));
     }
@@ -74,8 +74,8 @@ StageView open_stage(Worker& worker, const Cq& cq) {
 
 bool StagedMessage::plan(Worker& worker, AdapterState& adapter, Cq& cq, const Buffer& receive,
                          u32 start, u32 end) {
-  // The daemon would save itself nothing.
   length_ = end - start;
+  // What comes as packets is not staged, because the daemon's system call is the least of its cost.
   if (worker.privileges() != nullptr || length_ == 0 || length_ > kMostStagedBytes) return false;
   for (auto* part = parts_.begin(); start != end; start += part++->length) {
     Extent extent;
@@ -109,13 +109,16 @@ Step StagedMessage::write(Worker& worker, CqWriter& writer, ConstBytes head,
 void await_free_slot(Worker& worker, const AdapterState& adapter, const Cq& cq) {
   constexpr u64 kPatienceNs = 10'000;
   const u32 slots = 1U << cq.stage.load().log_slots;
-  const auto full = [&] {
-    u32 consumed = 0;
-    read_record(worker, adapter, cq.record, 0, consumed);
-    return ((cq.claim.word.load().counter - consumed) & kCounterMask) >= slots;
+  const auto full_since = [&](u32 consumed) {
+    return unpolled(cq.claim.word.load().counter, consumed) >= slots;
   };
-  if (((cq.claim.word.load().counter - cq.consumed) & kCounterMask) < slots || !full()) return;
-  for (const u64 end = monotonic_ns() + kPatienceNs; full() && monotonic_ns() < end;) relax_cpu();
+  if (!full_since(cq.consumed)) return;
+  for (const u64 end = monotonic_ns() + kPatienceNs; monotonic_ns() < end; relax_cpu()) {
+    u32 consumed = 0;
+    if (read_record(worker, adapter, cq.record, 0, consumed) != Step::kDone ||
+        !full_since(consumed))
+      return;
+  }
 }
 
 bool has_withheld(Worker& worker, AdapterState& adapter, const Cq& cq) {
@@ -132,12 +135,15 @@ Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& l
   Claimed claimed;
   STEP(acquire(worker, cq.landing, claimed));
 
+  // After an exec the addresses are another program's.
+  const bool orphaned =
+      worker.privileges() != nullptr && worker.privileges()->has_lost_its_memory(owner_of(cq));
   // A message is landed once the next has been asked for, so that their cache misses overlap.
   const StageSlot* slot = nullptr;
   mlx5_cqe64* entry = nullptr;
   const auto land_pending = [&] {
     if (slot == nullptr) return Step::kDone;
-    STEP(copy_home(worker, owner_of(cq), *slot, landing));
+    if (!orphaned) STEP(copy_home(worker, owner_of(cq), *slot, landing));
     return make_valid(worker, *entry);
   };
   Step step = for_each_withheld(

@@ -27,7 +27,7 @@ struct StagedPart {
 
 // Its size is no power of two, which would crowd all slots into the same sets of a cache.
 struct alignas(64) StageSlot {
-  std::array<StagedPart, 4> parts;  // One of no length ends them early.
+  std::array<StagedPart, 4> parts;  // The list ends at the first part whose length is zero.
   std::array<u8, kMostStagedBytes> payload;
 };
 
@@ -41,7 +41,8 @@ struct StageView {
 // The window of the process that polls the CQ.
 inline u32 owner_of(const Cq& cq) { return window_of(cq.record.iova); }
 
-// It has no slots unless senders may add to it. The worker has joined the CQ's users.
+// The CQ's stage, or a view with no slots if senders may not add to one now. The worker must have
+// joined the CQ's users.
 StageView open_stage(Worker& worker, const Cq& cq);
 
 class StagedMessage {

@@ -1,4 +1,4 @@
-// libc's functions that change mappings, or fork with no atfork handler.
+// libc's functions that change mappings, or fork.
 #include <sched.h>
 #include <sys/shm.h>
 
@@ -62,10 +62,9 @@ UHCA_INTERPOSE int mlockall(int flags) noexcept {
   return watch_mlockall(flags, [&] { return UHCA_NEXT(mlockall)(flags); });
 }
 
-UHCA_INTERPOSE pid_t _Fork() noexcept {
-  before_bare_fork();
-  return UHCA_NEXT(_Fork)();
-}
+// The bus's own atfork handler does the same work, but cannot make the fork fail.
+UHCA_INTERPOSE pid_t fork() noexcept { return prepare_to_fork() ? UHCA_NEXT(fork)() : -1; }
+UHCA_INTERPOSE pid_t _Fork() noexcept { return prepare_to_fork() ? UHCA_NEXT(_Fork)() : -1; }
 
 UHCA_INTERPOSE int clone(int (*function)(void*), void* stack, int flags, void* argument,
                          ...) noexcept {
@@ -76,7 +75,7 @@ UHCA_INTERPOSE int clone(int (*function)(void*), void* stack, int flags, void* a
   void* tls = va_arg(rest, void*);
   void* child_tid = va_arg(rest, void*);
   va_end(rest);
-  if ((flags & CLONE_VM) == 0) before_bare_fork();
+  if ((flags & CLONE_VM) == 0 && !prepare_to_fork()) return -1;
   return UHCA_NEXT(clone)(function, stack, flags, argument, parent_tid, tls, child_tid);
 }
 
@@ -86,5 +85,6 @@ UHCA_INTERPOSE int clone(int (*function)(void*), void* stack, int flags, void* a
   UHCA_NEXT(munmap);
   UHCA_NEXT(mprotect);
   UHCA_NEXT(madvise);
+  UHCA_NEXT(fork);
   UHCA_NEXT(_Fork);
 }

@@ -14,6 +14,17 @@ RawCall* next_syscall() { return next<"syscall", RawCall>(); }
 
 [[gnu::constructor]] void resolve_syscall() { next_syscall(); }
 
+// Whether the call gives a child its own copy of the memory.
+bool forks(long number, long a, long b) {
+#ifdef SYS_fork
+  if (number == SYS_fork) return true;
+#endif
+  if (number == SYS_clone) return (a & CLONE_VM) == 0;
+  // clone3's arguments start with the flags. Programs pass null to see whether the call exists.
+  return number == SYS_clone3 && a != 0 && b >= 8 &&
+         (*reinterpret_cast<const uhca::u64*>(a) & CLONE_VM) == 0;
+}
+
 [[gnu::noinline]] long watch(long number, long a, long b, long c, long d, long e, long f) {
   const auto call = [&] { return next_syscall()(number, a, b, c, d, e, f); };
   switch (number) {
@@ -51,21 +62,8 @@ long uhca_syscall(long number, long a, long b, long c, long d, long e, long f) n
     case SYS_shmdt:
     case SYS_mlockall:
       return watch(number, a, b, c, d, e, f);
-#ifdef SYS_fork
-    case SYS_fork:
-      before_bare_fork();
-      break;
-#endif
-    case SYS_clone:
-      if ((a & CLONE_VM) == 0) before_bare_fork();
-      break;
-    case SYS_clone3:
-      // Its arguments start with the flags. Programs pass null to see whether the call exists.
-      if (a != 0 && b >= 8 && (*reinterpret_cast<const uhca::u64*>(a) & CLONE_VM) == 0)
-        before_bare_fork();
-      break;
     default:
-      break;
+      if (forks(number, a, b) && !prepare_to_fork()) return -1;
   }
   // This is a tail call, because a clone may return on a stack that has no frame of ours.
   return next_syscall()(number, a, b, c, d, e, f);

@@ -33,6 +33,8 @@ PendingChange::PendingChange(u64 address, u64 length)
   if (hooks_ == nullptr) return;
   length_ = whole_pages(length);
   registrations_ = hooks_->registrations->load();
+  if (!hooks_->concerns(address_, length_)) return;
+  undisturbed_.emplace();
   hooks_->changing(address_, length_);
 }
 
@@ -80,8 +82,11 @@ u64 mapping_length(u64 address) {
   return hooks != nullptr ? hooks->mapping_length(address) : 0;
 }
 
-void before_bare_fork() {
-  if (const MemoryHooks* hooks = memory_hooks.load(std::memory_order_acquire)) hooks->forking();
+bool prepare_to_fork() {
+  const MemoryHooks* hooks = memory_hooks.load(std::memory_order_acquire);
+  if (hooks == nullptr || hooks->forking()) return true;
+  errno = ENOMEM;
+  return false;
 }
 
 bool grows_or_moves(u64 address, u64 length, u64 new_length, int flags, u64 target) {

@@ -6,6 +6,9 @@
 
 #include <sys/mman.h>
 
+#include <optional>
+
+#include "base/blocked_signals.h"
 #include "model/bus/memory_hooks.h"
 #include "provider/shim/shim.h"
 
@@ -17,7 +20,8 @@ using model::Remap;
 
 extern constinit std::atomic<const MemoryHooks*> memory_hooks;
 
-// Pages that are about to change. The device is held off them for as long as this lives.
+// Pages that are about to change. The device is held off them for as long as this lives. No signal
+// handler runs meanwhile, since one that never returned would leave them held.
 class PendingChange {
  public:
   PendingChange(u64 address, u64 length);
@@ -36,6 +40,7 @@ class PendingChange {
   u64 address_;
   u64 length_ = 0;  // of what has yet to be reported
   u64 registrations_ = 0;
+  std::optional<BlockedSignals> undisturbed_;
 };
 
 // For memory that the kernel has just given the program.
@@ -43,7 +48,8 @@ void note_new_mapping(u64 address, u64 length);
 void note_early_advice(u64 address, u64 length);
 bool is_disguised(u64 address, u64 length);
 u64 mapping_length(u64 address);
-void before_bare_fork();
+// False, with errno set, if the fork must not happen.
+bool prepare_to_fork();
 
 // Set when the hooks come, if free and realloc go on to glibc's.
 extern constinit std::atomic<const MemoryHooks*> allocator_hooks;
@@ -114,6 +120,8 @@ long watch_madvise(u64 address, u64 length, int advice, Call call) {
   if (kind == MemoryChange::kAdvised) note_early_advice(address, length);
   PendingChange change(address, length);
   const long result = call();
+  if (result != 0 && advice == MADV_REMOVE && errno == EACCES && is_disguised(address, length))
+    errno = EINVAL;  // That is the answer for anonymous memory.
   // Around a hole, the advice still applies to what is mapped.
   if (result == 0 || errno == ENOMEM) change.report(kind, advice);
   return result;
