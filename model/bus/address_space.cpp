@@ -13,8 +13,8 @@ namespace {
 constexpr u64 kLargestQueueAlignment = u64{2} << 20;
 constexpr u64 kUserAddressEnd = u64{1} << 47;  // A PageEntry can name no page beyond this.
 
-std::unexpected<Refusal> refusal(int code, const char* cause) {
-  return std::unexpected(Refusal{code, cause});
+std::unexpected<BusRefusal> refusal(int code, const char* cause) {
+  return std::unexpected(BusRefusal{code, cause});
 }
 
 // Faults the pages in, as pinning would. Before Linux 5.14, that they are mapped has to do.

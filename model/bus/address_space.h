@@ -10,12 +10,12 @@
 namespace uhca::model {
 
 // An Error whose text needs no malloc.
-struct Refusal {
+struct BusRefusal {
   int code;
   const char* cause;
 };
 template <class T = void>
-using Refusable = std::expected<T, Refusal>;
+using Refusable = std::expected<T, BusRefusal>;
 
 class AddressSpace {
  public:

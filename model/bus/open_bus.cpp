@@ -126,8 +126,8 @@ class ProcessBus final : public hw::Bus {
   }
 
  private:
-  static constexpr Refusal kForked{EPERM,
-                                   "the device was opened before fork: open it again in the child"};
+  static constexpr BusRefusal kForked{
+      EPERM, "the device was opened before fork: open it again in the child"};
 
   // Has `make` add to the address space, and remembers the result until the bus closes.
   template <class Make, class IovaOf>
