@@ -39,7 +39,7 @@ Result<u64> parse_delay(const std::string& text) {
 }
 
 Result<u64> parse_seed(const std::string& text) {
-  if (text.empty()) return model::Fault{}.seed;
+  if (text.empty()) return model::CableFault{}.seed;
   const auto parsed = split_number<u64>(text);
   if (parsed && parsed->second.empty()) return parsed->first;
   return fail(EINVAL, "--seed {}: give a whole number", text);

@@ -15,8 +15,8 @@ Result<> change_link(model::Fabric& fabric, model::PortId port, const wire::Link
       return fabric.set_fault(port, std::nullopt);
     case wire::LinkAction::kFault:
       return fabric.set_fault(
-          port, model::Fault{change.drop, change.corrupt, change.duplicate, change.reorder,
-                             Duration(change.delay_ns), change.seed});
+          port, model::CableFault{change.drop, change.corrupt, change.duplicate, change.reorder,
+                                  Duration(change.delay_ns), change.seed});
   }
   return fail(EINVAL, "unknown change {} to a link", raw(change.action));
 }

@@ -151,7 +151,7 @@ class SoftwareFabric final : public Fabric {
     return {};
   }
 
-  Result<> set_fault(PortId port, const std::optional<Fault>& fault) override {
+  Result<> set_fault(PortId port, const std::optional<CableFault>& fault) override {
     const PortId peer = TRY(peer_of(port));
     if (fault) {
       for (const double p : {fault->drop, fault->corrupt, fault->duplicate, fault->reorder}) {

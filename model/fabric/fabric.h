@@ -22,7 +22,7 @@ struct PortStatus {
   Lid sm_lid{};
   bool is_sm = false;
   LinkRate rate;  // while the link is up
-  std::optional<Fault> fault;
+  std::optional<CableFault> fault;
   PortCounters counters;  // as of the last call to counters(), for any port
 };
 
@@ -57,7 +57,7 @@ class Fabric : public Network {
 
   // These two act on the cable at `port`, and so on both its ends. They fail if it has none.
   virtual Result<> plug(PortId port, bool plugged) = 0;
-  virtual Result<> set_fault(PortId port, const std::optional<Fault>& fault) = 0;
+  virtual Result<> set_fault(PortId port, const std::optional<CableFault>& fault) = 0;
 
   // Writes every packet, as it enters the fabric, to a pcap file. The file is whole whenever the
   // loop sleeps. stop_capture() reports a write that failed on the way.

@@ -107,7 +107,7 @@ class Cables : public FabricRig {
     return psns;
   }
 
-  std::vector<u32> through(const Fault& fault, u32 count) {
+  std::vector<u32> through(const CableFault& fault, u32 count) {
     EXPECT_TRUE(fabric->set_fault(port("switch0:1"), fault));
     EXPECT_FALSE(trace("host0", "host1").clean);
     EXPECT_FALSE(trace("host1", "host0").clean);
@@ -142,7 +142,7 @@ TEST_F(Cables, DuplicateAndReorderLoseNothing) {
 
 TEST_F(Cables, APathStaysUncleanAndInOrderUntilDelayedPacketsHaveArrived) {
   const auto start = Clock::now();
-  ASSERT_TRUE(fabric->set_fault(port("host0"), Fault{.delay = 30ms}));
+  ASSERT_TRUE(fabric->set_fault(port("host0"), CableFault{.delay = 30ms}));
   send(0, 3);
   ASSERT_TRUE(fabric->set_fault(port("host0"), std::nullopt));
   EXPECT_FALSE(trace("host0", "host1").clean);
@@ -152,8 +152,8 @@ TEST_F(Cables, APathStaysUncleanAndInOrderUntilDelayedPacketsHaveArrived) {
 }
 
 TEST_F(Cables, RefuseWhatMakesNoSense) {
-  EXPECT_EQ(fabric->set_fault(port("host0"), Fault{.drop = 1.5}).error().code, EINVAL);
-  EXPECT_EQ(fabric->set_fault(port("host0"), Fault{.delay = 61s}).error().code, EINVAL);
+  EXPECT_EQ(fabric->set_fault(port("host0"), CableFault{.drop = 1.5}).error().code, EINVAL);
+  EXPECT_EQ(fabric->set_fault(port("host0"), CableFault{.delay = 61s}).error().code, EINVAL);
   EXPECT_EQ(fabric->plug(port("switch0:3"), false).error().message, "switch0:3 has no cable");
   EXPECT_EQ(fabric->start_capture("/dev/full").error().code, ENOSPC);
   EXPECT_TRUE(trace("host0", "host1").clean);

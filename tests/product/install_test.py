@@ -101,7 +101,9 @@ class PackageTest(Installed):
         self.launcher = (self.program("confine"), "container")
         self.check_opensm_and_perftest()
         first, second = self.pair("threaded")
-        self.assertRegex(self.client(first)["mrs"][0]["backing"], "^copied: the process has threads")
+        self.assertRegex(
+            self.client(first)["mrs"][0]["backing"], "^copied: the process has threads"
+        )
         self.check_transfers(first, second)
 
     def test_runs_where_no_process_may_reach_another(self):

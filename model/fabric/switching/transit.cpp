@@ -176,7 +176,7 @@ void Transit::deliver_arrivals() {
   }
 }
 
-void Transit::set_fault(PortId exit, const std::optional<Fault>& fault) {
+void Transit::set_fault(PortId exit, const std::optional<CableFault>& fault) {
   auto& impairment = subnet_[exit].impairment;
   if (fault) {
     if (impairment == nullptr) impairment = std::make_unique<Impairment>();

@@ -33,7 +33,7 @@ class Transit {
   void lead_in(PortId entry, ConstBytes frame);
 
   // Degrades or restores what leaves by one port.
-  void set_fault(PortId exit, const std::optional<Fault>& fault);
+  void set_fault(PortId exit, const std::optional<CableFault>& fault);
 
   Result<> start_capture(const std::string& path);
   Result<> stop_capture();

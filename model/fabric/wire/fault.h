@@ -8,7 +8,7 @@
 namespace uhca::model {
 
 // What a degraded cable does to the packets in each direction. The first four are probabilities.
-struct Fault {
+struct CableFault {
   double drop = 0;
   double corrupt = 0;
   double duplicate = 0;
@@ -20,6 +20,6 @@ struct Fault {
 inline constexpr std::chrono::seconds kLongestDelay{60};
 
 // For `uhca status`: "drop 1%, delay 2 ms".
-std::string to_string(const Fault& fault);
+std::string to_string(const CableFault& fault);
 
 }  // namespace uhca::model

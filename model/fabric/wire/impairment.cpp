@@ -10,7 +10,7 @@ constexpr std::chrono::microseconds kReorderDelay{50};
 
 }  // namespace
 
-std::string to_string(const Fault& fault) {
+std::string to_string(const CableFault& fault) {
   std::string text;
   const auto add = [&text](const char* name, double amount, const char* unit) {
     if (amount > 0) text += fmt::format("{} {:g}{}, ", name, amount, unit);
@@ -23,7 +23,7 @@ std::string to_string(const Fault& fault) {
   return fmt::format("{}seed {}", text, fault.seed);
 }
 
-void Impairment::set(const std::optional<Fault>& fault, u64 stream) {
+void Impairment::set(const std::optional<CableFault>& fault, u64 stream) {
   fault_ = fault;
   if (!fault) return;
   state_ = fault->seed;
@@ -43,7 +43,7 @@ bool Impairment::chance(double probability) {
 }
 
 Impairment::Fate Impairment::next() {
-  const Fault fault = fault_.value_or(Fault{});
+  const CableFault fault = fault_.value_or(CableFault{});
   Fate fate{.lost = chance(fault.drop), .duplicated = chance(fault.duplicate)};
   if (chance(fault.corrupt)) fate.flipped_bit = random();
   const bool reordered = chance(fault.reorder);

@@ -18,8 +18,8 @@ class Impairment {
   };
 
   // `stream` gives each port its own sequence from the one seed.
-  void set(const std::optional<Fault>& fault, u64 stream);
-  const std::optional<Fault>& fault() const { return fault_; }
+  void set(const std::optional<CableFault>& fault, u64 stream);
+  const std::optional<CableFault>& fault() const { return fault_; }
 
   Fate next();
 
@@ -29,7 +29,7 @@ class Impairment {
   u64 random();
   bool chance(double probability);
 
-  std::optional<Fault> fault_;
+  std::optional<CableFault> fault_;
   u64 state_ = 0;
   Clock::time_point last_release_;  // of the packets that keep their order
 };
