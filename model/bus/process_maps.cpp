@@ -148,11 +148,11 @@ OwnVector<u64> shared_futex_waits() {
       // The file has the number and the arguments of the call in which the thread sleeps.
       std::array<char, 64> text;
       std::snprintf(text.data(), text.size(), "/proc/self/task/%.16s/syscall", entry->d_name);
+      if (read_short_file(text.data(), text).empty()) continue;
       long call = 0;
       u64 address = 0;
       u64 operation = 0;
-      if (sscanf(read_short_file(text.data(), text).data(), "%ld %" SCNx64 " %" SCNx64, &call,
-                 &address, &operation) == 3 &&
+      if (sscanf(text.data(), "%ld %" SCNx64 " %" SCNx64, &call, &address, &operation) == 3 &&
           call == SYS_futex && (operation & FUTEX_PRIVATE_FLAG) == 0) {
         addresses.push_back(address);
       }
@@ -170,9 +170,8 @@ bool single_threaded() {
 
 u64 most_mappings() {
   std::array<char, 32> text;
-  const u64 count =
-      std::strtoull(read_short_file("/proc/sys/vm/max_map_count", text).data(), nullptr, 10);
-  return count != 0 ? count : 65530;
+  if (read_short_file("/proc/sys/vm/max_map_count", text).empty()) return 65530;
+  return std::strtoull(text.data(), nullptr, 10);
 }
 
 }  // namespace uhca::model
