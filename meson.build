@@ -18,12 +18,22 @@ threads = dependency('threads')
 ibverbs = dependency('libibverbs')
 rdma_headers = ibverbs.partial_dependency(compile_args: true, includes: true)
 
+# The installed command finds its libraries by a relative path, so that the tree can be moved.
+library_install_dir = get_option('libdir') / 'uhca'
+libraries_from_command = run_command('realpath', '-ms',
+  '--relative-to', get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / library_install_dir, check: true).stdout().strip()
+
 subdir('base')
+subdir('ib')
 subdir('hw')
 subdir('verbs')
 subdir('model')
 subdir('mad')
+subdir('device')
+subdir('ipc')
 subdir('daemon')
+subdir('shim')
 subdir('provider')
 subdir('cli')
 

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "daemon/process/child.h"
+#include "base/child.h"
 #include "daemon/process/launch.h"
 
 namespace uhca::cli {
@@ -68,7 +68,7 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& o
   using daemon::RuntimeDirectory;
   daemon::Options resolved = TRY(options.resolve());
   const bool is_private = lifetime == Lifetime::kPrivate;
-  daemon::Pipe lifeline = is_private ? TRY(daemon::Pipe::create()) : daemon::Pipe{};
+  Pipe lifeline = is_private ? TRY(Pipe::create()) : Pipe{};
   auto directory =
       TRY(is_private ? RuntimeDirectory::create_private(resolved.group)
                      : RuntimeDirectory::claim(daemon::standing_directory(), resolved.group));
@@ -92,8 +92,8 @@ FabricHandle::~FabricHandle() {
   if (daemon_ != 0) {
     kill(daemon_, SIGTERM);
     kill(daemon_, SIGCONT);
-    const int status = daemon::reap(daemon_, kStopPatience);
-    if (status != 0) report("the daemon " + daemon::describe_exit(status));
+    const int status = reap(daemon_, kStopPatience);
+    if (status != 0) report("the daemon " + describe_exit(status));
   }
   owned_->remove();
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cli/fabric_options.h"
-#include "daemon/client/channel.h"
 #include "daemon/process/environment.h"
 #include "daemon/process/runtime_directory.h"
+#include "ipc/client/channel.h"
 
 namespace uhca::cli {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "daemon/process/opensm.h"
+#include "daemon/fabric/opensm.h"
 
 namespace uhca::cli {
 namespace {

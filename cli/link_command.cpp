@@ -1,8 +1,8 @@
 #include <charconv>
 
 #include "cli/fabric_handle.h"
-#include "daemon/wire/management_messages.h"
-#include "model/fabric/wire/fault.h"
+#include "ipc/management_messages.h"
+#include "model/network/links/fault.h"
 
 namespace uhca::cli {
 namespace {

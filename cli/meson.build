@@ -15,5 +15,5 @@ cli_sources = files(
   'run.cpp',
   'standing.cpp',
 )
-subdir('status')
+subdir('report')
 subdir('vm')

@@ -8,8 +8,8 @@
 #include <array>
 #include <csignal>
 
+#include "base/child.h"
 #include "cli/command.h"
-#include "daemon/process/child.h"
 
 namespace uhca::cli {
 namespace {
@@ -38,7 +38,7 @@ bool needs_forwarding(const signalfd_siginfo& info, pid_t child) {
 void become(const std::vector<std::string>& program,
             const std::vector<daemon::Variable>& environment) {
   daemon::apply(environment);
-  const Error error = daemon::execute(program);
+  const Error error = execute(program);
   report(error.message);
   _exit(error.code == ENOENT ? kNotFoundStatus : kCannotExecuteStatus);
 }
@@ -52,7 +52,7 @@ Result<int> supervise(const std::vector<std::string>& program,
   const Fd signals(signalfd(-1, &forwarded, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!signals) return fail_errno("cannot catch signals");
 
-  const pid_t child = TRY(daemon::fork_dependent());
+  const pid_t child = TRY(fork_dependent());
   if (child == 0) {
     signal(SIGCHLD, inherited_action);
     sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);

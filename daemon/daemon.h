@@ -4,14 +4,14 @@
 #include <map>
 #include <optional>
 
-#include "daemon/cm/static_administrator.h"
 #include "daemon/explanations.h"
+#include "daemon/fabric/opensm.h"
 #include "daemon/node/node.h"
 #include "daemon/options.h"
-#include "daemon/process/opensm.h"
+#include "daemon/rdma_cm/static_administrator.h"
 #include "daemon/server/server.h"
-#include "model/fabric/fabric.h"
-#include "model/fabric/remote/tunnel.h"
+#include "model/network/fabric.h"
+#include "model/network/remote/tunnel.h"
 
 namespace uhca::daemon {
 

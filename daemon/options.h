@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/cm/address_book.h"
 #include "daemon/dpdk/ethdev.h"
+#include "daemon/ip/address_book.h"
 #include "model/card/card.h"
-#include "model/fabric/topology/topology.h"
+#include "model/network/topology/topology.h"
 
 namespace uhca::daemon {
 

@@ -2,12 +2,12 @@
 // connection a Session, which serves it from then on.
 #include <algorithm>
 
-#include "daemon/cm/channel_session.h"
 #include "daemon/daemon.h"
-#include "daemon/guest/guest_session.h"
-#include "daemon/management/requests.h"
+#include "daemon/fabric/guest_session.h"
+#include "daemon/rdma_cm/channel_session.h"
 #include "daemon/status/status_session.h"
-#include "daemon/verbs/verbs_session.h"
+#include "daemon/umad/requests.h"
+#include "daemon/uverbs/verbs_session.h"
 
 namespace uhca::daemon {
 namespace {

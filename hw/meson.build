@@ -8,8 +8,8 @@ hw_tables = custom_target('hw_tables',
 
 hw_library = static_library('hw',
   files(
-    'device/bring_up.cpp', 'device/command_queue.cpp', 'device/device.cpp',
-    'device/event_queue.cpp', 'device/firmware_pages.cpp', 'device/init_segment.cpp',
+    'control/bring_up.cpp', 'control/command_queue.cpp', 'control/device.cpp',
+    'control/event_queue.cpp', 'control/firmware_pages.cpp', 'control/init_segment.cpp',
     'trace/decode.cpp', 'vfio/container.cpp', 'vfio/owner_bus.cpp', 'vfio/pci_function.cpp',
     'vfio/process_bus.cpp'),
   hw_tables,

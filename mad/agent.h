@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/event_loop.h"
-#include "base/ib/mad.h"
 #include "base/result.h"
+#include "ib/mad.h"
 
 namespace uhca::mad {
 

@@ -1,7 +1,7 @@
 mad_library = static_library('mad',
   files(
-    'device/mad_queue.cpp',
-    'device/special_qps.cpp',
+    'qps/mad_queue.cpp',
+    'qps/special_qps.cpp',
     'port/dispatcher.cpp',
     'port/port_agent.cpp',
     'rmpp/receiver.cpp',

@@ -1,10 +1,10 @@
 #include "mad/service.h"
 
-#include "base/ib/subnet.h"
 #include "hw/layout/caps.h"
 #include "hw/register.h"
-#include "mad/device/special_qps.h"
+#include "ib/subnet.h"
 #include "mad/port/dispatcher.h"
+#include "mad/qps/special_qps.h"
 
 namespace uhca::mad {
 namespace {

@@ -1,7 +1,7 @@
 // The MAD layer of one device: what the kernel's ib_mad is under Linux.
 #pragma once
 
-#include "hw/device/device.h"
+#include "hw/control/device.h"
 #include "mad/agent.h"
 #include "verbs/host.h"
 

@@ -1,6 +1,74 @@
-# The datapath half is linked into every client; the rest runs in the daemon alone.
-subdir('engine')
-subdir('fabric')
-subdir('adapter')
+# What every program links. The engine is one translation unit, so that a message's way through it
+# is inlined across its files.
+engine_sources = files(
+  'shared/arena.cpp',
+  'shared/quiesce.cpp',
+  'shared/thread_state.cpp',
+  'shared/worker.cpp',
+  'memory/dma.cpp',
+  'memory/keys.cpp',
+  'transport/rings/completion.cpp',
+  'transport/rings/receive_queue.cpp',
+  'transport/rings/send_queue.cpp',
+  'transport/rings/stage.cpp',
+  'transport/doorbell.cpp',
+  'transport/express.cpp',
+  'transport/lane.cpp',
+  'transport/requester.cpp',
+  'transport/responder.cpp',
+)
+model_engine_library = static_library('model_engine', engine_sources,
+  override_options: ['unity=on', 'unity_size=100'],
+  dependencies: base)
+model_bus_library = static_library('model_bus',
+  files(
+    'card/program_bus.cpp',
+    'memory/program/address_space.cpp',
+    'memory/program/attachment.cpp',
+    'memory/program/changes.cpp',
+    'memory/program/own_heap.cpp',
+    'memory/program/page_mover.cpp',
+    'memory/program/page_table.cpp',
+    'memory/program/process.cpp',
+    'memory/program/process_maps.cpp',
+    'memory/program/program_hooks.cpp',
+    'memory/program/shared_pages.cpp',
+  ),
+  dependencies: base)
+model_engine = declare_dependency(
+  link_with: [model_bus_library, model_engine_library],
+  dependencies: base)
+
+# The rest runs in the daemon alone.
+subdir('network')
+
+privileged_sources = files(
+  'transport/privileged/causes.cpp',
+  'transport/privileged/core.cpp',
+  'transport/privileged/errors.cpp',
+  'transport/privileged/packets.cpp',
+  'transport/privileged/receiver.cpp',
+  'transport/privileged/route_table.cpp',
+  'transport/privileged/supervisor.cpp',
+  'transport/privileged/transmission.cpp',
+)
+model_adapter_library = static_library('model_adapter',
+  privileged_sources,
+  files(
+    'card/adapter/cq_table.cpp',
+    'card/adapter/key_table.cpp',
+    'card/adapter/machine.cpp',
+    'card/adapter/processes.cpp',
+    'card/adapter/software_adapter.cpp',
+    'card/adapter/srq_table.cpp',
+    'card/adapter/stage_table.cpp',
+    'card/adapter/translations.cpp',
+  ),
+  override_options: ['unity=on', 'unity_size=100'],
+  dependencies: model_engine)
+model_adapter = declare_dependency(
+  link_with: model_adapter_library,
+  dependencies: [model_engine, model_network])
+
 subdir('card')
 subdir('pci')

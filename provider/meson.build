@@ -1,5 +1,3 @@
-subdir('shim')
-
 provider_abi = static_library('provider_abi', 'abi/layout.cpp', dependencies: base)
 
 # libibverbs finds a provider by a name that ends in its private ABI number. The library registers

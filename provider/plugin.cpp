@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <optional>
 
-#include "daemon/client/client.h"
+#include "ipc/client/client.h"
 #include "provider/ops/ops.h"
 
 namespace uhca::provider {

@@ -1,5 +1,6 @@
 subdir('base')
 subdir('engine')
+subdir('model/transport')
 subdir('fabric')
 subdir('host')
 subdir('mad')

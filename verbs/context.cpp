@@ -3,7 +3,7 @@
 #include "hw/layout/caps.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/interface.h"
-#include "verbs/memory/key_editor.h"
+#include "verbs/keys/key_editor.h"
 
 namespace uhca::verbs {
 

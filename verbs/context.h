@@ -13,7 +13,7 @@
 
 #include "verbs/capabilities.h"
 #include "verbs/datapath/directory.h"
-#include "verbs/memory/ring.h"
+#include "verbs/keys/ring.h"
 #include "verbs/object.h"
 
 namespace uhca::verbs {

@@ -194,7 +194,7 @@ def ordinary_fabric(build: Path, *options: str) -> Iterator[Fabric]:
     # The build may be in a directory that only root can read, so that user runs a copy.
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:
         copy = Path(directory)
-        for file in [build / "uhca", *build.glob("provider/**/*.so")]:
+        for file in [build / "uhca", *build.glob("provider/*.so"), *build.glob("shim/*.so")]:
             target = copy / file.relative_to(build)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, target)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/event_loop.h"
-#include "verbs/memory/key.h"
+#include "verbs/keys/key.h"
 #include "verbs/queues/qp.h"
 
 namespace uhca::cli {

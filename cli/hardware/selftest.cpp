@@ -5,12 +5,12 @@
 
 #include "cli/command.h"
 #include "cli/hardware/loopback.h"
-#include "daemon/node/hca.h"
+#include "device/hca.h"
 #include "hw/command.h"
 #include "hw/trace/decode.h"
 #include "hw/vfio/vfio.h"
 #include "model/card/card.h"
-#include "model/fabric/fabric.h"
+#include "model/network/fabric.h"
 
 namespace uhca::cli {
 namespace {

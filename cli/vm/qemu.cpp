@@ -6,8 +6,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/child.h"
 #include "cli/command.h"
-#include "daemon/process/child.h"
 #include "model/pci/guest_iommu.h"
 
 namespace uhca::cli {
@@ -77,7 +77,7 @@ std::vector<std::string> Qemu::arguments(const GuestImage& image, bool network) 
 
 Result<> Qemu::start(const GuestImage& image, bool network) {
   const std::vector<std::string> words = arguments(image, network);
-  pid_ = TRY(daemon::fork_dependent());
+  pid_ = TRY(fork_dependent());
   if (pid_ != 0) {
     theirs_ = {};
     return {};
@@ -90,12 +90,10 @@ Result<> Qemu::start(const GuestImage& image, bool network) {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     dup2(theirs_[raw(GuestSocket::kConsole)].get(), fd);
   }
-  report(daemon::execute(words).message + "; Debian has it in qemu-system-x86");
+  report(execute(words).message + "; Debian has it in qemu-system-x86");
   _exit(kFailureStatus);
 }
 
-int Qemu::stop(Duration patience) {
-  return pid_ == 0 ? 0 : daemon::reap(std::exchange(pid_, 0), patience);
-}
+int Qemu::stop(Duration patience) { return pid_ == 0 ? 0 : reap(std::exchange(pid_, 0), patience); }
 
 }  // namespace uhca::cli

@@ -9,7 +9,7 @@
 #include <optional>
 #include <sstream>
 
-#include "daemon/process/child.h"
+#include "base/child.h"
 
 namespace uhca::cli {
 namespace {
@@ -130,11 +130,10 @@ class Relay {
     if (text.empty()) {
       const int status = qemu_.stop(5s);
       if (WIFSIGNALED(status)) {
-        return failure(
-            "QEMU crashed, through no fault of the program: it " + daemon::describe_exit(status),
-            ready() ? EIO : kCrashedInBoot);
+        return failure("QEMU crashed, through no fault of the program: it " + describe_exit(status),
+                       ready() ? EIO : kCrashedInBoot);
       }
-      if (status != 0) return failure("QEMU " + daemon::describe_exit(status));
+      if (status != 0) return failure("QEMU " + describe_exit(status));
       return failure(ready() ? "the guest went down under the program"
                              : "the guest failed to start");
     }

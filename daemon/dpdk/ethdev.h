@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/result.h"
-#include "model/fabric/remote/ethernet.h"
+#include "model/network/remote/ethernet.h"
 
 namespace uhca::daemon {
 

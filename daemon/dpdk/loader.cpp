@@ -9,7 +9,7 @@ namespace uhca::daemon {
 Result<std::unique_ptr<model::Ethernet>> open_ethdev(const EthdevOptions& options) {
   // Installed, it is among the other libraries; in a build tree it is beside its sources' objects.
   const std::string directory = TRY(library_directory());
-  for (const char* place : {"", "/../daemon/dpdk"}) {
+  for (const char* place : {"", "/daemon/dpdk"}) {
     const std::string path = directory + place + "/libuhca-dpdk.so";
     if (access(path.c_str(), F_OK) != 0) continue;
     // DPDK's drivers, which it loads in turn, look for its symbols in the global scope.

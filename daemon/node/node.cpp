@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "daemon/cm/stack.h"
+#include "daemon/rdma_cm/stack.h"
 
 namespace uhca::daemon {
 namespace {

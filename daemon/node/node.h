@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/explanations.h"
-#include "daemon/node/hca.h"
-#include "daemon/node/sysfs.h"
+#include "daemon/sysfs/sysfs.h"
+#include "device/hca.h"
 #include "model/card/card.h"
 
 namespace uhca::daemon {

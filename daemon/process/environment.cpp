@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "daemon/process/runtime_directory.h"
-#include "daemon/wire/protocol.h"
+#include "ipc/protocol.h"
 
 namespace uhca::daemon {
 namespace {
@@ -25,15 +25,15 @@ Result<std::string> library_directory() {
   }
   const std::string_view command = resolved.data();
   const std::string home(command.substr(0, command.rfind('/')));
-  for (const char* relative : {"provider", UHCA_LIBRARIES_FROM_COMMAND}) {
+  for (const char* relative : {".", UHCA_LIBRARIES_FROM_COMMAND}) {
     const std::string directory = fmt::format("{}/{}", home, relative);
     if (access(fmt::format("{}/{}", directory, kShimPath).c_str(), R_OK) == 0 &&
         realpath(directory.c_str(), resolved.data()) != nullptr) {
       return resolved.data();
     }
   }
-  return fail(ENOENT, "cannot find {} in {}/provider or {}/{}: build or install all of uhca",
-              kShimPath, home, home, UHCA_LIBRARIES_FROM_COMMAND);
+  return fail(ENOENT, "cannot find {} in {} or {}/{}: build or install all of uhca", kShimPath,
+              home, home, UHCA_LIBRARIES_FROM_COMMAND);
 }
 
 namespace {
@@ -66,11 +66,13 @@ Result<std::vector<Variable>> node_environment(const std::string& runtime_direct
     }
     libraries = link;
   }
+  // A build tree has the provider in a folder of its own.
+  const char* folder = access((libraries + "/provider").c_str(), F_OK) == 0 ? "provider/" : "";
   return std::vector{
       Variable{wire::kFabricVariable, runtime_directory},
       Variable{wire::kNodeVariable, std::to_string(node)},
       with_first("LD_PRELOAD", " :", fmt::format("{}/{}", libraries, kShimPath), kShimPath),
-      with_first("RDMAV_DRIVERS", ":;", fmt::format("{}/{}", libraries, kProviderStem),
+      with_first("RDMAV_DRIVERS", ":;", fmt::format("{}/{}{}", libraries, folder, kProviderStem),
                  kProviderStem),
   };
 }

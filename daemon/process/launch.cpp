@@ -11,8 +11,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/child.h"
 #include "daemon/daemon.h"
-#include "daemon/process/child.h"
 
 namespace uhca::daemon {
 namespace {

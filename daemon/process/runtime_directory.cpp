@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "daemon/wire/protocol.h"
+#include "ipc/protocol.h"
 
 namespace uhca::daemon {
 namespace {

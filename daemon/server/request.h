@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "daemon/wire/message.h"
+#include "ipc/message.h"
 
 namespace uhca::daemon {
 

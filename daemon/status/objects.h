@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/status/report.h"
-#include "daemon/verbs/verbs_session.h"
+#include "daemon/uverbs/verbs_session.h"
 
 namespace uhca::status {
 

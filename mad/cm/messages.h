@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/field.h"
-#include "base/ib/mad.h"
+#include "ib/mad.h"
 
 namespace uhca::mad::cm {
 

@@ -1,6 +1,6 @@
 #include "mad/port/dispatcher.h"
 
-#include "base/ib/directed_route.h"
+#include "ib/directed_route.h"
 #include "mad/port/port_agent.h"
 
 namespace uhca::mad {

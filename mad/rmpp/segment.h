@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/ib/mad.h"
+#include "ib/mad.h"
 
 namespace uhca::mad {
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "base/ib/subnet.h"
+#include "ib/subnet.h"
 
 namespace uhca::mad::sa {
 namespace {

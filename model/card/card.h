@@ -10,7 +10,7 @@
 #include "base/event_loop.h"
 #include "hw/bus.h"
 #include "hw/products.h"
-#include "model/adapter/machine.h"
+#include "model/card/adapter/machine.h"
 
 namespace uhca::model {
 

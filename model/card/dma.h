@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hw/barrier.h"
-#include "model/adapter/adapter.h"
+#include "model/card/adapter/adapter.h"
 
 namespace uhca::model {
 

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "hw/layout/eq.h"
-#include "model/adapter/adapter.h"
+#include "model/card/adapter/adapter.h"
 #include "model/card/firmware/objects.h"
 
 namespace uhca::model {

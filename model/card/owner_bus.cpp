@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/byte_order.h"
-#include "model/bus/open_bus.h"
+#include "model/card/program_bus.h"
 
 namespace uhca::model {
 namespace {

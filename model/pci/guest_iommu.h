@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "model/adapter/adapter.h"
+#include "model/card/adapter/adapter.h"
 
 namespace uhca::model {
 

@@ -1,6 +1,6 @@
 // Memory regions, windows and device memory.
 #include "provider/ops/handles.h"
-#include "verbs/memory/key.h"
+#include "verbs/keys/key.h"
 
 namespace uhca::provider {
 namespace {

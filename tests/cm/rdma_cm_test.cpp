@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <rdma/rdma_cma.h>
 
-#include "daemon/wire/message.h"
+#include "ipc/message.h"
 
 namespace {
 

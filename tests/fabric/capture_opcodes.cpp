@@ -1,5 +1,5 @@
 // Writes a capture with one packet of every opcode, for tshark to judge.
-#include "model/fabric/fabric.h"
+#include "model/network/fabric.h"
 #include "tests/fabric/every_opcode.h"
 
 int main(int count, char** arguments) {

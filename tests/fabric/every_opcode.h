@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "model/fabric/wire/headers.h"
+#include "ib/headers.h"
 
 namespace uhca::model {
 

@@ -5,8 +5,8 @@ test('fabric',
     files('agents_test.cpp', 'switching_test.cpp', 'topology_test.cpp', 'tunnel_test.cpp',
       'wire_test.cpp'),
     cpp_args: '-DUHCA_TOPOLOGIES="@0@"'.format(sample_topologies),
-    dependencies: [model_fabric, gtest_main],
+    dependencies: [model_network, gtest_main],
     override_options: ['optimization=0']),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
-capture_opcodes = executable('capture_opcodes', 'capture_opcodes.cpp', dependencies: model_fabric)
+capture_opcodes = executable('capture_opcodes', 'capture_opcodes.cpp', dependencies: model_network)

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/ib/directed_route.h"
-#include "model/fabric/fabric.h"
+#include "ib/directed_route.h"
+#include "model/network/fabric.h"
 
 namespace uhca::model {
 

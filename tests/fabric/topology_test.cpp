@@ -1,4 +1,4 @@
-#include "model/fabric/topology/topology.h"
+#include "model/network/topology/topology.h"
 
 #include <gtest/gtest.h>
 

@@ -1,5 +1,5 @@
 // Two machines' parts of one fabric, on an Ethernet that the test controls.
-#include "model/fabric/remote/tunnel.h"
+#include "model/network/remote/tunnel.h"
 
 #include "tests/fabric/rig.h"
 

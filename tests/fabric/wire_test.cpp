@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 
-#include "model/fabric/wire/codec.h"
+#include "ib/codec.h"
 #include "tests/fabric/every_opcode.h"
 #include "tests/fabric/rig.h"
 

@@ -1,7 +1,7 @@
 // Any series of MADs, received or sent by a port's agents. Each record is an action, a length and
 // the start of a MAD. Firmware is a software host's.
 #include "mad/port/dispatcher.h"
-#include "model/fabric/fabric.h"
+#include "model/network/fabric.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {

@@ -4,9 +4,9 @@ fuzz_driver = static_library('fuzz_driver', fuzzing ? 'libfuzzer.cpp' : 'replay.
   dependencies: base)
 
 foreach name, layers : {
-  'packet': [model_fabric],
-  'topology': [model_fabric],
-  'mad': [mad, model_fabric],
+  'packet': [model_network],
+  'topology': [model_network],
+  'mad': [mad, model_network],
   'daemon': [daemon],
 }
   test('replay_' + name,

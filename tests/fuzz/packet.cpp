@@ -1,6 +1,6 @@
 // Any frame, as it is and with good CRCs: through the decoder, a switch and its agents.
-#include "model/fabric/fabric.h"
-#include "model/fabric/wire/codec.h"
+#include "ib/codec.h"
+#include "model/network/fabric.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {

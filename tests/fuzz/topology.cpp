@@ -1,5 +1,5 @@
 // Any text: a topology that loads has whole cables, and can be brought up.
-#include "model/fabric/fabric.h"
+#include "model/network/fabric.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {

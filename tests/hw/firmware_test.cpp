@@ -1,6 +1,6 @@
 // What the model's firmware refuses, and with which status.
-#include "hw/device/command_queue.h"
-#include "hw/device/firmware_pages.h"
+#include "hw/control/command_queue.h"
+#include "hw/control/firmware_pages.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/key.h"
 #include "hw/layout/port.h"

@@ -4,14 +4,14 @@
 #include <gtest/gtest.h>
 
 #include "hw/command.h"
-#include "hw/device/device.h"
+#include "hw/control/device.h"
 #include "hw/dma_buffer.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/qp.h"
 #include "hw/trace/decode.h"
 #include "model/card/card.h"
-#include "model/fabric/fabric.h"
+#include "model/network/fabric.h"
 
 namespace uhca::hw {
 

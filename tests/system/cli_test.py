@@ -20,8 +20,9 @@ class OrdinaryUser(Sandboxed):
         super().setUp()
         # A copy that any user can reach, at a path that LD_PRELOAD cannot spell.
         home = self.root / "a copy"
-        (home / "provider/shim").mkdir(parents=True)
-        for file in ["uhca", "provider/libuhca-rdmav34.so", "provider/shim/libuhca-shim.so"]:
+        for folder in ["provider", "shim"]:
+            (home / folder).mkdir(parents=True)
+        for file in ["uhca", "provider/libuhca-rdmav34.so", "shim/libuhca-shim.so"]:
             shutil.copy(UHCA.parent / file, home / file)
         self.uhca = home / "uhca"
         if os.geteuid() == 0:
@@ -232,7 +233,7 @@ class Options(Sandboxed):
 
 class Shim(Sandboxed):
     def test_it_needs_only_libc(self):
-        shim = UHCA.parent / "provider/shim/libuhca-shim.so"
+        shim = UHCA.parent / "shim/libuhca-shim.so"
         needed = [
             line
             for line in self.finish(self.spawn("readelf", "-d", shim)).splitlines()

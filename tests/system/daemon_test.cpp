@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <thread>
 
-#include "daemon/client/client.h"
 #include "hw/command.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/port.h"
+#include "ipc/client/client.h"
 
 namespace uhca::daemon {
 namespace {

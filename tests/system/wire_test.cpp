@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "daemon/wire/message.h"
+#include "ipc/message.h"
 
 namespace {
 

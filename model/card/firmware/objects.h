@@ -12,7 +12,7 @@
 #include "hw/layout/qp.h"
 #include "hw/layout/srq.h"
 #include "model/card/firmware/refusal.h"
-#include "model/engine/config.h"
+#include "model/shared/config.h"
 
 namespace uhca::model {
 

@@ -3,9 +3,9 @@
 #include <bit>
 
 #include "base/byte_order.h"
-#include "base/ib/mad.h"
-#include "base/ib/subnet.h"
 #include "hw/layout/port.h"
+#include "ib/mad.h"
+#include "ib/subnet.h"
 #include "model/card/firmware/firmware.h"
 
 namespace uhca::model {

@@ -1,0 +1,89 @@
+#include <cstdio>
+
+#include "cli/fabric_handle.h"
+#include "cli/report/render.h"
+
+namespace uhca::cli {
+namespace {
+
+template <class T>
+void move_to_end(std::vector<T>& list, std::vector<T>& more) {
+  for (T& each : more) list.push_back(std::move(each));
+}
+
+void add_page(status::Report& whole, status::Report page) {
+  move_to_end(whole.nodes, page.nodes);
+  for (status::Client& part : page.clients) {
+    if (whole.clients.empty() || whole.clients.back().id != part.id) {
+      whole.clients.push_back(std::move(part));
+      continue;
+    }
+    status::Client& client = whole.clients.back();
+    move_to_end(client.qps, part.qps);
+    move_to_end(client.cqs, part.cqs);
+    move_to_end(client.srqs, part.srqs);
+    move_to_end(client.mrs, part.mrs);
+  }
+}
+
+Result<status::Report> fetch_report() {
+  const auto fabric = TRY(FabricHandle::join());
+  daemon::Channel channel = TRY(fabric->connect());
+  daemon::Answer page = TRY(channel.call(wire::Op::kStatus));
+  status::Report whole = TRY(status::unpack_report(page.body));
+  whole.directory = fabric->directory();
+  for (;;) {
+    page = TRY(channel.call(wire::Op::kStatus));
+    if (page.body.empty()) return whole;
+    add_page(whole, TRY(status::unpack_report(page.body)));
+  }
+}
+
+bool write_whole(std::FILE* file, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
+}
+
+class StatusCommand final : public Command {
+ public:
+  const char* name() const override { return "status"; }
+  const char* summary() const override {
+    return "Show nodes, ports, clients, their objects and why things failed";
+  }
+
+  void declare(Parser& parser) override {
+    parser.flag("--all", all_, "Show every row of long tables");
+    parser.flag("--json", json_, "Print everything as JSON");
+    parser.option("--svg", "FILE", svg_file_, "Draw the fabric, with link states and traffic");
+  }
+
+  Result<int> run() override {
+    const status::Report whole = TRY(fetch_report());
+    if (!svg_file_.empty()) {
+      TRY(save_drawing(TRY(render_svg(whole))));
+      if (!json_) return 0;
+    }
+    const std::string text = json_ ? format_json(whole) + '\n' : render_text(whole, all_);
+    if (!write_whole(stdout, text)) return fail_errno("cannot write the status");
+    return 0;
+  }
+
+ private:
+  Result<> save_drawing(const std::string& svg) const {
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(svg_file_.c_str(), "we"),
+                                                               std::fclose);
+    if (!file || !write_whole(file.get(), svg)) {
+      return fail_errno("--svg: cannot write {}", svg_file_);
+    }
+    return {};
+  }
+
+  bool all_ = false;
+  bool json_ = false;
+  std::string svg_file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_status_command() { return std::make_unique<StatusCommand>(); }
+
+}  // namespace uhca::cli

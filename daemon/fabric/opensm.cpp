@@ -1,0 +1,109 @@
+#include "daemon/fabric/opensm.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <csignal>
+
+#include "daemon/process/runtime_directory.h"
+
+namespace uhca::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// One that dies this often, this soon after its start, is not started again.
+constexpr int kMaxQuickDeaths = 3;
+constexpr Duration kQuickDeath = 10s;
+constexpr size_t kKeptOutput = 512;
+
+std::string_view last_line(std::string_view text) {
+  text = text.substr(0, text.find_last_not_of(" \n") + 1);
+  return text.substr(text.rfind('\n') + 1);
+}
+
+}  // namespace
+
+Result<std::string> find_opensm() {
+  const char* path = std::getenv("PATH");
+  const std::string search =
+      fmt::format("{}:/usr/local/sbin:/usr/sbin:", path != nullptr ? path : "");
+  for (size_t start = 0, end = 0; start < search.size(); start = end + 1) {
+    end = search.find(':', start);
+    std::string candidate = search.substr(start, end - start) + "/opensm";
+    if (search[start] == '/' && access(candidate.c_str(), X_OK) == 0) return candidate;
+  }
+  return fail(ENOENT, "opensm is not installed: install it, or use --sm static");
+}
+
+Result<std::unique_ptr<OpenSm>> OpenSm::start(EventLoop& loop, const std::string& runtime_directory,
+                                              u32 node, Explain explain) {
+  const std::string home = runtime_directory + "/" + kOpenSmDirectoryName;
+  if (mkdir(home.c_str(), 0755) != 0 && errno != EEXIST) return fail_to_make(home);
+
+  // OpenSM would fail to make its log too, but would not say why.
+  const std::string log = home + "/opensm.log";
+  if (!Fd(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644))) return fail_to_make(log);
+
+  std::unique_ptr<OpenSm> opensm(new OpenSm(loop, node, std::move(explain)));
+  opensm->environment_ = TRY(node_environment(runtime_directory, node));
+  opensm->environment_.push_back({"OSM_TMP_DIR", home});
+  opensm->environment_.push_back({"OSM_CACHE_DIR", home});
+  opensm->arguments_ = {
+      TRY(find_opensm()), "--config", "/dev/null",   "--Pconfig", home + "/partitions.conf",
+      "--log_file",       log,        "--log_limit", "16"};
+  TRY(opensm->spawn());
+  return opensm;
+}
+
+// It keeps nothing that outlives the fabric, and an orderly exit takes it seconds.
+OpenSm::~OpenSm() {
+  if (pid_ != 0) reap(pid_, 0s);
+}
+
+Result<> OpenSm::spawn() {
+  Pipe output = TRY(Pipe::create());
+  const pid_t child = TRY(fork_dependent());
+  if (child == 0) {
+    dup2(output.writer.get(), STDOUT_FILENO);
+    dup2(output.writer.get(), STDERR_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    apply(environment_);
+    dprintf(STDERR_FILENO, "%s\n", execute(arguments_).message.c_str());
+    _exit(EXIT_FAILURE);
+  }
+  pid_ = child;
+  started_ = Clock::now();
+  last_words_.clear();
+  output_ = std::move(output.reader);
+  watch_ = TRY(loop_.watch(output_.get(), EPOLLIN, [this](u32) { read_output(); }));
+  return {};
+}
+
+void OpenSm::read_output() {
+  std::array<char, 4096> text;
+  const ssize_t length = read(output_.get(), text.data(), text.size());
+  if (length == 0) return exited();
+  last_words_.append(text.data(), std::max<ssize_t>(length, 0));
+  last_words_.erase(0, last_words_.size() - std::min(last_words_.size(), kKeptOutput));
+}
+
+void OpenSm::exited() {
+  watch_.cancel();
+  const std::string cause = fmt::format(
+      "OpenSM {}: {}", describe_exit(reap(std::exchange(pid_, 0), 1s)), last_line(last_words_));
+  explain_(cause);
+  quick_deaths_ = Clock::now() - started_ < kQuickDeath ? quick_deaths_ + 1 : 0;
+  if (quick_deaths_ == kMaxQuickDeaths) {
+    health_ = fail(EIO, "{}", cause);
+    return;
+  }
+  // By then the files that the dead one held have been released.
+  watch_ = loop_.after(100ms, [this] { health_ = spawn(); });
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,51 @@
+// Stock OpenSM, run as any other program on a node, and started again if it dies.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/child.h"
+#include "daemon/process/environment.h"
+
+namespace uhca::daemon {
+
+// The path of the opensm command, which an ordinary user's PATH often lacks.
+Result<std::string> find_opensm();
+
+class OpenSm {
+ public:
+  using Explain = std::function<void(std::string_view)>;
+
+  // Its configuration, cache and log go in the runtime directory, not in /etc and /var.
+  static Result<std::unique_ptr<OpenSm>> start(EventLoop& loop,
+                                               const std::string& runtime_directory, u32 node,
+                                               Explain explain);
+  OpenSm(const OpenSm&) = delete;
+  ~OpenSm();
+
+  u32 node() const { return node_; }
+  pid_t pid() const { return pid_; }                  // zero while it is not running
+  const Result<>& health() const { return health_; }  // why it was given up
+
+ private:
+  OpenSm(EventLoop& loop, u32 node, Explain explain)
+      : loop_(loop), node_(node), explain_(std::move(explain)) {}
+  Result<> spawn();
+  void read_output();
+  void exited();
+
+  EventLoop& loop_;
+  u32 node_;
+  Explain explain_;
+  std::vector<std::string> arguments_;
+  std::vector<Variable> environment_;
+  pid_t pid_ = 0;
+  Clock::time_point started_;
+  int quick_deaths_ = 0;
+  Result<> health_;
+  std::string last_words_;
+  Fd output_;  // its end of file tells of OpenSM's exit
+  EventLoop::Handle watch_;
+};
+
+}  // namespace uhca::daemon

@@ -1,0 +1,38 @@
+// One adapter port as rdma_cm uses it: its CM, and its way to the subnet administrator.
+#pragma once
+
+#include "daemon/rdma_cm/static_administrator.h"
+#include "device/hca.h"
+#include "mad/cm/manager.h"
+
+namespace uhca::daemon {
+
+class CmPort {
+ public:
+  CmPort(Hca& hca, u8 number, StaticAdministrator* static_administrator)
+      : hca_(hca), number_(number), static_administrator_(static_administrator) {}
+  Result<> start(EventLoop& loop, mad::cm::Manager::Listeners listeners);
+
+  Hca& hca() const { return hca_; }
+  u8 number() const { return number_; }
+  const mad::PortView& view() const { return view_; }
+  mad::cm::Manager& manager() { return *manager_; }
+  mad::sa::Administrator& administrator();
+
+  // The partition of an IPoIB interface on this port.
+  u16 default_pkey() const { return view_.pkeys.at(0) | 0x8000; }
+
+ private:
+  Result<> refresh();
+  void port_event(ibv_event_type event);
+
+  Hca& hca_;
+  u8 number_;
+  StaticAdministrator* static_administrator_;
+  mad::PortView view_;
+  std::unique_ptr<mad::sa::Client> sa_client_;
+  std::unique_ptr<mad::cm::Manager> manager_;
+  ObserverToken events_;
+};
+
+}  // namespace uhca::daemon

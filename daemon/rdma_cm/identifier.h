@@ -1,0 +1,134 @@
+// An rdma_cm_id, with the behaviour that Linux gives it. addressing.cpp takes it as far as a route
+// or a listener, connecting.cpp through a connection, and multicast.cpp into groups.
+#pragma once
+
+#include "daemon/rdma_cm/cm_port.h"
+#include "daemon/rdma_cm/event_queue.h"
+#include "daemon/rdma_cm/socket_address.h"
+
+namespace uhca::daemon {
+
+class CmStack;
+
+// What a peer's REQ or SIDR_REQ brings. Exactly one of the last two is set.
+struct IncomingRequest {
+  CmPort& port;
+  u64 service_id = 0;
+  std::vector<u8> private_data;
+  mad::cm::Connection::Handle connection;
+  std::unique_ptr<mad::cm::Inquiry> inquiry;
+};
+
+class Identifier {
+ public:
+  enum class State : u8 {
+    kIdle,
+    kBound,
+    kAddressResolved,
+    kResolvingRoute,
+    kRouteResolved,
+    kConnecting,  // and all that follows
+    kListening,
+    kRemoved,
+  };
+
+  struct Binding {
+    u16 space = 0;  // RDMA_PS_*
+    SocketAddress address;
+    bool reusable = false;
+    bool one_family = false;
+  };
+
+  Identifier(CmStack& stack, CmEventQueue& queue, u32 number, u64 uid, u16 space, u8 qp_type);
+  Identifier(const Identifier&) = delete;
+  ~Identifier();
+
+  u32 number() const { return number_; }
+  State state() const { return state_; }
+  CmEventQueue& queue() const { return *queue_; }
+  CmPort* port() const { return port_; }
+  const Binding& binding() const { return binding_; }
+  const SocketAddress& source() const { return binding_.address; }
+  const SocketAddress& destination() const { return destination_; }
+  // The GIDs and P_Key from the time there is a port; the rest once has_route().
+  const mad::sa::Path& path() const { return path_; }
+  bool has_route() const { return has_route_; }
+  const mad::cm::Connection* connection() const { return connection_.get(); }
+
+  // The application must acknowledge each event that it has been given.
+  void note_reported(const CmEvent& event);
+  u32 events_reported() const { return events_reported_; }
+  void post(CmEventType type, int status = 0, const rdma_ucm_event_resp& details = {});
+  void migrate_to(CmEventQueue& queue);
+  void device_removed();
+
+  Result<> set_option(u32 level, u32 name, ConstBytes value);
+  Result<> bind(const SocketAddress& address);
+  Result<> resolve_address(const std::optional<SocketAddress>& from, const SocketAddress& to);
+  Result<> resolve_route(Duration timeout);
+  Result<> listen(u32 backlog);
+
+  bool listens_for(const IncomingRequest& request) const;
+  void take_request(IncomingRequest request);
+  Result<> connect(const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
+  Result<> accept(u64 uid, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
+  Result<> reject(u8 reason, ConstBytes private_data);
+  Result<> disconnect();
+  Result<> notify(u32 async_event);
+  Result<ib_uverbs_qp_attr> qp_attributes(u32 qp_state) const;
+
+  Result<u32> join(const SocketAddress& group, bool send_only, u64 uid);
+  bool has_membership(u32 number) const { return memberships_.contains(number); }
+  u32 leave(u32 membership);  // returns its events_reported
+
+ private:
+  struct Membership {
+    ObserverToken token;
+    u32 events_reported = 0;
+  };
+
+  bool is_datagram() const { return qp_type_ == IBV_QPT_UD; }
+  size_t header_bytes() const { return source().family == AF_IB ? 0 : IpHeader::kBytes; }
+  u32 qkey() const;
+  void post_failure(CmEventType type, const Error& error);
+  Failure out_of_turn(std::string_view needed) const;
+  void attach(CmPort& port, const mad::Gid& gid);
+  Result<> set_path(ConstBytes value);
+  Result<> find_destination();
+  void take_route(mad::sa::Path path);
+  void adopt(const Identifier& listener, IncomingRequest request);
+  void watch_connection();
+  void connection_event(const mad::cm::Event& event);
+  void lookup_answered(const Result<mad::cm::LookupAnswer>& answer);
+  void joined(u32 membership, u64 uid, const Result<mad::sa::Member>& member);
+  ib_uverbs_ah_attr address_handle() const;
+
+  CmStack& stack_;
+  CmEventQueue* queue_;
+  u32 number_;
+  u64 uid_;  // the library's own pointer; zero until a request is accepted
+  u16 space_;
+  u8 qp_type_;
+  State state_ = State::kIdle;
+  u32 events_reported_ = 0;
+
+  Binding binding_;
+  bool holds_port_ = false;
+  std::optional<bool> one_family_;
+  SocketAddress destination_;
+  CmPort* port_ = nullptr;
+  mad::sa::Path path_;
+  bool has_route_ = false;
+  u32 backlog_ = 0;  // how many more requests may wait
+
+  u32 first_psn_;
+  bool disconnected_ = false;
+  std::optional<u32> qkey_;
+  std::optional<u8> ack_timeout_;
+  ObserverToken question_;  // to the SA, or to the peer's datagram service
+  mad::cm::Connection::Handle connection_;
+  std::unique_ptr<mad::cm::Inquiry> inquiry_;
+  std::map<u32, Membership> memberships_;
+};
+
+}  // namespace uhca::daemon

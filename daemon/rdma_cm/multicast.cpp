@@ -1,0 +1,81 @@
+// An identifier's multicast groups.
+#include <infiniband/ib.h>
+#include <infiniband/umad_sa_mcm.h>
+
+#include <algorithm>
+
+#include "base/byte_order.h"
+#include "daemon/rdma_cm/stack.h"
+
+namespace uhca::daemon {
+namespace {
+
+// RFC 4391 maps an IP group to an MGID. rdma_cm's own groups differ from IPoIB's in the signature.
+mad::Gid mgid_of(const SocketAddress& group, u16 space, u16 pkey) {
+  if (group.is_wildcard()) return {};
+  const bool assigned_by_sa = (load_be<u32>(group.bytes.data()) & 0xfff0'ffff) == 0xff10'a01b;
+  if (group.family == AF_IB || assigned_by_sa) return group.bytes;
+
+  mad::Gid mgid = group.bytes;
+  if (group.family == AF_INET) mgid[12] &= 0x0f;
+  mgid[0] = 0xff;
+  mgid[1] = 0x12;  // transient, link-local
+  mgid[2] = group.family == AF_INET ? 0x40 : 0x60;
+  mgid[3] = space == RDMA_PS_UDP ? 0x01 : 0x1b;
+  store_be<u16>(&mgid[4], pkey | 0x8000);
+  return mgid;
+}
+
+}  // namespace
+
+Result<u32> Identifier::join(const SocketAddress& group, bool send_only, u64 uid) {
+  if (port_ == nullptr || !is_datagram() ||
+      (state_ != State::kBound && state_ != State::kAddressResolved)) {
+    return out_of_turn("is for datagrams, bound to a device and not connected");
+  }
+  const u32 number = stack_.new_membership_number();
+  const mad::sa::Member wanted{
+      .mgid = mgid_of(group, space_, path_.pkey),
+      .port_gid = path_.sgid,
+      .qkey = qkey(),
+      .pkey = path_.pkey,
+      .join_state = u8(send_only ? UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER
+                                 : UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER)};
+  auto token = TRY(port_->administrator().join(
+      wanted, [this, number, uid](const auto& member) { joined(number, uid, member); }));
+  memberships_[number].token = std::move(token);
+  return number;
+}
+
+void Identifier::joined(u32 membership, u64 uid, const Result<mad::sa::Member>& member) {
+  CmEvent event{
+      .owner = number_, .membership = membership, .record = {.uid = uid, .id = membership}};
+  if (member) {
+    event.record.event = raw(CmEventType::kMulticastJoin);
+    event.record.param.ud = {
+        .qp_num = 0xffffff,
+        .qkey = member->qkey,
+        .ah_attr = {.grh = {.flow_label = member->flow_label,
+                            .sgid_index = port_->view().gid_index(path_.sgid).value_or(0),
+                            .hop_limit = member->hop_limit,
+                            .traffic_class = member->traffic_class},
+                    .dlid = raw(member->mlid),
+                    .sl = member->sl,
+                    .static_rate = member->rate,
+                    .is_global = 1,
+                    .port_num = port_->number()}};
+    mad::sa::put_gid(event.record.param.ud.ah_attr.grh.dgid, member->mgid);
+  } else {
+    port_->hca().explain("rdma_cm: " + member.error().message, queue_->client().pid);
+    event.record.event = raw(CmEventType::kMulticastError);
+    event.record.status = -member.error().code;
+  }
+  queue_->push(event);
+}
+
+u32 Identifier::leave(u32 membership) {
+  queue_->extract([membership](const CmEvent& event) { return event.membership == membership; });
+  return memberships_.extract(membership).mapped().events_reported;
+}
+
+}  // namespace uhca::daemon

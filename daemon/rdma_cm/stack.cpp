@@ -1,0 +1,172 @@
+#include "daemon/rdma_cm/stack.h"
+
+namespace uhca::daemon {
+namespace {
+
+constexpr u16 kFirstUnprivilegedPort = 1024;
+constexpr u16 kFirstEphemeralPort = 32'768;
+constexpr u32 kEphemeralPorts = 28'232;
+
+}  // namespace
+
+Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, const Node& node,
+                                                const AddressBook& addresses,
+                                                StaticAdministrator* static_administrator) {
+  std::unique_ptr<CmStack> stack(new CmStack(loop, node.index(), addresses));
+  CmStack* self = stack.get();
+  self->ephemeral_turn_ = arc4random_uniform(kEphemeralPorts);
+  for (const auto [hca, number] : node.ports()) {
+    CmPort& port =
+        *self->ports_.emplace_back(std::make_unique<CmPort>(*hca, number, static_administrator));
+    const auto on_request = [self, &port](mad::cm::Connection::Handle connection) {
+      self->receive({port, connection->path().service_id, connection->remote().private_data,
+                     std::move(connection), nullptr});
+    };
+    const auto on_inquiry = [self, &port](std::unique_ptr<mad::cm::Inquiry> inquiry) {
+      self->receive(
+          {port, inquiry->service_id(), inquiry->private_data(), nullptr, std::move(inquiry)});
+    };
+    TRY(port.start(loop, {on_request, on_inquiry}));
+    self->failures_.push_back(hca->events().add([self, &port](u8, ibv_event_type event) {
+      if (event != IBV_EVENT_DEVICE_FATAL) return;
+      for (const auto& [number, identifier] : self->identifiers_) {
+        if (identifier->port() == &port) identifier->device_removed();
+      }
+    }));
+  }
+  return stack;
+}
+
+CmStack::~CmStack() = default;
+
+CmPort& CmStack::default_port() const {
+  for (const auto& port : ports_) {
+    if (port->view().active) return *port;
+  }
+  return *ports_.front();
+}
+
+CmPort* CmStack::port_with(const mad::Gid& gid) const {
+  for (const auto& port : ports_) {
+    if (port->view().gid_index(gid)) return port.get();
+  }
+  return nullptr;
+}
+
+Result<Identifier*> CmStack::create(CmEventQueue& queue, u64 uid, u16 space, u8 qp_type) {
+  if (identifiers_.size() >= kMaxIdentifiers) {
+    return fail(ENOMEM, "the node has {} rdma_cm identifiers, which is the limit", kMaxIdentifiers);
+  }
+  do {
+    last_identifier_ = last_identifier_ % kMaxIdentifiers + 1;
+  } while (identifiers_.contains(last_identifier_));
+  auto& identifier = identifiers_[last_identifier_];
+  identifier = std::make_unique<Identifier>(*this, queue, last_identifier_, uid, space, qp_type);
+  return identifier.get();
+}
+
+Result<Identifier*> CmStack::find(u32 number, const CmEventQueue& queue) const {
+  const auto found = identifiers_.find(number);
+  if (found == identifiers_.end()) return fail(ENOENT, "there is no identifier {}", number);
+  if (&found->second->queue() != &queue) {
+    return fail(EINVAL, "identifier {} belongs to another channel", number);
+  }
+  return found->second.get();
+}
+
+void CmStack::destroy(Identifier& identifier) {
+  const u32 number = identifier.number();
+  CmEventQueue& queue = identifier.queue();
+  for (const CmEvent& event : queue.extract([&](const CmEvent& e) { return e.owner == number; })) {
+    if (!event.is_request()) continue;
+    if (const auto request = find(event.record.id, queue)) destroy(**request);
+  }
+  identifiers_.erase(number);
+}
+
+void CmStack::destroy_all(const CmEventQueue& queue) {
+  std::erase_if(identifiers_, [&](const auto& entry) { return &entry.second->queue() == &queue; });
+}
+
+Result<u16> CmStack::bind(Identifier& identifier, const Identifier::Binding& binding) {
+  u16 port = binding.address.port;
+  if (port != 0 && port < kFirstUnprivilegedPort && identifier.queue().client().uid != 0) {
+    return fail(EACCES, "only root can bind port {}, which is below 1024", port);
+  }
+  if (port != 0) TRY(check_free(identifier, binding));
+  for (u32 tries = 0; port == 0; ++tries) {
+    if (tries == kEphemeralPorts) return fail(EADDRNOTAVAIL, "every ephemeral port is in use");
+    const u16 candidate = kFirstEphemeralPort + ephemeral_turn_++ % kEphemeralPorts;
+    if (!bound_.contains({binding.space, candidate})) port = candidate;
+  }
+  bound_[{binding.space, port}].insert(&identifier);
+  return port;
+}
+
+Result<> CmStack::check_free(const Identifier& identifier, const Identifier::Binding& ours) const {
+  const auto holders = bound_.find({ours.space, ours.address.port});
+  if (holders == bound_.end()) return {};
+  for (const Identifier* holder : holders->second) {
+    const Identifier::Binding& theirs = holder->binding();
+    const bool shared = ours.reusable && theirs.reusable;
+    const bool apart =
+        ours.one_family && theirs.one_family && ours.address.family != theirs.address.family;
+    if (holder == &identifier || shared || apart) continue;
+    const bool wildcard = ours.address.is_wildcard() || theirs.address.is_wildcard();
+    if (wildcard || ours.address.same_host(theirs.address)) {
+      return fail(wildcard ? EADDRNOTAVAIL : EADDRINUSE, "port {} is in use by process {}",
+                  ours.address.port, holder->queue().client().pid);
+    }
+  }
+  return {};
+}
+
+Result<> CmStack::check_alone(const Identifier& listener) const {
+  Identifier::Binding exclusive = listener.binding();
+  exclusive.reusable = false;
+  return check_free(listener, exclusive);
+}
+
+void CmStack::unbind(Identifier& identifier) {
+  const auto holders = bound_.find({identifier.binding().space, identifier.source().port});
+  holders->second.erase(&identifier);
+  if (holders->second.empty()) bound_.erase(holders);
+}
+
+// A service ID of rdma_cm's is its port space, and then its port.
+bool CmStack::offer(IncomingRequest& request) {
+  const auto holders = bound_.find(SpaceAndPort(request.service_id >> 16, request.service_id));
+  if (holders == bound_.end() || request.service_id >> 32 != 0) return false;
+  for (Identifier* holder : holders->second) {
+    if (!holder->listens_for(request)) continue;
+    holder->take_request(std::move(request));
+    return true;
+  }
+  return false;
+}
+
+// Programs such as perftest tell their peer to connect and only then listen. Between machines they
+// win that race, but here both ends may share a CPU, so a request waits a moment for its listener.
+void CmStack::receive(IncomingRequest request) {
+  if (offer(request)) return;
+  unclaimed_.push_back({std::move(request), Clock::now() + std::chrono::milliseconds(200)});
+  if (!review_.pending()) review_unclaimed();
+}
+
+void CmStack::review_unclaimed() {
+  unclaimed_.remove_if([this](Unclaimed& waiting) {
+    IncomingRequest& request = waiting.request;
+    if (offer(request)) return true;
+    if (Clock::now() < waiting.deadline) return false;
+    request.port.hca().explain(
+        fmt::format("rdma_cm refused a request: nothing listens at that address on port {}",
+                    static_cast<u16>(request.service_id)));
+    (void)(request.connection ? request.connection->reject(mad::cm::Reason::kInvalidServiceId)
+                              : request.inquiry->answer({mad::cm::SidrStatus::kNoService}));
+    return true;
+  });
+  if (unclaimed_.empty()) return;
+  review_ = loop_.after(std::chrono::milliseconds(2), [this] { review_unclaimed(); });
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,72 @@
+#include "daemon/sysfs/file_tree.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+
+#include "daemon/process/runtime_directory.h"
+
+namespace uhca::daemon {
+namespace {
+
+constexpr const char* kDraftName = "draft";
+
+// The file is cut to length only afterwards, so that it never gives up its block.
+bool write_file(const Fd& root, const char* path, int flags, std::string_view text) {
+  const Fd file(openat(root.get(), path, O_WRONLY | O_CLOEXEC | flags, 0644));
+  struct stat status{};
+  return file && write(file.get(), text.data(), text.size()) == std::ssize(text) &&
+         fstat(file.get(), &status) == 0 &&
+         (status.st_size == std::ssize(text) || ftruncate(file.get(), std::ssize(text)) == 0);
+}
+
+}  // namespace
+
+Result<FileTree> FileTree::create(const std::string& root) {
+  if (mkdir(root.c_str(), 0755) != 0 && errno != EEXIST) return fail_to_make(root);
+  Fd directory(open(root.c_str(), O_DIRECTORY | O_CLOEXEC));
+  if (!directory) return fail_errno("cannot open {}", root);
+  return FileTree(root, std::move(directory));
+}
+
+template <class Make>
+bool FileTree::with_parents(const std::string& path, Make make) {
+  if (make()) return true;
+  if (const size_t slash = path.rfind('/'); errno == ENOENT && slash != std::string::npos) {
+    directory(path.substr(0, slash));
+    if (make()) return true;
+  }
+  if (outcome_) outcome_ = fail_to_make(path_ + "/" + path);
+  return false;
+}
+
+void FileTree::directory(const std::string& path) {
+  with_parents(path,
+               [&] { return mkdirat(root_.get(), path.c_str(), 0755) == 0 || errno == EEXIST; });
+}
+
+void FileTree::link(const std::string& path, const std::string& target) {
+  with_parents(path, [&] {
+    return symlinkat(target.c_str(), root_.get(), path.c_str()) == 0 || errno == EEXIST;
+  });
+}
+
+void FileTree::put(const std::string& path, std::string_view line) {
+  const std::string text = std::string(line) + '\n';
+  const auto known = contents_.find(path);
+  const bool replacing = known != contents_.end();
+  if (replacing && known->second == text) return;
+
+  const bool written = with_parents(path, [&] {
+    if (!replacing) return write_file(root_, path.c_str(), O_CREAT, text);
+    if (write_file(root_, kDraftName, O_CREAT, text)) {
+      return renameat(root_.get(), kDraftName, root_.get(), path.c_str()) == 0;
+    }
+    // A full file system has no room for a draft, but the old file has room for its new line.
+    return (errno == ENOSPC || errno == EDQUOT) && write_file(root_, path.c_str(), 0, text);
+  });
+  if (written) contents_[path] = text;
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,222 @@
+#include "daemon/sysfs/sysfs.h"
+
+#include <fcntl.h>
+#include <infiniband/umad.h>
+#include <net/if_arp.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_cm.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "base/byte_order.h"
+#include "ipc/addresses.h"
+
+namespace uhca::daemon {
+namespace {
+
+// What stat sees of each device file. The shim decides what opening one gives.
+constexpr const char* kCharacterDevice = "/dev/null";
+
+constexpr std::array kStateNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
+constexpr std::array kPhysicalStateNames{
+    "<unknown>",         "Sleep",   "Polling", "Disabled", "PortConfigurationTraining", "LinkUp",
+    "LinkErrorRecovery", "Phy Test"};
+
+// The software card goes by its node's name, which must not become a path.
+std::string pci_address(Hca& hca) {
+  constexpr const char* kSoftwareSlot = "0000:00:04.0";
+  const std::string& address = hca.device().bus().identity().address;
+  const bool is_real =
+      address.contains(':') && address.find_first_not_of("0123456789abcdef:.") == std::string::npos;
+  return is_real ? address : kSoftwareSlot;
+}
+
+std::string function_directory(Hca& hca) { return "devices/uhca/" + pci_address(hca); }
+
+std::string device_directory(Hca& hca) {
+  return fmt::format("sys/{}/infiniband/{}/", function_directory(hca), hca.name());
+}
+
+std::string port_directory(Hca& hca, u8 port) {
+  return fmt::format("{}ports/{}/", device_directory(hca), port);
+}
+
+std::string in_quads(u64 value) {
+  return fmt::format("{:04x}:{:04x}:{:04x}:{:04x}", value >> 48, value >> 32 & 0xffff,
+                     value >> 16 & 0xffff, value & 0xffff);
+}
+
+// The first line of one of the kernel's own files.
+std::optional<std::string> kernel_line(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 1024> text{};
+  if (!file || read(file.get(), text.data(), text.size() - 1) <= 0) return std::nullopt;
+  return std::string(text.data(), std::strcspn(text.data(), "\n"));
+}
+
+// As the kernel prints a mask: words of 32 bits, the highest first.
+std::string all_cpus_mask() {
+  const long count = std::max(sysconf(_SC_NPROCESSORS_CONF), 1L);
+  std::string mask = fmt::format("{:x}", (u64{1} << ((count - 1) % 32 + 1)) - 1);
+  for (long word = 0; word < (count - 1) / 32; ++word) mask += ",ffffffff";
+  return mask;
+}
+
+}  // namespace
+
+Result<> Sysfs::publish(Hca& hca, wire::DeviceAddress address, u32 first_umad) {
+  put_pci_function(hca);
+  put_identity(hca);
+  const std::string device = device_directory(hca);
+  files_.put(device + wire::kEndpointFile,
+             fmt::format("{} {} {}", address.node, address.unit, socket_path_));
+  files_.link(device + "device", "../..");
+  files_.link("sys/class/infiniband/" + hca.name(),
+              fmt::format("../../{}/infiniband/{}", function_directory(hca), hca.name()));
+  TRY(refresh(hca, "node_desc"));
+
+  struct stat null{};
+  if (stat(kCharacterDevice, &null) != 0) return fail_errno("cannot find {}", kCharacterDevice);
+  const std::string uverbs = fmt::format("sys/class/infiniband_verbs/uverbs{}/", address.unit);
+  files_.put("sys/class/infiniband_verbs/abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION));
+  files_.put(uverbs + "ibdev", hca.name());
+  files_.put(uverbs + "abi_version", "1");
+  files_.put(uverbs + "dev", fmt::format("{}:{}", major(null.st_rdev), minor(null.st_rdev)));
+  files_.link(uverbs + "device", "../../../" + function_directory(hca));
+  files_.link(fmt::format("dev/infiniband/uverbs{}", address.unit), kCharacterDevice);
+
+  files_.put("sys/class/misc/rdma_cm/abi_version", std::to_string(RDMA_USER_CM_ABI_VERSION));
+  files_.link("dev/infiniband/rdma_cm", kCharacterDevice);
+
+  files_.put("sys/class/infiniband_mad/abi_version", std::to_string(IB_UMAD_ABI_VERSION));
+  for (u8 port = 1; port <= hca.port_count(); ++port) {
+    for (const char* kind : {"umad", "issm"}) {
+      const std::string name = fmt::format("{}{}", kind, first_umad + port - 1);
+      files_.put("sys/class/infiniband_mad/" + name + "/ibdev", hca.name());
+      files_.put("sys/class/infiniband_mad/" + name + "/port", std::to_string(port));
+      files_.link("dev/infiniband/" + name, kCharacterDevice);
+    }
+    const bool has_smi = TRY(hca.device().has_smi(port));
+    files_.put(port_directory(hca, port) + "has_smi", has_smi ? "1" : "0");
+    TRY(put_counters(hca, port));
+    TRY(refresh_port(hca, port));
+  }
+  return files_.check();
+}
+
+Result<> Sysfs::publish_interface(Hca& hca, u8 port, u32 host_number) {
+  const std::string place = fmt::format("{}/net/{}", function_directory(hca), wire::kInterfaceName);
+  const std::string interface = "sys/" + place + "/";
+  std::string address = "00:00:00:00";  // where IPoIB has its QP's number
+  const ibv_gid gid = TRY(query_gids(hca.device(), port)).at(0);
+  for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
+  files_.put(interface + wire::kHostNumberFile, std::to_string(host_number));
+  files_.put(interface + "address", address);
+  files_.put(interface + "type", std::to_string(ARPHRD_INFINIBAND));
+  files_.put(interface + "ifindex", std::to_string(wire::kInterfaceIndex));
+  files_.put(interface + "mtu", std::to_string(wire::kInterfaceMtu));
+  files_.put(interface + "operstate", "up");
+  files_.put(interface + "mode", "datagram");
+  files_.put(interface + "pkey", "0xffff");
+  files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
+  files_.put(interface + "dev_port", std::to_string(port - 1));
+  files_.link(interface + "device", "../..");
+  files_.link(fmt::format("sys/class/net/{}", wire::kInterfaceName), "../../" + place);
+  return files_.check();
+}
+
+// There is no modalias, by which rdma-core's own mlx5 provider would claim the device.
+void Sysfs::put_pci_function(Hca& hca) {
+  const hw::PciIdentity& pci = hca.device().bus().identity();
+  const std::string function = "sys/" + function_directory(hca) + "/";
+  const std::string vendor = fmt::format("{:#06x}", pci.vendor);
+  files_.put(function + "vendor", vendor);
+  files_.put(function + "device", fmt::format("{:#06x}", pci.device));
+  files_.put(function + "revision", fmt::format("{:#04x}", pci.revision));
+  files_.put(function + "numa_node", std::to_string(pci.numa_node));
+
+  // A real card has its place in the machine. The software one has a ConnectX-5's slot.
+  const std::string real = "/sys/bus/pci/devices/" + pci_address(hca) + "/";
+  const bool is_real = kernel_line(real + "vendor") == vendor;
+  const auto put_real_or = [&](const char* file, const std::string& otherwise) {
+    files_.put(function + file, is_real ? kernel_line(real + file).value_or(otherwise) : otherwise);
+  };
+  put_real_or("local_cpus", all_cpus_mask());
+  put_real_or("local_cpulist", fmt::format("0-{}", sysconf(_SC_NPROCESSORS_CONF) - 1));
+  put_real_or("current_link_speed", "8.0 GT/s PCIe");
+  put_real_or("current_link_width", "16");
+}
+
+void Sysfs::put_identity(Hca& hca) {
+  const hw::DeviceInfo& info = hca.device().info();
+  const std::string device = device_directory(hca);
+  files_.put(device + "node_type", "1: CA");
+  files_.put(device + "node_guid", in_quads(raw(info.node_guid)));
+  files_.put(device + "sys_image_guid", in_quads(raw(info.system_image_guid)));
+  files_.put(device + "fw_ver", fmt::format("{}.{}.{:04}", info.firmware_major, info.firmware_minor,
+                                            info.firmware_patch));
+  files_.put(device + "hw_rev", fmt::format("{:x}", info.pci_revision));
+  files_.put(device + "hca_type", fmt::format("MT{}", info.pci_device));
+  files_.put(device + "board_id", info.board_id.data());
+}
+
+Result<> Sysfs::refresh(Hca& hca, std::string_view file) {
+  if (file == "node_desc") {
+    files_.put(device_directory(hca) + "node_desc", TRY(query_node_description(hca.device())));
+  }
+  for (u8 port = 1; port <= hca.port_count(); ++port) {
+    if (!file.starts_with(fmt::format("ports/{}/", port))) continue;
+    if (file.contains("/counters/")) {
+      TRY(put_counters(hca, port));
+    } else {
+      TRY(file.contains("/gids/") ? put_gids(hca, port) : put_state(hca, port));
+    }
+  }
+  return files_.check();
+}
+
+Result<> Sysfs::refresh_port(Hca& hca, u8 port) {
+  TRY(put_state(hca, port));
+  TRY(put_gids(hca, port));
+  const std::string table = port_directory(hca, port) + "pkeys/";
+  for (size_t index = 0; const u16 pkey : TRY(query_pkeys(hca.device(), port))) {
+    files_.put(table + std::to_string(index++), fmt::format("{:#06x}", pkey));
+  }
+  return files_.check();
+}
+
+Result<> Sysfs::put_state(Hca& hca, u8 port) {
+  const ibv_port_attr attr = TRY(query_port(hca.device(), port));
+  const std::string directory = port_directory(hca, port);
+  const size_t physical = attr.phys_state < kPhysicalStateNames.size() ? attr.phys_state : 0;
+  files_.put(directory + "state", fmt::format("{}: {}", +attr.state, kStateNames.at(attr.state)));
+  files_.put(directory + "phys_state",
+             fmt::format("{}: {}", attr.phys_state, kPhysicalStateNames[physical]));
+  files_.put(directory + "lid", fmt::format("{:#x}", attr.lid));
+  files_.put(directory + "lid_mask_count", std::to_string(attr.lmc));
+  files_.put(directory + "sm_lid", fmt::format("{:#x}", attr.sm_lid));
+  files_.put(directory + "sm_sl", std::to_string(attr.sm_sl));
+  files_.put(directory + "cap_mask", fmt::format("{:#010x}", attr.port_cap_flags));
+  files_.put(directory + "rate", describe_link_rate(attr));
+  files_.put(directory + "link_layer", "InfiniBand");
+  return {};
+}
+
+Result<> Sysfs::put_gids(Hca& hca, u8 port) {
+  const std::string table = port_directory(hca, port) + "gids/";
+  for (size_t index = 0; const ibv_gid& gid : TRY(query_gids(hca.device(), port))) {
+    files_.put(table + std::to_string(index++),
+               in_quads(load_be<u64>(gid.raw)) + ":" + in_quads(load_be<u64>(gid.raw + 8)));
+  }
+  return {};
+}
+
+Result<> Sysfs::put_counters(Hca& hca, u8 port) {
+  const std::string directory = port_directory(hca, port) + "counters/";
+  for (const auto& [name, value] : TRY(query_counters(hca.device(), port))) {
+    files_.put(directory + std::string(name), std::to_string(value));
+  }
+  return {};
+}
+
+}  // namespace uhca::daemon

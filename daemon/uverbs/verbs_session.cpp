@@ -1,0 +1,169 @@
+#include "daemon/uverbs/verbs_session.h"
+
+#include <fcntl.h>
+
+#include "daemon/daemon.h"
+#include "ipc/verbs_messages.h"
+
+namespace uhca::daemon {
+namespace {
+
+constexpr size_t kMaxCommandOutput = size_t{64} << 10;
+constexpr size_t kMaxNoteLength = 256;
+
+std::optional<ibv_event_type> async_event_of(hw::EventType event) {
+  switch (event) {
+    case hw::EventType::kPathMigrated:
+      return IBV_EVENT_PATH_MIG;
+    case hw::EventType::kCommunicationEstablished:
+      return IBV_EVENT_COMM_EST;
+    case hw::EventType::kSendQueueDrained:
+      return IBV_EVENT_SQ_DRAINED;
+    case hw::EventType::kCqError:
+      return IBV_EVENT_CQ_ERR;
+    case hw::EventType::kQpCatastrophic:
+      return IBV_EVENT_QP_FATAL;
+    case hw::EventType::kPathMigrationFailed:
+      return IBV_EVENT_PATH_MIG_ERR;
+    case hw::EventType::kInvalidRequest:
+      return IBV_EVENT_QP_REQ_ERR;
+    case hw::EventType::kAccessViolation:
+      return IBV_EVENT_QP_ACCESS_ERR;
+    case hw::EventType::kSrqCatastrophic:
+      return IBV_EVENT_SRQ_ERR;
+    case hw::EventType::kLastWqeReached:
+      return IBV_EVENT_QP_LAST_WQE_REACHED;
+    case hw::EventType::kSrqLimit:
+      return IBV_EVENT_SRQ_LIMIT_REACHED;
+    default:
+      return std::nullopt;
+  }
+}
+
+template <class T>
+Result<> reply_with(Request& request, const Result<T>& value) {
+  if (!value) return Failure(value.error());
+  request.append(bytes_of(*value));
+  return {};
+}
+
+template <class T>
+Result<> reply_with(Request& request, const Result<std::vector<T>>& table) {
+  if (!table) return Failure(table.error());
+  for (const T& entry : *table) request.append(bytes_of(entry));
+  return {};
+}
+
+}  // namespace
+
+Result<> open_verbs(Daemon& daemon, Request& request) {
+  const auto address = TRY(request.read<wire::DeviceAddress>());
+  Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
+  TRY(hca->device().health());
+  auto async_events = TRY(EventChannel::find(daemon, request.take_descriptor(0)));
+  Fd failure_page(fcntl(hca->failure_page(), F_DUPFD_CLOEXEC, 0));
+  if (!failure_page) return fail_errno("the daemon cannot take another client");
+
+  const pid_t client = request.connection().peer().pid;
+  hw::BusGrant grant = TRY(hca->device().bus().admit(client, request.take_descriptor(1)));
+  request.append(bytes_of(wire::VerbsGrant{hca->device().info(), grant.kind, grant.id}));
+  request.append(grant.parameters);
+  for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));
+  request.attach(std::move(failure_page));
+  request.connection().adopt(
+      std::make_unique<VerbsSession>(*hca, client, grant.id, std::move(async_events), daemon));
+  return {};
+}
+
+VerbsSession::VerbsSession(Hca& hca, pid_t client, u64 grant,
+                           std::shared_ptr<EventChannel> async_events, Daemon& daemon)
+    : daemon_(daemon),
+      hca_(hca),
+      client_(client),
+      async_events_(std::move(async_events)),
+      ledger_(hca.registry(), [&bus = hca.device().bus(), grant] { bus.evict(grant); }),
+      device_events_(hca.events().add(
+          [this](u8 port, ibv_event_type event) { async_events_->post_async(port, event); })) {}
+
+Result<> VerbsSession::handle(Request& request) {
+  switch (request.op()) {
+    case wire::Op::kExecute:
+      return execute(request);
+    case wire::Op::kQueryPort:
+      return reply_with(request, query_port(hca_.device(), TRY(request.read<u8>())));
+    case wire::Op::kQueryGids:
+      return reply_with(request, query_gids(hca_.device(), TRY(request.read<u8>())));
+    case wire::Op::kQueryPkeys:
+      return reply_with(request, query_pkeys(hca_.device(), TRY(request.read<u8>())));
+    case wire::Op::kSubscribe:
+      return subscribe(request);
+    case wire::Op::kUnsubscribe:
+      return unsubscribe(request);
+    case wire::Op::kOpenXrcd: {
+      const int flags = TRY(request.read<int>());
+      return reply_with(request, ledger_.open_xrcd(request.take_descriptor(0), flags));
+    }
+    case wire::Op::kOpenXrcTarget: {
+      const auto target = TRY(request.read<wire::XrcTarget>());
+      return ledger_.open_xrc_target(target.xrcd, target.qp);
+    }
+    case wire::Op::kAnnotate:
+      return annotate(request);
+    case wire::Op::kExplain:
+      hca_.explain(request.text(), client_);
+      return {};
+    default:
+      return Session::handle(request);
+  }
+}
+
+Result<> VerbsSession::execute(Request& request) {
+  const u32 size = TRY(request.read<u32>());
+  if (size > kMaxCommandOutput) return fail(EINVAL, "no command has {} bytes of output", size);
+  std::vector<u8> out(size);
+  TRY(ledger_.execute(request.rest(), out));
+  request.append(out);
+  return {};
+}
+
+Result<> VerbsSession::subscribe(Request& request) {
+  const auto [id, cookie] = TRY(request.read<wire::Subscription>());
+  Object* object = TRY(ledger_.held(id));
+  auto subscription = std::make_shared<Subscription>();
+  subscription->cookie = cookie;
+  if (Fd channel = request.take_descriptor(0)) {
+    subscription->channel = TRY(EventChannel::find(daemon_, std::move(channel)));
+    subscription->on_completion = [self = subscription.get()] {
+      self->posted.completion += self->channel->post_completion(self->cookie) ? 1 : 0;
+    };
+  }
+  subscription->on_event = [this, self = subscription.get()](hw::EventType event) {
+    const auto type = async_event_of(event);
+    if (type && async_events_->post_async(self->cookie, *type)) ++self->posted.async;
+  };
+  std::erase_if(object->listeners, [](const auto& listener) { return listener.expired(); });
+  object->listeners.push_back(subscription);
+  subscriptions_.emplace(std::pair(id.kind, id.number), std::move(subscription));
+  return {};
+}
+
+Result<> VerbsSession::unsubscribe(Request& request) {
+  const auto id = TRY(request.read<verbs::ObjectId>());
+  const auto [oldest, end] = subscriptions_.equal_range({id.kind, id.number});
+  if (oldest == end) return fail(EINVAL, "object {:#x} has no subscription", id.number);
+  const Subscription& subscription = *oldest->second;
+  verbs::EventCounts read = subscription.posted;
+  if (read.async > 0) read.async -= async_events_->withdraw(subscription.cookie);
+  if (read.completion > 0) read.completion -= subscription.channel->withdraw(subscription.cookie);
+  subscriptions_.erase(oldest);
+  request.append(bytes_of(read));
+  return {};
+}
+
+Result<> VerbsSession::annotate(Request& request) {
+  Object* object = TRY(ledger_.held(TRY(request.read<verbs::ObjectId>())));
+  object->note = request.text().substr(0, kMaxNoteLength);
+  return {};
+}
+
+}  // namespace uhca::daemon

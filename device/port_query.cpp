@@ -1,0 +1,199 @@
+#include "device/port_query.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/byte_order.h"
+#include "hw/command.h"
+#include "hw/layout/caps.h"
+#include "hw/layout/port.h"
+
+namespace uhca::daemon {
+namespace {
+
+constexpr u16 kWholeTable = 0xffff;
+constexpr u32 kInfiniBandProtocol = 1;  // PtysReg::ProtoMask
+
+struct LaneSpeed {
+  const char* name;
+  u32 rate;  // in units of 100 Mb/s
+};
+
+// Both by the number of the bit that is set in active_speed or active_width.
+constexpr std::array<LaneSpeed, 8> kLaneSpeeds{{{"SDR", 25},
+                                                {"DDR", 50},
+                                                {"QDR", 100},
+                                                {"FDR10", 100},
+                                                {"FDR", 140},
+                                                {"EDR", 250},
+                                                {"HDR", 500},
+                                                {"NDR", 1000}}};
+constexpr std::array<u32, 5> kLaneCounts{1, 4, 8, 12, 2};
+
+template <class Table>
+auto by_bit(const Table& table, u32 mask) {
+  const size_t bit = std::countr_zero(mask);
+  return table[bit < table.size() ? bit : 0];
+}
+
+// PTYS has a bit for each of 1x, 2x, 4x, 8x and 12x, in that order.
+u8 verbs_width(u32 ptys_width) { return by_bit(std::array<u8, 5>{1, 16, 2, 4, 8}, ptys_width); }
+
+ibv_mtu verbs_mtu(u32 bytes) {
+  return static_cast<ibv_mtu>(std::bit_width(std::clamp(bytes, 256U, 4096U)) - 8);
+}
+
+u32 gid_table_size(const hw::DeviceInfo& info) {
+  return 8U << std::min(hw::CmdHcaCap::GidTableSize::get(info.general_caps), 4U);
+}
+
+u32 pkey_table_size(const hw::DeviceInfo& info) {
+  return 128U << std::min(hw::CmdHcaCap::PkeyTableSize::get(info.general_caps), 5U);
+}
+
+// A command about one port. That of a one-port device leaves the number out.
+template <class In>
+Result<hw::Command<In>> port_command(const hw::Device& device, u8 port) {
+  const u8 count = device.info().port_count;
+  if (port == 0 || port > count) return fail(EINVAL, "no port {}: the device has {}", port, count);
+  return hw::Command<In>().template set<typename In::PortNum>(count > 1 ? port : 0);
+}
+
+Result<std::vector<u8>> read_register(hw::Device& device, hw::RegisterId id, ConstBytes contents) {
+  hw::Command<hw::AccessRegisterIn> access(contents.size());
+  access.set<hw::AccessRegisterIn::OpMod>(hw::RegisterAccess::kRead)
+      .set<hw::AccessRegisterIn::RegisterId>(id);
+  std::ranges::copy(contents, access.tail().begin());
+  const hw::Reply reply = TRY(access.run(device, contents.size()));
+  return std::vector(reply.begin() + hw::AccessRegisterOut::kBytes, reply.end());
+}
+
+template <class Register>
+std::array<u8, Register::kBytes> port_register(u8 port) {
+  std::array<u8, Register::kBytes> contents{};
+  Register::LocalPort::set(contents, port);
+  return contents;
+}
+
+}  // namespace
+
+Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
+  using namespace hw;
+  using Vport = HcaVportContext;
+  const hw::Reply reply = TRY(TRY(port_command<QueryHcaVportContextIn>(device, port)).run(device));
+  const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
+  auto protocol = port_register<PtysReg>(port);
+  PtysReg::ProtoMask::set(protocol, kInfiniBandProtocol);
+  const auto link = TRY(read_register(device, RegisterId::kPtys, protocol));
+  const auto mtu = TRY(read_register(device, RegisterId::kPmtu, port_register<PmtuReg>(port)));
+  const auto lanes = TRY(read_register(device, RegisterId::kPvlc, port_register<PvlcReg>(port)));
+
+  ibv_port_attr attr{};
+  attr.state = static_cast<ibv_port_state>(
+      std::min<u32>(Vport::VportState::get(vport), IBV_PORT_ACTIVE_DEFER));
+  attr.max_mtu = verbs_mtu(PmtuReg::MaxMtu::get(mtu));
+  attr.active_mtu = verbs_mtu(PmtuReg::OperMtu::get(mtu));
+  attr.gid_tbl_len = gid_table_size(device.info());
+  attr.port_cap_flags = Vport::CapMask1::get(vport);
+  attr.max_msg_sz = 1U << CmdHcaCap::LogMaxMsg::get(device.info().general_caps);
+  attr.bad_pkey_cntr = Vport::PkeyViolationCounter::get(vport);
+  attr.qkey_viol_cntr = Vport::QkeyViolationCounter::get(vport);
+  attr.pkey_tbl_len = pkey_table_size(device.info());
+  attr.lid = Vport::Lid::get(vport);
+  attr.sm_lid = Vport::SmLid::get(vport);
+  attr.lmc = Vport::Lmc::get(vport);
+  attr.max_vl_num = PvlcReg::VlHwCap::get(lanes);
+  attr.sm_sl = Vport::SmSl::get(vport);
+  attr.subnet_timeout = Vport::SubnetTimeout::get(vport);
+  attr.init_type_reply = Vport::InitTypeReply::get(vport);
+  attr.active_width = verbs_width(PtysReg::IbLinkWidthOper::get(link));
+  attr.active_speed = PtysReg::IbProtoOper::get(link);
+  attr.phys_state = Vport::PortPhysicalState::get(vport);
+  attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+  attr.flags = Vport::GrhRequired::get(vport) != 0 ? IBV_QPF_GRH_REQUIRED : 0;
+  if ((attr.port_cap_flags & IBV_PORT_CAP_MASK2_SUP) != 0) {
+    attr.port_cap_flags2 = Vport::CapMask2::get(vport);
+  }
+  return attr;
+}
+
+Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port) {
+  std::vector<ibv_gid> gids(gid_table_size(device.info()));
+  const size_t bytes = gids.size() * sizeof(ibv_gid);
+  auto query = TRY(port_command<hw::QueryHcaVportGidIn>(device, port));
+  const hw::Reply reply =
+      TRY(query.set<hw::QueryHcaVportGidIn::GidIndex>(kWholeTable).run(device, bytes));
+  std::memcpy(gids.data(), hw::QueryHcaVportGidOut::Gid::of(reply).data(), bytes);
+  return gids;
+}
+
+Result<std::vector<u16>> query_pkeys(hw::Device& device, u8 port) {
+  std::vector<u16> pkeys(pkey_table_size(device.info()));
+  auto query = TRY(port_command<hw::QueryHcaVportPkeyIn>(device, port));
+  query.set<hw::QueryHcaVportPkeyIn::PkeyIndex>(kWholeTable);
+  const hw::Reply reply = TRY(query.run(device, pkeys.size() * sizeof(u32)));
+  const ConstBytes entries = hw::QueryHcaVportPkeyOut::Pkey::of(reply);
+  for (size_t i = 0; i < pkeys.size(); ++i) pkeys[i] = load_be<u32>(&entries[i * sizeof(u32)]);
+  return pkeys;
+}
+
+Result<std::string> query_node_description(hw::Device& device) {
+  const auto text = TRY(read_register(device, hw::RegisterId::kNodeDescription,
+                                      std::array<u8, hw::kNodeDescriptionBytes>{}));
+  return std::string(text.begin(), std::ranges::find(text, 0));
+}
+
+Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device& device, u8 port) {
+  using namespace hw;
+  using Errors = IbPortCntrsGrpDataLayout;
+  using Out = QueryVportCounterOut;
+  const hw::Reply traffic = TRY(TRY(port_command<QueryVportCounterIn>(device, port)).run(device));
+  auto group = port_register<PpcntReg>(port);
+  PpcntReg::Grp::set(group, kInfiniBandPortCounters);
+  const auto counters = TRY(read_register(device, RegisterId::kPpcnt, group));
+  const ConstBytes errors = PpcntReg::CounterSet::of(counters);
+
+  const ConstBytes unicast_in = Out::ReceivedIbUnicast::of(traffic);
+  const ConstBytes unicast_out = Out::TransmittedIbUnicast::of(traffic);
+  const ConstBytes multicast_in = Out::ReceivedIbMulticast::of(traffic);
+  const ConstBytes multicast_out = Out::TransmittedIbMulticast::of(traffic);
+  const auto packets = TrafficCounter::Packets::get;
+  const auto octets = TrafficCounter::Octets::get;
+  return std::vector<std::pair<std::string_view, u64>>{
+      {"port_rcv_data", (octets(unicast_in) + octets(multicast_in)) / 4},
+      {"port_xmit_data", (octets(unicast_out) + octets(multicast_out)) / 4},
+      {"port_rcv_packets", packets(unicast_in) + packets(multicast_in)},
+      {"port_xmit_packets", packets(unicast_out) + packets(multicast_out)},
+      {"unicast_rcv_packets", packets(unicast_in)},
+      {"unicast_xmit_packets", packets(unicast_out)},
+      {"multicast_rcv_packets", packets(multicast_in)},
+      {"multicast_xmit_packets", packets(multicast_out)},
+      {"symbol_error", Errors::SymbolErrorCounter::get(errors)},
+      {"link_error_recovery", Errors::LinkErrorRecoveryCounter::get(errors)},
+      {"link_downed", Errors::LinkDownedCounter::get(errors)},
+      {"port_rcv_errors", Errors::PortRcvErrors::get(errors)},
+      {"port_rcv_remote_physical_errors", Errors::PortRcvRemotePhysicalErrors::get(errors)},
+      {"port_rcv_switch_relay_errors", Errors::PortRcvSwitchRelayErrors::get(errors)},
+      {"port_xmit_discards", Errors::PortXmitDiscards::get(errors)},
+      {"port_xmit_constraint_errors", Errors::PortXmitConstraintErrors::get(errors)},
+      {"port_rcv_constraint_errors", Errors::PortRcvConstraintErrors::get(errors)},
+      {"local_link_integrity_errors", Errors::LinkOverrunErrors::get(errors) >> 4},
+      {"excessive_buffer_overrun_errors", Errors::LinkOverrunErrors::get(errors) & 0xf},
+      {"VL15_dropped", Errors::Vl15Dropped::get(errors)},
+      {"port_xmit_wait", Errors::PortXmitWait::get(errors)},
+  };
+}
+
+u32 link_rate(const ibv_port_attr& port) {
+  return by_bit(kLaneSpeeds, port.active_speed).rate * by_bit(kLaneCounts, port.active_width);
+}
+
+std::string describe_link_rate(const ibv_port_attr& port) {
+  const u32 rate = link_rate(port);
+  return fmt::format("{}{} Gb/sec ({}X {})", rate / 10, rate % 10 != 0 ? ".5" : "",
+                     by_bit(kLaneCounts, port.active_width),
+                     by_bit(kLaneSpeeds, port.active_speed).name);
+}
+
+}  // namespace uhca::daemon

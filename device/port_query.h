@@ -1,0 +1,25 @@
+// What firmware knows of a port. These commands serve virtual functions too, unlike MAD_IFC.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string>
+#include <vector>
+
+#include "hw/control/device.h"
+
+namespace uhca::daemon {
+
+Result<ibv_port_attr> query_port(hw::Device& device, u8 port);
+Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port);
+Result<std::vector<u16>> query_pkeys(hw::Device& device, u8 port);
+Result<std::string> query_node_description(hw::Device& device);
+
+// Under the names that Linux gives them in sysfs.
+Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device& device, u8 port);
+
+// In units of 100 Mb/s, as Linux computes it for the port's `rate` file.
+u32 link_rate(const ibv_port_attr& port);
+std::string describe_link_rate(const ibv_port_attr& port);  // "100 Gb/sec (4X EDR)"
+
+}  // namespace uhca::daemon

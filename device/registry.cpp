@@ -1,0 +1,140 @@
+#include "device/registry.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "hw/command.h"
+#include "hw/layout/cq.h"
+#include "hw/layout/hca.h"
+#include "hw/layout/key.h"
+#include "hw/layout/qp.h"
+#include "hw/layout/srq.h"
+
+namespace uhca::daemon {
+namespace {
+
+// Other clients are served between slices, however much a dead one left.
+constexpr int kReleasesPerTurn = 64;
+
+template <class In, class Number>
+Result<> run_on_number(hw::CommandChannel& device, u64 number) {
+  TRY(hw::Command<In>().template set<Number>(number).run(device));
+  return {};
+}
+
+}  // namespace
+
+std::string_view name_of(ObjectType type) {
+  static constexpr std::array kNames{
+      "QP", "memory key", "SRQ", "XRC SRQ", "CQ", "device memory", "XRC domain", "PD", "UAR"};
+  return kNames.at(raw(type));
+}
+
+Registry::~Registry() {
+  while (sweep()) {
+  }
+  for (Remains& remains : remains_) remains.done();
+}
+
+Object* Registry::find(ObjectKey key) {
+  const auto found = objects_.find(key);
+  return found == objects_.end() ? nullptr : &found->second;
+}
+
+Result<> Registry::release(ObjectKey key) {
+  Object& object = objects_.at(key);
+  if (object.holders > 1) {
+    --object.holders;
+    return {};
+  }
+  TRY(destroy(key, object));
+  device_.drain_events();
+  objects_.erase(key);
+  if (key.type == ObjectType::kXrcd) xrcd_files_.erase(key.number);
+  destroyed_any_ = true;
+  if (!remains_.empty()) schedule_sweep();
+  return {};
+}
+
+Result<> Registry::destroy(ObjectKey key, Object& object) {
+  using namespace hw;
+  switch (key.type) {
+    case ObjectType::kQp:
+      for (; !object.groups.empty(); object.groups.erase(object.groups.begin())) {
+        Command<DetachFromMcgIn> detach;
+        std::ranges::copy(*object.groups.begin(),
+                          detach.section<DetachFromMcgIn::MulticastGid>().begin());
+        TRY(detach.set<DetachFromMcgIn::Qpn>(key.number).run(device_));
+      }
+      return run_on_number<DestroyQpIn, DestroyQpIn::Qpn>(device_, key.number);
+    case ObjectType::kKey:
+      return run_on_number<DestroyMkeyIn, DestroyMkeyIn::MkeyIndex>(device_, key.number);
+    case ObjectType::kSrq:
+      return run_on_number<DestroyRmpIn, DestroyRmpIn::Rmpn>(device_, key.number);
+    case ObjectType::kXrcSrq:
+      return run_on_number<DestroyXrcSrqIn, DestroyXrcSrqIn::XrcSrqn>(device_, key.number);
+    case ObjectType::kCq:
+      return run_on_number<DestroyCqIn, DestroyCqIn::Cqn>(device_, key.number);
+    case ObjectType::kDeviceMemory:
+      TRY(Command<DeallocMemicIn>()
+              .set<DeallocMemicIn::MemicStartAddr>(key.number)
+              .set<DeallocMemicIn::MemicSize>(object.bytes)
+              .run(device_));
+      return {};
+    case ObjectType::kXrcd:
+      return run_on_number<DeallocXrcdIn, DeallocXrcdIn::Xrcd>(device_, key.number);
+    case ObjectType::kPd:
+      return run_on_number<DeallocPdIn, DeallocPdIn::Pd>(device_, key.number);
+    case ObjectType::kUar:
+      return run_on_number<DeallocUarIn, DeallocUarIn::Uar>(device_, key.number);
+  }
+  std::unreachable();
+}
+
+void Registry::abandon(Holdings holdings, std::function<void()> done) {
+  remains_.push_back({.untried = std::move(holdings), .done = std::move(done)});
+  if (sweep()) schedule_sweep();
+}
+
+void Registry::schedule_sweep() {
+  if (sweeping_.pending()) return;
+  sweeping_ = loop_.after(Duration::zero(), [this] {
+    if (sweep()) schedule_sweep();
+  });
+}
+
+// Returns whether there is more to try.
+bool Registry::sweep() {
+  int budget = kReleasesPerTurn;
+  for (Remains& remains : remains_) {
+    while (!remains.untried.empty()) {
+      if (budget-- == 0) return true;
+      const auto next = remains.untried.begin();
+      if (!release(next->first)) ++remains.busy[next->first];
+      if (--next->second == 0) remains.untried.erase(next);
+    }
+  }
+  remains_.remove_if([](Remains& remains) {
+    if (remains.busy.empty()) remains.done();
+    return remains.busy.empty();
+  });
+  if (!std::exchange(destroyed_any_, false)) return false;
+  for (Remains& remains : remains_) remains.untried.swap(remains.busy);
+  return !remains_.empty();
+}
+
+std::optional<u32> Registry::xrcd_of(int file) const {
+  struct stat wanted{};
+  if (fstat(file, &wanted) != 0) return std::nullopt;
+  for (const auto& [xrcd, held] : xrcd_files_) {
+    struct stat status{};
+    if (fstat(held.get(), &status) == 0 && status.st_dev == wanted.st_dev &&
+        status.st_ino == wanted.st_ino) {
+      return xrcd;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace uhca::daemon

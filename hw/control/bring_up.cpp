@@ -1,0 +1,185 @@
+#include "hw/control/bring_up.h"
+
+#include "hw/control/init_segment.h"
+#include "hw/layout/caps.h"
+#include "hw/products.h"
+#include "hw/register.h"
+#include "ib/mad.h"
+#include "ib/subnet.h"
+
+namespace uhca::hw {
+namespace {
+
+using Capabilities = decltype(DeviceInfo::general_caps);
+static_assert(sizeof(Capabilities) == CmdHcaCap::kBytes);
+
+// The step of the interface in which SRQs are receive memory pools. Every ConnectX-5 has it.
+Result<> set_issi(CommandChannel& commands) {
+  constexpr u32 kIssi = 1;
+  const u32 supported =
+      QueryIssiOut::SupportedIssiDw0::get(TRY(Command<QueryIssiIn>().run(commands)));
+  if ((supported >> kIssi & 1) == 0) {
+    return fail(ENOTSUP, "firmware lacks interface step {} (it offers {:#x}): update it", kIssi,
+                supported);
+  }
+  TRY(Command<SetIssiIn>().set<SetIssiIn::CurrentIssi>(kIssi).run(commands));
+  return {};
+}
+
+// The byte order in which atomic operations see this host's memory. It is the whole card's.
+Result<> set_host_endianness(CommandChannel& commands, const PciIdentity& identity) {
+  const Product* product = find_product(identity.vendor, identity.device);
+  if (product != nullptr && product->virtual_function) return {};
+  std::array<u8, kHostEndiannessBytes> contents{};
+  contents[0] = std::endian::native == std::endian::big ? 0x80 : 0;
+  return access_register(commands, RegisterAccess::kWrite, RegisterId::kHostEndianness, contents);
+}
+
+Result<Capabilities> query_capabilities(CommandChannel& commands, CapabilityType type,
+                                        CapabilityView view = CapabilityView::kCurrent) {
+  const Reply reply = TRY(Command<QueryHcaCapIn>()
+                              .set<QueryHcaCapIn::OpMod>(capability_op_mod(type, view))
+                              .run(commands));
+  Capabilities capabilities;
+  std::copy_n(QueryHcaCapOut::Capability::of(reply).begin(), capabilities.size(),
+              capabilities.begin());
+  return capabilities;
+}
+
+Result<> set_capabilities(CommandChannel& commands, CapabilityType type, ConstBytes wanted) {
+  Command<SetHcaCapIn> set;
+  set.set<SetHcaCapIn::OpMod>(capability_op_mod(type));
+  std::ranges::copy(wanted, set.section<SetHcaCapIn::Capability>().begin());
+  TRY(set.run(commands));
+  return {};
+}
+
+Result<> choose_atomic_capabilities(CommandChannel& commands) {
+  const Capabilities current = TRY(query_capabilities(commands, CapabilityType::kAtomic));
+  if (AtomicCaps::SupportedAtomicReq8BEndiannessMode1::get(current) == 0) return {};
+  // Verbs promise the fetched value in host order.
+  Capabilities wanted{};
+  AtomicCaps::AtomicReq8BEndiannessMode::set(wanted, 1);
+  return set_capabilities(commands, CapabilityType::kAtomic, wanted);
+}
+
+// Returns the general ones.
+Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIdentity& identity) {
+  // Firmware's need for pages grows with the number of QPs that it must be ready for.
+  constexpr u32 kLogMostQps = 18;
+  Capabilities wanted = TRY(query_capabilities(commands, CapabilityType::kGeneral));
+  const Capabilities most =
+      TRY(query_capabilities(commands, CapabilityType::kGeneral, CapabilityView::kMaximum));
+  if (CmdHcaCap::PortType::get(wanted) != raw(PortType::kInfiniBand)) {
+    return fail(ENOTSUP,
+                "the port is in Ethernet mode, and uhca drives InfiniBand only: run "
+                "`mstconfig -d {} set LINK_TYPE_P1=IB` (P2 for a second port) and reboot",
+                identity.address);
+  }
+  CmdHcaCap::LogMaxQp::set(wanted, std::min(kLogMostQps, CmdHcaCap::LogMaxQp::get(most)));
+  CmdHcaCap::PkeyTableSize::set(wanted, 0);  // 128 entries
+  CmdHcaCap::CmdifChecksum::set(wanted, 0);
+  CmdHcaCap::LogUarPageSz::set(wanted, 0);  // 4 KiB
+  TRY(set_capabilities(commands, CapabilityType::kGeneral, wanted));
+  if (CmdHcaCap::Atomic::get(wanted) != 0) TRY(choose_atomic_capabilities(commands));
+  return wanted;
+}
+
+Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
+  info.general_caps = TRY(query_capabilities(commands, CapabilityType::kGeneral));
+  if (CmdHcaCap::Atomic::get(info.general_caps) != 0) {
+    info.atomic_caps = TRY(query_capabilities(commands, CapabilityType::kAtomic));
+  }
+  if (CmdHcaCap::DeviceMemory::get(info.general_caps) != 0) {
+    info.memory_caps = TRY(query_capabilities(commands, CapabilityType::kDeviceMemory));
+  }
+  info.port_count = CmdHcaCap::NumPorts::get(info.general_caps);
+  return {};
+}
+
+Result<> set_driver_version(CommandChannel& commands, const Capabilities& general) {
+  if (CmdHcaCap::DriverVersion::get(general) == 0) return {};
+  Command<SetDriverVersionIn> set;
+  std::ranges::copy(std::string_view("Linux,uhca," UHCA_VERSION),
+                    set.section<SetDriverVersionIn::DriverVersion>().begin());
+  TRY(set.run(commands));
+  return {};
+}
+
+Result<Reply> query_vport(CommandChannel& commands, const DeviceInfo& info, u8 port) {
+  // A function with one port leaves the number out.
+  return Command<QueryHcaVportContextIn>()
+      .set<QueryHcaVportContextIn::PortNum>(info.port_count > 1 ? port : 0)
+      .run(commands);
+}
+
+// A card that virtualizes InfiniBand keeps the GUIDs in its virtual port. Others answer an SMP.
+Result<> read_guids(CommandChannel& commands, DeviceInfo& info) {
+  if (CmdHcaCap::IbVirt::get(info.general_caps) != 0) {
+    const Reply reply = TRY(query_vport(commands, info, 1));
+    const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
+    info.node_guid = Guid{HcaVportContext::NodeGuid::get(vport)};
+    info.system_image_guid = Guid{HcaVportContext::SystemImageGuid::get(vport)};
+    return {};
+  }
+  Command<MadIfcIn> query;
+  query.set<MadIfcIn::OpMod>(kMadIgnoreMkey | kMadIgnoreBkey).set<MadIfcIn::Port>(1);
+  ib::make_smp_get(query.section<MadIfcIn::Mad>(), UMAD_SM_ATTR_NODE_INFO);
+  const Reply reply = TRY(query.run(commands));
+  const ConstBytes node = ib::Smp::Data::of(MadIfcOut::ResponseMadPacket::of(reply));
+  info.node_guid = Guid{ib::NodeInfo::NodeGuid::get(node)};
+  info.system_image_guid = Guid{ib::NodeInfo::SystemImageGuid::get(node)};
+  return {};
+}
+
+Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info) {
+  info.pci_vendor = bus.identity().vendor;
+  info.pci_device = bus.identity().device;
+  info.pci_revision = bus.identity().revision;
+  info.firmware_major = read_register<InitialSeg::FwRevMajor>(bus);
+  info.firmware_minor = read_register<InitialSeg::FwRevMinor>(bus);
+  info.firmware_patch = read_register<InitialSeg::FwRevSubminor>(bus);
+
+  const Reply adapter = TRY(Command<QueryAdapterIn>().run(commands));
+  std::ranges::copy(
+      QueryAdapterParamBlock::VsdContdPsid::of(QueryAdapterOut::QueryAdapterStruct::of(adapter)),
+      info.board_id.begin());
+
+  const Reply keys = TRY(Command<QuerySpecialContextsIn>().run(commands));
+  info.reserved_lkey = QuerySpecialContextsOut::ResdLkey::get(keys);
+  info.null_key = QuerySpecialContextsOut::NullMkey::get(keys);
+  info.dump_fill_key = QuerySpecialContextsOut::DumpFillMkey::get(keys);
+  return read_guids(commands, info);
+}
+
+}  // namespace
+
+Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePages& pages) {
+  DeviceInfo info;
+  TRY(Command<EnableHcaIn>().run(commands));
+  TRY(set_issi(commands));
+  TRY(pages.satisfy(PageStage::kBoot));
+  TRY(set_host_endianness(commands, bus.identity()));
+  const Capabilities chosen = TRY(choose_capabilities(commands, bus.identity()));
+  TRY(pages.satisfy(PageStage::kInit));
+  TRY(Command<InitHcaIn>().run(commands));
+  TRY(set_driver_version(commands, chosen));
+  TRY(read_capabilities(commands, info));
+  TRY(read_identity(bus, commands, info));
+  return info;
+}
+
+Result<> tear_down(CommandChannel& commands, FirmwarePages& pages) {
+  TRY(Command<TeardownHcaIn>().run(commands));
+  TRY(pages.reclaim_all());
+  TRY(Command<DisableHcaIn>().run(commands));
+  return {};
+}
+
+Result<bool> port_has_smi(CommandChannel& commands, const DeviceInfo& info, u8 port) {
+  if (CmdHcaCap::IbVirt::get(info.general_caps) == 0) return true;
+  const Reply reply = TRY(query_vport(commands, info, port));
+  return HcaVportContext::HasSmi::get(QueryHcaVportContextOut::HcaVportContext::of(reply)) != 0;
+}
+
+}  // namespace uhca::hw

@@ -1,0 +1,253 @@
+#include "ib/codec.h"
+
+#include <algorithm>
+
+#include "base/byte_order.h"
+#include "base/field.h"
+#include "ib/crc.h"
+
+namespace uhca::ib {
+namespace {
+
+struct LrhFields {
+  using Vl = Field<0, 4>;
+  using Version = Field<4, 4>;
+  using Sl = Field<8, 4>;
+  using NextHeader = Field<14, 2>;
+  using Dlid = Field<16, 16>;
+  using Words = Field<37, 11>;
+  using Slid = Field<48, 16>;
+  static constexpr u32 kLocal = 2;
+  static constexpr u32 kGlobal = 3;
+};
+
+struct GrhFields {
+  using Version = Field<0, 4>;
+  using TrafficClass = Field<4, 8>;
+  using FlowLabel = Field<12, 20>;
+  using PayloadLength = Field<32, 16>;
+  using NextHeader = Field<48, 8>;
+  using HopLimit = Field<56, 8>;
+  using Source = Section<64, 128>;
+  using Destination = Section<192, 128>;
+  static constexpr u32 kVersion = 6;
+  static constexpr u32 kTransport = 0x1b;
+};
+
+struct BthFields {
+  using Transport = Field<0, 3>;
+  using Kind = Field<3, 5>;
+  using Solicited = Field<8, 1>;
+  using Migrated = Field<9, 1>;
+  using Padding = Field<10, 2>;
+  using Version = Field<12, 4>;
+  using Pkey = Field<16, 16>;
+  using Variant = Field<32, 8>;
+  using DestQp = Field<40, 24>;
+  using AckRequest = Field<64, 1>;
+  using Psn = Field<72, 24>;
+};
+
+// One description of the headers serves both directions. `at` moves a member to or from a field,
+// and `next` steps past a header.
+template <class AnyPacket, class Mover>
+void move_headers(AnyPacket& packet, Mover& at) {
+  at(LrhFields::Vl{}, packet.vl);
+  at(LrhFields::Sl{}, packet.sl);
+  at(LrhFields::Dlid{}, packet.dlid);
+  at(LrhFields::Slid{}, packet.slid);
+  at.next(kLrhBytes);
+  if (packet.grh) {
+    at(GrhFields::TrafficClass{}, packet.grh->traffic_class);
+    at(GrhFields::FlowLabel{}, packet.grh->flow_label);
+    at(GrhFields::HopLimit{}, packet.grh->hop_limit);
+    at(GrhFields::Source{}, packet.grh->source);
+    at(GrhFields::Destination{}, packet.grh->destination);
+    at.next(kGrhBytes);
+  }
+  at(BthFields::Transport{}, packet.transport);
+  at(BthFields::Kind{}, packet.kind);
+  at(BthFields::Solicited{}, packet.solicited);
+  at(BthFields::Pkey{}, packet.pkey);
+  at(BthFields::DestQp{}, packet.dest_qp);
+  at(BthFields::AckRequest{}, packet.ack_request);
+  at(BthFields::Psn{}, packet.psn);
+  at.next(kBthBytes);
+
+  const ExtendedHeaders has = extended_headers(packet.transport, packet.kind);
+  if (has.datagram) {
+    at(Field<0, 32>{}, packet.qkey);
+    at(Field<40, 24>{}, packet.source_qp);
+    at.next(8);
+  }
+  if (has.xrc) {
+    at(Field<8, 24>{}, packet.xrc_srq);
+    at.next(4);
+  }
+  if (has.rdma || has.atomic) {
+    at(Field<0, 64>{}, packet.address);
+    at(Field<64, 32>{}, packet.rkey);
+    at.next(12);
+  }
+  if (has.rdma) {
+    at(Field<0, 32>{}, packet.dma_length);
+    at.next(4);
+  }
+  if (has.atomic) {
+    at(Field<0, 64>{}, packet.swap_or_add);
+    at(Field<64, 64>{}, packet.compare);
+    at.next(16);
+  }
+  if (has.acknowledge) {
+    at(Field<0, 8>{}, packet.syndrome);
+    at(Field<8, 24>{}, packet.msn);
+    at.next(4);
+  }
+  if (has.atomic_acknowledge) {
+    at(Field<0, 64>{}, packet.original);
+    at.next(8);
+  }
+  if (has.immediate) {
+    at(Field<0, 32>{}, packet.immediate);
+    at.next(4);
+  }
+}
+
+struct HeaderWriter {
+  Bytes rest;
+
+  template <class F>
+  void operator()(F /*field*/, auto value) {
+    F::set(rest, value);
+  }
+  template <class S>
+  void operator()(S /*section*/, const Gid& gid) {
+    std::ranges::copy(gid, S::of(rest).begin());
+  }
+  void next(size_t bytes) { rest = rest.subspan(bytes); }
+};
+
+struct HeaderReader {
+  ConstBytes rest;
+
+  template <class F, class T>
+  void operator()(F /*field*/, T& value) {
+    value = static_cast<T>(F::get(rest));
+  }
+  template <class S>
+  void operator()(S /*section*/, Gid& gid) {
+    std::ranges::copy(S::of(rest), gid.begin());
+  }
+  void next(size_t bytes) { rest = rest.subspan(bytes); }
+};
+
+constexpr size_t kTrailerBytes = kIcrcBytes + kVcrcBytes;
+
+bool is_global(ConstBytes frame) { return LrhFields::NextHeader::get(frame) == LrhFields::kGlobal; }
+size_t bth_offset(ConstBytes frame) { return kLrhBytes + (is_global(frame) ? kGrhBytes : 0); }
+
+// The ICRC takes the fields that switches and routers may change as all ones.
+u32 invariant_crc(ConstBytes frame) {
+  std::array<u8, kLrhBytes + kGrhBytes + kBthBytes> storage{};
+  const Bytes masked = Bytes(storage).first(bth_offset(frame) + kBthBytes);
+  std::ranges::copy(frame.first(masked.size()), masked.begin());
+  LrhFields::Vl::set(masked, ~0U);
+  BthFields::Variant::set(masked.last(kBthBytes), ~0U);
+  if (is_global(frame)) {
+    std::ranges::fill(masked.first(kLrhBytes), 0xff);
+    const Bytes grh = masked.subspan(kLrhBytes);
+    GrhFields::TrafficClass::set(grh, ~0U);
+    GrhFields::FlowLabel::set(grh, ~0U);
+    GrhFields::HopLimit::set(grh, ~0U);
+  }
+  return crc32_of(masked, frame.first(frame.size() - kTrailerBytes).subspan(masked.size()));
+}
+
+u16 variant_crc(ConstBytes frame) { return crc16_of(frame.first(frame.size() - kVcrcBytes)); }
+
+// Both CRCs go out least significant byte first.
+template <class T>
+T stored_crc(ConstBytes from) {
+  return std::byteswap(load_be<T>(from.data()));
+}
+
+Result<> check_framing(ConstBytes frame) {
+  if (frame.size() < bth_offset(frame) + kBthBytes + kTrailerBytes) {
+    return fail(EPROTO, "a packet of {} bytes is too short for its headers", frame.size());
+  }
+  if (stored_crc<u16>(frame.last(kVcrcBytes)) != variant_crc(frame)) {
+    return fail(EBADMSG, "the packet's VCRC is wrong");
+  }
+  if (stored_crc<u32>(frame.last(kTrailerBytes)) != invariant_crc(frame)) {
+    return fail(EBADMSG, "the packet's ICRC is wrong");
+  }
+  if (LrhFields::Words::get(frame) * 4 + kVcrcBytes != frame.size()) {
+    return fail(EPROTO, "a packet of {} bytes has an LRH that gives another length", frame.size());
+  }
+  if (LrhFields::Version::get(frame) != 0 ||
+      LrhFields::NextHeader::get(frame) < LrhFields::kLocal ||
+      BthFields::Version::get(frame.subspan(bth_offset(frame))) != 0) {
+    return fail(EPROTO, "the packet is raw, or of an unknown version");
+  }
+  const ConstBytes grh = frame.subspan(kLrhBytes);
+  if (is_global(frame) &&
+      (GrhFields::Version::get(grh) != GrhFields::kVersion ||
+       GrhFields::NextHeader::get(grh) != GrhFields::kTransport ||
+       GrhFields::PayloadLength::get(grh) != grh.size() - kGrhBytes - kVcrcBytes)) {
+    return fail(EPROTO, "the packet's GRH has a wrong version, next header or length");
+  }
+  return {};
+}
+
+}  // namespace
+
+void seal(Bytes frame) {
+  store_be<u32>(frame.last(kTrailerBytes).data(), std::byteswap(invariant_crc(frame)));
+  store_be<u16>(frame.last(kVcrcBytes).data(), std::byteswap(variant_crc(frame)));
+}
+
+std::vector<u8> encode(const Packet& packet) {
+  const size_t length = wire_bytes(packet);
+  std::vector<u8> frame(length + kVcrcBytes);
+  LrhFields::NextHeader::set(frame, packet.grh ? LrhFields::kGlobal : LrhFields::kLocal);
+  LrhFields::Words::set(frame, length / 4);
+  if (packet.grh) {
+    const Bytes grh = Bytes(frame).subspan(kLrhBytes);
+    GrhFields::Version::set(grh, GrhFields::kVersion);
+    GrhFields::PayloadLength::set(grh, length - kLrhBytes - kGrhBytes);
+    GrhFields::NextHeader::set(grh, GrhFields::kTransport);
+  }
+  const Bytes bth = Bytes(frame).subspan(bth_offset(frame));
+  BthFields::Migrated::set(bth, true);
+  BthFields::Padding::set(bth, -packet.payload.size());
+
+  HeaderWriter writer{frame};
+  move_headers(packet, writer);
+  std::ranges::copy(packet.payload, writer.rest.begin());
+  seal(frame);
+  return frame;
+}
+
+Result<Packet> decode(ConstBytes frame) {
+  TRY(check_framing(frame));
+  const ConstBytes bth = frame.subspan(bth_offset(frame));
+  const ExtendedHeaders has =
+      extended_headers(static_cast<Transport>(BthFields::Transport::get(bth)),
+                       static_cast<PacketKind>(BthFields::Kind::get(bth)));
+  if (!has.valid) return fail(EPROTO, "the packet's opcode {:#04x} is unknown", bth[0]);
+  const size_t overhead = kBthBytes + has.bytes() + BthFields::Padding::get(bth) + kTrailerBytes;
+  if (bth.size() < overhead || bth.size() - overhead > (has.payload ? kLargestPayload : 0)) {
+    return fail(EPROTO, "a packet with opcode {:#04x} cannot be {} bytes long", bth[0],
+                frame.size());
+  }
+
+  Packet packet;
+  if (is_global(frame)) packet.grh.emplace();
+  HeaderReader reader{frame};
+  move_headers(packet, reader);
+  const ConstBytes payload = reader.rest.first(bth.size() - overhead);
+  packet.payload.assign(payload.begin(), payload.end());
+  return packet;
+}
+
+}  // namespace uhca::ib

@@ -1,0 +1,67 @@
+// Which headers each opcode carries, and so how long a packet is.
+#pragma once
+
+#include "ib/packet.h"
+
+namespace uhca::ib {
+
+inline constexpr size_t kLrhBytes = 8;
+inline constexpr size_t kGrhBytes = 40;
+inline constexpr size_t kBthBytes = 12;
+inline constexpr size_t kIcrcBytes = 4;
+inline constexpr size_t kVcrcBytes = 2;
+inline constexpr size_t kLargestPayload = 4096;
+
+// The members are in their order on the wire.
+struct ExtendedHeaders {
+  bool valid = false;  // the transport has this opcode
+  bool datagram = false;
+  bool xrc = false;
+  bool rdma = false;
+  bool atomic = false;
+  bool acknowledge = false;
+  bool atomic_acknowledge = false;
+  bool immediate = false;  // or the key to invalidate
+  bool payload = false;
+
+  constexpr size_t bytes() const {
+    return 8 * datagram + 4 * xrc + 16 * rdma + 28 * atomic + 4 * acknowledge +
+           8 * atomic_acknowledge + 4 * immediate;
+  }
+};
+
+constexpr ExtendedHeaders extended_headers(Transport transport, PacketKind kind) {
+  using enum PacketKind;
+  const auto is = [kind](auto... kinds) { return ((kind == kinds) || ...); };
+  const bool invalidates = is(kSendLastInvalidate, kSendOnlyInvalidate);
+  const bool response = kind >= kReadResponseFirst && kind <= kAtomicAcknowledge;
+  const bool reliable = transport == Transport::kRc || transport == Transport::kXrc;
+  return {
+      .valid = (reliable && (kind <= kFetchAdd || invalidates)) ||
+               (transport == Transport::kUc && kind <= kWriteOnlyImmediate) ||
+               (transport == Transport::kUd && is(kSendOnly, kSendOnlyImmediate)),
+      .datagram = transport == Transport::kUd,
+      .xrc = transport == Transport::kXrc && !response,
+      .rdma = is(kWriteFirst, kWriteOnly, kWriteOnlyImmediate, kReadRequest),
+      .atomic = is(kCompareSwap, kFetchAdd),
+      .acknowledge = response && kind != kReadResponseMiddle,
+      .atomic_acknowledge = kind == kAtomicAcknowledge,
+      .immediate = invalidates || is(kSendLastImmediate, kSendOnlyImmediate, kWriteLastImmediate,
+                                     kWriteOnlyImmediate),
+      .payload = !is(kReadRequest, kAcknowledge, kAtomicAcknowledge, kCompareSwap, kFetchAdd),
+  };
+}
+
+// All that a packet has from its LRH to its ICRC, but for the payload and its padding.
+constexpr size_t header_bytes(Transport transport, PacketKind kind, bool global) {
+  return kLrhBytes + (global ? kGrhBytes : 0) + kBthBytes +
+         extended_headers(transport, kind).bytes() + kIcrcBytes;
+}
+
+// From the LRH to the ICRC, as the port counters count.
+inline size_t wire_bytes(const Packet& packet) {
+  return header_bytes(packet.transport, packet.kind, packet.grh.has_value()) +
+         align_up(packet.payload.size(), 4);
+}
+
+}  // namespace uhca::ib

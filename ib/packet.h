@@ -1,0 +1,76 @@
+// An InfiniBand packet, with its headers decoded.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "base/types.h"
+#include "ib/transport.h"
+
+namespace uhca::ib {
+
+// The low five bits of the BTH opcode. The high three are the Transport.
+enum class PacketKind : u8 {
+  kSendFirst = 0x00,
+  kSendMiddle = 0x01,
+  kSendLast = 0x02,
+  kSendLastImmediate = 0x03,
+  kSendOnly = 0x04,
+  kSendOnlyImmediate = 0x05,
+  kWriteFirst = 0x06,
+  kWriteMiddle = 0x07,
+  kWriteLast = 0x08,
+  kWriteLastImmediate = 0x09,
+  kWriteOnly = 0x0a,
+  kWriteOnlyImmediate = 0x0b,
+  kReadRequest = 0x0c,
+  kReadResponseFirst = 0x0d,
+  kReadResponseMiddle = 0x0e,
+  kReadResponseLast = 0x0f,
+  kReadResponseOnly = 0x10,
+  kAcknowledge = 0x11,
+  kAtomicAcknowledge = 0x12,
+  kCompareSwap = 0x13,
+  kFetchAdd = 0x14,
+  kSendLastInvalidate = 0x16,
+  kSendOnlyInvalidate = 0x17,
+};
+
+// `transport` and `kind` say which of the extended headers are on the wire.
+struct Packet {
+  // LRH
+  u8 vl = 0;  // the sender sets 15 for an SMP, else 0; the fabric maps the SL on each link
+  u8 sl = 0;
+  Lid dlid{};
+  Lid slid{};
+  std::optional<Grh> grh;
+  // BTH
+  Transport transport = Transport::kUd;
+  PacketKind kind = PacketKind::kSendOnly;
+  bool solicited = false;
+  bool ack_request = false;
+  u16 pkey = 0xffff;
+  QpNumber dest_qp{};
+  u32 psn = 0;
+  // DETH and XRCETH
+  u32 qkey = 0;
+  QpNumber source_qp{};
+  SrqNumber xrc_srq{};
+  // RETH and AtomicETH
+  u64 address = 0;
+  u32 rkey = 0;
+  u32 dma_length = 0;
+  u64 swap_or_add = 0;
+  u64 compare = 0;
+  // AETH and AtomicAckETH
+  u8 syndrome = 0;
+  u32 msn = 0;
+  u64 original = 0;
+  // ImmDt or IETH
+  u32 immediate = 0;
+
+  std::vector<u8> payload;
+};
+
+}  // namespace uhca::ib

@@ -1,0 +1,78 @@
+#include "ipc/client/channel.h"
+
+#include <sys/socket.h>
+
+namespace uhca::daemon {
+
+Result<Channel> Channel::connect(const std::string& socket_path) {
+  Fd socket;
+  if (const int error = wire::connect(socket_path.c_str(), socket)) {
+    errno = error;
+    return fail_errno("cannot reach the daemon at {}", socket_path);
+  }
+  return Channel(std::move(socket));
+}
+
+Result<Answer> Channel::call(wire::Op op, ConstBytes head, ConstBytes tail,
+                             std::span<const int> descriptors) {
+  TRY(send({{op}, head, tail, descriptors}));
+  return receive(op == wire::Op::kOpenVerbs ? wire::Brings::kDescriptors : wire::Brings::kBytes);
+}
+
+Result<> Channel::tell(wire::Op op, ConstBytes head, ConstBytes tail) {
+  return send({{op, wire::kNoReply}, head, tail});
+}
+
+Result<> Channel::send(const wire::Outgoing& message) {
+  if (broken_by_ != 0) return broken(broken_by_);
+  const int error = wire::send_within(socket_.get(), message, wire::kReplyTimeoutMs);
+  if (error == ECONNRESET || error == ETIMEDOUT || (error == EBADF && fd() < 0)) {
+    return broken(error);
+  }
+  if (error == 0) return {};
+  errno = error;
+  return fail_errno("cannot send a request to the daemon");
+}
+
+Result<Answer> Channel::receive(wire::Brings brings) {
+  if (broken_by_ != 0) return broken(broken_by_);
+  wire::Incoming message;
+  const int error = wire::receive_within(socket_.get(), message, wire::kReplyTimeoutMs, brings);
+  // The reply has been consumed, so the connection is still in step.
+  if (error == EMFILE) return fail(EMFILE, "the process has no descriptor left: raise `ulimit -n`");
+  if (error != 0) return broken(error);
+  if (message.header().status != 0) {
+    return fail(message.header().status, "{}", wire::text_of(message.body()));
+  }
+  Answer answer{.body = {message.body().begin(), message.body().end()}};
+  for (Fd& descriptor : message.descriptors()) answer.descriptors.push_back(std::move(descriptor));
+  return answer;
+}
+
+void Channel::discard_reply() {
+  constexpr int kPatienceMs = 1000;  // there is none if the request was never sent
+  wire::Incoming message;
+  wire::receive_within(socket_.get(), message, kPatienceMs);
+}
+
+// A late reply would be taken for the next request's, so the connection ends here.
+Failure Channel::broken(int cause) {
+  if (std::exchange(broken_by_, cause) == 0) shutdown(socket_.get(), SHUT_RDWR);
+  switch (cause) {
+    case ECONNRESET:
+      return fail(EIO, "the daemon has gone");
+    case EBADF:
+      return fail(EBADF,
+                  "the program has closed the descriptor that leads to the daemon: open the "
+                  "device again");
+    case ETIMEDOUT:
+      return fail(EIO, "the daemon did not answer in time");
+    case EPROTO:
+      return fail(EIO, "the daemon is of another version of uhca: restart it");
+    default:
+      errno = cause;
+      return fail(EIO, "{}", fail_errno("the connection to the daemon failed").error().message);
+  }
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,55 @@
+// A connection to the daemon, for the command line and the provider.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/private_fd.h"
+#include "base/result.h"
+#include "ipc/message.h"
+
+namespace uhca::daemon {
+
+struct Answer {
+  std::vector<u8> body;
+  std::vector<Fd> descriptors;
+
+  std::string_view text() const { return wire::text_of(body); }
+
+  // The T with which the body begins.
+  template <class T>
+  Result<T> as() const {
+    T value;
+    if (body.size() < sizeof value) return fail(EBADMSG, "the daemon's reply is too short");
+    std::memcpy(&value, body.data(), sizeof value);
+    return value;
+  }
+};
+
+// Not thread-safe. After a failure of the socket itself, every call gives EIO. After the
+// program has closed the socket, every call gives EBADF.
+class Channel {
+ public:
+  static Result<Channel> connect(const std::string& socket_path);
+
+  Result<Answer> call(wire::Op op, ConstBytes head = {}, ConstBytes tail = {},
+                      std::span<const int> descriptors = {});
+  // Sends a request that has no reply.
+  Result<> tell(wire::Op op, ConstBytes head = {}, ConstBytes tail = {});
+  // The next message; a reply with a bad status becomes its Error.
+  Result<Answer> receive(wire::Brings brings = wire::Brings::kBytes);
+
+  int fd() const { return socket_.get(); }  // -1 if the program has closed it
+  // For a request of a forked process that died before it had its reply.
+  void discard_reply();
+
+ private:
+  explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+  Result<> send(const wire::Outgoing& message);
+  Failure broken(int cause);
+
+  CheckedFd socket_;
+  int broken_by_ = 0;
+};
+
+}  // namespace uhca::daemon

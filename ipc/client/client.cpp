@@ -1,0 +1,163 @@
+#include "ipc/client/client.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "ipc/client/open_bus.h"
+#include "ipc/verbs_messages.h"
+
+// The shim has this, if it is loaded.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void uhca_shim_watch_async_events(int fd);
+
+namespace uhca::daemon {
+namespace {
+
+struct Endpoint {
+  wire::DeviceAddress device;
+  std::string socket_path;
+};
+
+Result<Endpoint> read_endpoint(const char* ibdev_path) {
+  const std::string path = fmt::format("{}/{}", ibdev_path, wire::kEndpointFile);
+  const Fd file = make_private_fd([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+  std::array<char, 256> text{};
+  const ssize_t length = file ? read(file.get(), text.data(), text.size()) : -1;
+  if (length < 0) return fail_errno("cannot read {}", path);
+
+  Endpoint endpoint;
+  const char* next = text.data();
+  const char* end = std::find(next, next + length, '\n');
+  for (u32* number : {&endpoint.device.node, &endpoint.device.unit}) {
+    const auto parsed = std::from_chars(next, end, *number);
+    if (parsed.ec != std::errc{} || parsed.ptr == end) return fail(ENODEV, "{} is damaged", path);
+    next = parsed.ptr + 1;
+  }
+  endpoint.socket_path.assign(next, end);
+  return endpoint;
+}
+
+// This needs no lock, since a message is sent whole and has no reply. So a poll that explains an
+// error waits neither for another thread nor, when the socket is full, for the daemon.
+void tell(int socket, wire::Op op, ConstBytes head, std::string_view text) {
+  wire::send_within(socket, {{op, wire::kNoReply}, head, wire::text_bytes(text)}, 0);
+}
+
+template <class T>
+std::vector<T> table_of(const Answer& answer) {
+  std::vector<T> table(answer.body.size() / sizeof(T));
+  std::copy_n(answer.body.data(), table.size() * sizeof(T), reinterpret_cast<u8*>(table.data()));
+  return table;
+}
+
+}  // namespace
+
+bool Client::serves(const char* ibdev_path) { return read_endpoint(ibdev_path).has_value(); }
+
+Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path) {
+  const Endpoint endpoint = TRY(read_endpoint(ibdev_path));
+  return open(endpoint.socket_path, endpoint.device);
+}
+
+Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path,
+                                             wire::DeviceAddress device) {
+  Result<Channel> channel = Channel::connect(socket_path);
+  if (!channel && channel.error().code == ECONNREFUSED) return fail(EIO, "the daemon has gone");
+  std::unique_ptr<Client> client(new Client(TRY(std::move(channel)), socket_path, device));
+  if (const int error = wire::open_event_channel(socket_path.c_str(), client->async_events_)) {
+    if (error == ECONNREFUSED || error == ECONNRESET) return fail(EIO, "the daemon has gone");
+    errno = error;
+    return fail_errno("cannot open the event channel of the daemon at {}", socket_path);
+  }
+
+  // Through this the daemon reaches our registered memory, whichever user it runs as. The file in
+  // /proc/self belongs to the main thread, which may have exited.
+  const Fd memory =
+      make_private_fd([] { return ::open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC); });
+  const std::array descriptors{client->async_events_.get(), memory.get()};
+  Answer answer = TRY(client->channel_.call(wire::Op::kOpenVerbs, bytes_of(device), {},
+                                            std::span(descriptors).first(memory ? 2 : 1)));
+  const auto grant = TRY(answer.as<wire::VerbsGrant>());
+  client->info_ = grant.info;
+  const int failure_page = answer.descriptors.empty() ? -1 : answer.descriptors.back().get();
+  void* failure = mmap(nullptr, kPageSize, PROT_READ, MAP_SHARED, failure_page, 0);
+  if (failure == MAP_FAILED) return fail_errno("cannot map the daemon's status page");
+  client->failure_.reset(static_cast<const std::atomic<u32>*>(failure));
+  answer.descriptors.pop_back();
+  client->bus_ =
+      TRY(open_bus({.kind = grant.bus,
+                    .id = grant.id,
+                    .parameters = {answer.body.begin() + sizeof grant, answer.body.end()},
+                    .descriptors = std::move(answer.descriptors)}));
+  if (uhca_shim_watch_async_events != nullptr) {
+    uhca_shim_watch_async_events(client->async_events_.get());
+  }
+  return client;
+}
+
+void Client::Unmap::operator()(const std::atomic<u32>* page) const {
+  munmap(const_cast<std::atomic<u32>*>(page), kPageSize);
+}
+
+Result<Answer> Client::call(wire::Op op, ConstBytes head, ConstBytes tail, int descriptor) {
+  const bool orderly = mutex_.lock();
+  const std::lock_guard lock(mutex_, std::adopt_lock);
+  if (!orderly) channel_.discard_reply();
+  return channel_.call(op, head, tail, std::span(&descriptor, descriptor >= 0 ? 1 : 0));
+}
+
+Result<> Client::execute(ConstBytes in, Bytes out) {
+  const u32 size = out.size();
+  const Answer answer = TRY(call(wire::Op::kExecute, bytes_of(size), in));
+  if (answer.body.size() != size) return fail(EBADMSG, "a command's output has the wrong size");
+  std::ranges::copy(answer.body, out.begin());
+  return {};
+}
+
+Result<ibv_port_attr> Client::query_port(u8 port) {
+  return TRY(call(wire::Op::kQueryPort, bytes_of(port))).as<ibv_port_attr>();
+}
+
+Result<std::vector<ibv_gid>> Client::query_gids(u8 port) {
+  return table_of<ibv_gid>(TRY(call(wire::Op::kQueryGids, bytes_of(port))));
+}
+
+Result<std::vector<u16>> Client::query_pkeys(u8 port) {
+  return table_of<u16>(TRY(call(wire::Op::kQueryPkeys, bytes_of(port))));
+}
+
+Result<> Client::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
+  TRY(call(wire::Op::kSubscribe, bytes_of(wire::Subscription{object, cookie}), {}, channel_fd));
+  return {};
+}
+
+Result<verbs::EventCounts> Client::unsubscribe(verbs::ObjectId object) {
+  return TRY(call(wire::Op::kUnsubscribe, bytes_of(object))).as<verbs::EventCounts>();
+}
+
+Result<u32> Client::open_xrcd(const verbs::XrcdRequest& request) {
+  if (request.fd < -1) return fail(EBADF, "{} is not a descriptor", request.fd);
+  return TRY(call(wire::Op::kOpenXrcd, bytes_of(request.open_flags), {}, request.fd)).as<u32>();
+}
+
+Result<> Client::open_xrc_target(u32 xrcd, QpNumber qp) {
+  TRY(call(wire::Op::kOpenXrcTarget, bytes_of(wire::XrcTarget{xrcd, qp})));
+  return {};
+}
+
+void Client::annotate(verbs::ObjectId object, std::string_view note) {
+  tell(channel_.fd(), wire::Op::kAnnotate, bytes_of(object), note);
+}
+
+void Client::explain(std::string_view cause) {
+  const KeptErrno kept;  // a poll that succeeds may explain a completion
+  if (const int socket = channel_.fd(); socket >= 0) {
+    tell(socket, wire::Op::kExplain, {}, cause);
+  } else if (Fd fresh; wire::connect(socket_path_.c_str(), fresh) == 0) {
+    tell(fresh.get(), wire::Op::kExplainFor, bytes_of(device_), cause);
+  }
+}
+
+}  // namespace uhca::daemon

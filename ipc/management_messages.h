@@ -1,0 +1,29 @@
+// The bodies of the requests for umad and issm files, and for `uhca link`.
+#pragma once
+
+#include "ipc/protocol.h"
+
+namespace uhca::wire {
+
+inline constexpr u32 kUmadAgents = 32;  // for each open file, as in Linux
+
+struct IssmRequest {
+  DeviceAddress address;
+  u32 wait = 0;  // for the present holder to let go
+};
+
+enum class LinkAction : u32 { kDown, kUp, kFault, kClear };
+
+// The names of the ports follow, each ended by a zero byte.
+struct LinkRequest {
+  LinkAction action{};
+  u32 reserved = 0;
+  double drop = 0;
+  double corrupt = 0;
+  double duplicate = 0;
+  double reorder = 0;
+  u64 delay_ns = 0;
+  u64 seed = 0;
+};
+
+}  // namespace uhca::wire

@@ -1,0 +1,116 @@
+#include "mad/qps/special_qps.h"
+
+#include <algorithm>
+
+#include "hw/command.h"
+#include "hw/layout/caps.h"
+#include "hw/layout/port.h"
+
+namespace uhca::mad {
+namespace {
+
+constexpr u32 kMadSends = 64;
+constexpr u32 kSmiReceives = 256;
+constexpr u32 kGsiReceives = 512;
+
+}  // namespace
+
+Result<std::unique_ptr<SpecialQps>> SpecialQps::create(hw::Device& device, verbs::Pd& pd, u8 port) {
+  std::unique_ptr<SpecialQps> qps(new SpecialQps(device, pd, port));
+  const auto deepest = static_cast<u32>(pd.context().limits().max_qp_wr);
+  const auto make = [&](verbs::QpType type, QpNumber qp, u32 receives) {
+    return MadQueue::create(
+        pd, {type, port, 0, std::min(kMadSends, deepest), std::min(receives, deepest)},
+        qps->arrival_on(qp));
+  };
+  if (TRY(device.has_smi(port)))
+    qps->qp0_ = TRY(make(verbs::QpType::kSmi, ib::kSmiQp, kSmiReceives));
+  qps->gsi_[0] = TRY(make(verbs::QpType::kGsi, ib::kGsiQp, kGsiReceives));
+  return qps;
+}
+
+bool SpecialQps::completion_event(CqNumber cq) {
+  MadQueue* owner = qp0_ != nullptr && qp0_->cq() == cq ? qp0_.get() : nullptr;
+  for (const auto& [index, queue] : gsi_) {
+    if (queue->cq() == cq) owner = queue.get();
+  }
+  if (owner != nullptr) owner->completion_event();
+  return owner != nullptr;
+}
+
+Result<std::span<const u16>> SpecialQps::pkeys() {
+  if (pkeys_.empty()) pkeys_ = TRY(host_.query_pkeys(port_));
+  return pkeys_;
+}
+
+// A WQE has no P_Key index, so each further partition needs a QP that poses as QP1.
+Result<MadQueue*> SpecialQps::gsi_sender(u16 pkey_index) {
+  if (hw::CmdHcaCap::SetDethSqpn::get(host_.info().general_caps) == 0) pkey_index = 0;
+  if (const auto found = gsi_.find(pkey_index); found != gsi_.end()) return found->second.get();
+  const std::span<const u16> table = TRY(pkeys());
+  if (pkey_index >= table.size() || (table[pkey_index] & 0x7fff) == 0) {
+    return fail(EINVAL, "port {} has no P_Key at index {}", port_, pkey_index);
+  }
+  auto queue = TRY(MadQueue::create(pd_, {verbs::QpType::kUd, port_, pkey_index, kMadSends}, {}));
+  return gsi_.emplace(pkey_index, std::move(queue)).first->second.get();
+}
+
+Result<> SpecialQps::send(QpNumber qp, const Address& to, const ib::MadBuffer& mad) {
+  ibv_ah_attr path{
+      .dlid = raw(to.lid), .sl = to.sl, .src_path_bits = to.path_bits, .port_num = port_};
+  if (to.global) {
+    path.is_global = 1;
+    path.grh = {.flow_label = to.global->flow_label,
+                .sgid_index = to.global->gid_index,
+                .hop_limit = to.global->hop_limit,
+                .traffic_class = to.global->traffic_class};
+    std::ranges::copy(to.global->gid, path.grh.dgid.raw);
+  }
+  const auto handle = TRY(verbs::make_address_handle(pd_.context(), path));
+  if (qp == ib::kSmiQp) return qp0_->send({handle, ib::kSmiQp, 0, mad});
+  return TRY(gsi_sender(to.pkey_index))->send({handle, to.qp, to.qkey, mad});
+}
+
+Result<Address> SpecialQps::sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh) {
+  Address from{
+      .lid = Lid{wc.slid}, .qp = QpNumber{wc.src_qp}, .sl = wc.sl, .path_bits = wc.dlid_path_bits};
+  if (qp == ib::kSmiQp) return from;
+
+  // QP1's completions have the P_Key where others' have an index. A full membership is preferred.
+  const std::span<const u16> table = TRY(pkeys());
+  auto entry = std::ranges::find(table, wc.pkey_index | 0x8000);
+  if (entry == table.end()) entry = std::ranges::find(table, wc.pkey_index & 0x7fff);
+  if (entry != table.end()) from.pkey_index = entry - table.begin();
+  if ((wc.wc_flags & IBV_WC_GRH) == 0) return from;
+
+  const std::vector<ibv_gid> gids = TRY(host_.query_gids(port_));
+  const auto ours = std::ranges::find_if(
+      gids, [&grh](const ibv_gid& gid) { return std::ranges::equal(gid.raw, grh.dgid.raw); });
+  const u32 flow = big_endian(grh.version_tclass_flow);
+  from.global = {.gid = std::to_array(grh.sgid.raw),
+                 .flow_label = flow & 0xf'ffff,
+                 .gid_index = static_cast<u8>(ours == gids.end() ? 0 : ours - gids.begin()),
+                 .hop_limit = 0xff,
+                 .traffic_class = static_cast<u8>(flow >> 20)};
+  return from;
+}
+
+MadQueue::Arrival SpecialQps::arrival_on(QpNumber qp) {
+  return [this, qp](const ibv_wc& wc, const ibv_grh& grh, ConstBytes mad) {
+    const auto from = sender_of(qp, wc, grh);
+    if (from && sink_) sink_(qp, {{mad.begin(), mad.end()}, *from});
+  };
+}
+
+bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
+  hw::Command<hw::MadIfcIn> command;
+  command.set<hw::MadIfcIn::Port>(port_).set<hw::MadIfcIn::RemoteLid>(requester);
+  std::ranges::copy(mad, command.section<hw::MadIfcIn::Mad>().begin());
+  // Firmware fails the command for a MAD that it discards, such as one with a wrong M_Key.
+  const auto reply = command.run(device_);
+  if (!reply || !ib::is_get_or_set(mad)) return false;
+  std::ranges::copy(hw::MadIfcOut::ResponseMadPacket::of(*reply), mad.begin());
+  return true;
+}
+
+}  // namespace uhca::mad

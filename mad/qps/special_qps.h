@@ -1,0 +1,44 @@
+// The Transceiver of a ConnectX port.
+#pragma once
+
+#include <map>
+
+#include "hw/control/device.h"
+#include "mad/port/transceiver.h"
+#include "mad/qps/mad_queue.h"
+
+namespace uhca::mad {
+
+class SpecialQps final : public Transceiver {
+ public:
+  static Result<std::unique_ptr<SpecialQps>> create(hw::Device& device, verbs::Pd& pd, u8 port);
+
+  u8 port_number() const override { return port_; }
+  bool has_qp0() const override { return qp0_ != nullptr; }
+  void deliver_to(Sink sink) override { sink_ = std::move(sink); }
+  Result<> send(QpNumber qp, const Address& to, const ib::MadBuffer& mad) override;
+  bool ask_firmware(Bytes mad, Lid requester) override;
+
+  // False if the CQ is not one of this port's.
+  bool completion_event(CqNumber cq);
+  void forget_pkeys() { pkeys_.clear(); }
+
+ private:
+  SpecialQps(hw::Device& device, verbs::Pd& pd, u8 port)
+      : device_(device), pd_(pd), host_(pd.context().host()), port_(port) {}
+  Result<MadQueue*> gsi_sender(u16 pkey_index);
+  Result<std::span<const u16>> pkeys();
+  Result<Address> sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh);
+  MadQueue::Arrival arrival_on(QpNumber qp);
+
+  hw::Device& device_;
+  verbs::Pd& pd_;
+  verbs::Host& host_;
+  u8 port_;
+  Sink sink_;
+  std::vector<u16> pkeys_;
+  std::unique_ptr<MadQueue> qp0_;
+  std::map<u16, std::unique_ptr<MadQueue>> gsi_;  // by P_Key index; the first is QP1 itself
+};
+
+}  // namespace uhca::mad

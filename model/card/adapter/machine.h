@@ -1,0 +1,30 @@
+// The memory that a fabric's processes share, and the adapters that live in it. Daemon only.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "base/event_loop.h"
+#include "hw/bus.h"
+#include "model/card/adapter/adapter.h"
+
+namespace uhca::model {
+
+class Machine {
+ public:
+  static Result<std::unique_ptr<Machine>> create(EventLoop& loop, Network& network);
+  virtual ~Machine() = default;
+
+  // Attaches an adapter to a host at first use. It lives as long as the machine.
+  virtual Result<Adapter*> adapter(NodeId host) = 0;
+
+  // As hw::OwnerBus's. The daemon admits its own pid too. model/card/program_bus.h takes the grant.
+  virtual Result<hw::BusGrant> admit(NodeId host, pid_t client, Fd memory) = 0;
+  virtual void evict(u64 grant_id) = 0;
+
+  // Receives the one-line cause of each error completion and refused packet.
+  virtual void on_explanation(std::function<void(NodeId, std::string_view)> sink) = 0;
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,272 @@
+#include "model/card/adapter/software_adapter.h"
+
+#include "model/shared/clock.h"
+#include "model/transport/doorbell.h"
+#include "model/transport/privileged/packets.h"
+
+namespace uhca::model {
+
+SoftwareAdapter::SoftwareAdapter(Engine& engine, AdapterState& state, NodeId node)
+    : core_{engine, engine.worker(), state, node, EventOutbox(engine.loop())} {
+  engine.network().attach(node, this);
+  for (u8 port = 1; port <= engine.network().identity(node).port_count; ++port) port_updated(port);
+}
+
+SoftwareAdapter::~SoftwareAdapter() { core_.engine.network().attach(core_.node, nullptr); }
+
+void SoftwareAdapter::use_guest_memory(GuestMemory* memory) {
+  guest_ = memory;
+  defer_doorbells(deferring_);
+  core_.engine.quiesce(kEveryWorker);
+}
+
+void SoftwareAdapter::defer_doorbells(bool defer) {
+  deferring_ = defer;
+  core_.state.daemon_only.store(deferring_ || guest_ != nullptr);
+  core_.engine.invalidate_caches();
+}
+
+void SoftwareAdapter::reset() {
+  // The memory may be gone already, so nothing is flushed.
+  qps_.for_each([&](u32 number) {
+    core_.state.qps[number].cursor.store({});
+    destroy_qp(QpNumber{number});
+  });
+  srqs_.destroy_all();
+  cqs_.destroy_all();
+  keys_.destroy_all();
+  core_.events.clear();
+}
+
+bool SoftwareAdapter::dma_read(Iova from, Bytes to) {
+  return core_.engine.insist(
+             [&] { return model::dma_read(core_.worker, core_.state, from, to); }) == Step::kDone;
+}
+
+bool SoftwareAdapter::dma_write(Iova to, ConstBytes from) {
+  return core_.engine.insist(
+             [&] { return model::dma_write(core_.worker, core_.state, to, from); }) == Step::kDone;
+}
+
+void SoftwareAdapter::uar_write(u32 uar, u32 offset, u64 stored) {
+  ring_doorbell(core_.worker, core_.state, uar, offset, stored);
+}
+
+u64 SoftwareAdapter::clock() const { return device_clock(core_.worker.fabric()); }
+
+void SoftwareAdapter::destroy_srq(SrqNumber srq) {
+  const bool xrc = core_.state.srq(srq).config.xrc;
+  srqs_.destroy(srq);
+  if (!xrc) return;
+  // No QP refers to an XRC SRQ, but one may be in the middle of a message to it.
+  qps_.for_each([&](u32 number) {
+    Qp& qp = core_.state.qps[number];
+    const ReceiveCursor cursor = qp.cursor.load();
+    if (cursor.holding != 0 && cursor.srq == raw(srq)) qp.cursor.store({.taken = cursor.taken});
+  });
+}
+
+Result<QpNumber> SoftwareAdapter::create_qp(const QpConfig& config, const PageList& pages) {
+  const bool own_queue = config.receive_source == ReceiveSource::kOwnQueue;
+  const u32 receive_bytes = own_queue ? 1U << (config.log_rq_size + config.log_rq_stride) : 0;
+  const u64 send_bytes = config.has_send_queue ? u64{MLX5_SEND_WQE_BB} << config.log_sq_size : 0;
+  const Record record = own_queue || config.has_send_queue
+                            ? TRY(translations_.make_record(config.doorbell_record))
+                            : Record{};
+  const Ring ring = TRY(translations_.make_ring(pages, receive_bytes + send_bytes));
+
+  std::erase_if(haunted_, [&](u32 number) {
+    if (!vacate(core_.state.qps[number])) return false;
+    qps_.recycle(number);
+    return true;
+  });
+  const auto number = qps_.take();
+  if (!number) {
+    translations_.release(ring.pages);
+    return fail(ENOMEM, "all {} QPs are in use", 1 << kLogMaxQps);
+  }
+
+  // The epochs and tallies go on counting, for the sake of workers that resume late.
+  Qp& qp = core_.state.qps[*number];
+  qp.number = *number;
+  qp.config = config;
+  qp.attributes = {};
+  qp.ring = ring;
+  qp.record = record;
+  qp.send_queue_offset = receive_bytes;
+  qp.stalled.store(false);
+  qp.epoch.fetch_add(1);
+  return QpNumber{*number};
+}
+
+void SoftwareAdapter::reconfigure_qp(QpNumber number, const QpConfig& config) {
+  Qp& qp = core_.state.qp(number);
+  const QpConfig old = std::exchange(qp.config, config);
+  qp.config.has_send_queue = old.has_send_queue;
+  qp.config.receive_source = old.receive_source;
+  qp.config.log_sq_size = old.log_sq_size;
+  qp.config.log_rq_size = old.log_rq_size;
+  qp.config.log_rq_stride = old.log_rq_stride;
+  if (config.doorbell_record == old.doorbell_record || config.doorbell_record == Iova{}) return;
+  if (const auto record = translations_.make_record(config.doorbell_record)) qp.record = *record;
+}
+
+u32* SoftwareAdapter::special_slot(const Qp& qp) {
+  const Service service = qp.config.service;
+  if (!is_special(service)) return nullptr;
+  return &special_qps_[qp.attributes.port][service == Service::kGsi ? 1 : 0];
+}
+
+void SoftwareAdapter::reset_qp(Qp& qp) {
+  receiver_.forget(qp);
+  supervisor_.enter_reset(qp);
+  routes_.collect_last(qp);
+  if (u32* slot = special_slot(qp); slot != nullptr && *slot == qp.number) *slot = 0;
+}
+
+bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
+                                const QpAttributes& attributes) {
+  Qp& qp = core_.state.qp(number);
+  if (to == QpState::kReset) {
+    reset_qp(qp);
+    return true;
+  }
+  if (to == QpState::kError) {
+    supervisor_.enter_error(qp);
+    return true;
+  }
+  if (qp.state.load() != from) return false;
+
+  routes_.collect(qp);
+  qp.attributes = attributes;
+  qp.attributes.port = std::clamp<u8>(attributes.port, 1, kMaxPorts);
+  qp.attributes.pkey_index %= kHostPkeys;
+  if (u32* slot = special_slot(qp)) *slot = qp.number;
+  if (to == QpState::kRtr) {
+    qp.sequence.store({.psn = attributes.receive_psn & kPsnMask});
+    qp.starved_at.store(0);
+    qp.atomics = {};
+  }
+  if (from == QpState::kRtr) qp.epoch.fetch_add(1);
+  qp.state.store(to);
+
+  if (from >= QpState::kRtr) core_.engine.quiesce(qp.users.take());
+  if (to >= QpState::kRtr && transport_of(qp.config.service) != Transport::kUd) {
+    routes_.learn_connection(qp);
+  }
+  if (to == QpState::kRts) alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
+  return true;
+}
+
+QpStatus SoftwareAdapter::query_qp(QpNumber number) {
+  const Qp& qp = core_.state.qp(number);
+  const bool started = qp.send.epoch == qp.epoch.load();
+  std::array<be32, 2> record{};
+  if (qp.record.iova != Iova{}) dma_read(qp.record.iova, writable_bytes_of(record));
+  return {.state = qp.state.load(),
+          .next_send_psn = started && qp.state.load() >= QpState::kRts
+                               ? psn_add(qp.send.head_psn, qp.send.delivered)
+                               : qp.attributes.send_psn,
+          .next_receive_psn =
+              qp.state.load() >= QpState::kRtr ? static_cast<u32>(qp.sequence.load().psn) : 0,
+          .hardware_sq_counter = started ? qp.send.head : u16{0},
+          .software_sq_counter = static_cast<u16>(record[MLX5_SND_DBR].value()),
+          .hardware_rq_counter = qp.cursor.load().taken,
+          .software_rq_counter = static_cast<u16>(record[MLX5_RCV_DBR].value())};
+}
+
+// False while a thread that has been stopped or killed is the runner.
+bool SoftwareAdapter::vacate(Qp& qp) {
+  if (!become(core_.worker, core_.state, qp, kDaemonRunner)) return false;
+  qp.send.tenure.forget();
+  qp.send.runner.store(0);
+  return true;
+}
+
+void SoftwareAdapter::destroy_qp(QpNumber number) {
+  Qp& qp = core_.state.qp(number);
+  reset_qp(qp);
+  for (auto& [group, members] : groups_) members.erase(qp.number);
+  std::erase_if(groups_, [](const auto& group) { return group.second.empty(); });
+  translations_.release(qp.ring.pages);
+  qps_.retire(qp.number);
+  if (vacate(qp)) {
+    qps_.recycle(qp.number);
+  } else {
+    haunted_.push_back(qp.number);
+  }
+}
+
+void SoftwareAdapter::attach_multicast(QpNumber qp, const Gid& group) {
+  groups_[group].insert(raw(qp));
+}
+
+void SoftwareAdapter::detach_multicast(QpNumber qp, const Gid& group) {
+  groups_[group].erase(raw(qp));
+  if (groups_[group].empty()) groups_.erase(group);
+}
+
+void SoftwareAdapter::receive(u8 port, const Packet& packet) {
+  if (port == 0 || port > kMaxPorts) return;
+  if (is_multicast(packet.dlid)) {
+    const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
+    if (group == groups_.end() || packet.dest_qp != kMulticastQp) return;
+    const PortState& ours = core_.state.ports[port];
+    const bool from_here = raw(packet.slid) >> ours.lmc == raw(ours.lid) >> ours.lmc;
+    for (const u32 member : group->second) {
+      Qp& qp = core_.state.qps[member];
+      if (qp.config.block_own_multicast && from_here && raw(packet.source_qp) == member) continue;
+      if (qp.attributes.port == port) receiver_.receive(qp, port, packet);
+    }
+    return;
+  }
+
+  u32 number = raw(packet.dest_qp);
+  // QP0 takes nothing but VL 15, which reaches nothing else.
+  if ((number == 0) != (packet.vl == kManagementVl)) return;
+  const bool special = number <= 1;
+  if (special) number = special_qps_[port][number];
+  if (!qps_.in_use(number) || special != (special_slot(core_.state.qps[number]) != nullptr)) {
+    if (special || reliable(packet.transport)) return;
+    return core_.engine.explain(core_.node,
+                                fmt::format("a message was dropped: there is no QP {:#x}", number));
+  }
+  Qp& qp = core_.state.qps[number];
+  if (!is_response(packet.kind)) return receiver_.receive(qp, port, packet);
+  if (packet.transport == transport_of(qp.config.service)) supervisor_.receive_response(qp, packet);
+}
+
+void SoftwareAdapter::port_updated(u8 number) {
+  if (number > kMaxPorts) return;
+  const HostPort port = core_.engine.network().host_port({core_.node, number});
+  core_.state.ports[number] = {port.lid, port.lmc, port.mtu, port.pkeys, port.gids};
+  core_.engine.invalidate_caches();
+}
+
+void SoftwareAdapter::serve_alerts() {
+  AdapterState& state = core_.state;
+  state.alerted_qps.drain([&](u32 number) { supervisor_.service(state.qps[number]); });
+  state.alerted_srqs.drain([&](u32 number) { srqs_.review(number); });
+  state.alerted_cqs.drain([&](u32 number) { cqs_.review(number); });
+}
+
+void SoftwareAdapter::revisit_stalled() {
+  core_.state.stalled.drain([&](u32 number) { supervisor_.revisit(core_.state.qps[number]); });
+}
+
+void SoftwareAdapter::collect_traffic() {
+  if (routes_.empty()) return;
+  qps_.for_each([&](u32 number) { routes_.collect(core_.state.qps[number]); });
+  routes_.collect_datagrams();
+}
+
+void SoftwareAdapter::recover() {
+  core_.state.alerted_qps.repair();
+  core_.state.alerted_srqs.repair();
+  core_.state.alerted_cqs.repair();
+  core_.state.stalled.repair();
+  cqs_.review_all();
+  serve_alerts();
+}
+
+}  // namespace uhca::model

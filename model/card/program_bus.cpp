@@ -1,0 +1,176 @@
+#include "model/card/program_bus.h"
+
+#include <mutex>
+
+#include "base/byte_order.h"
+#include "model/card/adapter/grant.h"
+#include "model/memory/program/attachment.h"
+#include "model/shared/clock.h"
+#include "model/transport/doorbell.h"
+
+namespace uhca::model {
+namespace {
+
+// The engine runs in the thread that stores to this page.
+class EngineUar final : public hw::UarTrap {
+ public:
+  EngineUar(Attachment& attachment, AdapterState& adapter, u32 index)
+      : attachment_(attachment), adapter_(adapter), index_(index) {}
+
+  void write64(u32 offset, u64 stored) noexcept override {
+    if (offset != hw::kUarSendDoorbell || !attachment_.knows_worker()) [[unlikely]]
+      return ring(offset, stored);
+    Worker& worker = attachment_.worker();
+    Lane* lane = find_lane(worker, adapter_index_, doorbell_qp(stored));
+    if (lane == nullptr || lane->uar != index_ || worker.inside()) [[unlikely]]
+      return ring(offset, stored);
+    ring_lane(worker, *lane);
+  }
+
+  // Only event queues have 32-bit doorbells, and they are the firmware's.
+  void write32(u32 /*offset*/, u32 /*stored*/) noexcept override {}
+
+  void idle() noexcept override {
+    if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed) ||
+        cursor_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      return resume();
+    relax_cpu();  // the caller is spinning on a line that another core will write
+  }
+
+  void finish_withheld(u32 cq, u32 wanted) noexcept override {
+    model::finish_withheld(attachment_.worker(), adapter_, cq, wanted);
+  }
+
+ private:
+  [[gnu::noinline]] void ring(u32 offset, u64 stored) noexcept {
+    ring_doorbell(attachment_.worker(), adapter_, index_, offset, stored);
+  }
+
+  [[gnu::noinline]] void resume() noexcept {
+    const u32 cursor = cursor_.load(std::memory_order_relaxed);
+    cursor_.store(resume_stalled(attachment_.worker(), adapter_, index_, cursor),
+                  std::memory_order_relaxed);
+  }
+
+  Attachment& attachment_;
+  AdapterState& adapter_;
+  u32 adapter_index_ = adapter_.index;
+  u32 index_;
+  std::atomic<u32> cursor_ = 0;  // of resume_stalled()
+};
+
+class ProcessBus final : public hw::Bus {
+ public:
+  ProcessBus(Attachment& attachment, AdapterState& adapter)
+      : attachment_(attachment), adapter_(adapter) {}
+
+  ~ProcessBus() override {
+    attachment_.with_memory([&](AddressSpace& memory) {
+      for (const Iova iova : held_) memory.release(iova);
+    });
+    const ProcessLock lock;
+    held_.clear();
+  }
+
+  Result<hw::DmaRange> allocate(size_t size) override {
+    const auto range = acquire([&](AddressSpace& memory) { return memory.allocate(size); },
+                               [](const hw::DmaRange& made) { return made.iova; });
+    if (range) return *range;
+    return fail(range.error().code, "cannot allocate {} bytes: {}", size, range.error().cause);
+  }
+
+  void free(const hw::DmaRange& range) override { unmap(range.iova); }
+
+  Result<Iova> map(const hw::DmaRequest& request) override {
+    const auto iova =
+        acquire([&](AddressSpace& memory) { return memory.map(request); }, std::identity());
+    if (iova) return *iova;
+    return fail(iova.error().code, "cannot use the {} bytes of memory at {}: {}", request.length,
+                request.address, iova.error().cause);
+  }
+
+  void unmap(Iova iova) override {
+    attachment_.with_memory([&](AddressSpace& memory) {
+      if (held_.erase(iova) != 0) memory.release(iova);
+    });
+  }
+
+  std::string describe(Iova iova) override {
+    AddressSpace::Backings found;
+    attachment_.with_memory([&](AddressSpace& memory) { found = memory.describe(iova); });
+    if (found.pages == 0) return "not mapped";
+    if (found.shared_pages == found.pages) return "shared";
+    if (found.shared_pages == 0) return fmt::format("copied: {}", found.why_copied);
+    return fmt::format("shared, but {} of {} pages are copied: {}",
+                       found.pages - found.shared_pages, found.pages, found.why_copied);
+  }
+
+  Result<hw::Uar> map_uar(u32 index) override {
+    if (index >= kMaxUars) return fail(EINVAL, "there is no UAR {}", index);
+    if (!attachment_.with_memory([](AddressSpace&) {}))
+      return fail(kForked.code, "{}", kForked.cause);
+    const std::lock_guard lock(uars_mutex_);
+    return hw::Uar{.index = index,
+                   .trap = &uars_.try_emplace(index, attachment_, adapter_, index).first->second};
+  }
+
+  u32 read32(u64 offset) override {
+    if (const u8* word = device_memory(offset)) return load_be<u32>(word);
+    const u64 clock = device_clock(attachment_.arena().fabric());
+    if (offset == kClockOffset) return clock >> 32;
+    return offset == kClockOffset + 4 ? static_cast<u32>(clock) : ~0U;
+  }
+
+  void write32(u64 offset, u32 value) override {
+    if (u8* word = device_memory(offset)) store_be<u32>(word, value);
+  }
+
+ private:
+  static constexpr BusRefusal kForked{
+      EPERM, "the device was opened before fork: open it again in the child"};
+
+  // Has `make` add to the address space, and remembers the result until the bus closes.
+  template <class Make, class IovaOf>
+  std::invoke_result_t<Make, AddressSpace&> acquire(Make make, IovaOf iova_of) {
+    std::invoke_result_t<Make, AddressSpace&> made = std::unexpected(kForked);
+    attachment_.with_memory([&](AddressSpace& memory) {
+      made = make(memory);
+      if (made) held_.insert(iova_of(*made));
+    });
+    return made;
+  }
+
+  u8* device_memory(u64 offset) const {
+    offset -= kDeviceMemoryOffset;
+    return offset <= kDeviceMemoryBytes - 4 ? &adapter_.device_memory[offset] : nullptr;
+  }
+
+  Attachment& attachment_;
+  AdapterState& adapter_;
+  OwnSet<Iova> held_;
+  std::mutex uars_mutex_;
+  std::map<u32, EngineUar> uars_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
+  GrantParameters parameters;
+  if (grant.parameters.size() == sizeof parameters) {
+    std::ranges::copy(grant.parameters, writable_bytes_of(parameters).begin());
+  }
+  if (parameters.state_bytes != sizeof(AdapterState) || grant.descriptors.size() != 2 ||
+      parameters.adapter >= kMaxAdapters || parameters.window >= kMaxWindows) {
+    return fail(EPROTO, "the daemon and the provider are of different builds: restart the fabric");
+  }
+  Attachment* attachment = TRY(Attachment::join(
+      std::move(grant.descriptors[0]), std::move(grant.descriptors[1]), parameters.window));
+  AdapterState* adapter = attachment->arena().adapter(parameters.adapter);
+  if (adapter == nullptr)
+    return fail(ENOMEM, "cannot map the adapter's state (is `ulimit -v` set?)");
+  attachment->with_memory(
+      [&](AddressSpace& memory) { memory.add_adapter(*adapter, parameters.reachable != 0); });
+  return std::make_unique<ProcessBus>(*attachment, *adapter);
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,71 @@
+// The model's IOMMU, and access by IOVA.
+#pragma once
+
+#include "base/byte_order.h"
+#include "model/shared/worker.h"
+
+namespace uhca::model {
+
+// The contiguous memory from `iova` on. `writable` says whether the mapping allows writes too.
+Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool write,
+                    Extent& extent, bool* writable = nullptr);
+
+// Copies `size` bytes, which both extents hold.
+[[gnu::noinline]] Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from,
+                                          u64 size);
+
+inline Step copy_extent(Worker& worker, const Extent& to, const Extent& from, u64 size) {
+  if (to.reach <= Reach::kPrivate && from.reach <= Reach::kPrivate) [[likely]] {
+    return worker.copy(to.address, from.address, size);
+  }
+  return copy_extent_slowly(worker, to, from, size);
+}
+
+inline Extent local_extent(const void* address, u64 length) {
+  return {static_cast<u8*>(const_cast<void*>(address)), length, Reach::kPrivate};
+}
+
+Step dma_read(Worker& worker, const AdapterState& adapter, Iova from, Bytes to);
+Step dma_write(Worker& worker, const AdapterState& adapter, Iova to, ConstBytes from);
+
+// The address of the page at `index` in a list that starts at octword `list`.
+Iova listed_page(const AdapterState& adapter, u32 list, u64 index);
+
+// Null unless the memory is in the arena, and the arena can be mapped.
+inline u8* direct_address(Worker& worker, ArenaAddress address) {
+  return address == ArenaAddress{} ? nullptr : worker.arena().at(address);
+}
+
+// Rings and records that are not direct are for the daemon alone.
+[[gnu::noinline]] Step read_ring_slowly(Worker& worker, const AdapterState& adapter,
+                                        const Ring& ring, u64 offset, Bytes to);
+[[gnu::noinline]] Step write_ring_slowly(Worker& worker, const AdapterState& adapter,
+                                         const Ring& ring, u64 offset, ConstBytes from);
+[[gnu::noinline]] Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova,
+                                          u32& value);
+
+// Points `bytes` at part of a ring, in place if it can and otherwise in `scratch`.
+inline Step view_ring(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,
+                      Bytes scratch, const u8*& bytes) {
+  if (const u8* base = direct_address(worker, ring.direct)) [[likely]] {
+    bytes = base + offset;
+    return Step::kDone;
+  }
+  bytes = scratch.data();
+  return read_ring_slowly(worker, adapter, ring, offset, scratch);
+}
+
+// Reads the big-endian counter at `index` of a doorbell record.
+inline Step read_record(Worker& worker, const AdapterState& adapter, const Record& record,
+                        u32 index, u32& value) {
+  if (auto* words = reinterpret_cast<u32*>(direct_address(worker, record.direct))) [[likely]] {
+    value = big_endian(std::atomic_ref(words[index]).load(std::memory_order_acquire));
+    return Step::kDone;
+  }
+  u32 slow = 0;  // so that `value` need not be in memory
+  const Step step = read_record_slowly(worker, adapter, record.iova + 4 * index, slow);
+  value = slow;
+  return step;
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,158 @@
+#include "model/network/agents/agents.h"
+
+#include <algorithm>
+
+#include "model/network/agents/attributes.h"
+
+namespace uhca::model {
+namespace {
+
+using ib::MadHeader;
+
+constexpr size_t kAttributeOffset = 64;  // in SMPs and performance MADs alike
+
+bool is_mad(const Packet& packet) {
+  const bool smp = ib::is_smp_class(MadHeader::Class::get(packet.payload));
+  return packet.transport == Transport::kUd && packet.payload.size() == ib::kMadBytes &&
+         packet.dest_qp == (smp ? ib::kSmiQp : ib::kGsiQp) && (packet.vl == kManagementVl) == smp;
+}
+
+void count_violation(u16& counter) {
+  if (counter != 0xffff) ++counter;
+}
+
+}  // namespace
+
+void Agents::arrived(PortId entry, Packet& packet) {
+  const Node& node = subnet_[entry.node];
+  // Only QP0 uses VL 15, and it uses no other.
+  if ((packet.vl == kManagementVl) != (packet.dest_qp == ib::kSmiQp)) {
+    ++subnet_[entry].counters[Counter::kVl15Dropped];
+    return;
+  }
+  if (packet.vl == kManagementVl && packet.dlid == kPermissiveLid) packet.slid = kPermissiveLid;
+  if (for_adapter(entry, packet)) return node.endpoint->receive(entry.number, packet);
+  if (!is_mad(packet) || !keys_admit(entry, packet)) return;
+
+  const Bytes mad = packet.payload;
+  if (ib::is_directed(mad)) {
+    const ib::Hop hop = ib::advance(mad, entry.number);
+    if (hop.action != ib::Hop::kLocal) {
+      const auto from = node.is_switch ? direct(entry, hop, packet) : std::nullopt;
+      if (from) transit_.relay(*from, std::move(packet));
+      return;
+    }
+  }
+  if (answer(entry, mad, {.slid = packet.slid})) reply(entry, packet);
+}
+
+bool Agents::for_adapter(PortId entry, const Packet& packet) {
+  const Node& node = subnet_[entry.node];
+  const bool mad = is_mad(packet);
+  if (node.is_switch || (mad && ib::is_for_firmware(packet.payload))) return false;
+  if (node.endpoint == nullptr && mad && on_unattended_host &&
+      MadHeader::Method::get(packet.payload) == UMAD_METHOD_SEND) {
+    on_unattended_host(entry.node);
+  }
+  return node.endpoint != nullptr;
+}
+
+bool Agents::keys_admit(PortId entry, const Packet& packet) {
+  if (packet.dest_qp == ib::kSmiQp) return true;
+  const Node& node = subnet_[entry.node];
+  const bool member = in_partition(node.ports[node.end_number(entry.number)], packet.pkey);
+  if (member && packet.qkey == ib::kGsiQkey) return true;
+  report(entry, member ? Violation::kQkey : Violation::kPkey, packet);
+  return false;
+}
+
+void Agents::report(PortId port, Violation violation, const Packet& packet) {
+  EndPort& end = subnet_.end(port);
+  count_violation(violation == Violation::kPkey ? end.pkey_violations : end.qkey_violations);
+  traps_.bad_key(port, violation, packet);
+}
+
+Agents::MkeyCheck Agents::check_mkey(PortId entry, ConstBytes smp, Lid requester) {
+  EndPort& end = subnet_.end(entry);
+  // A manager that lets its lease run out after a violation has gone: others may read its key.
+  if (end.mkey_lease_end && Clock::now() >= *end.mkey_lease_end) end.mkey_protection = 0;
+  if (end.mkey == 0 || ib::Smp::Mkey::get(smp) == end.mkey) {
+    end.mkey_lease_end.reset();
+    return MkeyCheck::kPassed;
+  }
+  if (MadHeader::Method::get(smp) == UMAD_METHOD_GET && end.mkey_protection < 2) {
+    return end.mkey_protection == 0 ? MkeyCheck::kPassed : MkeyCheck::kHideKey;
+  }
+  count_violation(end.mkey_violations);
+  if (!end.mkey_lease_end && end.mkey_lease_seconds != 0) {
+    end.mkey_lease_end = Clock::now() + std::chrono::seconds(end.mkey_lease_seconds);
+  }
+  traps_.bad_mkey(entry, smp, requester);
+  return MkeyCheck::kFailed;
+}
+
+bool Agents::answer(PortId entry, Bytes mad, const LocalMadOptions& options) {
+  if (mad.size() < ib::kMadBytes) return false;
+  const bool smp = ib::is_smp_class(MadHeader::Class::get(mad));
+  const bool ours = ib::is_for_firmware(mad);
+  const MkeyCheck mkey = smp && ours && !options.ignore_mkey ? check_mkey(entry, mad, options.slid)
+                                                             : MkeyCheck::kPassed;
+  if (mkey == MkeyCheck::kFailed) return false;
+  if (!ib::is_get_or_set(mad)) {
+    if (ours) traps_.repress(entry, MadHeader::TransactionId::get(mad));
+    return false;
+  }
+
+  const u16 attribute = MadHeader::Attribute::get(mad);
+  MadStatus status = MadStatus::kUnsupported;
+  if (ours && (MadHeader::BaseVersion::get(mad) != 1 || MadHeader::ClassVersion::get(mad) != 1)) {
+    status = MadStatus::kBadVersion;
+  } else if (ours) {
+    const Bytes out = mad.subspan(kAttributeOffset, smp ? +UMAD_LEN_SMP_DATA : +UMAD_LEN_DM_DATA);
+    std::array<u8, UMAD_LEN_DM_DATA> in{};
+    std::ranges::copy(out, in.begin());
+    std::ranges::fill(out, 0);
+    const bool set = MadHeader::Method::get(mad) == UMAD_METHOD_SET;
+    const AttributeRequest request{subnet_, entry, MadHeader::Modifier::get(mad), set, in, out};
+    status = smp ? serve_subnet_attribute(attribute, request)
+                 : serve_performance_attribute(attribute, request);
+    if (mkey == MkeyCheck::kHideKey && attribute == UMAD_SM_ATTR_PORT_INFO) {
+      ib::PortInfo::Mkey::set(out, 0);
+    }
+  }
+  ib::make_response(mad, raw(status));
+  return true;
+}
+
+void Agents::reply(PortId entry, Packet& packet) {
+  const Node& node = subnet_[entry.node];
+  std::optional<PortId> from = PortId{entry.node, node.end_number(entry.number)};
+  std::swap(packet.dlid, packet.slid);
+  if (packet.grh) std::swap(packet.grh->source, packet.grh->destination);
+  if (packet.dest_qp == ib::kGsiQp) {
+    packet.vl = 0;
+    packet.dest_qp = std::exchange(packet.source_qp, ib::kGsiQp);
+    // The reply bears this port's own membership of the partition.
+    const auto& pkeys = subnet_[*from].pkeys;
+    packet.pkey = *std::ranges::find_if(pkeys, [&](u16 k) { return pkeys_match(k, packet.pkey); });
+  } else if (ib::is_directed(packet.payload) && !ib::starts_by_lid(packet.payload)) {
+    from = direct(entry, ib::advance(packet.payload, entry.number), packet);
+  }
+  if (from) transit_.send(*from, std::move(packet));
+}
+
+std::optional<PortId> Agents::direct(PortId entry, const ib::Hop& hop, Packet& packet) {
+  const Node& node = subnet_[entry.node];
+  if (hop.action == ib::Hop::kByLid) {
+    packet.dlid = hop.lid;
+    packet.slid = subnet_.end(entry).lid;
+    return PortId{entry.node, node.end_number(entry.number)};
+  }
+  if (hop.action != ib::Hop::kByPort || hop.port == 0 || hop.port > node.port_count()) {
+    return std::nullopt;
+  }
+  packet.dlid = packet.slid = kPermissiveLid;
+  return PortId{entry.node, hop.port};
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,204 @@
+// PortInfo: a port's addresses and keys, its link's modes, and its state machine.
+#include "model/network/agents/attributes.h"
+
+namespace uhca::model {
+namespace {
+
+using ib::PhysicalState;
+using ib::PortInfo;
+using ib::PortState;
+
+constexpr u32 kResponseTime = 16;  // 4.096 us << 16, about a quarter of a second
+constexpr u32 kArbitrationEntries = 8;
+constexpr u16 kTwoLanesHdrNdr = 0x0430;  // in CapabilityMask2
+constexpr u32 kNoExtendedSpeeds = 30;
+
+std::optional<PortId> addressed_port(const AttributeRequest& request) {
+  // The top bit only says that the manager knows of extended speeds.
+  const u32 number = request.modifier & 0x7fff'ffff;
+  if (number > request.node().port_count()) return std::nullopt;
+  if (number == 0 && !request.node().is_switch) return request.entry;
+  return PortId{request.entry.node, static_cast<u8>(number)};
+}
+
+// In a mask of enabled modes, zero leaves it alone and all ones enables what is supported.
+template <class Mask>
+std::optional<u8> enabled_mask(ConstBytes in, u8 current, u8 supported) {
+  const u32 wanted = Mask::get(in);
+  if (wanted == 0) return current;
+  if (wanted == Mask::kMax) return supported;
+  if ((wanted & ~supported) != 0) return std::nullopt;
+  return wanted;
+}
+
+std::optional<LinkModes> wanted_modes(ConstBytes in, const Port& port) {
+  const LinkModes& now = port.enabled;
+  const LinkModes& most = port.supported;
+  const auto widths = enabled_mask<PortInfo::WidthEnabled>(in, now.widths, most.widths);
+  const auto speeds = enabled_mask<PortInfo::SpeedEnabled>(in, now.speeds, most.speeds);
+  const auto extended =
+      PortInfo::ExtendedSpeedEnabled::get(in) == kNoExtendedSpeeds
+          ? std::optional<u8>{0}
+          : enabled_mask<PortInfo::ExtendedSpeedEnabled>(in, now.extended, most.extended);
+  if (!widths || !speeds || !extended) return std::nullopt;
+  return LinkModes{*widths, *speeds, *extended, now.fdr10};
+}
+
+bool may_move(PortState from, u32 to) {
+  if (to == 0 || to == raw(PortState::kDown)) return true;
+  if (to == raw(PortState::kArmed)) return from == PortState::kInit || from == PortState::kArmed;
+  return to == raw(PortState::kActive) && from >= PortState::kArmed;
+}
+
+bool valid_link_settings(ConstBytes in, const Port& port) {
+  return wanted_modes(in, port) && may_move(port.state, PortInfo::State::get(in)) &&
+         PortInfo::PhysicalState::get(in) <= raw(PhysicalState::kDisabled) &&
+         PortInfo::LinkDownDefaultState::get(in) <= raw(PhysicalState::kPolling) &&
+         PortInfo::NeighborMtu::get(in) <= kLargestMtu &&
+         PortInfo::OperationalVls::get(in) <= kEightVls;
+}
+
+bool valid_addresses(ConstBytes in) {
+  return PortInfo::Lid::get(in) < ib::kUnicastLids && PortInfo::SmLid::get(in) < ib::kUnicastLids;
+}
+
+template <class Setting>
+void take_unless_zero(ConstBytes in, u8& value) {
+  if (Setting::get(in) != 0) value = Setting::get(in);
+}
+
+void write_link(Subnet& subnet, PortId id, ConstBytes in) {
+  Port& port = subnet[id];
+  port.enabled = *wanted_modes(in, port);
+  take_unless_zero<PortInfo::LinkDownDefaultState>(in, port.link_down_default);
+  take_unless_zero<PortInfo::NeighborMtu>(in, port.neighbor_mtu);
+  take_unless_zero<PortInfo::OperationalVls>(in, port.operational_vls);
+  port.vl_high_limit = PortInfo::VlHighLimit::get(in);
+  port.physical_error_threshold = PortInfo::LocalPhysicalErrors::get(in);
+  port.overrun_threshold = PortInfo::OverrunErrors::get(in);
+  if (subnet[id.node].is_switch) {
+    port.vl_stall_count = PortInfo::VlStallCount::get(in);
+    port.hoq_life = PortInfo::HoqLife::get(in);
+    port.enforce_inbound = PortInfo::EnforceInbound::get(in) != 0;
+    port.enforce_outbound = PortInfo::EnforceOutbound::get(in) != 0;
+  }
+
+  const u32 physical = PortInfo::PhysicalState::get(in);
+  const u32 state = PortInfo::State::get(in);
+  if (physical != 0) port.disabled = physical == raw(PhysicalState::kDisabled);
+  if (physical != 0 || state == raw(PortState::kDown)) {
+    subnet.retrain(id);
+  } else if (state != 0) {
+    subnet.set_state(id, static_cast<PortState>(state));
+  }
+}
+
+void write_end(Subnet& subnet, PortId id, ConstBytes in) {
+  EndPort& end = subnet.end(id);
+  const EndPort before = end;
+  end.mkey = PortInfo::Mkey::get(in);
+  end.mkey_lease_seconds = PortInfo::MkeyLeasePeriod::get(in);
+  end.mkey_protection = PortInfo::MkeyProtection::get(in);
+  end.gid_prefix = PortInfo::GidPrefix::get(in);
+  end.lid = static_cast<Lid>(PortInfo::Lid::get(in));
+  end.sm_lid = static_cast<Lid>(PortInfo::SmLid::get(in));
+  end.sm_sl = PortInfo::SmSl::get(in);
+  end.subnet_timeout = PortInfo::SubnetTimeout::get(in);
+  if (!subnet[id.node].is_switch) end.lmc = PortInfo::Lmc::get(in);
+  // A counter can only be cleared, so that writing back an old value loses no count.
+  if (PortInfo::MkeyViolations::get(in) == 0) end.mkey_violations = 0;
+  if (PortInfo::PkeyViolations::get(in) == 0) end.pkey_violations = 0;
+  if (PortInfo::QkeyViolations::get(in) == 0) end.qkey_violations = 0;
+
+  subnet.port_updated(id);
+  // mlx5 has no event for a new subnet manager: its drivers look again after one for the LID.
+  if (end.lid != before.lid || end.lmc != before.lmc || end.sm_lid != before.sm_lid) {
+    subnet.port_event(id, PortEvent::kLidChanged);
+  }
+  if (end.gid_prefix != before.gid_prefix) subnet.port_event(id, PortEvent::kGuidsChanged);
+  if (PortInfo::ClientReregister::get(in) != 0) subnet.port_event(id, PortEvent::kReregister);
+}
+
+void read_link(const Port& port, Bytes out) {
+  const LinkModes active = active_modes(port.rate);
+  PortInfo::WidthEnabled::set(out, port.enabled.widths);
+  PortInfo::WidthSupported::set(out, port.supported.widths);
+  PortInfo::WidthActive::set(out, active.widths);
+  PortInfo::SpeedEnabled::set(out, port.enabled.speeds);
+  PortInfo::SpeedSupported::set(out, port.supported.speeds);
+  PortInfo::SpeedActive::set(out, active.speeds);
+  PortInfo::ExtendedSpeedEnabled::set(out, port.enabled.extended);
+  PortInfo::ExtendedSpeedSupported::set(out, port.supported.extended);
+  PortInfo::ExtendedSpeedActive::set(out, active.extended);
+  PortInfo::State::set(out, port.state);
+  PortInfo::PhysicalState::set(out, port.physical_state());
+  PortInfo::LinkDownDefaultState::set(out, port.link_down_default);
+  PortInfo::NeighborMtu::set(out, port.neighbor_mtu);
+  PortInfo::MtuCap::set(out, kLargestMtu);
+  PortInfo::VlCap::set(out, kEightVls);
+  PortInfo::OperationalVls::set(out, port.operational_vls);
+  PortInfo::VlHighLimit::set(out, port.vl_high_limit);
+  PortInfo::VlArbitrationHighCap::set(out, kArbitrationEntries);
+  PortInfo::VlArbitrationLowCap::set(out, kArbitrationEntries);
+  PortInfo::VlStallCount::set(out, port.vl_stall_count);
+  PortInfo::HoqLife::set(out, port.hoq_life);
+  PortInfo::EnforceInbound::set(out, port.enforce_inbound);
+  PortInfo::EnforceOutbound::set(out, port.enforce_outbound);
+  PortInfo::LocalPhysicalErrors::set(out, port.physical_error_threshold);
+  PortInfo::OverrunErrors::set(out, port.overrun_threshold);
+}
+
+void read_end(const EndPort& end, bool is_switch, Bytes out) {
+  PortInfo::Mkey::set(out, end.mkey);
+  PortInfo::MkeyLeasePeriod::set(out, end.mkey_lease_seconds);
+  PortInfo::MkeyProtection::set(out, end.mkey_protection);
+  PortInfo::GidPrefix::set(out, end.gid_prefix);
+  PortInfo::Lid::set(out, end.lid);
+  PortInfo::Lmc::set(out, end.lmc);
+  PortInfo::SmLid::set(out, end.sm_lid);
+  PortInfo::SmSl::set(out, end.sm_sl);
+  PortInfo::CapabilityMask::set(out, end.capabilities);
+  PortInfo::CapabilityMask2::set(out, kTwoLanesHdrNdr);
+  PortInfo::MkeyViolations::set(out, end.mkey_violations);
+  PortInfo::PkeyViolations::set(out, end.pkey_violations);
+  PortInfo::QkeyViolations::set(out, end.qkey_violations);
+  PortInfo::GuidCap::set(out, is_switch ? 1 : kHostGids);
+  PortInfo::SubnetTimeout::set(out, end.subnet_timeout);
+  PortInfo::ResponseTime::set(out, kResponseTime);
+}
+
+}  // namespace
+
+MadStatus serve_port_info(const AttributeRequest& request) {
+  const auto id = addressed_port(request);
+  if (!id) return MadStatus::kInvalid;
+  Subnet& subnet = request.subnet;
+  const Port& port = subnet[*id];
+  const bool has_link = id->number != 0;
+  const bool valid = !request.set || ((!has_link || valid_link_settings(request.in, port)) &&
+                                      (port.end == nullptr || valid_addresses(request.in)));
+  if (request.set && valid) {
+    if (port.end != nullptr) write_end(subnet, *id, request.in);
+    if (has_link) write_link(subnet, *id, request.in);
+    subnet.port_updated(*id);
+    subnet.paths_changed();
+  }
+  PortInfo::LocalPort::set(request.out, request.entry.number);
+  read_link(port, request.out);
+  if (port.end != nullptr) read_end(*port.end, request.node().is_switch, request.out);
+  return valid ? MadStatus::kOk : MadStatus::kInvalid;
+}
+
+MadStatus serve_mellanox_port_info(const AttributeRequest& request) {
+  using Info = ib::MellanoxPortInfo;
+  const auto id = addressed_port(request);
+  if (!id) return MadStatus::kInvalid;
+  Port& port = request.subnet[*id];
+  if (request.set) port.enabled.fdr10 = Info::SpeedEnabled::get(request.in) & port.supported.fdr10;
+  Info::SpeedSupported::set(request.out, port.supported.fdr10);
+  Info::SpeedEnabled::set(request.out, port.enabled.fdr10);
+  Info::SpeedActive::set(request.out, active_modes(port.rate).fdr10);
+  return MadStatus::kOk;
+}
+
+}  // namespace uhca::model

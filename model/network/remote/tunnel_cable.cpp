@@ -1,0 +1,124 @@
+#include "model/network/remote/tunnel_cable.h"
+
+#include <algorithm>
+
+namespace uhca::model {
+namespace {
+
+using Frame = TunnelFrame;
+
+// As on an InfiniBand link, a sender stays within what the receiver can hold. An Ethernet port's
+// receive ring would otherwise overflow whenever its daemon is busy.
+constexpr u32 kCredits = 192;
+constexpr u32 kCreditBatch = 48;
+constexpr size_t kMostWaitingPackets = 16'384;
+constexpr size_t kLongestPacket = 8192;
+
+constexpr MacAddress kBroadcast{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+
+}  // namespace
+
+TunnelCable::TunnelCable(const Setting& setting, PortId port) : setting_(setting), port_(port) {
+  setting_.fabric.lead_out(port_, this);
+}
+
+TunnelCable::Header TunnelCable::header() const {
+  const PortId far = *setting_.fabric.topology()[port_.node].ports[port_.number].peer;
+  Header header{};
+  std::ranges::copy(patience_ > 0 ? peer_ : kBroadcast, Frame::Destination::of(header).begin());
+  std::ranges::copy(setting_.ethernet.address(), Frame::Source::of(header).begin());
+  Frame::EtherType::set(header, Frame::kEtherType);
+  Frame::Version::set(header, Frame::kVersion);
+  Frame::Node::set(header, far.node);
+  Frame::Port::set(header, far.number);
+  Frame::Topology::set(header, setting_.topology_digest);
+  Frame::Sequence::set(header, sent_);
+  return header;
+}
+
+bool TunnelCable::has_credit() const { return sent_ - sent_and_received_ < kCredits; }
+
+void TunnelCable::send(ConstBytes packet) {
+  if (waiting_.empty() && has_credit()) return send_pieces(packet);
+  if (waiting_.size() < kMostWaitingPackets) waiting_.emplace_back(packet.begin(), packet.end());
+}
+
+void TunnelCable::send_pieces(ConstBytes packet) {
+  const size_t room = setting_.ethernet.mtu() + Frame::kEthernetHeaderBytes - Frame::kHeaderBytes;
+  Header head = header();
+  for (size_t offset = 0; offset < packet.size(); offset += room) {
+    const ConstBytes piece = packet.subspan(offset, std::min(room, packet.size() - offset));
+    Frame::Sequence::set(head, sent_++);
+    Frame::Offset::set(head, offset);
+    Frame::Length::set(head, piece.size());
+    Frame::IsLast::set(head, offset + piece.size() == packet.size());
+    setting_.ethernet.send(head, piece);
+  }
+  setting_.sent();
+}
+
+void TunnelCable::say_hello() {
+  const LinkOffer offer = setting_.fabric.offer(port_);
+  Header hello = header();
+  Frame::IsHello::set(hello, true);
+  Frame::Received::set(hello, reported_ = received_);
+  Frame::Trainings::set(hello, offer.trainings);
+  Frame::Widths::set(hello, offer.modes.widths);
+  Frame::Speeds::set(hello, offer.modes.speeds);
+  Frame::ExtendedSpeeds::set(hello, offer.modes.extended);
+  Frame::Fdr10::set(hello, offer.modes.fdr10);
+  Frame::Willing::set(hello, offer.willing);
+  Frame::Hears::set(hello, patience_ > 0);
+  setting_.ethernet.send(hello, {});
+  setting_.sent();
+}
+
+void TunnelCable::tick() {
+  if (patience_ > 0 && --patience_ == 0) {
+    waiting_.clear();
+    setting_.fabric.set_far_end(port_, {});
+  }
+  say_hello();
+}
+
+void TunnelCable::receive(ConstBytes frame) {
+  if (Frame::IsHello::get(frame) != 0) return receive_hello(frame);
+  if (patience_ > 0) receive_piece(frame);
+}
+
+void TunnelCable::receive_hello(ConstBytes frame) {
+  const bool first = std::exchange(patience_, kSilentIntervals) == 0;
+  const bool heard = Frame::Hears::get(frame) != 0;
+  std::ranges::copy(Frame::Source::of(frame), peer_.begin());
+  // Pieces that the Ethernet lost give their credits back here.
+  received_ = Frame::Sequence::get(frame);
+  sent_and_received_ = Frame::Received::get(frame);
+
+  // The answer goes first, so that the peer's link is up before any packet that ours lets out.
+  if (first || !heard) say_hello();
+  const LinkModes modes{static_cast<u8>(Frame::Widths::get(frame)),
+                        static_cast<u8>(Frame::Speeds::get(frame)),
+                        static_cast<u8>(Frame::ExtendedSpeeds::get(frame)),
+                        static_cast<u8>(Frame::Fdr10::get(frame))};
+  setting_.fabric.set_far_end(
+      port_, {heard && Frame::Willing::get(frame) != 0, modes, Frame::Trainings::get(frame)});
+  for (; !waiting_.empty() && has_credit(); waiting_.pop_front()) send_pieces(waiting_.front());
+}
+
+void TunnelCable::receive_piece(ConstBytes frame) {
+  const ConstBytes rest = frame.subspan(Frame::kHeaderBytes);
+  const ConstBytes piece = rest.first(std::min<size_t>(rest.size(), Frame::Length::get(frame)));
+  const u32 offset = Frame::Offset::get(frame);
+  patience_ = kSilentIntervals;
+  received_ = Frame::Sequence::get(frame) + 1;
+  if (received_ - reported_ >= kCreditBatch) say_hello();
+
+  // A packet that has lost a piece fails its CRC, and the port counts it.
+  if (offset == 0 && !partial_.empty()) setting_.fabric.lead_in(port_, std::exchange(partial_, {}));
+  if (partial_.size() < kLongestPacket) partial_.insert(partial_.end(), piece.begin(), piece.end());
+  if (Frame::IsLast::get(frame) == 0) return;
+  setting_.fabric.lead_in(port_, partial_);
+  partial_.clear();
+}
+
+}  // namespace uhca::model

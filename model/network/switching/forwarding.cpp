@@ -1,0 +1,144 @@
+#include "model/network/switching/forwarding.h"
+
+#include <algorithm>
+
+namespace uhca::model {
+namespace {
+
+struct DropRule {
+  Counter counter;
+  const char* cause;
+};
+
+DropRule rule_of(Drop drop) {
+  switch (drop) {
+    case Drop::kLinkDown:
+      return {Counter::kXmitDiscards, "the link is down"};
+    case Drop::kNotActive:
+      return {Counter::kXmitDiscards, "no subnet manager has made the port active"};
+    case Drop::kUnrouted:
+      return {Counter::kRcvSwitchRelayErrors, "the switch has no route to that LID"};
+    case Drop::kLoop:
+      return {Counter::kRcvSwitchRelayErrors, "the routes to that LID form a loop"};
+    case Drop::kNoVl:
+      return {Counter::kXmitDiscards, "the SL maps to no operational VL"};
+    case Drop::kTooLong:
+      return {Counter::kXmitDiscards, "the packet is longer than the link's MTU"};
+    case Drop::kInboundPartition:
+      return {Counter::kRcvConstraintErrors, "the sender is not in the packet's partition"};
+    case Drop::kOutboundPartition:
+      return {Counter::kXmitConstraintErrors, "the receiver is not in the packet's partition"};
+    default:
+      return {Counter::kRcvErrors, "the port does not have that LID"};
+  }
+}
+
+u32 data_vls(const Port& port) { return std::min(1U << (port.operational_vls - 1), 15U); }
+
+// A switch lets a neighbour use the keys in its table, but not pose as a full member.
+bool may_send_as(const Port& port, u16 pkey) {
+  return std::ranges::any_of(port.pkeys, [pkey](u16 entry) {
+    return (pkey & 0x7fff) != 0 && (entry == pkey || entry == (pkey | 0x8000));
+  });
+}
+
+}  // namespace
+
+Counter counter_of(Drop drop) { return rule_of(drop).counter; }
+
+bool in_partition(const Port& port, u16 pkey) {
+  return std::ranges::any_of(port.pkeys, [pkey](u16 entry) { return pkeys_match(entry, pkey); });
+}
+
+Drop check_arrival(const Node& node, u8 entry, const Packet& packet) {
+  const Port& port = node.ports[entry];
+  const bool management = packet.vl == kManagementVl;
+  if (!port.link_up()) return Drop::kLinkDown;
+  if (!management && port.state == ib::PortState::kInit) return Drop::kNotActive;
+  if (node.is_switch) {
+    const bool barred = !management && port.enforce_inbound && !may_send_as(port, packet.pkey);
+    return barred ? Drop::kInboundPartition : Drop::kNone;
+  }
+  const bool for_anyone = management ? packet.dlid == kPermissiveLid : is_multicast(packet.dlid);
+  return for_anyone || port.end->owns(packet.dlid) ? Drop::kNone : Drop::kWrongLid;
+}
+
+u8 vl_for(const Port& exit, u8 entry, const Packet& packet) {
+  if (packet.vl == kManagementVl) return kManagementVl;
+  if (entry >= exit.sl_to_vl.size()) return 0;
+  return exit.sl_to_vl[entry] >> (60 - 4 * (packet.sl & 0xf)) & 0xf;
+}
+
+Drop check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet) {
+  const Port& port = node.ports[exit];
+  if (!port.link_up()) return Drop::kLinkDown;
+  if (packet.vl == kManagementVl) return Drop::kNone;
+  if (port.state != ib::PortState::kActive) return Drop::kNotActive;
+  if (vl_for(port, entry, packet) >= data_vls(port)) return Drop::kNoVl;
+  if (packet.payload.size() > ib::mtu_bytes(port.neighbor_mtu)) return Drop::kTooLong;
+  if (port.enforce_outbound && !in_partition(port, packet.pkey)) return Drop::kOutboundPartition;
+  return Drop::kNone;
+}
+
+u8 unicast_exit(const Node& a_switch, u8 entry, Lid dlid) {
+  if (dlid == kPermissiveLid || a_switch.end(0).owns(dlid)) return 0;
+  if (raw(dlid) > a_switch.linear_top || raw(dlid) >= a_switch.linear.size()) return kNoRoute;
+  const u8 exit = a_switch.linear[raw(dlid)];
+  return exit == 0 || exit == entry || exit > a_switch.port_count() ? kNoRoute : exit;
+}
+
+bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid) {
+  if (a_switch.ports[exit].floods) return true;
+  const size_t index = (raw(dlid) - ib::kUnicastLids) * a_switch.masks_per_group() + exit / 16;
+  return index < a_switch.multicast.size() && (a_switch.multicast[index] >> exit % 16 & 1) != 0;
+}
+
+Path trace_path(const Subnet& subnet, const Flow& flow) {
+  Path path{.clean = true, .destination = flow.source};
+  if (subnet.end(flow.source).owns(flow.dlid)) return path;
+
+  const auto blocked = [&](PortId where, const char* cause) {
+    path.clean = false;
+    path.obstacle = fmt::format("packets for LID {} die at {}: {}", raw(flow.dlid),
+                                subnet.describe(where), cause);
+    return std::move(path);
+  };
+  const Packet probe{.sl = flow.sl, .dlid = flow.dlid, .slid = flow.slid, .pkey = flow.pkey};
+  PortId exit = flow.source;
+  for (u8 entry = 0; path.exits.size() < kMostHops;) {
+    const Port& port = subnet[exit];
+    Drop drop = check_departure(subnet[exit.node], entry, exit.number, probe);
+    if (drop != Drop::kNone) return blocked(exit, rule_of(drop).cause);
+    path.exits.push_back(exit);
+    path.mtu = std::min(path.mtu, port.neighbor_mtu);
+    if (port.impairment != nullptr || port.remote != nullptr) path.clean = false;
+    path.destination = *port.peer;
+    if (port.remote != nullptr) return path;  // what lies beyond is another process's to know
+
+    const Node& next = subnet[path.destination.node];
+    entry = path.destination.number;
+    drop = check_arrival(next, entry, probe);
+    if (drop != Drop::kNone) return blocked(path.destination, rule_of(drop).cause);
+    if (!next.is_switch) return path;
+    exit = {path.destination.node, unicast_exit(next, entry, flow.dlid)};
+    if (exit.number == 0) return blocked(exit, "that LID is the switch's own");
+    if (exit.number == kNoRoute) return blocked(path.destination, rule_of(Drop::kUnrouted).cause);
+  }
+  return blocked(path.destination, rule_of(Drop::kLoop).cause);
+}
+
+void count_sent(Port& port, Traffic traffic, bool multicast) {
+  port.counters[Counter::kXmitBytes] += traffic.bytes;
+  port.counters[Counter::kXmitPackets] += traffic.packets;
+  port.counters[multicast ? Counter::kMulticastXmitPackets : Counter::kUnicastXmitPackets] +=
+      traffic.packets;
+}
+
+void count_received(Port& port, Traffic traffic, bool multicast) {
+  port.counters[Counter::kRcvBytes] += traffic.bytes;
+  port.counters[Counter::kRcvPackets] += traffic.packets;
+  port.counters[multicast ? Counter::kMulticastRcvPackets : Counter::kUnicastRcvPackets] +=
+      traffic.packets;
+}
+
+}  // namespace uhca::model

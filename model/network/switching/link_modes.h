@@ -1,0 +1,26 @@
+// Link widths and speeds as PortInfo's masks have them, and how two ports agree on one of each.
+#pragma once
+
+#include <optional>
+
+#include "model/network/topology/topology.h"
+
+namespace uhca::model {
+
+struct LinkModes {
+  u8 widths = 0;    // 1x, 4x, 8x, 12x, 2x
+  u8 speeds = 0;    // SDR, DDR, QDR
+  u8 extended = 0;  // FDR, EDR, HDR, NDR
+  u8 fdr10 = 0;
+};
+
+// What a port supports whose best is `rate`.
+LinkModes modes_up_to(LinkRate rate);
+
+// What a link at `rate` reports as active. The speeds above QDR show as QDR in the older field.
+LinkModes active_modes(LinkRate rate);
+
+// The best that both ends enable, if they have anything in common.
+std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b);
+
+}  // namespace uhca::model

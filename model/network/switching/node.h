@@ -1,0 +1,107 @@
+// The state of a host or a switch. Tables stay empty until they are written, so that a node that
+// nobody uses costs little.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/event_loop.h"
+#include "ib/subnet.h"
+#include "model/network/links/impairment.h"
+#include "model/network/links/remote_cable.h"
+#include "model/network/network.h"
+#include "model/network/switching/link_modes.h"
+
+namespace uhca::model {
+
+inline constexpr u8 kNoRoute = 255;
+inline constexpr u8 kLargestMtu = 5;
+inline constexpr u8 kEightVls = 4;  // as VLCap encodes it
+inline constexpr u32 kMulticastLids = 1024;
+inline constexpr size_t kSwitchPkeys = 32;
+
+// What only a port with a LID has: a host's ports, and a switch's port 0.
+struct EndPort {
+  Lid lid{};
+  Lid sm_lid{};
+  u8 lmc = 0;
+  u8 sm_sl = 0;
+  u8 subnet_timeout = 0;
+  u8 mkey_protection = 0;
+  u16 mkey_lease_seconds = 0;
+  u16 mkey_violations = 0;
+  u16 pkey_violations = 0;
+  u16 qkey_violations = 0;
+  u32 capabilities = 0;
+  u64 mkey = 0;
+  u64 gid_prefix = ib::kDefaultGidPrefix;
+  std::optional<Clock::time_point> mkey_lease_end;
+  std::array<Guid, kHostGids> guids{};
+
+  bool owns(Lid dlid) const { return lid != Lid{} && raw(dlid) >> lmc == raw(lid) >> lmc; }
+};
+
+struct Port {
+  std::optional<PortId> peer;
+  bool plugged = true;
+  bool disabled = false;
+  bool floods = false;  // on the static manager's multicast tree
+  ib::PortState state = ib::PortState::kDown;
+  LinkModes supported;
+  LinkModes enabled;
+  LinkRate rate;
+
+  u8 neighbor_mtu = kLargestMtu;
+  u8 operational_vls = kEightVls;
+  bool enforce_inbound = false;
+  bool enforce_outbound = false;
+  // The subnet manager may set these and read them back. Nothing queues here, so they have no
+  // effect.
+  u8 link_down_default = 2;
+  u8 vl_high_limit = 0;
+  u8 vl_stall_count = 0;
+  u8 hoq_life = 0;
+  u8 physical_error_threshold = 0;
+  u8 overrun_threshold = 0;
+  std::vector<u8> vl_arbitration;
+
+  std::vector<u16> pkeys{ib::kDefaultPkey};
+  std::vector<u64> sl_to_vl;  // by input port, SL 0 in the top four bits; VL 0 past its end
+  std::unique_ptr<EndPort> end;
+  std::unique_ptr<Impairment> impairment;  // of what leaves by this port
+  RemoteCable* remote = nullptr;
+  u32 trainings = 0;
+  PortCounters counters;
+
+  bool link_up() const { return state != ib::PortState::kDown; }
+  ib::PhysicalState physical_state() const {
+    if (link_up()) return ib::PhysicalState::kLinkUp;
+    return disabled ? ib::PhysicalState::kDisabled : ib::PhysicalState::kPolling;
+  }
+};
+
+struct Node {
+  bool is_switch = false;
+  bool discovered = false;
+  std::vector<Port> ports;  // by number
+  Endpoint* endpoint = nullptr;
+  std::string description;
+
+  // Switches only.
+  bool port_state_change = false;
+  u8 life_time = 0;
+  u16 linear_top = 0;
+  u64 last_flood = 0;
+  std::vector<u8> linear;      // the exit for each LID
+  std::vector<u16> multicast;  // for each multicast LID, a mask for every sixteen ports
+
+  u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
+  size_t masks_per_group() const { return (ports.size() + 15) / 16; }
+
+  // The number of the port whose LID and keys apply to what arrives by `port`.
+  u8 end_number(u8 port) const { return is_switch ? 0 : port; }
+  EndPort& end(u8 port) const { return *ports[end_number(port)].end; }
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,49 @@
+// All the nodes, the state of the links between them, and who must hear when either changes.
+#pragma once
+
+#include <functional>
+
+#include "model/network/switching/node.h"
+#include "model/network/topology/topology.h"
+
+namespace uhca::model {
+
+class Subnet {
+ public:
+  // `link_changed` is called for each end of a link that has gone down or come up.
+  Subnet(Topology topology, std::function<void(PortId)> link_changed);
+
+  const Topology& topology() const { return topology_; }
+  std::span<Node> nodes() { return nodes_; }
+  std::span<const Node> nodes() const { return nodes_; }
+
+  Node& operator[](NodeId id) { return nodes_[raw(id)]; }
+  const Node& operator[](NodeId id) const { return nodes_[raw(id)]; }
+  Port& operator[](PortId id) { return (*this)[id.node].ports[id.number]; }
+  const Port& operator[](PortId id) const { return (*this)[id.node].ports[id.number]; }
+  EndPort& end(PortId id) const { return (*this)[id.node].end(id.number); }
+
+  // For messages: "leaf3:7".
+  std::string describe(PortId id) const;
+
+  // Takes the link down, and brings it up to Init if the cable and both ports allow.
+  void retrain(PortId id);
+  void set_state(PortId id, ib::PortState state);
+
+  void observe(PathObserver* observer) { observer_ = observer; }
+  void collect_traffic() const;
+  void paths_changed() const;
+  // Tells a host's adapter, if it has one, to look at its port again.
+  void port_updated(PortId id) const;
+  void port_event(PortId id, PortEvent event) const;
+
+ private:
+  bool agree_on_rate(Port& near);
+
+  Topology topology_;
+  std::vector<Node> nodes_;
+  std::function<void(PortId)> link_changed_;
+  PathObserver* observer_ = nullptr;
+};
+
+}  // namespace uhca::model

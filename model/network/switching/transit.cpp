@@ -1,0 +1,218 @@
+#include "model/network/switching/transit.h"
+
+#include <algorithm>
+
+#include "ib/codec.h"
+
+namespace uhca::model {
+namespace {
+
+// A slow cable's buffer. What does not fit is discarded, as by a congested port.
+constexpr size_t kMostHeldPackets = 32'768;
+// Agents that answer each other for ever must not keep the loop from its descriptors.
+constexpr size_t kDeliveriesPerTurn = 1024;
+
+Traffic traffic_of(const Packet& packet) { return {1, wire_bytes(packet)}; }
+
+}  // namespace
+
+void Transit::send(PortId from, Packet packet) {
+  if (capture_ != nullptr) {
+    // The capture shows the VL of the first link. An SL that maps to 15 is dropped there.
+    if (const u8 vl = vl_for(subnet_[from], 0, packet); vl != kManagementVl) packet.vl = vl;
+    capture_->write(encode(packet));
+  }
+  relay(from, std::move(packet));
+}
+
+void Transit::relay(PortId from, Packet packet) {
+  ++journey_;
+  if (from.number == 0) return forward(from, packet, 0);
+  if (!subnet_[from.node].is_switch) {
+    if (subnet_.end(from).owns(packet.dlid)) return arrive(from, std::move(packet));
+    if (is_multicast(packet.dlid)) arrive(from, packet);
+  }
+  leave(from, 0, packet, 0);
+}
+
+std::optional<Packet> Transit::check_frame(PortId entry, ConstBytes frame) {
+  auto packet = decode(frame);
+  if (packet) return std::move(*packet);
+  ++subnet_[entry].counters[Counter::kRcvErrors];
+  return std::nullopt;
+}
+
+void Transit::lead_in(PortId entry, ConstBytes frame) {
+  auto packet = check_frame(entry, frame);
+  if (!packet) return;
+  if (capture_ != nullptr) capture_->write(frame);
+  ++journey_;
+  const PortId far = *subnet_[entry].peer;
+  if (subnet_[far].impairment != nullptr) return impair(far, *packet, 0);
+  enter(entry, *packet, 1);
+}
+
+void Transit::leave(PortId exit, u8 entry, Packet& packet, u8 hops) {
+  const Drop reason = check_departure(subnet_[exit.node], entry, exit.number, packet);
+  if (reason != Drop::kNone) return drop(exit, reason, packet);
+  Port& port = subnet_[exit];
+  packet.vl = vl_for(port, entry, packet);
+  count_sent(port, traffic_of(packet), is_multicast(packet.dlid));
+  if (port.impairment != nullptr) return impair(exit, packet, hops);
+  cross(exit, packet, hops);
+}
+
+void Transit::impair(PortId exit, Packet& packet, u8 hops) {
+  Port& port = subnet_[exit];
+  const Impairment::Fate fate = port.impairment->next();
+  // Noise on a packet's start leaves the receiver nothing to count but the bad symbol.
+  if (fate.lost || fate.flipped_bit) ++subnet_[*port.peer].counters[Counter::kSymbolErrors];
+  if (fate.lost) return;
+  if (fate.flipped_bit) return damage(exit, packet, *fate.flipped_bit);
+  if (fate.duplicated) hold(exit, packet, hops, fate.held_until.value_or(Clock::now()));
+  if (fate.held_until) return hold(exit, std::move(packet), hops, *fate.held_until);
+  cross(exit, packet, hops);
+}
+
+void Transit::damage(PortId exit, const Packet& packet, u64 bit) {
+  std::vector<u8> frame = encode(packet);
+  frame[bit / 8 % frame.size()] ^= 1U << bit % 8;
+  const Port& port = subnet_[exit];
+  if (port.remote != nullptr) return port.remote->send(frame);
+  if (auto accepted = check_frame(*port.peer, frame)) enter(*port.peer, *accepted, 1);
+}
+
+void Transit::hold(PortId exit, Packet packet, u8 hops, Clock::time_point until) {
+  Port& port = subnet_[exit];
+  if (held_.size() >= kMostHeldPackets) {
+    ++port.counters[Counter::kXmitDiscards];
+    return;
+  }
+  ++port.impairment->held;
+  const auto added = held_.emplace(until, Located{exit, std::move(packet), hops});
+  if (added == held_.begin()) {
+    release_ = loop_.after(until - Clock::now(), [this] { release_held(); });
+  }
+}
+
+void Transit::release_held() {
+  const auto now = Clock::now();
+  while (!held_.empty() && held_.begin()->first <= now) {
+    auto [exit, packet, hops] = std::move(held_.extract(held_.begin()).mapped());
+    --subnet_[exit].impairment->held;
+    ++journey_;
+    if (subnet_[exit].link_up()) cross(exit, packet, hops);
+  }
+  if (!held_.empty()) {
+    release_ = loop_.after(held_.begin()->first - now, [this] { release_held(); });
+  }
+  deliver_arrivals();
+}
+
+void Transit::cross(PortId exit, Packet& packet, u8 hops) {
+  const Port& port = subnet_[exit];
+  if (port.remote != nullptr) return port.remote->send(encode(packet));
+  enter(*port.peer, packet, hops + 1);
+}
+
+void Transit::enter(PortId entry, Packet& packet, u8 hops) {
+  const Node& node = subnet_[entry.node];
+  count_received(subnet_[entry], traffic_of(packet), is_multicast(packet.dlid));
+  const Drop reason = check_arrival(node, entry.number, packet);
+  // A port that is not ready for a packet ignores it.
+  if (reason == Drop::kLinkDown || reason == Drop::kNotActive) return;
+  if (reason != Drop::kNone) return drop(entry, reason, packet);
+  if (!node.is_switch) return arrive(entry, std::move(packet));
+  if (hops >= kMostHops) return drop(entry, Drop::kLoop, packet);
+  forward(entry, packet, hops);
+}
+
+void Transit::forward(PortId entry, Packet& packet, u8 hops) {
+  if (is_multicast(packet.dlid)) return replicate(entry, packet, hops);
+  const u8 exit = unicast_exit(subnet_[entry.node], entry.number, packet.dlid);
+  if (exit == kNoRoute) return drop(entry, Drop::kUnrouted, packet);
+  if (exit == 0) return arrive(entry, std::move(packet));
+  leave({entry.node, exit}, entry.number, packet, hops);
+}
+
+void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
+  Node& node = subnet_[entry.node];
+  if (std::exchange(node.last_flood, journey_) == journey_) return drop(entry, Drop::kLoop, packet);
+  for (u8 exit = 1; exit <= node.port_count(); ++exit) {
+    if (exit == entry.number || !is_multicast_exit(node, exit, packet.dlid)) continue;
+    Packet copy = packet;
+    leave({entry.node, exit}, entry.number, copy, hops);
+  }
+}
+
+void Transit::drop(PortId where, Drop reason, const Packet& packet) {
+  ++subnet_[where].counters[counter_of(reason)];
+  if (reason == Drop::kInboundPartition || reason == Drop::kOutboundPartition) {
+    listener_.barred(where, packet);
+  }
+}
+
+void Transit::arrive(PortId entry, Packet packet) {
+  if (is_multicast(packet.dlid) && subnet_[entry.node].endpoint == nullptr) return;
+  arrivals_.push_back({entry, std::move(packet)});
+  if (!std::exchange(delivery_due_, true)) {
+    delivery_ = loop_.after({}, [this] { deliver_arrivals(); });
+  }
+}
+
+void Transit::deliver_arrivals() {
+  delivery_due_ = true;
+  size_t count = 0;
+  for (; count < kDeliveriesPerTurn && count < arrivals_.size(); ++count) {
+    Located arrival = std::move(arrivals_[count]);
+    listener_.arrived(arrival.port, arrival.packet);
+  }
+  arrivals_.erase(arrivals_.begin(), arrivals_.begin() + count);
+  delivery_due_ = !arrivals_.empty();
+  if (delivery_due_) {
+    delivery_ = loop_.after({}, [this] { deliver_arrivals(); });
+  } else {
+    forget_idle_impairments();
+  }
+}
+
+void Transit::set_fault(PortId exit, const std::optional<CableFault>& fault) {
+  auto& impairment = subnet_[exit].impairment;
+  if (fault) {
+    if (impairment == nullptr) impairment = std::make_unique<Impairment>();
+    impairment->set(fault, u64{raw(exit.node)} << 8 | exit.number);
+    subnet_.paths_changed();
+  } else if (impairment != nullptr && impairment->fault()) {
+    impairment->set(std::nullopt, 0);
+    restored_.push_back(exit);
+    if (arrivals_.empty()) forget_idle_impairments();
+  }
+}
+
+// A path is clean again only when nothing that was sent along it is still on its way.
+void Transit::forget_idle_impairments() {
+  std::erase_if(restored_, [this](PortId exit) {
+    auto& impairment = subnet_[exit].impairment;
+    if (impairment == nullptr || impairment->fault()) return true;
+    if (impairment->held != 0) return false;
+    impairment.reset();
+    subnet_.paths_changed();
+    return true;
+  });
+}
+
+Result<> Transit::start_capture(const std::string& path) {
+  if (capture_ != nullptr) return fail(EBUSY, "this fabric is already being captured");
+  capture_ = TRY(Capture::create(loop_, path));
+  subnet_.paths_changed();
+  return {};
+}
+
+Result<> Transit::stop_capture() {
+  if (capture_ == nullptr) return {};
+  const auto capture = std::move(capture_);
+  subnet_.paths_changed();
+  return capture->flush();
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,138 @@
+#include "model/network/topology/topology.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "model/network/topology/scanner.h"
+
+namespace uhca::model {
+namespace {
+
+constexpr std::array<std::string_view, 8> kSpeedNames{"SDR", "DDR", "QDR", "FDR10",
+                                                      "FDR", "EDR", "HDR", "NDR"};
+
+constexpr u32 kMellanox = 0x02c9;
+constexpr u16 kConnectX5 = 4119;
+// The switch is no vendor's chip, so tools must not try a vendor's attributes on it.
+constexpr u32 kOpenFabrics = 0x001405;
+constexpr u64 kFirstGuid = 0x0002'c903'0010'0000;
+
+std::string_view first_word(std::string_view name) { return name.substr(0, name.find(' ')); }
+
+}  // namespace
+
+std::string to_string(LinkRate rate) {
+  return fmt::format("{}x{}", rate.lanes, kSpeedNames[raw(rate.speed)]);
+}
+
+std::optional<LinkRate> parse_link_rate(std::string_view text) {
+  Scanner scanner(text);
+  const u64 lanes = scanner.number().value_or(0);
+  if (lanes != 1 && lanes != 2 && lanes != 4 && lanes != 8 && lanes != 12) return std::nullopt;
+  if (!scanner.take('x') && !scanner.take('X')) return std::nullopt;
+  for (size_t i = 0; i < kSpeedNames.size(); ++i) {
+    if (same_word(scanner.rest(), kSpeedNames[i])) {
+      return LinkRate{static_cast<u8>(lanes), static_cast<LinkSpeed>(i)};
+    }
+  }
+  return std::nullopt;
+}
+
+NodeId Topology::first_host() const {
+  auto host = std::ranges::find_if(nodes, [](const TopologyNode& node) {
+    return node.kind == NodeKind::kHost && !node.elsewhere;
+  });
+  if (host == nodes.end()) host = std::ranges::find(nodes, NodeKind::kHost, &TopologyNode::kind);
+  return static_cast<NodeId>(host - nodes.begin());
+}
+
+Result<NodeId> Topology::find_node(std::string_view name) const {
+  Scanner scanner(name);
+  const auto number = scanner.hexadecimal();
+  const Guid guid{number && scanner.done() && name.starts_with("0x") ? *number : 0};
+  const auto matches = [&](const TopologyNode& node) {
+    return std::array{node.name == name, node.label == name, node.guid == guid,
+                      first_word(node.name) == name};
+  };
+  for (size_t way = 0; way < 4; ++way) {
+    std::vector<u32> found;
+    for (u32 index = 0; index < nodes.size(); ++index) {
+      if (matches(nodes[index])[way]) found.push_back(index);
+    }
+    if (found.size() == 1 && nodes[found[0]].elsewhere) {
+      return fail(EREMOTE, "\"{}\" is in another machine's part of the fabric", name);
+    }
+    if (found.size() == 1) return NodeId{found[0]};
+    if (found.size() > 1) {
+      return fail(EINVAL, "{} nodes are called \"{}\": give a GUID, such as {:#018x} or {:#018x}",
+                  found.size(), name, raw(nodes[found[0]].guid), raw(nodes[found[1]].guid));
+    }
+  }
+  return fail(ENOENT, "the fabric has no node \"{}\" (its first host is \"{}\")", name,
+              (*this)[first_host()].name);
+}
+
+Result<PortId> Topology::find_port(std::string_view name) const {
+  const size_t colon = name.rfind(':');
+  Scanner scanner(colon == std::string_view::npos ? "" : name.substr(colon + 1));
+  const auto number = scanner.number();
+  const bool numbered = number && scanner.done();
+  const NodeId id = TRY(find_node(numbered ? name.substr(0, colon) : name));
+  const TopologyNode& node = (*this)[id];
+  if (!numbered && node.port_count() == 1) return PortId{id, 1};
+  if (!numbered || *number < 1 || *number > node.port_count()) {
+    return fail(EINVAL, "\"{}\" names no port: write {}:PORT, with PORT from 1 to {}", name,
+                node.name, node.port_count());
+  }
+  return PortId{id, static_cast<u8>(*number)};
+}
+
+Result<> Topology::keep_here(std::string_view patterns) {
+  for (TopologyNode& node : nodes) node.elsewhere = true;
+  for (size_t start = 0, end = 0; start <= patterns.size(); start = end + 1) {
+    end = std::min(patterns.find(',', start), patterns.size());
+    const std::string pattern(Scanner(patterns.substr(start, end - start)).rest());
+    bool matched = false;
+    for (TopologyNode& node : nodes) {
+      for (const std::string& name : {node.name, node.label, std::string(first_word(node.name))}) {
+        if (fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
+        node.elsewhere = false;
+        matched = true;
+      }
+    }
+    if (!matched) return fail(ENOENT, "no node of the topology matches \"{}\"", pattern);
+  }
+  return {};
+}
+
+void Topology::fill_identities() {
+  std::unordered_set<Guid> taken;
+  for (const TopologyNode& node : nodes) {
+    taken.insert(node.guid);
+    for (const TopologyPort& port : node.ports) taken.insert(port.guid);
+  }
+  // A node's GUID depends on its place alone, unless the file has given that GUID away.
+  const auto free_guid = [&taken](u64 wanted) {
+    while (!taken.insert(Guid{wanted}).second) wanted += 4 * kMaxNodes;
+    return Guid{wanted};
+  };
+  for (size_t index = 0; index < nodes.size(); ++index) {
+    TopologyNode& node = nodes[index];
+    const bool is_switch = node.kind == NodeKind::kSwitch;
+    if (node.guid == Guid{}) node.guid = free_guid(kFirstGuid + 4 * index);
+    if (node.system_image_guid == Guid{}) node.system_image_guid = node.guid;
+    if (node.vendor_id == 0 && node.device_id == 0) {
+      node.vendor_id = is_switch ? kOpenFabrics : kMellanox;
+      node.device_id = is_switch ? 0 : kConnectX5;
+    }
+    if (is_switch && node.ports[0].guid == Guid{}) node.ports[0].guid = node.guid;
+    for (size_t number = 1; !is_switch && number < node.ports.size(); ++number) {
+      Guid& guid = node.ports[number].guid;
+      if (guid == Guid{}) guid = free_guid(raw(node.guid) + number);
+    }
+  }
+}
+
+}  // namespace uhca::model

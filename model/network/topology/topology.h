@@ -1,0 +1,91 @@
+// The shape of a fabric: its nodes, their identities and the cables between them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/network/network.h"
+
+namespace uhca::model {
+
+// A subnet has 49,151 unicast LIDs, so no real one comes near.
+inline constexpr size_t kMaxNodes = 65'536;
+inline constexpr size_t kMaxTopologyPorts = size_t{1} << 20;
+inline constexpr u32 kMaxSwitchPorts = 254;
+inline constexpr u32 kMaxHostPorts = 2;
+
+// The values are NodeInfo's.
+enum class NodeKind : u8 { kHost = 1, kSwitch = 2, kRouter = 3 };
+
+enum class LinkSpeed : u8 { kSdr, kDdr, kQdr, kFdr10, kFdr, kEdr, kHdr, kNdr };
+
+struct LinkRate {
+  u8 lanes = 4;  // 1, 2, 4, 8 or 12
+  LinkSpeed speed = LinkSpeed::kEdr;
+
+  bool operator==(const LinkRate&) const = default;
+};
+
+// As ibnetdiscover spells it: 4xEDR.
+std::string to_string(LinkRate rate);
+std::optional<LinkRate> parse_link_rate(std::string_view text);
+
+struct TopologyPort {
+  std::optional<PortId> peer;
+  Guid guid{};    // of a host's port or a switch's port 0
+  LinkRate rate;  // the best that the port can do
+
+  bool operator==(const TopologyPort&) const = default;
+};
+
+struct TopologyNode {
+  NodeKind kind = NodeKind::kHost;
+  std::string name;   // its NodeDescription: any text, not always unique
+  std::string label;  // what the file's cables call it
+  Guid guid{};
+  Guid system_image_guid{};
+  u32 vendor_id = 0;
+  u16 device_id = 0;
+  std::vector<TopologyPort> ports;  // by number; only a switch uses the first
+  bool elsewhere = false;           // another machine runs it
+
+  u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
+  bool operator==(const TopologyNode&) const = default;
+};
+
+struct Topology {
+  std::vector<TopologyNode> nodes;  // by NodeId
+
+  const TopologyNode& operator[](NodeId id) const { return nodes[raw(id)]; }
+  bool operator==(const Topology&) const = default;
+
+  // The default node. Every topology that loads has one. One on this machine is preferred.
+  NodeId first_host() const;
+  // By name, label, GUID or the name's first word, in that order, if that leaves just one.
+  Result<NodeId> find_node(std::string_view name) const;
+  // NODE:PORT. A node with one port needs no number.
+  Result<PortId> find_port(std::string_view name) const;
+
+  // Leaves to other machines every node but those whose name or label matches one of the patterns,
+  // which are a shell's and have commas between them.
+  Result<> keep_here(std::string_view patterns);
+
+  // Gives an identity to each node and port that has none.
+  void fill_identities();
+};
+
+// host0 and host1 on switch0.
+Topology default_topology();
+
+// The m-port n-tree, with host0.., leaf0.., spine0.. and, on a third level, core0...
+Result<Topology> fat_tree(u32 ports, u32 levels);
+
+// Reads what ibnetdiscover prints, or ibsim's short format. `file` is for messages.
+Result<Topology> parse_topology(std::string_view text, std::string_view file);
+
+// The argument of --topology: a file or fat-tree:PORTS,LEVELS. Empty means the default.
+Result<Topology> load_topology(const std::string& specification);
+
+}  // namespace uhca::model

@@ -1,0 +1,176 @@
+// The device's objects as firmware describes them to the engine: mlx5's contexts, decoded.
+#pragma once
+
+#include "base/types.h"
+#include "model/shared/infiniband.h"
+
+namespace uhca::model {
+
+// The most that an adapter can hold. Firmware may advertise less.
+inline constexpr u32 kLogMaxQps = 16;
+inline constexpr u32 kLogMaxCqs = 16;
+inline constexpr u32 kLogMaxSrqs = 16;
+inline constexpr u32 kLogMaxKeys = 20;
+inline constexpr u32 kMaxUars = 4096;
+inline constexpr u32 kMaxPorts = 2;
+inline constexpr u32 kLogMaxMessage = 30;
+inline constexpr u32 kLogMaxReadsInFlight = 4;
+inline constexpr u32 kMaxSendWqeBytes = 1024;
+inline constexpr u32 kMaxReceiveWqeBytes = 512;
+
+// BAR 0 holds the init segment and the clock, then UAR n at page n, then the device memory.
+inline constexpr u32 kFirstUar = 16;
+inline constexpr u64 kClockOffset = 0x1000;  // high word, then low
+inline constexpr u32 kClockKhz = 1'000'000;
+inline constexpr u64 kDeviceMemoryOffset = u64{kMaxUars} * kPageSize;
+inline constexpr u64 kDeviceMemoryBytes = u64{128} * 1024;
+inline constexpr u64 kBarBytes = 2 * kDeviceMemoryOffset;
+
+inline constexpr u32 kReservedLkey = 0x100;  // addresses are IOVAs; also ends a scatter list
+inline constexpr u32 kNullKey = 0x200;       // reads give zeros, and writes are discarded
+inline constexpr u32 kDumpFillKey = 0x300;   // the same
+
+struct PageList {
+  std::span<const u64> pages;
+  u8 log_page_size = 12;
+  u32 offset = 0;  // of a ring's first byte in the first page
+};
+
+struct CqConfig {
+  u8 log_size = 0;
+  u8 log_stride = 6;  // 6 or 7
+  bool ignore_overrun = false;
+  u32 uar = 0;
+  Iova doorbell_record{};
+};
+
+// An event waits for `count` completions or `period_us`, whichever is first. Zero turns it off.
+struct CqModeration {
+  u16 count = 0;
+  u16 period_us = 0;
+};
+
+struct SrqConfig {
+  u8 log_size = 0;
+  u8 log_stride = 5;  // of a WQE in bytes, with its next segment
+  bool xrc = false;
+  u32 pd = 0;
+  u32 xrcd = 0;  // XRC only, as are the next two
+  CqNumber cq{};
+  u32 user_index = 0;
+  Iova doorbell_record{};
+};
+
+// The values are those of the QP context.
+enum class Service : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kSmi = 7, kGsi = 8, kUmr = 12 };
+// QP0 and QP1, whose messages are always packets.
+constexpr bool is_special(Service service) {
+  return service == Service::kSmi || service == Service::kGsi;
+}
+
+enum class QpState : u8 { kReset = 0, kInit = 1, kRtr = 2, kRts = 3, kSqError = 4, kError = 6 };
+enum class ReceiveSource : u8 { kOwnQueue = 0, kSrq = 1, kXrcSrq = 2, kNone = 3 };
+
+// Fixed for as long as the QP is out of RESET.
+struct QpConfig {
+  Service service = Service::kRc;
+  ReceiveSource receive_source = ReceiveSource::kOwnQueue;
+  bool has_send_queue = true;
+  bool reserved_lkey = false;  // rlky
+  bool fast_register = false;  // fre
+  bool block_own_multicast = false;
+  u8 log_sq_size = 0;  // in 64-byte blocks; the send queue follows the receive queue
+  u8 log_rq_size = 0;
+  u8 log_rq_stride = 4;      // of a WQE in bytes
+  u8 requester_scatter = 0;  // the most bytes to scatter into a CQE: 0, 32 or 64
+  u8 responder_scatter = 0;
+  u32 pd = 0;
+  u32 uar = 0;
+  u32 xrcd = 0;
+  u32 user_index = 0;
+  CqNumber send_cq{};
+  CqNumber receive_cq{};
+  SrqNumber srq{};
+  Iova doorbell_record{};
+};
+
+struct AddressVector {
+  Lid dlid{};
+  u8 sl = 0;
+  u8 path_bits = 0;
+  bool global = false;
+  u8 gid_index = 0;
+  u8 traffic_class = 0;
+  u8 hop_limit = 0;
+  u32 flow_label = 0;
+  Gid destination{};
+};
+
+// What the transitions set. Firmware merges each command's fields into the current values.
+struct QpAttributes {
+  u8 port = 1;
+  u8 pkey_index = 0;
+  u8 mtu = 5;  // 1 is 256 bytes, 5 is 4096
+  bool remote_read = false;
+  bool remote_write = false;
+  bool remote_atomic = false;
+  bool sends_as_qp1 = false;  // deth_sqpn
+  u8 min_rnr_timer = 0;
+  u8 ack_timeout = 0;
+  u8 retry_count = 0;
+  u8 rnr_retry = 0;
+  u8 log_initiator_depth = 0;
+  u32 qkey = 0;
+  QpNumber remote_qp{};
+  u32 receive_psn = 0;  // taken on INIT to RTR
+  u32 send_psn = 0;     // taken on RTR to RTS
+  AddressVector path;
+};
+
+struct QpStatus {
+  QpState state = QpState::kReset;
+  u32 next_send_psn = 0;
+  u32 next_receive_psn = 0;
+  u16 hardware_sq_counter = 0;
+  u16 software_sq_counter = 0;
+  u16 hardware_rq_counter = 0;
+  u16 software_rq_counter = 0;
+};
+
+// The values are those of the key context's access mode.
+enum class KeyMode : u8 { kPhysical = 0, kPages = 1, kIndirect = 2, kDeviceMemory = 5 };
+
+inline constexpr QpNumber kAnyQp{0xffffff};
+
+struct KeyConfig {
+  KeyMode mode = KeyMode::kPages;
+  u8 variant = 0;  // the key's low byte
+  u8 log_page_size = 12;
+  bool free = false;
+  bool umr_enabled = false;
+  bool remote_invalidate = false;    // en_rinval
+  bool whole_address_space = false;  // length64
+  bool local_write = false;
+  bool remote_read = false;
+  bool remote_write = false;
+  bool remote_atomic = false;
+  u32 pd = 0;
+  QpNumber qp = kAnyQp;
+  u32 translation_octwords = 0;  // the room for pages or indirect entries, in 16-byte units
+  u64 start = 0;                 // for device memory, the offset from kDeviceMemoryOffset
+  u64 length = 0;
+};
+
+// The values are those of the EQE's event type.
+enum class QueueEvent : u8 {
+  kCommunicationEstablished = 0x02,
+  kCqError = 0x04,
+  kQpCatastrophic = 0x05,
+  kInvalidRequest = 0x10,
+  kAccessViolation = 0x11,
+  kSrqCatastrophic = 0x12,
+  kLastWqeReached = 0x13,
+  kSrqLimit = 0x14,
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,35 @@
+#include "model/transport/privileged/core.h"
+
+namespace uhca::model {
+
+void EventOutbox::completion(CqNumber cq) {
+  post([cq](AdapterListener& listener) { listener.completion_event(cq); });
+}
+
+void EventOutbox::queue(QueueEvent event, u32 number) {
+  post([event, number](AdapterListener& listener) { listener.queue_event(event, number); });
+}
+
+void EventOutbox::port(u8 port, PortEvent event) {
+  post([port, event](AdapterListener& listener) { listener.port_event(port, event); });
+}
+
+void EventOutbox::post(std::function<void(AdapterListener&)> event) {
+  pending_.push_back(std::move(event));
+  if (delivery_.pending()) return;
+  delivery_ = loop_.after(Duration::zero(), [this] {
+    for (const auto& deliver : std::exchange(pending_, {})) {
+      if (listener_ != nullptr) deliver(*listener_);
+    }
+  });
+}
+
+std::string Core::name_of(const Qp& qp) const {
+  return fmt::format("{} QP {:#x}", engine.network().name(node), qp.number);
+}
+
+void Core::explain(const Qp& qp, const std::string& cause) const {
+  engine.explain(node, fmt::format("QP {:#x}: {}", qp.number, cause));
+}
+
+}  // namespace uhca::model

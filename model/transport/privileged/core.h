@@ -1,0 +1,85 @@
+// What the daemon's parts of an adapter share.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/event_loop.h"
+#include "base/range_allocator.h"
+#include "model/card/adapter/adapter.h"
+#include "model/shared/worker.h"
+
+namespace uhca::model {
+
+class RouteTable;
+
+// The daemon's own means of running the engine, for all adapters.
+class Engine {
+ public:
+  virtual EventLoop& loop() = 0;
+  virtual Network& network() = 0;
+  virtual Worker& worker() = 0;
+  virtual void quiesce(WorkerSet workers) = 0;
+  virtual RangeAllocator& stage_space(u32 window) = 0;
+  virtual RouteTable* routes_of(NodeId host) = 0;  // null if the host has no adapter yet
+  virtual void explain(NodeId host, const std::string& cause) = 0;
+
+  // Takes a step under a fresh permit. Unlike a client, the daemon need not accept kBusy: it can
+  // make the holder of a claim let go.
+  template <class Action>
+  Step insist(Action action) {
+    constexpr int kMostAttempts = 1000;
+    Step step = Step::kRevoked;
+    for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+      worker().enter_afresh();
+      step = action();
+      worker().leave();
+      if (step == Step::kBusy) {
+        quiesce(worker().rival);
+      } else if (step != Step::kRevoked) {
+        break;
+      }
+    }
+    return step;
+  }
+
+  // Has every worker check again what it has cached. quiesce() does this too.
+  void invalidate_caches() { worker().fabric().generation.fetch_add(1); }
+
+ protected:
+  ~Engine() = default;
+};
+
+// Holds an adapter's events back until the event loop can deliver them.
+class EventOutbox {
+ public:
+  explicit EventOutbox(EventLoop& loop) : loop_(loop) {}
+
+  void set_listener(AdapterListener* listener) { listener_ = listener; }
+  void completion(CqNumber cq);
+  void queue(QueueEvent event, u32 number);
+  void port(u8 port, PortEvent event);
+  void clear() { pending_.clear(); }
+
+ private:
+  void post(std::function<void(AdapterListener&)> event);
+
+  EventLoop& loop_;
+  AdapterListener* listener_ = nullptr;
+  std::vector<std::function<void(AdapterListener&)>> pending_;
+  EventLoop::Handle delivery_;
+};
+
+struct Core {
+  Engine& engine;
+  Worker& worker;
+  AdapterState& state;
+  NodeId node;
+  EventOutbox events;
+
+  PortId port_of(const Qp& qp) const { return {node, qp.attributes.port}; }
+  std::string name_of(const Qp& qp) const;  // "host0 QP 0x1a"
+  void explain(const Qp& qp, const std::string& cause) const;
+};
+
+}  // namespace uhca::model

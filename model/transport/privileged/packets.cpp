@@ -1,0 +1,158 @@
+#include "model/transport/privileged/packets.h"
+
+namespace uhca::model {
+namespace {
+
+struct Meaning {
+  PacketKind kind;
+  Operation operation;
+  bool first;
+  bool last;
+  Extra extra = Extra::kNone;
+};
+
+constexpr std::array<Meaning, 17> kMeanings{{
+    {PacketKind::kSendFirst, Operation::kSend, true, false},
+    {PacketKind::kSendMiddle, Operation::kSend, false, false},
+    {PacketKind::kSendLast, Operation::kSend, false, true},
+    {PacketKind::kSendLastImmediate, Operation::kSend, false, true, Extra::kImmediate},
+    {PacketKind::kSendLastInvalidate, Operation::kSend, false, true, Extra::kInvalidate},
+    {PacketKind::kSendOnly, Operation::kSend, true, true},
+    {PacketKind::kSendOnlyImmediate, Operation::kSend, true, true, Extra::kImmediate},
+    {PacketKind::kSendOnlyInvalidate, Operation::kSend, true, true, Extra::kInvalidate},
+    {PacketKind::kWriteFirst, Operation::kWrite, true, false},
+    {PacketKind::kWriteMiddle, Operation::kWrite, false, false},
+    {PacketKind::kWriteLast, Operation::kWrite, false, true},
+    {PacketKind::kWriteLastImmediate, Operation::kWrite, false, true, Extra::kImmediate},
+    {PacketKind::kWriteOnly, Operation::kWrite, true, true},
+    {PacketKind::kWriteOnlyImmediate, Operation::kWrite, true, true, Extra::kImmediate},
+    {PacketKind::kReadRequest, Operation::kRead, true, true},
+    {PacketKind::kCompareSwap, Operation::kCompareSwap, true, true},
+    {PacketKind::kFetchAdd, Operation::kFetchAdd, true, true},
+}};
+
+PacketKind kind_of(const Request& request) {
+  const Extra extra = request.last ? request.extra : Extra::kNone;
+  return std::ranges::find_if(kMeanings,
+                              [&](const Meaning& meaning) {
+                                return meaning.operation == request.operation &&
+                                       meaning.first == request.first &&
+                                       meaning.last == request.last && meaning.extra == extra;
+                              })
+      ->kind;
+}
+
+Packet addressed_packet(const Request& request, const Envelope& envelope) {
+  return {.sl = request.sl,
+          .dlid = request.dlid,
+          .slid = request.slid,
+          .grh = request.grh != nullptr ? std::optional(*request.grh) : std::nullopt,
+          .transport = request.transport,
+          .pkey = request.pkey,
+          .dest_qp = envelope.qp};
+}
+
+void add_extended_headers(const Request& request, Packet& packet) {
+  if (request.transport == Transport::kUd) {
+    packet.qkey = request.qkey;
+    packet.source_qp = request.source_qp;
+  }
+  if (request.transport == Transport::kXrc) packet.xrc_srq = request.xrc_srq;
+  if (request.last && request.extra != Extra::kNone) packet.immediate = request.immediate;
+  if (request.operation != Operation::kSend && request.first) {
+    packet.address = request.address;
+    packet.rkey = request.rkey;
+    packet.dma_length =
+        request.operation == Operation::kRead ? request.length : request.message_length;
+  }
+  if (is_atomic(request.operation)) {
+    packet.swap_or_add = request.swap_or_add;
+    packet.compare = request.compare;
+  }
+}
+
+}  // namespace
+
+std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
+  const auto* meaning = std::ranges::find(kMeanings, packet.kind, &Meaning::kind);
+  if (meaning == kMeanings.end()) return std::nullopt;
+  if (!reliable(packet.transport) &&
+      (has_reply_data(meaning->operation) || meaning->extra == Extra::kInvalidate)) {
+    return std::nullopt;
+  }
+  if (packet.transport == Transport::kUd &&
+      (meaning->operation != Operation::kSend || !meaning->first || !meaning->last)) {
+    return std::nullopt;
+  }
+  if (packet.dma_length > 1U << kLogMaxMessage) return std::nullopt;
+
+  const bool read = meaning->operation == Operation::kRead;
+  return Request{.transport = packet.transport,
+                 .operation = meaning->operation,
+                 .extra = meaning->extra,
+                 .solicited = packet.solicited,
+                 .first = meaning->first,
+                 .last = meaning->last,
+                 .sl = packet.sl,
+                 .port = port,
+                 .slid = packet.slid,
+                 .dlid = packet.dlid,
+                 .pkey = packet.pkey,
+                 .grh = packet.grh ? &*packet.grh : nullptr,
+                 .psn = packet.psn & kPsnMask,
+                 .packets = read ? packets_for(packet.dma_length, log_mtu) : 1,
+                 .length = read ? packet.dma_length : static_cast<u32>(packet.payload.size()),
+                 .message_length = packet.dma_length,
+                 .immediate = packet.immediate,
+                 .qkey = packet.qkey,
+                 .source_qp = packet.source_qp,
+                 .xrc_srq = packet.xrc_srq,
+                 .rkey = packet.rkey,
+                 .address = packet.address,
+                 .swap_or_add = packet.swap_or_add,
+                 .compare = packet.compare};
+}
+
+Packet response_from(const AdapterState& adapter, const Qp& qp, PacketKind kind, u32 psn) {
+  SendWqe wqe{.request = {.transport = transport_of(qp.config.service)}};
+  Envelope envelope;
+  address(adapter, qp, wqe, envelope);
+  Packet packet = addressed_packet(wqe.request, envelope);
+  packet.kind = kind;
+  packet.psn = psn;
+  packet.syndrome = kAckWithoutCredits;
+  packet.msn = qp.sequence.load().msn;
+  return packet;
+}
+
+Step transmit_packet(Core& core, const Qp& qp, SendWqe& wqe, u32 first_psn, u32 index,
+                     bool ack_request) {
+  Request& request = wqe.request;
+  Envelope envelope;
+  address(core.state, qp, wqe, envelope);
+  const bool fetches = has_reply_data(request.operation);
+  cut_segment(qp, wqe, first_psn, index, fetches ? kSegmentPackets : 1);
+
+  Packet packet = addressed_packet(request, envelope);
+  packet.kind = kind_of(request);
+  packet.psn = request.psn;
+  packet.solicited = request.last && request.solicited;
+  packet.ack_request = reliable(request.transport) && (request.last || ack_request);
+  add_extended_headers(request, packet);
+  if (qp.config.service == Service::kSmi) {
+    packet.vl = kManagementVl;
+    packet.pkey = 0xffff;
+    if (packet.dlid == kPermissiveLid) packet.slid = kPermissiveLid;
+  }
+  if (!fetches) packet.payload.resize(request.length);
+
+  STEP(core.engine.insist([&] {
+    if (index == 0) STEP(check_buffer(core.worker, wqe.data, request.message_length));
+    return transfer(core.worker, Buffer::of(packet.payload.data()), 0, wqe.data, request.offset,
+                    packet.payload.size());
+  }));
+  core.engine.network().transmit(core.port_of(qp), std::move(packet));
+  return Step::kDone;
+}
+
+}  // namespace uhca::model

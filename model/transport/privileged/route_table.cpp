@@ -1,0 +1,115 @@
+#include "model/transport/privileged/route_table.h"
+
+#include <algorithm>
+
+#include "model/transport/route.h"
+#include "model/transport/traffic.h"
+
+namespace uhca::model {
+namespace {
+
+RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attributes.path); }
+
+void account(Network& network, const Path* path, Traffic traffic) {
+  if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
+}
+
+}  // namespace
+
+Path RouteTable::trace(RouteKey key) const {
+  const PortState& port = core_.state.ports[std::min<u32>(key.port, kMaxPorts)];
+  const u16 slid = raw(port.lid) | (key.path_bits & ((1U << port.lmc) - 1));
+  return core_.engine.network().trace({.source = {core_.node, static_cast<u8>(key.port)},
+                                       .slid = Lid{slid},
+                                       .dlid = Lid{static_cast<u16>(key.dlid)},
+                                       .sl = static_cast<u8>(key.sl),
+                                       .pkey = port.pkeys[key.pkey_index]});
+}
+
+RouteTable::Findings RouteTable::learn(RouteKey key) {
+  if (path_for(key) != nullptr) return {.clean = true};
+  if (key.dlid == 0 || key.dlid >= 0xc000) return {};
+  Path path = trace(key);
+  const RouteTable* peer = path.clean ? core_.engine.routes_of(path.destination.node) : nullptr;
+  if (peer == nullptr) return {};
+
+  const auto bucket = route_bucket(core_.state, key);
+  const auto entry = std::ranges::find_if(
+      bucket, [](const RouteEntry& candidate) { return candidate.route.load().key == 0; });
+  if (entry == bucket.end()) return {};  // packets will do
+  entry->route.store(
+      {std::bit_cast<u64>(key), peer->core_.state.index, path.destination.number, path.mtu});
+  known_[std::bit_cast<u64>(key)] = {std::move(path), &*entry};
+  return {.clean = true, .news = true};
+}
+
+RouteTable::Findings RouteTable::learn_connection(const Qp& qp) {
+  const Findings there = learn(connection_key(qp));
+  const auto [peer, responder] = peer_of(qp);
+  if (peer == nullptr || responder->state.load() < QpState::kRtr) return {.news = there.news};
+  const Findings back = peer->learn(connection_key(*responder));
+  return {.clean = back.clean, .news = there.news || back.news};
+}
+
+const Path* RouteTable::path_for(RouteKey key) const {
+  const auto found = known_.find(std::bit_cast<u64>(key));
+  return found == known_.end() ? nullptr : &found->second.path;
+}
+
+std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
+  const Path* path = path_for(connection_key(qp));
+  RouteTable* peer = path != nullptr ? core_.engine.routes_of(path->destination.node) : nullptr;
+  return {peer, peer != nullptr ? &peer->core_.state.qp(qp.attributes.remote_qp) : nullptr};
+}
+
+RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
+  const SendState& send = qp.send;
+  const Collected total{send.segments.value(),        send.bytes.value(),
+                        send.further_packets.value(), send.replies.value(),
+                        send.reply_packets.value(),   send.reply_bytes.value()};
+  const Collected old = std::exchange(collected_[qp.number], total);
+  return {total.segments - old.segments,
+          total.bytes - old.bytes,
+          total.further_packets - old.further_packets,
+          total.replies - old.replies,
+          total.reply_packets - old.reply_packets,
+          total.reply_bytes - old.reply_bytes};
+}
+
+void RouteTable::collect(const Qp& qp) {
+  if (qp.send.segments.value() == 0) return;
+  const auto [peer, responder] = peer_of(qp);
+  if (peer == nullptr) return;
+  const Collected grown = take_growth(qp);
+  Network& network = core_.engine.network();
+  account(network, path_for(connection_key(qp)),
+          {grown.segments + grown.further_packets, grown.bytes});
+
+  // The runner may be between two tallies, so the difference can be one short.
+  const bool acknowledged = qp.config.service != Service::kUc && grown.segments > grown.replies;
+  const u64 acks = acknowledged ? grown.segments - grown.replies : 0;
+  const u64 ack_bytes = frame_bytes(responder->attributes.path.global) + kAethBytes;
+  // A destroyed QP keeps its attributes for as long as its number rests.
+  account(network, peer->path_for(connection_key(*responder)),
+          {acks + grown.reply_packets, acks * ack_bytes + grown.reply_bytes});
+}
+
+void RouteTable::collect_last(const Qp& qp) {
+  collect(qp);
+  if (qp.send.segments.value() != 0) take_growth(qp);
+}
+
+void RouteTable::collect_datagrams() {
+  for (const auto& [key, known] : known_) {
+    if (known.entry->packets.load() == 0) continue;
+    core_.engine.network().account(
+        known.path.exits, {known.entry->packets.exchange(0), known.entry->bytes.exchange(0)});
+  }
+}
+
+void RouteTable::clear() {
+  for (const auto& [key, known] : known_) known.entry->route.store({});
+  known_.clear();
+}
+
+}  // namespace uhca::model

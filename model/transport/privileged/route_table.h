@@ -1,0 +1,52 @@
+// The daemon's side of an adapter's route cache (model/transport/route.h): it traces the paths, and
+// counts on their ports the traffic that went by without packets.
+#pragma once
+
+#include <unordered_map>
+
+#include "model/transport/privileged/core.h"
+
+namespace uhca::model {
+
+class RouteTable {
+ public:
+  explicit RouteTable(Core& core) : core_(core) {}
+
+  const Core& core() const { return core_; }
+  Path trace(RouteKey key) const;
+
+  struct Findings {
+    bool clean = false;
+    bool news = false;  // something was not in the cache before
+  };
+  Findings learn(RouteKey key);
+  // The way to a connected QP's peer, and the peer's way back.
+  Findings learn_connection(const Qp& qp);
+
+  void collect(const Qp& qp);
+  void collect_datagrams();
+  void collect_last(const Qp& qp);  // and drops what has no path to be counted on
+
+  bool empty() const { return known_.empty(); }
+  void clear();
+
+ private:
+  struct Known {
+    Path path;
+    RouteEntry* entry;
+  };
+  struct Collected {
+    u64 segments, bytes, further_packets, replies, reply_packets, reply_bytes;
+  };
+
+  Collected take_growth(const Qp& qp);
+  const Path* path_for(RouteKey key) const;
+  // The table of the adapter that a known path leads to, and the QP there.
+  std::pair<RouteTable*, const Qp*> peer_of(const Qp& qp) const;
+
+  Core& core_;
+  std::unordered_map<u64, Known> known_;
+  std::unordered_map<u32, Collected> collected_;  // by QP number, whose tallies never restart
+};
+
+}  // namespace uhca::model

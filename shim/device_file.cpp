@@ -1,0 +1,202 @@
+// These would inline or rename the functions defined here.
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include "shim/device_file.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <cstdarg>
+
+#include "shim/sockets/interface.h"
+#include "shim/spare_descriptors.h"
+
+extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
+
+namespace uhca::shim {
+namespace {
+
+constexpr std::array kDeviceFiles{&kUverbsFile, &kUmadFile, &kIssmFile, &kRdmaCmFile};
+
+// A descriptor can be closed in ways that no shim sees, and by a vfork child that shares this
+// table. So closing is not watched. Instead an entry counts only while its descriptor has the same
+// inode.
+struct Tracked {
+  std::atomic<const DeviceFile*> file;
+  std::atomic<u64> identity;
+};
+
+constexpr size_t kTrackedPerBlock = 1024;
+constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
+
+const Tracked* entry_for(int fd) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return nullptr;
+  const Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
+  return entries != nullptr ? &entries[fd % kTrackedPerBlock] : nullptr;
+}
+
+u64 identity_of(int fd) {
+  const int saved = errno;
+  struct stat status{};
+  syscall(SYS_fstat, fd, &status);  // libc's would have the kernel look at an empty path
+  errno = saved;
+  return status.st_ino ^ status.st_dev << 40;
+}
+
+// The device file at `fd` if it has this operation. For any other this makes no system call.
+template <class Operation>
+const DeviceFile* file_with(Operation DeviceFile::* operation, int fd) {
+  const Tracked* entry = entry_for(fd);
+  const DeviceFile* file = entry != nullptr ? entry->file.load(std::memory_order_acquire) : nullptr;
+  return file != nullptr && file->*operation != nullptr && is_open_on(fd, *file) ? file : nullptr;
+}
+
+ssize_t read_any_file(int fd, void* buffer, size_t size) {
+  if (const auto* file = file_with(&DeviceFile::read, fd)) return file->read(fd, buffer, size);
+  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
+  const bool ended = result == 0 ? size != 0 : result < 0 && errno == ECONNRESET;
+  const auto* file = ended ? file_with(&DeviceFile::read_at_end, fd) : nullptr;
+  if (file == nullptr) return result;
+  // The kernel can report the end ahead of the last record, but not twice.
+  const ssize_t last = UHCA_NEXT(read)(fd, buffer, size);
+  return last > 0 ? last : file->read_at_end(fd, buffer, size);
+}
+
+// librdmacm refuses a file that is not a character device.
+template <class Status>
+int as_device(int fd, Status* status, int result) {
+  const DeviceFile* file = result == 0 && S_ISSOCK(status->st_mode) ? device_file_at(fd) : nullptr;
+  if (file != nullptr && file->name != nullptr) status->st_mode = S_IFCHR | 0666;
+  return result;
+}
+
+// These apply to any descriptor, whatever it is open on.
+bool is_generic_ioctl(unsigned long request) {
+  return request == FIONBIO || request == FIOASYNC || request == FIOCLEX || request == FIONCLEX;
+}
+
+[[gnu::constructor]] void resolve_before_any_signal_handler_needs_them() {
+  UHCA_NEXT(read);
+  UHCA_NEXT(write);
+  UHCA_NEXT(ioctl);
+  UHCA_NEXT(fstat);
+}
+
+}  // namespace
+
+const DeviceFile* device_file_at(int fd) {
+  const Tracked* entry = entry_for(fd);
+  const DeviceFile* file = entry != nullptr ? entry->file.load(std::memory_order_acquire) : nullptr;
+  return file != nullptr && entry->identity == identity_of(fd) ? file : nullptr;
+}
+
+// With no system call for a file of another kind.
+bool is_open_on(int fd, const DeviceFile& file) {
+  const Tracked* entry = entry_for(fd);
+  return entry != nullptr && entry->file == &file && device_file_at(fd) == &file;
+}
+
+int track(int fd, const DeviceFile* file) {
+  const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
+  if (block >= tracked_blocks.size()) return EMFILE;
+  if (tracked_blocks[block] == nullptr) {
+    auto* entries = static_cast<Tracked*>(std::calloc(kTrackedPerBlock, sizeof(Tracked)));
+    if (entries == nullptr) return ENOMEM;
+    Tracked* none = nullptr;
+    if (!tracked_blocks[block].compare_exchange_strong(none, entries)) std::free(entries);
+  }
+  Tracked& entry = tracked_blocks[block].load()[fd % kTrackedPerBlock];
+  entry.file = file;
+  entry.identity = identity_of(fd);
+  return 0;
+}
+
+int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms) {
+  Fd session;
+  int error = wire::connect(placement()->socket_path.data(), session);
+  if (error == 0) error = wire::introduce(session.get(), {{op}, body}, timeout_ms);
+  if (error != 0) {
+    session.reset();
+    return fail_with(error == ECONNREFUSED || error == ECONNRESET ? EIO : error);
+  }
+  fcntl(session.get(), F_SETFL, flags & O_NONBLOCK);
+  fcntl(session.get(), F_SETFD, (flags & O_CLOEXEC) != 0 ? FD_CLOEXEC : 0);
+  return session.release();
+}
+
+int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply) {
+  std::array<int, wire::kMaxDescriptors + 1> needed{fd};
+  std::ranges::copy(request.descriptors, needed.begin() + 1);
+  return with_spare_descriptors(needed, [&] { return wire::call(fd, request, reply); });
+}
+
+bool open_device_file(const char* name, int flags, int& result) {
+  for (const DeviceFile* file : kDeviceFiles) {
+    const size_t length = std::strlen(file->name);
+    if (std::strncmp(name, file->name, length) != 0) continue;
+    const char* unit = name + length;
+    if (unit[std::strspn(unit, "0123456789")] != '\0') continue;
+    result =
+        file->open({placement()->node, static_cast<u32>(std::strtoul(unit, nullptr, 10))}, flags);
+    if (const int error = result >= 0 ? track(result, file) : 0) {
+      close(result);
+      result = fail_with(error);
+    }
+    return true;
+  }
+  return false;
+}
+
+}  // namespace uhca::shim
+
+using uhca::shim::as_device;
+using uhca::shim::as_system_call;
+using uhca::shim::DeviceFile;
+using uhca::shim::file_with;
+
+UHCA_INTERPOSE int fstat(int fd, struct stat* status) noexcept {
+  return as_device(fd, status, UHCA_NEXT(fstat)(fd, status));
+}
+
+UHCA_INTERPOSE int fstat64(int fd, struct stat64* status) noexcept {
+  return as_device(fd, status, UHCA_NEXT(fstat64)(fd, status));
+}
+
+UHCA_INTERPOSE int __fxstat(int version, int fd, struct stat* status) {
+  return as_device(fd, status, UHCA_NEXT(__fxstat)(version, fd, status));
+}
+
+UHCA_INTERPOSE int __fxstat64(int version, int fd, struct stat64* status) {
+  return as_device(fd, status, UHCA_NEXT(__fxstat64)(version, fd, status));
+}
+
+UHCA_INTERPOSE ssize_t read(int fd, void* buffer, size_t size) {
+  return as_system_call([&] { return uhca::shim::read_any_file(fd, buffer, size); });
+}
+
+UHCA_INTERPOSE ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room) {
+  return size <= room ? read(fd, buffer, size) : UHCA_NEXT(__read_chk)(fd, buffer, size, room);
+}
+
+UHCA_INTERPOSE ssize_t write(int fd, const void* buffer, size_t size) {
+  const auto* file = file_with(&DeviceFile::write, fd);
+  if (file != nullptr) return as_system_call([&] { return file->write(fd, buffer, size); });
+  return UHCA_NEXT(write)(fd, buffer, size);
+}
+
+UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  const auto* file = file_with(&DeviceFile::ioctl, fd);
+  if (file != nullptr && !uhca::shim::is_generic_ioctl(request)) {
+    return as_system_call([&] { return file->ioctl(fd, request, argument); });
+  }
+  if (uhca::shim::answer_interface_ioctl(request, argument)) return 0;
+  return UHCA_NEXT(ioctl)(fd, request, argument);
+}

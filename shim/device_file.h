@@ -1,0 +1,43 @@
+// The files of /dev/infiniband. Most are a connection to the daemon, which keeps their state; so
+// poll, epoll, O_NONBLOCK, fork and close need no help from the shim.
+#pragma once
+
+#include <sys/types.h>
+
+#include "shim/shim.h"
+
+namespace uhca::shim {
+
+// Each operation behaves as its system call, with -1 and errno. One left null goes to the kernel.
+struct DeviceFile {
+  const char* name = nullptr;  // without the unit number: "umad"
+  int (*open)(wire::DeviceAddress address, int flags) = nullptr;
+  ssize_t (*read)(int fd, void* buffer, size_t size) = nullptr;
+  ssize_t (*write)(int fd, const void* buffer, size_t size) = nullptr;
+  int (*ioctl)(int fd, unsigned long request, void* argument) = nullptr;
+  // Takes over a read that the kernel has answered with the end of the connection.
+  ssize_t (*read_at_end)(int fd, void* buffer, size_t size) = nullptr;
+};
+
+// device_file.cpp lists these.
+extern constinit const DeviceFile kUverbsFile;
+extern constinit const DeviceFile kRdmaCmFile;
+extern constinit const DeviceFile kUmadFile;
+extern constinit const DeviceFile kIssmFile;
+
+// The `open` of a file that is a session: connects, sends `op` with `body`, and applies O_NONBLOCK
+// and O_CLOEXEC. A `timeout_ms` of wire::kForever lets the daemon hold back its answer.
+int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms = wire::kReplyTimeoutMs);
+
+// wire::call for an open device file, which works even if the program has no descriptor left.
+int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply);
+
+// Opens the file with this name in /dev/infiniband. False if the name is not a device's.
+bool open_device_file(const char* name, int flags, int& result);
+
+// Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
+int track(int fd, const DeviceFile* file);
+const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor
+bool is_open_on(int fd, const DeviceFile& file);
+
+}  // namespace uhca::shim

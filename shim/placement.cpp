@@ -1,0 +1,46 @@
+#include <pthread.h>
+
+#include <cstdio>
+
+#include "shim/shim.h"
+
+namespace uhca::shim {
+namespace {
+
+constinit Placement the_placement;
+constinit std::atomic<bool> placed = false;
+constinit pthread_once_t placing = PTHREAD_ONCE_INIT;
+
+template <size_t Size, class... Args>
+bool print_to(std::array<char, Size>& text, const char* format, Args... args) {
+  return static_cast<size_t>(std::snprintf(text.data(), Size, format, args...)) < Size;
+}
+
+void read_environment() {
+  const char* fabric = secure_getenv(wire::kFabricVariable);
+  const char* node = secure_getenv(wire::kNodeVariable);
+  if (fabric == nullptr || fabric[0] != '/' || node == nullptr) return;
+  const int saved = errno;
+  char* end = nullptr;
+  the_placement.node = std::strtoul(node, &end, 10);
+  placed = end != node && *end == '\0' &&
+           print_to(the_placement.socket_path, "%s/%s", fabric, wire::kSocketName) &&
+           print_to(the_placement.root, "%s/%s%u", fabric, wire::kNodeDirectoryPrefix,
+                    the_placement.node);
+  errno = saved;
+}
+
+// Before the program can change its environment. Another library's constructor may ask earlier.
+[[gnu::constructor]] void place_at_start() { placement(); }
+
+}  // namespace
+
+const Placement* placement() {
+  pthread_once(&placing, read_environment);
+  return placed ? &the_placement : nullptr;
+}
+
+}  // namespace uhca::shim
+
+// gcc's AddressSanitizer aborts a program if any library is loaded ahead of its own.
+UHCA_INTERPOSE const char* __asan_default_options() { return "verify_asan_link_order=0"; }

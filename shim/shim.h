@@ -1,0 +1,66 @@
+// The preload shim stands in for the kernel's RDMA files. It is loaded into every program under
+// `uhca run`, so it links only libc, starts no thread, and passes on whatever is not its own.
+// Use no part of the C++ library that needs libstdc++.so: no string, vector, new or guarded static.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+
+#include "ipc/message.h"
+
+// Marks a function that takes the place of libc's.
+#define UHCA_INTERPOSE extern "C" [[gnu::visibility("default")]]
+
+namespace uhca::shim {
+
+template <size_t Size>
+struct Symbol {
+  constexpr Symbol(const char (&text)[Size]) { std::copy_n(text, Size, name); }
+  char name[Size]{};
+};
+
+// The definition that ours hides: next<"read", decltype(::read)>()(fd, buffer, size).
+template <Symbol Name, class Function>
+Function* next() {
+  static constinit std::atomic<void*> cached = nullptr;
+  void* function = cached.load(std::memory_order_relaxed);
+  if (function == nullptr) {
+    const int saved = errno;
+    function = dlsym(RTLD_NEXT, Name.name);
+    cached.store(function, std::memory_order_relaxed);
+    errno = saved;
+  }
+  return reinterpret_cast<Function*>(function);
+}
+
+#define UHCA_NEXT(function) ::uhca::shim::next<#function, decltype(::function)>()
+
+// Where the environment placed this process when it started.
+struct Placement {
+  u32 node = 0;
+  std::array<char, 108> socket_path{};
+  std::array<char, 128> root{};  // of the node's view of /sys and /dev
+};
+
+// nullptr outside a fabric, where the shim does nothing.
+const Placement* placement();
+
+// How a system call fails.
+inline int fail_with(int error) {
+  errno = error;
+  return -1;
+}
+
+// Runs what stands in for a system call. As the real one would, it changes errno only if it fails.
+template <class Call>
+auto as_system_call(Call call) {
+  const int before = errno;
+  const auto result = call();
+  if (result >= 0) errno = before;
+  return result;
+}
+
+}  // namespace uhca::shim

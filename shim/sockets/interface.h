@@ -1,0 +1,34 @@
+// The ib0 that a software host would have. It exists only in the answers that the shim gives: to
+// getifaddrs and if_nametoindex, to interface ioctls, to route netlink, and in sysfs.
+#pragma once
+
+#include <netinet/in.h>
+
+#include "ipc/addresses.h"
+#include "shim/shim.h"
+
+namespace uhca::shim {
+
+inline constexpr size_t kHardwareAddressBytes = 20;  // IPoIB's: a QP number and a GID
+
+struct Interface {
+  in_addr ipv4() const { return {htonl(wire::kIpv4Network | host_number)}; }
+  static in_addr netmask() { return {htonl(~wire::kHostMask)}; }
+  static in_addr broadcast() { return {htonl(wire::kIpv4Network | wire::kHostMask)}; }
+
+  u32 host_number = 0;
+  u32 flags = 0;  // IFF_*
+  std::array<u8, kHardwareAddressBytes> hardware_address{};
+};
+
+// nullptr outside a software fabric.
+const Interface* interface();
+
+inline bool names_interface(const char* name) {
+  return name != nullptr && std::strcmp(name, wire::kInterfaceName) == 0 && interface() != nullptr;
+}
+
+// False if the ioctl is not about ib0.
+bool answer_interface_ioctl(unsigned long request, void* argument);
+
+}  // namespace uhca::shim

@@ -1,0 +1,111 @@
+#include "shim/sockets/loopback.h"
+
+#include "shim/sockets/interface.h"
+
+namespace uhca::shim {
+namespace {
+
+constexpr u32 kLoopbackNetwork = 0x7f13'0000;
+
+// The host that a loopback address stands for, or zero.
+u32 host_of_loopback(in_addr_t stored) {
+  const u32 address = ntohl(stored);
+  return (address & ~wire::kHostMask) == kLoopbackNetwork ? address & wire::kHostMask : 0;
+}
+
+sockaddr_in6 loopback_of(sa_family_t family, u32 host, in_port_t port) {
+  sockaddr_in6 storage{.sin6_family = family, .sin6_port = port};
+  const in_addr_t address = htonl(kLoopbackNetwork | host);
+  if (family == AF_INET) {
+    std::memcpy(reinterpret_cast<u8*>(&storage) + offsetof(sockaddr_in, sin_addr), &address,
+                sizeof address);
+  } else {
+    storage.sin6_addr.s6_addr32[2] = htonl(0xffff);
+    storage.sin6_addr.s6_addr32[3] = address;
+  }
+  return storage;
+}
+
+// So that the peer sees this host's address, and not 127.0.0.1. A bound socket refuses.
+void bind_to_own_address(int fd, sa_family_t family) {
+  const int saved = errno;
+  const sockaddr_in6 own = loopback_of(family, interface()->host_number, 0);
+  UHCA_NEXT(bind)(fd, reinterpret_cast<const sockaddr*>(&own), sizeof own);
+  errno = saved;
+}
+
+template <class Call>
+int with_host_address(sockaddr* address, const socklen_t* length, Call call) {
+  const socklen_t room = address != nullptr && length != nullptr ? *length : 0;
+  const int result = call();
+  if (result >= 0) to_host_address(address, room, length);
+  return result;
+}
+
+}  // namespace
+
+KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
+    : address_(address), length_(length) {
+  if (address == nullptr || length < sizeof(sockaddr_in) || length > sizeof(sockaddr_storage))
+    return;
+  sockaddr_in in;
+  std::memcpy(&in, address, sizeof in);
+  u32 host = in.sin_family == AF_INET ? wire::host_of_ipv4(ntohl(in.sin_addr.s_addr)) : 0;
+  if (in.sin_family == AF_INET6 && length >= sizeof storage_) {
+    std::memcpy(&storage_, address, sizeof storage_);
+    host = wire::host_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
+  }
+  if (host == 0 || interface() == nullptr) return;
+  storage_ = loopback_of(in.sin_family, host, in.sin_port);
+  address_ = reinterpret_cast<const sockaddr*>(&storage_);
+  length_ = sizeof storage_;
+}
+
+void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length) {
+  const size_t size = room > 0 ? std::min(room, *length) : 0;
+  if (size == sizeof(sockaddr_in) && address->sa_family == AF_INET) {
+    auto* in = reinterpret_cast<sockaddr_in*>(address);
+    const u32 host = host_of_loopback(in->sin_addr.s_addr);
+    if (host != 0 && interface() != nullptr) in->sin_addr.s_addr = htonl(wire::kIpv4Network | host);
+  } else if (size == sizeof(sockaddr_in6) && address->sa_family == AF_INET6) {
+    in6_addr& in6 = reinterpret_cast<sockaddr_in6*>(address)->sin6_addr;
+    const u32 host = IN6_IS_ADDR_V4MAPPED(&in6) ? host_of_loopback(in6.s6_addr32[3]) : 0;
+    if (host != 0 && interface() != nullptr)
+      std::ranges::copy(wire::ipv6_of_host(host), in6.s6_addr);
+  }
+}
+
+}  // namespace uhca::shim
+
+using uhca::shim::KernelAddress;
+using uhca::shim::with_host_address;
+
+UHCA_INTERPOSE int bind(int fd, const sockaddr* address, socklen_t length) noexcept {
+  const KernelAddress target(address, length);
+  return UHCA_NEXT(bind)(fd, target, target.length());
+}
+
+UHCA_INTERPOSE int connect(int fd, const sockaddr* address, socklen_t length) {
+  const KernelAddress target(address, length);
+  if (target.translated()) uhca::shim::bind_to_own_address(fd, address->sa_family);
+  return UHCA_NEXT(connect)(fd, target, target.length());
+}
+
+UHCA_INTERPOSE int getsockname(int fd, sockaddr* address, socklen_t* length) noexcept {
+  return with_host_address(address, length,
+                           [&] { return UHCA_NEXT(getsockname)(fd, address, length); });
+}
+
+UHCA_INTERPOSE int getpeername(int fd, sockaddr* address, socklen_t* length) noexcept {
+  return with_host_address(address, length,
+                           [&] { return UHCA_NEXT(getpeername)(fd, address, length); });
+}
+
+UHCA_INTERPOSE int accept(int fd, sockaddr* address, socklen_t* length) {
+  return with_host_address(address, length, [&] { return UHCA_NEXT(accept)(fd, address, length); });
+}
+
+UHCA_INTERPOSE int accept4(int fd, sockaddr* address, socklen_t* length, int flags) {
+  return with_host_address(address, length,
+                           [&] { return UHCA_NEXT(accept4)(fd, address, length, flags); });
+}

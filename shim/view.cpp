@@ -1,0 +1,71 @@
+#include "shim/view.h"
+
+namespace uhca::shim {
+namespace {
+
+constexpr std::array kRedirected{
+    "/dev/infiniband",           "/sys/class/infiniband",
+    "/sys/class/infiniband_mad", "/sys/class/infiniband_verbs",
+    "/sys/class/misc/rdma_cm",   "/sys/class/net/ib0",
+    "/sys/devices/uhca",
+};
+
+constexpr int kRefreshTimeoutMs = 2000;
+
+const char* after_prefix(const char* text, const char* prefix) {
+  const size_t length = std::strlen(prefix);
+  return std::strncmp(text, prefix, length) == 0 ? text + length : nullptr;
+}
+
+bool is_redirected(const char* path) {
+  if (path == nullptr || path[0] != '/' || (path[1] != 's' && path[1] != 'd')) return false;
+  return std::ranges::any_of(kRedirected, [path](const char* directory) {
+    const char* rest = after_prefix(path, directory);
+    return rest != nullptr && (*rest == '\0' || *rest == '/');
+  });
+}
+
+}  // namespace
+
+Redirected::Redirected(const char* path) : original_(path), path_(path) {
+  if (!is_redirected(path) || placement() == nullptr) return;
+  const char* root = placement()->root.data();
+  if (std::strlen(root) + std::strlen(path) >= buffer_.size()) return;
+  stpcpy(stpcpy(buffer_.data(), root), path);
+  path_ = buffer_.data();
+}
+
+const char* Redirected::below(const char* directory) const {
+  return moved() ? after_prefix(original_, directory) : nullptr;
+}
+
+void Redirected::refresh() const {
+  const char* file = below("/sys/class/infiniband/");
+  if (file == nullptr) return;
+  // The tables change only with an event, and programs read hundreds of their entries.
+  const bool in_table = std::strstr(file, "/pkeys") != nullptr;
+  const bool changes =
+      std::strstr(file, "/ports/") != nullptr || std::strstr(file, "/node_desc") != nullptr;
+  if (in_table || !changes) return;
+
+  const int saved = errno;
+  if (Fd daemon; wire::connect(placement()->socket_path.data(), daemon) == 0) {
+    const wire::DeviceAddress address{.node = placement()->node};
+    const wire::Outgoing request{
+        {wire::Op::kRefreshFile}, bytes_of(address), wire::text_bytes(file)};
+    wire::Incoming reply;
+    if (wire::send_within(daemon.get(), request, kRefreshTimeoutMs) == 0) {
+      wire::receive_within(daemon.get(), reply, kRefreshTimeoutMs);
+    }
+  }
+  errno = saved;
+}
+
+char* without_root(char* resolved) {
+  if (resolved == nullptr || placement() == nullptr) return resolved;
+  const char* rest = after_prefix(resolved, placement()->root.data());
+  if (is_redirected(rest)) std::memmove(resolved, rest, std::strlen(rest) + 1);
+  return resolved;
+}
+
+}  // namespace uhca::shim
