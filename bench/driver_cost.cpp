@@ -19,7 +19,7 @@
 #include <thread>
 #include <vector>
 
-#include "tests/engine/endpoint.h"
+#include "tests/support/endpoint.h"
 
 namespace uhca::bench {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/engine/endpoint.h"
+#include "tests/support/endpoint.h"
 
 namespace uhca::bench {
 

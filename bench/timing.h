@@ -10,7 +10,7 @@
 #include <chrono>
 #include <vector>
 
-#include "tests/engine/endpoint.h"
+#include "tests/support/endpoint.h"
 
 namespace uhca::bench {
 

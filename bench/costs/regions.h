@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tests/engine/endpoint.h"
+#include "tests/support/endpoint.h"
 
 namespace uhca::bench {
 

@@ -1,7 +1,7 @@
 test('layouts', find_program('layout_test.py'), suite: 'unit', timeout: 60)
 
 test('hw',
-  executable('hw_test', 'driver_test.cpp', 'firmware_test.cpp',
+  executable('hw_test', 'driver_test.cpp',
     dependencies: [model, gtest_main],
     override_options: ['optimization=0', 'unity=on']),
   suite: 'unit', protocol: 'gtest', timeout: 120)
@@ -15,9 +15,3 @@ test('awkward-verbs', uhca,
 test('small-verbs', uhca,
   args: ['run', '--sm', 'static', '--quirks', 'small', '--', verbs_test],
   depends: [provider, shim], suite: 'fabric', timeout: 300)
-
-test('fatal-error', uhca,
-  args: ['run', '--sm', 'static', '--quirks', 'crash=ALLOC_XRCD', '--',
-    executable('fatal_test', 'fatal_test.cpp', dependencies: verbs_fixture,
-      override_options: ['optimization=0'])],
-  depends: [provider, shim], suite: 'fabric', timeout: 120)

@@ -1,13 +1,11 @@
 test('mad_agents',
   executable('mad_agent_test', 'agent_test.cpp',
     dependencies: [mad, gtest_main],
-    override_options: ['optimization=0']),
+    override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
-umad_test = executable('umad_test', 'umad_test.cpp',
-  dependencies: [base, gtest_main, dependency('libibumad')],
-  override_options: ['optimization=0'])
-test('umad', uhca,
-  args: ['run', '--sm', 'static', '--', umad_test],
-  depends: [provider, shim],
-  suite: 'fabric', timeout: 120)
+test('cm protocol',
+  executable('cm_protocol_test', 'cm_test.cpp',
+    dependencies: [mad_cm, gtest_main],
+    override_options: unoptimised),
+  suite: 'unit', protocol: 'gtest', timeout: 120)

@@ -1,5 +1,5 @@
 // RC and UC traffic through ibv_post_send.
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

@@ -1,7 +1,7 @@
 // UD, address handles and multicast.
 #include <cstring>
 
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

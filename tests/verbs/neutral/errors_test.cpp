@@ -1,7 +1,7 @@
 // Posts that are refused, and work that ends in error.
 #include <chrono>
 
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

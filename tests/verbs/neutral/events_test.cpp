@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/fd.h"
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

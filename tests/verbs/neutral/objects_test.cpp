@@ -1,5 +1,5 @@
 // Queries, limits, the life of objects, and the QP state machine.
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

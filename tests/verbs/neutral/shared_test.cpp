@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/fd.h"
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "tests/verbs/neutral/fixture.h"
+#include "tests/support/fixture.h"
 
 namespace uhca::verbs_test {
 namespace {

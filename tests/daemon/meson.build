@@ -1,0 +1,49 @@
+test('daemon', uhca,
+  args: [on_static_fabric,
+    executable('daemon_test', 'daemon_test.cpp',
+      dependencies: [daemon_client, gtest_main],
+      override_options: unoptimised)],
+  depends: shim, suite: 'fabric', timeout: 120)
+
+umad_test = executable('umad_test', 'umad_test.cpp',
+  dependencies: [base, gtest_main, dependency('libibumad')],
+  override_options: unoptimised)
+test('umad', uhca,
+  args: ['run', '--sm', 'static', '--', umad_test],
+  depends: [provider, shim],
+  suite: 'fabric', timeout: 120)
+
+rdma_cm_test = executable('rdma_cm_test', files('rdma_cm_test.cpp') + wire_sources,
+  include_directories: root,
+  dependencies: [dependency('librdmacm'), ibverbs, gtest_main],
+  override_options: unoptimised)
+test('rdma_cm', uhca,
+  args: ['run', '--sm', 'opensm', '--', rdma_cm_test],
+  depends: [provider, shim], suite: 'fabric', timeout: 600)
+
+mpi_check = executable('mpi_check', 'mpi_check.cpp',
+  dependencies: dependency('ompi-c', include_type: 'system'),
+  override_options: ['optimization=0', 'b_sanitize=none'])
+foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm'], 'Open MPI': ['OpenMpi']}
+  test(name, harness_python,
+    args: [files('rdma_cm_stock_test.py'), classes],
+    env: harness_environment + {'MPI_CHECK': mpi_check.full_path()},
+    depends: [uhca, provider, shim, mpi_check],
+    suite: 'stock', is_parallel: false, timeout: 600)
+endforeach
+
+# OpenSM inherits the newer libibumad, and manages the subnet for both.
+test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,
+  args: [harness_python.full_path(), files('rdma_cm_stock_test.py'),
+    'Programs.test_librdmacm_examples', 'Programs.test_multicast'],
+  env: harness_environment,
+  depends: [uhca, provider, provider_links, shim],
+  suite: 'stock', is_parallel: false, timeout: 900)
+
+test('product_status', harness_python, args: [files('status_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
+test('product_survival', harness_python, args: [files('survival_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
+# Only root can act as two other users.
+test('product_users', harness_python, args: [files('users_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: ['stock', 'root'], timeout: 300)

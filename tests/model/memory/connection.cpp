@@ -1,0 +1,141 @@
+#include "tests/model/memory/connection.h"
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+
+namespace uhca::test {
+
+class Connection::FarEnd : public QueuePair {
+ public:
+  explicit FarEnd(const Device& device)
+      : QueuePair(device), mr_(device.register_memory(pages_.bytes())) {}
+
+  Remote buffer() const { return Remote::of(*mr_); }
+
+  // The request's local buffer starts as `bytes`, and is copied back to them at the end.
+  ibv_wc_status execute(Work work, Bytes bytes) {
+    std::memcpy(pages_.data(), bytes.data(), bytes.size());
+    work.local = part(*mr_, 0, bytes.size());
+    post(qp.get(), work);
+    const ibv_wc_status status = await(cq.get()).status;
+    std::memcpy(bytes.data(), pages_.data(), bytes.size());
+    return status;
+  }
+
+  static void serve(Channel& channel) {
+    const Device device;
+    FarEnd end(device);
+    channel.connect(device, end.qp.get());
+    channel.send(end.buffer());
+    for (;;) {
+      std::vector<u8> bytes(channel.receive<size_t>());
+      channel.read(bytes);
+      channel.send(end.execute(channel.receive<Work>(), bytes));
+      channel.write(bytes);
+    }
+  }
+
+ private:
+  Pages pages_{kSpan};
+  Owned<ibv_mr> mr_;
+};
+
+void PrintTo(Origin origin, std::ostream* out) {
+  *out << (origin == Origin::kPeer ? "Peer" : "Loopback");
+}
+
+Connection::Connection(const Device& device, Origin origin) : near_(device) {
+  if (origin == Origin::kPeer) {
+    peer_.emplace(FarEnd::serve).connect(device, qp());
+    far_buffer_ = peer_->receive<Remote>();
+  } else {
+    loopback_ = std::make_unique<FarEnd>(device);
+    connect(qp(), device.address_of(*loopback_->qp));
+    connect(loopback_->qp.get(), device.address_of(*qp()));
+    far_buffer_ = loopback_->buffer();
+  }
+}
+
+Connection::~Connection() = default;
+
+void Connection::request(const Work& work, Bytes bytes) {
+  ibv_wc_status status{};
+  if (loopback_) {
+    status = loopback_->execute(work, bytes);
+  } else {
+    peer_->send(bytes.size());
+    peer_->write(bytes);
+    peer_->send(work);
+    status = peer_->receive<ibv_wc_status>();
+    peer_->read(bytes);
+  }
+  if (status != IBV_WC_SUCCESS) throw std::runtime_error(ibv_wc_status_str(status));
+}
+
+void Connection::write(Remote to, ConstBytes bytes) {
+  std::vector<u8> copy(bytes.begin(), bytes.end());
+  request({.opcode = IBV_WR_RDMA_WRITE, .remote = to}, copy);
+}
+
+std::vector<u8> Connection::read(Remote from, u64 size) {
+  std::vector<u8> bytes(size);
+  request({.opcode = IBV_WR_RDMA_READ, .remote = from}, bytes);
+  return bytes;
+}
+
+void Connection::send(ibv_sge to, ConstBytes bytes) {
+  std::vector<u8> copy(bytes.begin(), bytes.end());
+  post_receive(qp(), to);
+  request({.opcode = IBV_WR_SEND}, copy);
+  require(await_success(near_.cq.get()).byte_len == bytes.size(), "receiving the whole message");
+}
+
+u64 Connection::fetch_and_add(Remote word, u64 addend) {
+  u64 before = 0;
+  request({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .remote = word, .operand = addend},
+          writable_bytes_of(before));
+  return before;
+}
+
+std::vector<u8> pattern(u64 size, u64 seed) {
+  std::vector<u8> bytes(size);
+  fill(bytes, seed);
+  return bytes;
+}
+
+void expect_attached(Connection& connection, Remote region, Bytes bytes) {
+  static u64 seed = 1000;
+  const std::vector<u8> found = connection.read(region, bytes.size());
+  EXPECT_EQ(std::memcmp(found.data(), bytes.data(), bytes.size()), 0) << "a READ found other bytes";
+  connection.write(region, pattern(bytes.size(), ++seed));
+  EXPECT_TRUE(holds(bytes, seed)) << "a WRITE did not arrive";
+}
+
+void expect_detached(Connection& connection, Remote region, Bytes successor) {
+  constexpr u64 kSample = 16;
+  fill(successor, 77);
+  const std::vector<u8> found = connection.read(region, successor.size());
+  u64 leaks = 0;
+  for (u64 offset = 0; offset + kSample <= found.size(); offset += kSample) {
+    leaks += std::memcmp(&found[offset], &successor[offset], kSample) == 0 ? 1 : 0;
+  }
+  EXPECT_EQ(leaks, 0) << "a READ reached the next memory at the address";
+  connection.write(region, pattern(successor.size(), 78));
+  EXPECT_TRUE(holds(successor, 77)) << "a WRITE reached the next memory at the address";
+}
+
+long unseen_call(long number, u64 a, u64 b, u64 c, u64 d, u64 e) {
+  static auto* const kLibcs = reinterpret_cast<decltype(syscall)*>(
+      dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "syscall"));
+  return kLibcs(number, a, b, c, d, e, 0);
+}
+
+Bytes map_unseen(u64 address, u64 size) {
+  const u64 start = align_down(address, kPageSize);
+  const u64 mapped = unseen_call(SYS_mmap, start, address + size - start, kReadAndWrite,
+                                 kAnonymous | MAP_FIXED_NOREPLACE, -1);
+  require(mapped == start, "mapping pages at the old address");
+  return {reinterpret_cast<u8*>(address), size};
+}
+
+}  // namespace uhca::test

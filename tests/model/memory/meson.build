@@ -1,0 +1,54 @@
+host_test = executable('host_test',
+  files(
+    'connection.cpp',
+    'fork_test.cpp',
+    'heap_test.cpp',
+    'inbox.cpp',
+    'interruption_test.cpp',
+    'manners_test.cpp',
+    'pinning_test.cpp',
+    'program.cpp',
+    'random_test.cpp',
+    'reference.cpp',
+    'sharing_test.cpp',
+    'shortage_test.cpp',
+    'staging_test.cpp',
+  ),
+  dependencies: peer_fixture,
+  override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
+
+# Each row has a name, a filter, the suites, and the runner's options. The suite 'fabric' also runs
+# under sanitizers, which replace malloc, ignore mlock and need address space and descriptors.
+host_runs = []
+foreach name, row : {
+  'sharing': ['Sharing*', 'fabric'],
+  'forks': ['Forking*', 'fabric'],
+  'pinning': ['Pinning*:Interruptions*', 'fabric'],
+  'shortages': ['Shortage*:Manners*', 'fabric'],
+  'staging': ['Staging*', 'fabric'],
+  'random programs': ['Random*', 'fabric'],
+  'heap and limits': ['Heap*:Locking*:Limits*', 'stock'],
+}
+  host_runs += [
+    [name, row[0], row[1], []],
+    [name + ' as nobody', row[0], ['stock', 'root'], ['--ordinary']],
+  ]
+endforeach
+host_runs += [
+  ['privileges', 'Root*', ['stock', 'root'], []],
+  ['non-dumpable', 'NonDumpable*', 'stock', ['--ordinary']],
+]
+
+foreach run : host_runs
+  test('host ' + run[0], find_program('/usr/bin/python3'),
+    args: ['-B', run_cases, run[3], uhca, host_test, run[1]],
+    depends: [provider, shim] + provider_links,
+    suite: run[2],
+    timeout: 600)
+endforeach
+
+test('registration', uhca,
+  args: [on_static_fabric,
+    executable('registration_test', 'registration_test.cpp', dependencies: peer_fixture,
+      override_options: unoptimised)],
+  env: harness_environment, depends: product, suite: 'fabric', timeout: 600)

@@ -1,0 +1,304 @@
+#!/usr/bin/env python3
+"""The model as a PCI card, under Linux's mlx5 drivers and under ours.
+
+usage: vm_test.py BUILD-DIRECTORY [PART-OF-A-NAME...]
+
+A boot is slow, so each class boots once, and its tests run in the order of the file.
+"""
+
+import io
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import unittest
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+import comparison  # noqa: E402
+from guest import CARD, PATIENCE_SECONDS, Guest  # noqa: E402
+
+BUILD = Path(sys.argv[1]).resolve()
+TESTS = Path(__file__).resolve().parents[2]
+UHCA = BUILD / "uhca"
+RC_PEER = BUILD / "tests/model/pci/rc_peer"
+TRACES = {}
+
+
+class EitherDriver:
+    """The fabric has no subnet manager but the one that the guest runs."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.guest = Guest(BUILD, cls.driver, "--sm", "none")
+        cls.addClassCleanup(cls.guest.close)
+        cls.state_at_boot = cls.guest.run("ibv_devinfo")
+        TRACES["bring-up", cls.driver] = cls.guest.trace()
+        cls.guest.run("opensm -f /tmp/opensm.log -d2 </dev/null >/dev/null & opensm=$!")
+        cls.guest.run("await grep -qs 'SUBNET UP' /tmp/opensm.log")
+
+    def pair(self, command, success):
+        with self.subTest(command):
+            output = self.guest.run("pair " + command)
+            self.assertRegex(output, success)
+            self.assertNotIn("invalid data", output)
+
+    def test_opensm_in_the_guest_brings_the_subnet_up(self):
+        self.assertIn("PORT_INIT", self.state_at_boot)
+        self.assertRegex(self.guest.run("ibv_devinfo"), rf"(?s){self.device}.*4119.*PORT_ACTIVE")
+        self.assertIn("PORT_ACTIVE", self.guest.outside("ibv_devinfo").communicate()[0])
+        self.assertIn("SMINFO_MASTER", self.guest.outside("sminfo").communicate()[0])
+
+    def test_rc_traffic_with_our_driver_outside(self):
+        start = len(self.guest.trace())
+        outside = self.guest.outside(RC_PEER)
+        said = []
+
+        def pass_inwards():
+            for line in outside.stdout:
+                (self.guest.type if line.startswith("@peer") else said.append)(line)
+            if outside.wait() != 0:
+                self.guest.type("# the other end has gone")
+
+        inwards = threading.Thread(target=pass_inwards)
+
+        def pass_outwards(line):
+            if inwards.ident is None:
+                inwards.start()
+            if line.startswith("@peer") and outside.poll() is None:
+                outside.stdin.write(line)
+
+        try:
+            self.guest.run(f"'{RC_PEER}'", on_line=pass_outwards)
+        finally:
+            outside.stdin.close()
+        inwards.join()
+        self.assertEqual((outside.wait(), said), (0, []))
+        TRACES["connection", self.driver] = self.guest.trace()[start:]
+
+    def test_stock_pingpong_with_our_driver_outside(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            command = f"ibv_rc_pingpong -c -n 20 -p {probe.getsockname()[1]}"
+        outside = self.guest.outside(*command.split())
+        self.assertIn("20 iters in", self.guest.run(f"await {command} 10.0.2.2"))
+        output = outside.communicate()[0]
+        self.assertIn("20 iters in", output)
+        self.assertNotIn("invalid data", output)
+
+    def test_pingpongs(self):
+        for program in (
+            "rc_pingpong -c",
+            "rc_pingpong -c -e",
+            "uc_pingpong -c",
+            "ud_pingpong -c",
+            "srq_pingpong -c -q 2",
+        ):
+            self.pair(f"ibv_{program} -n 10 -r 20", "10 iters in")
+
+    def test_perftest(self):
+        for operation in ("send", "write", "read", "atomic"):
+            self.pair(f"ib_{operation}_bw -F -n 20 -t 8", r"#bytes.*\n +(65536|8) +20 ")
+
+    def test_device_neutral_verbs(self):
+        command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{':'.join(self.left_out)}'"
+        # The kernel rightly logs the mistakes that these tests make on purpose.
+        self.guest.run("dmesg -x --read-clear >/tmp/kernel-log")
+        output = self.guest.run(command + " --gtest_brief=1 && dmesg --clear")
+        self.assertGreater(int(re.search(r"PASSED +\] (\d+)", output)[1]), 60)
+        self.assertNotIn("SKIPPED", output)
+
+
+class Linux(EitherDriver, unittest.TestCase):
+    driver = "linux"
+    device = "mlx5_0"
+    left_out = (
+        # Linux gives a thread domain only to a card with BlueFlame.
+        "*ThreadDomain*",
+        # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
+        "Xrc.*AnOpenedQp*",
+    )
+
+    def test_rping_between_linux_s_cm_and_ours(self):
+        # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
+        gid = re.search(
+            r"GID\[ *0\]:\s+(\S+)", self.guest.outside("ibv_devinfo", "-v").communicate()[0]
+        )[1]
+        link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
+        self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
+        self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
+        self.guest.run(f"ip neighbour add 198.19.0.2 lladdr {link_address} dev ib0")
+        rping = "rping -V -v -C 5 -S 3000"
+
+        server = self.guest.outside(*f"{rping} -s -a 198.19.0.2".split())
+        self.assertIn("rdma-ping-4", self.guest.run(f"await {rping} -c -a 198.19.0.2"))
+        self.assertIn("rdma-ping-4", server.communicate()[0])
+
+        self.guest.run(f"stdbuf -oL {rping} -d -s -a 198.19.0.1 >/tmp/rping & server=$!")
+        self.guest.run("await grep -qs rdma_listen /tmp/rping")
+        client = self.guest.outside(*f"{rping} -c -a 198.19.0.1".split())
+        self.assertIn("rdma-ping-4", client.communicate()[0])
+        self.assertEqual(client.returncode, 0)
+        self.guest.run("wait $server && /sbin/rmmod ib_ipoib")
+
+    def test_doctor_says_how_to_take_the_card_from_the_kernel(self):
+        output = self.guest.run(f"'{UHCA}' doctor", status=1)
+        self.assertIn("bound to mlx5_core", output)
+        self.assertIn(f"echo {CARD} | sudo tee /sys/bus/pci/devices/{CARD}/driver/unbind", output)
+        self.assertIn(
+            "bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125)
+        )
+
+    def test_modules_load_and_unload_with_no_warning(self):
+        self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
+        self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
+        log = self.guest.run("cat /tmp/kernel-log 2>/dev/null; dmesg -x").splitlines()
+        first = next(i for i, line in enumerate(log) if "mlx5_core" in line)
+        mild = ("kern  :info", "kern  :debug", "kern  :notice")
+        # A busy host makes the guest's timer late.
+        loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
+        self.assertFalse(loud, "\n".join(loud))
+
+    def test_a_software_fabric_where_only_declared_tracers_may_trace(self):
+        self.guest.run("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
+        with tempfile.TemporaryDirectory(prefix="uhca-vm-", dir="/tmp") as stage:
+            Path(stage).chmod(0o755)
+            install = [
+                "meson",
+                "install",
+                "-C",
+                BUILD,
+                "--no-rebuild",
+                "--quiet",
+                "--destdir",
+                stage,
+            ]
+            subprocess.run(install, check=True, timeout=PATIENCE_SECONDS, umask=0o022)
+            prefix = next(Path(stage).glob("**/bin/uhca")).parents[2]
+            output = self.guest.run(
+                f"UHCA_BUILD='{BUILD}' UHCA_PREFIX='{prefix}' PYTHONPATH='{TESTS}/support:{TESTS}/packaging' "
+                f"/usr/bin/python3 -B '{TESTS}/model/pci/yama_in_guest.py' </dev/null"
+            )
+        self.assertIn("Ran 1 test", output)
+
+
+class Vfio(EitherDriver, unittest.TestCase):
+    driver = "vfio"
+    device = "uhca0"
+    left_out = ()
+
+    def live_objects(self):
+        count = Counter()
+        for line in self.guest.trace():
+            if match := re.match(r"(CREATE|ALLOC|DESTROY|DEALLOC)_(\w+)(?!.* failed: )", line):
+                count[match[2]] += 1 if match[1] in ("CREATE", "ALLOC") else -1
+        return +count
+
+    def test_a_killed_client_leaves_no_object_and_no_pinned_page(self):
+        self.guest.run("sleep 1")  # for the daemon to clear up after the last test
+        objects, pages = self.live_objects(), int(self.guest.run("pinned_pages"))
+        self.guest.run("echo 3 >/proc/sys/vm/nr_hugepages")
+        self.guest.run(f"'{RC_PEER}' hold >/tmp/held & held=$!; await grep -qs holding /tmp/held")
+        self.assertEqual((self.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
+        self.assertGreater(int(self.guest.run("pinned_pages")), pages + 290)
+        self.assertRegex(self.guest.run("cat /proc/meminfo"), r"HugePages_Free: +2\n")
+        self.guest.run(f"kill -9 $held; await has_pinned {pages}")
+        self.guest.run("await grep -q 'HugePages_Free: *3' /proc/meminfo")
+        self.assertEqual(self.live_objects(), objects)
+
+    def test_uhca_down_tears_the_card_down(self):
+        self.guest.run(f"kill $opensm; wait $opensm; '{UHCA}' down && await has_pinned 0")
+        self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
+
+    def test_selftest(self):
+        self.guest.run(f"bare '{UHCA}' selftest --vfio 00:04.0 --report /tmp/report")
+        self.assertIn("RTR2RTS_QP qpn=", self.guest.run("cat /tmp/report"))
+
+    def test_rdma_core_s_own_vfio_driver_registers_memory(self):
+        start = len(self.guest.trace())
+        self.guest.run(f"bare '{BUILD}/tests/model/pci/rdma_core_vfio' {CARD}")
+        TRACES["registration", "linux"] = self.guest.trace()[start:]
+        self.assertTrue(
+            any(
+                re.match("CREATE_MKEY.*-> mkey_index=", line) for line in self.guest.trace()[start:]
+            )
+        )
+
+    def test_doctor_s_cures_work_for_an_ordinary_user(self):
+        self.guest.run(f"cp '{UHCA}' /run/uhca-copy; ulimit -l 64")
+        output = self.guest.run("as_nobody /run/uhca-copy doctor", status=1)
+        self.assertRegex(output, r"FAIL +memlock +64 KiB")
+        self.guest.run(re.search(r'sudo (chown "\$USER" \S+)', output)[1].replace("$USER", "65534"))
+        selftest = f"as_nobody /run/uhca-copy selftest --vfio {CARD} --report /dev/null"
+        self.assertIn("memlock limit of 64 KiB", self.guest.run(selftest, status=1))
+        self.guest.run("ulimit -l unlimited")
+        self.assertIn("Ready", self.guest.run(f"as_nobody /run/uhca-copy doctor {CARD}"))
+        self.guest.run(selftest)
+
+    def test_removal_is_a_fatal_event_and_nothing_hangs(self):
+        self.guest.run(f"'{UHCA}' up --vfio {CARD}")
+        self.guest.run("stdbuf -oL ibv_asyncwatch >/tmp/events & watcher=$!")
+        self.guest.run("await grep -qs 'async event FD' /tmp/events")
+        self.guest.run(f"echo 1 >/sys/bus/pci/devices/{CARD}/remove & removal=$!")
+        self.guest.run("await grep -q IBV_EVENT_DEVICE_FATAL /tmp/events")
+        self.guest.run(f"kill $watcher; '{UHCA}' down && wait $removal")
+
+
+class Command(unittest.TestCase):
+    def test_streams_status_and_files_pass_through(self):
+        """On a private fabric, with a card whose firmware is slow and short of pages."""
+        script = """ibstat | grep -o Active; cat - given; echo changed >given
+            head -c 300000 /dev/zero; echo "$1" >/dev/stderr; sleep 1000 & exit 7"""
+        with tempfile.TemporaryDirectory() as directory:
+            given = Path(directory, "given")
+            given.write_text("a file\n")
+            done = subprocess.run(
+                [UHCA, "vm", "--driver", "linux", "--quirks", "late=200,pages=64,deferred", "--"]
+                + ["sh", "-c", script, "sh", "it's $an argument"],
+                cwd=directory,
+                env={**os.environ, "PATH": "/usr/bin:/bin"},  # an ordinary user's, with no ibstat
+                input="a line\n",
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE_SECONDS,
+                check=False,
+            )
+            self.assertEqual(given.read_text(), "a file\n")
+        self.assertTrue(done.stderr.endswith("it's $an argument\n"), done.stderr)
+        self.assertEqual(done.stdout.rstrip("\0"), "Active\na line\na file\n")
+        self.assertEqual((done.stdout.count("\0"), done.returncode), (300000, 7))
+
+
+class Comparison(unittest.TestCase):
+    def test_our_commands_are_linux_s_but_for_the_listed_differences(self):
+        TRACES["registration", "vfio"] = TRACES["connection", "vfio"]
+        unexplained = comparison.unexplained(TRACES)
+        self.assertFalse(unexplained, "\n".join(unexplained))
+
+
+def run_class(tests):
+    names = [
+        name for base in reversed(tests.__mro__) for name in vars(base) if name.startswith("test_")
+    ]
+    chosen = [
+        name
+        for name in names
+        if any(part in f"{tests.__name__}.{name}" for part in sys.argv[2:] or [""])
+    ]
+    report = io.StringIO()
+    result = unittest.TextTestRunner(report, verbosity=2).run(
+        unittest.TestSuite(map(tests, chosen))
+    )
+    if chosen:
+        print(report.getvalue(), flush=True)
+    return result.wasSuccessful()
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor(2) as guests:
+        passed = list(guests.map(run_class, (Vfio, Linux, Command)))
+    sys.exit(0 if all([*passed, run_class(Comparison)]) else 1)

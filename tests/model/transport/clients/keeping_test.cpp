@@ -1,0 +1,238 @@
+// A thread that has used a QP, CQ or SRQ alone for a while keeps it. Nobody else may notice.
+#include <poll.h>
+
+#include <algorithm>
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "tests/support/holdings.h"
+#include "tests/support/peer.h"
+
+namespace uhca::test {
+namespace {
+
+// Well past the streak that earns an object for the first time.
+constexpr u64 kStreak = 300;
+constexpr u32 kInboxDepth = 256;
+
+void send_number(ibv_qp* qp, u64 number, ibv_wr_opcode opcode = IBV_WR_SEND, Remote to = {}) {
+  perform(qp, {.opcode = opcode,
+               .local = {reinterpret_cast<u64>(&number), sizeof number, 0},
+               .remote = to,
+               .flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE});
+}
+
+// On each new connection, sends 0, 1, 2 and so on, as many as it is told.
+void count_aloud(Channel& channel) {
+  const Device device;
+  while (const auto count = channel.receive<u64>()) {
+    const auto cq = device.create_cq(4);
+    const auto qp = device.create_qp(cq.get(), 4);
+    channel.connect(device, qp.get());
+    channel.meet();
+    for (u64 number = 0; number < count; ++number) send_number(qp.get(), number);
+    channel.meet();
+  }
+}
+
+// Two QPs on one CQ, which checks that each counts without a gap or a repeat.
+class Listener {
+ public:
+  Listener(const Device& device, bool shared)
+      : mr_(device.register_memory(pages_.bytes())),
+        cq_(device.create_cq(2 * kInboxDepth)),
+        srq_(shared ? device.create_srq(2 * kInboxDepth) : Owned<ibv_srq>(nullptr, nullptr)),
+        qps_{device.create_qp(cq_.get(), kInboxDepth, IBV_QPT_RC, srq_.get()),
+             device.create_qp(cq_.get(), kInboxDepth, IBV_QPT_RC, srq_.get())} {
+    for (u64 slot = 0; slot < 2 * kInboxDepth; ++slot) offer(slot);
+  }
+
+  ibv_qp* qp(int index) const { return qps_[index].get(); }
+
+  void hear(int index, u64 count) {
+    while (heard_[index] < count) {
+      const ibv_wc completion = await_success(cq_.get());
+      u64& expected = heard_[completion.qp_num == qp(0)->qp_num ? 0 : 1];
+      require(reinterpret_cast<u64*>(pages_.data())[completion.wr_id] == expected++,
+              "hearing each number once, in order");
+      offer(completion.wr_id);
+    }
+  }
+
+ private:
+  void offer(u64 slot) { post_receive(qp(slot / kInboxDepth), part(*mr_, slot * 8, 8), slot); }
+
+  Pages pages_{kPageSize};
+  Owned<ibv_mr> mr_;
+  Owned<ibv_cq> cq_;
+  Owned<ibv_srq> srq_;
+  std::array<Owned<ibv_qp>, 2> qps_;
+  std::array<u64, 2> heard_{};
+};
+
+TEST(Keeping, ARunningIdleOrStoppedKeeperYieldsToASecondSender) {
+  const Device device;
+  Peer keeper(count_aloud);
+  Peer newcomer(count_aloud);
+  std::mt19937 random(setting("UHCA_TEST_SEED", 1));
+  for (u64 round = 0; round < setting("UHCA_TEST_STOPS", 1000) / 8; ++round) {
+    Listener listener(device, round % 2 != 0);
+    const bool idles = round % 3 == 0;
+    const bool stops = round % 3 == 1;
+    const u64 count = idles ? kStreak : 8 * kStreak;
+    keeper.send(count);
+    keeper.connect(device, listener.qp(0));
+    newcomer.send(kStreak);
+    newcomer.connect(device, listener.qp(1));
+
+    keeper.meet();
+    listener.hear(0, idles ? count : kStreak + random() % kStreak);
+    if (stops) stop(keeper.pid());
+    newcomer.meet();
+    listener.hear(1, kStreak);
+    if (stops) kill(keeper.pid(), SIGCONT);
+    listener.hear(0, count);
+    keeper.meet();
+    newcomer.meet();
+  }
+  for (Peer* peer : {&keeper, &newcomer}) {
+    peer->send(u64{0});
+    EXPECT_TRUE(peer->finish());
+  }
+}
+
+// A program that polls memory clears what it has seen, and would take a repeat for a new message.
+TEST(Keeping, AWriteIsNotRepeatedWhenItsPermitGoesAfterItsLastByte) {
+  static constexpr u64 kWords = 4 << 20;
+  Peer writer([](Channel& channel) {
+    const Device device;
+    const auto cq = device.create_cq(4);
+    const auto qp = device.create_qp(cq.get(), 4);
+    channel.connect(device, qp.get());
+    const auto target = channel.receive<Remote>();
+    for (u64 word = 0; word < kWords && (word % 4096 != 0 || !channel.readable()); ++word) {
+      send_number(qp.get(), 1, IBV_WR_RDMA_WRITE, target + word * 8);
+    }
+    channel.meet();
+  });
+  const Device device;
+  const Pages pages(kWords * 8);
+  const auto mr = device.register_memory(pages.bytes());
+  const auto cq = device.create_cq(4);
+  const auto qp = device.create_qp(cq.get(), 4);
+  writer.connect(device, qp.get());
+  writer.send(Remote::of(*mr));
+
+  const std::span words(reinterpret_cast<u64*>(pages.data()), kWords);
+  const Pages unrelated(kPageSize);
+  auto seen = words.begin();
+  for (u64 round = setting("UHCA_TEST_STOPS", 1000); round != 0; --round) {
+    usleep(50);
+    stop(writer.pid());
+    for (; seen != words.end() && *seen != 0; ++seen) *seen = 0;
+    device.register_memory(unrelated.bytes());  // and deregisters it, which withdraws all permits
+    kill(writer.pid(), SIGCONT);
+  }
+  writer.meet();
+  EXPECT_TRUE(writer.finish());
+  EXPECT_GT(seen - words.begin(), 0);
+  EXPECT_EQ(std::count(words.begin(), seen, 1), 0);
+}
+
+// A QP that is connected to another of this thread's, and has been kept.
+class Kept : public testing::Test {
+ protected:
+  void SetUp() override {
+    connect(sender_.get(), device_.address_of(*receiver_), {.timeout = 10});
+    connect(receiver_.get(), device_.address_of(*sender_));
+    exchange(kStreak);
+  }
+
+  void send() {
+    post_receive(receiver_.get(), part(*mr_, 0, 8));
+    send_number(sender_.get(), ++sent_);
+  }
+
+  void exchange(u64 count) {
+    for (u64 i = 0; i < count; ++i) {
+      send();
+      await_success(receives_.get());
+      ASSERT_EQ(*reinterpret_cast<u64*>(pages_.data()), sent_);
+    }
+  }
+
+  const Device device_;
+  const Pages pages_{kPageSize};
+  Owned<ibv_mr> mr_ = device_.register_memory(pages_.bytes());
+  Owned<ibv_comp_channel> channel_{ibv_create_comp_channel(device_.context()),
+                                   ibv_destroy_comp_channel};
+  Owned<ibv_cq> sends_ = device_.create_cq(4);
+  Owned<ibv_cq> receives_{ibv_create_cq(device_.context(), 7, nullptr, channel_.get(), 0),
+                          ibv_destroy_cq};
+  Owned<ibv_qp> sender_ = device_.create_qp(sends_.get(), 4);
+  Owned<ibv_qp> receiver_ = device_.create_qp(receives_.get(), 16);
+  u64 sent_ = 0;
+};
+
+TEST_F(Kept, AnotherThreadTakesOverAndHandsBack) {
+  for (const u64 count : {u64{1}, 10 * kStreak, u64{1}}) {
+    std::thread([&] { exchange(count); }).join();
+    exchange(10 * kStreak);
+  }
+}
+
+TEST_F(Kept, AnArmedCqGivesItsEvent) {
+  ASSERT_EQ(ibv_req_notify_cq(receives_.get(), 0), 0);
+  pollfd ready{.fd = channel_->fd, .events = POLLIN};
+  EXPECT_EQ(::poll(&ready, 1, 20), 0);
+  send();
+  EXPECT_EQ(::poll(&ready, 1, 10'000), 1);
+}
+
+TEST_F(Kept, ACqIsResizedWithItsCompletions) {
+  send();
+  ASSERT_EQ(ibv_resize_cq(receives_.get(), 100), 0);
+  await_success(receives_.get());
+  exchange(kStreak);
+}
+
+TEST_F(Kept, AFullCqOverruns) {
+  for (int i = 0; i < receives_->cqe + 1; ++i) send();
+  post_receive(receiver_.get(), part(*mr_, 0, 8));
+  post(sender_.get(), {.local = part(*mr_, 8, 8)});
+  pollfd ready{.fd = device_.context()->async_fd, .events = POLLIN};
+  ASSERT_EQ(::poll(&ready, 1, 10'000), 1);
+  ibv_async_event event{};
+  ASSERT_EQ(ibv_get_async_event(device_.context(), &event), 0);
+  ibv_ack_async_event(&event);
+  EXPECT_EQ(event.event_type, IBV_EVENT_CQ_ERR);
+}
+
+TEST_F(Kept, AKeyIsGoneOnceDeregistered) {
+  const Remote target = Remote::of(*mr_);
+  send_number(sender_.get(), 1, IBV_WR_RDMA_WRITE, target);
+  send_number(sender_.get(), 2, IBV_WR_RDMA_WRITE, target);
+  mr_.reset();
+  EXPECT_THROW(send_number(sender_.get(), 3, IBV_WR_RDMA_WRITE, target), std::runtime_error);
+  EXPECT_EQ(*reinterpret_cast<u64*>(pages_.data()), 2U);
+}
+
+TEST_F(Kept, ARegionsEndStillHolds) {
+  const Remote last = Remote::of(*mr_) + (kPageSize - 8);
+  send_number(sender_.get(), 1, IBV_WR_RDMA_WRITE, last);
+  send_number(sender_.get(), 2, IBV_WR_RDMA_WRITE, last);
+  post(sender_.get(), {IBV_WR_RDMA_WRITE, part(*mr_, 0, 8), last + 1});
+  EXPECT_EQ(await(sends_.get()).status, IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST_F(Kept, APayloadInTheCqeIsNotTakenForFlags) {
+  std::ranges::fill(pages_.bytes().subspan(64, 32), 0xff);
+  post_receive(receiver_.get(), part(*mr_, 0, 32));
+  perform(sender_.get(), {.local = part(*mr_, 64, 32)});
+  EXPECT_EQ(await_success(receives_.get()).wc_flags, 0U);
+  EXPECT_EQ(std::ranges::count(pages_.bytes().first(64), 0xff), 32);
+}
+
+}  // namespace
+}  // namespace uhca::test

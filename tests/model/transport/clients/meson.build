@@ -1,0 +1,47 @@
+engine_test = executable('engine_test',
+  files(
+    'bytes_test.cpp',
+    'keeping_test.cpp',
+    'packets_test.cpp',
+    'scale_test.cpp',
+    'stopped_receiver_test.cpp',
+    'survival_test.cpp',
+  ),
+  dependencies: peer_fixture,
+  override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
+
+foreach name, filter : {
+  'bytes': 'Bytes*',
+  'stopped senders': 'Survival.AStopped*/Shared',
+  'stopped senders, staged': 'Survival.AStopped*/Unshared',
+  'stopped receivers': 'StoppedReceiver*',
+  'killed clients': 'Survival.Killed*/Shared',
+  'killed clients, staged': 'Survival.Killed*/Unshared',
+  'kept queues': 'Keeping*:Kept*',
+  'packets': 'Packets*',
+  'scale': 'Scale*',
+}
+  test(name, uhca,
+    args: ['run', '--sm', 'static', '--', engine_test, '--gtest_filter=' + filter],
+    env: {'UHCA': uhca.full_path()},
+    depends: [provider, shim],
+    suite: name == 'scale' ? 'scale' : 'fabric',
+    is_parallel: not name.startswith('stopped'),
+    timeout: 600)
+endforeach
+
+# The filter is inherited, so the first of these takes membarrier from the daemon and the clients.
+without_membarrier = executable('without_membarrier', 'without_membarrier.cpp')
+private_fabric = [uhca, 'run', '--sm', 'static', '--']
+foreach name, command : {
+  'daemon without membarrier': [without_membarrier] + private_fabric,
+  'clients without membarrier': private_fabric + [without_membarrier],
+}
+  test(name, find_program('env'),
+    args: command + [engine_test, '--gtest_filter=Keeping*:Kept*:Survival.AStopped*'],
+    env: {'UHCA': uhca.full_path(), 'UHCA_TEST_STOPS': '64'},
+    depends: [provider, shim],
+    suite: 'fabric',
+    is_parallel: false,
+    timeout: 600)
+endforeach

@@ -1,0 +1,122 @@
+// Large numbers of objects, under a desktop's limit on open files.
+#include <sys/resource.h>
+
+#include <fstream>
+#include <list>
+
+#include "tests/support/holdings.h"
+#include "tests/support/peer.h"
+
+namespace uhca::test {
+namespace {
+
+class Scale : public testing::Test {
+ protected:
+  Scale() {
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = 1024;
+    setrlimit(RLIMIT_NOFILE, &files);
+    connect(qp_.get(), device_.address_of(*qp_));
+  }
+
+  Device device_;
+  Owned<ibv_cq> cq_ = device_.create_cq(4);
+  Owned<ibv_qp> qp_ = device_.create_qp(cq_.get(), 4);
+  Pages source_{kPageSize};
+  Owned<ibv_mr> source_mr_ = device_.register_memory(source_.bytes());
+};
+
+u64 count_mappings() {
+  std::ifstream maps("/proc/self/maps");
+  u64 lines = 0;
+  for (std::string line; std::getline(maps, line);) ++lines;
+  return lines;
+}
+
+TEST_F(Scale, TenThousandQps) {
+  const Pages target(kPageSize);
+  const auto mr = device_.register_memory(target.bytes());
+  const DaemonHoldings before = settled_holdings();
+  std::vector<Owned<ibv_qp>> qps;
+  for (int pair = 0; pair < 5000; ++pair) {
+    ibv_qp* a = qps.emplace_back(device_.create_qp(cq_.get(), 4)).get();
+    ibv_qp* b = qps.emplace_back(device_.create_qp(cq_.get(), 4)).get();
+    connect(a, device_.address_of(*b));
+    connect(b, device_.address_of(*a));
+  }
+  for (const auto& qp : qps) {
+    perform(qp.get(),
+            {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*source_mr_, 0, 8), Remote::of(*mr), 0, 1});
+  }
+  EXPECT_EQ(*reinterpret_cast<u64*>(target.data()), qps.size());
+  EXPECT_LT(settled_holdings().shared_kib - before.shared_kib, qps.size() * 12);
+}
+
+// Every other page, so that no two shared ranges merge into one mapping.
+TEST_F(Scale, AHundredThousandMrs) {
+  constexpr u64 kRegions = 100'000;
+  const Pages pages(2 * kRegions * kPageSize);
+  const u64 mappings_before = count_mappings();
+  std::vector<Owned<ibv_mr>> mrs;
+  mrs.reserve(kRegions);
+  for (u64 i = 0; i < kRegions; ++i) {
+    mrs.push_back(device_.register_memory(pages.bytes().subspan(2 * i * kPageSize, kPageSize)));
+  }
+  u64 most_mappings = 0;
+  std::ifstream("/proc/sys/vm/max_map_count") >> most_mappings;
+  EXPECT_LE(count_mappings() - mappings_before, most_mappings / 4 + 16);
+
+  for (u64 i = 0; i < kRegions; i += 7) {
+    fill(source_.bytes(), i);
+    perform(qp_.get(), {IBV_WR_RDMA_WRITE, part(*source_mr_, 0, kPageSize), Remote::of(*mrs[i])});
+  }
+  mrs.clear();
+  for (u64 i = 0; i < kRegions; i += 7) {
+    ASSERT_TRUE(holds(pages.bytes().subspan(2 * i * kPageSize, kPageSize), i)) << i;
+  }
+}
+
+TEST_F(Scale, OneMrOfEightGibibytes) {
+  constexpr u64 kGibibyte = u64{1} << 30;
+  const Pages pages(8 * kGibibyte);
+  std::vector<u64> offsets{0, 8 * kGibibyte - kPageSize};
+  for (u64 boundary = 1; boundary < 8; ++boundary) offsets.push_back(boundary * kGibibyte - 100);
+  {
+    const auto mr = device_.register_memory(pages.bytes());
+    for (const u64 offset : offsets) {
+      fill(source_.bytes(), offset);
+      perform(qp_.get(),
+              {IBV_WR_RDMA_WRITE, part(*source_mr_, 0, kPageSize), Remote::of(*mr) + offset});
+    }
+  }
+  for (const u64 offset : offsets)
+    EXPECT_TRUE(holds(pages.bytes().subspan(offset, kPageSize), offset));
+}
+
+TEST_F(Scale, SixtyFourClients) {
+  constexpr u64 kAdditions = 100;
+  std::list<Peer> clients;
+  std::vector<Owned<ibv_qp>> qps;
+  for (int i = 0; i < 64; ++i) {
+    Peer& client = clients.emplace_back(+[](Channel& channel) {
+      const Device device;
+      const Pages pages(kPageSize);
+      const auto mr = device.register_memory(pages.bytes());
+      const auto cq = device.create_cq(4);
+      const auto qp = device.create_qp(cq.get(), 4);
+      channel.connect(device, qp.get());
+      const auto counter = channel.receive<Remote>();
+      for (u64 n = 0; n < kAdditions; ++n) {
+        perform(qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*mr, 0, 8), counter, 0, 1});
+      }
+    });
+    client.connect(device_, qps.emplace_back(device_.create_qp(cq_.get(), 4)).get());
+  }
+  for (Peer& client : clients) client.send(Remote::of(*source_mr_));
+  for (Peer& client : clients) EXPECT_TRUE(client.finish());
+  EXPECT_EQ(*reinterpret_cast<u64*>(source_.data()), clients.size() * kAdditions);
+}
+
+}  // namespace
+}  // namespace uhca::test

@@ -1,0 +1,13 @@
+test_programs += [
+  executable('tenant', 'tenant.cpp',
+    dependencies: [threads, ibverbs, dependency('librdmacm'), dependency('libibumad')],
+    override_options: unsanitized),
+  executable('forker', 'forker.cpp', dependencies: threads, override_options: unsanitized),
+  executable('forker_asan', 'forker.cpp', dependencies: threads,
+    override_options: unoptimised + ['b_sanitize=address']),
+]
+
+test('product_ordinary', harness_python, args: [files('ordinary_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
+test('product_tenant', harness_python, args: [files('tenant_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)

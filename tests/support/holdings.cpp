@@ -1,0 +1,100 @@
+#include "tests/support/holdings.h"
+
+#include <dirent.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "tests/support/peer.h"
+
+namespace uhca::test {
+namespace {
+
+// The daemon is at the other end of an open device's socket.
+pid_t daemon_pid() {
+  for (int fd = 3; fd < 100; ++fd) {
+    int type = 0;
+    ucred peer{};
+    socklen_t type_size = sizeof type;
+    socklen_t peer_size = sizeof peer;
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) == 0 && type == SOCK_SEQPACKET &&
+        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) == 0 && peer.pid != getpid()) {
+      return peer.pid;
+    }
+  }
+  require(false, "finding the daemon");
+  return 0;
+}
+
+DaemonHoldings current_holdings(pid_t daemon) {
+  DaemonHoldings holdings{.heap_kib = std::stoull(status_field(daemon, "RssAnon:"))};
+  const std::unique_ptr<DIR, int (*)(DIR*)> directory(
+      opendir(("/proc/" + std::to_string(daemon) + "/fd").c_str()), closedir);
+  require(directory != nullptr, "listing the daemon's descriptors");
+  while (const dirent* entry = readdir(directory.get())) {
+    ++holdings.descriptors;
+    std::array<char, 64> target{};
+    struct stat file{};
+    if (readlinkat(dirfd(directory.get()), entry->d_name, target.data(), target.size() - 1) < 0)
+      continue;
+    if (std::string_view(target.data()).starts_with("/memfd:uhca-fabric") &&
+        fstatat(dirfd(directory.get()), entry->d_name, &file, 0) == 0) {
+      holdings.shared_kib = file.st_blocks / 2;
+    }
+  }
+  require(holdings.shared_kib != 0, "finding the arena");
+  return holdings;
+}
+
+}  // namespace
+
+std::string status_field(pid_t pid, std::string_view name) {
+  std::ifstream status("/proc/" + std::to_string(pid) + "/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(name)) return line.substr(name.size());
+  }
+  return {};
+}
+
+void stop(pid_t pid) {
+  kill(pid, SIGSTOP);
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  while (status_field(pid, "State:").find("stopped") == std::string::npos) {
+    require(std::chrono::steady_clock::now() < deadline, "stopping a process");
+    usleep(20);
+  }
+}
+
+DaemonHoldings settled_holdings() {
+  const pid_t daemon = daemon_pid();
+  DaemonHoldings last;
+  for (int attempt = 0; attempt < 50; ++attempt) {
+    usleep(200'000);
+    if (const DaemonHoldings now = current_holdings(daemon); std::exchange(last, now) == now) break;
+  }
+  return last;
+}
+
+std::map<std::string, u64> count_objects() {
+  const auto report = nlohmann::json::parse(output_of_uhca({"status", "--json"}));
+  std::map<std::string, u64> counts{{"clients", report.at("clients").size()}};
+  for (const auto& node : report.at("nodes")) {
+    const std::string prefix = node.at("name").get<std::string>() + " ";
+    for (const auto& device : node.at("devices")) {
+      for (const char* total : {"objects", "firmware_pages"}) {
+        counts[prefix + total] = device.at(total);
+      }
+      for (const auto& kind : device.at("firmware_objects").items()) {
+        counts[prefix + kind.key()] = kind.value();
+      }
+    }
+  }
+  return counts;
+}
+
+}  // namespace uhca::test
