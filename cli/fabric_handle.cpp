@@ -26,7 +26,7 @@ class ProgressLine {
     if (shown_) std::fputs("\r\033[K", stderr);
   }
 
-  void show(const wire::Progress& progress) {
+  void show(const ipc::Progress& progress) {
     if (Clock::now() - start_ < 1s || isatty(STDERR_FILENO) == 0) return;
     fmt::print(stderr, "\ruhca: OpenSM has found {} nodes; {} of {} ports are active\033[K",
                progress.nodes_found, progress.active_ports, progress.expected_ports);
@@ -38,7 +38,7 @@ class ProgressLine {
   bool shown_ = false;
 };
 
-bool is_placed() { return std::getenv(wire::kFabricVariable) != nullptr; }
+bool is_placed() { return std::getenv(ipc::kFabricVariable) != nullptr; }
 
 }  // namespace
 
@@ -98,31 +98,31 @@ FabricHandle::~FabricHandle() {
   owned_->remove();
 }
 
-Result<daemon::Channel> FabricHandle::connect() const {
-  return daemon::Channel::connect(path_ + "/" + wire::kSocketName);
+Result<ipc::Channel> FabricHandle::connect() const {
+  return ipc::Channel::connect(path_ + "/" + ipc::kSocketName);
 }
 
 Result<std::vector<daemon::Variable>> FabricHandle::environment(const std::string& node) const {
-  const auto answer = TRY(TRY(connect()).call(wire::Op::kPrepareNode, wire::text_bytes(node)));
+  const auto answer = TRY(TRY(connect()).call(ipc::Op::kPrepareNode, ipc::text_bytes(node)));
   return daemon::node_environment(path_, TRY(answer.as<u32>()));
 }
 
-Result<daemon::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {
+Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {
   const Fd output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!output) return fail_errno("--capture: cannot write {}", file);
-  daemon::Channel channel = TRY(connect());
-  TRY(channel.call(wire::Op::kCapture, bytes_of(u8{lasting}), {}, std::array{output.get()}));
+  ipc::Channel channel = TRY(connect());
+  TRY(channel.call(ipc::Op::kCapture, bytes_of(u8{lasting}), {}, std::array{output.get()}));
   return channel;
 }
 
 Result<> FabricHandle::await_active() const {
   if (!started_here()) return {};
-  daemon::Channel channel = TRY(connect());
+  ipc::Channel channel = TRY(connect());
   ProgressLine line;
   const auto start = Clock::now();
   auto last_change = start;
   for (u32 last_sum = 0;;) {
-    const auto progress = TRY(TRY(channel.call(wire::Op::kAwaitActive)).as<wire::Progress>());
+    const auto progress = TRY(TRY(channel.call(ipc::Op::kAwaitActive)).as<ipc::Progress>());
     if (progress.active_ports >= progress.expected_ports) return {};
     line.show(progress);
     const auto now = Clock::now();

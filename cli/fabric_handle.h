@@ -29,13 +29,13 @@ class FabricHandle {
   bool started_here() const { return owned_.has_value(); }
   void keep() { owned_.reset(); }
 
-  Result<daemon::Channel> connect() const;
+  Result<ipc::Channel> connect() const;
 
   // Brings a node up, and returns the variables of its programs. An empty name means the first.
   Result<std::vector<daemon::Variable>> environment(const std::string& node) const;
 
   // Unless it is `lasting`, the capture ends with the channel, or with a second kCapture on it.
-  Result<daemon::Channel> capture(const std::string& file, bool lasting) const;
+  Result<ipc::Channel> capture(const std::string& file, bool lasting) const;
 
   // Of a fabric started here: lets its subnet manager begin, and waits until the ports are active.
   Result<> await_active() const;

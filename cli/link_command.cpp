@@ -66,36 +66,36 @@ class LinkCommand final : public Command {
     if (action_.empty() || ports_.empty()) {
       return fail(EINVAL, "name an action and a port, as in: uhca link down leaf0:3");
     }
-    const wire::LinkRequest request = TRY(make_request());
+    const ipc::LinkRequest request = TRY(make_request());
     std::string names;
     for (const std::string& port : ports_) names += port + '\0';
-    daemon::Channel channel = TRY(TRY(FabricHandle::join())->connect());
-    TRY(channel.call(wire::Op::kChangeLinks, bytes_of(request), wire::text_bytes(names)));
+    ipc::Channel channel = TRY(TRY(FabricHandle::join())->connect());
+    TRY(channel.call(ipc::Op::kChangeLinks, bytes_of(request), ipc::text_bytes(names)));
     return 0;
   }
 
  private:
-  Result<wire::LinkRequest> make_request() const {
-    using enum wire::LinkAction;
+  Result<ipc::LinkRequest> make_request() const {
+    using enum ipc::LinkAction;
     const bool degrades = !(drop_ + corrupt_ + duplicate_ + reorder_ + delay_).empty();
     if (action_ != "fault") {
       if (degrades || clear_ || !seed_.empty()) {
         return fail(EINVAL, "`link {}` takes no options: they belong to `link fault`", action_);
       }
-      return wire::LinkRequest{action_ == "up" ? kUp : kDown};
+      return ipc::LinkRequest{action_ == "up" ? kUp : kDown};
     }
     if (degrades == clear_) {
       return fail(EINVAL,
                   "`link fault` takes either --clear, or any of --drop, --corrupt, --duplicate, "
                   "--reorder and --delay");
     }
-    return wire::LinkRequest{.action = clear_ ? kClear : kFault,
-                             .drop = TRY(parse_probability("--drop", drop_)),
-                             .corrupt = TRY(parse_probability("--corrupt", corrupt_)),
-                             .duplicate = TRY(parse_probability("--duplicate", duplicate_)),
-                             .reorder = TRY(parse_probability("--reorder", reorder_)),
-                             .delay_ns = TRY(parse_delay(delay_)),
-                             .seed = TRY(parse_seed(seed_))};
+    return ipc::LinkRequest{.action = clear_ ? kClear : kFault,
+                            .drop = TRY(parse_probability("--drop", drop_)),
+                            .corrupt = TRY(parse_probability("--corrupt", corrupt_)),
+                            .duplicate = TRY(parse_probability("--duplicate", duplicate_)),
+                            .reorder = TRY(parse_probability("--reorder", reorder_)),
+                            .delay_ns = TRY(parse_delay(delay_)),
+                            .seed = TRY(parse_seed(seed_))};
   }
 
   std::string action_;

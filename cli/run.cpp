@@ -7,7 +7,7 @@ namespace uhca::cli {
 namespace {
 
 // False at the end of the explanations: an empty message, or the daemon's end.
-bool print_explanation(daemon::Channel& channel) {
+bool print_explanation(ipc::Channel& channel) {
   const auto message = channel.receive();
   if (!message || message->body.empty()) return false;
   report(message->text());
@@ -36,7 +36,7 @@ class RunCommand final : public Command {
   Result<int> run_on_fabric() {
     const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
     const auto environment = TRY(fabric->environment(node_));
-    std::optional<daemon::Channel> capture;
+    std::optional<ipc::Channel> capture;
     if (!capture_file_.empty()) capture = TRY(fabric->capture(capture_file_, false));
     TRY(fabric->await_active());
     if (!fabric->started_here() && !capture && !explain_) become(program_, environment);
@@ -44,7 +44,7 @@ class RunCommand final : public Command {
     const int status =
         TRY(explain_ ? run_explained(*fabric, environment) : supervise(program_, environment));
     if (capture) {
-      const auto ended = capture->call(wire::Op::kCapture);
+      const auto ended = capture->call(ipc::Op::kCapture);
       if (!ended) report(fmt::format("{} is incomplete: {}", capture_file_, ended.error().message));
       if (!ended && status == 0) return W_EXITCODE(kFailureStatus, 0);
     }
@@ -53,11 +53,11 @@ class RunCommand final : public Command {
 
   Result<int> run_explained(const FabricHandle& fabric,
                             const std::vector<daemon::Variable>& environment) {
-    daemon::Channel channel = TRY(fabric.connect());
-    TRY(channel.call(wire::Op::kWatchExplanations));
+    ipc::Channel channel = TRY(fabric.connect());
+    TRY(channel.call(ipc::Op::kWatchExplanations));
     const auto print = [&channel] { return print_explanation(channel); };
     const int status = TRY(supervise(program_, environment, {channel.fd(), print}));
-    if (wire::send_within(channel.fd(), {{wire::Op::kWatchExplanations}}, 0) == 0) {
+    if (ipc::send_within(channel.fd(), {{ipc::Op::kWatchExplanations}}, 0) == 0) {
       while (print()) {
       }
     }

@@ -50,10 +50,10 @@ class DownCommand final : public Command {
     const auto fabric = FabricHandle::join();
     if (!fabric && fabric.error().code == ENOENT) return clear_remains();
     if (!fabric) return Failure(fabric.error());
-    daemon::Channel channel = TRY((*fabric)->connect());
-    TRY(channel.call(wire::Op::kShutdown));
-    wire::Incoming nothing;
-    if (wire::receive_within(channel.fd(), nothing, wire::kReplyTimeoutMs) != ECONNRESET) {
+    ipc::Channel channel = TRY((*fabric)->connect());
+    TRY(channel.call(ipc::Op::kShutdown));
+    ipc::Incoming nothing;
+    if (ipc::receive_within(channel.fd(), nothing, ipc::kReplyTimeoutMs) != ECONNRESET) {
       return fail(ETIMEDOUT, "the daemon did not stop in time");
     }
     return 0;

@@ -25,7 +25,7 @@ Result<std::unique_ptr<Daemon>> Daemon::start(EventLoop& loop, Options options,
   std::unique_ptr<Daemon> daemon(new Daemon(loop, std::move(options), std::move(directory)));
   TRY(daemon->options_.cards.empty() ? daemon->start_fabric() : daemon->open_cards());
   daemon->server_ = TRY(
-      Server::listen(loop, daemon->directory_ + "/" + wire::kSocketName, daemon->options_.group,
+      Server::listen(loop, daemon->directory_ + "/" + ipc::kSocketName, daemon->options_.group,
                      [self = daemon.get()](Request& request) { return dispatch(*self, request); }));
   return daemon;
 }
@@ -176,19 +176,20 @@ Result<> Daemon::start_opensm() {
   return {};
 }
 
-Result<wire::Progress> Daemon::await_subnet() {
-  if (options_.manager != SubnetManager::kOpenSm) return wire::Progress{};
+Result<ipc::Progress> Daemon::await_subnet() {
+  if (options_.manager != SubnetManager::kOpenSm) return ipc::Progress{};
   if (!opensm_) TRY(start_opensm());
   TRY(opensm_->health());
   if (fabric_) {
     const model::BringUp state = fabric_->bring_up(model::NodeId{opensm_->node()});
-    return wire::Progress{static_cast<u32>(state.active), static_cast<u32>(state.total),
-                          static_cast<u32>(state.nodes_seen)};
+    return ipc::Progress{static_cast<u32>(state.active), static_cast<u32>(state.total),
+                         static_cast<u32>(state.nodes_seen)};
   }
   // OpenSM takes the first port that has a link.
-  wire::Progress progress{.expected_ports = 1};
+  ipc::Progress progress{.expected_ports = 1};
   for (const auto [hca, port] : nodes_.at(0)->ports()) {
-    if (TRY(query_port(hca->device(), port)).state == IBV_PORT_ACTIVE) progress.active_ports = 1;
+    if (TRY(device::query_port(hca->device(), port)).state == IBV_PORT_ACTIVE)
+      progress.active_ports = 1;
   }
   return progress;
 }

@@ -45,7 +45,7 @@ class Daemon {
   Result<ObserverToken> lend(u32 index);
 
   // The first call starts OpenSM, if that was chosen, on the first host that is not lent.
-  Result<wire::Progress> await_subnet();
+  Result<ipc::Progress> await_subnet();
 
  private:
   Daemon(EventLoop& loop, Options options, std::string directory)

@@ -33,13 +33,13 @@ Result<> shut_down(Daemon& daemon, Request& request) {
 }
 
 Result<> refresh_file(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<wire::DeviceAddress>());
+  const auto address = TRY(request.read<ipc::DeviceAddress>());
   return TRY(daemon.node(address.node))->refresh_file(request.text());
 }
 
 Result<> explain_for(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<wire::DeviceAddress>());
-  Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
+  const auto address = TRY(request.read<ipc::DeviceAddress>());
+  device::Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
   hca->explain(request.text(), request.connection().peer().pid);
   return {};
 }
@@ -49,12 +49,12 @@ class ExplanationWatcher final : public Session {
   ExplanationWatcher(Explanations& explanations, Connection& connection)
       : token_(explanations.observers().add([&connection](const Explanation& explanation) {
           if (connection.backlog() > Explanations::kKept) return;
-          connection.send({{wire::Op::kExplain}, wire::text_bytes(explanation.line())});
+          connection.send({{ipc::Op::kExplain}, ipc::text_bytes(explanation.line())});
         })) {}
 
   // The reply to a second kWatchExplanations follows all that had been recorded by then.
   Result<> handle(Request& request) override {
-    return request.op() == wire::Op::kWatchExplanations ? Result<>() : Session::handle(request);
+    return request.op() == ipc::Op::kWatchExplanations ? Result<>() : Session::handle(request);
   }
 
  private:
@@ -74,7 +74,7 @@ class CaptureSession final : public Session {
 
   // A second kCapture ends the capture, and reports a write that failed.
   Result<> handle(Request& request) override {
-    return request.op() == wire::Op::kCapture ? stop() : Session::handle(request);
+    return request.op() == ipc::Op::kCapture ? stop() : Session::handle(request);
   }
 
  private:
@@ -97,27 +97,27 @@ Result<> capture(Daemon& daemon, Request& request) {
 }
 
 struct Route {
-  wire::Op op;
+  ipc::Op op;
   Result<> (*handler)(Daemon&, Request&);
   bool opens_device = false;  // and so begins with a DeviceAddress
 };
 
 constexpr std::array kRoutes{
-    Route{wire::Op::kPrepareNode, prepare_node},
-    Route{wire::Op::kAwaitActive, await_active},
-    Route{wire::Op::kShutdown, shut_down},
-    Route{wire::Op::kWatchExplanations, watch_explanations},
-    Route{wire::Op::kCapture, capture},
-    Route{wire::Op::kRefreshFile, refresh_file},
-    Route{wire::Op::kOpenEventChannel, open_event_channel},
-    Route{wire::Op::kOpenVerbs, open_verbs, true},
-    Route{wire::Op::kLendCard, lend_card},
-    Route{wire::Op::kOpenRdmaCm, open_rdma_cm, true},
-    Route{wire::Op::kOpenUmad, open_umad, true},
-    Route{wire::Op::kOpenIssm, open_issm, true},
-    Route{wire::Op::kChangeLinks, change_links},
-    Route{wire::Op::kStatus, open_status},
-    Route{wire::Op::kExplainFor, explain_for},
+    Route{ipc::Op::kPrepareNode, prepare_node},
+    Route{ipc::Op::kAwaitActive, await_active},
+    Route{ipc::Op::kShutdown, shut_down},
+    Route{ipc::Op::kWatchExplanations, watch_explanations},
+    Route{ipc::Op::kCapture, capture},
+    Route{ipc::Op::kRefreshFile, refresh_file},
+    Route{ipc::Op::kOpenEventChannel, open_event_channel},
+    Route{ipc::Op::kOpenVerbs, open_verbs, true},
+    Route{ipc::Op::kLendCard, lend_card},
+    Route{ipc::Op::kOpenRdmaCm, open_rdma_cm, true},
+    Route{ipc::Op::kOpenUmad, open_umad, true},
+    Route{ipc::Op::kOpenIssm, open_issm, true},
+    Route{ipc::Op::kChangeLinks, change_links},
+    Route{ipc::Op::kStatus, open_status},
+    Route{ipc::Op::kExplainFor, explain_for},
 };
 
 }  // namespace
@@ -125,7 +125,7 @@ constexpr std::array kRoutes{
 Result<> dispatch(Daemon& daemon, Request& request) {
   const auto* route = std::ranges::find(kRoutes, request.op(), &Route::op);
   if (route == kRoutes.end()) return fail(EINVAL, "unknown request {:#x}", raw(request.op()));
-  if (wire::DeviceAddress address; route->opens_device && request.peek(address)) {
+  if (ipc::DeviceAddress address; route->opens_device && request.peek(address)) {
     request.connection().set_node(address.node);
   }
   return route->handler(daemon, request);

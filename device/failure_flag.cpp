@@ -4,7 +4,7 @@
 
 #include "base/types.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 Result<std::unique_ptr<FailureFlag>> FailureFlag::create() {
   Fd page(memfd_create("uhca-failure", MFD_CLOEXEC));
@@ -22,4 +22,4 @@ FailureFlag::~FailureFlag() {
   munmap(flag_, kPageSize);
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

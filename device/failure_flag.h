@@ -7,7 +7,7 @@
 #include "base/fd.h"
 #include "base/result.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 // The word is the first of a DeathFlag that the daemon holds.
 class FailureFlag {
@@ -26,4 +26,4 @@ class FailureFlag {
   DeathFlag* flag_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

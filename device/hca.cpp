@@ -1,6 +1,6 @@
 #include "device/hca.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
                                        std::string name, Explain explain,
@@ -91,4 +91,4 @@ void Hca::fatal_error(const std::string& cause) {
   events_.notify(0, IBV_EVENT_DEVICE_FATAL);
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

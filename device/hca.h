@@ -11,7 +11,7 @@
 #include "device/registry.h"
 #include "mad/service.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 class Hca final : private hw::DeviceListener {
  public:
@@ -60,4 +60,4 @@ class Hca final : private hw::DeviceListener {
   std::unique_ptr<mad::Service> management_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -12,7 +12,7 @@
 #include "hw/layout/qp.h"
 #include "hw/layout/srq.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 namespace {
 
 enum class Effect : u8 { kCreates, kUses, kDestroys };
@@ -213,4 +213,4 @@ Result<Object*> Ledger::held(verbs::ObjectId id) {
   return fail(EINVAL, "there is no object of kind {}", raw(id.kind));
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

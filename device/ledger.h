@@ -5,7 +5,7 @@
 #include "device/registry.h"
 #include "verbs/host.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 class Ledger final : public hw::CommandChannel {
  public:
@@ -33,4 +33,4 @@ class Ledger final : public hw::CommandChannel {
   Holdings holdings_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

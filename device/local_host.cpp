@@ -4,7 +4,7 @@
 
 #include "device/hca.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 LocalHost::LocalHost(Hca& hca) : hca_(hca), ledger_(hca.registry(), [] {}) {}
 
@@ -12,15 +12,15 @@ hw::Bus& LocalHost::bus() { return hca_.device().bus(); }
 const hw::DeviceInfo& LocalHost::info() const { return hca_.device().info(); }
 
 Result<ibv_port_attr> LocalHost::query_port(u8 port) {
-  return daemon::query_port(hca_.device(), port);
+  return device::query_port(hca_.device(), port);
 }
 
 Result<std::vector<ibv_gid>> LocalHost::query_gids(u8 port) {
-  return daemon::query_gids(hca_.device(), port);
+  return device::query_gids(hca_.device(), port);
 }
 
 Result<std::vector<u16>> LocalHost::query_pkeys(u8 port) {
-  return daemon::query_pkeys(hca_.device(), port);
+  return device::query_pkeys(hca_.device(), port);
 }
 
 Result<> LocalHost::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
@@ -57,4 +57,4 @@ void LocalHost::annotate(verbs::ObjectId object, std::string_view note) {
 
 void LocalHost::explain(std::string_view cause) { hca_.explain(cause); }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

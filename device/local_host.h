@@ -3,7 +3,7 @@
 
 #include "device/ledger.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 class Hca;
 
@@ -35,4 +35,4 @@ class LocalHost final : public verbs::Host {
   Ledger ledger_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -9,7 +9,7 @@
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 namespace {
 
 constexpr u16 kWholeTable = 0xffff;
@@ -196,4 +196,4 @@ std::string describe_link_rate(const ibv_port_attr& port) {
                      by_bit(kLaneSpeeds, port.active_speed).name);
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -8,7 +8,7 @@
 
 #include "hw/control/device.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 Result<ibv_port_attr> query_port(hw::Device& device, u8 port);
 Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port);
@@ -22,4 +22,4 @@ Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device&
 u32 link_rate(const ibv_port_attr& port);
 std::string describe_link_rate(const ibv_port_attr& port);  // "100 Gb/sec (4X EDR)"
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -11,7 +11,7 @@
 #include "hw/layout/qp.h"
 #include "hw/layout/srq.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 namespace {
 
 // Other clients are served between slices, however much a dead one left.
@@ -137,4 +137,4 @@ std::optional<u32> Registry::xrcd_of(int file) const {
   return std::nullopt;
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -14,7 +14,7 @@
 #include "base/fd.h"
 #include "hw/control/device.h"
 
-namespace uhca::daemon {
+namespace uhca::device {
 
 // In an order in which they can be destroyed: each may depend on those after it.
 enum class ObjectType : u8 { kQp, kKey, kSrq, kXrcSrq, kCq, kDeviceMemory, kXrcd, kPd, kUar };
@@ -88,4 +88,4 @@ class Registry {
   EventLoop::Handle sweeping_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::device

@@ -5,7 +5,7 @@
 
 #include "base/types.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 
 inline constexpr const char* kInterfaceName = "ib0";
 inline constexpr u32 kInterfaceIndex = 0x7568;  // far from any that the kernel gives out
@@ -41,4 +41,4 @@ constexpr u32 host_of_ipv6(const std::array<u8, 16>& address) {
   return address == ipv6_of_host(number) ? number : 0;
 }
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

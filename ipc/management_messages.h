@@ -3,7 +3,7 @@
 
 #include "ipc/protocol.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 
 inline constexpr u32 kUmadAgents = 32;  // for each open file, as in Linux
 
@@ -26,4 +26,4 @@ struct LinkRequest {
   u64 seed = 0;
 };
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

@@ -1,9 +1,9 @@
-wire_sources = files('message.cpp')
+message_sources = files('message.cpp')
 
 # What a client links: the provider, and the command line.
 daemon_client_dependencies = [hw, model_engine]
 daemon_client = declare_dependency(
   link_with: static_library('daemon_client',
-    wire_sources + files('client/channel.cpp', 'client/client.cpp', 'client/open_bus.cpp'),
+    message_sources + files('client/channel.cpp', 'client/client.cpp', 'client/open_bus.cpp'),
     dependencies: daemon_client_dependencies),
   dependencies: daemon_client_dependencies)

@@ -17,7 +17,7 @@
 
 #include "base/no_cancellation.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 namespace {
 
 struct alignas(cmsghdr) Control {
@@ -290,4 +290,4 @@ int open_event_channel(const char* socket_path, Fd& channel) {
   return introduce(channel.get(), {.header = {Op::kOpenEventChannel}, .head = bytes_of(inode)});
 }
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

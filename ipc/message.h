@@ -11,7 +11,7 @@
 #include "base/fd.h"
 #include "ipc/protocol.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 
 inline constexpr size_t kMaxInlineBytes = size_t{16} << 10;  // a longer body travels in a memfd
 inline constexpr size_t kMaxBodyBytes = size_t{64} << 20;
@@ -118,4 +118,4 @@ inline std::string_view text_of(ConstBytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

@@ -3,7 +3,7 @@
 
 #include "base/types.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
 inline constexpr u32 kVersion = 3;
@@ -73,4 +73,4 @@ struct Progress {
   u32 nodes_found = 0;
 };
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

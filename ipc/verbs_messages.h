@@ -5,7 +5,7 @@
 #include "hw/device_info.h"
 #include "verbs/host.h"
 
-namespace uhca::wire {
+namespace uhca::ipc {
 
 struct VerbsGrant {
   hw::DeviceInfo info;
@@ -23,4 +23,4 @@ struct XrcTarget {
   QpNumber qp{};
 };
 
-}  // namespace uhca::wire
+}  // namespace uhca::ipc

@@ -36,7 +36,7 @@ auto or_nothing(const char* what, Action action) noexcept {
 
 bool match_device(abi::SysfsDevice* sysfs) noexcept {
   return or_nothing("cannot list devices", [&]() -> Result<bool> {
-    return daemon::Client::serves(sysfs->ibdev_path.data());
+    return ipc::Client::serves(sysfs->ibdev_path.data());
   });
 }
 
@@ -49,7 +49,7 @@ abi::Device* alloc_device(abi::SysfsDevice* /*sysfs*/) noexcept {
 void uninit_device(abi::Device* device) noexcept { delete device; }
 
 Result<ibv_context*> open_context(ibv_device* device, Fd cmd_fd) {
-  std::unique_ptr<daemon::Client> client = TRY(daemon::Client::open(device->ibdev_path));
+  std::unique_ptr<ipc::Client> client = TRY(ipc::Client::open(device->ibdev_path));
   Fd async_fd = client->release_async_fd();
   std::unique_ptr<verbs::Context> verbs = TRY(verbs::Context::open(*client));
   auto session = std::make_unique<Session>(*g_layout, std::move(client), std::move(verbs));

@@ -115,10 +115,10 @@ int track(int fd, const DeviceFile* file) {
   return 0;
 }
 
-int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms) {
+int open_session(ipc::Op op, ConstBytes body, int flags, int timeout_ms) {
   Fd session;
-  int error = wire::connect(placement()->socket_path.data(), session);
-  if (error == 0) error = wire::introduce(session.get(), {{op}, body}, timeout_ms);
+  int error = ipc::connect(placement()->socket_path.data(), session);
+  if (error == 0) error = ipc::introduce(session.get(), {{op}, body}, timeout_ms);
   if (error != 0) {
     session.reset();
     return fail_with(error == ECONNREFUSED || error == ECONNRESET ? EIO : error);
@@ -128,10 +128,10 @@ int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms) {
   return session.release();
 }
 
-int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply) {
-  std::array<int, wire::kMaxDescriptors + 1> needed{fd};
+int call_daemon(int fd, const ipc::Outgoing& request, ipc::Incoming& reply) {
+  std::array<int, ipc::kMaxDescriptors + 1> needed{fd};
   std::ranges::copy(request.descriptors, needed.begin() + 1);
-  return with_spare_descriptors(needed, [&] { return wire::call(fd, request, reply); });
+  return with_spare_descriptors(needed, [&] { return ipc::call(fd, request, reply); });
 }
 
 bool open_device_file(const char* name, int flags, int& result) {

@@ -11,7 +11,7 @@ namespace uhca::shim {
 // Each operation behaves as its system call, with -1 and errno. One left null goes to the kernel.
 struct DeviceFile {
   const char* name = nullptr;  // without the unit number: "umad"
-  int (*open)(wire::DeviceAddress address, int flags) = nullptr;
+  int (*open)(ipc::DeviceAddress address, int flags) = nullptr;
   ssize_t (*read)(int fd, void* buffer, size_t size) = nullptr;
   ssize_t (*write)(int fd, const void* buffer, size_t size) = nullptr;
   int (*ioctl)(int fd, unsigned long request, void* argument) = nullptr;
@@ -26,11 +26,11 @@ extern constinit const DeviceFile kUmadFile;
 extern constinit const DeviceFile kIssmFile;
 
 // The `open` of a file that is a session: connects, sends `op` with `body`, and applies O_NONBLOCK
-// and O_CLOEXEC. A `timeout_ms` of wire::kForever lets the daemon hold back its answer.
-int open_session(wire::Op op, ConstBytes body, int flags, int timeout_ms = wire::kReplyTimeoutMs);
+// and O_CLOEXEC. A `timeout_ms` of ipc::kForever lets the daemon hold back its answer.
+int open_session(ipc::Op op, ConstBytes body, int flags, int timeout_ms = ipc::kReplyTimeoutMs);
 
-// wire::call for an open device file, which works even if the program has no descriptor left.
-int call_daemon(int fd, const wire::Outgoing& request, wire::Incoming& reply);
+// ipc::call for an open device file, which works even if the program has no descriptor left.
+int call_daemon(int fd, const ipc::Outgoing& request, ipc::Incoming& reply);
 
 // Opens the file with this name in /dev/infiniband. False if the name is not a device's.
 bool open_device_file(const char* name, int flags, int& result);

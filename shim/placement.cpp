@@ -17,15 +17,15 @@ bool print_to(std::array<char, Size>& text, const char* format, Args... args) {
 }
 
 void read_environment() {
-  const char* fabric = secure_getenv(wire::kFabricVariable);
-  const char* node = secure_getenv(wire::kNodeVariable);
+  const char* fabric = secure_getenv(ipc::kFabricVariable);
+  const char* node = secure_getenv(ipc::kNodeVariable);
   if (fabric == nullptr || fabric[0] != '/' || node == nullptr) return;
   const int saved = errno;
   char* end = nullptr;
   the_placement.node = std::strtoul(node, &end, 10);
   placed = end != node && *end == '\0' &&
-           print_to(the_placement.socket_path, "%s/%s", fabric, wire::kSocketName) &&
-           print_to(the_placement.root, "%s/%s%u", fabric, wire::kNodeDirectoryPrefix,
+           print_to(the_placement.socket_path, "%s/%s", fabric, ipc::kSocketName) &&
+           print_to(the_placement.root, "%s/%s%u", fabric, ipc::kNodeDirectoryPrefix,
                     the_placement.node);
   errno = saved;
 }

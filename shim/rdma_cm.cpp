@@ -11,8 +11,8 @@ namespace {
 
 constexpr size_t kMaxOptionBytes = 4096;
 
-int open_rdma_cm(wire::DeviceAddress address, int flags) {
-  return open_session(wire::Op::kOpenRdmaCm, bytes_of(address), flags);
+int open_rdma_cm(ipc::DeviceAddress address, int flags) {
+  return open_session(ipc::Op::kOpenRdmaCm, bytes_of(address), flags);
 }
 
 template <class T>
@@ -33,7 +33,7 @@ int await_event(int fd) {
 int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
   const ConstBytes body = message.subspan(sizeof header);
   std::array descriptors{fd, -1};
-  wire::Outgoing request{{wire::Op::kRdmaCmCommand}, message, {}, std::span(descriptors).first(1)};
+  ipc::Outgoing request{{ipc::Op::kRdmaCmCommand}, message, {}, std::span(descriptors).first(1)};
   if (header.cmd == RDMA_USER_CM_CMD_MIGRATE_ID) {
     descriptors[1] = field_at<int>(body, offsetof(rdma_ucm_migrate_id, fd));
     request.descriptors = descriptors;
@@ -45,7 +45,7 @@ int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
   }
 
   const bool waits = header.cmd == RDMA_USER_CM_CMD_GET_EVENT;
-  wire::Incoming reply;
+  ipc::Incoming reply;
   int error = 0;
   do {  // another thread may take the event first
     if (const int interrupted = waits ? await_event(fd) : 0) return interrupted;

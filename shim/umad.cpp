@@ -24,8 +24,8 @@ struct Readers {
   // A long record is looked at before it is taken, and no other thread may take it in between.
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   unsigned long_records_waiting = 0;  // too high after an early close, which costs only time
-  wire::Incoming* record = nullptr;
-  alignas(wire::Incoming) std::array<u8, sizeof(wire::Incoming)> storage{};
+  ipc::Incoming* record = nullptr;
+  alignas(ipc::Incoming) std::array<u8, sizeof(ipc::Incoming)> storage{};
 };
 constinit Readers readers;
 
@@ -36,12 +36,12 @@ constexpr int kLongRecordPatienceMs = 5000;
                  [] { readers = {.long_records_waiting = readers.long_records_waiting}; });
 }
 
-int open_umad(wire::DeviceAddress address, int flags) {
-  return open_session(wire::Op::kOpenUmad, bytes_of(address), flags);
+int open_umad(ipc::DeviceAddress address, int flags) {
+  return open_session(ipc::Op::kOpenUmad, bytes_of(address), flags);
 }
 
 // A very long record comes in a memory file, which takes a descriptor while it is read.
-int peek_record(int fd, wire::Incoming& record) {
+int peek_record(int fd, ipc::Incoming& record) {
   return with_spare_descriptors(std::array{fd}, [&] {
     const StandardNumbersHeld held;
     return record.receive(fd, MSG_DONTWAIT | MSG_PEEK);
@@ -52,8 +52,8 @@ int peek_record(int fd, wire::Incoming& record) {
 // daemon announces the long ones, so that all others need no look. Such a notice gives zero.
 ssize_t take_record(int fd, void* buffer, size_t size) {
   constexpr size_t kLongestShort = sizeof(ib_user_mad_hdr) + kMadBytes;
-  if (readers.record == nullptr) readers.record = new (readers.storage.data()) wire::Incoming;
-  wire::Incoming& record = *readers.record;
+  if (readers.record == nullptr) readers.record = new (readers.storage.data()) ipc::Incoming;
+  ipc::Incoming& record = *readers.record;
   const bool may_not_fit = readers.long_records_waiting != 0 || size < kLongestShort;
   const int error = may_not_fit ? peek_record(fd, record) : record.receive(fd, MSG_DONTWAIT);
   if (error != 0) return -error;
@@ -63,7 +63,7 @@ ssize_t take_record(int fd, void* buffer, size_t size) {
   if (size < bytes.size())
     return is_long && size >= kShortestHeader + kMadBytes ? -ENOSPC : -EINVAL;
   if (may_not_fit) recv(fd, nullptr, 0, MSG_DONTWAIT);
-  if (record.header().op == wire::Op::kUmadLongRecordNext) ++readers.long_records_waiting;
+  if (record.header().op == ipc::Op::kUmadLongRecordNext) ++readers.long_records_waiting;
   if (is_long && readers.long_records_waiting != 0) --readers.long_records_waiting;
   return static_cast<ssize_t>(bytes.size());
 }
@@ -96,12 +96,12 @@ ssize_t read_umad(int fd, void* buffer, size_t size) {
 
 ssize_t write_umad(int fd, const void* buffer, size_t size) {
   ib_user_mad_hdr_old header{};
-  if (size < sizeof header + kShortestMad || size > wire::kMaxBodyBytes) return fail_with(EINVAL);
+  if (size < sizeof header + kShortestMad || size > ipc::kMaxBodyBytes) return fail_with(EINVAL);
   std::memcpy(&header, buffer, sizeof header);
-  if (header.id >= wire::kUmadAgents) return fail_with(EINVAL);
-  const wire::Outgoing message{{wire::Op::kUmadWrite, wire::kNoReply},
-                               {static_cast<const u8*>(buffer), size}};
-  const int error = wire::send_within(fd, message, wire::kReplyTimeoutMs);
+  if (header.id >= ipc::kUmadAgents) return fail_with(EINVAL);
+  const ipc::Outgoing message{{ipc::Op::kUmadWrite, ipc::kNoReply},
+                              {static_cast<const u8*>(buffer), size}};
+  const int error = ipc::send_within(fd, message, ipc::kReplyTimeoutMs);
   if (error != 0) return fail_with(error == ECONNRESET ? EIO : error);
   return static_cast<ssize_t>(size);
 }
@@ -121,9 +121,9 @@ int control_umad(int fd, unsigned long request, void* argument) {
       return fail_with(EINVAL);
     }
   }
-  wire::Incoming reply;
+  ipc::Incoming reply;
   const ConstBytes body{static_cast<const u8*>(argument), _IOC_SIZE(code)};
-  const int error = call_daemon(fd, {{wire::Op::kUmadControl}, bytes_of(code), body}, reply);
+  const int error = call_daemon(fd, {{ipc::Op::kUmadControl}, bytes_of(code), body}, reply);
   // A daemon that has gone holds no agent.
   if (error == ECONNRESET && code == IB_USER_MAD_UNREGISTER_AGENT) return 0;
   if (error != 0) return fail_with(error == ECONNRESET ? EIO : error);
@@ -132,10 +132,10 @@ int control_umad(int fd, unsigned long request, void* argument) {
   return 0;
 }
 
-int open_issm(wire::DeviceAddress address, int flags) {
-  const wire::IssmRequest request{address, (flags & O_NONBLOCK) == 0};
-  return open_session(wire::Op::kOpenIssm, bytes_of(request), flags,
-                      request.wait != 0 ? wire::kForever : wire::kReplyTimeoutMs);
+int open_issm(ipc::DeviceAddress address, int flags) {
+  const ipc::IssmRequest request{address, (flags & O_NONBLOCK) == 0};
+  return open_session(ipc::Op::kOpenIssm, bytes_of(request), flags,
+                      request.wait != 0 ? ipc::kForever : ipc::kReplyTimeoutMs);
 }
 
 }  // namespace

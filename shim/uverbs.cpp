@@ -11,7 +11,7 @@ namespace uhca::shim {
 namespace {
 
 // libibverbs wants a character device, whose ioctl fails with ENOTTY.
-int open_uverbs(wire::DeviceAddress /*address*/, int flags) {
+int open_uverbs(ipc::DeviceAddress /*address*/, int flags) {
   const int kept = flags & (O_ACCMODE | O_CLOEXEC | O_NONBLOCK);
   return make_private_fd([kept] { return ::open("/dev/null", kept); }).release();
 }
@@ -34,7 +34,7 @@ ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
     return UHCA_NEXT(write)(fd, buffer, size);
   }
   Fd channel;
-  int error = wire::open_event_channel(placement()->socket_path.data(), channel);
+  int error = ipc::open_event_channel(placement()->socket_path.data(), channel);
   if (error == 0) error = track(channel.get(), &kEvents);
   if (error != 0) {
     channel.reset();

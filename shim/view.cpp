@@ -49,13 +49,12 @@ void Redirected::refresh() const {
   if (in_table || !changes) return;
 
   const int saved = errno;
-  if (Fd daemon; wire::connect(placement()->socket_path.data(), daemon) == 0) {
-    const wire::DeviceAddress address{.node = placement()->node};
-    const wire::Outgoing request{
-        {wire::Op::kRefreshFile}, bytes_of(address), wire::text_bytes(file)};
-    wire::Incoming reply;
-    if (wire::send_within(daemon.get(), request, kRefreshTimeoutMs) == 0) {
-      wire::receive_within(daemon.get(), reply, kRefreshTimeoutMs);
+  if (Fd daemon; ipc::connect(placement()->socket_path.data(), daemon) == 0) {
+    const ipc::DeviceAddress address{.node = placement()->node};
+    const ipc::Outgoing request{{ipc::Op::kRefreshFile}, bytes_of(address), ipc::text_bytes(file)};
+    ipc::Incoming reply;
+    if (ipc::send_within(daemon.get(), request, kRefreshTimeoutMs) == 0) {
+      ipc::receive_within(daemon.get(), reply, kRefreshTimeoutMs);
     }
   }
   errno = saved;

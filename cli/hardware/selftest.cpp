@@ -92,7 +92,7 @@ class Selftest {
       report_.record(hw::decode_command(in, out));
       disabled_ = hw::opcode_of(in) == hw::Opcode::kDisableHca && hw::check_reply(in, out);
     };
-    hca_ = TRY(daemon::Hca::open(loop_, std::move(bus), "uhca0", explain, {.trace = trace}));
+    hca_ = TRY(device::Hca::open(loop_, std::move(bus), "uhca0", explain, {.trace = trace}));
     return {};
   }
 
@@ -108,7 +108,7 @@ class Selftest {
     for (u8 port = 1; port <= info.port_count; ++port) {
       const ibv_port_attr link = TRY(await_link(port));
       report_.announce(fmt::format("port {}: state {}, LID {}, {}", port, raw(link.state), link.lid,
-                                   daemon::describe_link_rate(link)));
+                                   device::describe_link_rate(link)));
     }
     return {};
   }
@@ -117,7 +117,7 @@ class Selftest {
   Result<ibv_port_attr> await_link(u8 port) {
     using namespace std::chrono_literals;
     for (const auto deadline = Clock::now() + 40s;; loop_.run_once(100ms)) {
-      const ibv_port_attr link = TRY(daemon::query_port(hca_->device(), port));
+      const ibv_port_attr link = TRY(device::query_port(hca_->device(), port));
       if (link.state == IBV_PORT_ACTIVE || Clock::now() > deadline) return link;
     }
   }
@@ -143,7 +143,7 @@ class Selftest {
   std::unique_ptr<model::Fabric> fabric_;
   std::unique_ptr<model::Machine> machine_;
   std::unique_ptr<model::Card> card_;
-  std::unique_ptr<daemon::Hca> hca_;
+  std::unique_ptr<device::Hca> hca_;
 };
 
 class SelftestCommand final : public Command {

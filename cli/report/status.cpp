@@ -28,12 +28,12 @@ void add_page(status::Report& whole, status::Report page) {
 
 Result<status::Report> fetch_report() {
   const auto fabric = TRY(FabricHandle::join());
-  daemon::Channel channel = TRY(fabric->connect());
-  daemon::Answer page = TRY(channel.call(wire::Op::kStatus));
+  ipc::Channel channel = TRY(fabric->connect());
+  ipc::Answer page = TRY(channel.call(ipc::Op::kStatus));
   status::Report whole = TRY(status::unpack_report(page.body));
   whole.directory = fabric->directory();
   for (;;) {
-    page = TRY(channel.call(wire::Op::kStatus));
+    page = TRY(channel.call(ipc::Op::kStatus));
     if (page.body.empty()) return whole;
     add_page(whole, TRY(status::unpack_report(page.body)));
   }

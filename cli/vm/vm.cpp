@@ -52,7 +52,7 @@ class VmCommand final : public Command {
   }
 
   Result<int> boot_once(FabricHandle& fabric, const GuestImage& image, const Fd& trace) {
-    daemon::Channel loan = TRY(fabric.connect());
+    ipc::Channel loan = TRY(fabric.connect());
     Qemu qemu;
     TRY(qemu.open_sockets());
     TRY(lend_card(loan, qemu, trace));
@@ -60,7 +60,7 @@ class VmCommand final : public Command {
     TRY(qemu.start(image, job_.network));
     const int status = TRY(relay(qemu, loan.fd(), show_console_));
     qemu.stop();
-    if (trace) TRY(loan.call(wire::Op::kLendCard));
+    if (trace) TRY(loan.call(ipc::Op::kLendCard));
     return status;
   }
 
@@ -72,12 +72,12 @@ class VmCommand final : public Command {
     return file;
   }
 
-  Result<> lend_card(daemon::Channel& loan, Qemu& qemu, const Fd& trace) const {
+  Result<> lend_card(ipc::Channel& loan, Qemu& qemu, const Fd& trace) const {
     const Fd proxy = std::move(qemu.socket(GuestSocket::kProxy));
     const Fd qtest = std::move(qemu.socket(GuestSocket::kQtest));
     std::vector descriptors{proxy.get(), qtest.get()};
     if (trace) descriptors.push_back(trace.get());
-    TRY(loan.call(wire::Op::kLendCard, wire::text_bytes(node_), {}, descriptors));
+    TRY(loan.call(ipc::Op::kLendCard, ipc::text_bytes(node_), {}, descriptors));
     return {};
   }
 

@@ -30,7 +30,7 @@ class GuestSession final : public Session {
 
   // A second kLendCard asks whether the trace is whole.
   Result<> handle(Request& request) override {
-    return request.op() == wire::Op::kLendCard ? traced_ : Session::handle(request);
+    return request.op() == ipc::Op::kLendCard ? traced_ : Session::handle(request);
   }
 
  private:

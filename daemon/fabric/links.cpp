@@ -5,15 +5,15 @@
 namespace uhca::daemon {
 namespace {
 
-Result<> change_link(model::Fabric& fabric, model::PortId port, const wire::LinkRequest& change) {
+Result<> change_link(model::Fabric& fabric, model::PortId port, const ipc::LinkRequest& change) {
   switch (change.action) {
-    case wire::LinkAction::kDown:
+    case ipc::LinkAction::kDown:
       return fabric.plug(port, false);
-    case wire::LinkAction::kUp:
+    case ipc::LinkAction::kUp:
       return fabric.plug(port, true);
-    case wire::LinkAction::kClear:
+    case ipc::LinkAction::kClear:
       return fabric.set_fault(port, std::nullopt);
-    case wire::LinkAction::kFault:
+    case ipc::LinkAction::kFault:
       return fabric.set_fault(
           port, model::CableFault{change.drop, change.corrupt, change.duplicate, change.reorder,
                                   Duration(change.delay_ns), change.seed});
@@ -25,7 +25,7 @@ Result<> change_link(model::Fabric& fabric, model::PortId port, const wire::Link
 
 Result<> change_links(Daemon& daemon, Request& request) {
   model::Fabric& fabric = *TRY(daemon.fabric());
-  const auto change = TRY(request.read<wire::LinkRequest>());
+  const auto change = TRY(request.read<ipc::LinkRequest>());
 
   // One bad name changes no cable.
   std::vector<model::PortId> ports;

@@ -74,7 +74,7 @@ AddressBook::AddressBook(const model::Fabric* fabric, std::vector<AddressEntry> 
     : fabric_(fabric), listed_(std::move(listed)) {
   if (fabric == nullptr) return;
   const auto& nodes = fabric->topology().nodes;
-  for (u32 index = 0; index < nodes.size() && hosts_.size() < wire::kMaxHostNumber; ++index) {
+  for (u32 index = 0; index < nodes.size() && hosts_.size() < ipc::kMaxHostNumber; ++index) {
     if (nodes[index].kind == model::NodeKind::kHost) hosts_.push_back(index);
   }
 }
@@ -95,8 +95,8 @@ u8 AddressBook::addressed_port(u32 node) const {
 std::optional<SocketAddress> AddressBook::host_address(u32 node, sa_family_t family) const {
   const u32 number = host_number(node);
   if (number == 0) return std::nullopt;
-  if (family == AF_INET) return SocketAddress::ipv4(wire::kIpv4Network | number);
-  return SocketAddress{.family = AF_INET6, .bytes = wire::ipv6_of_host(number)};
+  if (family == AF_INET) return SocketAddress::ipv4(ipc::kIpv4Network | number);
+  return SocketAddress{.family = AF_INET6, .bytes = ipc::ipv6_of_host(number)};
 }
 
 std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const {
@@ -104,8 +104,8 @@ std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const 
   for (const AddressEntry& entry : listed_) {
     if (entry.address.same_host(address)) return entry.gid;
   }
-  const u32 number = address.family == AF_INET ? wire::host_of_ipv4(address.ipv4())
-                                               : wire::host_of_ipv6(address.bytes);
+  const u32 number = address.family == AF_INET ? ipc::host_of_ipv4(address.ipv4())
+                                               : ipc::host_of_ipv6(address.bytes);
   if (number == 0 || number > hosts_.size()) return std::nullopt;
   const u32 node = hosts_[number - 1];
   return fabric_->host_port({model::NodeId{node}, addressed_port(node)}).gids[0];

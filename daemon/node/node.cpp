@@ -25,9 +25,9 @@ Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std:
   auto unattached = std::exchange(buses, {});
   const std::string& directory = setting.runtime_directory;
   auto files =
-      TRY(FileTree::create(fmt::format("{}/{}{}", directory, wire::kNodeDirectoryPrefix, index)));
-  std::unique_ptr<Node> node(new Node(
-      index, std::move(name), Sysfs(std::move(files), directory + "/" + wire::kSocketName)));
+      TRY(FileTree::create(fmt::format("{}/{}{}", directory, ipc::kNodeDirectoryPrefix, index)));
+  std::unique_ptr<Node> node(new Node(index, std::move(name),
+                                      Sysfs(std::move(files), directory + "/" + ipc::kSocketName)));
   node->card_ = std::move(card);
   for (auto& bus : unattached) TRY(node->add_hca(setting, std::move(bus)));
   if (const u32 host_number = setting.addresses.host_number(index)) {
@@ -49,7 +49,7 @@ Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus
   const auto explain = [this, &log = setting.explanations](std::string_view cause, pid_t client) {
     log.record(name_, client, cause);
   };
-  Hca& hca = *hcas_.emplace_back(TRY(Hca::open(
+  device::Hca& hca = *hcas_.emplace_back(TRY(device::Hca::open(
       setting.loop, std::move(bus), nth_device_name(setting.device_name, unit), explain)));
 
   // The first observer, so that whoever hears of an event finds the files current.
@@ -62,7 +62,7 @@ Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus
   return {};
 }
 
-Result<Hca*> Node::hca(u32 unit) const {
+Result<device::Hca*> Node::hca(u32 unit) const {
   if (unit >= hcas_.size()) return fail(ENODEV, "{} has no device {}", name_, unit);
   return hcas_[unit].get();
 }

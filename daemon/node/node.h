@@ -13,7 +13,7 @@ class CmStack;
 class StaticAdministrator;
 
 struct HcaPort {
-  Hca* hca = nullptr;
+  device::Hca* hca = nullptr;
   u8 number = 0;
 };
 
@@ -37,12 +37,12 @@ class Node {
   u32 index() const { return index_; }  // on a fabric, its model::NodeId
   const std::string& name() const { return name_; }
   model::Card* card() const { return card_.get(); }
-  const std::vector<std::unique_ptr<Hca>>& hcas() const { return hcas_; }
+  const std::vector<std::unique_ptr<device::Hca>>& hcas() const { return hcas_; }
   const std::vector<HcaPort>& ports() const { return ports_; }
   CmStack& cm() const { return *cm_; }
 
-  Result<Hca*> hca(u32 unit) const;      // uverbsN
-  Result<HcaPort> port(u32 unit) const;  // umadN and issmN
+  Result<device::Hca*> hca(u32 unit) const;  // uverbsN
+  Result<HcaPort> port(u32 unit) const;      // umadN and issmN
 
   // `path` lies below /sys/class/infiniband, and a program is about to read it.
   Result<> refresh_file(std::string_view path);
@@ -55,7 +55,7 @@ class Node {
   std::string name_;
   Sysfs sysfs_;
   std::unique_ptr<model::Card> card_;
-  std::vector<std::unique_ptr<Hca>> hcas_;
+  std::vector<std::unique_ptr<device::Hca>> hcas_;
   std::vector<HcaPort> ports_;
   std::vector<ObserverToken> observing_;
   std::unique_ptr<CmStack> cm_;

@@ -69,8 +69,8 @@ Result<std::vector<Variable>> node_environment(const std::string& runtime_direct
   // A build tree has the provider in a folder of its own.
   const char* folder = access((libraries + "/provider").c_str(), F_OK) == 0 ? "provider/" : "";
   return std::vector{
-      Variable{wire::kFabricVariable, runtime_directory},
-      Variable{wire::kNodeVariable, std::to_string(node)},
+      Variable{ipc::kFabricVariable, runtime_directory},
+      Variable{ipc::kNodeVariable, std::to_string(node)},
       with_first("LD_PRELOAD", " :", fmt::format("{}/{}", libraries, kShimPath), kShimPath),
       with_first("RDMAV_DRIVERS", ":;", fmt::format("{}/{}{}", libraries, folder, kProviderStem),
                  kProviderStem),

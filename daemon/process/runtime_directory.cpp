@@ -45,8 +45,8 @@ void remove_entry(int parent, const std::string& name) {
 }
 
 bool is_daemons_entry(std::string_view name) {
-  const std::string_view node = wire::kNodeDirectoryPrefix;
-  return name == wire::kSocketName || name == kLogName || name == kOpenSmDirectoryName ||
+  const std::string_view node = ipc::kNodeDirectoryPrefix;
+  return name == ipc::kSocketName || name == kLogName || name == kOpenSmDirectoryName ||
          name == kLibraryLinkName ||
          (name.starts_with(node) && name.size() > node.size() &&
           name.find_first_not_of("0123456789", node.size()) == std::string_view::npos);
@@ -55,7 +55,7 @@ bool is_daemons_entry(std::string_view name) {
 }  // namespace
 
 std::string standing_directory() {
-  if (const char* chosen = absolute_path_in(wire::kFabricVariable)) return chosen;
+  if (const char* chosen = absolute_path_in(ipc::kFabricVariable)) return chosen;
   if (const char* runtime = absolute_path_in("XDG_RUNTIME_DIR")) {
     // After su, the variable may still name the other user's directory.
     struct stat status{};
@@ -71,7 +71,7 @@ Failure fail_to_make(const std::string& path) {
   if (error.code == ENOSPC || error.code == EDQUOT) {
     error.message += fmt::format(
         "; free some space or inodes there, or choose another place with TMPDIR ({} for `uhca up`)",
-        wire::kFabricVariable);
+        ipc::kFabricVariable);
   }
   return Failure(std::move(error));
 }
@@ -135,7 +135,7 @@ Result<> RuntimeDirectory::clear() {
   for (const std::string& name : names) {
     if (!is_daemons_entry(name)) {
       return fail(ENOTEMPTY, "{} holds {}, which is not uhca's: set {} to a new directory", path_,
-                  name, wire::kFabricVariable);
+                  name, ipc::kFabricVariable);
     }
   }
   for (const std::string& name : names) remove_entry(lock_.get(), name);

@@ -57,14 +57,14 @@ ino_t inode_of(const Fd& fd) {
 }  // namespace
 
 Result<> open_rdma_cm(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<wire::DeviceAddress>());
+  const auto address = TRY(request.read<ipc::DeviceAddress>());
   CmStack& stack = TRY(daemon.node(address.node))->cm();
   request.connection().adopt(std::make_unique<ChannelSession>(daemon, stack, request.connection()));
   return {};
 }
 
 Result<> ChannelSession::handle(Request& request) {
-  if (request.op() != wire::Op::kRdmaCmCommand) return Session::handle(request);
+  if (request.op() != ipc::Op::kRdmaCmCommand) return Session::handle(request);
   const auto header = TRY(request.read<rdma_ucm_cmd_hdr>());
   if (header.cmd >= kCallNames.size()) return fail(EINVAL, "there is no command {}", header.cmd);
   const Fd client_end = request.take_descriptor(0);

@@ -26,9 +26,9 @@ mad::sa::Administrator& CmPort::administrator() {
 }
 
 Result<> CmPort::refresh() {
-  const ibv_port_attr attr = TRY(query_port(hca_.device(), number_));
-  const auto gids = TRY(query_gids(hca_.device(), number_));
-  view_.pkeys = TRY(query_pkeys(hca_.device(), number_));
+  const ibv_port_attr attr = TRY(device::query_port(hca_.device(), number_));
+  const auto gids = TRY(device::query_gids(hca_.device(), number_));
+  view_.pkeys = TRY(device::query_pkeys(hca_.device(), number_));
   view_.active = attr.state == IBV_PORT_ACTIVE;
   view_.lid = Lid{attr.lid};
   view_.lmc = attr.lmc;

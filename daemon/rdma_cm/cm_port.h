@@ -9,11 +9,11 @@ namespace uhca::daemon {
 
 class CmPort {
  public:
-  CmPort(Hca& hca, u8 number, StaticAdministrator* static_administrator)
+  CmPort(device::Hca& hca, u8 number, StaticAdministrator* static_administrator)
       : hca_(hca), number_(number), static_administrator_(static_administrator) {}
   Result<> start(EventLoop& loop, mad::cm::Manager::Listeners listeners);
 
-  Hca& hca() const { return hca_; }
+  device::Hca& hca() const { return hca_; }
   u8 number() const { return number_; }
   const mad::PortView& view() const { return view_; }
   mad::cm::Manager& manager() { return *manager_; }
@@ -26,7 +26,7 @@ class CmPort {
   Result<> refresh();
   void port_event(ibv_event_type event);
 
-  Hca& hca_;
+  device::Hca& hca_;
   u8 number_;
   StaticAdministrator* static_administrator_;
   mad::PortView view_;

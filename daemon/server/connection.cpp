@@ -22,9 +22,9 @@ Result<> Connection::start(std::function<void()> on_closed) {
 
 // One request for each turn of the loop, so that no client starves another.
 void Connection::serve() {
-  static wire::Incoming message;  // one buffer for all: the daemon has one thread
-  const std::unique_ptr<wire::Incoming, void (*)(wire::Incoming*)> done(
-      &message, [](wire::Incoming* m) { m->clear(); });
+  static ipc::Incoming message;  // one buffer for all: the daemon has one thread
+  const std::unique_ptr<ipc::Incoming, void (*)(ipc::Incoming*)> done(
+      &message, [](ipc::Incoming* m) { m->clear(); });
   int error = message.receive(socket_.get(), MSG_DONTWAIT);
   if (error == 0) error = join_pieces(message);
   if (error == EAGAIN || error == EINTR) return;
@@ -32,7 +32,7 @@ void Connection::serve() {
     if (error != ECONNRESET) {
       errno = error;
       const Error cause = fail_errno("the daemon cannot take the request").error();
-      send({.header = {.status = error}, .head = wire::text_bytes(cause.message)});
+      send({.header = {.status = error}, .head = ipc::text_bytes(cause.message)});
     }
     close();
     return;
@@ -42,20 +42,20 @@ void Connection::serve() {
 }
 
 // Gives EAGAIN for each piece but the last, which receives the whole body.
-int Connection::join_pieces(wire::Incoming& message) {
-  const wire::Header header = message.header();
-  if ((header.flags & (wire::kContinued | wire::kContinuation)) == 0) return 0;
+int Connection::join_pieces(ipc::Incoming& message) {
+  const ipc::Header header = message.header();
+  if ((header.flags & (ipc::kContinued | ipc::kContinuation)) == 0) return 0;
   std::vector<u8>& body = pieces_[header.status];
-  if ((header.flags & wire::kContinuation) == 0) body.clear();
-  if (body.size() + header.size > wire::kMaxBodyBytes) return EMSGSIZE;
+  if ((header.flags & ipc::kContinuation) == 0) body.clear();
+  if (body.size() + header.size > ipc::kMaxBodyBytes) return EMSGSIZE;
   body.insert(body.end(), message.body().begin(), message.body().end());
-  if ((header.flags & wire::kContinued) != 0) return EAGAIN;
+  if ((header.flags & ipc::kContinued) != 0) return EAGAIN;
   return message.replace_body(pieces_.extract(header.status).mapped()) ? 0 : ENOMEM;
 }
 
-bool Connection::send(const wire::Outgoing& message) {
+bool Connection::send(const ipc::Outgoing& message) {
   if (!watch_.pending()) return false;
-  const int error = backlog_.empty() ? wire::send(socket_.get(), message, MSG_DONTWAIT) : EAGAIN;
+  const int error = backlog_.empty() ? ipc::send(socket_.get(), message, MSG_DONTWAIT) : EAGAIN;
   if (error == 0) return true;
   // What a client sent before it went is still served, so its end of file does the closing.
   if (error == ECONNRESET) return false;
@@ -83,7 +83,7 @@ void Connection::flush() {
     descriptors.reserve(next.descriptors.size());
     for (const Fd& descriptor : next.descriptors) descriptors.push_back(descriptor.get());
     const int error =
-        wire::send(socket_.get(), {next.header, next.body, {}, descriptors}, MSG_DONTWAIT);
+        ipc::send(socket_.get(), {next.header, next.body, {}, descriptors}, MSG_DONTWAIT);
     if (error == EAGAIN) return;
     if (error != 0 && error != ECONNRESET) return close();
     backlog_bytes_ -= sizeof next + next.body.size();

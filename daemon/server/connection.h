@@ -47,7 +47,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void adopt(std::unique_ptr<Session> session) { session_ = std::move(session); }
 
   // Sends a message, now or when there is room. False if the connection is closing.
-  bool send(const wire::Outgoing& message);
+  bool send(const ipc::Outgoing& message);
   size_t backlog() const { return backlog_.size(); }  // in messages
   void await_room();
 
@@ -56,13 +56,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
  private:
   struct Queued {
-    wire::Header header;
+    ipc::Header header;
     std::vector<u8> body;
     std::vector<Fd> descriptors;
   };
 
   void serve();
-  int join_pieces(wire::Incoming& message);
+  int join_pieces(ipc::Incoming& message);
   void flush();
 
   EventLoop& loop_;

@@ -12,22 +12,22 @@ bool Reply::send(ConstBytes body, std::span<const int> descriptors) {
 
 bool Reply::send(const Error& error) {
   return deliver({.header = {.op = request_.op, .status = error.code != 0 ? error.code : EIO},
-                  .head = wire::text_bytes(error.message)});
+                  .head = ipc::text_bytes(error.message)});
 }
 
-bool Reply::deliver(const wire::Outgoing& message) {
-  if ((request_.flags & wire::kNoReply) != 0) return false;
-  if ((request_.flags & wire::kReplyAside) != 0) {
+bool Reply::deliver(const ipc::Outgoing& message) {
+  if ((request_.flags & ipc::kNoReply) != 0) return false;
+  if ((request_.flags & ipc::kReplyAside) != 0) {
     const Fd socket = std::move(aside_);
-    return wire::send(socket.get(), message, MSG_DONTWAIT) == 0;
+    return ipc::send(socket.get(), message, MSG_DONTWAIT) == 0;
   }
   const auto connection = connection_.lock();
   return connection != nullptr && connection->send(message);
 }
 
-Request::Request(Connection& connection, wire::Incoming& message)
+Request::Request(Connection& connection, ipc::Incoming& message)
     : connection_(connection), message_(message), unread_(message.body()) {
-  const bool aside = (message.header().flags & wire::kReplyAside) != 0;
+  const bool aside = (message.header().flags & ipc::kReplyAside) != 0;
   reply_.emplace(connection.weak_from_this(), message.header(),
                  aside ? message.take_last_descriptor() : Fd());
 }

@@ -15,7 +15,7 @@ class Connection;
 // The means to answer a request after its handler has returned.
 class Reply {
  public:
-  Reply(std::weak_ptr<Connection> connection, wire::Header request, Fd aside)
+  Reply(std::weak_ptr<Connection> connection, ipc::Header request, Fd aside)
       : connection_(std::move(connection)), request_(request), aside_(std::move(aside)) {}
 
   // Neither blocks. False if the client no longer waits.
@@ -23,10 +23,10 @@ class Reply {
   bool send(const Error& error);
 
  private:
-  bool deliver(const wire::Outgoing& message);
+  bool deliver(const ipc::Outgoing& message);
 
   std::weak_ptr<Connection> connection_;
-  wire::Header request_;
+  ipc::Header request_;
   Fd aside_;
 };
 
@@ -34,9 +34,9 @@ class Reply {
 // the client gets that instead.
 class Request {
  public:
-  Request(Connection& connection, wire::Incoming& message);
+  Request(Connection& connection, ipc::Incoming& message);
 
-  wire::Op op() const { return message_.header().op; }
+  ipc::Op op() const { return message_.header().op; }
   Connection& connection() const { return connection_; }
 
   template <class T>
@@ -56,7 +56,7 @@ class Request {
     return message_.read(value);
   }
   ConstBytes rest() const { return unread_; }
-  std::string_view text() const { return wire::text_of(unread_); }
+  std::string_view text() const { return ipc::text_of(unread_); }
   Fd take_descriptor(size_t index);  // empty if there is none
 
   void append(ConstBytes bytes) { body_.insert(body_.end(), bytes.begin(), bytes.end()); }
@@ -69,7 +69,7 @@ class Request {
 
  private:
   Connection& connection_;
-  wire::Incoming& message_;
+  ipc::Incoming& message_;
   ConstBytes unread_;
   std::optional<Reply> reply_;
   std::vector<u8> body_;

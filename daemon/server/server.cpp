@@ -72,8 +72,8 @@ void Server::accept() {
     spare_.reset();
     constexpr std::string_view kCause =
         "the daemon has no descriptor left: raise `ulimit -Hn`, and start the fabric again";
-    wire::send(Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)).get(),
-               {.header = {.status = ENFILE}, .head = wire::text_bytes(kCause)}, MSG_DONTWAIT);
+    ipc::send(Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)).get(),
+              {.header = {.status = ENFILE}, .head = ipc::text_bytes(kCause)}, MSG_DONTWAIT);
     spare_.reset(eventfd(0, EFD_CLOEXEC));
     return;
   }

@@ -62,15 +62,15 @@ Port describe_software_port(const model::Fabric& fabric, model::PortId id) {
 // A card that has failed answers nothing, and its ports' states are unknown.
 Port describe_card_port(const daemon::HcaPort& place, u32 number) {
   hw::Device& device = place.hca->device();
-  const ibv_port_attr attr = daemon::query_port(device, place.number).value_or(ibv_port_attr{});
+  const ibv_port_attr attr = device::query_port(device, place.number).value_or(ibv_port_attr{});
   Port port = port_in_state(number, attr.state, attr.phys_state);
   port.lid = attr.lid;
   port.lmc = attr.lmc;
   port.sm_lid = attr.sm_lid;
   port.is_sm = (attr.port_cap_flags & IBV_PORT_SM) != 0;
-  if (attr.state > IBV_PORT_DOWN) port.rate = daemon::describe_link_rate(attr);
+  if (attr.state > IBV_PORT_DOWN) port.rate = device::describe_link_rate(attr);
 
-  const auto listed = daemon::query_counters(device, place.number);
+  const auto listed = device::query_counters(device, place.number);
   if (!listed) return port;
   std::map<std::string_view, u64> counters(listed->begin(), listed->end());
   port.sent_bytes = counters["port_xmit_data"] * 4;
@@ -83,7 +83,7 @@ Port describe_card_port(const daemon::HcaPort& place, u32 number) {
   return port;
 }
 
-Device describe_device(daemon::Hca& hca, const model::Card* software) {
+Device describe_device(device::Hca& hca, const model::Card* software) {
   hw::Device& card = hca.device();
   const hw::DeviceInfo& info = card.info();
   Device device{.name = hca.name(),
@@ -127,7 +127,7 @@ Node describe_this_machine(daemon::Daemon& daemon) {
             .guid = guid_text(machine.hcas().at(0)->device().info().node_guid)};
   for (const daemon::HcaPort& place : machine.ports()) {
     node.ports.push_back(describe_card_port(place, node.ports.size() + 1));
-    const auto gids = daemon::query_gids(place.hca->device(), place.number);
+    const auto gids = device::query_gids(place.hca->device(), place.number);
     for (const daemon::AddressEntry& entry : daemon.options().addresses) {
       if (gids && std::ranges::equal(entry.gid, gids->front().raw)) {
         node.addresses.push_back(entry.address.to_string());

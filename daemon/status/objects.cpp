@@ -11,7 +11,7 @@
 namespace uhca::status {
 namespace {
 
-using daemon::ObjectType;
+using device::ObjectType;
 using hw::Qpc;
 
 template <class In, class Number>
@@ -127,7 +127,7 @@ Client describe_client(const daemon::VerbsSession& session) {
   return client;
 }
 
-Result<> describe_object(daemon::Registry& registry, daemon::ObjectKey key, Client& client) {
+Result<> describe_object(device::Registry& registry, device::ObjectKey key, Client& client) {
   hw::Device& device = registry.device();
   const u32 number = key.number;
   if (key.type == ObjectType::kQp) client.qps.push_back(TRY(describe_qp(device, number)));

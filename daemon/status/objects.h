@@ -10,6 +10,6 @@ namespace uhca::status {
 Client describe_client(const daemon::VerbsSession& session);
 
 // Adds the object to its list in `client`, if its kind has one.
-Result<> describe_object(daemon::Registry& registry, daemon::ObjectKey key, Client& client);
+Result<> describe_object(device::Registry& registry, device::ObjectKey key, Client& client);
 
 }  // namespace uhca::status

@@ -45,7 +45,7 @@ class StatusSession final : public Session {
   }
 
   Result<> handle(Request& request) override {
-    if (request.op() != wire::Op::kStatus) return Session::handle(request);
+    if (request.op() != ipc::Op::kStatus) return Session::handle(request);
     if (next_node_ < status::count_nodes(daemon_)) {
       send_page(request, page_of_nodes());
     } else if (const VerbsSession* session = current_client()) {
@@ -83,9 +83,10 @@ class StatusSession final : public Session {
     return nullptr;
   }
 
-  u32 node_of(const Hca& hca) const {
+  u32 node_of(const device::Hca& hca) const {
     for (const auto& [index, node] : daemon_.nodes_up()) {
-      if (std::ranges::count(node->hcas(), &hca, &std::unique_ptr<Hca>::get) != 0) return index;
+      if (std::ranges::count(node->hcas(), &hca, &std::unique_ptr<device::Hca>::get) != 0)
+        return index;
     }
     std::unreachable();
   }
@@ -94,7 +95,7 @@ class StatusSession final : public Session {
     status::Client client = last_object_ ? status::Client{} : status::describe_client(session);
     client.id = client_;
     client.node = node_of(session.hca());
-    const Holdings& held = session.holdings();
+    const device::Holdings& held = session.holdings();
     auto next = last_object_ ? held.upper_bound(*last_object_) : held.begin();
     for (int count = 0; count < kObjectsPerPage && next != held.end(); ++count, ++next) {
       // A device that has failed answers no query, and its own entry says so.
@@ -111,7 +112,7 @@ class StatusSession final : public Session {
   u32 next_node_ = 0;
   std::vector<Known> clients_;
   u32 client_ = 0;
-  std::optional<ObjectKey> last_object_;  // of that client's that has been sent
+  std::optional<device::ObjectKey> last_object_;  // of that client's that has been sent
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ constexpr std::array kPhysicalStateNames{
     "LinkErrorRecovery", "Phy Test"};
 
 // The software card goes by its node's name, which must not become a path.
-std::string pci_address(Hca& hca) {
+std::string pci_address(device::Hca& hca) {
   constexpr const char* kSoftwareSlot = "0000:00:04.0";
   const std::string& address = hca.device().bus().identity().address;
   const bool is_real =
@@ -31,13 +31,13 @@ std::string pci_address(Hca& hca) {
   return is_real ? address : kSoftwareSlot;
 }
 
-std::string function_directory(Hca& hca) { return "devices/uhca/" + pci_address(hca); }
+std::string function_directory(device::Hca& hca) { return "devices/uhca/" + pci_address(hca); }
 
-std::string device_directory(Hca& hca) {
+std::string device_directory(device::Hca& hca) {
   return fmt::format("sys/{}/infiniband/{}/", function_directory(hca), hca.name());
 }
 
-std::string port_directory(Hca& hca, u8 port) {
+std::string port_directory(device::Hca& hca, u8 port) {
   return fmt::format("{}ports/{}/", device_directory(hca), port);
 }
 
@@ -64,11 +64,11 @@ std::string all_cpus_mask() {
 
 }  // namespace
 
-Result<> Sysfs::publish(Hca& hca, wire::DeviceAddress address, u32 first_umad) {
+Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_umad) {
   put_pci_function(hca);
   put_identity(hca);
   const std::string device = device_directory(hca);
-  files_.put(device + wire::kEndpointFile,
+  files_.put(device + ipc::kEndpointFile,
              fmt::format("{} {} {}", address.node, address.unit, socket_path_));
   files_.link(device + "device", "../..");
   files_.link("sys/class/infiniband/" + hca.name(),
@@ -104,29 +104,29 @@ Result<> Sysfs::publish(Hca& hca, wire::DeviceAddress address, u32 first_umad) {
   return files_.check();
 }
 
-Result<> Sysfs::publish_interface(Hca& hca, u8 port, u32 host_number) {
-  const std::string place = fmt::format("{}/net/{}", function_directory(hca), wire::kInterfaceName);
+Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
+  const std::string place = fmt::format("{}/net/{}", function_directory(hca), ipc::kInterfaceName);
   const std::string interface = "sys/" + place + "/";
   std::string address = "00:00:00:00";  // where IPoIB has its QP's number
-  const ibv_gid gid = TRY(query_gids(hca.device(), port)).at(0);
+  const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
   for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
-  files_.put(interface + wire::kHostNumberFile, std::to_string(host_number));
+  files_.put(interface + ipc::kHostNumberFile, std::to_string(host_number));
   files_.put(interface + "address", address);
   files_.put(interface + "type", std::to_string(ARPHRD_INFINIBAND));
-  files_.put(interface + "ifindex", std::to_string(wire::kInterfaceIndex));
-  files_.put(interface + "mtu", std::to_string(wire::kInterfaceMtu));
+  files_.put(interface + "ifindex", std::to_string(ipc::kInterfaceIndex));
+  files_.put(interface + "mtu", std::to_string(ipc::kInterfaceMtu));
   files_.put(interface + "operstate", "up");
   files_.put(interface + "mode", "datagram");
   files_.put(interface + "pkey", "0xffff");
   files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
   files_.put(interface + "dev_port", std::to_string(port - 1));
   files_.link(interface + "device", "../..");
-  files_.link(fmt::format("sys/class/net/{}", wire::kInterfaceName), "../../" + place);
+  files_.link(fmt::format("sys/class/net/{}", ipc::kInterfaceName), "../../" + place);
   return files_.check();
 }
 
 // There is no modalias, by which rdma-core's own mlx5 provider would claim the device.
-void Sysfs::put_pci_function(Hca& hca) {
+void Sysfs::put_pci_function(device::Hca& hca) {
   const hw::PciIdentity& pci = hca.device().bus().identity();
   const std::string function = "sys/" + function_directory(hca) + "/";
   const std::string vendor = fmt::format("{:#06x}", pci.vendor);
@@ -147,7 +147,7 @@ void Sysfs::put_pci_function(Hca& hca) {
   put_real_or("current_link_width", "16");
 }
 
-void Sysfs::put_identity(Hca& hca) {
+void Sysfs::put_identity(device::Hca& hca) {
   const hw::DeviceInfo& info = hca.device().info();
   const std::string device = device_directory(hca);
   files_.put(device + "node_type", "1: CA");
@@ -160,9 +160,10 @@ void Sysfs::put_identity(Hca& hca) {
   files_.put(device + "board_id", info.board_id.data());
 }
 
-Result<> Sysfs::refresh(Hca& hca, std::string_view file) {
+Result<> Sysfs::refresh(device::Hca& hca, std::string_view file) {
   if (file == "node_desc") {
-    files_.put(device_directory(hca) + "node_desc", TRY(query_node_description(hca.device())));
+    files_.put(device_directory(hca) + "node_desc",
+               TRY(device::query_node_description(hca.device())));
   }
   for (u8 port = 1; port <= hca.port_count(); ++port) {
     if (!file.starts_with(fmt::format("ports/{}/", port))) continue;
@@ -175,18 +176,18 @@ Result<> Sysfs::refresh(Hca& hca, std::string_view file) {
   return files_.check();
 }
 
-Result<> Sysfs::refresh_port(Hca& hca, u8 port) {
+Result<> Sysfs::refresh_port(device::Hca& hca, u8 port) {
   TRY(put_state(hca, port));
   TRY(put_gids(hca, port));
   const std::string table = port_directory(hca, port) + "pkeys/";
-  for (size_t index = 0; const u16 pkey : TRY(query_pkeys(hca.device(), port))) {
+  for (size_t index = 0; const u16 pkey : TRY(device::query_pkeys(hca.device(), port))) {
     files_.put(table + std::to_string(index++), fmt::format("{:#06x}", pkey));
   }
   return files_.check();
 }
 
-Result<> Sysfs::put_state(Hca& hca, u8 port) {
-  const ibv_port_attr attr = TRY(query_port(hca.device(), port));
+Result<> Sysfs::put_state(device::Hca& hca, u8 port) {
+  const ibv_port_attr attr = TRY(device::query_port(hca.device(), port));
   const std::string directory = port_directory(hca, port);
   const size_t physical = attr.phys_state < kPhysicalStateNames.size() ? attr.phys_state : 0;
   files_.put(directory + "state", fmt::format("{}: {}", +attr.state, kStateNames.at(attr.state)));
@@ -197,23 +198,23 @@ Result<> Sysfs::put_state(Hca& hca, u8 port) {
   files_.put(directory + "sm_lid", fmt::format("{:#x}", attr.sm_lid));
   files_.put(directory + "sm_sl", std::to_string(attr.sm_sl));
   files_.put(directory + "cap_mask", fmt::format("{:#010x}", attr.port_cap_flags));
-  files_.put(directory + "rate", describe_link_rate(attr));
+  files_.put(directory + "rate", device::describe_link_rate(attr));
   files_.put(directory + "link_layer", "InfiniBand");
   return {};
 }
 
-Result<> Sysfs::put_gids(Hca& hca, u8 port) {
+Result<> Sysfs::put_gids(device::Hca& hca, u8 port) {
   const std::string table = port_directory(hca, port) + "gids/";
-  for (size_t index = 0; const ibv_gid& gid : TRY(query_gids(hca.device(), port))) {
+  for (size_t index = 0; const ibv_gid& gid : TRY(device::query_gids(hca.device(), port))) {
     files_.put(table + std::to_string(index++),
                in_quads(load_be<u64>(gid.raw)) + ":" + in_quads(load_be<u64>(gid.raw + 8)));
   }
   return {};
 }
 
-Result<> Sysfs::put_counters(Hca& hca, u8 port) {
+Result<> Sysfs::put_counters(device::Hca& hca, u8 port) {
   const std::string directory = port_directory(hca, port) + "counters/";
-  for (const auto& [name, value] : TRY(query_counters(hca.device(), port))) {
+  for (const auto& [name, value] : TRY(device::query_counters(hca.device(), port))) {
     files_.put(directory + std::string(name), std::to_string(value));
   }
   return {};

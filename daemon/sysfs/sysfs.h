@@ -14,23 +14,23 @@ class Sysfs {
       : files_(std::move(files)), socket_path_(std::move(socket_path)) {}
 
   // The node's umad and issm files are numbered through all the ports of all its devices.
-  Result<> publish(Hca& hca, wire::DeviceAddress address, u32 first_umad);
+  Result<> publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_umad);
 
   // The ib0 that the shim shows a software host's programs.
-  Result<> publish_interface(Hca& hca, u8 port, u32 host_number);
+  Result<> publish_interface(device::Hca& hca, u8 port, u32 host_number);
 
   // `file` is a path below the device's directory, which is about to be read.
-  Result<> refresh(Hca& hca, std::string_view file);
+  Result<> refresh(device::Hca& hca, std::string_view file);
 
   // Everything about a port but its counters.
-  Result<> refresh_port(Hca& hca, u8 port);
+  Result<> refresh_port(device::Hca& hca, u8 port);
 
  private:
-  void put_pci_function(Hca& hca);
-  void put_identity(Hca& hca);
-  Result<> put_state(Hca& hca, u8 port);
-  Result<> put_gids(Hca& hca, u8 port);
-  Result<> put_counters(Hca& hca, u8 port);
+  void put_pci_function(device::Hca& hca);
+  void put_identity(device::Hca& hca);
+  Result<> put_state(device::Hca& hca, u8 port);
+  Result<> put_gids(device::Hca& hca, u8 port);
+  Result<> put_counters(device::Hca& hca, u8 port);
 
   FileTree files_;
   std::string socket_path_;

@@ -48,7 +48,7 @@ class IssmSession final : public Session {
 }  // namespace
 
 Result<> open_issm(Daemon& daemon, Request& request) {
-  const auto [address, wait] = TRY(request.read<wire::IssmRequest>());
+  const auto [address, wait] = TRY(request.read<ipc::IssmRequest>());
   const HcaPort port = TRY(TRY(daemon.node(address.node))->port(address.unit));
   const bool held =
       std::ranges::any_of(IssmSession::on_port(daemon.server(), port), &IssmSession::holds);

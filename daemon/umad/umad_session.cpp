@@ -71,8 +71,8 @@ class UmadSession final : public Session {
         })) {}
 
   Result<> handle(Request& request) override {
-    if (request.op() == wire::Op::kUmadWrite) return write(request.rest());
-    if (request.op() != wire::Op::kUmadControl) return Session::handle(request);
+    if (request.op() == ipc::Op::kUmadWrite) return write(request.rest());
+    if (request.op() != ipc::Op::kUmadControl) return Session::handle(request);
     auto outcome = control(request);
     if (!outcome) hca_.explain("umad: " + outcome.error().message, connection_.peer().pid);
     return outcome;
@@ -180,23 +180,23 @@ class UmadSession final : public Session {
 
   void queue(const ib_user_mad_hdr& header, ConstBytes mad) {
     if (header_bytes_ + mad.size() > sizeof header + ib::kMadBytes)
-      connection_.send({{wire::Op::kUmadLongRecordNext}});
-    connection_.send({{wire::Op::kUmadRecord}, bytes_of(header).first(header_bytes_), mad});
+      connection_.send({{ipc::Op::kUmadLongRecordNext}});
+    connection_.send({{ipc::Op::kUmadRecord}, bytes_of(header).first(header_bytes_), mad});
   }
 
   Connection& connection_;
-  Hca& hca_;
+  device::Hca& hca_;
   mad::Port& port_;
   ObserverToken watching_;
   size_t header_bytes_ = sizeof(ib_user_mad_hdr_old);
   bool used_ = false;
-  std::array<std::unique_ptr<mad::Agent>, wire::kUmadAgents> agents_;
+  std::array<std::unique_ptr<mad::Agent>, ipc::kUmadAgents> agents_;
 };
 
 }  // namespace
 
 Result<> open_umad(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<wire::DeviceAddress>());
+  const auto address = TRY(request.read<ipc::DeviceAddress>());
   const HcaPort port = TRY(TRY(daemon.node(address.node))->port(address.unit));
   TRY(port.hca->device().health());
   request.connection().adopt(std::make_unique<UmadSession>(request.connection(), port));

@@ -57,8 +57,8 @@ Result<> reply_with(Request& request, const Result<std::vector<T>>& table) {
 }  // namespace
 
 Result<> open_verbs(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<wire::DeviceAddress>());
-  Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
+  const auto address = TRY(request.read<ipc::DeviceAddress>());
+  device::Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
   TRY(hca->device().health());
   auto async_events = TRY(EventChannel::find(daemon, request.take_descriptor(0)));
   Fd failure_page(fcntl(hca->failure_page(), F_DUPFD_CLOEXEC, 0));
@@ -66,7 +66,7 @@ Result<> open_verbs(Daemon& daemon, Request& request) {
 
   const pid_t client = request.connection().peer().pid;
   hw::BusGrant grant = TRY(hca->device().bus().admit(client, request.take_descriptor(1)));
-  request.append(bytes_of(wire::VerbsGrant{hca->device().info(), grant.kind, grant.id}));
+  request.append(bytes_of(ipc::VerbsGrant{hca->device().info(), grant.kind, grant.id}));
   request.append(grant.parameters);
   for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));
   request.attach(std::move(failure_page));
@@ -75,7 +75,7 @@ Result<> open_verbs(Daemon& daemon, Request& request) {
   return {};
 }
 
-VerbsSession::VerbsSession(Hca& hca, pid_t client, u64 grant,
+VerbsSession::VerbsSession(device::Hca& hca, pid_t client, u64 grant,
                            std::shared_ptr<EventChannel> async_events, Daemon& daemon)
     : daemon_(daemon),
       hca_(hca),
@@ -87,29 +87,29 @@ VerbsSession::VerbsSession(Hca& hca, pid_t client, u64 grant,
 
 Result<> VerbsSession::handle(Request& request) {
   switch (request.op()) {
-    case wire::Op::kExecute:
+    case ipc::Op::kExecute:
       return execute(request);
-    case wire::Op::kQueryPort:
-      return reply_with(request, query_port(hca_.device(), TRY(request.read<u8>())));
-    case wire::Op::kQueryGids:
-      return reply_with(request, query_gids(hca_.device(), TRY(request.read<u8>())));
-    case wire::Op::kQueryPkeys:
-      return reply_with(request, query_pkeys(hca_.device(), TRY(request.read<u8>())));
-    case wire::Op::kSubscribe:
+    case ipc::Op::kQueryPort:
+      return reply_with(request, device::query_port(hca_.device(), TRY(request.read<u8>())));
+    case ipc::Op::kQueryGids:
+      return reply_with(request, device::query_gids(hca_.device(), TRY(request.read<u8>())));
+    case ipc::Op::kQueryPkeys:
+      return reply_with(request, device::query_pkeys(hca_.device(), TRY(request.read<u8>())));
+    case ipc::Op::kSubscribe:
       return subscribe(request);
-    case wire::Op::kUnsubscribe:
+    case ipc::Op::kUnsubscribe:
       return unsubscribe(request);
-    case wire::Op::kOpenXrcd: {
+    case ipc::Op::kOpenXrcd: {
       const int flags = TRY(request.read<int>());
       return reply_with(request, ledger_.open_xrcd(request.take_descriptor(0), flags));
     }
-    case wire::Op::kOpenXrcTarget: {
-      const auto target = TRY(request.read<wire::XrcTarget>());
+    case ipc::Op::kOpenXrcTarget: {
+      const auto target = TRY(request.read<ipc::XrcTarget>());
       return ledger_.open_xrc_target(target.xrcd, target.qp);
     }
-    case wire::Op::kAnnotate:
+    case ipc::Op::kAnnotate:
       return annotate(request);
-    case wire::Op::kExplain:
+    case ipc::Op::kExplain:
       hca_.explain(request.text(), client_);
       return {};
     default:
@@ -127,8 +127,8 @@ Result<> VerbsSession::execute(Request& request) {
 }
 
 Result<> VerbsSession::subscribe(Request& request) {
-  const auto [id, cookie] = TRY(request.read<wire::Subscription>());
-  Object* object = TRY(ledger_.held(id));
+  const auto [id, cookie] = TRY(request.read<ipc::Subscription>());
+  device::Object* object = TRY(ledger_.held(id));
   auto subscription = std::make_shared<Subscription>();
   subscription->cookie = cookie;
   if (Fd channel = request.take_descriptor(0)) {
@@ -161,7 +161,7 @@ Result<> VerbsSession::unsubscribe(Request& request) {
 }
 
 Result<> VerbsSession::annotate(Request& request) {
-  Object* object = TRY(ledger_.held(TRY(request.read<verbs::ObjectId>())));
+  device::Object* object = TRY(ledger_.held(TRY(request.read<verbs::ObjectId>())));
   object->note = request.text().substr(0, kMaxNoteLength);
   return {};
 }

@@ -11,18 +11,18 @@ namespace uhca::daemon {
 
 class VerbsSession final : public Session {
  public:
-  VerbsSession(Hca& hca, pid_t client, u64 grant, std::shared_ptr<EventChannel> async_events,
-               Daemon& daemon);
+  VerbsSession(device::Hca& hca, pid_t client, u64 grant,
+               std::shared_ptr<EventChannel> async_events, Daemon& daemon);
 
   Result<> handle(Request& request) override;
 
-  Hca& hca() const { return hca_; }
+  device::Hca& hca() const { return hca_; }
   pid_t client() const { return client_; }
   // hca().registry() has the details of each.
-  const Holdings& holdings() const { return ledger_.holdings(); }
+  const device::Holdings& holdings() const { return ledger_.holdings(); }
 
  private:
-  struct Subscription : Listener {
+  struct Subscription : device::Listener {
     u64 cookie = 0;
     std::shared_ptr<EventChannel> channel;  // of a CQ that has one
     verbs::EventCounts posted;
@@ -34,12 +34,12 @@ class VerbsSession final : public Session {
   Result<> annotate(Request& request);
 
   Daemon& daemon_;
-  Hca& hca_;
+  device::Hca& hca_;
   pid_t client_;
   std::shared_ptr<EventChannel> async_events_;
   // A number may be in use again before its last user has unsubscribed. The oldest goes first.
   std::multimap<std::pair<verbs::ObjectKind, u32>, std::shared_ptr<Subscription>> subscriptions_;
-  Ledger ledger_;
+  device::Ledger ledger_;
   ObserverToken device_events_;
 };
 

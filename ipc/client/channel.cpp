@@ -2,30 +2,30 @@
 
 #include <sys/socket.h>
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 
 Result<Channel> Channel::connect(const std::string& socket_path) {
   Fd socket;
-  if (const int error = wire::connect(socket_path.c_str(), socket)) {
+  if (const int error = ipc::connect(socket_path.c_str(), socket)) {
     errno = error;
     return fail_errno("cannot reach the daemon at {}", socket_path);
   }
   return Channel(std::move(socket));
 }
 
-Result<Answer> Channel::call(wire::Op op, ConstBytes head, ConstBytes tail,
+Result<Answer> Channel::call(Op op, ConstBytes head, ConstBytes tail,
                              std::span<const int> descriptors) {
   TRY(send({{op}, head, tail, descriptors}));
-  return receive(op == wire::Op::kOpenVerbs ? wire::Brings::kDescriptors : wire::Brings::kBytes);
+  return receive(op == Op::kOpenVerbs ? Brings::kDescriptors : Brings::kBytes);
 }
 
-Result<> Channel::tell(wire::Op op, ConstBytes head, ConstBytes tail) {
-  return send({{op, wire::kNoReply}, head, tail});
+Result<> Channel::tell(Op op, ConstBytes head, ConstBytes tail) {
+  return send({{op, kNoReply}, head, tail});
 }
 
-Result<> Channel::send(const wire::Outgoing& message) {
+Result<> Channel::send(const Outgoing& message) {
   if (broken_by_ != 0) return broken(broken_by_);
-  const int error = wire::send_within(socket_.get(), message, wire::kReplyTimeoutMs);
+  const int error = send_within(socket_.get(), message, kReplyTimeoutMs);
   if (error == ECONNRESET || error == ETIMEDOUT || (error == EBADF && fd() < 0)) {
     return broken(error);
   }
@@ -34,15 +34,15 @@ Result<> Channel::send(const wire::Outgoing& message) {
   return fail_errno("cannot send a request to the daemon");
 }
 
-Result<Answer> Channel::receive(wire::Brings brings) {
+Result<Answer> Channel::receive(Brings brings) {
   if (broken_by_ != 0) return broken(broken_by_);
-  wire::Incoming message;
-  const int error = wire::receive_within(socket_.get(), message, wire::kReplyTimeoutMs, brings);
+  Incoming message;
+  const int error = receive_within(socket_.get(), message, kReplyTimeoutMs, brings);
   // The reply has been consumed, so the connection is still in step.
   if (error == EMFILE) return fail(EMFILE, "the process has no descriptor left: raise `ulimit -n`");
   if (error != 0) return broken(error);
   if (message.header().status != 0) {
-    return fail(message.header().status, "{}", wire::text_of(message.body()));
+    return fail(message.header().status, "{}", text_of(message.body()));
   }
   Answer answer{.body = {message.body().begin(), message.body().end()}};
   for (Fd& descriptor : message.descriptors()) answer.descriptors.push_back(std::move(descriptor));
@@ -51,8 +51,8 @@ Result<Answer> Channel::receive(wire::Brings brings) {
 
 void Channel::discard_reply() {
   constexpr int kPatienceMs = 1000;  // there is none if the request was never sent
-  wire::Incoming message;
-  wire::receive_within(socket_.get(), message, kPatienceMs);
+  Incoming message;
+  receive_within(socket_.get(), message, kPatienceMs);
 }
 
 // A late reply would be taken for the next request's, so the connection ends here.
@@ -75,4 +75,4 @@ Failure Channel::broken(int cause) {
   }
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

@@ -8,13 +8,13 @@
 #include "base/result.h"
 #include "ipc/message.h"
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 
 struct Answer {
   std::vector<u8> body;
   std::vector<Fd> descriptors;
 
-  std::string_view text() const { return wire::text_of(body); }
+  std::string_view text() const { return text_of(body); }
 
   // The T with which the body begins.
   template <class T>
@@ -32,12 +32,12 @@ class Channel {
  public:
   static Result<Channel> connect(const std::string& socket_path);
 
-  Result<Answer> call(wire::Op op, ConstBytes head = {}, ConstBytes tail = {},
+  Result<Answer> call(Op op, ConstBytes head = {}, ConstBytes tail = {},
                       std::span<const int> descriptors = {});
   // Sends a request that has no reply.
-  Result<> tell(wire::Op op, ConstBytes head = {}, ConstBytes tail = {});
+  Result<> tell(Op op, ConstBytes head = {}, ConstBytes tail = {});
   // The next message; a reply with a bad status becomes its Error.
-  Result<Answer> receive(wire::Brings brings = wire::Brings::kBytes);
+  Result<Answer> receive(Brings brings = Brings::kBytes);
 
   int fd() const { return socket_.get(); }  // -1 if the program has closed it
   // For a request of a forked process that died before it had its reply.
@@ -45,11 +45,11 @@ class Channel {
 
  private:
   explicit Channel(Fd socket) : socket_(std::move(socket)) {}
-  Result<> send(const wire::Outgoing& message);
+  Result<> send(const Outgoing& message);
   Failure broken(int cause);
 
   CheckedFd socket_;
   int broken_by_ = 0;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

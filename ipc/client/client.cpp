@@ -12,16 +12,16 @@
 // The shim has this, if it is loaded.
 extern "C" [[gnu::weak, gnu::visibility("default")]] void uhca_shim_watch_async_events(int fd);
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 namespace {
 
 struct Endpoint {
-  wire::DeviceAddress device;
+  DeviceAddress device;
   std::string socket_path;
 };
 
 Result<Endpoint> read_endpoint(const char* ibdev_path) {
-  const std::string path = fmt::format("{}/{}", ibdev_path, wire::kEndpointFile);
+  const std::string path = fmt::format("{}/{}", ibdev_path, kEndpointFile);
   const Fd file = make_private_fd([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   std::array<char, 256> text{};
   const ssize_t length = file ? read(file.get(), text.data(), text.size()) : -1;
@@ -41,8 +41,8 @@ Result<Endpoint> read_endpoint(const char* ibdev_path) {
 
 // This needs no lock, since a message is sent whole and has no reply. So a poll that explains an
 // error waits neither for another thread nor, when the socket is full, for the daemon.
-void tell(int socket, wire::Op op, ConstBytes head, std::string_view text) {
-  wire::send_within(socket, {{op, wire::kNoReply}, head, wire::text_bytes(text)}, 0);
+void tell(int socket, Op op, ConstBytes head, std::string_view text) {
+  send_within(socket, {{op, kNoReply}, head, text_bytes(text)}, 0);
 }
 
 template <class T>
@@ -61,12 +61,11 @@ Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path) {
   return open(endpoint.socket_path, endpoint.device);
 }
 
-Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path,
-                                             wire::DeviceAddress device) {
+Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path, DeviceAddress device) {
   Result<Channel> channel = Channel::connect(socket_path);
   if (!channel && channel.error().code == ECONNREFUSED) return fail(EIO, "the daemon has gone");
   std::unique_ptr<Client> client(new Client(TRY(std::move(channel)), socket_path, device));
-  if (const int error = wire::open_event_channel(socket_path.c_str(), client->async_events_)) {
+  if (const int error = open_event_channel(socket_path.c_str(), client->async_events_)) {
     if (error == ECONNREFUSED || error == ECONNRESET) return fail(EIO, "the daemon has gone");
     errno = error;
     return fail_errno("cannot open the event channel of the daemon at {}", socket_path);
@@ -77,9 +76,9 @@ Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path,
   const Fd memory =
       make_private_fd([] { return ::open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC); });
   const std::array descriptors{client->async_events_.get(), memory.get()};
-  Answer answer = TRY(client->channel_.call(wire::Op::kOpenVerbs, bytes_of(device), {},
+  Answer answer = TRY(client->channel_.call(Op::kOpenVerbs, bytes_of(device), {},
                                             std::span(descriptors).first(memory ? 2 : 1)));
-  const auto grant = TRY(answer.as<wire::VerbsGrant>());
+  const auto grant = TRY(answer.as<VerbsGrant>());
   client->info_ = grant.info;
   const int failure_page = answer.descriptors.empty() ? -1 : answer.descriptors.back().get();
   void* failure = mmap(nullptr, kPageSize, PROT_READ, MAP_SHARED, failure_page, 0);
@@ -101,7 +100,7 @@ void Client::Unmap::operator()(const std::atomic<u32>* page) const {
   munmap(const_cast<std::atomic<u32>*>(page), kPageSize);
 }
 
-Result<Answer> Client::call(wire::Op op, ConstBytes head, ConstBytes tail, int descriptor) {
+Result<Answer> Client::call(Op op, ConstBytes head, ConstBytes tail, int descriptor) {
   const bool orderly = mutex_.lock();
   const std::lock_guard lock(mutex_, std::adopt_lock);
   if (!orderly) channel_.discard_reply();
@@ -110,54 +109,54 @@ Result<Answer> Client::call(wire::Op op, ConstBytes head, ConstBytes tail, int d
 
 Result<> Client::execute(ConstBytes in, Bytes out) {
   const u32 size = out.size();
-  const Answer answer = TRY(call(wire::Op::kExecute, bytes_of(size), in));
+  const Answer answer = TRY(call(Op::kExecute, bytes_of(size), in));
   if (answer.body.size() != size) return fail(EBADMSG, "a command's output has the wrong size");
   std::ranges::copy(answer.body, out.begin());
   return {};
 }
 
 Result<ibv_port_attr> Client::query_port(u8 port) {
-  return TRY(call(wire::Op::kQueryPort, bytes_of(port))).as<ibv_port_attr>();
+  return TRY(call(Op::kQueryPort, bytes_of(port))).as<ibv_port_attr>();
 }
 
 Result<std::vector<ibv_gid>> Client::query_gids(u8 port) {
-  return table_of<ibv_gid>(TRY(call(wire::Op::kQueryGids, bytes_of(port))));
+  return table_of<ibv_gid>(TRY(call(Op::kQueryGids, bytes_of(port))));
 }
 
 Result<std::vector<u16>> Client::query_pkeys(u8 port) {
-  return table_of<u16>(TRY(call(wire::Op::kQueryPkeys, bytes_of(port))));
+  return table_of<u16>(TRY(call(Op::kQueryPkeys, bytes_of(port))));
 }
 
 Result<> Client::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
-  TRY(call(wire::Op::kSubscribe, bytes_of(wire::Subscription{object, cookie}), {}, channel_fd));
+  TRY(call(Op::kSubscribe, bytes_of(Subscription{object, cookie}), {}, channel_fd));
   return {};
 }
 
 Result<verbs::EventCounts> Client::unsubscribe(verbs::ObjectId object) {
-  return TRY(call(wire::Op::kUnsubscribe, bytes_of(object))).as<verbs::EventCounts>();
+  return TRY(call(Op::kUnsubscribe, bytes_of(object))).as<verbs::EventCounts>();
 }
 
 Result<u32> Client::open_xrcd(const verbs::XrcdRequest& request) {
   if (request.fd < -1) return fail(EBADF, "{} is not a descriptor", request.fd);
-  return TRY(call(wire::Op::kOpenXrcd, bytes_of(request.open_flags), {}, request.fd)).as<u32>();
+  return TRY(call(Op::kOpenXrcd, bytes_of(request.open_flags), {}, request.fd)).as<u32>();
 }
 
 Result<> Client::open_xrc_target(u32 xrcd, QpNumber qp) {
-  TRY(call(wire::Op::kOpenXrcTarget, bytes_of(wire::XrcTarget{xrcd, qp})));
+  TRY(call(Op::kOpenXrcTarget, bytes_of(XrcTarget{xrcd, qp})));
   return {};
 }
 
 void Client::annotate(verbs::ObjectId object, std::string_view note) {
-  tell(channel_.fd(), wire::Op::kAnnotate, bytes_of(object), note);
+  tell(channel_.fd(), Op::kAnnotate, bytes_of(object), note);
 }
 
 void Client::explain(std::string_view cause) {
   const KeptErrno kept;  // a poll that succeeds may explain a completion
   if (const int socket = channel_.fd(); socket >= 0) {
-    tell(socket, wire::Op::kExplain, {}, cause);
-  } else if (Fd fresh; wire::connect(socket_path_.c_str(), fresh) == 0) {
-    tell(fresh.get(), wire::Op::kExplainFor, bytes_of(device_), cause);
+    tell(socket, Op::kExplain, {}, cause);
+  } else if (Fd fresh; ipc::connect(socket_path_.c_str(), fresh) == 0) {
+    tell(fresh.get(), Op::kExplainFor, bytes_of(device_), cause);
   }
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

@@ -9,7 +9,7 @@
 #include "ipc/client/family_mutex.h"
 #include "verbs/host.h"
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 
 class Client final : public verbs::Host {
  public:
@@ -17,8 +17,7 @@ class Client final : public verbs::Host {
   static bool serves(const char* ibdev_path);
 
   static Result<std::unique_ptr<Client>> open(const char* ibdev_path);
-  static Result<std::unique_ptr<Client>> open(const std::string& socket_path,
-                                              wire::DeviceAddress device);
+  static Result<std::unique_ptr<Client>> open(const std::string& socket_path, DeviceAddress device);
 
   // Gives ib_uverbs_async_event_desc records. Under the shim, the daemon's death adds a last one:
   // IBV_EVENT_DEVICE_FATAL.
@@ -44,18 +43,18 @@ class Client final : public verbs::Host {
     void operator()(const std::atomic<u32>* page) const;
   };
 
-  Client(Channel channel, std::string socket_path, wire::DeviceAddress device)
+  Client(Channel channel, std::string socket_path, DeviceAddress device)
       : channel_(std::move(channel)), socket_path_(std::move(socket_path)), device_(device) {}
-  Result<Answer> call(wire::Op op, ConstBytes head, ConstBytes tail = {}, int descriptor = -1);
+  Result<Answer> call(Op op, ConstBytes head, ConstBytes tail = {}, int descriptor = -1);
 
   FamilyMutex mutex_;  // one request at a time
   Channel channel_;
   std::string socket_path_;
-  wire::DeviceAddress device_;
+  DeviceAddress device_;
   Fd async_events_;
   hw::DeviceInfo info_;
   std::unique_ptr<const std::atomic<u32>, Unmap> failure_;
   std::unique_ptr<hw::Bus> bus_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <new>
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 
 class FamilyMutex {
  public:
@@ -39,4 +39,4 @@ class FamilyMutex {
   pthread_mutex_t* mutex_;
 };
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

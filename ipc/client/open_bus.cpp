@@ -3,7 +3,7 @@
 #include "hw/vfio/vfio.h"
 #include "model/card/program_bus.h"
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 
 Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   if (grant.kind == hw::BusKind::kModel) return model::open_bus(std::move(grant));
@@ -11,4 +11,4 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   return fail(EPROTO, "the daemon granted a bus of unknown kind {}", raw(grant.kind));
 }
 
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

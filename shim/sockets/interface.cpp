@@ -24,7 +24,7 @@ using Line = std::array<char, 96>;
 Line read_line(const char* file) {
   Line path{};
   Line line{};
-  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", wire::kInterfaceName, file);
+  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", ipc::kInterfaceName, file);
   with_spare_descriptors({}, [&] {
     const Fd input = make_private_fd([&] { return open(path.data(), O_RDONLY | O_CLOEXEC); });
     return input && read(input.get(), line.data(), line.size() - 1) >= 0 ? 0 : errno;
@@ -34,7 +34,7 @@ Line read_line(const char* file) {
 
 void read_interface() {
   const int saved = errno;
-  the_interface.host_number = std::strtoul(read_line(wire::kHostNumberFile).data(), nullptr, 10);
+  the_interface.host_number = std::strtoul(read_line(ipc::kHostNumberFile).data(), nullptr, 10);
   the_interface.flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST;
   const Line address = read_line("address");
   for (size_t i = 0; i < kHardwareAddressBytes; ++i) {
@@ -58,7 +58,7 @@ ifaddrs* make_listing(const Interface& ib0) {
   auto* listing = static_cast<Listing*>(std::calloc(1, sizeof(Listing)));
   if (listing == nullptr) return nullptr;
   listing->link = {.sll_family = AF_PACKET,
-                   .sll_ifindex = wire::kInterfaceIndex,
+                   .sll_ifindex = ipc::kInterfaceIndex,
                    .sll_hatype = ARPHRD_INFINIBAND,
                    .sll_halen = kHardwareAddressBytes};
   std::ranges::copy(ib0.hardware_address,
@@ -67,8 +67,8 @@ ifaddrs* make_listing(const Interface& ib0) {
   listing->ipv4_mask = {.sin_family = AF_INET, .sin_addr = Interface::netmask()};
   listing->broadcast = {.sin_family = AF_INET, .sin_addr = Interface::broadcast()};
   listing->ipv6.sin6_family = listing->ipv6_mask.sin6_family = AF_INET6;
-  std::ranges::copy(wire::ipv6_of_host(ib0.host_number), listing->ipv6.sin6_addr.s6_addr);
-  std::fill_n(listing->ipv6_mask.sin6_addr.s6_addr, wire::kIpv6PrefixLength / 8, 0xff);
+  std::ranges::copy(ipc::ipv6_of_host(ib0.host_number), listing->ipv6.sin6_addr.s6_addr);
+  std::fill_n(listing->ipv6_mask.sin6_addr.s6_addr, ipc::kIpv6PrefixLength / 8, 0xff);
 
   const auto entry = [&](ifaddrs* next, void* address, void* mask, void* broadcast) {
     return ifaddrs{next,
@@ -108,9 +108,9 @@ bool answer_interface_ioctl(unsigned long request, void* argument) {
     return false;
   }
   const Interface& ib0 = *interface();
-  if (request == SIOCGIFINDEX) query->ifr_ifindex = wire::kInterfaceIndex;
+  if (request == SIOCGIFINDEX) query->ifr_ifindex = ipc::kInterfaceIndex;
   if (request == SIOCGIFFLAGS) query->ifr_flags = static_cast<short>(ib0.flags);
-  if (request == SIOCGIFMTU) query->ifr_mtu = wire::kInterfaceMtu;
+  if (request == SIOCGIFMTU) query->ifr_mtu = ipc::kInterfaceMtu;
   if (request == SIOCGIFADDR) put_ipv4(query->ifr_addr, ib0.ipv4());
   if (request == SIOCGIFNETMASK) put_ipv4(query->ifr_netmask, Interface::netmask());
   if (request == SIOCGIFBRDADDR) put_ipv4(query->ifr_broadaddr, Interface::broadcast());
@@ -145,12 +145,12 @@ UHCA_INTERPOSE void freeifaddrs(ifaddrs* list) noexcept {
 }
 
 UHCA_INTERPOSE unsigned if_nametoindex(const char* name) noexcept {
-  return uhca::shim::names_interface(name) ? uhca::wire::kInterfaceIndex
+  return uhca::shim::names_interface(name) ? uhca::ipc::kInterfaceIndex
                                            : UHCA_NEXT(if_nametoindex)(name);
 }
 
 UHCA_INTERPOSE char* if_indextoname(unsigned index, char name[IF_NAMESIZE]) noexcept {
-  if (index != uhca::wire::kInterfaceIndex || uhca::shim::interface() == nullptr) {
+  if (index != uhca::ipc::kInterfaceIndex || uhca::shim::interface() == nullptr) {
     return UHCA_NEXT(if_indextoname)(index, name);
   }
   std::ranges::copy(uhca::shim::listed_name, name);

@@ -12,9 +12,9 @@ namespace uhca::shim {
 inline constexpr size_t kHardwareAddressBytes = 20;  // IPoIB's: a QP number and a GID
 
 struct Interface {
-  in_addr ipv4() const { return {htonl(wire::kIpv4Network | host_number)}; }
-  static in_addr netmask() { return {htonl(~wire::kHostMask)}; }
-  static in_addr broadcast() { return {htonl(wire::kIpv4Network | wire::kHostMask)}; }
+  in_addr ipv4() const { return {htonl(ipc::kIpv4Network | host_number)}; }
+  static in_addr netmask() { return {htonl(~ipc::kHostMask)}; }
+  static in_addr broadcast() { return {htonl(ipc::kIpv4Network | ipc::kHostMask)}; }
 
   u32 host_number = 0;
   u32 flags = 0;  // IFF_*
@@ -25,7 +25,7 @@ struct Interface {
 const Interface* interface();
 
 inline bool names_interface(const char* name) {
-  return name != nullptr && std::strcmp(name, wire::kInterfaceName) == 0 && interface() != nullptr;
+  return name != nullptr && std::strcmp(name, ipc::kInterfaceName) == 0 && interface() != nullptr;
 }
 
 // False if the ioctl is not about ib0.

@@ -10,7 +10,7 @@ constexpr u32 kLoopbackNetwork = 0x7f13'0000;
 // The host that a loopback address stands for, or zero.
 u32 host_of_loopback(in_addr_t stored) {
   const u32 address = ntohl(stored);
-  return (address & ~wire::kHostMask) == kLoopbackNetwork ? address & wire::kHostMask : 0;
+  return (address & ~ipc::kHostMask) == kLoopbackNetwork ? address & ipc::kHostMask : 0;
 }
 
 sockaddr_in6 loopback_of(sa_family_t family, u32 host, in_port_t port) {
@@ -50,10 +50,10 @@ KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
     return;
   sockaddr_in in;
   std::memcpy(&in, address, sizeof in);
-  u32 host = in.sin_family == AF_INET ? wire::host_of_ipv4(ntohl(in.sin_addr.s_addr)) : 0;
+  u32 host = in.sin_family == AF_INET ? ipc::host_of_ipv4(ntohl(in.sin_addr.s_addr)) : 0;
   if (in.sin_family == AF_INET6 && length >= sizeof storage_) {
     std::memcpy(&storage_, address, sizeof storage_);
-    host = wire::host_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
+    host = ipc::host_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
   }
   if (host == 0 || interface() == nullptr) return;
   storage_ = loopback_of(in.sin_family, host, in.sin_port);
@@ -66,12 +66,12 @@ void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length)
   if (size == sizeof(sockaddr_in) && address->sa_family == AF_INET) {
     auto* in = reinterpret_cast<sockaddr_in*>(address);
     const u32 host = host_of_loopback(in->sin_addr.s_addr);
-    if (host != 0 && interface() != nullptr) in->sin_addr.s_addr = htonl(wire::kIpv4Network | host);
+    if (host != 0 && interface() != nullptr) in->sin_addr.s_addr = htonl(ipc::kIpv4Network | host);
   } else if (size == sizeof(sockaddr_in6) && address->sa_family == AF_INET6) {
     in6_addr& in6 = reinterpret_cast<sockaddr_in6*>(address)->sin6_addr;
     const u32 host = IN6_IS_ADDR_V4MAPPED(&in6) ? host_of_loopback(in6.s6_addr32[3]) : 0;
     if (host != 0 && interface() != nullptr)
-      std::ranges::copy(wire::ipv6_of_host(host), in6.s6_addr);
+      std::ranges::copy(ipc::ipv6_of_host(host), in6.s6_addr);
   }
 }
 

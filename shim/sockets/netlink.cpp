@@ -54,7 +54,7 @@ struct Pending {
 bool is_dump(const nlmsghdr& request) { return (request.nlmsg_flags & NLM_F_DUMP) != 0; }
 
 ConstBytes interface_name() {
-  return {reinterpret_cast<const u8*>(wire::kInterfaceName), std::strlen(wire::kInterfaceName) + 1};
+  return {reinterpret_cast<const u8*>(ipc::kInterfaceName), std::strlen(ipc::kInterfaceName) + 1};
 }
 
 bool asks_for_ib0_by_name(ConstBytes attributes) {
@@ -74,10 +74,10 @@ bool asks_for_ib0_by_name(ConstBytes attributes) {
 void put_link(Messages& messages, nlmsghdr header, const Interface& ib0) {
   header.nlmsg_type = RTM_NEWLINK;
   messages.begin(header, ifinfomsg{.ifi_type = ARPHRD_INFINIBAND,
-                                   .ifi_index = wire::kInterfaceIndex,
+                                   .ifi_index = ipc::kInterfaceIndex,
                                    .ifi_flags = ib0.flags | IFF_LOWER_UP});
   messages.attribute(IFLA_IFNAME, interface_name());
-  messages.attribute(IFLA_MTU, bytes_of(wire::kInterfaceMtu));
+  messages.attribute(IFLA_MTU, bytes_of(ipc::kInterfaceMtu));
   messages.attribute(IFLA_TXQLEN, bytes_of(u32{256}));
   messages.attribute(IFLA_OPERSTATE, bytes_of(u8{IF_OPER_UP}));
   messages.attribute(IFLA_ADDRESS, ib0.hardware_address);
@@ -86,17 +86,17 @@ void put_link(Messages& messages, nlmsghdr header, const Interface& ib0) {
 void put_addresses(Messages& messages, nlmsghdr header, const Interface& ib0, u8 family) {
   header.nlmsg_type = RTM_NEWADDR;
   if (family == AF_UNSPEC || family == AF_INET) {
-    messages.begin(header, ifaddrmsg{AF_INET, wire::kIpv4PrefixLength, IFA_F_PERMANENT,
-                                     RT_SCOPE_UNIVERSE, wire::kInterfaceIndex});
+    messages.begin(header, ifaddrmsg{AF_INET, ipc::kIpv4PrefixLength, IFA_F_PERMANENT,
+                                     RT_SCOPE_UNIVERSE, ipc::kInterfaceIndex});
     messages.attribute(IFA_ADDRESS, bytes_of(ib0.ipv4()));
     messages.attribute(IFA_LOCAL, bytes_of(ib0.ipv4()));
     messages.attribute(IFA_BROADCAST, bytes_of(Interface::broadcast()));
     messages.attribute(IFA_LABEL, interface_name());
   }
   if (family == AF_UNSPEC || family == AF_INET6) {
-    messages.begin(header, ifaddrmsg{AF_INET6, wire::kIpv6PrefixLength, IFA_F_PERMANENT,
-                                     RT_SCOPE_UNIVERSE, wire::kInterfaceIndex});
-    messages.attribute(IFA_ADDRESS, wire::ipv6_of_host(ib0.host_number));
+    messages.begin(header, ifaddrmsg{AF_INET6, ipc::kIpv6PrefixLength, IFA_F_PERMANENT,
+                                     RT_SCOPE_UNIVERSE, ipc::kInterfaceIndex});
+    messages.attribute(IFA_ADDRESS, ipc::ipv6_of_host(ib0.host_number));
   }
 }
 
@@ -136,7 +136,7 @@ bool intercept_netlink_request(int fd, ConstBytes request) {
   const u16 type = asked.header.nlmsg_type;
   const u8 family = asked.body.ifi_family;
   const bool dump = is_dump(asked.header);
-  const bool by_index = asked.body.ifi_index == wire::kInterfaceIndex;
+  const bool by_index = asked.body.ifi_index == ipc::kInterfaceIndex;
   const bool by_name =
       request.size() > sizeof asked && asks_for_ib0_by_name(request.subspan(sizeof asked));
 

@@ -13,13 +13,11 @@
 #include "hw/layout/port.h"
 #include "ipc/client/client.h"
 
-namespace uhca::daemon {
+namespace uhca::ipc {
 namespace {
 
-using wire::Op;
-
 std::string socket_path() {
-  return fmt::format("{}/{}", std::getenv(wire::kFabricVariable), wire::kSocketName);
+  return fmt::format("{}/{}", std::getenv(ipc::kFabricVariable), ipc::kSocketName);
 }
 
 std::unique_ptr<Client> open_client() {
@@ -97,14 +95,14 @@ TEST(Wire, CarriesABodyOfAnySize) {
   const Fd sender(pair[0]);
   const Fd receiver(pair[1]);
   for (const size_t size :
-       {size_t{0}, wire::kMaxInlineBytes, wire::kMaxInlineBytes + 1, size_t{3} << 20}) {
+       {size_t{0}, ipc::kMaxInlineBytes, ipc::kMaxInlineBytes + 1, size_t{3} << 20}) {
     std::vector<u8> body(size);
     for (size_t i = 0; i < size; ++i) body[i] = i % 251;
     const ConstBytes bytes = body;
-    ASSERT_EQ(wire::send(sender.get(),
-                         {{Op::kExplain}, bytes.first(size / 3), bytes.subspan(size / 3), pair}, 0),
+    ASSERT_EQ(ipc::send(sender.get(),
+                        {{Op::kExplain}, bytes.first(size / 3), bytes.subspan(size / 3), pair}, 0),
               0);
-    wire::Incoming message;
+    ipc::Incoming message;
     ASSERT_EQ(message.receive(receiver.get(), 0), 0);
     EXPECT_TRUE(std::ranges::equal(message.body(), body)) << size;
     EXPECT_EQ(message.descriptors().size(), 2U);
@@ -114,8 +112,8 @@ TEST(Wire, CarriesABodyOfAnySize) {
 // The refusal of an unknown host repeats its name, and so shows what arrived.
 TEST(Wire, CarriesALongRequestPastTheFileSizeLimit) {
   std::string name;
-  while (name.size() < 3 * wire::kMaxInlineBytes) name += std::to_string(name.size()) + "x";
-  const ConstBytes bytes = wire::text_bytes(name);
+  while (name.size() < 3 * ipc::kMaxInlineBytes) name += std::to_string(name.size()) + "x";
+  const ConstBytes bytes = ipc::text_bytes(name);
   Channel channel = Channel::connect(socket_path()).value();
   rlimit before{};
   ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
@@ -136,26 +134,26 @@ TEST(Server, NamesWhatIsWrongWithAMessage) {
     return code_of(channel.receive());
   };
   EXPECT_EQ(answer_to(bytes_of(u8{1})), EBADMSG);
-  EXPECT_EQ(answer_to(bytes_of(wire::Header{.op = Op::kPrepareNode, .size = 9})), EBADMSG);
-  EXPECT_EQ(answer_to(bytes_of(
-                wire::Header{.op = Op::kPrepareNode, .flags = wire::kBodyAside, .size = 9})),
-            EBADMSG);
-  EXPECT_EQ(answer_to(bytes_of(wire::Header{.op = Op::kPrepareNode, .version = 0})), EPROTO);
-  EXPECT_EQ(answer_to(bytes_of(wire::Header{.op = Op::kOpenVerbs})), EINVAL);
-  EXPECT_EQ(answer_to(bytes_of(wire::Header{.op = Op::kExecute})), EINVAL);
+  EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode, .size = 9})), EBADMSG);
+  EXPECT_EQ(
+      answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode, .flags = ipc::kBodyAside, .size = 9})),
+      EBADMSG);
+  EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode, .version = 0})), EPROTO);
+  EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kOpenVerbs})), EINVAL);
+  EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kExecute})), EINVAL);
   EXPECT_EQ(code_of(Client::open(socket_path(), {.node = 999})), ENODEV);
-  EXPECT_EQ(answer_to(bytes_of(wire::Header{.op = Op::kPrepareNode})), 0);
+  EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode})), 0);
 }
 
 TEST(Server, KeepsServingWhileAClientReadsNothing) {
   constexpr int kRequests = 2000;  // many times what a socket holds
   Channel deaf = Channel::connect(socket_path()).value();
   for (int i = 0; i < kRequests; ++i) {
-    ASSERT_EQ(wire::send_within(deaf.fd(), {{Op::kPrepareNode}}, wire::kReplyTimeoutMs), 0);
+    ASSERT_EQ(ipc::send_within(deaf.fd(), {{Op::kPrepareNode}}, ipc::kReplyTimeoutMs), 0);
   }
   EXPECT_EQ(code_of(open_client()->query_port(1)), 0);
   for (int i = 0; i < kRequests; ++i) ASSERT_EQ(code_of(deaf.receive()), 0) << i;
 }
 
 }  // namespace
-}  // namespace uhca::daemon
+}  // namespace uhca::ipc

@@ -13,7 +13,7 @@ test('umad', uhca,
   depends: [provider, shim],
   suite: 'fabric', timeout: 120)
 
-rdma_cm_test = executable('rdma_cm_test', files('rdma_cm_test.cpp') + wire_sources,
+rdma_cm_test = executable('rdma_cm_test', files('rdma_cm_test.cpp') + message_sources,
   include_directories: root,
   dependencies: [dependency('librdmacm'), ibverbs, gtest_main],
   override_options: unoptimised)

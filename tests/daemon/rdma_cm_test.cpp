@@ -228,7 +228,7 @@ TEST(Interface, IsListedWithBothAddresses) {
 std::string daemon_directory() {
   const std::string path = std::string(std::getenv("UHCA_FABRIC")) + "/socket";
   uhca::Fd connection;
-  EXPECT_EQ(uhca::wire::connect(path.c_str(), connection), 0);
+  EXPECT_EQ(uhca::ipc::connect(path.c_str(), connection), 0);
   ucred daemon{};
   socklen_t size = sizeof daemon;
   getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &daemon, &size);

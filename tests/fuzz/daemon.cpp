@@ -19,17 +19,17 @@ struct Host {
 
   Fd connect() const {
     Fd socket;
-    const std::string path = directory.path() + "/" + wire::kSocketName;
-    require(wire::connect(path.c_str(), socket) == 0, "the daemon listens");
+    const std::string path = directory.path() + "/" + ipc::kSocketName;
+    require(ipc::connect(path.c_str(), socket) == 0, "the daemon listens");
     loop->run_once({});
     return socket;
   }
 
   // Returns the reply's status, if there is a reply.
-  std::optional<int> exchange(const Fd& socket, const wire::Outgoing& message) const {
-    wire::send(socket.get(), message, MSG_DONTWAIT);
+  std::optional<int> exchange(const Fd& socket, const ipc::Outgoing& message) const {
+    ipc::send(socket.get(), message, MSG_DONTWAIT);
     loop->run_once({});
-    wire::Incoming reply;
+    ipc::Incoming reply;
     if (reply.receive(socket.get(), MSG_DONTWAIT) != 0) return std::nullopt;
     return reply.header().status;
   }
@@ -48,10 +48,10 @@ Fd open_verbs(const Host& host, const Fd& socket) {
   Fd events = host.connect();
   struct stat status{};
   fstat(events.get(), &status);
-  host.exchange(events, {{wire::Op::kOpenEventChannel}, bytes_of(u64{status.st_ino})});
+  host.exchange(events, {{ipc::Op::kOpenEventChannel}, bytes_of(u64{status.st_ino})});
   const std::array descriptors{events.get()};
   const auto opened = host.exchange(
-      socket, {{wire::Op::kOpenVerbs}, bytes_of(wire::DeviceAddress{}), {}, descriptors});
+      socket, {{ipc::Op::kOpenVerbs}, bytes_of(ipc::DeviceAddress{}), {}, descriptors});
   require(opened == 0, "a client can open the device, whatever earlier ones did");
   return events;
 }
@@ -64,20 +64,19 @@ void run(ConstBytes input) {
     const Fd socket = host.connect();
     const u8 session = take_byte(input) % 4;
     const Fd events = session == 1 ? open_verbs(host, socket) : Fd();
-    if (session == 2)
-      host.exchange(socket, {{wire::Op::kOpenUmad}, bytes_of(wire::DeviceAddress{})});
+    if (session == 2) host.exchange(socket, {{ipc::Op::kOpenUmad}, bytes_of(ipc::DeviceAddress{})});
     // Bytes that need not be a message at all.
     const ConstBytes bare = take(input, session == 3 ? 64 : 0);
-    if (!bare.empty() && bare[0] != raw(wire::Op::kShutdown)) {
+    if (!bare.empty() && bare[0] != raw(ipc::Op::kShutdown)) {
       send(socket.get(), bare.data(), bare.size(), MSG_NOSIGNAL);
     }
 
     while (!input.empty()) {
       const u8 code = take_byte(input);
-      const auto op = static_cast<wire::Op>((code >> 5) << 8 | (code & 0x1f));
+      const auto op = static_cast<ipc::Op>((code >> 5) << 8 | (code & 0x1f));
       const auto flags = static_cast<u16>(take_byte(input) & 3);
       const ConstBytes body = take(input, 4 * take_byte(input));
-      if (op != wire::Op::kShutdown) host.exchange(socket, {{op, flags}, body});
+      if (op != ipc::Op::kShutdown) host.exchange(socket, {{op, flags}, body});
     }
     host.loop->run_once({});
   }

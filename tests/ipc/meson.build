@@ -1,5 +1,5 @@
 test('wire',
-  executable('wire_test', files('wire_test.cpp') + wire_sources,
+  executable('wire_test', files('wire_test.cpp') + message_sources,
     include_directories: root,
     dependencies: gtest_main,
     override_options: unoptimised),

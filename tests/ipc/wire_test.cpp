@@ -19,7 +19,7 @@ extern "C" ssize_t recvmsg(int fd, msghdr* message, int flags) {
   return 0;
 }
 
-namespace uhca::wire {
+namespace uhca::ipc {
 namespace {
 
 class LastMessage : public testing::Test {
@@ -58,4 +58,4 @@ TEST_F(LastMessage, ArrivesThoughThePeerLeftOursUnread) {
 }
 
 }  // namespace
-}  // namespace uhca::wire
+}  // namespace uhca::ipc
