@@ -49,6 +49,4 @@ class Command {
   std::vector<u8> bytes_;
 };
 
-inline Opcode opcode_of(ConstBytes in) { return static_cast<Opcode>(MboxIn::Opcode::get(in)); }
-
 }  // namespace uhca::hw

@@ -4,7 +4,7 @@ hw_layouts = files(
 hw_tables = custom_target('hw_tables',
   input: hw_layouts,
   output: 'tables.cpp',
-  command: [find_program('trace/layouts.py'), '@OUTPUT@', '@INPUT@'])
+  command: [find_program('layout/layouts.py'), '@OUTPUT@', '@INPUT@'])
 
 hw_library = static_library('hw',
   files(

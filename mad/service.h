@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hw/control/device.h"
-#include "mad/agent.h"
+#include "mad/port/agent.h"
 #include "verbs/host.h"
 
 namespace uhca::mad {

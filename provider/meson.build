@@ -5,12 +5,12 @@ provider_abi = static_library('provider_abi', 'abi/layout.cpp', dependencies: ba
 provider = shared_module('uhca-rdmav34',
   files(
     'plugin.cpp',
-    'session.cpp',
     'ops/cq.cpp',
     'ops/device.cpp',
     'ops/memory.cpp',
     'ops/polling.cpp',
     'ops/qp.cpp',
+    'ops/session.cpp',
     'ops/srq.cpp',
     'ops/work_requests.cpp',
   ),

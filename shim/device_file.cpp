@@ -9,9 +9,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include <cstdarg>
-
-#include "shim/sockets/interface.h"
 #include "shim/spare_descriptors.h"
 
 extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
@@ -151,6 +148,13 @@ bool open_device_file(const char* name, int flags, int& result) {
   return false;
 }
 
+bool answer_device_ioctl(int fd, unsigned long request, void* argument, int& result) {
+  const auto* file = file_with(&DeviceFile::ioctl, fd);
+  if (file == nullptr || is_generic_ioctl(request)) return false;
+  result = as_system_call([&] { return file->ioctl(fd, request, argument); });
+  return true;
+}
+
 }  // namespace uhca::shim
 
 using uhca::shim::as_device;
@@ -186,17 +190,4 @@ UHCA_INTERPOSE ssize_t write(int fd, const void* buffer, size_t size) {
   const auto* file = file_with(&DeviceFile::write, fd);
   if (file != nullptr) return as_system_call([&] { return file->write(fd, buffer, size); });
   return UHCA_NEXT(write)(fd, buffer, size);
-}
-
-UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
-  va_list arguments;
-  va_start(arguments, request);
-  void* argument = va_arg(arguments, void*);
-  va_end(arguments);
-  const auto* file = file_with(&DeviceFile::ioctl, fd);
-  if (file != nullptr && !uhca::shim::is_generic_ioctl(request)) {
-    return as_system_call([&] { return file->ioctl(fd, request, argument); });
-  }
-  if (uhca::shim::answer_interface_ioctl(request, argument)) return 0;
-  return UHCA_NEXT(ioctl)(fd, request, argument);
 }

@@ -35,6 +35,9 @@ int call_daemon(int fd, const ipc::Outgoing& request, ipc::Incoming& reply);
 // Opens the file with this name in /dev/infiniband. False if the name is not a device's.
 bool open_device_file(const char* name, int flags, int& result);
 
+// Has the device file at `fd` answer an ioctl. False if the call is not a device file's.
+bool answer_device_ioctl(int fd, unsigned long request, void* argument, int& result);
+
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);
 const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor

@@ -3,21 +3,11 @@
 #include "hw/layout/caps.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/interface.h"
-#include "verbs/keys/key_editor.h"
 
 namespace uhca::verbs {
 
-struct Context::PlaceholderObjects {
-  std::unique_ptr<Pd> pd;
-  std::unique_ptr<Xrcd> xrcd;
-  std::unique_ptr<Cq> cq;
-  std::unique_ptr<Srq> srq;
-};
-
 Context::Context(Host& host)
     : host_(host), capabilities_(host.info()), keys_(&host.bus()), records_(host.bus()) {}
-
-Context::~Context() = default;
 
 Result<std::unique_ptr<Context>> Context::open(Host& host) {
   if (hw::CmdHcaCap::CqeVersion::get(host.info().general_caps) != 1) {
@@ -45,30 +35,6 @@ u64 Context::read_clock() const {
   const u64 high = bus().read32(hw::kInternalTimerOffset);
   if (high != before) low = bus().read32(hw::kInternalTimerOffset + 4);  // it wrapped in between
   return high << 32 | low;
-}
-
-Result<> Context::edit_key(u32 key, u32 pd, u32 access, bool change_atomic) {
-  const std::lock_guard lock(mutex_);
-  if (!key_editor_) key_editor_ = TRY(KeyEditor::create(*this));
-  Result<> changed = key_editor_->change(key, pd, access, change_atomic);
-  if (!changed) key_editor_.reset();
-  return changed;
-}
-
-Result<XrcPlaceholders> Context::xrc_placeholders() {
-  const std::lock_guard lock(mutex_);
-  if (!placeholders_) {
-    auto made = std::make_unique<PlaceholderObjects>();
-    made->pd = TRY(Pd::create(*this));
-    made->xrcd = TRY(Xrcd::open(*this, {.open_flags = O_CREAT}));
-    made->cq = TRY(Cq::create(*this, {.entries = 1}));
-    made->srq = TRY(Srq::create(
-        *this,
-        {.pd = made->pd.get(), .max_wr = 1, .xrcd = made->xrcd.get(), .cq = made->cq.get()}));
-    placeholders_ = std::move(made);
-  }
-  return XrcPlaceholders{placeholders_->pd->number(), raw(placeholders_->cq->number()),
-                         raw(placeholders_->srq->number()), placeholders_->xrcd->number()};
 }
 
 }  // namespace uhca::verbs

@@ -13,25 +13,25 @@
 
 #include "verbs/capabilities.h"
 #include "verbs/datapath/directory.h"
-#include "verbs/keys/ring.h"
 #include "verbs/object.h"
+#include "verbs/ring.h"
 
 namespace uhca::verbs {
 
-// A QP context has no way to say "none", so XRC QPs name these where they have nothing.
-struct XrcPlaceholders {
-  u32 pd = 0;
-  u32 cq = 0;
-  u32 srq = 0;
-  u32 xrcd = 0;
-};
-
 class KeyEditor;
+struct XrcPlaceholders;
+
+// Objects that keys/ and queues/ make for their own use when they first need them, under the mutex.
+// The context only destroys them, which a shared_ptr can do without knowing their types.
+struct InternalObjects {
+  std::mutex mutex;
+  std::shared_ptr<KeyEditor> key_editor;
+  std::shared_ptr<XrcPlaceholders> xrc_placeholders;
+};
 
 class Context {
  public:
   static Result<std::unique_ptr<Context>> open(Host& host);
-  ~Context();
 
   Host& host() const { return host_; }
   hw::Bus& bus() const { return host_.bus(); }
@@ -41,15 +41,13 @@ class Context {
   QueueDirectory& queues() { return queues_; }
   KeyDirectory& keys() { return keys_; }
   RecordPool& records() { return records_; }
+  InternalObjects& internal_objects() { return internal_; }
 
   Result<> check_port(u32 port) const;
   u64 read_clock() const;
   u8 next_key_variant() { return key_variant_++; }
-  Result<XrcPlaceholders> xrc_placeholders();
-  Result<> edit_key(u32 key, u32 pd, u32 access, bool change_atomic);
 
  private:
-  struct PlaceholderObjects;
   explicit Context(Host& host);
 
   Host& host_;
@@ -60,9 +58,7 @@ class Context {
   KeyDirectory keys_;
   RecordPool records_;
   std::atomic<u8> key_variant_{0};
-  std::mutex mutex_;  // for the next two, which are made when first needed
-  std::unique_ptr<KeyEditor> key_editor_;
-  std::unique_ptr<PlaceholderObjects> placeholders_;
+  InternalObjects internal_;
 };
 
 }  // namespace uhca::verbs

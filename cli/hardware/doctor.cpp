@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cli/command.h"
-#include "hw/products.h"
+#include "hw/layout/products.h"
 #include "hw/vfio/pci_function.h"
 
 namespace uhca::cli {

@@ -2,7 +2,7 @@
 
 #include "hw/control/init_segment.h"
 #include "hw/layout/caps.h"
-#include "hw/products.h"
+#include "hw/layout/products.h"
 #include "hw/register.h"
 #include "ib/mad.h"
 #include "ib/subnet.h"

@@ -3,7 +3,7 @@
 #include "hw/barrier.h"
 #include "hw/command.h"
 #include "hw/control/init_segment.h"
-#include "hw/mailbox.h"
+#include "hw/layout/mailbox.h"
 #include "hw/trace/decode.h"
 
 namespace uhca::hw {

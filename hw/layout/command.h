@@ -97,6 +97,8 @@ struct MboxIn {
   using OpMod = Field<0x30, 16>;
 };
 
+inline Opcode opcode_of(ConstBytes in) { return static_cast<Opcode>(MboxIn::Opcode::get(in)); }
+
 struct MboxOut {
   static constexpr size_t kBytes = 0x10;
   using Status = Field<0x0, 8>;

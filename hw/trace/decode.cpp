@@ -4,9 +4,7 @@
 #include <vector>
 
 #include "base/byte_order.h"
-#include "hw/command.h"
 #include "hw/layout/caps.h"
-#include "hw/trace/tables.h"
 
 namespace uhca::hw {
 namespace {
@@ -34,12 +32,6 @@ constexpr std::array<StatusInfo, 15> kStatuses{{
     {Status::kBadInputLength, EIO, "bad input length"},
     {Status::kBadOutputLength, EIO, "bad output length"},
 }};
-
-const CommandInfo* find_command(Opcode opcode) {
-  const auto commands = known_commands();
-  const auto found = std::ranges::find(commands, opcode, &CommandInfo::opcode);
-  return found == commands.end() ? nullptr : &*found;
-}
 
 // Reads a field and clears it, so that what is left at the end is what no field explains.
 u64 take_bits(Bytes bytes, u32 bit, u32 width) {
@@ -88,11 +80,6 @@ void take_fields(std::string& text, const std::string& prefix, std::span<const F
 }
 
 }  // namespace
-
-std::string command_name(Opcode opcode) {
-  const CommandInfo* command = find_command(opcode);
-  return command != nullptr ? command->name : fmt::format("command_{:#x}", raw(opcode));
-}
 
 Result<> check_reply(ConstBytes in, ConstBytes out) {
   const auto status = static_cast<Status>(MboxOut::Status::get(out));

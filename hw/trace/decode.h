@@ -4,11 +4,9 @@
 #include <string>
 
 #include "base/result.h"
-#include "hw/layout/command.h"
+#include "hw/layout/tables.h"
 
 namespace uhca::hw {
-
-std::string command_name(Opcode opcode);  // CREATE_QP, or the number of one we do not know
 
 // An error with Linux's errno if the reply's status is bad.
 Result<> check_reply(ConstBytes in, ConstBytes out);

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "hw/products.h"
+#include "hw/layout/products.h"
 
 namespace uhca::hw {
 namespace {

@@ -1,4 +1,4 @@
-# The SA client and the CM need only the interface of mad/agent.h.
+# The SA client and the CM need only the interface of mad/port/agent.h.
 mad_cm = declare_dependency(
   link_with: static_library('mad_cm',
     files(

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "mad/agent.h"
 #include "mad/cm/messages.h"
+#include "mad/port/agent.h"
 #include "mad/sa/records.h"
 
 namespace uhca::mad::cm {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "mad/agent.h"
+#include "mad/port/agent.h"
 #include "mad/rmpp/receiver.h"
 #include "mad/rmpp/sender.h"
 

@@ -1,7 +1,7 @@
 // What the MAD layer needs from one port of a device: QP0, QP1 and firmware's own agents.
 #pragma once
 
-#include "mad/agent.h"
+#include "mad/port/agent.h"
 
 namespace uhca::mad {
 

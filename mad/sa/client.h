@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/observers.h"
-#include "mad/agent.h"
+#include "mad/port/agent.h"
 #include "mad/sa/records.h"
 
 namespace uhca::mad::sa {

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "hw/command.h"
-#include "hw/mailbox.h"
-#include "hw/trace/decode.h"
-#include "model/card/dma.h"
+#include "hw/layout/mailbox.h"
+#include "hw/layout/tables.h"
+#include "model/card/firmware/handover.h"
 
 namespace uhca::model {
 namespace {

@@ -7,6 +7,7 @@
 #include "model/memory/program/attachment.h"
 #include "model/shared/clock.h"
 #include "model/transport/doorbell.h"
+#include "model/transport/rings/stage.h"
 
 namespace uhca::model {
 namespace {
@@ -58,6 +59,16 @@ class EngineUar final : public hw::UarTrap {
   u32 index_;
   std::atomic<u32> cursor_ = 0;  // of resume_stalled()
 };
+
+// The address space calls this before the program changes its mappings or forks.
+void land_all_staged(Worker& lander, AdapterState& adapter, u32 window, Range lost) {
+  adapter.staging.for_each([&](u32 number) {
+    Cq& cq = adapter.cqs[number];
+    if (owner_of(cq) != window) return;
+    lander.move_to_this_thread();
+    insist_on_landing(lander, adapter, cq, {.lost_start = lost.start, .lost_end = lost.end});
+  });
+}
 
 class ProcessBus final : public hw::Bus {
  public:
@@ -168,8 +179,9 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   AdapterState* adapter = attachment->arena().adapter(parameters.adapter);
   if (adapter == nullptr)
     return fail(ENOMEM, "cannot map the adapter's state (is `ulimit -v` set?)");
-  attachment->with_memory(
-      [&](AddressSpace& memory) { memory.add_adapter(*adapter, parameters.reachable != 0); });
+  attachment->with_memory([&](AddressSpace& memory) {
+    memory.add_adapter(*adapter, parameters.reachable != 0, land_all_staged);
+  });
   return std::make_unique<ProcessBus>(*attachment, *adapter);
 }
 

@@ -9,7 +9,7 @@
 #include "ib/subnet.h"
 #include "model/network/links/fault.h"
 #include "model/network/links/remote_cable.h"
-#include "model/network/network.h"
+#include "model/network/switching/network.h"
 #include "model/network/topology/topology.h"
 
 namespace uhca::model {

@@ -1,7 +1,7 @@
 // The provider's operations, by subject. Each puts its own into the table.
 #pragma once
 
-#include "provider/session.h"
+#include "provider/ops/session.h"
 
 namespace uhca::provider {
 

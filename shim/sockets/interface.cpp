@@ -8,9 +8,11 @@
 #include <pthread.h>
 #include <sys/ioctl.h>
 
+#include <cstdarg>
 #include <cstdio>
 
 #include "base/private_fd.h"
+#include "shim/device_file.h"
 #include "shim/spare_descriptors.h"
 
 namespace uhca::shim {
@@ -98,7 +100,8 @@ const Interface* interface() {
   return the_interface.host_number != 0 ? &the_interface : nullptr;
 }
 
-bool answer_interface_ioctl(unsigned long request, void* argument) {
+// Returns false if the ioctl is not about ib0.
+static bool answer_interface_ioctl(unsigned long request, void* argument) {
   constexpr std::array<unsigned long, 7> kQueries{SIOCGIFINDEX, SIOCGIFFLAGS,   SIOCGIFMTU,
                                                   SIOCGIFADDR,  SIOCGIFNETMASK, SIOCGIFBRDADDR,
                                                   SIOCGIFHWADDR};
@@ -123,6 +126,16 @@ bool answer_interface_ioctl(unsigned long request, void* argument) {
 }
 
 }  // namespace uhca::shim
+
+UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  if (int result = 0; uhca::shim::answer_device_ioctl(fd, request, argument, result)) return result;
+  if (uhca::shim::answer_interface_ioctl(request, argument)) return 0;
+  return UHCA_NEXT(ioctl)(fd, request, argument);
+}
 
 // ib0 comes last, so that a program that takes the first interface behaves as it would without us.
 UHCA_INTERPOSE int getifaddrs(ifaddrs** list) noexcept {

@@ -28,7 +28,4 @@ inline bool names_interface(const char* name) {
   return name != nullptr && std::strcmp(name, ipc::kInterfaceName) == 0 && interface() != nullptr;
 }
 
-// False if the ioctl is not about ib0.
-bool answer_interface_ioctl(unsigned long request, void* argument);
-
 }  // namespace uhca::shim

@@ -9,10 +9,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.dont_write_bytecode = True
-sys.path.insert(0, str(ROOT / "hw/trace"))
+sys.path.insert(0, str(ROOT / "hw/layout"))
 from layouts import read_layouts  # noqa: E402
 
-HEADERS = sorted((ROOT / "hw/layout").glob("*.h"))
+# These headers declare no layout of their own.
+HELPERS = {"mailbox.h", "products.h", "tables.h"}
+HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name not in HELPERS)
 OURS = "".join(header.read_text() for header in HEADERS)
 
 # Linux repeats the common header in each command.

@@ -1,6 +1,7 @@
 #include "verbs/keys/key.h"
 
 #include "hw/layout/key.h"
+#include "verbs/keys/key_editor.h"
 
 namespace uhca::verbs {
 namespace {
@@ -155,7 +156,7 @@ Result<bool> Mr::change(Pd& pd, u32 access) {
       (change_atomic && !context.capabilities().edits_atomic_right)) {
     return false;
   }
-  TRY(context.edit_key(key_, pd.number(), access, change_atomic));
+  TRY(edit_key(context, key_, pd.number(), access, change_atomic));
   context.keys().set_length(key_, (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? length_ : 0);
   pd_ = Use(&pd);
   access_ = access;

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "verbs/queues/qp.h"
+
 namespace uhca::verbs {
 namespace {
 
@@ -56,6 +58,17 @@ struct KeyChangeFormat {
 
 }  // namespace
 
+class KeyEditor {
+ public:
+  static Result<std::unique_ptr<KeyEditor>> create(Context& context);
+  Result<> apply(KeyChange change);
+
+ private:
+  std::unique_ptr<Pd> pd_;
+  std::unique_ptr<Cq> cq_;
+  std::unique_ptr<Qp> qp_;
+};
+
 Result<std::unique_ptr<KeyEditor>> KeyEditor::create(Context& context) {
   auto editor = std::make_unique<KeyEditor>();
   editor->pd_ = TRY(Pd::create(context));
@@ -72,9 +85,8 @@ Result<std::unique_ptr<KeyEditor>> KeyEditor::create(Context& context) {
   return editor;
 }
 
-Result<> KeyEditor::change(u32 key, u32 pd, u32 access, bool change_atomic) {
+Result<> KeyEditor::apply(KeyChange change) {
   SendQueue& queue = qp_->send_queue();
-  KeyChange change{key, pd, access, change_atomic};
   KeyChange* refused = nullptr;
   hw::with_doorbell(queue.uar(), [&]<class Doorbell>(Doorbell) {
     queue.WorkQueue::post<Exclusive>(KeyChangeFormat<Doorbell>{queue}, &change, &refused);
@@ -89,6 +101,15 @@ Result<> KeyEditor::change(u32 key, u32 pd, u32 access, bool change_atomic) {
   }
   if (wc.status == IBV_WC_SUCCESS) return {};
   return fail(EIO, "the device refused to change the key, with status {}", raw(wc.status));
+}
+
+Result<> edit_key(Context& context, u32 key, u32 pd, u32 access, bool change_atomic) {
+  const std::lock_guard lock(context.internal_objects().mutex);
+  auto& editor = context.internal_objects().key_editor;
+  if (!editor) editor = TRY(KeyEditor::create(context));
+  Result<> changed = editor->apply({key, pd, access, change_atomic});
+  if (!changed) editor.reset();  // Its QP is in error now, so the next change needs a new one.
+  return changed;
 }
 
 }  // namespace uhca::verbs

@@ -2,21 +2,10 @@
 // the privileged service that exists for the purpose.
 #pragma once
 
-#include "verbs/queues/qp.h"
+#include "verbs/context.h"
 
 namespace uhca::verbs {
 
-class KeyEditor {
- public:
-  static Result<std::unique_ptr<KeyEditor>> create(Context& context);
-
-  // One call at a time. After a failure the QP is in error, and a new editor is needed.
-  Result<> change(u32 key, u32 pd, u32 access, bool change_atomic);
-
- private:
-  std::unique_ptr<Pd> pd_;
-  std::unique_ptr<Cq> cq_;
-  std::unique_ptr<Qp> qp_;
-};
+Result<> edit_key(Context& context, u32 key, u32 pd, u32 access, bool change_atomic);
 
 }  // namespace uhca::verbs

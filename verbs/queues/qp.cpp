@@ -4,6 +4,15 @@
 #include "verbs/queues/qp_shape.h"
 
 namespace uhca::verbs {
+
+// A QP context has no way to say "none", so XRC QPs name these objects where they have nothing.
+struct XrcPlaceholders {
+  std::unique_ptr<Pd> pd;
+  std::unique_ptr<Xrcd> xrcd;
+  std::unique_ptr<Cq> cq;
+  std::unique_ptr<Srq> srq;
+};
+
 namespace {
 
 using hw::Qpc;
@@ -51,6 +60,22 @@ Result<> change_membership(Host& host, QpNumber qp, ConstBytes group) {
   std::ranges::copy(group, command.template section<typename In::MulticastGid>().begin());
   TRY(command.run(host));
   return {};
+}
+
+Result<const XrcPlaceholders*> xrc_placeholders(Context& context) {
+  const std::lock_guard lock(context.internal_objects().mutex);
+  auto& placeholders = context.internal_objects().xrc_placeholders;
+  if (!placeholders) {
+    auto made = std::make_shared<XrcPlaceholders>();
+    made->pd = TRY(Pd::create(context));
+    made->xrcd = TRY(Xrcd::open(context, {.open_flags = O_CREAT}));
+    made->cq = TRY(Cq::create(context, {.entries = 1}));
+    made->srq = TRY(Srq::create(
+        context,
+        {.pd = made->pd.get(), .max_wr = 1, .xrcd = made->xrcd.get(), .cq = made->cq.get()}));
+    placeholders = std::move(made);
+  }
+  return placeholders.get();
 }
 
 }  // namespace
@@ -132,14 +157,20 @@ Result<> Qp::make_queues(const QpShape& shape) {
 
 // The fields that CREATE_QP sets and every transition repeats.
 Result<> Qp::write_identity(Bytes qpc) const {
-  XrcPlaceholders none;
-  if (is_xrc(type())) none = TRY(context_.xrc_placeholders());
+  const Pd* pd = pd_.get();
+  const Cq* send_cq = options_.send_cq;
+  const Cq* receive_cq = options_.receive_cq;
+  if (is_xrc(type())) {
+    const XrcPlaceholders* none = TRY(xrc_placeholders(context_));
+    if (pd == nullptr) pd = none->pd.get();
+    if (send_cq == nullptr) send_cq = none->cq.get();
+    if (receive_cq == nullptr) receive_cq = none->cq.get();
+  }
   Qpc::St::set(qpc, service_of(type()));
   Qpc::PmState::set(qpc, hw::kPathMigrated);
-  Qpc::Pd::set(qpc, pd_ ? pd_->number() : none.pd);
-  Qpc::CqnSnd::set(qpc, options_.send_cq != nullptr ? raw(options_.send_cq->number()) : none.cq);
-  Qpc::CqnRcv::set(qpc,
-                   options_.receive_cq != nullptr ? raw(options_.receive_cq->number()) : none.cq);
+  Qpc::Pd::set(qpc, pd->number());
+  Qpc::CqnSnd::set(qpc, raw(send_cq->number()));
+  Qpc::CqnRcv::set(qpc, raw(receive_cq->number()));
   return {};
 }
 
@@ -159,10 +190,10 @@ Result<> Qp::create_in_device(const QpShape& shape) {
   if (shape.send_blocks != 0) Qpc::LogSqSize::set(qpc, std::countr_zero(shape.send_blocks));
 
   if (is_xrc(type())) {
-    const XrcPlaceholders none = TRY(context_.xrc_placeholders());
+    const XrcPlaceholders* none = TRY(xrc_placeholders(context_));
     Qpc::RqType::set(qpc, hw::RqType::kSrq);
-    Qpc::SrqnRmpnXrqn::set(qpc, none.srq);
-    Qpc::Xrcd::set(qpc, xrcd_ ? xrcd_->number() : none.xrcd);
+    Qpc::SrqnRmpnXrqn::set(qpc, none->srq->number());
+    Qpc::Xrcd::set(qpc, xrcd_ ? xrcd_->number() : none->xrcd->number());
   } else if (srq_) {
     Qpc::RqType::set(qpc, hw::RqType::kSrq);
     Qpc::SrqnRmpnXrqn::set(qpc, srq_->number());

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/result.h"
-#include "model/network/network.h"
+#include "model/network/switching/network.h"
 #include "model/shared/config.h"
 
 namespace uhca::model {

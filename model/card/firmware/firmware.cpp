@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
-#include "hw/command.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/port.h"

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "hw/layout/caps.h"
-#include "model/card/card.h"
-#include "model/card/event_queues.h"
+#include "model/card/firmware/event_queues.h"
+#include "model/card/firmware/quirks.h"
 
 namespace uhca::model {
 

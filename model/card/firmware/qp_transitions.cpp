@@ -2,7 +2,6 @@
 // those that the optional-parameter mask names; whatever else a driver sets is ignored.
 #include <algorithm>
 
-#include "hw/command.h"
 #include "model/card/firmware/firmware.h"
 
 namespace uhca::model {

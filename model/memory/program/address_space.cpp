@@ -49,8 +49,8 @@ AddressSpace::AddressSpace(Arena& arena, u32 window, Worker& lander)
   for_each_chunk(window, kQueues, [&](u64 start, u64 size) { queue_space_.release(start, size); });
 }
 
-void AddressSpace::add_adapter(AdapterState& adapter, bool reachable) {
-  adapters_.insert(&adapter);
+void AddressSpace::add_adapter(AdapterState& adapter, bool reachable, LandStaged land_staged) {
+  adapters_.emplace(&adapter, land_staged);
   reachable_ = reachable;
 }
 

@@ -30,8 +30,12 @@ class AddressSpace {
   // `lander` is a worker for whichever thread has the lock.
   AddressSpace(Arena& arena, u32 window, Worker& lander);
 
+  // Copies home every message that the adapter has staged for the window's process, except for
+  // the bytes that belong in `lost`.
+  using LandStaged = void (*)(Worker& lander, AdapterState& adapter, u32 window, Range lost);
+
   // `reachable` says that the daemon can copy the process's own memory.
-  void add_adapter(AdapterState& adapter, bool reachable);
+  void add_adapter(AdapterState& adapter, bool reachable, LandStaged land_staged);
 
   Refusable<hw::DmaRange> allocate(size_t size);
   Refusable<Iova> map(const hw::DmaRequest& request);
@@ -82,7 +86,7 @@ class AddressSpace {
   u32 window_;
   Worker& lander_;
   bool reachable_ = false;
-  OwnSet<AdapterState*> adapters_;
+  OwnMap<AdapterState*, LandStaged> adapters_;
   BasicRangeAllocator<OwnHeap> iovas_;
   BasicRangeAllocator<OwnHeap> queue_space_;
   SharedPages shared_;

@@ -9,7 +9,6 @@
 #include "model/memory/program/page_table.h"
 #include "model/memory/program/process.h"
 #include "model/shared/quiesce.h"
-#include "model/transport/rings/stage.h"
 
 namespace uhca::model {
 namespace {
@@ -59,14 +58,8 @@ void AddressSpace::settle(WorkerSet workers, Range lost) {
 }
 
 void AddressSpace::land(Range lost) {
-  for (AdapterState* adapter : adapters_) {
-    adapter->staging.for_each([&](u32 number) {
-      Cq& cq = adapter->cqs[number];
-      if (owner_of(cq) != window_) return;
-      lander_.move_to_this_thread();
-      insist_on_landing(lander_, *adapter, cq, {.lost_start = lost.start, .lost_end = lost.end});
-    });
-  }
+  for (const auto& [adapter, land_staged] : adapters_)
+    land_staged(lander_, *adapter, window_, lost);
 }
 
 void AddressSpace::hold(Range range) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/network/switching/link_modes.h"
+#include "model/network/links/link_modes.h"
 
 namespace uhca::model {
 

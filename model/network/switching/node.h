@@ -9,9 +9,9 @@
 #include "base/event_loop.h"
 #include "ib/subnet.h"
 #include "model/network/links/impairment.h"
+#include "model/network/links/link_modes.h"
 #include "model/network/links/remote_cable.h"
-#include "model/network/network.h"
-#include "model/network/switching/link_modes.h"
+#include "model/network/switching/network.h"
 
 namespace uhca::model {
 

@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/network/network.h"
+#include "base/result.h"
+#include "model/network/topology/ids.h"
 
 namespace uhca::model {
 

@@ -3,8 +3,8 @@
 #include "hw/control/firmware_pages.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/key.h"
+#include "hw/layout/mailbox.h"
 #include "hw/layout/port.h"
-#include "hw/mailbox.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {

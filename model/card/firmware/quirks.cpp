@@ -1,8 +1,9 @@
+#include "model/card/firmware/quirks.h"
+
 #include <algorithm>
 #include <charconv>
 
-#include "hw/trace/tables.h"
-#include "model/card/card.h"
+#include "hw/layout/tables.h"
 
 namespace uhca::model {
 namespace {

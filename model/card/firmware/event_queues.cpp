@@ -1,6 +1,6 @@
-#include "model/card/event_queues.h"
+#include "model/card/firmware/event_queues.h"
 
-#include "model/card/dma.h"
+#include "model/card/firmware/handover.h"
 
 namespace uhca::model {
 namespace {

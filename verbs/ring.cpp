@@ -1,4 +1,4 @@
-#include "verbs/keys/ring.h"
+#include "verbs/ring.h"
 
 #include <cstring>
 

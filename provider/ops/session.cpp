@@ -1,4 +1,4 @@
-#include "provider/session.h"
+#include "provider/ops/session.h"
 
 #include <unistd.h>
 

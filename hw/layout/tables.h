@@ -1,8 +1,12 @@
 // The layouts as data. layouts.py makes the tables from hw/layout at build time.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <array>
 #include <span>
+#include <string>
 
 #include "hw/layout/command.h"
 
@@ -37,5 +41,17 @@ struct CommandInfo {
 
 std::span<const CommandInfo> known_commands();
 std::span<const FieldInfo> general_capability_fields();
+
+inline const CommandInfo* find_command(Opcode opcode) {
+  const auto commands = known_commands();
+  const auto found = std::ranges::find(commands, opcode, &CommandInfo::opcode);
+  return found == commands.end() ? nullptr : &*found;
+}
+
+// Gives "CREATE_QP", or the number of a command that has no layout here.
+inline std::string command_name(Opcode opcode) {
+  const CommandInfo* command = find_command(opcode);
+  return command != nullptr ? command->name : fmt::format("command_{:#x}", raw(opcode));
+}
 
 }  // namespace uhca::hw

@@ -1,4 +1,4 @@
-#include "model/network/switching/link_modes.h"
+#include "model/network/links/link_modes.h"
 
 #include <array>
 

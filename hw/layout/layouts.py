@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Reads the layout headers. As a program, writes the tables that hw/trace/tables.h declares.
+"""Reads the layout headers. As a program, writes the tables that hw/layout/tables.h declares.
 
 usage: layouts.py OUTPUT HEADER...
 """
@@ -64,7 +64,7 @@ def field_row(member: Member) -> str:
 
 def tables(headers: list[Path]) -> str:
     layouts = read_layouts(headers)
-    lines = ['#include "hw/trace/tables.h"', "namespace uhca::hw {", "namespace {"]
+    lines = ['#include "hw/layout/tables.h"', "namespace uhca::hw {", "namespace {"]
     for layout in layouts.values():
         rows = ", ".join(map(field_row, layout.members))
         lines.append(

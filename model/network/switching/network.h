@@ -6,19 +6,11 @@
 #include <vector>
 
 #include "base/result.h"
-#include "model/network/counters.h"
+#include "model/network/switching/counters.h"
+#include "model/network/topology/ids.h"
 #include "model/shared/infiniband.h"
 
 namespace uhca::model {
-
-enum class NodeId : u32 {};
-
-struct PortId {
-  NodeId node{};
-  u8 number = 0;  // from 1; a switch's own port is 0
-
-  auto operator<=>(const PortId&) const = default;
-};
 
 inline constexpr size_t kHostPkeys = 128;
 inline constexpr size_t kHostGids = 8;
