@@ -17,3 +17,5 @@ subdir('model/network')
 subdir('model/network/stock')
 subdir('model/pci')
 subdir('fuzz')
+
+test('layers', harness_python, args: files('layers_test.py'), suite: 'unit')
