@@ -1,8 +1,8 @@
 // Building and running one firmware command.
 //
-//   Command<CreateCqIn> create(page_list_bytes(ring));
+//   Command<CreateCqIn> create(ring.pages().list_bytes());
 //   Cqc::LogCqSize::set(create.section<CreateCqIn::CqContext>(), 10);
-//   write_page_list(create.tail(), ring);
+//   ring.pages().write(create.tail());
 //   const u32 cqn = CreateCqOut::Cqn::get(TRY(create.run(channel)));
 //
 //   TRY(Command<DestroyCqIn>().set<DestroyCqIn::Cqn>(cqn).run(channel));

@@ -3,58 +3,57 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
+#include <memory>
 
 #include "base/byte_order.h"
 #include "hw/bus.h"
 
 namespace uhca::hw {
 
+// A contiguous run of the device's addresses, as a command lists it.
+struct PageRun {
+  Iova first{};
+  u64 count = 0;
+  u32 log_bytes = 12;
+
+  static PageRun covering(Iova start, u64 length, u32 log_bytes) {
+    const u64 first = align_down(raw(start), u64{1} << log_bytes);
+    return {Iova{first}, ((raw(start) + length - 1 - first) >> log_bytes) + 1, log_bytes};
+  }
+
+  size_t list_bytes() const { return count * sizeof(u64); }
+  u32 log_pages() const { return log_bytes - 12; }  // A queue's context counts from 4 KiB.
+  void write(Bytes list) const {
+    for (u64 i = 0; i < count; ++i)
+      store_be<u64>(&list[i * sizeof(u64)], raw(first + (i << log_bytes)));
+  }
+};
+
 class DmaBuffer {
  public:
   static Result<DmaBuffer> allocate(Bus& bus, size_t size) {
-    return DmaBuffer(bus, TRY(bus.allocate(size)));
-  }
-
-  DmaBuffer() = default;
-  DmaBuffer(DmaBuffer&& other) noexcept
-      : bus_(std::exchange(other.bus_, nullptr)), range_(std::exchange(other.range_, {})) {}
-  DmaBuffer& operator=(DmaBuffer&& other) noexcept {
-    std::swap(bus_, other.bus_);
-    std::swap(range_, other.range_);
-    return *this;
-  }
-  ~DmaBuffer() {
-    if (bus_ != nullptr) bus_->free(range_);
+    DmaBuffer buffer;
+    buffer.bus_ = {&bus, {TRY(bus.allocate(size))}};
+    return buffer;
   }
 
   explicit operator bool() const { return bus_ != nullptr; }
-  u8* data() const { return range_.host; }
-  size_t size() const { return range_.size; }
-  Iova iova() const { return range_.iova; }
-  Bytes bytes() const { return {range_.host, range_.size}; }
+  u8* data() const { return bus_.get_deleter().host; }
+  size_t size() const { return bus_.get_deleter().size; }
+  Iova iova() const { return bus_.get_deleter().iova; }
+  Bytes bytes() const { return {data(), size()}; }
 
-  // The largest pages that the bus's alignment lets a queue's context use, counted from 4 KiB.
-  u32 log_page_size() const {
-    return std::clamp<u32>(std::bit_width(range_.size - 1), 12, 21) - 12;
+  // Gives the largest pages that the bus's alignment lets a queue's context use.
+  PageRun pages() const {
+    return PageRun::covering(iova(), size(), std::clamp<u32>(std::bit_width(size() - 1), 12, 21));
   }
-  u64 page_size() const { return kPageSize << log_page_size(); }
 
  private:
-  DmaBuffer(Bus& bus, const DmaRange& range) : bus_(&bus), range_(range) {}
+  struct Free : DmaRange {
+    void operator()(Bus* bus) const { bus->free(*this); }
+  };
 
-  Bus* bus_ = nullptr;
-  DmaRange range_;
+  std::unique_ptr<Bus, Free> bus_;
 };
-
-inline size_t page_list_bytes(const DmaBuffer& ring) {
-  return align_up(ring.size(), ring.page_size()) / ring.page_size() * sizeof(u64);
-}
-
-inline void write_page_list(Bytes list, const DmaBuffer& ring) {
-  for (size_t i = 0; i < list.size() / sizeof(u64); ++i) {
-    store_be<u64>(&list[i * sizeof(u64)], raw(ring.iova() + i * ring.page_size()));
-  }
-}
 
 }  // namespace uhca::hw

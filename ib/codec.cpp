@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
-#include "base/field.h"
 #include "ib/crc.h"
+#include "ib/field_copy.h"
 
 namespace uhca::ib {
 namespace {
@@ -48,98 +48,70 @@ struct BthFields {
   using Psn = Field<72, 24>;
 };
 
-// One description of the headers serves both directions. `at` moves a member to or from a field,
-// and `next` steps past a header.
-template <class AnyPacket, class Mover>
-void move_headers(AnyPacket& packet, Mover& at) {
-  at(LrhFields::Vl{}, packet.vl);
-  at(LrhFields::Sl{}, packet.sl);
-  at(LrhFields::Dlid{}, packet.dlid);
-  at(LrhFields::Slid{}, packet.slid);
-  at.next(kLrhBytes);
+// Copies every header in the direction of `copy`, and returns the bytes that follow them.
+auto copy_headers(auto& packet, auto copy) {
+  const auto skip = [&copy](size_t bytes) { copy.bytes = copy.bytes.subspan(bytes); };
+  copy(LrhFields::Vl{}, packet.vl);
+  copy(LrhFields::Sl{}, packet.sl);
+  copy(LrhFields::Dlid{}, packet.dlid);
+  copy(LrhFields::Slid{}, packet.slid);
+  skip(kLrhBytes);
   if (packet.grh) {
-    at(GrhFields::TrafficClass{}, packet.grh->traffic_class);
-    at(GrhFields::FlowLabel{}, packet.grh->flow_label);
-    at(GrhFields::HopLimit{}, packet.grh->hop_limit);
-    at(GrhFields::Source{}, packet.grh->source);
-    at(GrhFields::Destination{}, packet.grh->destination);
-    at.next(kGrhBytes);
+    copy(GrhFields::TrafficClass{}, packet.grh->traffic_class);
+    copy(GrhFields::FlowLabel{}, packet.grh->flow_label);
+    copy(GrhFields::HopLimit{}, packet.grh->hop_limit);
+    copy(GrhFields::Source{}, packet.grh->source);
+    copy(GrhFields::Destination{}, packet.grh->destination);
+    skip(kGrhBytes);
   }
-  at(BthFields::Transport{}, packet.transport);
-  at(BthFields::Kind{}, packet.kind);
-  at(BthFields::Solicited{}, packet.solicited);
-  at(BthFields::Pkey{}, packet.pkey);
-  at(BthFields::DestQp{}, packet.dest_qp);
-  at(BthFields::AckRequest{}, packet.ack_request);
-  at(BthFields::Psn{}, packet.psn);
-  at.next(kBthBytes);
+  copy(BthFields::Transport{}, packet.transport);
+  copy(BthFields::Kind{}, packet.kind);
+  copy(BthFields::Solicited{}, packet.solicited);
+  copy(BthFields::Pkey{}, packet.pkey);
+  copy(BthFields::DestQp{}, packet.dest_qp);
+  copy(BthFields::AckRequest{}, packet.ack_request);
+  copy(BthFields::Psn{}, packet.psn);
+  skip(kBthBytes);
 
   const ExtendedHeaders has = extended_headers(packet.transport, packet.kind);
   if (has.datagram) {
-    at(Field<0, 32>{}, packet.qkey);
-    at(Field<40, 24>{}, packet.source_qp);
-    at.next(8);
+    copy(Field<0, 32>{}, packet.qkey);
+    copy(Field<40, 24>{}, packet.source_qp);
+    skip(8);
   }
   if (has.xrc) {
-    at(Field<8, 24>{}, packet.xrc_srq);
-    at.next(4);
+    copy(Field<8, 24>{}, packet.xrc_srq);
+    skip(4);
   }
   if (has.rdma || has.atomic) {
-    at(Field<0, 64>{}, packet.address);
-    at(Field<64, 32>{}, packet.rkey);
-    at.next(12);
+    copy(Field<0, 64>{}, packet.address);
+    copy(Field<64, 32>{}, packet.rkey);
+    skip(12);
   }
   if (has.rdma) {
-    at(Field<0, 32>{}, packet.dma_length);
-    at.next(4);
+    copy(Field<0, 32>{}, packet.dma_length);
+    skip(4);
   }
   if (has.atomic) {
-    at(Field<0, 64>{}, packet.swap_or_add);
-    at(Field<64, 64>{}, packet.compare);
-    at.next(16);
+    copy(Field<0, 64>{}, packet.swap_or_add);
+    copy(Field<64, 64>{}, packet.compare);
+    skip(16);
   }
   if (has.acknowledge) {
-    at(Field<0, 8>{}, packet.syndrome);
-    at(Field<8, 24>{}, packet.msn);
-    at.next(4);
+    copy(Field<0, 8>{}, packet.syndrome);
+    copy(Field<8, 24>{}, packet.msn);
+    skip(4);
   }
   if (has.atomic_acknowledge) {
-    at(Field<0, 64>{}, packet.original);
-    at.next(8);
+    copy(Field<0, 64>{}, packet.original);
+    skip(8);
   }
   if (has.immediate) {
-    at(Field<0, 32>{}, packet.immediate);
-    at.next(4);
+    copy(Field<0, 32>{}, packet.immediate);
+    skip(4);
   }
+  return copy.bytes;
 }
-
-struct HeaderWriter {
-  Bytes rest;
-
-  template <class F>
-  void operator()(F /*field*/, auto value) {
-    F::set(rest, value);
-  }
-  template <class S>
-  void operator()(S /*section*/, const Gid& gid) {
-    std::ranges::copy(gid, S::of(rest).begin());
-  }
-  void next(size_t bytes) { rest = rest.subspan(bytes); }
-};
-
-struct HeaderReader {
-  ConstBytes rest;
-
-  template <class F, class T>
-  void operator()(F /*field*/, T& value) {
-    value = static_cast<T>(F::get(rest));
-  }
-  template <class S>
-  void operator()(S /*section*/, Gid& gid) {
-    std::ranges::copy(S::of(rest), gid.begin());
-  }
-  void next(size_t bytes) { rest = rest.subspan(bytes); }
-};
 
 constexpr size_t kTrailerBytes = kIcrcBytes + kVcrcBytes;
 
@@ -221,9 +193,7 @@ std::vector<u8> encode(const Packet& packet) {
   BthFields::Migrated::set(bth, true);
   BthFields::Padding::set(bth, -packet.payload.size());
 
-  HeaderWriter writer{frame};
-  move_headers(packet, writer);
-  std::ranges::copy(packet.payload, writer.rest.begin());
+  std::ranges::copy(packet.payload, copy_headers(packet, ToFields{frame}).begin());
   seal(frame);
   return frame;
 }
@@ -243,9 +213,7 @@ Result<Packet> decode(ConstBytes frame) {
 
   Packet packet;
   if (is_global(frame)) packet.grh.emplace();
-  HeaderReader reader{frame};
-  move_headers(packet, reader);
-  const ConstBytes payload = reader.rest.first(bth.size() - overhead);
+  const ConstBytes payload = copy_headers(packet, FromFields{frame}).first(bth.size() - overhead);
   packet.payload.assign(payload.begin(), payload.end());
   return packet;
 }

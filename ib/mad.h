@@ -91,13 +91,20 @@ constexpr bool is_for_firmware(ConstBytes mad) {
          (is_get_or_set(mad) || MadHeader::Method::get(mad) == UMAD_METHOD_TRAP_REPRESS);
 }
 
+// Fills in the header of a zeroed MAD.
+constexpr void start_mad(Bytes mad, u8 management_class, u8 class_version, u8 method, u16 attribute,
+                         u64 transaction_id) {
+  MadHeader::BaseVersion::set(mad, UMAD_BASE_VERSION);
+  MadHeader::Class::set(mad, management_class);
+  MadHeader::ClassVersion::set(mad, class_version);
+  MadHeader::Method::set(mad, method);
+  MadHeader::Attribute::set(mad, attribute);
+  MadHeader::TransactionId::set(mad, transaction_id);
+}
+
 // Fills in a zeroed MAD as a LID-routed Get of one attribute.
 constexpr void make_smp_get(Bytes mad, u16 attribute, u32 modifier = 0) {
-  MadHeader::BaseVersion::set(mad, UMAD_BASE_VERSION);
-  MadHeader::Class::set(mad, UMAD_CLASS_SUBN_LID_ROUTED);
-  MadHeader::ClassVersion::set(mad, 1);
-  MadHeader::Method::set(mad, UMAD_METHOD_GET);
-  MadHeader::Attribute::set(mad, attribute);
+  start_mad(mad, UMAD_CLASS_SUBN_LID_ROUTED, 1, UMAD_METHOD_GET, attribute, 0);
   MadHeader::Modifier::set(mad, modifier);
 }
 

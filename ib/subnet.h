@@ -37,7 +37,6 @@ struct NodeInfo {
   using PortGuid = Field<160, 64>;
   using PartitionCap = Field<224, 16>;
   using DeviceId = Field<240, 16>;
-  using Revision = Field<256, 32>;
   using LocalPort = Field<288, 8>;
   using VendorId = Field<296, 24>;
 };
@@ -64,7 +63,6 @@ struct PortInfo {
   using NeighborMtu = Field<288, 4>;
   using SmSl = Field<292, 4>;
   using VlCap = Field<296, 4>;
-  using InitType = Field<300, 4>;
   using VlHighLimit = Field<304, 8>;
   using VlArbitrationHighCap = Field<312, 8>;
   using VlArbitrationLowCap = Field<320, 8>;
@@ -103,7 +101,6 @@ struct SwitchInfo {
   using LinearTop = Field<48, 16>;
   using LifeTime = Field<88, 5>;
   using PortStateChange = Field<93, 1>;
-  using OptimizedSlToVl = Field<94, 2>;
   using PartitionEnforcementCap = Field<112, 16>;
   using CanEnforceInbound = Field<128, 1>;
   using CanEnforceOutbound = Field<129, 1>;

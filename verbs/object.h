@@ -3,9 +3,8 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
-#include <utility>
 
+#include "base/use.h"
 #include "hw/command.h"
 #include "verbs/host.h"
 
@@ -17,83 +16,48 @@ class FirmwareObject {
   // `Number` is the field of the command `In` that names the object to destroy.
   template <class In, class Number>
   static FirmwareObject own(Host& host, u32 number) {
-    return {host, number, [](Host& channel, u32 which) -> Result<> {
-              TRY(hw::Command<In>().template set<Number>(which).run(channel));
-              return {};
-            }};
+    const auto command = [](Host& channel, u32 which) {
+      return hw::Command<In>().template set<Number>(which).run(channel);
+    };
+    FirmwareObject object;
+    object.host_ = {&host, {number, command}};
+    return object;
   }
 
-  FirmwareObject() = default;
-  FirmwareObject(FirmwareObject&& other) noexcept { *this = std::move(other); }
-  FirmwareObject& operator=(FirmwareObject&& other) noexcept {
-    std::swap(host_, other.host_);
-    std::swap(number_, other.number_);
-    std::swap(destroy_, other.destroy_);
-    return *this;
-  }
-  ~FirmwareObject() { (void)destroy(); }
-
-  u32 number() const { return number_; }
+  u32 number() const { return host_.get_deleter().number; }
   explicit operator bool() const { return host_ != nullptr; }
 
   // A dead device holds nothing, so a program can always let go of it.
   Result<> destroy() {
     if (host_ == nullptr) return {};
-    Result<> destroyed = destroy_(*host_, number_);
-    if (!destroyed && !host_->failed()) return destroyed;
-    host_ = nullptr;
+    const Result<hw::Reply> reply = host_.get_deleter().command(*host_, number());
+    if (!host_->failed()) TRY(reply);
+    (void)host_.release();
     return {};
   }
 
  private:
-  using Destroy = Result<> (*)(Host&, u32);
-  FirmwareObject(Host& host, u32 number, Destroy destroy)
-      : host_(&host), number_(number), destroy_(destroy) {}
+  struct Destroy {
+    u32 number;
+    Result<hw::Reply> (*command)(Host&, u32);
+    void operator()(Host* host) const { (void)command(*host, number); }
+  };
 
-  Host* host_ = nullptr;
-  u32 number_ = 0;
-  Destroy destroy_ = nullptr;
+  std::unique_ptr<Host, Destroy> host_;
 };
 
-// An object that others depend on.
-class Usable {
- public:
-  Result<> check_unused(std::string_view users) const {
-    if (const u32 count = users_; count != 0) {
-      return fail(EBUSY, "it is still in use by {} ({} left); destroy those first", users, count);
+using uhca::Use;
+
+// An object that others depend on, each through a Use.
+struct Usable {
+  Result<> check_unused(std::string_view kinds) const {
+    if (const u32 count = users; count != 0) {
+      return fail(EBUSY, "it is still in use by {} ({} left); destroy those first", kinds, count);
     }
     return {};
   }
 
- private:
-  template <class T>
-  friend class Use;
-  std::atomic<u32> users_{0};
-};
-
-// A pointer that keeps its target from being destroyed. May be null.
-template <class T>
-class Use {
- public:
-  Use() = default;
-  explicit Use(T* target) : target_(target) {
-    if (target_ != nullptr) ++target_->users_;
-  }
-  Use(Use&& other) noexcept : target_(std::exchange(other.target_, nullptr)) {}
-  Use& operator=(Use&& other) noexcept {
-    std::swap(target_, other.target_);
-    return *this;
-  }
-  ~Use() {
-    if (target_ != nullptr) --target_->users_;
-  }
-
-  T* get() const { return target_; }
-  T* operator->() const { return target_; }
-  explicit operator bool() const { return target_ != nullptr; }
-
- private:
-  T* target_ = nullptr;
+  std::atomic<u32> users{0};
 };
 
 }  // namespace uhca::verbs

@@ -4,16 +4,6 @@
 
 namespace uhca::verbs {
 
-PageRun PageRun::covering(Iova start, u64 length, u32 log_bytes) {
-  const u64 first = align_down(raw(start), u64{1} << log_bytes);
-  return {Iova{first}, ((raw(start) + length - 1 - first) >> log_bytes) + 1, log_bytes};
-}
-
-void PageRun::write(Bytes list) const {
-  for (u64 i = 0; i < count; ++i)
-    store_be<u64>(&list[i * sizeof(u64)], raw(first + (i << log_bytes)));
-}
-
 Result<Ring> Ring::allocate(hw::Bus& bus, size_t bytes, RingKind kind, RingAllocator* allocator) {
   bytes = align_up(bytes, kPageSize);
   Ring ring;
@@ -21,7 +11,7 @@ Result<Ring> Ring::allocate(hw::Bus& bus, size_t bytes, RingKind kind, RingAlloc
   if (theirs == nullptr) {
     ring.ours_ = TRY(hw::DmaBuffer::allocate(bus, bytes));
     ring.data_ = ring.ours_.data();
-    ring.pages_ = PageRun::covering(ring.ours_.iova(), bytes, ring.ours_.log_page_size() + 12);
+    ring.pages_ = ring.ours_.pages();
     return ring;
   }
   ring.theirs_ = {theirs, {allocator, kind}};
@@ -46,18 +36,15 @@ Result<RecordPool::Record> RecordPool::take() {
       free_.push_back({page.data() + offset, page.iova() + offset});
     }
   }
-  Record record;
-  record.pool_ = this;
-  record.place_ = free_.back();
+  const Place place = free_.back();
   free_.pop_back();
-  std::memset(record.place_.host, 0, kRecordBytes);
-  return record;
+  std::memset(place.host, 0, kRecordBytes);
+  return Record{{this, place}};
 }
 
-RecordPool::Record::~Record() {
-  if (pool_ == nullptr) return;
-  const std::lock_guard lock(pool_->mutex_);
-  pool_->free_.push_back(place_);
+void RecordPool::Place::operator()(RecordPool* pool) const {
+  const std::lock_guard lock(pool->mutex_);
+  pool->free_.push_back(*this);
 }
 
 }  // namespace uhca::verbs

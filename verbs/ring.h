@@ -13,41 +13,23 @@ namespace uhca::verbs {
 class Mapping {
  public:
   static Result<Mapping> create(hw::Bus& bus, const hw::DmaRequest& request) {
-    return Mapping(bus, TRY(bus.map(request)));
+    Mapping mapping;
+    mapping.bus_ = {&bus, {TRY(bus.map(request))}};
+    return mapping;
   }
 
-  Mapping() = default;
-  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
-  Mapping& operator=(Mapping&& other) noexcept {
-    std::swap(bus_, other.bus_);
-    std::swap(iova_, other.iova_);
-    return *this;
-  }
-  ~Mapping() {
-    if (bus_ != nullptr) bus_->unmap(iova_);
-  }
-
-  Iova iova() const { return iova_; }
+  Iova iova() const { return bus_.get_deleter().iova; }
 
  private:
-  Mapping(hw::Bus& bus, Iova iova) : bus_(&bus), iova_(iova) {}
+  struct Unmap {
+    Iova iova;
+    void operator()(hw::Bus* bus) const { bus->unmap(iova); }
+  };
 
-  hw::Bus* bus_ = nullptr;
-  Iova iova_{};
+  std::unique_ptr<hw::Bus, Unmap> bus_;
 };
 
-// A contiguous run of the device's addresses, as a command lists it.
-struct PageRun {
-  Iova first{};
-  u64 count = 0;
-  u32 log_bytes = 12;
-
-  static PageRun covering(Iova start, u64 length, u32 log_bytes);
-
-  size_t list_bytes() const { return count * sizeof(u64); }
-  u32 log_pages() const { return log_bytes - 12; }  // queue contexts count from 4 KiB
-  void write(Bytes list) const;
-};
+using hw::PageRun;
 
 enum class RingKind : u8 { kQp = 1, kSrq = 4, kCq = 5 };  // as in MLX5DV_RES_TYPE_*
 
@@ -93,32 +75,20 @@ class Ring {
 // Doorbell records, a cache line each so that queues in different threads share none.
 class RecordPool {
   struct Place {
-    u8* host = nullptr;
-    Iova iova{};
+    u8* host;
+    Iova iova;
+    void operator()(RecordPool* pool) const;  // This gives the place back to the pool.
   };
 
  public:
-  class Record {
-   public:
-    Record() = default;
-    Record(Record&& other) noexcept { *this = std::move(other); }
-    Record& operator=(Record&& other) noexcept {
-      std::swap(pool_, other.pool_);
-      std::swap(place_, other.place_);
-      return *this;
-    }
-    ~Record();
-
+  struct Record {
     template <class T>
     T* as() const {
-      return reinterpret_cast<T*>(place_.host);
+      return reinterpret_cast<T*>(pool.get_deleter().host);
     }
-    Iova iova() const { return place_.iova; }
+    Iova iova() const { return pool.get_deleter().iova; }
 
-   private:
-    friend RecordPool;
-    RecordPool* pool_ = nullptr;
-    Place place_;
+    std::unique_ptr<RecordPool, Place> pool;
   };
 
   explicit RecordPool(hw::Bus& bus) : bus_(bus) {}

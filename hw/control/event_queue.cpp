@@ -13,14 +13,14 @@ Result<> EventQueue::create(Bus& bus, CommandChannel& commands, const Uar& uar,
   // The device writes an owner bit of zero on its first pass, and flips it on each one after.
   for (u32 i = 0; i < size_; ++i) Eqe::Owner::set(ring_.bytes().subspan(i * Eqe::kBytes), true);
 
-  Command<CreateEqIn> create(page_list_bytes(ring_));
+  Command<CreateEqIn> create(ring_.pages().list_bytes());
   const Bytes context = create.section<CreateEqIn::EqContextEntry>();
   Eqc::LogEqSize::set(context, shape.log_size);
   Eqc::UarPage::set(context, uar.index);
   Eqc::Intr::set(context, shape.vector);
-  Eqc::LogPageSize::set(context, ring_.log_page_size());
+  Eqc::LogPageSize::set(context, ring_.pages().log_pages());
   store_be<u64>(create.section<CreateEqIn::EventBitmask>().data(), shape.event_mask);
-  write_page_list(create.tail(), ring_);
+  ring_.pages().write(create.tail());
   number_ = static_cast<EqNumber>(CreateEqOut::EqNumber::get(TRY(create.run(commands))));
   arm();
   return {};

@@ -1,12 +1,11 @@
 #include "hw/vfio/pci_function.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <memory>
+#include <filesystem>
 
 #include "hw/layout/products.h"
 
@@ -16,10 +15,8 @@ namespace {
 constexpr const char* kPciDevices = "/sys/bus/pci/devices";
 
 std::string link_name(const std::string& path) {
-  std::array<char, 4096> buffer;
-  const ssize_t length = readlink(path.c_str(), buffer.data(), buffer.size());
-  const std::string_view target(buffer.data(), std::max<ssize_t>(length, 0));
-  return std::string(target.substr(target.rfind('/') + 1));
+  std::error_code absent;
+  return std::filesystem::read_symlink(path, absent).filename();
 }
 
 long read_number(const std::string& path) {
@@ -52,10 +49,9 @@ std::string read_attribute(const std::string& path) {
 
 std::vector<std::string> directory_names(const std::string& path) {
   std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(path.c_str()), closedir);
-  while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) {
-    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-  }
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(path, absent))
+    names.push_back(entry.path().filename());
   std::ranges::sort(names);
   return names;
 }

@@ -2,6 +2,7 @@
 
 #include <infiniband/umad_cm.h>
 
+#include "ib/field_copy.h"
 #include "mad/cm/manager.h"
 
 namespace uhca::mad::cm {
@@ -20,38 +21,35 @@ u8 round_trip(u8 packet_life, u8 ack_delay) {
   return std::min(longer + (std::abs(both_ways - ack_delay) <= 1 ? 1 : 0), 31);
 }
 
-void put_path(Bytes req, const sa::Path& path) {
-  Req::ServiceId::set(req, path.service_id);
-  Req::Pkey::set(req, path.pkey);
-  Req::Mtu::set(req, path.mtu);
+// Pairs a REQ's fields with the path as the REQ's sender sees it.
+void copy_path(auto& path, auto copy) {
+  copy(Req::ServiceId{}, path.service_id);
+  copy(Req::Pkey{}, path.pkey);
+  copy(Req::Mtu{}, path.mtu);
+  copy(Req::LocalLid{}, path.slid);
+  copy(Req::RemoteLid{}, path.dlid);
+  copy(Req::LocalGid{}, path.sgid);
+  copy(Req::RemoteGid{}, path.dgid);
+  copy(Req::FlowLabel{}, path.flow_label);
+  copy(Req::Rate{}, path.rate);
+  copy(Req::TrafficClass{}, path.traffic_class);
+  copy(Req::HopLimit{}, path.hop_limit);
+  copy(Req::Sl{}, path.sl);
+}
+
+void put_path(Bytes req, sa::Path path) {
   // Beyond a router, our LIDs mean nothing.
-  Req::LocalLid::set(req, path.leaves_subnet() ? Lid{0xffff} : path.slid);
-  Req::RemoteLid::set(req, path.leaves_subnet() ? Lid{0xffff} : path.dlid);
-  sa::put_gid(Req::LocalGid::of(req), path.sgid);
-  sa::put_gid(Req::RemoteGid::of(req), path.dgid);
-  Req::FlowLabel::set(req, path.flow_label);
-  Req::Rate::set(req, path.rate);
-  Req::TrafficClass::set(req, path.traffic_class);
-  Req::HopLimit::set(req, path.hop_limit);
-  Req::Sl::set(req, path.sl);
+  if (path.leaves_subnet()) path.slid = path.dlid = ib::kPermissiveLid;
+  copy_path(path, ib::ToFields{req});
   Req::SubnetLocal::set(req, !path.leaves_subnet());
 }
 
 sa::Path path_back(const Message& message, const PortView& view) {
   const ConstBytes req = message.bytes;
   sa::Path path;
-  path.service_id = Req::ServiceId::get(req);
-  path.pkey = Req::Pkey::get(req);
-  path.mtu = Req::Mtu::get(req);
-  path.dlid = static_cast<Lid>(Req::LocalLid::get(req));
-  path.slid = static_cast<Lid>(Req::RemoteLid::get(req));
-  path.dgid = sa::gid_from(Req::LocalGid::of(req));
-  path.sgid = sa::gid_from(Req::RemoteGid::of(req));
-  path.flow_label = Req::FlowLabel::get(req);
-  path.rate = Req::Rate::get(req);
-  path.traffic_class = Req::TrafficClass::get(req);
-  path.hop_limit = Req::HopLimit::get(req);
-  path.sl = Req::Sl::get(req);
+  copy_path(path, ib::FromFields{req});
+  std::swap(path.slid, path.dlid);
+  std::swap(path.sgid, path.dgid);
   path.packet_life = std::max(Req::AckTimeout::get(req), 1U) - 1;
   if (Req::SubnetLocal::get(req) == 0) {
     path.dlid = message.address.lid;
@@ -61,32 +59,30 @@ sa::Path path_back(const Message& message, const PortView& view) {
   return path;
 }
 
-// The fields that a REQ and a REP have in common.
+// Pairs an offer with the fields that a REQ and a REP have in common.
+template <class Layout>
+void copy_offer(auto& offer, auto copy) {
+  copy(ib::MadHeader::Modifier{}, offer.vendor_options);
+  copy(typename Layout::Qpn{}, offer.qp);
+  copy(typename Layout::StartingPsn{}, offer.first_psn);
+  copy(typename Layout::ResponderResources{}, offer.responder_resources);
+  copy(typename Layout::InitiatorDepth{}, offer.initiator_depth);
+  copy(typename Layout::RnrRetry{}, offer.rnr_retry);
+  copy(typename Layout::FlowControl{}, offer.flow_control);
+  copy(typename Layout::Srq{}, offer.srq);
+}
+
 template <class Layout>
 Result<> put_offer(Message& message, const Offer& offer, Guid guid) {
-  ib::MadHeader::Modifier::set(message.bytes, offer.vendor_options);
+  copy_offer<Layout>(offer, ib::ToFields{message.bytes});
   Layout::CaGuid::set(message.bytes, guid);
-  Layout::Qpn::set(message.bytes, offer.qp);
-  Layout::StartingPsn::set(message.bytes, offer.first_psn);
-  Layout::ResponderResources::set(message.bytes, offer.responder_resources);
-  Layout::InitiatorDepth::set(message.bytes, offer.initiator_depth);
-  Layout::RnrRetry::set(message.bytes, offer.rnr_retry);
-  Layout::FlowControl::set(message.bytes, offer.flow_control);
-  Layout::Srq::set(message.bytes, offer.srq);
   return put_private_data<typename Layout::PrivateData>(message, offer.private_data);
 }
 
 template <class Layout>
 Offer offer_in(const Message& message) {
   Offer offer;
-  offer.vendor_options = ib::MadHeader::Modifier::get(message.bytes);
-  offer.qp = QpNumber{Layout::Qpn::get(message.bytes)};
-  offer.first_psn = Layout::StartingPsn::get(message.bytes);
-  offer.responder_resources = Layout::ResponderResources::get(message.bytes);
-  offer.initiator_depth = Layout::InitiatorDepth::get(message.bytes);
-  offer.rnr_retry = Layout::RnrRetry::get(message.bytes);
-  offer.flow_control = Layout::FlowControl::get(message.bytes) != 0;
-  offer.srq = Layout::Srq::get(message.bytes) != 0;
+  copy_offer<Layout>(offer, ib::FromFields{message.bytes});
   offer.private_data = private_data_of<typename Layout::PrivateData>(message);
   return offer;
 }

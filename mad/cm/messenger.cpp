@@ -5,12 +5,8 @@ namespace uhca::mad::cm {
 Message Messenger::compose(u16 attribute, u64 transaction, const Address& to, u32 local_id,
                            u32 remote_id) {
   Message message{.bytes = std::vector<u8>(ib::kMadBytes), .address = to};
-  ib::MadHeader::BaseVersion::set(message.bytes, UMAD_BASE_VERSION);
-  ib::MadHeader::Class::set(message.bytes, UMAD_CLASS_CM);
-  ib::MadHeader::ClassVersion::set(message.bytes, kClassVersion);
-  ib::MadHeader::Method::set(message.bytes, UMAD_METHOD_SEND);
-  ib::MadHeader::TransactionId::set(message.bytes, transaction);
-  ib::MadHeader::Attribute::set(message.bytes, attribute);
+  ib::start_mad(message.bytes, UMAD_CLASS_CM, kClassVersion, UMAD_METHOD_SEND, attribute,
+                transaction);
   LocalId::set(message.bytes, local_id);
   RemoteId::set(message.bytes, remote_id);
   return message;

@@ -1,6 +1,7 @@
 #include "mad/port/dispatcher.h"
 
 #include "ib/directed_route.h"
+#include "ib/transport.h"
 #include "mad/port/port_agent.h"
 
 namespace uhca::mad {
@@ -10,7 +11,6 @@ using ib::MadHeader;
 
 // Agent ids are as small as Linux's, because some devices put their own in the top byte.
 constexpr u32 kAgentIds = 1U << 24;
-constexpr Lid kPermissive{0xffff};
 
 QpNumber qp_of_class(u32 management_class) {
   return ib::is_smp_class(management_class) ? ib::kSmiQp : ib::kGsiQp;
@@ -26,12 +26,6 @@ bool firmware_may_know(ConstBytes mad) {
   const u32 management_class = MadHeader::Class::get(mad);
   return management_class == 0x09 || management_class == 0x0a ||
          management_class == UMAD_CLASS_CONG_MGMT;
-}
-
-ib::MadBuffer buffer_of(const Message& message) {
-  ib::MadBuffer mad{};
-  std::ranges::copy(message.bytes, mad.begin());
-  return mad;
 }
 
 }  // namespace
@@ -85,11 +79,13 @@ Result<std::unique_ptr<Agent>> Dispatcher::register_agent(const Registration& re
   return agent;
 }
 
-Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ib::MadBuffer mad) {
+Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ConstBytes bytes) {
+  ib::MadBuffer mad{};
+  std::ranges::copy(bytes, mad.begin());
   if (!ib::is_directed(mad) || ib::starts_by_lid(mad)) return transceiver_.send(qp, to, mad);
 
   const ib::Hop hop = ib::advance(mad, transceiver_.port_number());
-  const Address neighbor{.lid = kPermissive, .qp = ib::kSmiQp, .qkey = 0};
+  const Address neighbor{.lid = ib::kPermissiveLid, .qp = ib::kSmiQp, .qkey = 0};
   if (hop.action == ib::Hop::kByPort && hop.port == transceiver_.port_number()) {
     return transceiver_.send(qp, neighbor, mad);
   }
@@ -133,7 +129,7 @@ void Dispatcher::serve(QpNumber qp, Message message) {
     ib::make_response(mad, UMAD_STATUS_ATTR_NOT_SUPPORTED);
   }
   // The requester repeats a request whose response could not be sent.
-  if (wants_response) static_cast<void>(transmit(qp, message.address, buffer_of(message)));
+  if (wants_response) static_cast<void>(transmit(qp, message.address, mad));
 }
 
 PortAgent* Dispatcher::agent_for(QpNumber qp, ConstBytes mad) const {

@@ -19,7 +19,7 @@ class Dispatcher final : public Port {
 
   // For agents.
   void unregister(u32 id) { agents_.erase(id); }
-  Result<> transmit(QpNumber qp, const Address& to, ib::MadBuffer mad);
+  Result<> transmit(QpNumber qp, const Address& to, ConstBytes bytes);  // It pads a short MAD.
 
  private:
   Result<> check(const Registration& registration) const;

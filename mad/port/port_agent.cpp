@@ -55,11 +55,8 @@ Result<SendId> PortAgent::send(Message message, Patience patience, Completion do
 }
 
 Result<> PortAgent::transmit(Send& send) {
-  if (!send.rmpp) {
-    ib::MadBuffer mad{};
-    std::ranges::copy(send.message.bytes, mad.begin());
-    return dispatcher_.transmit(registration_.qp, send.message.address, mad);
-  }
+  if (!send.rmpp)
+    return dispatcher_.transmit(registration_.qp, send.message.address, send.message.bytes);
   while (const auto segment = send.rmpp->next()) {
     TRY(dispatcher_.transmit(registration_.qp, send.message.address, *segment));
   }

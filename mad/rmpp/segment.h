@@ -32,7 +32,6 @@ enum class RmppType : u8 { kData = 1, kAck = 2, kStop = 3, kAbort = 4 };
 enum class RmppStatus : u8 {
   kNormal = 0,
   kNoResources = 1,
-  kTookTooLong = 118,
   kBadLength = 119,
   kBadFirstSegment = 120,
   kBadType = 121,

@@ -78,12 +78,8 @@ Result<SendId> Client::ask(u8 method, u16 attribute, u64 components, const Recor
                   .address = {.lid = view_.sm_lid,
                               .sl = view_.sm_sl,
                               .pkey_index = view_.pkey_index(ib::kDefaultPkey).value_or(0)}};
-  ib::MadHeader::BaseVersion::set(message.bytes, UMAD_BASE_VERSION);
-  ib::MadHeader::Class::set(message.bytes, UMAD_CLASS_SUBN_ADM);
-  ib::MadHeader::ClassVersion::set(message.bytes, UMAD_SA_CLASS_VERSION);
-  ib::MadHeader::Method::set(message.bytes, method);
-  ib::MadHeader::TransactionId::set(message.bytes, agent_->new_transaction_id());
-  ib::MadHeader::Attribute::set(message.bytes, attribute);
+  ib::start_mad(message.bytes, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, method, attribute,
+                agent_->new_transaction_id());
   SaMad::ComponentMask::set(message.bytes, components);
   record.encode(SaMad::Data::of(message.bytes));
   return agent_->send(std::move(message), patience, std::move(done));

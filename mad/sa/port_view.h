@@ -1,15 +1,14 @@
 // What the SA client and the CM know of their own port. Its owner keeps it current.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 
-#include "base/types.h"
+#include "ib/transport.h"
 
 namespace uhca::mad {
 
-using Gid = std::array<u8, 16>;
+using ib::Gid;
 
 struct PortView {
   Guid node_guid{};

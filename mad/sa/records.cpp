@@ -3,45 +3,47 @@
 #include <arpa/inet.h>
 #include <infiniband/umad_sa.h>
 
-#include <algorithm>
+#include "ib/field_copy.h"
 
 namespace uhca::mad::sa {
 namespace {
 
-struct PathRecord {
-  using ServiceId = Field<0, 64>;
-  using Dgid = Section<64, 128>;
-  using Sgid = Section<192, 128>;
-  using Dlid = Field<320, 16>;
-  using Slid = Field<336, 16>;
-  using FlowLabel = Field<356, 20>;
-  using HopLimit = Field<376, 8>;
-  using TrafficClass = Field<384, 8>;
-  using Reversible = Field<392, 1>;
-  using PathCount = Field<393, 7>;
-  using Pkey = Field<400, 16>;
-  using Sl = Field<428, 4>;
-  using MtuSelector = Field<432, 2>;
-  using Mtu = Field<434, 6>;
-  using RateSelector = Field<440, 2>;
-  using Rate = Field<442, 6>;
-  using PacketLifeSelector = Field<448, 2>;
-  using PacketLife = Field<450, 6>;
-};
+// A PathRecord's other fields, which say how a query is to be matched.
+using Reversible = Field<392, 1>;
+using PathCount = Field<393, 7>;
+using MtuSelector = Field<432, 2>;
+using RateSelector = Field<440, 2>;
+using PacketLifeSelector = Field<448, 2>;
 
-struct MemberRecord {
-  using Mgid = Section<0, 128>;
-  using PortGid = Section<128, 128>;
-  using Qkey = Field<256, 32>;
-  using Mlid = Field<288, 16>;
-  using TrafficClass = Field<312, 8>;
-  using Pkey = Field<320, 16>;
-  using Rate = Field<338, 6>;
-  using Sl = Field<352, 4>;
-  using FlowLabel = Field<356, 20>;
-  using HopLimit = Field<376, 8>;
-  using JoinState = Field<388, 4>;
-};
+void copy_path_record(auto& path, auto copy) {
+  copy(Field<0, 64>{}, path.service_id);
+  copy(Section<64, 128>{}, path.dgid);
+  copy(Section<192, 128>{}, path.sgid);
+  copy(Field<320, 16>{}, path.dlid);
+  copy(Field<336, 16>{}, path.slid);
+  copy(Field<356, 20>{}, path.flow_label);
+  copy(Field<376, 8>{}, path.hop_limit);
+  copy(Field<384, 8>{}, path.traffic_class);
+  copy(Field<400, 16>{}, path.pkey);
+  copy(Field<428, 4>{}, path.sl);
+  copy(Field<434, 6>{}, path.mtu);
+  copy(Field<442, 6>{}, path.rate);
+  copy(Field<450, 6>{}, path.packet_life);
+}
+
+void copy_member_record(auto& member, auto copy) {
+  copy(Section<0, 128>{}, member.mgid);
+  copy(Section<128, 128>{}, member.port_gid);
+  copy(Field<256, 32>{}, member.qkey);
+  copy(Field<288, 16>{}, member.mlid);
+  copy(Field<312, 8>{}, member.traffic_class);
+  copy(Field<320, 16>{}, member.pkey);
+  copy(Field<338, 6>{}, member.rate);
+  copy(Field<352, 4>{}, member.sl);
+  copy(Field<356, 20>{}, member.flow_label);
+  copy(Field<376, 8>{}, member.hop_limit);
+  copy(Field<388, 4>{}, member.join_state);
+}
 
 }  // namespace
 
@@ -61,76 +63,26 @@ std::string to_string(const Gid& gid) {
 }
 
 Path Path::decode(ConstBytes record) {
-  using R = PathRecord;
   Path path;
-  path.service_id = R::ServiceId::get(record);
-  path.dgid = gid_from(R::Dgid::of(record));
-  path.sgid = gid_from(R::Sgid::of(record));
-  path.dlid = static_cast<Lid>(R::Dlid::get(record));
-  path.slid = static_cast<Lid>(R::Slid::get(record));
-  path.flow_label = R::FlowLabel::get(record);
-  path.hop_limit = R::HopLimit::get(record);
-  path.traffic_class = R::TrafficClass::get(record);
-  path.pkey = R::Pkey::get(record);
-  path.sl = R::Sl::get(record);
-  path.mtu = R::Mtu::get(record);
-  path.rate = R::Rate::get(record);
-  path.packet_life = R::PacketLife::get(record);
+  copy_path_record(path, ib::FromFields{record});
   return path;
 }
 
 void Path::encode(Bytes record) const {
-  using R = PathRecord;
-  R::ServiceId::set(record, service_id);
-  put_gid(R::Dgid::of(record), dgid);
-  put_gid(R::Sgid::of(record), sgid);
-  R::Dlid::set(record, dlid);
-  R::Slid::set(record, slid);
-  R::FlowLabel::set(record, flow_label);
-  R::HopLimit::set(record, hop_limit);
-  R::TrafficClass::set(record, traffic_class);
-  R::Reversible::set(record, true);
-  R::PathCount::set(record, 1);
-  R::Pkey::set(record, pkey);
-  R::Sl::set(record, sl);
-  R::MtuSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
-  R::Mtu::set(record, mtu);
-  R::RateSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
-  R::Rate::set(record, rate);
-  R::PacketLifeSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
-  R::PacketLife::set(record, packet_life);
+  copy_path_record(*this, ib::ToFields{record});
+  Reversible::set(record, true);
+  PathCount::set(record, 1);
+  MtuSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
+  RateSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
+  PacketLifeSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
 }
 
 Member Member::decode(ConstBytes record) {
-  using R = MemberRecord;
   Member member;
-  member.mgid = gid_from(R::Mgid::of(record));
-  member.port_gid = gid_from(R::PortGid::of(record));
-  member.qkey = R::Qkey::get(record);
-  member.mlid = static_cast<Lid>(R::Mlid::get(record));
-  member.pkey = R::Pkey::get(record);
-  member.traffic_class = R::TrafficClass::get(record);
-  member.rate = R::Rate::get(record);
-  member.sl = R::Sl::get(record);
-  member.flow_label = R::FlowLabel::get(record);
-  member.hop_limit = R::HopLimit::get(record);
-  member.join_state = R::JoinState::get(record);
+  copy_member_record(member, ib::FromFields{record});
   return member;
 }
 
-void Member::encode(Bytes record) const {
-  using R = MemberRecord;
-  put_gid(R::Mgid::of(record), mgid);
-  put_gid(R::PortGid::of(record), port_gid);
-  R::Qkey::set(record, qkey);
-  R::Mlid::set(record, mlid);
-  R::Pkey::set(record, pkey);
-  R::TrafficClass::set(record, traffic_class);
-  R::Rate::set(record, rate);
-  R::Sl::set(record, sl);
-  R::FlowLabel::set(record, flow_label);
-  R::HopLimit::set(record, hop_limit);
-  R::JoinState::set(record, join_state);
-}
+void Member::encode(Bytes record) const { copy_member_record(*this, ib::ToFields{record}); }
 
 }  // namespace uhca::mad::sa

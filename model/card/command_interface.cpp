@@ -4,7 +4,6 @@
 
 #include "hw/layout/mailbox.h"
 #include "hw/layout/tables.h"
-#include "model/card/firmware/handover.h"
 
 namespace uhca::model {
 namespace {

@@ -76,14 +76,16 @@ void PciCard::write_config(const ProxyConfigAccess& access) {
     return proxy_.reply(0);
   }
   // A kernel sets its IOMMU up before it lets any device master the bus.
-  qtest_.read32(IommuRegisters::kStatusAddress, [this](u64 value) { registers_.status = value; });
-  qtest_.read64(IommuRegisters::kRootTableAddress,
-                [this](u64 value) { registers_.root_table = value; });
-  qtest_.read64(IommuRegisters::kInterruptTableAddress, [this](u64 value) {
-    registers_.interrupt_table = value;
-    iommu_.connect(registers_);
-    proxy_.reply(0);
-  });
+  qtest_.request(fmt::format("readl {:#x}", IommuRegisters::kStatusAddress),
+                 [this](u64 value) { registers_.status = value; });
+  qtest_.request(fmt::format("readq {:#x}", IommuRegisters::kRootTableAddress),
+                 [this](u64 value) { registers_.root_table = value; });
+  qtest_.request(fmt::format("readq {:#x}", IommuRegisters::kInterruptTableAddress),
+                 [this](u64 value) {
+                   registers_.interrupt_table = value;
+                   iommu_.connect(registers_);
+                   proxy_.reply(0);
+                 });
 }
 
 // Guest and host are both little-endian, so a value's bytes are those of the transaction.
@@ -127,7 +129,7 @@ void PciCard::send_pending_interrupts() {
     msix_pending_ &= ~(u64{1} << vector);
     const MsiMessage message{u64{entry.address_high} << 32 | entry.address_low, entry.data};
     if (const auto remapped = iommu_.remap(message))
-      qtest_.write32(remapped->address, remapped->data);
+      qtest_.request(fmt::format("writel {:#x} {:#x}", remapped->address, remapped->data));
   }
 }
 

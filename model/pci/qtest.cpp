@@ -15,22 +15,10 @@ Result<> Qtest::start() {
   return {};
 }
 
-void Qtest::read32(u64 address, std::function<void(u64)> answer) {
-  request(fmt::format("readl {:#x}\n", address), std::move(answer));
-}
-
-void Qtest::read64(u64 address, std::function<void(u64)> answer) {
-  request(fmt::format("readq {:#x}\n", address), std::move(answer));
-}
-
-void Qtest::write32(u64 address, u32 value) {
-  request(fmt::format("writel {:#x} {:#x}\n", address, value), {});
-}
-
 void Qtest::request(const std::string& line, std::function<void(u64)> answer) {
   if (!watch_.pending()) return;  // QEMU has gone
   answers_.push_back(std::move(answer));
-  unsent_ += line;
+  unsent_ += line + '\n';
   flush();
 }
 

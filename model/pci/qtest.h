@@ -16,12 +16,10 @@ class Qtest {
   Qtest(EventLoop& loop, Fd socket) : loop_(loop), socket_(std::move(socket)) {}
   Result<> start();
 
-  void read32(u64 address, std::function<void(u64)> answer);
-  void read64(u64 address, std::function<void(u64)> answer);
-  void write32(u64 address, u32 value);
+  // Sends a line such as "readl 0xfed9001c", and later hands the value of a read to `answer`.
+  void request(const std::string& line, std::function<void(u64)> answer = {});
 
  private:
-  void request(const std::string& line, std::function<void(u64)> answer);
   void flush();
   void receive();
 

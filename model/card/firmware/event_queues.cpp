@@ -1,6 +1,6 @@
 #include "model/card/firmware/event_queues.h"
 
-#include "model/card/firmware/handover.h"
+#include "hw/barrier.h"
 
 namespace uhca::model {
 namespace {
@@ -10,6 +10,12 @@ constexpr u32 kEqCounterMask = 0xffffff;
 u32 unread_events(const EqRecord& eq) { return (eq.produced - eq.consumed) & kEqCounterMask; }
 
 }  // namespace
+
+void write_with_owner_last(Adapter& adapter, Iova address, ConstBytes entry) {
+  adapter.dma_write(address, entry.first(entry.size() - 1));
+  hw::order_writes_for_device();
+  adapter.dma_write(address + (entry.size() - 1), entry.last(1));
+}
 
 EqRecord* EventQueues::subscriber(hw::EventType type) {
   for (auto& [number, eq] : table_) {

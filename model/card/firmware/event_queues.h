@@ -10,6 +10,10 @@
 
 namespace uhca::model {
 
+// Writes an EQE or a command entry. Its last byte hands it to the driver, which may be polling on
+// another processor. A write that the IOMMU refuses is lost, as on PCI.
+void write_with_owner_last(Adapter& adapter, Iova address, ConstBytes entry);
+
 class EventEntry {
  public:
   explicit EventEntry(hw::EventType type, u8 subtype = 0) {

@@ -1,6 +1,7 @@
 // Memory keys, and the card's own memory.
 #include "base/byte_order.h"
 #include "hw/layout/key.h"
+#include "ib/field_copy.h"
 #include "model/card/firmware/firmware.h"
 
 namespace uhca::model {
@@ -11,48 +12,37 @@ using hw::Mkc;
 constexpr u64 kOctwordBytes = 16;
 constexpr u64 kMemicUnit = 64;
 
-KeyConfig decode_key(ConstBytes context) {
-  return {
-      .mode = static_cast<KeyMode>(Mkc::AccessMode42::get(context) << 2 |
-                                   Mkc::AccessMode10::get(context)),
-      .variant = static_cast<u8>(Mkc::Mkey70::get(context)),
-      .log_page_size = static_cast<u8>(Mkc::LogPageSize::get(context)),
-      .free = Mkc::Free::get(context) != 0,
-      .umr_enabled = Mkc::UmrEn::get(context) != 0,
-      .remote_invalidate = Mkc::EnRinval::get(context) != 0,
-      .whole_address_space = Mkc::Length64::get(context) != 0,
-      .local_write = Mkc::Lw::get(context) != 0,
-      .remote_read = Mkc::Rr::get(context) != 0,
-      .remote_write = Mkc::Rw::get(context) != 0,
-      .remote_atomic = Mkc::A::get(context) != 0,
-      .pd = Mkc::Pd::get(context),
-      .qp = QpNumber{Mkc::Qpn::get(context)},
-      .translation_octwords = Mkc::TranslationsOctwordSize::get(context),
-      .start = Mkc::StartAddr::get(context),
-      .length = Mkc::Len::get(context),
-  };
+void copy_key_context(auto& key, auto copy) {
+  copy(Mkc::Mkey70{}, key.variant);
+  copy(Mkc::LogPageSize{}, key.log_page_size);
+  copy(Mkc::Free{}, key.free);
+  copy(Mkc::UmrEn{}, key.umr_enabled);
+  copy(Mkc::EnRinval{}, key.remote_invalidate);
+  copy(Mkc::Length64{}, key.whole_address_space);
+  copy(Mkc::Lw{}, key.local_write);
+  copy(Mkc::Rr{}, key.remote_read);
+  copy(Mkc::Rw{}, key.remote_write);
+  copy(Mkc::A{}, key.remote_atomic);
+  copy(Mkc::Pd{}, key.pd);
+  copy(Mkc::Qpn{}, key.qp);
+  copy(Mkc::TranslationsOctwordSize{}, key.translation_octwords);
+  copy(Mkc::StartAddr{}, key.start);
+  copy(Mkc::Len{}, key.length);
 }
 
-void encode_key(Bytes context, const KeyConfig& key) {
+KeyConfig decode_key(ConstBytes context) {
+  KeyConfig key{.mode = static_cast<KeyMode>(Mkc::AccessMode42::get(context) << 2 |
+                                             Mkc::AccessMode10::get(context))};
+  copy_key_context(key, FromFields{context});
+  return key;
+}
+
+void encode_key(Bytes context, KeyConfig key) {
+  if (key.mode == KeyMode::kDeviceMemory) key.start += kDeviceMemoryOffset;
+  copy_key_context(key, ToFields{context});
   Mkc::AccessMode42::set(context, raw(key.mode) >> 2);
   Mkc::AccessMode10::set(context, key.mode);
-  Mkc::Mkey70::set(context, key.variant);
-  Mkc::LogPageSize::set(context, key.log_page_size);
-  Mkc::Free::set(context, key.free);
-  Mkc::UmrEn::set(context, key.umr_enabled);
-  Mkc::EnRinval::set(context, key.remote_invalidate);
-  Mkc::Length64::set(context, key.whole_address_space);
   Mkc::Lr::set(context, true);
-  Mkc::Lw::set(context, key.local_write);
-  Mkc::Rr::set(context, key.remote_read);
-  Mkc::Rw::set(context, key.remote_write);
-  Mkc::A::set(context, key.remote_atomic);
-  Mkc::Pd::set(context, key.pd);
-  Mkc::Qpn::set(context, key.qp);
-  Mkc::TranslationsOctwordSize::set(context, key.translation_octwords);
-  Mkc::StartAddr::set(context,
-                      key.start + (key.mode == KeyMode::kDeviceMemory ? kDeviceMemoryOffset : 0));
-  Mkc::Len::set(context, key.length);
 }
 
 Checked<> check_key_pages(const KeyConfig& key, ConstBytes translation) {
@@ -79,7 +69,7 @@ Checked<Use> use_device_memory(Objects& objects, u64 start, u64 length) {
   if (auto block = objects.device_memory.upper_bound(start);
       block != objects.device_memory.begin()) {
     auto& [address, memory] = *--block;
-    if (length <= memory.size && start - address <= memory.size - length) return Use(memory);
+    if (length <= memory.size && start - address <= memory.size - length) return Use(&memory);
   }
   return refuse(hw::Status::kBadParameter, "{} bytes at {:#x} are not allocated device memory",
                 length, start);

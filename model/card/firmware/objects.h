@@ -5,9 +5,9 @@
 #include <map>
 #include <set>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
+#include "base/use.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/qp.h"
 #include "hw/layout/srq.h"
@@ -20,23 +20,8 @@ struct FirmwareObject {
   u32 users = 0;
 };
 
-// Keeps another object from being destroyed.
-class Use {
- public:
-  Use() = default;
-  explicit Use(FirmwareObject& object) : object_(&object) { ++object.users; }
-  Use(Use&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
-  Use& operator=(Use&& other) noexcept {
-    std::swap(object_, other.object_);
-    return *this;
-  }
-  ~Use() {
-    if (object_ != nullptr) --object_->users;
-  }
-
- private:
-  FirmwareObject* object_ = nullptr;
-};
+// A record holds one of these for each object that must not be destroyed before it.
+using Use = uhca::Use<FirmwareObject>;
 
 template <class Record>
 class ObjectTable {
@@ -53,7 +38,7 @@ class ObjectTable {
     return refuse(hw::Status::kBadResource, "there is no {} {:#x}", noun_, number);
   }
 
-  Checked<Use> use(u32 number) { return Use(*TRY(find(number))); }
+  Checked<Use> use(u32 number) { return Use(TRY(find(number))); }
 
   Checked<> has_room(u64 limit) const {
     if (records_.size() < limit) return {};

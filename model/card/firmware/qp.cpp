@@ -95,7 +95,7 @@ Checked<u64> ring_bytes(const Firmware& firmware, const QpConfig& config) {
 Checked<Use> use_cq(Objects& objects, CqNumber cq, u32 scatter) {
   CqRecord& record = *TRY(objects.cqs.find(raw(cq)));
   TRY(at_most("the bytes scattered to a CQE", scatter, 32U << hw::Cqc::CqeSz::get(record.context)));
-  return Use(record);
+  return Use(&record);
 }
 
 Checked<> claim_resources(Firmware& firmware, QpRecord& qp) {
@@ -113,7 +113,7 @@ Checked<> claim_resources(Firmware& firmware, QpRecord& qp) {
     qp.needs[1] = TRY(use_cq(objects, config.receive_cq, config.responder_scatter));
   }
   if (Qpc::RqType::get(qp.context) == raw(hw::RqType::kSrq)) {
-    qp.needs[2] = Use(*TRY(find_srq(firmware, raw(config.srq), config.service == Service::kXrc)));
+    qp.needs[2] = Use(TRY(find_srq(firmware, raw(config.srq), config.service == Service::kXrc)));
   }
   return {};
 }
@@ -183,7 +183,7 @@ Checked<> commands::attach_to_mcg(Firmware& firmware, Exchange command) {
                             : group->second.size() >= firmware.cap<hw::CmdHcaCap::MaxQpMcg>()) {
     return refuse(hw::Status::kLimitExceeded, "the multicast table or the group is full");
   }
-  groups[gid].emplace(qp, Use(record));
+  groups[gid].emplace(qp, Use(&record));
   firmware.adapter.attach_multicast(QpNumber{qp}, gid);
   return {};
 }

@@ -1,4 +1,5 @@
 // PortInfo: a port's addresses and keys, its link's modes, and its state machine.
+#include "ib/field_copy.h"
 #include "model/network/agents/attributes.h"
 
 namespace uhca::model {
@@ -93,17 +94,22 @@ void write_link(Subnet& subnet, PortId id, ConstBytes in) {
   }
 }
 
+// Pairs the settings that a manager reads back just as it wrote them.
+void copy_end_settings(auto& end, auto copy) {
+  copy(PortInfo::Mkey{}, end.mkey);
+  copy(PortInfo::MkeyLeasePeriod{}, end.mkey_lease_seconds);
+  copy(PortInfo::MkeyProtection{}, end.mkey_protection);
+  copy(PortInfo::GidPrefix{}, end.gid_prefix);
+  copy(PortInfo::Lid{}, end.lid);
+  copy(PortInfo::SmLid{}, end.sm_lid);
+  copy(PortInfo::SmSl{}, end.sm_sl);
+  copy(PortInfo::SubnetTimeout{}, end.subnet_timeout);
+}
+
 void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   EndPort& end = subnet.end(id);
   const EndPort before = end;
-  end.mkey = PortInfo::Mkey::get(in);
-  end.mkey_lease_seconds = PortInfo::MkeyLeasePeriod::get(in);
-  end.mkey_protection = PortInfo::MkeyProtection::get(in);
-  end.gid_prefix = PortInfo::GidPrefix::get(in);
-  end.lid = static_cast<Lid>(PortInfo::Lid::get(in));
-  end.sm_lid = static_cast<Lid>(PortInfo::SmLid::get(in));
-  end.sm_sl = PortInfo::SmSl::get(in);
-  end.subnet_timeout = PortInfo::SubnetTimeout::get(in);
+  copy_end_settings(end, FromFields{in});
   if (!subnet[id.node].is_switch) end.lmc = PortInfo::Lmc::get(in);
   // A counter can only be cleared, so that writing back an old value loses no count.
   if (PortInfo::MkeyViolations::get(in) == 0) end.mkey_violations = 0;
@@ -149,14 +155,8 @@ void read_link(const Port& port, Bytes out) {
 }
 
 void read_end(const EndPort& end, bool is_switch, Bytes out) {
-  PortInfo::Mkey::set(out, end.mkey);
-  PortInfo::MkeyLeasePeriod::set(out, end.mkey_lease_seconds);
-  PortInfo::MkeyProtection::set(out, end.mkey_protection);
-  PortInfo::GidPrefix::set(out, end.gid_prefix);
-  PortInfo::Lid::set(out, end.lid);
+  copy_end_settings(end, ToFields{out});
   PortInfo::Lmc::set(out, end.lmc);
-  PortInfo::SmLid::set(out, end.sm_lid);
-  PortInfo::SmSl::set(out, end.sm_sl);
   PortInfo::CapabilityMask::set(out, end.capabilities);
   PortInfo::CapabilityMask2::set(out, kTwoLanesHdrNdr);
   PortInfo::MkeyViolations::set(out, end.mkey_violations);

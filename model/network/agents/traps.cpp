@@ -102,12 +102,8 @@ Bytes Traps::raise(PortId port, u16 number) {
 
   Pending& trap = entry->second;
   trap = {.sends_left = kTrapSends, .timer = loop_.after({}, [this, key] { send(key); })};
-  ib::MadHeader::BaseVersion::set(trap.smp, 1);
-  ib::MadHeader::Class::set(trap.smp, UMAD_CLASS_SUBN_LID_ROUTED);
-  ib::MadHeader::ClassVersion::set(trap.smp, 1);
-  ib::MadHeader::Method::set(trap.smp, UMAD_METHOD_TRAP);
-  ib::MadHeader::TransactionId::set(trap.smp, next_transaction_++);
-  ib::MadHeader::Attribute::set(trap.smp, UMAD_ATTR_NOTICE);
+  ib::start_mad(trap.smp, UMAD_CLASS_SUBN_LID_ROUTED, 1, UMAD_METHOD_TRAP, UMAD_ATTR_NOTICE,
+                next_transaction_++);
   ib::Smp::Mkey::set(trap.smp, end.mkey);
   const Bytes notice = ib::Smp::Data::of(trap.smp);
   ib::Notice::IsGeneric::set(notice, true);

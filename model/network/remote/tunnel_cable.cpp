@@ -1,6 +1,6 @@
 #include "model/network/remote/tunnel_cable.h"
 
-#include <algorithm>
+#include "ib/field_copy.h"
 
 namespace uhca::model {
 namespace {
@@ -15,6 +15,15 @@ constexpr size_t kMostWaitingPackets = 16'384;
 constexpr size_t kLongestPacket = 8192;
 
 constexpr MacAddress kBroadcast{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+
+void copy_link_offer(auto& offer, auto copy) {
+  copy(Frame::Trainings{}, offer.trainings);
+  copy(Frame::Widths{}, offer.modes.widths);
+  copy(Frame::Speeds{}, offer.modes.speeds);
+  copy(Frame::ExtendedSpeeds{}, offer.modes.extended);
+  copy(Frame::Fdr10{}, offer.modes.fdr10);
+  copy(Frame::Willing{}, offer.willing);
+}
 
 }  // namespace
 
@@ -62,12 +71,7 @@ void TunnelCable::say_hello() {
   Header hello = header();
   Frame::IsHello::set(hello, true);
   Frame::Received::set(hello, reported_ = received_);
-  Frame::Trainings::set(hello, offer.trainings);
-  Frame::Widths::set(hello, offer.modes.widths);
-  Frame::Speeds::set(hello, offer.modes.speeds);
-  Frame::ExtendedSpeeds::set(hello, offer.modes.extended);
-  Frame::Fdr10::set(hello, offer.modes.fdr10);
-  Frame::Willing::set(hello, offer.willing);
+  copy_link_offer(offer, ToFields{hello});
   Frame::Hears::set(hello, patience_ > 0);
   setting_.ethernet.send(hello, {});
   setting_.sent();
@@ -96,12 +100,10 @@ void TunnelCable::receive_hello(ConstBytes frame) {
 
   // The answer goes first, so that the peer's link is up before any packet that ours lets out.
   if (first || !heard) say_hello();
-  const LinkModes modes{static_cast<u8>(Frame::Widths::get(frame)),
-                        static_cast<u8>(Frame::Speeds::get(frame)),
-                        static_cast<u8>(Frame::ExtendedSpeeds::get(frame)),
-                        static_cast<u8>(Frame::Fdr10::get(frame))};
-  setting_.fabric.set_far_end(
-      port_, {heard && Frame::Willing::get(frame) != 0, modes, Frame::Trainings::get(frame)});
+  LinkOffer offer;
+  copy_link_offer(offer, FromFields{frame});
+  offer.willing &= heard;
+  setting_.fabric.set_far_end(port_, offer);
   for (; !waiting_.empty() && has_credit(); waiting_.pop_front()) send_pieces(waiting_.front());
 }
 

@@ -5,34 +5,6 @@
 namespace uhca::model {
 namespace {
 
-struct DropRule {
-  Counter counter;
-  const char* cause;
-};
-
-DropRule rule_of(Drop drop) {
-  switch (drop) {
-    case Drop::kLinkDown:
-      return {Counter::kXmitDiscards, "the link is down"};
-    case Drop::kNotActive:
-      return {Counter::kXmitDiscards, "no subnet manager has made the port active"};
-    case Drop::kUnrouted:
-      return {Counter::kRcvSwitchRelayErrors, "the switch has no route to that LID"};
-    case Drop::kLoop:
-      return {Counter::kRcvSwitchRelayErrors, "the routes to that LID form a loop"};
-    case Drop::kNoVl:
-      return {Counter::kXmitDiscards, "the SL maps to no operational VL"};
-    case Drop::kTooLong:
-      return {Counter::kXmitDiscards, "the packet is longer than the link's MTU"};
-    case Drop::kInboundPartition:
-      return {Counter::kRcvConstraintErrors, "the sender is not in the packet's partition"};
-    case Drop::kOutboundPartition:
-      return {Counter::kXmitConstraintErrors, "the receiver is not in the packet's partition"};
-    default:
-      return {Counter::kRcvErrors, "the port does not have that LID"};
-  }
-}
-
 u32 data_vls(const Port& port) { return std::min(1U << (port.operational_vls - 1), 15U); }
 
 // A switch lets a neighbour use the keys in its table, but not pose as a full member.
@@ -44,23 +16,21 @@ bool may_send_as(const Port& port, u16 pkey) {
 
 }  // namespace
 
-Counter counter_of(Drop drop) { return rule_of(drop).counter; }
-
 bool in_partition(const Port& port, u16 pkey) {
   return std::ranges::any_of(port.pkeys, [pkey](u16 entry) { return pkeys_match(entry, pkey); });
 }
 
-Drop check_arrival(const Node& node, u8 entry, const Packet& packet) {
+const Drop* check_arrival(const Node& node, u8 entry, const Packet& packet) {
   const Port& port = node.ports[entry];
   const bool management = packet.vl == kManagementVl;
-  if (!port.link_up()) return Drop::kLinkDown;
-  if (!management && port.state == ib::PortState::kInit) return Drop::kNotActive;
+  if (!port.link_up()) return &drops::kLinkDown;
+  if (!management && port.state == ib::PortState::kInit) return &drops::kNotActive;
   if (node.is_switch) {
     const bool barred = !management && port.enforce_inbound && !may_send_as(port, packet.pkey);
-    return barred ? Drop::kInboundPartition : Drop::kNone;
+    return barred ? &drops::kInboundPartition : nullptr;
   }
   const bool for_anyone = management ? packet.dlid == kPermissiveLid : is_multicast(packet.dlid);
-  return for_anyone || port.end->owns(packet.dlid) ? Drop::kNone : Drop::kWrongLid;
+  return for_anyone || port.end->owns(packet.dlid) ? nullptr : &drops::kWrongLid;
 }
 
 u8 vl_for(const Port& exit, u8 entry, const Packet& packet) {
@@ -69,15 +39,15 @@ u8 vl_for(const Port& exit, u8 entry, const Packet& packet) {
   return exit.sl_to_vl[entry] >> (60 - 4 * (packet.sl & 0xf)) & 0xf;
 }
 
-Drop check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet) {
+const Drop* check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet) {
   const Port& port = node.ports[exit];
-  if (!port.link_up()) return Drop::kLinkDown;
-  if (packet.vl == kManagementVl) return Drop::kNone;
-  if (port.state != ib::PortState::kActive) return Drop::kNotActive;
-  if (vl_for(port, entry, packet) >= data_vls(port)) return Drop::kNoVl;
-  if (packet.payload.size() > ib::mtu_bytes(port.neighbor_mtu)) return Drop::kTooLong;
-  if (port.enforce_outbound && !in_partition(port, packet.pkey)) return Drop::kOutboundPartition;
-  return Drop::kNone;
+  if (!port.link_up()) return &drops::kLinkDown;
+  if (packet.vl == kManagementVl) return nullptr;
+  if (port.state != ib::PortState::kActive) return &drops::kNotActive;
+  if (vl_for(port, entry, packet) >= data_vls(port)) return &drops::kNoVl;
+  if (packet.payload.size() > ib::mtu_bytes(port.neighbor_mtu)) return &drops::kTooLong;
+  if (port.enforce_outbound && !in_partition(port, packet.pkey)) return &drops::kOutboundPartition;
+  return nullptr;
 }
 
 u8 unicast_exit(const Node& a_switch, u8 entry, Lid dlid) {
@@ -107,8 +77,8 @@ Path trace_path(const Subnet& subnet, const Flow& flow) {
   PortId exit = flow.source;
   for (u8 entry = 0; path.exits.size() < kMostHops;) {
     const Port& port = subnet[exit];
-    Drop drop = check_departure(subnet[exit.node], entry, exit.number, probe);
-    if (drop != Drop::kNone) return blocked(exit, rule_of(drop).cause);
+    const Drop* drop = check_departure(subnet[exit.node], entry, exit.number, probe);
+    if (drop != nullptr) return blocked(exit, drop->cause);
     path.exits.push_back(exit);
     path.mtu = std::min(path.mtu, port.neighbor_mtu);
     if (port.impairment != nullptr || port.remote != nullptr) path.clean = false;
@@ -118,13 +88,13 @@ Path trace_path(const Subnet& subnet, const Flow& flow) {
     const Node& next = subnet[path.destination.node];
     entry = path.destination.number;
     drop = check_arrival(next, entry, probe);
-    if (drop != Drop::kNone) return blocked(path.destination, rule_of(drop).cause);
+    if (drop != nullptr) return blocked(path.destination, drop->cause);
     if (!next.is_switch) return path;
     exit = {path.destination.node, unicast_exit(next, entry, flow.dlid)};
     if (exit.number == 0) return blocked(exit, "that LID is the switch's own");
-    if (exit.number == kNoRoute) return blocked(path.destination, rule_of(Drop::kUnrouted).cause);
+    if (exit.number == kNoRoute) return blocked(path.destination, drops::kUnrouted.cause);
   }
-  return blocked(path.destination, rule_of(Drop::kLoop).cause);
+  return blocked(path.destination, drops::kLoop.cause);
 }
 
 void count_sent(Port& port, Traffic traffic, bool multicast) {

@@ -8,25 +8,30 @@ namespace uhca::model {
 // No real route is this long, so a packet that has made so many hops is in a loop.
 inline constexpr u8 kMostHops = 64;
 
-enum class Drop : u8 {
-  kNone,
-  kLinkDown,
-  kNotActive,
-  kUnrouted,
-  kLoop,
-  kNoVl,
-  kTooLong,
-  kInboundPartition,
-  kOutboundPartition,
-  kWrongLid,
+// A reason for which a port drops a packet, and the counter that the port then raises.
+struct Drop {
+  Counter counter;
+  const char* cause;
 };
 
-Counter counter_of(Drop drop);
+namespace drops {
+using enum Counter;
+inline constexpr Drop kLinkDown{kXmitDiscards, "the link is down"};
+inline constexpr Drop kNotActive{kXmitDiscards, "no subnet manager has made the port active"};
+inline constexpr Drop kUnrouted{kRcvSwitchRelayErrors, "the switch has no route to that LID"};
+inline constexpr Drop kLoop{kRcvSwitchRelayErrors, "the routes to that LID form a loop"};
+inline constexpr Drop kNoVl{kXmitDiscards, "the SL maps to no operational VL"};
+inline constexpr Drop kTooLong{kXmitDiscards, "the packet is longer than the link's MTU"};
+inline constexpr Drop kInboundPartition{kRcvConstraintErrors,
+                                        "the sender is not in the packet's partition"};
+inline constexpr Drop kOutboundPartition{kXmitConstraintErrors,
+                                         "the receiver is not in the packet's partition"};
+inline constexpr Drop kWrongLid{kRcvErrors, "the port does not have that LID"};
+}  // namespace drops
 
-Drop check_arrival(const Node& node, u8 entry, const Packet& packet);
-
-// `entry` is 0 for a packet that the node itself sends.
-Drop check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet);
+// These two return null if the packet may pass. `entry` is 0 if the node itself sends the packet.
+const Drop* check_arrival(const Node& node, u8 entry, const Packet& packet);
+const Drop* check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet);
 u8 vl_for(const Port& exit, u8 entry, const Packet& packet);
 
 // The exit for a unicast packet: 0 if it is for the switch itself, or kNoRoute.

@@ -53,8 +53,8 @@ void Transit::lead_in(PortId entry, ConstBytes frame) {
 }
 
 void Transit::leave(PortId exit, u8 entry, Packet& packet, u8 hops) {
-  const Drop reason = check_departure(subnet_[exit.node], entry, exit.number, packet);
-  if (reason != Drop::kNone) return drop(exit, reason, packet);
+  const Drop* reason = check_departure(subnet_[exit.node], entry, exit.number, packet);
+  if (reason != nullptr) return drop(exit, *reason, packet);
   Port& port = subnet_[exit];
   packet.vl = vl_for(port, entry, packet);
   count_sent(port, traffic_of(packet), is_multicast(packet.dlid));
@@ -118,26 +118,27 @@ void Transit::cross(PortId exit, Packet& packet, u8 hops) {
 void Transit::enter(PortId entry, Packet& packet, u8 hops) {
   const Node& node = subnet_[entry.node];
   count_received(subnet_[entry], traffic_of(packet), is_multicast(packet.dlid));
-  const Drop reason = check_arrival(node, entry.number, packet);
+  const Drop* reason = check_arrival(node, entry.number, packet);
   // A port that is not ready for a packet ignores it.
-  if (reason == Drop::kLinkDown || reason == Drop::kNotActive) return;
-  if (reason != Drop::kNone) return drop(entry, reason, packet);
+  if (reason == &drops::kLinkDown || reason == &drops::kNotActive) return;
+  if (reason != nullptr) return drop(entry, *reason, packet);
   if (!node.is_switch) return arrive(entry, std::move(packet));
-  if (hops >= kMostHops) return drop(entry, Drop::kLoop, packet);
+  if (hops >= kMostHops) return drop(entry, drops::kLoop, packet);
   forward(entry, packet, hops);
 }
 
 void Transit::forward(PortId entry, Packet& packet, u8 hops) {
   if (is_multicast(packet.dlid)) return replicate(entry, packet, hops);
   const u8 exit = unicast_exit(subnet_[entry.node], entry.number, packet.dlid);
-  if (exit == kNoRoute) return drop(entry, Drop::kUnrouted, packet);
+  if (exit == kNoRoute) return drop(entry, drops::kUnrouted, packet);
   if (exit == 0) return arrive(entry, std::move(packet));
   leave({entry.node, exit}, entry.number, packet, hops);
 }
 
 void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
   Node& node = subnet_[entry.node];
-  if (std::exchange(node.last_flood, journey_) == journey_) return drop(entry, Drop::kLoop, packet);
+  if (std::exchange(node.last_flood, journey_) == journey_)
+    return drop(entry, drops::kLoop, packet);
   for (u8 exit = 1; exit <= node.port_count(); ++exit) {
     if (exit == entry.number || !is_multicast_exit(node, exit, packet.dlid)) continue;
     Packet copy = packet;
@@ -145,9 +146,9 @@ void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
   }
 }
 
-void Transit::drop(PortId where, Drop reason, const Packet& packet) {
-  ++subnet_[where].counters[counter_of(reason)];
-  if (reason == Drop::kInboundPartition || reason == Drop::kOutboundPartition) {
+void Transit::drop(PortId where, const Drop& reason, const Packet& packet) {
+  ++subnet_[where].counters[reason.counter];
+  if (&reason == &drops::kInboundPartition || &reason == &drops::kOutboundPartition) {
     listener_.barred(where, packet);
   }
 }

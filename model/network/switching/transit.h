@@ -56,7 +56,7 @@ class Transit {
   void enter(PortId entry, Packet& packet, u8 hops);
   void forward(PortId entry, Packet& packet, u8 hops);
   void replicate(PortId entry, const Packet& packet, u8 hops);
-  void drop(PortId where, Drop reason, const Packet& packet);
+  void drop(PortId where, const Drop& reason, const Packet& packet);
   void arrive(PortId entry, Packet packet);
   void deliver_arrivals();
   void forget_idle_impairments();
