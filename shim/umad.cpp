@@ -1,4 +1,4 @@
-// /dev/infiniband/umadN and issmN. The daemon keeps their state: see daemon/management/.
+// /dev/infiniband/umadN and issmN. The daemon keeps their state: see daemon/umad/.
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>

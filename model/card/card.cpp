@@ -11,15 +11,15 @@ namespace {
 
 using hw::InitialSeg;
 
-constexpr u32 kFirmwareMajor = 16;  // a ConnectX-5's
+constexpr u32 kFirmwareMajor = 16;  // This is a ConnectX-5's version.
 constexpr u32 kFirmwareMinor = 35;
 constexpr u32 kFirmwarePatch = 1000;
 constexpr u64 kSendDoorbellSpacing = 0x100;
 
-// Copies what `window`, which starts at `base`, has of the bytes from `offset` on.
-void read_window(ConstBytes window, u64 base, u64 offset, Bytes to) {
-  if (offset < base || offset - base + to.size() > window.size()) return;
-  std::copy_n(window.begin() + (offset - base), to.size(), to.begin());
+// Serves a BAR read at `offset`, if it lies within `region`, which starts at `base` in the BAR.
+void read_region(ConstBytes region, u64 base, u64 offset, Bytes to) {
+  if (offset < base || offset - base + to.size() > region.size()) return;
+  std::copy_n(region.begin() + (offset - base), to.size(), to.begin());
 }
 
 class SoftwareCard final : public Card, private AdapterListener {
@@ -47,10 +47,10 @@ class SoftwareCard final : public Card, private AdapterListener {
   void read_bar(u64 offset, Bytes to) override {
     std::ranges::fill(to, unplugged_ ? 0xff : 0);
     if (unplugged_) return;
-    read_window(init_segment(), 0, offset, to);
-    read_window(bytes_of(be64{adapter_.clock()}), hw::kInternalTimerOffset, offset, to);
-    read_window(bytes_of(be32{health_counter()}), hw::kHealthCounterOffset, offset, to);
-    read_window(adapter_.device_memory(), kDeviceMemoryOffset, offset, to);
+    read_region(init_segment(), 0, offset, to);
+    read_region(bytes_of(be64{adapter_.clock()}), hw::kInternalTimerOffset, offset, to);
+    read_region(bytes_of(be32{health_counter()}), hw::kHealthCounterOffset, offset, to);
+    read_region(adapter_.device_memory(), kDeviceMemoryOffset, offset, to);
   }
 
   void write_bar(u64 offset, ConstBytes from) override {

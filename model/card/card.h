@@ -17,12 +17,12 @@ namespace uhca::model {
 
 class Card {
  public:
-  // A node has at most one card at a time. The arguments outlive it.
+  // A node has at most one card at a time. The arguments must outlive the card.
   static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Network& network,
                                               NodeId node, const Quirks& quirks = {});
   virtual ~Card() = default;
 
-  // The bus for a driver in this process. The card outlives it.
+  // Opens the bus for a driver in this process. The card must outlive the bus.
   virtual Result<std::unique_ptr<hw::OwnerBus>> open_bus() = 0;
 
   // The bytes are in the order of the PCI transaction.
@@ -31,15 +31,15 @@ class Card {
   virtual void on_interrupt(std::function<void(u32 vector)> raise) = 0;
   virtual void reset() = 0;
   virtual u16 pci_device() const = 0;
-  // Does what is due, for a caller that keeps the event loop from running.
+  // Runs the commands that are due, for a caller that keeps the event loop from running.
   virtual void advance() = 0;
   virtual Adapter& adapter() = 0;
-  // How many objects of each kind firmware has a record of. No command tells a driver this.
+  // Counts firmware's records of each kind of object. No command tells a driver this.
   virtual std::map<std::string, u64> count_objects() const = 0;
 
-  // Sees each command that firmware runs, with its reply.
+  // The card shows `trace` each command that firmware runs, with its reply.
   virtual void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) = 0;
-  // Hears why firmware refused a command, of which the driver sees only the syndrome.
+  // The card tells `sink` why firmware refused a command. The driver sees only the syndrome.
   virtual void on_refusal(std::function<void(std::string_view cause)> sink) = 0;
 
   // Firmware halts and reports the syndrome in its health buffer.

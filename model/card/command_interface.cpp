@@ -55,7 +55,8 @@ void CommandInterface::advance() {
     }
     run(*command);
     pending_.erase(command);
-    command = pending_.begin();  // it may have brought the pages that an earlier one waits for
+    // The command may have brought the pages that an earlier one waits for.
+    command = pending_.begin();
   }
 }
 
@@ -78,14 +79,14 @@ DeliveryStatus CommandInterface::fetch(Pending& command) {
   return status != DeliveryStatus::kOk ? status : follow_chain(command, false);
 }
 
-// Checks each mailbox. Those of the input give their data, and those of the output their address.
+// Checks each mailbox, and collects the data of an input chain or the addresses of an output one.
 DeliveryStatus CommandInterface::follow_chain(Pending& command, bool input) {
   const ConstBytes entry = command.entry;
   const size_t bytes = input ? command.in.size() : CmdQueueEntry::OutputLength::get(entry);
   u64 address = input ? hw::InputMailbox::get(entry) : hw::OutputMailbox::get(entry);
   for (size_t block = 0; block < hw::mailboxes_for(bytes); ++block) {
     Context<CmdIfBox> box;
-    // The entry's pointer has one bit more than a mailbox's.
+    // The entry may point at a multiple of 512 bytes, and a mailbox only at a multiple of 1024.
     if (address % (hw::kMailboxAlignment / (block == 0 ? 2 : 1)) != 0 ||
         !firmware_.adapter.dma_read(Iova{address}, box)) {
       return input ? DeliveryStatus::kBadInputPointer : DeliveryStatus::kBadOutputPointer;

@@ -8,12 +8,12 @@
 namespace uhca::model {
 namespace {
 
-// EQ doorbells are for the card, and the rest for the transport engine.
+// The owner's UAR passes EQ doorbells to firmware, and the others to the adapter.
 class OwnerUar final : public hw::UarTrap {
  public:
   OwnerUar(Card& card, const hw::Uar& engine) : card_(card), engine_(engine) {}
 
-  // Straight to the adapter, which then needs no system call to wake its own process.
+  // The adapter lives in this process, so a direct call spares the system call that would wake it.
   void write64(u32 offset, u64 stored) noexcept override {
     card_.adapter().uar_write(engine_.index, offset, stored);
   }
@@ -100,7 +100,7 @@ class CardBus final : public hw::OwnerBus {
     return std::make_unique<CardInterrupt>(interrupts_[vector], loop, std::move(handler));
   }
 
-  // The driver's wait keeps the event loop, and so the card's timers, from running.
+  // While the driver waits, the event loop cannot run the card's timers, so the bus does it.
   void idle() override { card_.advance(); }
 
   Result<hw::BusGrant> admit(pid_t client, Fd memory) override {

@@ -9,8 +9,8 @@
 namespace uhca::model {
 namespace {
 
-// IsSM, and the bits by which software announces its services: CM, SNMP, device management, vendor
-// classes and boot management.
+// Software may change IsSM, and the bits that announce its services: CM, SNMP, device management,
+// vendor classes and boot management.
 constexpr u32 kSoftwareCapabilities = ib::kIsSm | 0x009b'0000;
 
 class SoftwareFabric final : public Fabric {
@@ -182,7 +182,7 @@ class SoftwareFabric final : public Fabric {
     return {port.plugged && !port.disabled, port.enabled, port.trainings};
   }
 
-  // The peer's own Port stands in for the far end.
+  // The peer runs on another machine, so its Port here records what that machine offers.
   void set_far_end(PortId id, const LinkOffer& offer) override {
     const PortId peer = *subnet_[id].peer;
     Port& far = subnet_[peer];

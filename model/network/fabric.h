@@ -17,20 +17,20 @@ namespace uhca::model {
 struct PortStatus {
   ib::PortState state = ib::PortState::kDown;
   ib::PhysicalState physical_state = ib::PhysicalState::kPolling;
-  Lid lid{};  // for any port of a switch, these four are the switch's
+  Lid lid{};  // Every port of a switch reports these four from port 0.
   u8 lmc = 0;
   Lid sm_lid{};
   bool is_sm = false;
-  LinkRate rate;  // while the link is up
+  LinkRate rate;  // It holds only while the link is up.
   std::optional<CableFault> fault;
-  PortCounters counters;  // as of the last call to counters(), for any port
+  PortCounters counters;  // They lack the clean traffic since anyone last called counters().
 };
 
-// How far a subnet manager has come with the cabled ports that `from` can reach.
+// This says how far a subnet manager has come with the cabled ports that it can reach.
 struct BringUp {
   size_t active = 0;
   size_t total = 0;
-  size_t nodes_seen = 0;  // that have answered a NodeInfo query, for a progress line
+  size_t nodes_seen = 0;  // This many nodes have answered a NodeInfo query.
   size_t nodes = 0;
 
   bool done() const { return active == total; }
@@ -41,18 +41,18 @@ class Fabric : public Network {
   // Cabled ports start in Init, with no LIDs and no routes.
   static std::unique_ptr<Fabric> create(EventLoop& loop, Topology topology);
 
-  // Names, GUIDs and cables; also finds nodes and ports by name.
+  // The topology has the names, GUIDs and cables, and finds nodes and ports by name.
   virtual const Topology& topology() const = 0;
   virtual PortStatus status(PortId port) const = 0;
   virtual BringUp bring_up(NodeId from) const = 0;
 
-  // --sm static: assigns LIDs and shortest routes, floods multicast along a tree and activates the
-  // ports, now and after each link change, until a real subnet manager claims a port.
+  // Acts as `--sm static`: assigns LIDs and shortest routes, floods multicast along a tree and
+  // activates the ports, now and after each link change, until a real subnet manager sets IsSM.
   virtual Result<> manage_statically() = 0;
   virtual bool managed_statically() const = 0;
 
-  // Called when a MAD that only software can answer, such as a connection request, reaches a host
-  // with no Endpoint. If the callback attaches one, it receives the MAD.
+  // The fabric calls back when a MAD that only software can answer, such as a connection request,
+  // reaches a host with no Endpoint. If the callback attaches one, that receives the MAD.
   virtual void on_unattended_host(std::function<void(NodeId)> callback) = 0;
 
   // These two act on the cable at `port`, and so on both its ends. They fail if it has none.
@@ -64,9 +64,9 @@ class Fabric : public Network {
   virtual Result<> start_capture(const std::string& path) = 0;
   virtual Result<> stop_capture() = 0;
 
-  // What leaves by `port` goes to `cable` in place of the port's peer; nullptr undoes that.
+  // Sends what leaves by `port` to `cable`, in place of the port's peer. A null cable undoes that.
   virtual void lead_out(PortId port, RemoteCable* cable) = 0;
-  // A frame arrives at `port` from outside. One that is damaged is counted and dropped.
+  // Delivers a frame from such a cable to `port`, which counts and drops a damaged one.
   virtual void lead_in(PortId port, ConstBytes frame) = 0;
   // The two ends of such a cable tell each other their offers. A silent end offers nothing.
   virtual LinkOffer offer(PortId port) const = 0;

@@ -43,8 +43,8 @@ ConfigSpace::ConfigSpace(u16 device_id) {
   define(kMsixCapability + PCI_MSIX_TABLE, 4, kMsixTableOffset);
   define(kMsixCapability + PCI_MSIX_PBA, 4, kMsixPendingOffset);
 
-  // Mellanox's gateway to the chip's own address spaces: a selector whose status stays at "no such
-  // space", a ticket, and a semaphore that takes the ticket.
+  // This is Mellanox's gateway to the chip's own address spaces. Its selector always reports that
+  // there is no such space, and its semaphore accepts the one ticket.
   define(kGatewayCapability, 4, 0x18 << 16 | PCI_CAP_ID_VNDR);
   define(kGatewayCapability + 0x4, 4, 0, 0xffff);
   define(kGatewayCapability + 0x8, 4, 1);

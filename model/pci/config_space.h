@@ -7,7 +7,7 @@
 
 namespace uhca::model {
 
-// Where a real card has them in BAR 0.
+// A real card has the MSI-X table and its pending bits at these places in BAR 0.
 inline constexpr u64 kMsixTableOffset = 0x2000;
 inline constexpr u64 kMsixPendingOffset = 0x3000;
 
@@ -16,7 +16,7 @@ class ConfigSpace {
   explicit ConfigSpace(u16 device_id);
 
   u32 read(u32 offset, u32 length) const;
-  // True if the write asks for a function-level reset.
+  // Returns true if the write asks for a function-level reset.
   bool write(u32 offset, u32 length, u32 value);
 
   u64 bar_address() const;

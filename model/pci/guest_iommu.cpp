@@ -12,7 +12,7 @@ namespace {
 constexpr u64 kTranslationEnabled = u64{1} << 31;
 constexpr u64 kRemappingEnabled = u64{1} << 25;
 constexpr u64 kTableAddressMask = 0x000f'ffff'ffff'f000;
-constexpr u64 kWideEntryBytes = 16;  // of the root, context and interrupt tables
+constexpr u64 kWideEntryBytes = 16;  // The root, context and interrupt tables have such entries.
 constexpr u64 kMsiWindow = 0xfee00000;
 
 constexpr u64 bits_of(u64 value, u32 low, u32 count) {
@@ -51,7 +51,7 @@ Bytes GuestIommu::physical(u64 address, u64 size) const {
   return {};
 }
 
-// The guest may be changing the entry at this moment.
+// Loads an entry atomically, because the guest may be changing it at this moment.
 u64 GuestIommu::load(u64 address) const {
   const Bytes entry = physical(address, sizeof(u64));
   if (entry.size() != sizeof(u64)) return 0;
@@ -95,7 +95,7 @@ std::optional<MsiMessage> GuestIommu::remap(const MsiMessage& message) const {
   const u64 entry =
       load((registers_->interrupt_table & kTableAddressMask) + handle * kWideEntryBytes);
   if ((entry & 1) == 0) return std::nullopt;
-  // The destination with its mode and redirection hint, then the vector with its delivery mode.
+  // The address gets the destination, its mode and the hint, and the data the vector and its mode.
   return MsiMessage{kMsiWindow | bits_of(entry, 40, 8) << 12 | bits_of(entry, 2, 2) << 2,
                     static_cast<u32>(bits_of(entry, 16, 8) | bits_of(entry, 5, 3) << 8)};
 }

@@ -41,14 +41,14 @@ class GuestIommu final : public GuestMemory {
   GuestIommu(const GuestIommu&) = delete;
   ~GuestIommu() override;
 
-  // All of the guest's RAM is one file, which is mapped the first time.
+  // All of the guest's RAM is one file, which the first call maps.
   Result<> set_regions(const Fd& file, std::vector<GuestRegion> regions);
 
   // Without the registers the card is no bus master, and reaches nothing.
   void connect(std::optional<IommuRegisters> registers) { registers_ = registers; }
 
   Bytes translate(Iova iova, bool write) override;
-  // The message that reaches the processor, in compatibility format; none if it is blocked.
+  // Returns the message that reaches the processor, in compatibility format, unless VT-d blocks it.
   std::optional<MsiMessage> remap(const MsiMessage& message) const;
 
  private:

@@ -46,7 +46,7 @@ Result<> PciCard::handle(const ProxyMessage& message) {
       proxy_.reply(TRY(
           access_bar(message.as<ProxyBarAccess>(), message.command == ProxyCommand::kBarWrite)));
       return {};
-    case ProxyCommand::kLegacyInterrupt:  // the card has no pin
+    case ProxyCommand::kLegacyInterrupt:  // The card has no interrupt pin.
       return {};
     case ProxyCommand::kReset:
       reset_function();

@@ -13,7 +13,7 @@ namespace uhca::model {
 
 class PciCard {
  public:
-  // The card outlives this, and is reset when this ends.
+  // The card must outlive this object, whose destructor resets it.
   PciCard(EventLoop& loop, Card& card, Fd proxy, Fd qtest);
   ~PciCard();
 

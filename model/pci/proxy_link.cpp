@@ -22,7 +22,7 @@ Result<> ProxyLink::start(EventLoop& loop, Handler handler,
   return {};
 }
 
-// Never reads past one message, so that descriptors stay with theirs.
+// Never reads past the end of a message, so that each message gets its own descriptors.
 Result<bool> ProxyLink::receive() {
   if (received_ < sizeof header_ && !receive_into(writable_bytes_of(header_).subspan(received_))) {
     return false;

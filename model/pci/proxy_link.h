@@ -22,7 +22,7 @@ enum class ProxyCommand : u32 {
   kReset = 7,
 };
 
-// The payloads, as QEMU's structures lie in memory.
+// These payloads have the layout of QEMU's own structures.
 struct ProxyMemoryMap {
   static constexpr size_t kMaxRegions = 8;
   std::array<u64, kMaxRegions> addresses;
@@ -37,7 +37,7 @@ struct ProxyConfigAccess {
 };
 
 struct ProxyBarAccess {
-  u64 address;  // guest-physical
+  u64 address;  // It is a physical address of the guest.
   u64 value;
   u32 length;
 };
@@ -57,7 +57,7 @@ struct ProxyMessage {
 
 class ProxyLink {
  public:
-  // A failure of the handler ends the link, and goes to `failed`. QEMU's exit does neither.
+  // If the handler fails, the link ends and calls `failed`. If QEMU exits, it only falls silent.
   using Handler = std::function<Result<>(const ProxyMessage&)>;
 
   explicit ProxyLink(Fd socket) : socket_(std::move(socket)) {}
@@ -74,7 +74,7 @@ class ProxyLink {
   };
   static_assert(sizeof(Header) == 16);
 
-  Result<bool> receive();  // true once message_ is whole
+  Result<bool> receive();  // It returns true once message_ is whole.
   bool receive_into(Bytes rest);
 
   Fd socket_;

@@ -16,7 +16,7 @@ Result<> Qtest::start() {
 }
 
 void Qtest::request(const std::string& line, std::function<void(u64)> answer) {
-  if (!watch_.pending()) return;  // QEMU has gone
+  if (!watch_.pending()) return;  // QEMU has gone.
   answers_.push_back(std::move(answer));
   unsent_ += line + '\n';
   flush();

@@ -10,7 +10,7 @@
 
 namespace uhca::model {
 
-// Never waits for QEMU. Requests are carried out in order.
+// This never waits for QEMU, which carries the requests out in order.
 class Qtest {
  public:
   Qtest(EventLoop& loop, Fd socket) : loop_(loop), socket_(std::move(socket)) {}

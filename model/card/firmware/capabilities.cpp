@@ -55,7 +55,7 @@ void describe_features(Bytes caps, const Quirks& quirks, u8 port_count) {
   Cap::CmdifChecksum::set(caps, 3);
   Cap::LogPgSz::set(caps, 12);
   Cap::UarSz::set(caps, std::countr_zero(kDeviceMemoryOffset) - 20);
-  Cap::LogBfRegSize::set(caps, 9);  // the doorbells' spacing; there is no BlueFlame
+  Cap::LogBfRegSize::set(caps, 9);  // This spaces the doorbells. The card has no BlueFlame.
   Cap::NumOfUarsPerPage::set(caps, 1);
   Cap::DeviceFrequencyKhz::set(caps, kClockKhz);
   Cap::DeviceFrequencyMhz::set(caps, kClockKhz / 1000);
@@ -73,7 +73,7 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
   return refuse(hw::Status::kBadParameter, "the card has no capabilities of type {}", op_mod >> 1);
 }
 
-// Takes a value that the driver may choose, up to the maximum.
+// Copies a capability that the driver may choose, and refuses a value above the maximum.
 template <class F>
 Checked<> choose_capability(const char* name, Bytes current, ConstBytes most, ConstBytes wanted) {
   TRY(at_most(name, F::get(wanted), F::get(most)));
@@ -105,7 +105,7 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
 
 CapabilitySet default_capabilities(const CapabilitySet& maximum) {
   CapabilitySet set = maximum;
-  Cap::CmdifChecksum::set(set.general, 1);  // signs its replies, and checks nothing
+  Cap::CmdifChecksum::set(set.general, 1);  // The card signs its replies, and checks nothing.
   hw::AtomicCaps::AtomicReq8BEndiannessMode::set(set.atomic, 0);
   return set;
 }

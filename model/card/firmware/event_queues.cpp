@@ -32,7 +32,7 @@ void EventQueues::post(const EventEntry& event) {
 }
 
 void EventQueues::post_completion(u32 number, CqNumber cq) {
-  EqRecord& eq = *table_.lookup(number);  // the CQ keeps it alive
+  EqRecord& eq = *table_.lookup(number);  // A CQ keeps its EQ from being destroyed.
   eq.backlog.push_back(
       EventEntry(hw::EventType::kCompletion).with<hw::CompEvent::CqNumber>(raw(cq)));
   advance(eq);

@@ -58,7 +58,8 @@ class EventQueues {
   void clear() { table_ = ObjectTable<EqRecord>("EQ"); }
 
   bool anyone_wants(hw::EventType type) { return subscriber(type) != nullptr; }
-  void post(const EventEntry& event);  // to the queue whose mask has the event's type, if any
+  // Posts to the queue whose mask has the event's type, if there is one.
+  void post(const EventEntry& event);
   void post_completion(u32 eq, CqNumber cq);
   void doorbell(u32 uar, u32 value, bool arm);
 

@@ -24,7 +24,7 @@ template <class In>
 constexpr CommandRow row(CommandHandler* handler, u8 phases = kRunning) {
   // A bare reply needs room for no more than its status and syndrome.
   const size_t out_bytes = std::is_same_v<typename In::Out, hw::MboxOut> ? 8 : In::Out::kBytes;
-  // Older drivers, and rdma-core's, end INIT_HCA before its owner id.
+  // Older drivers, and rdma-core's, send an INIT_HCA that ends before the field for the owner's id.
   const size_t in_bytes = In::kOpcode == hw::Opcode::kInitHca ? hw::MboxIn::kBytes : In::kBytes;
   return {In::kOpcode, in_bytes, out_bytes, phases, handler};
 }
@@ -91,7 +91,7 @@ constexpr std::array kCommandRows{
     row<hw::QueryVportCounterIn>(commands::query_vport_counter),
 };
 
-// These objects live in the pages that the driver lends.
+// Firmware keeps these objects in the pages that the driver lends it.
 bool needs_pages(hw::Opcode opcode) {
   constexpr std::array kCreators{hw::Opcode::kCreateCq, hw::Opcode::kCreateMkey,
                                  hw::Opcode::kCreateQp, hw::Opcode::kCreateRmp,

@@ -10,7 +10,7 @@
 
 namespace uhca::model {
 
-// How far bring-up has come. Each command is allowed in some of these.
+// This says how far bring-up has come. Firmware allows each command in some of the phases.
 enum Phase : u8 { kDisabled = 1, kEnabled = 2, kRunning = 4 };
 
 struct CapabilitySet {
@@ -21,9 +21,9 @@ struct CapabilitySet {
 
 struct PageAccount {
   std::unordered_set<u64> held;
-  u32 for_objects = 0;     // asked for while running
-  bool requested = false;  // a page request event awaits its answer
-  bool denied = false;     // the answer was no
+  u32 for_objects = 0;     // Firmware has asked for this many since INIT_HCA.
+  bool requested = false;  // A page request event awaits the driver's answer.
+  bool denied = false;     // The driver has answered that it has no pages to give.
 };
 
 // One command. Both buffers hold at least their layout's fixed part, and `out` starts as zeros.
@@ -35,7 +35,7 @@ struct Exchange {
 struct Firmware {
   Firmware(Adapter& adapter, Network& network, EventQueues& events, const Quirks& quirks);
 
-  // False while the command must wait for pages that firmware has asked for, and after a crash.
+  // Returns false while the command must wait for pages from the driver, and after a crash.
   bool ready_for(ConstBytes in);
   Checked<> execute(ConstBytes in, Bytes out);
   void destroy_objects();

@@ -92,7 +92,7 @@ Checked<> dealloc_pd(Firmware& firmware, Exchange command) {
   Objects& objects = *firmware.objects;
   const u32 pd = hw::DeallocPdIn::Pd::get(command.in);
   if (TRY(objects.pds.find(pd))->users != 0) {
-    // UMR WQEs move keys between PDs with no word to firmware.
+    // A UMR WQE moves a key to another PD without telling firmware, so firmware asks the adapter.
     for (auto& [index, key] : objects.keys) {
       if (!key.umr_enabled) continue;
       key.pd = objects.pds.use(firmware.adapter.query_key(index).pd).value_or(Use());

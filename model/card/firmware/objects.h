@@ -47,7 +47,7 @@ class ObjectTable {
 
   void add(u32 number, Record record) { records_.emplace(number, std::move(record)); }
 
-  // For objects that firmware numbers itself: takes the lowest free number below `end`.
+  // Adds an object that firmware numbers itself, with the lowest free number below `end`.
   Checked<u32> add_numbered(u32 first, u32 end, Record record = {}) {
     TRY(has_room(end - first));
     const u32 number =
@@ -97,7 +97,7 @@ struct SrqRecord : FirmwareObject {
 
 struct QpRecord : FirmwareObject {
   QpConfig config;
-  Context<hw::Qpc> context{};  // with every transition's fields merged in
+  Context<hw::Qpc> context{};  // Each transition merges its fields in.
   Use pd;
   std::array<Use, 3> needs;
 };
@@ -112,7 +112,7 @@ struct MemoryRecord : FirmwareObject {
   u64 size = 0;
 };
 
-// An object comes after those that it uses, so that all can be destroyed at once.
+// Each table comes after those whose objects it uses, so the destructor ends the users first.
 struct Objects {
   ObjectTable<FirmwareObject> uars{"UAR"};
   ObjectTable<FirmwareObject> pds{"PD"};

@@ -8,14 +8,14 @@ namespace uhca::model {
 namespace {
 
 constexpr u32 kBootPages = 6;
-constexpr u32 kInitPages = 70;  // more than one mailbox can list
+constexpr u32 kInitPages = 70;  // The driver needs more than one mailbox to list so many.
 constexpr u32 kPagesPerRequest = 4;
 
 u32 pages_needed(const Firmware& firmware) {
   return firmware.phase == kRunning ? kBootPages + kInitPages + firmware.pages.for_objects : 0;
 }
 
-// One request's pages for each batch of objects that has been begun.
+// Firmware wants kPagesPerRequest pages for each batch of objects, be the batch full or not.
 u32 pages_for_objects(const Firmware& firmware, size_t objects) {
   const u32 batch = firmware.quirks.objects_per_page_request;
   return batch == 0 ? 0 : (objects + batch - 1) / batch * kPagesPerRequest;

@@ -18,7 +18,7 @@ Checked<PortId> port_id(const Firmware& firmware, u32 number) {
   return PortId{firmware.adapter.node(), TRY(valid_port(firmware, number))};
 }
 
-// A function with one port need not name it.
+// A driver may leave the port number at zero, which means the first port.
 template <class In>
 Checked<PortId> vport_id(const Firmware& firmware, ConstBytes in) {
   TRY(must_be_zero("other_vport", In::OtherVport::get(in)));
@@ -38,7 +38,7 @@ SmpAttribute port_info_of(Firmware& firmware, PortId port) {
   return ask_agent(firmware, port, UMAD_SM_ATTR_PORT_INFO, port.number);
 }
 
-// The entries of a table that an index asks for: one, or with 0xffff all.
+// Returns the entry of a table that `index` names, or all entries if it is 0xffff.
 template <class Entry, size_t N>
 Checked<std::span<const Entry>> table_entries(const std::array<Entry, N>& table, u32 index,
                                               size_t room) {
@@ -83,7 +83,7 @@ u32 speed_bit(ConstBytes info) {
 }
 
 Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
-  // Every port register has its port in the same place.
+  // Every port register has the port's number where PCAP has it.
   const PortId port = TRY(port_id(firmware, hw::PcapReg::LocalPort::get(contents)));
   const SmpAttribute info = port_info_of(firmware, port);
   if (id == hw::RegisterId::kPmtu) {
@@ -91,7 +91,7 @@ Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes conten
     hw::PmtuReg::AdminMtu::set(contents, ib::mtu_bytes(PortInfo::MtuCap::get(info)));
     hw::PmtuReg::OperMtu::set(contents, ib::mtu_bytes(PortInfo::NeighborMtu::get(info)));
   } else if (id == hw::RegisterId::kPtys) {
-    // PortInfo's codes for 1x, 4x, 8x, 12x and 2x, as PTYS's bits for 1x, 2x, 4x, 8x and 12x.
+    // PortInfo's bits are in the order 1x, 4x, 8x, 12x, 2x, and PTYS's 1x, 2x, 4x, 8x, 12x.
     const u32 width = PortInfo::WidthActive::get(info);
     hw::PtysReg::IbLinkWidthOper::set(contents, width == 1 ? 1 : width == 16 ? 2 : width << 1);
     hw::PtysReg::IbProtoOper::set(contents, speed_bit(info));
@@ -110,7 +110,7 @@ Checked<> register_size(ConstBytes contents, size_t bytes) {
 }
 
 Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
-  constexpr u32 kChipCelsius = 45;  // software does not warm up
+  constexpr u32 kChipCelsius = 45;  // Software does not warm up.
   switch (id) {
     case hw::RegisterId::kPmtu:
     case hw::RegisterId::kPvlc:

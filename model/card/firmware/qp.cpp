@@ -31,7 +31,8 @@ Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) 
   if (type == hw::RqType::kZeroSize) return ReceiveSource::kNone;
   if (type == hw::RqType::kRegular && service != Service::kXrc) return ReceiveSource::kOwnQueue;
   if (type == hw::RqType::kSrq && service != Service::kXrc) return ReceiveSource::kSrq;
-  // An XRC QP that sends is an initiator. The SRQ that either kind names is a placeholder.
+  // An XRC QP with a send queue receives nothing, and one without takes the SRQ that each packet
+  // names. The SRQ in the context is a placeholder for both.
   if (type == hw::RqType::kSrq) {
     return Qpc::NoSq::get(context) != 0 ? ReceiveSource::kXrcSrq : ReceiveSource::kNone;
   }
@@ -98,10 +99,10 @@ Checked<Use> use_cq(Objects& objects, CqNumber cq, u32 scatter) {
   return Use(&record);
 }
 
-Checked<> claim_resources(Firmware& firmware, QpRecord& qp) {
+Checked<> use_resources(Firmware& firmware, QpRecord& qp) {
   Objects& objects = *firmware.objects;
   const QpConfig& config = qp.config;
-  // A UMR QP learns its PD on the way to INIT.
+  // The driver gives a UMR QP its PD only with RST2INIT.
   if (config.service != Service::kUmr) qp.pd = TRY(objects.pds.use(config.pd));
   if (config.has_send_queue) {
     TRY(objects.uars.find(config.uar));
@@ -137,7 +138,7 @@ Checked<> commands::create_qp(Firmware& firmware, Exchange command) {
   const RingPages ring =
       TRY(RingPages::read(hw::CreateQpIn::Pas::of(command.in), Qpc::LogPageSize::get(context),
                           Qpc::PageOffset::get(context), TRY(ring_bytes(firmware, record.config))));
-  TRY(claim_resources(firmware, record));
+  TRY(use_resources(firmware, record));
   TRY(firmware.objects->qps.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxQp>()));
 
   const QpNumber qp = TRY(from_hardware(firmware.adapter.create_qp(record.config, ring.list())));

@@ -14,7 +14,7 @@ struct Transition {
   hw::Opcode opcode;
   QpState from;
   QpState to;
-  u32 reliable;  // the optional parameters of RC and XRC
+  u32 reliable;  // These three are the optional parameters of RC and XRC, of UC, and of UD.
   u32 unreliable;
   u32 datagram;
 };

@@ -5,7 +5,7 @@
 namespace uhca::model {
 namespace {
 
-// Syndromes look as arbitrary as a card's, and each check keeps its own.
+// Hashes a check's text, so that each check has its own syndrome, as arbitrary as a card's.
 u32 syndrome_of(std::string_view check) {
   u32 hash = 2166136261U;
   for (const char c : check) hash = (hash ^ static_cast<u8>(c)) * 16777619U;

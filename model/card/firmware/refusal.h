@@ -9,7 +9,7 @@ namespace uhca::model {
 struct Refusal {
   hw::Status status{};
   u32 syndrome = 0;
-  std::string reason;  // what the syndrome would tell the card's maker
+  std::string reason;  // A card's maker would look this up from the syndrome.
 };
 
 template <class T = void>
@@ -28,7 +28,7 @@ Checked<> at_most(const char* field, u64 value, u64 limit);
 Checked<> in_range(const char* field, u64 value, u64 least, u64 most);
 Checked<> must_be_zero(const char* field, u64 value);
 
-// Turns a failure of the transport hardware into firmware's.
+// Turns an error from the adapter's tables into a refusal of the command.
 Refused hardware_refusal(const Error& error);
 
 template <class T>

@@ -23,7 +23,7 @@ struct SrqMemory {
 Checked<SrqNumber> add_srq(Firmware& firmware, const SrqConfig& config, ConstBytes context,
                            const SrqMemory& memory, u32 limit) {
   TRY(at_most("the SRQ's log size", config.log_size, firmware.cap<hw::CmdHcaCap::LogMaxSrqSz>()));
-  // A WQE has its link to the next and at least one scatter entry.
+  // A WQE needs room for its link to the next and for at least one scatter entry.
   TRY(in_range("the SRQ's log stride", config.log_stride, 5,
                std::countr_zero(firmware.cap<hw::CmdHcaCap::MaxWqeSzRq>())));
   TRY(check_srq_limit(config, limit));

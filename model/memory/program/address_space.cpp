@@ -1,4 +1,5 @@
-// Allocation and registration. What follows from the program's later doings is in changes.cpp.
+// How an AddressSpace allocates and registers memory. changes.cpp has what it does when the program
+// later changes its mappings.
 #include "model/memory/program/address_space.h"
 
 #include <bit>
@@ -17,7 +18,7 @@ std::unexpected<BusRefusal> refusal(int code, const char* cause) {
   return std::unexpected(BusRefusal{code, cause});
 }
 
-// Faults the pages in, as pinning would. Before Linux 5.14, that they are mapped has to do.
+// Faults the pages in, as pinning would. Before Linux 5.14 it can only check that they are mapped.
 bool can_pin(Range range, bool writable) {
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   if (raw_madvise(range.pointer(), range.size(), advice)) return true;
@@ -25,7 +26,7 @@ bool can_pin(Range range, bool writable) {
          syscall(SYS_msync, range.start, range.size(), MS_ASYNC) == 0;
 }
 
-// Ordinary memory is judged by its protection alone, and so stays untouched.
+// Judges anonymous memory by its protection alone, so that untouched pages stay untouched.
 bool is_accessible(Range range, bool writable, const std::optional<MappedAreas>& areas,
                    u64 arena_inode) {
   if (!areas) return can_pin(range, writable);
@@ -43,7 +44,7 @@ bool is_accessible(Range range, bool writable, const std::optional<MappedAreas>&
 
 AddressSpace::AddressSpace(Arena& arena, u32 window, Worker& lander)
     : arena_(arena), window_(window), lander_(lander), shared_(arena, window) {
-  // Before an exec, the same process may have used the window.
+  // The program that this process ran before an exec may have left data in the window.
   arena.discard(ArenaAddress{window_start(window)}, kWindowBytes);
   iovas_.release(window_start(window), kWindowBytes);
   for_each_chunk(window, kQueues, [&](u64 start, u64 size) { queue_space_.release(start, size); });
@@ -113,8 +114,8 @@ Refusable<Iova> AddressSpace::map(const hw::DmaRequest& request) {
   return base + address % kPageSize;
 }
 
-// A page that another registration covers stays as it is, so that all agree on how to reach it.
-// One that the request covers only in part holds the application's other data, and stays private.
+// Checks the memory and shares what it can. A page that another registration covers stays as it is,
+// so that all agree on how to reach it. A partly covered page has other data, and stays private.
 Refusable<> AddressSpace::take_hold(const hw::DmaRequest& request, Mapping& mapping) {
   const std::optional<MappedAreas> areas = mapped_areas(mapping.pages);
   if (!is_accessible(mapping.pages, request.writable, areas, arena_.inode())) {
@@ -179,7 +180,7 @@ void AddressSpace::release(Iova iova) {
                            [](u32 others) { return others - 1; });
         return PageEntry{};
       });
-  // A dead daemon has not stopped the workers that reach a queue without the page table.
+  // Workers reach a queue without the page table. If the daemon has died, it has not stopped them.
   settle(arena_.fabric().daemon_dead.raised() ? kEveryWorker : users);
   iovas_.release(raw(base), pages.size());
 

@@ -27,7 +27,7 @@ class AddressSpace {
 
   static inline constinit std::atomic<u64> registrations = 0;
 
-  // `lander` is a worker for whichever thread has the lock.
+  // Whichever thread has the ProcessLock copies staged messages home as the worker `lander`.
   AddressSpace(Arena& arena, u32 window, Worker& lander);
 
   // Copies home every message that the adapter has staged for the window's process, except for
@@ -39,17 +39,17 @@ class AddressSpace {
 
   Refusable<hw::DmaRange> allocate(size_t size);
   Refusable<Iova> map(const hw::DmaRequest& request);
-  void release(Iova iova);  // of either kind
+  void release(Iova iova);  // This undoes either allocate() or map().
   Backings describe(Iova iova) const;
 
-  // These two are MemoryHooks'.
+  // The shim's MemoryHooks call these before and after the program changes the range's mapping.
   void changing(Range range);
   void changed(Range range, MemoryChange change, int argument, u64 before);
 
-  // False if memory is too short to keep some page from being shared with the child.
+  // Returns false if memory is so short that some page would stay shared with the child.
   bool before_fork();
-  // Pages that were given up stay unshared, so that the next fork is quick. The exception is a
-  // process whose memory nobody can reach by copying.
+  // Pages normally stay unshared after a fork or a change, so that the next fork is quick. This
+  // shares them again in a process whose memory nobody can reach by copying.
   void share_again_if_unreachable(Range range);
 
   bool shares(Range range) const { return shared_.any_in(range); }
@@ -57,13 +57,13 @@ class AddressSpace {
  private:
   struct Mapping {
     Range pages;
-    u64 number = 0;        // what `registrations` was before it
-    ArenaAddress place{};  // if the memory is the bus's own
+    u64 number = 0;        // This many registrations came before it.
+    ArenaAddress place{};  // Only memory that the bus allocated has one.
     bool owns_place = false;
     const char* why_copied = nullptr;
   };
-  // Registered memory, by the logarithm of its size and then by address. That bounds how far before
-  // a range the mappings of each size can start that overlap it.
+  // The index sorts registrations by the logarithm of their size, and then by address. A search for
+  // those that overlap a range then knows how far before the range each size can start.
   using IndexEntry = std::tuple<int, u64, Iova>;
 
   Refusable<Iova> reserve(u64 size, u64 alignment, u64 phase);
@@ -90,10 +90,10 @@ class AddressSpace {
   BasicRangeAllocator<OwnHeap> iovas_;
   BasicRangeAllocator<OwnHeap> queue_space_;
   SharedPages shared_;
-  RangeMap coverage_;               // how many registrations each page has
-  OwnMap<Iova, Mapping> mappings_;  // by the IOVA of the first page
+  RangeMap coverage_;               // It counts each page's registrations.
+  OwnMap<Iova, Mapping> mappings_;  // The key is the first page's IOVA.
   OwnSet<IndexEntry> index_;
-  OwnMap<u64, Iova> allocations_;  // by address
+  OwnMap<u64, Iova> allocations_;  // The key is the allocation's address.
 };
 
 }  // namespace uhca::model

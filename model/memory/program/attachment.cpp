@@ -8,7 +8,8 @@
 namespace uhca::model {
 namespace {
 
-// A thread's key holds this. A forked child's thread inherits it, but not the worker's slot.
+// Each thread keeps this under a pthread key. A forked child inherits a copy, but the worker's slot
+// in the arena is still the parent's.
 struct ThreadWorker {
   std::unique_ptr<Worker> worker;
   u32 owner = process_identity();
@@ -49,7 +50,7 @@ Result<Attachment*> Attachment::join(Fd arena_file, Fd wake, u32 window) {
     return known;
   }
 
-  // All that needs malloc comes before the lock, so another thread may be doing the same.
+  // Nothing may call malloc under the lock, so two threads may each build an attachment here.
   auto arena = TRY(Arena::open(std::move(arena_file), std::move(wake)));
   std::unique_ptr<Attachment> made(new Attachment(std::move(arena), window));
   if (!made->lander_) return fail(ENOMEM, "the process is short of address space");

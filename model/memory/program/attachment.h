@@ -9,12 +9,12 @@ namespace uhca::model {
 
 class Attachment {
  public:
-  // The process's attachment to the fabric whose arena this is, made at the first call.
+  // Returns the process's attachment to the fabric that has this arena, and makes it if need be.
   static Result<Attachment*> join(Fd arena_file, Fd wake, u32 window);
 
   Arena& arena() const { return *arena_; }
 
-  // The calling thread's, which takes no search if the thread used this fabric last.
+  // Returns the calling thread's worker, with no search if the thread used this fabric last.
   Worker& worker() noexcept { return knows_worker() ? *current_.worker : find_worker(); }
   bool knows_worker() const noexcept { return current_.attachment == this; }
 
@@ -26,7 +26,7 @@ class Attachment {
     return !inherited();
   }
 
-  // These two need the lock. The first leaves out the attachments of the process's ancestors.
+  // These two need the ProcessLock. The first skips attachments that were inherited through fork.
   template <class Action>
   static void for_each_memory(Action action) {
     for (Attachment* each = first_; each != nullptr; each = each->next_) {
@@ -35,7 +35,7 @@ class Attachment {
   }
   static bool is_arena(u64 inode);
 
-  // The forked child's one thread has a worker that is still its parent's.
+  // A forked child calls this, because the worker that its thread remembers is the parent's.
   static void forget_worker() { current_ = {}; }
 
  private:

@@ -1,8 +1,9 @@
 // What an AddressSpace does when the program changes its mappings or forks.
 //
-// Every change takes the same steps. Sharing is given up, so that the kernel acts on ordinary
-// memory. The pages are held, and no copy to or from them is under way or staged. The program's
-// call runs. Then DMA resumes, or goes nowhere if a card would have kept the old pages.
+// Every change takes the same steps. The address space gives up sharing, so that the kernel acts on
+// ordinary memory. It *holds* the pages: it marks their entries, and waits until no copy to or from
+// them is under way or staged. The program's call runs. Then DMA resumes, or goes nowhere if a card
+// would have kept the old pages.
 #include <sys/mman.h>
 
 #include "model/memory/program/address_space.h"
@@ -69,7 +70,7 @@ void AddressSpace::hold(Range range) {
   }));
 }
 
-// Releases held pages, and points them at where they are now.
+// Lets the device use held pages again, by copying if they are no longer shared.
 void AddressSpace::resume(Range range) {
   update_entries(range, kWhenever, [&](PageEntry entry, Range run) {
     if (entry.held && entry.backing == Backing::kShared && !shared_.any_in(run)) {
@@ -121,7 +122,7 @@ void AddressSpace::changed(Range range, MemoryChange change, int argument, u64 b
     lose(range, change == MemoryChange::kUnmapped, before);
   } else if (change == MemoryChange::kDiscarded || change == MemoryChange::kTrimmed) {
     if (change == MemoryChange::kDiscarded) shared_.zero(range);
-    // A shared mapping finds the same pages again.
+    // Only private anonymous memory has lost its pages. A file or a shared mapping keeps them.
     const auto areas = coverage_.touches(range) ? mapped_areas(range) : std::nullopt;
     for (const MappedArea& area : areas.value_or(MappedAreas{})) {
       if (!area.shared && (area.inode == 0 || area.inode == arena_.inode()))
@@ -141,7 +142,7 @@ void AddressSpace::changed(Range range, MemoryChange change, int argument, u64 b
   resume(range);
 }
 
-// Pages that the child will not have can stay as they are.
+// Returns the shared runs that a child would inherit. Those with MADV_DONTFORK can stay shared.
 SharedPages::Runs AddressSpace::inherited_runs() const {
   SharedPages::Runs inherited = shared_.runs_in(kAllAddresses);
   std::erase_if(inherited, [](const SharedPages::Run& run) {

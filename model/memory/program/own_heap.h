@@ -18,7 +18,7 @@ void return_own_memory(void* memory, size_t size);
 // Sets enough aside for deregistration and fork, which must work when no more can be mapped.
 bool reserve_own_memory();
 
-// For a forked child, whose parent may have been in the middle of a change to the heap.
+// A forked child calls this, because its parent may have been in the middle of changing the heap.
 void abandon_free_own_memory();
 
 template <class T>

@@ -29,7 +29,7 @@ __attribute__((no_sanitize("address", "thread"))) void copy_pages(u8* to, const 
   }
 }
 
-// Which pages of a move hold anything. The others are never touched, and so stay free.
+// This records which pages of a move hold anything. The move never touches the others.
 class Contents {
  public:
   static Contents of_private(Range range) {
@@ -107,7 +107,7 @@ void restore_attributes(const Move& move, bool full) {
     raw_mprotect(move.pages.pointer(), move.pages.size(), move.protection);
 }
 
-// The mapping starts out closed, or else mlockall(MCL_FUTURE) would fill it.
+// The mapping starts with no access, because mlockall(MCL_FUTURE) would otherwise fill it.
 bool map_over(const Move& move, int flags, int fd, u64 offset) {
   const Range pages = move.pages;
   if (raw_mmap(pages.pointer(), pages.size(), PROT_NONE, flags | MAP_FIXED, fd, offset) == nullptr)
@@ -117,8 +117,8 @@ bool map_over(const Move& move, int flags, int fd, u64 offset) {
   return raw_mprotect(pages.pointer(), pages.size(), kReadWrite);
 }
 
-// The kernel joins a new mapping to its neighbours only if it agrees with them on MAP_NORESERVE,
-// which it does not tell. So both are tried.
+// The kernel joins a new mapping to its neighbours only if they agree on MAP_NORESERVE, and does
+// not say whether they have that flag. So this tries with it, and then without.
 bool map_anonymous_over(const Move& move) {
   constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS;
   if (!map_over(move, kFlags | MAP_NORESERVE, -1, 0)) return false;
@@ -181,7 +181,7 @@ bool detach_remnant(const Move& move) {
         u8* first = move.pages.pointer() + offset;
         if (raw_madvise(first, size, MADV_POPULATE_WRITE)) return true;
         if (errno != EINVAL) return false;
-        // Before Linux 5.14 it takes a store that changes nothing.
+        // Before Linux 5.14, only a store makes the kernel copy the page. This one changes nothing.
         for (u8* page = first; page != first + size; page += kPageSize) {
           __atomic_fetch_or(static_cast<volatile u8*>(page), 0, __ATOMIC_RELAXED);
         }

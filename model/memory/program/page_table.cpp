@@ -20,10 +20,10 @@ WorkerSet PageTable::replace(u64 first, u64 count, PageEntry entry) const {
     entries_[start - 1].store(earlier, std::memory_order_release);
   }
   write(first, count, entry);
-  // Nobody has cached a held page. Whoever caches it from now on must stay among its users.
+  // No worker has cached a held page, and one that caches it from now on must stay among its users.
   if (was_held) return 0;
 
-  // A worker joins a page's users before it reads the entry.
+  // A worker joins a page's users before it reads the entry, so we see it or it sees our entry.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   WorkerSet workers = 0;
   for (Users& users : std::span(users_ + start, users_ + first + count)) workers |= users.take();

@@ -1,4 +1,4 @@
-// A process's writing of its own entries in the model's IOMMU.
+// How a process writes its own entries in the model's IOMMU.
 #pragma once
 
 #include "model/shared/arena.h"
@@ -11,7 +11,7 @@ class PageTable {
   PageTable(Arena& arena, Iova base)
       : entries_(arena.page_entry(base)), users_(arena.page_users(base)) {}
 
-  // Makes `count` pages from `first` one run that starts with `entry`.
+  // Writes `count` entries from `first` as one run of consecutive pages, which starts with `entry`.
   void write(u64 first, u64 count, PageEntry entry) const;
 
   // Replaces each run among those pages with `change(its first entry, its first page, its length)`.

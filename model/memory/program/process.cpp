@@ -15,19 +15,19 @@ namespace {
 // The kernel gives a child this page as zeros.
 struct Uninherited {
   pthread_mutex_t mutex;
-  std::atomic<u32> identity;  // zero until the process first takes the lock
+  std::atomic<u32> identity;  // It is zero until the process first takes the lock.
   pid_t pid;
   u32 forks_under_way;
 };
 
-// None of these has a destructor: the program may use a device from its own.
+// None of these has a destructor, because the program's own destructors may still use a device.
 constinit Uninherited* uninherited = nullptr;
 constinit u32 last_identity = 0;
 constinit RangeMap* notes = nullptr;
 constinit std::atomic<bool> changing_notes = false;
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool holds_lock = false;
 
-// A bit stands for every mebibyte of address space whose number is the same modulo their count.
+// Each bit stands for a mebibyte of addresses. Addresses past the last bit wrap round to the first.
 constexpr u32 kLogInterestBytes = 20;
 constinit std::array<std::atomic<u64>, 1024> interest{};
 

@@ -17,13 +17,13 @@ class ProcessLock {
  public:
   ProcessLock();
   ProcessLock(const ProcessLock&) = delete;
-  ~ProcessLock();  // restores errno too
+  ~ProcessLock();  // It restores errno too.
 
-  // Comes before the first lock. False if memory is short.
+  // This must run before anyone takes the lock. It returns false if memory is short.
   static bool prepare();
-  // Whether the caller has it, and so is the bus itself and not the program.
+  // Says whether this thread has the lock, in which case the bus and not the program is calling.
   static bool held_here();
-  // For a kernel that lacks MADV_WIPEONFORK.
+  // A forked child calls this to free the lock, in case the kernel lacks MADV_WIPEONFORK.
   static void note_fork_in_child();
 
  private:
@@ -32,23 +32,23 @@ class ProcessLock {
   BlockedSignals undisturbed_;
 };
 
-// Tells a process from the ancestors whose memory it has inherited. Needs no lock.
+// Returns a number that differs between a process and its forked children. It needs no lock.
 u32 process_identity();
 
-// Whether no other thread can store to the caller's memory. False if it cannot tell.
+// Returns true only if it is certain that no other thread can store to the caller's memory.
 bool is_alone();
 
 // Counts the threads that are between fork's handlers, when no page may become shared.
 u32& forks_under_way();
 
-// What /proc/self/maps does not say of a page.
+// The bus notes these facts about a page, because /proc/self/maps does not show them.
 enum PageNote : u32 {
   kDontFork = 1,  // These three are the program's advice.
   kWipeOnFork = 2,
   kDontDump = 4,
-  kUnknownAdvice = 8,  // It may have any of them.
-  kOnceShared = 16,    // Sharing may have left it in another mapping than its neighbours.
-  kRemnant = 32,       // It is in a private mapping of an arena: see page_mover.h.
+  kUnknownAdvice = 8,  // The page may have had any of that advice.
+  kOnceShared = 16,    // Sharing may have split the page's mapping from its neighbours'.
+  kRemnant = 32,       // The page is in a private mapping of an arena: see page_mover.h.
 };
 inline constexpr u32 kAnyAdvice = kDontFork | kWipeOnFork | kDontDump | kUnknownAdvice;
 
@@ -56,7 +56,8 @@ const RangeMap& page_notes();
 void note_pages(Range range, u32 set, u32 clear = 0);
 bool any_page_has(Range range, u32 notes);
 
-// A filter that needs no lock, and spares the program's calls on all other memory from taking one.
+// The bus marks the ranges that it cares about, so that the program's calls on other memory need
+// not take the lock. The test needs no lock either, and may say yes wrongly.
 void take_interest(Range range);
 bool may_be_of_interest(Range range);
 

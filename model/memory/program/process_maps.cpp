@@ -19,7 +19,7 @@ namespace {
 // PROCMAP_QUERY of Linux 6.11, which finds one mapping without listing those before it.
 struct MapQuery {
   u64 size = sizeof(MapQuery);
-  u64 query_flags = 0x10;  // the mapping that covers the address, or the next
+  u64 query_flags = 0x10;  // This asks for the mapping that covers the address, or the next.
   u64 address = 0;
   u64 start = 0, end = 0, flags = 0, page_size = 0, offset = 0, inode = 0;
   u32 major = 0, minor = 0, name_size = 0, build_id_size = 0;
@@ -27,7 +27,7 @@ struct MapQuery {
 };
 constexpr unsigned long kMapQueryRequest = _IOWR('f', 17, MapQuery);
 
-// It holds any line of /proc/self/maps but for escapes in the name.
+// This holds any line of /proc/self/maps, unless escapes lengthen the file's name.
 using Text = std::array<char, 4096 + 256>;
 
 bool is_special(std::string_view name) {
@@ -104,7 +104,7 @@ bool read_areas(int maps, Range range, Text& text, MappedAreas& areas) {
 
 }  // namespace
 
-// /proc/self is the main thread's, and says nothing of memory once that has exited.
+// /proc/self would describe the main thread, and show no memory once that thread has exited.
 std::optional<MappedAreas> mapped_areas(Range range) {
   const Fd maps = open_to_read("/proc/thread-self/maps");
   if (!maps) return std::nullopt;

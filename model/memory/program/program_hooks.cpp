@@ -9,7 +9,7 @@
 namespace uhca::model {
 namespace {
 
-// The bus's own calls pass through the shim too, and are none of the program's doing.
+// Runs `action` under the lock, but not for the bus's own calls, which pass through the shim too.
 template <class Action>
 void from_hook(bool concerned, Action action) noexcept {
   if (!concerned || ProcessLock::held_here()) return;
@@ -67,8 +67,8 @@ void on_changed(u64 address, u64 length, MemoryChange change, int argument, u64 
   });
 }
 
-// The protection of a range that is one piece of anonymous memory to the program, but not to
-// mremap. That takes only one mapping, and would let a remnant grow into other parts of the arena.
+// Returns the protection of what the program takes for one anonymous mapping, if sharing has split
+// it or left a remnant. mremap would refuse the first, and grow the second into the arena.
 std::optional<int> protection_if_split(Range range) {
   if (!any_page_has(range, kOnceShared)) return std::nullopt;
   const auto areas = mapped_areas(range);
@@ -93,7 +93,7 @@ Remap prepare_to_remap(Range range, u64 new_length, bool may_move) {
   const std::optional<int> protection = protection_if_split(range);
   if (!protection) return Remap::kGoAhead;
   const u32 notes = page_notes().at(range.start);
-  // Other threads may be storing to memory that cannot move.
+  // A mapping that may not move grows in place, because other threads may be storing to it.
   if (!may_move) {
     return extend(range, new_length, *protection, notes) ? Remap::kGrownInPlace : Remap::kNoMemory;
   }
@@ -145,12 +145,13 @@ bool on_forking() {
   return safe;
 }
 
-// Whether the area is one of the bus's views of an arena, and not the program's memory.
+// Says whether the area is one of the bus's views of an arena, and not the program's memory.
 bool is_view(const MappedArea& area) {
   return Attachment::is_arena(area.inode) && !is_disguised(area.range);
 }
 
-// The views are gibibytes of holes. They must not be filled, nor count against RLIMIT_MEMLOCK.
+// Does what mlockall would, but spares the views. They are gibibytes of holes, which must neither
+// be filled nor count against RLIMIT_MEMLOCK.
 bool lock_all_but_views(int flags) {
   const MappedAreas areas = mapped_areas(kAllAddresses).value_or(MappedAreas{});
   if (syscall(SYS_mlockall, flags | MCL_ONFAULT) != 0) {

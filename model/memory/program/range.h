@@ -36,7 +36,7 @@ void for_each_piece(Range range, u64 most, Visitor visit) {
     visit(range & Range{start, start + most});
 }
 
-// A number for every address, which is zero at first.
+// This maps every address to a number, which is zero at first.
 class RangeMap {
  public:
   // Replaces each value in the range with `change(value)`.
@@ -52,7 +52,7 @@ class RangeMap {
     merge(last);
   }
 
-  // The parts of the range whose values are `wanted`, in order.
+  // Returns, in order, the parts of the range whose values `wanted` accepts.
   template <class Wanted>
   OwnVector<Range> select(Range range, Wanted wanted) const {
     OwnVector<Range> parts;
@@ -72,7 +72,7 @@ class RangeMap {
 
   u32 at(u64 address) const { return std::prev(steps_.upper_bound(address))->second; }
 
-  // Whether any value in the range is not zero.
+  // Says whether any value in the range is not zero.
   bool touches(Range range) const {
     const auto next = steps_.upper_bound(range.start);
     return std::prev(next)->second != 0 || (next != steps_.end() && next->first < range.end);
@@ -90,7 +90,7 @@ class RangeMap {
     if (step != steps_.begin() && std::prev(step)->second == step->second) steps_.erase(step);
   }
 
-  Steps steps_{{0, 0}};  // the value from each address up to the next
+  Steps steps_{{0, 0}};  // Each value holds from its address up to the next.
 };
 
 }  // namespace uhca::model

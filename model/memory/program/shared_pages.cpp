@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kSharedProtection = PROT_READ | PROT_WRITE;
 
-// With no /proc: only private anonymous memory takes this advice, and a hole gives another error.
+// Probes without /proc. Anonymous memory takes this advice, a file gives EINVAL, and a hole ENOMEM.
 bool may_be_shared(Range range) {
   if (!raw_madvise(range.pointer(), range.size(), MADV_WIPEONFORK)) return errno == EINVAL;
   if (!any_page_has(range, kWipeOnFork))
@@ -29,11 +29,10 @@ bool is_limited(__rlimit_resource resource) {
 
 }  // namespace
 
-// Sharing may add a quarter of vm.max_map_count. Each run adds two, by splitting a mapping in
-// three.
+// Sharing may use a quarter of vm.max_map_count, and each run adds two mappings by splitting one.
 SharedPages::SharedPages(Arena& arena, u32 window)
     : arena_(arena), window_(window), most_runs_(most_mappings() / 8) {
-  // A chunk is the unit in which address space is spent, so a process starts with a whole one.
+  // A process maps the arena a chunk at a time, so it starts at the first chunk that is all free.
   const u64 retired = align_up(arena.fabric().retired_bytes[window].load(), kChunkBytes);
   space_.release(window_start(window) + kSharedPages.start + retired,
                  kSharedPages.end - kSharedPages.start - retired);
@@ -169,7 +168,7 @@ SharedPages::Survey SharedPages::survey(const Runs& runs,
 }
 
 bool SharedPages::make_anonymous(const Run& run) {
-  // Sharing was safe, but since then this thread's stack may have come to lie here.
+  // This thread may have begun to use the pages as its stack since they were shared.
   if (in_use_by_this_thread(run.range) || !move_out(move_of(run))) return false;
   take(run.range);
   recycle(run);

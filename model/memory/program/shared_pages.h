@@ -1,8 +1,8 @@
 // The application's pages that now lie in the arena, where its peers reach them by memcpy.
 //
-// The shim has sharing given up before the program changes a mapping, so these records are the
-// truth. /proc serves only to notice a change that went past the shim. A place is emptied only when
-// its pages have been moved out, or are known to be destroyed.
+// The shim makes the bus give sharing up before the program changes a mapping, so these records are
+// the truth. /proc serves only to notice a change that went past the shim. The bus empties a page's
+// place in the arena only when the page has moved out, or is known to be destroyed.
 #pragma once
 
 #include "base/range_allocator.h"
@@ -29,8 +29,8 @@ class SharedPages {
 
   SharedPages(Arena& arena, u32 window);
 
-  // Shares what it safely can of the range, which `areas` describe. The device has no way to it.
-  // Returns why it left any out, or null.
+  // Shares what it safely can of the range, which `areas` describe and the device must not be
+  // using. Returns why it left any out, or null.
   const char* share(Range range, const MappedAreas& areas);
 
   Runs runs_in(Range range) const;
@@ -53,11 +53,11 @@ class SharedPages {
   // Does what MADV_DONTNEED would, for pages that could not be made private.
   void zero(Range range);
 
-  // For pages that are no longer at their address. Unless they were `destroyed`, the program may
-  // have moved them, and their place is left as it is.
+  // Forgets pages that are no longer at their address. Unless they were `destroyed`, the program
+  // may have moved them, so their place keeps its contents.
   void forget(Range range, bool destroyed);
 
-  // Keeps later owners of the window from the places through which a child may read.
+  // A forked child may still read our remnants, so this keeps the window's next owner off them.
   void retire_remnants() const;
 
  private:
@@ -71,12 +71,12 @@ class SharedPages {
   u32 window_;
   u64 most_runs_;
   BasicRangeAllocator<OwnHeap> space_;
-  OwnMap<u64, Run> runs_;  // by start
-  // A private mapping of each chunk in use, so that a remnant needs no descriptor or address space.
+  OwnMap<u64, Run> runs_;  // The key is the run's start.
+  // Remnants are cut from these private mappings of each chunk, so making one needs no descriptor.
   OwnMap<u64, u8*> spares_;
   OwnVector<Move> unsettled_;
   u64 remnant_count_ = 0;
-  u64 remnants_end_ = 0;  // in the arena
+  u64 remnants_end_ = 0;  // The last remnant's place ends here.
 };
 
 }  // namespace uhca::model

@@ -9,7 +9,7 @@ namespace {
 
 using ib::MadHeader;
 
-constexpr size_t kAttributeOffset = 64;  // in SMPs and performance MADs alike
+constexpr size_t kAttributeOffset = 64;  // SMPs and performance MADs agree on this.
 
 bool is_mad(const Packet& packet) {
   const bool smp = ib::is_smp_class(MadHeader::Class::get(packet.payload));
@@ -74,7 +74,7 @@ void Agents::report(PortId port, Violation violation, const Packet& packet) {
 
 Agents::MkeyCheck Agents::check_mkey(PortId entry, ConstBytes smp, Lid requester) {
   EndPort& end = subnet_.end(entry);
-  // A manager that lets its lease run out after a violation has gone: others may read its key.
+  // If the manager lets the M_Key lease period pass after a violation, anyone may read the key.
   if (end.mkey_lease_end && Clock::now() >= *end.mkey_lease_end) end.mkey_protection = 0;
   if (end.mkey == 0 || ib::Smp::Mkey::get(smp) == end.mkey) {
     end.mkey_lease_end.reset();

@@ -9,11 +9,11 @@ namespace uhca::model {
 // A Get or a Set that has passed its key checks.
 struct AttributeRequest {
   Subnet& subnet;
-  PortId entry;  // the port that it came in by
+  PortId entry;  // The request came in by this port.
   u32 modifier = 0;
   bool set = false;
   ConstBytes in;
-  Bytes out;  // zeroed; gets the attribute's value after any change
+  Bytes out;  // It starts as zeros, and gets the attribute's value after any change.
 
   Node& node() const { return subnet[entry.node]; }
 };

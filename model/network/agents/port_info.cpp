@@ -9,20 +9,20 @@ using ib::PhysicalState;
 using ib::PortInfo;
 using ib::PortState;
 
-constexpr u32 kResponseTime = 16;  // 4.096 us << 16, about a quarter of a second
+constexpr u32 kResponseTime = 16;  // That is 4.096 us << 16, about a quarter of a second.
 constexpr u32 kArbitrationEntries = 8;
-constexpr u16 kTwoLanesHdrNdr = 0x0430;  // in CapabilityMask2
+constexpr u16 kTwoLanesHdrNdr = 0x0430;  // These are bits of CapabilityMask2.
 constexpr u32 kNoExtendedSpeeds = 30;
 
 std::optional<PortId> addressed_port(const AttributeRequest& request) {
-  // The top bit only says that the manager knows of extended speeds.
+  // The modifier's top bit only says that the manager knows of extended speeds.
   const u32 number = request.modifier & 0x7fff'ffff;
   if (number > request.node().port_count()) return std::nullopt;
   if (number == 0 && !request.node().is_switch) return request.entry;
   return PortId{request.entry.node, static_cast<u8>(number)};
 }
 
-// In a mask of enabled modes, zero leaves it alone and all ones enables what is supported.
+// Returns the modes to enable. A manager writes zero for no change, and all ones for all it has.
 template <class Mask>
 std::optional<u8> enabled_mask(ConstBytes in, u8 current, u8 supported) {
   const u32 wanted = Mask::get(in);
@@ -117,7 +117,7 @@ void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   if (PortInfo::QkeyViolations::get(in) == 0) end.qkey_violations = 0;
 
   subnet.port_updated(id);
-  // mlx5 has no event for a new subnet manager: its drivers look again after one for the LID.
+  // mlx5 has no event for a new subnet manager, so the port raises that for a new LID instead.
   if (end.lid != before.lid || end.lmc != before.lmc || end.sm_lid != before.sm_lid) {
     subnet.port_event(id, PortEvent::kLidChanged);
   }

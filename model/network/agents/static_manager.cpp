@@ -10,7 +10,7 @@ struct Trunk {
   u32 neighbor;
 };
 
-// The working links between switches, by node.
+// This lists, for each node, its working links to other switches.
 using Trunks = std::vector<std::vector<Trunk>>;
 
 constexpr u32 kUnreached = ~0U;

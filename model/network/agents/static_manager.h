@@ -12,7 +12,7 @@ Result<> assign_lids(Subnet& subnet);
 // makes their ports active.
 void route_and_activate(Subnet& subnet);
 
-// Leaves multicast to the forwarding tables.
+// Removes the multicast tree, so that switches follow their multicast forwarding tables alone.
 void stop_flooding(Subnet& subnet);
 
 }  // namespace uhca::model

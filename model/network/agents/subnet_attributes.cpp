@@ -7,7 +7,7 @@
 namespace uhca::model {
 namespace {
 
-constexpr size_t kArbitrationBytes = 16;  // eight entries of each priority
+constexpr size_t kArbitrationBytes = 16;  // Each priority has eight entries.
 
 // Serves one block of a table that is stored only as far as it has been written. Says whether the
 // block changed.

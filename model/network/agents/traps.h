@@ -21,11 +21,11 @@ class Traps {
 
   void repress(PortId port, u64 transaction_id);
 
-  // For as long as the subnet has no manager that would listen.
+  // The fabric mutes traps while the static manager, which reads no MADs, is in charge.
   void mute(bool muted) { muted_ = muted; }
 
  private:
-  using Key = std::pair<PortId, u16>;  // the end port and the trap's number
+  using Key = std::pair<PortId, u16>;  // These are the end port and the trap's number.
   struct Pending {
     ib::MadBuffer smp{};
     u8 sends_left = 0;

@@ -11,7 +11,7 @@ namespace {
 
 // Wireshark reads InfiniBand from ERF records, as ibdump writes them.
 struct PcapHeader {
-  u32 magic = 0xa1b23c4d;  // with times in nanoseconds
+  u32 magic = 0xa1b23c4d;  // This one says that times are in nanoseconds.
   u16 major = 2;
   u16 minor = 4;
   u64 reserved = 0;
@@ -28,9 +28,9 @@ struct PcapRecord {
 };
 
 struct ErfRecord {
-  u64 time;      // seconds in 32.32 fixed point, little-endian
+  u64 time;      // It counts seconds in 32.32 fixed point, little-endian.
   u8 type = 21;  // InfiniBand
-  u8 flags = 4;  // records vary in length
+  u8 flags = 4;  // This says that records vary in length.
   be16 record_length;
   be16 losses{0};
   be16 wire_length;

@@ -19,7 +19,7 @@ struct CableFault {
 
 inline constexpr std::chrono::seconds kLongestDelay{60};
 
-// For `uhca status`: "drop 1%, delay 2 ms".
+// Describes a fault for `uhca status`, as in "drop 1%, delay 2 ms, seed 1".
 std::string to_string(const CableFault& fault);
 
 }  // namespace uhca::model

@@ -5,7 +5,7 @@
 namespace uhca::model {
 namespace {
 
-// Long enough for the next packets of a burst to overtake, and far below any ACK timeout in use.
+// This lets the next packets of a burst overtake, and is far below any ACK timeout in use.
 constexpr std::chrono::microseconds kReorderDelay{50};
 
 }  // namespace
@@ -30,7 +30,7 @@ void Impairment::set(const std::optional<CableFault>& fault, u64 stream) {
   state_ = random() ^ stream;
 }
 
-// SplitMix64. The standard distributions differ between libraries, and a seed must not.
+// This is SplitMix64. With a standard distribution, a seed's effect would vary with the library.
 u64 Impairment::random() {
   u64 mixed = state_ += 0x9e37'79b9'7f4a'7c15;
   mixed = (mixed ^ mixed >> 30) * 0xbf58'476d'1ce4'e5b9;

@@ -13,7 +13,7 @@ class Impairment {
   struct Fate {
     bool lost = false;
     bool duplicated = false;
-    std::optional<u64> flipped_bit;  // modulo the frame's length
+    std::optional<u64> flipped_bit;  // The cable takes it modulo the frame's length.
     std::optional<Clock::time_point> held_until;
   };
 
@@ -23,7 +23,7 @@ class Impairment {
 
   Fate next();
 
-  size_t held = 0;  // packets that are still on the cable
+  size_t held = 0;  // This many delayed packets are still on the cable.
 
  private:
   u64 random();
@@ -31,7 +31,7 @@ class Impairment {
 
   std::optional<CableFault> fault_;
   u64 state_ = 0;
-  Clock::time_point last_release_;  // of the packets that keep their order
+  Clock::time_point last_release_;  // The last packet that keeps its order is due then.
 };
 
 }  // namespace uhca::model

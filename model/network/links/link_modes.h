@@ -14,13 +14,13 @@ struct LinkModes {
   u8 fdr10 = 0;
 };
 
-// What a port supports whose best is `rate`.
+// Returns the modes that a port supports if its best rate is `rate`.
 LinkModes modes_up_to(LinkRate rate);
 
-// What a link at `rate` reports as active. The speeds above QDR show as QDR in the older field.
+// Returns what a link reports as active. The speeds above QDR show as QDR in the older field.
 LinkModes active_modes(LinkRate rate);
 
-// The best that both ends enable, if they have anything in common.
+// Returns the best rate that both ends enable, if they have any in common.
 std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b);
 
 }  // namespace uhca::model

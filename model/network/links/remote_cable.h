@@ -6,9 +6,9 @@ namespace uhca::model {
 
 // What one end of a cable brings to the training of its link.
 struct LinkOffer {
-  bool willing = false;  // plugged in and not disabled
+  bool willing = false;  // The end is plugged in, and not disabled.
   LinkModes modes;
-  u32 trainings = 0;  // rises when this end takes the link down
+  u32 trainings = 0;  // It rises whenever this end takes the link down.
 };
 
 // A cable whose other end is outside this process. Neither call may change the fabric.
@@ -16,7 +16,7 @@ class RemoteCable {
  public:
   virtual ~RemoteCable() = default;
 
-  // One packet, from its LRH to its VCRC.
+  // Sends one packet, from its LRH to its VCRC.
   virtual void send(ConstBytes frame) = 0;
   virtual void offer_changed() = 0;
 };

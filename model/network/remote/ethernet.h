@@ -1,4 +1,4 @@
-// An Ethernet port that is polled. daemon/dpdk/ has the real one.
+// An Ethernet port that the daemon polls. DPDK provides the real one.
 #pragma once
 
 #include <array>
@@ -15,11 +15,11 @@ class Ethernet {
   virtual ~Ethernet() = default;
 
   virtual MacAddress address() const = 0;
-  virtual size_t mtu() const = 0;  // without the Ethernet header
+  virtual size_t mtu() const = 0;  // It leaves out the Ethernet header.
 
   // Adds a frame, `head` followed by `rest`, to the next burst. One that finds no room is lost.
   virtual void send(ConstBytes head, ConstBytes rest) = 0;
-  // Sends the burst, and hands over one that has arrived. False if there was nothing to do.
+  // Sends the burst, and passes on the frames that have arrived. Returns false if it was idle.
   virtual bool poll(const std::function<void(ConstBytes frame)>& receive) = 0;
 };
 

@@ -55,7 +55,7 @@ void Tunnel::sent() {
 
 void Tunnel::tick() {
   ticking_ = loop_.after(TunnelCable::kHelloInterval, [this] { tick(); });
-  // Hellos are no reason to spin.
+  // Sending a hello must not count as traffic, or an idle daemon would spin.
   const auto before = last_packet_;
   for (auto& [port, cable] : cables_) cable.tick();
   last_packet_ = before;

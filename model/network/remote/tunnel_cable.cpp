@@ -94,11 +94,11 @@ void TunnelCable::receive_hello(ConstBytes frame) {
   const bool first = std::exchange(patience_, kSilentIntervals) == 0;
   const bool heard = Frame::Hears::get(frame) != 0;
   std::ranges::copy(Frame::Source::of(frame), peer_.begin());
-  // Pieces that the Ethernet lost give their credits back here.
+  // Taking the peer's count as ours returns the credits of any pieces that the Ethernet lost.
   received_ = Frame::Sequence::get(frame);
   sent_and_received_ = Frame::Received::get(frame);
 
-  // The answer goes first, so that the peer's link is up before any packet that ours lets out.
+  // We answer first, so that the peer's link is up before our port sends it any packet.
   if (first || !heard) say_hello();
   LinkOffer offer;
   copy_link_offer(offer, FromFields{frame});

@@ -15,7 +15,7 @@ class TunnelCable final : public RemoteCable {
     Fabric& fabric;
     Ethernet& ethernet;
     u32 topology_digest;
-    std::function<void()> sent;  // the Ethernet has something to send
+    std::function<void()> sent;  // A cable calls this when it has given the Ethernet a frame.
   };
 
   static constexpr std::chrono::milliseconds kHelloInterval{100};
@@ -28,9 +28,9 @@ class TunnelCable final : public RemoteCable {
   void send(ConstBytes packet) override;
   void offer_changed() override { say_hello(); }
 
-  // A frame for this cable, with a whole header.
+  // Takes a frame that is addressed to this cable, and has a whole header.
   void receive(ConstBytes frame);
-  // Once for each kHelloInterval. Counting calls, not time, forgives a stall of our own.
+  // The tunnel calls this each kHelloInterval. Counting calls keeps our own stalls off the clock.
   void tick();
 
  private:
@@ -46,12 +46,12 @@ class TunnelCable final : public RemoteCable {
   const Setting& setting_;
   PortId port_;
   MacAddress peer_{};
-  u32 patience_ = 0;  // the ticks left until the peer counts as silent
+  u32 patience_ = 0;  // The peer counts as silent after this many more ticks.
   u32 sent_ = 0;
   u32 sent_and_received_ = 0;
   u32 received_ = 0;
   u32 reported_ = 0;
-  std::deque<std::vector<u8>> waiting_;  // for credits
+  std::deque<std::vector<u8>> waiting_;  // These packets wait for credits.
   std::vector<u8> partial_;
 };
 

@@ -20,7 +20,7 @@ enum class Counter : u8 {
   kLocalLinkIntegrityErrors,
   kBufferOverruns,
   kVl15Dropped,
-  kXmitBytes,  // from the LRH to the ICRC; the performance agent reports four-byte words
+  kXmitBytes,  // It counts from the LRH to the ICRC. The performance agent divides it by four.
   kRcvBytes,
   kXmitPackets,
   kRcvPackets,

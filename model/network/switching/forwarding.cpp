@@ -83,7 +83,7 @@ Path trace_path(const Subnet& subnet, const Flow& flow) {
     path.mtu = std::min(path.mtu, port.neighbor_mtu);
     if (port.impairment != nullptr || port.remote != nullptr) path.clean = false;
     path.destination = *port.peer;
-    if (port.remote != nullptr) return path;  // what lies beyond is another process's to know
+    if (port.remote != nullptr) return path;  // Only the other machine knows the rest of the way.
 
     const Node& next = subnet[path.destination.node];
     entry = path.destination.number;

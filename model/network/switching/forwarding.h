@@ -34,14 +34,14 @@ const Drop* check_arrival(const Node& node, u8 entry, const Packet& packet);
 const Drop* check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet);
 u8 vl_for(const Port& exit, u8 entry, const Packet& packet);
 
-// The exit for a unicast packet: 0 if it is for the switch itself, or kNoRoute.
+// Returns the exit for a unicast packet, 0 if it is for the switch itself, or kNoRoute.
 u8 unicast_exit(const Node& a_switch, u8 entry, Lid dlid);
 bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid);
 
-// Whether a port's table has a key that may exchange packets with `pkey`.
+// Says whether a port's table has a key that may exchange packets with `pkey`.
 bool in_partition(const Port& port, u16 pkey);
 
-// As Network::trace, but it knows nothing of captures.
+// Implements Network::trace, except that it knows nothing of captures.
 Path trace_path(const Subnet& subnet, const Flow& flow);
 
 // Counts traffic out of one port, or into one.

@@ -41,21 +41,22 @@ class Endpoint {
  public:
   virtual ~Endpoint() = default;
 
-  // A packet that the port's own agents did not consume. Never called from inside transmit().
+  // Takes a packet that the port's agents did not consume. transmit() never calls this directly.
   virtual void receive(u8 port, const Packet& packet) = 0;
   // Anything in host_port() may have changed.
   virtual void port_updated(u8 port) = 0;
   virtual void port_event(u8 port, PortEvent event) = 0;
 };
 
-// Traffic on a clean path bypasses the fabric, so whoever carries it must hear of these moments.
+// On a clean path the transport bypasses the fabric, so the fabric must tell it of these moments.
 class PathObserver {
  public:
   virtual ~PathObserver() = default;
 
-  // Counters are about to be read or reset: account() for what has been carried.
+  // Someone is about to read or reset counters, so the observer must account() for its traffic.
   virtual void collect_traffic() = 0;
-  // A table, port, cable, fault or capture has changed: forget every Path. Cheap when repeated.
+  // A table, port, cable, fault or capture has changed, so the observer must forget every Path. The
+  // fabric may call this many times in a row, which must be cheap.
   virtual void paths_changed() = 0;
 };
 
@@ -69,25 +70,25 @@ struct Flow {
 };
 
 struct Path {
-  // The packets arrive and nothing needs to see them: no fault, capture, remote cable or delayed
-  // packet is on the way. Whole messages may then be handed over directly.
+  // A path is *clean* if its packets arrive and nothing needs to see them: no fault, capture,
+  // remote cable or delayed packet is on the way. The transport may then hand whole messages over.
   bool clean = false;
   PortId destination;
-  u8 mtu = 5;                 // the smallest on the way
-  std::vector<PortId> exits;  // the port by which the packets leave each node; none in loopback
-  std::string obstacle;       // where and why they die, if they do
+  u8 mtu = 5;                 // It is the smallest on the way.
+  std::vector<PortId> exits;  // The packets leave each node by these; loopback has none.
+  std::string obstacle;       // It says where and why the packets die, if they do.
 };
 
 struct Traffic {
   u64 packets = 0;
-  u64 bytes = 0;  // from the LRH to the ICRC
+  u64 bytes = 0;  // They count from the LRH to the ICRC.
 };
 
 enum class Violation : u8 { kPkey, kQkey };
 
 struct LocalMadOptions {
   bool ignore_mkey = false;
-  Lid slid{};  // of the requester, if the MAD came from the wire
+  Lid slid{};  // It is the requester's, if the MAD came from the wire.
 };
 
 struct HostIdentity {
@@ -100,7 +101,7 @@ class Network {
  public:
   virtual ~Network() = default;
 
-  virtual void attach(NodeId host, Endpoint* endpoint) = 0;  // nullptr detaches
+  virtual void attach(NodeId host, Endpoint* endpoint) = 0;  // A null endpoint detaches.
   virtual void observe(PathObserver* observer) = 0;
   virtual HostIdentity identity(NodeId host) const = 0;
   virtual std::string name(NodeId node) const = 0;
@@ -110,20 +111,20 @@ class Network {
   // back, and so does a copy of a multicast packet.
   virtual void transmit(PortId from, Packet packet) = 0;
 
-  // Follows the tables and changes nothing.
+  // Finds a flow's path by following the tables, and changes nothing.
   virtual Path trace(const Flow& flow) const = 0;
   // Counts traffic at both ends of each cable of a Path.
   virtual void account(std::span<const PortId> exits, Traffic traffic) = 0;
   // Counts a packet that the adapter refused, and raises the trap.
   virtual void report(PortId port, Violation violation, const Packet& packet) = 0;
 
-  // MAD_IFC: has the port's own agents answer a 256-byte MAD in place. False if there is no reply.
+  // Has the port's agents answer a MAD in place, for MAD_IFC. Returns false if they give no reply.
   virtual bool local_mad(PortId port, Bytes mad, const LocalMadOptions& options) = 0;
-  // The PCAP register. Only the bits that belong to software change, such as IsSM.
+  // Writes the PCAP register. Only the bits that belong to software change, such as IsSM.
   virtual void set_capability_mask(PortId port, u32 mask) = 0;
-  // The NodeDescription that SMPs read. The node keeps its name.
+  // Sets the NodeDescription that SMPs read. The node keeps its name.
   virtual void set_description(NodeId host, std::string_view description) = 0;
-  // The PPCNT register and the vport counters.
+  // Reads the counters behind the PPCNT register and QUERY_VPORT_COUNTER.
   virtual PortCounters counters(PortId port) = 0;
 };
 

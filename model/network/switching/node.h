@@ -17,11 +17,11 @@ namespace uhca::model {
 
 inline constexpr u8 kNoRoute = 255;
 inline constexpr u8 kLargestMtu = 5;
-inline constexpr u8 kEightVls = 4;  // as VLCap encodes it
+inline constexpr u8 kEightVls = 4;  // VLCap encodes eight VLs as 4.
 inline constexpr u32 kMulticastLids = 1024;
 inline constexpr size_t kSwitchPkeys = 32;
 
-// What only a port with a LID has: a host's ports, and a switch's port 0.
+// Only a port with a LID has these: each of a host's ports, and a switch's port 0.
 struct EndPort {
   Lid lid{};
   Lid sm_lid{};
@@ -46,7 +46,7 @@ struct Port {
   std::optional<PortId> peer;
   bool plugged = true;
   bool disabled = false;
-  bool floods = false;  // on the static manager's multicast tree
+  bool floods = false;  // The port is on the static manager's multicast tree.
   ib::PortState state = ib::PortState::kDown;
   LinkModes supported;
   LinkModes enabled;
@@ -56,8 +56,7 @@ struct Port {
   u8 operational_vls = kEightVls;
   bool enforce_inbound = false;
   bool enforce_outbound = false;
-  // The subnet manager may set these and read them back. Nothing queues here, so they have no
-  // effect.
+  // The subnet manager may set these and read them back. They do nothing, as no packet queues here.
   u8 link_down_default = 2;
   u8 vl_high_limit = 0;
   u8 vl_stall_count = 0;
@@ -67,9 +66,10 @@ struct Port {
   std::vector<u8> vl_arbitration;
 
   std::vector<u16> pkeys{ib::kDefaultPkey};
-  std::vector<u64> sl_to_vl;  // by input port, SL 0 in the top four bits; VL 0 past its end
+  // Each input port has a word, with SL 0's VL in the top four bits. A missing word means VL 0.
+  std::vector<u64> sl_to_vl;
   std::unique_ptr<EndPort> end;
-  std::unique_ptr<Impairment> impairment;  // of what leaves by this port
+  std::unique_ptr<Impairment> impairment;  // It acts on what leaves by this port.
   RemoteCable* remote = nullptr;
   u32 trainings = 0;
   PortCounters counters;
@@ -88,18 +88,18 @@ struct Node {
   Endpoint* endpoint = nullptr;
   std::string description;
 
-  // Switches only.
+  // Only a switch uses the rest.
   bool port_state_change = false;
   u8 life_time = 0;
   u16 linear_top = 0;
   u64 last_flood = 0;
-  std::vector<u8> linear;      // the exit for each LID
-  std::vector<u16> multicast;  // for each multicast LID, a mask for every sixteen ports
+  std::vector<u8> linear;      // It gives the exit for each LID.
+  std::vector<u16> multicast;  // Each multicast LID has a mask for every sixteen ports.
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
   size_t masks_per_group() const { return (ports.size() + 15) / 16; }
 
-  // The number of the port whose LID and keys apply to what arrives by `port`.
+  // Returns the port whose LID and keys apply to what arrives by `port`.
   u8 end_number(u8 port) const { return is_switch ? 0 : port; }
   EndPort& end(u8 port) const { return *ports[end_number(port)].end; }
 };

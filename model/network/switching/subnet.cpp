@@ -14,7 +14,7 @@ Node make_node(const TopologyNode& plan) {
   for (size_t number = 0; number < plan.ports.size(); ++number) {
     Port& port = node.ports[number];
     port.peer = plan.ports[number].peer;
-    port.disabled = plan.elsewhere;  // until it is heard from
+    port.disabled = plan.elsewhere;  // Another machine's port is down until we hear from it.
     port.rate = plan.ports[number].rate;
     port.supported = port.enabled = modes_up_to(port.rate);
     if (node.is_switch != (number == 0)) continue;

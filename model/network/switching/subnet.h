@@ -23,7 +23,7 @@ class Subnet {
   const Port& operator[](PortId id) const { return (*this)[id.node].ports[id.number]; }
   EndPort& end(PortId id) const { return (*this)[id.node].end(id.number); }
 
-  // For messages: "leaf3:7".
+  // Names a port for a message, as in "leaf3:7".
   std::string describe(PortId id) const;
 
   // Takes the link down, and brings it up to Init if the cable and both ports allow.

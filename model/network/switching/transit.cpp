@@ -7,9 +7,9 @@
 namespace uhca::model {
 namespace {
 
-// A slow cable's buffer. What does not fit is discarded, as by a congested port.
+// Delaying cables hold this many packets in all, and discard the rest as a congested port would.
 constexpr size_t kMostHeldPackets = 32'768;
-// Agents that answer each other for ever must not keep the loop from its descriptors.
+// This bound lets the loop serve its descriptors even if two agents answer each other for ever.
 constexpr size_t kDeliveriesPerTurn = 1024;
 
 Traffic traffic_of(const Packet& packet) { return {1, wire_bytes(packet)}; }
@@ -65,7 +65,7 @@ void Transit::leave(PortId exit, u8 entry, Packet& packet, u8 hops) {
 void Transit::impair(PortId exit, Packet& packet, u8 hops) {
   Port& port = subnet_[exit];
   const Impairment::Fate fate = port.impairment->next();
-  // Noise on a packet's start leaves the receiver nothing to count but the bad symbol.
+  // The receiver counts a bad symbol both for a packet that noise destroys and for one it damages.
   if (fate.lost || fate.flipped_bit) ++subnet_[*port.peer].counters[Counter::kSymbolErrors];
   if (fate.lost) return;
   if (fate.flipped_bit) return damage(exit, packet, *fate.flipped_bit);

@@ -13,7 +13,7 @@ class Transit {
  public:
   class Listener {
    public:
-    // A packet has reached a host, or is for a switch itself. Never called from inside send().
+    // A packet has reached a host, or is for a switch itself. send() never calls this directly.
     virtual void arrived(PortId entry, Packet& packet) = 0;
     // A switch's port has kept a packet out of a partition.
     virtual void barred(PortId port, const Packet& packet) = 0;
@@ -25,11 +25,11 @@ class Transit {
   Transit(EventLoop& loop, Subnet& subnet, Listener& listener)
       : loop_(loop), subnet_(subnet), listener_(listener) {}
 
-  // A new packet. From a switch's port 0 it follows the tables; any other port it leaves by.
+  // Sends a new packet out by `from`, or by the forwarding tables if that is a switch's port 0.
   void send(PortId from, Packet packet);
-  // The same for a directed-route SMP that a switch passes on, and which is captured already.
+  // Does the same for a directed-route SMP that a switch passes on, and leaves it out of captures.
   void relay(PortId from, Packet packet);
-  // From a remote cable, whose fault applies here in both directions.
+  // Takes a frame from a remote cable. A fault set here acts on that cable in both directions.
   void lead_in(PortId entry, ConstBytes frame);
 
   // Degrades or restores what leaves by one port.
@@ -65,10 +65,10 @@ class Transit {
   Subnet& subnet_;
   Listener& listener_;
   std::unique_ptr<Capture> capture_;
-  u64 journey_ = 0;  // counts the packets set moving, so that a switch knows one it has replicated
+  u64 journey_ = 0;  // It numbers the packets, so that a switch never replicates one twice.
   std::vector<Located> arrivals_;
-  std::multimap<Clock::time_point, Located> held_;  // at the ports they have left by
-  std::vector<PortId> restored_;                    // whose fault is cleared, but not yet forgotten
+  std::multimap<Clock::time_point, Located> held_;  // These packets have left their ports.
+  std::vector<PortId> restored_;  // Their faults are cleared, but may still hold packets.
   bool delivery_due_ = false;
   EventLoop::Handle delivery_;
   EventLoop::Handle release_;

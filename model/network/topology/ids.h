@@ -11,7 +11,7 @@ enum class NodeId : u32 {};
 
 struct PortId {
   NodeId node{};
-  u8 number = 0;  // from 1; a switch's own port is 0
+  u8 number = 0;  // Ports count from 1, and a switch's own port is 0.
 
   auto operator<=>(const PortId&) const = default;
 };

@@ -16,7 +16,7 @@ struct CableEnd {
   Guid guid{};
 };
 
-// A port's line. Its peer may be declared further down.
+// This is what a port's line says. The file may declare its peer further down.
 struct CableLine {
   size_t line = 0;
   NodeId node{};
@@ -43,7 +43,7 @@ std::optional<Guid> guid_in_label(std::string_view label) {
   return guid && scanner.done() ? std::optional(Guid{*guid}) : std::nullopt;
 }
 
-// The text between a comment's first and last quotes, which may itself have quotes.
+// Returns the text between a comment's first and last quotes, which may itself have quotes.
 std::optional<std::string_view> description_in(std::string_view comment) {
   const size_t end = comment.rfind('"');
   if (!comment.starts_with('"') || end == 0) return std::nullopt;
@@ -98,7 +98,7 @@ class TopologyParser {
     const std::string_view word = line.word();
     if (const auto kind = kind_named(word)) return parse_node(*kind, line);
     if (line.take('=')) return parse_identity(word, line);
-    // The headings of `ibnetdiscover --grouping`.
+    // `ibnetdiscover --grouping` prints these headings.
     if (word == "Chassis" || word == "Hostname" || text.starts_with("Non-Chassis")) return {};
     return refuse("expected Switch, Ca, Hca, Rt or a port such as [1], but found: {:.60}", text);
   }
@@ -160,21 +160,21 @@ class TopologyParser {
     const auto labelled_guid = guid_in_label(*label);
     node.kind = kind;
     node.label = *label;
-    // Only beside such a label is the comment ibnetdiscover's, rather than a person's.
+    // A comment names the node only if ibnetdiscover wrote it, which the form of the label shows.
     node.name = labelled_guid ? description_in(comment).value_or(*label) : *label;
     if (node.guid == Guid{}) node.guid = labelled_guid.value_or(Guid{});
     node.ports.resize(*ports + 1);
-    TRY(claim(node.guid, {id, 0}));
+    TRY(reserve_guid(node.guid, {id, 0}));
     const Guid port_guid = std::exchange(next_port_guid_, {});
     if (kind == NodeKind::kSwitch) {
-      TRY(claim(port_guid, {id, 0}));
+      TRY(reserve_guid(port_guid, {id, 0}));
       node.ports[0].guid = port_guid;
     }
     topology_.nodes.push_back(std::move(node));
     return {};
   }
 
-  // [7], perhaps followed by [ext 12] and (GUID).
+  // Reads a port such as [7], which [ext 12] and (GUID) may follow.
   Result<CableEnd> parse_end(Scanner& line) const {
     const auto number = line.take('[') ? line.number() : std::nullopt;
     bool valid = number && line.take(']');
@@ -195,7 +195,7 @@ class TopologyParser {
     if (!peer) return malformed_cable();
     cable.peer = *peer;
     cable.far = TRY(parse_end(line));
-    // ibsim's width setting, or a rate.
+    // The cable may be followed by ibsim's width setting, as in w=4, or by a rate.
     if (Scanner ahead = line; ahead.word() == "w" && ahead.take('=')) {
       const u64 lanes = ahead.number().value_or(0);
       cable.rate = parse_link_rate(fmt::format("{}xEDR", lanes));
@@ -210,7 +210,7 @@ class TopologyParser {
   }
 
   // A node may share its GUID with one of its own ports, and with nothing else.
-  Result<> claim(Guid guid, PortId owner) {
+  Result<> reserve_guid(Guid guid, PortId owner) {
     if (guid == Guid{}) return {};
     auto& first = guids_.try_emplace(guid, owner, line_).first->second;
     if (first.owner.node == owner.node && first.owner.number == 0) first.owner = owner;
@@ -232,7 +232,7 @@ class TopologyParser {
                     raw(end.guid), raw(guid), guids_.at(guid).line);
     }
     guid = end.guid;
-    TRY(claim(guid, port));
+    TRY(reserve_guid(guid, port));
     return port;
   }
 
@@ -264,7 +264,7 @@ class TopologyParser {
     NodeId node;
     size_t line;
   };
-  struct Claim {
+  struct GuidOwner {
     PortId owner;
     size_t line;
   };
@@ -273,11 +273,11 @@ class TopologyParser {
   size_t line_ = 0;
   size_t port_total_ = 0;
   Topology topology_;
-  TopologyNode next_;  // what the lines above a node's own have said of it
+  TopologyNode next_;  // It collects what the lines above a node's own say of it.
   Guid next_port_guid_{};
   std::vector<CableLine> cables_;
   std::unordered_map<std::string_view, Declaration> labels_;
-  std::unordered_map<Guid, Claim> guids_;
+  std::unordered_map<Guid, GuidOwner> guids_;
   std::unordered_map<u32, size_t> cabled_on_;
 };
 

@@ -28,14 +28,14 @@ class Scanner {
 
   bool take(char symbol) { return !done() && skip({&symbol, 1}); }
 
-  // Letters only, perhaps none.
+  // Takes the letters at the front, of which there may be none.
   std::string_view word() {
     const auto text = rest();
     return advance(std::ranges::find_if(text, [](u8 c) { return std::isalpha(c) == 0; }) -
                    text.begin());
   }
 
-  // Up to the next blank.
+  // Takes everything up to the next blank.
   std::string_view token() {
     const auto text = rest();
     return advance(std::min({text.find_first_of(" \t"), text.find("\u00a0"), text.size()}));

@@ -113,7 +113,7 @@ void Topology::fill_identities() {
     taken.insert(node.guid);
     for (const TopologyPort& port : node.ports) taken.insert(port.guid);
   }
-  // A node's GUID depends on its place alone, unless the file has given that GUID away.
+  // A node's GUID follows from its index alone, unless the file has given that GUID to another.
   const auto free_guid = [&taken](u64 wanted) {
     while (!taken.insert(Guid{wanted}).second) wanted += 4 * kMaxNodes;
     return Guid{wanted};

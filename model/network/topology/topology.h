@@ -29,64 +29,64 @@ struct LinkRate {
   bool operator==(const LinkRate&) const = default;
 };
 
-// As ibnetdiscover spells it: 4xEDR.
+// Spells a rate as ibnetdiscover does: 4xEDR.
 std::string to_string(LinkRate rate);
 std::optional<LinkRate> parse_link_rate(std::string_view text);
 
 struct TopologyPort {
   std::optional<PortId> peer;
-  Guid guid{};    // of a host's port or a switch's port 0
-  LinkRate rate;  // the best that the port can do
+  Guid guid{};    // Only a host's port and a switch's port 0 have one.
+  LinkRate rate;  // It is the best that the port can do.
 
   bool operator==(const TopologyPort&) const = default;
 };
 
 struct TopologyNode {
   NodeKind kind = NodeKind::kHost;
-  std::string name;   // its NodeDescription: any text, not always unique
-  std::string label;  // what the file's cables call it
+  std::string name;   // This is its NodeDescription, which need not be unique.
+  std::string label;  // The file's cables call it this.
   Guid guid{};
   Guid system_image_guid{};
   u32 vendor_id = 0;
   u16 device_id = 0;
-  std::vector<TopologyPort> ports;  // by number; only a switch uses the first
-  bool elsewhere = false;           // another machine runs it
+  std::vector<TopologyPort> ports;  // The index is the number, and only a switch has a port 0.
+  bool elsewhere = false;           // Another machine runs it.
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
   bool operator==(const TopologyNode&) const = default;
 };
 
 struct Topology {
-  std::vector<TopologyNode> nodes;  // by NodeId
+  std::vector<TopologyNode> nodes;  // The index is the NodeId.
 
   const TopologyNode& operator[](NodeId id) const { return nodes[raw(id)]; }
   bool operator==(const Topology&) const = default;
 
-  // The default node. Every topology that loads has one. One on this machine is preferred.
+  // Returns the default node, one on this machine if possible. Every topology that loads has one.
   NodeId first_host() const;
-  // By name, label, GUID or the name's first word, in that order, if that leaves just one.
+  // Tries the name, the label, the GUID and the name's first word, and refuses an ambiguous match.
   Result<NodeId> find_node(std::string_view name) const;
-  // NODE:PORT. A node with one port needs no number.
+  // Finds NODE:PORT. A node with one port needs no number.
   Result<PortId> find_port(std::string_view name) const;
 
-  // Leaves to other machines every node but those whose name or label matches one of the patterns,
-  // which are a shell's and have commas between them.
+  // Leaves to other machines every node whose name and label match none of the patterns. Those are
+  // a shell's patterns, with commas between them.
   Result<> keep_here(std::string_view patterns);
 
   // Gives an identity to each node and port that has none.
   void fill_identities();
 };
 
-// host0 and host1 on switch0.
+// Builds host0 and host1 on switch0.
 Topology default_topology();
 
-// The m-port n-tree, with host0.., leaf0.., spine0.. and, on a third level, core0...
+// Builds the m-port n-tree, with host0.., leaf0.., spine0.. and, on a third level, core0...
 Result<Topology> fat_tree(u32 ports, u32 levels);
 
 // Reads what ibnetdiscover prints, or ibsim's short format. `file` is for messages.
 Result<Topology> parse_topology(std::string_view text, std::string_view file);
 
-// The argument of --topology: a file or fat-tree:PORTS,LEVELS. Empty means the default.
+// Loads what --topology names: a file, fat-tree:PORTS,LEVELS or, if it is empty, the default.
 Result<Topology> load_topology(const std::string& specification);
 
 }  // namespace uhca::model
