@@ -17,5 +17,6 @@ subdir('model/network')
 subdir('model/network/stock')
 subdir('model/pci')
 subdir('fuzz')
+subdir('release')
 
 test('layers', harness_python, args: files('layers_test.py'), suite: 'unit')
