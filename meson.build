@@ -28,7 +28,10 @@ subdir('base')
 subdir('ib')
 subdir('hw')
 subdir('verbs')
-subdir('model')
+if get_option('model').allowed()
+  subdir('model')
+endif
+subdir('software')
 subdir('mad')
 subdir('device')
 subdir('ipc')
@@ -38,13 +41,15 @@ subdir('provider')
 subdir('cli')
 
 # Here, so that the command is build/uhca.
-uhca = executable('uhca', cli_sources, link_with: cli_parser, dependencies: daemon,
-  install: true)
+uhca = executable('uhca', cli_sources, link_with: cli_parser,
+  dependencies: [daemon, software_backend, dependency('RapidJSON')], install: true)
 subdir('packaging')
 
-gtest_main = dependency('gtest_main', required: get_option('tests'))
-gmock = dependency('gmock', required: get_option('tests'))
-google_benchmark = dependency('benchmark', required: get_option('tests'))
+tests = get_option('tests').require(get_option('model').allowed(),
+  error_message: 'the tests run on the model, so they need -Dmodel=enabled')
+gtest_main = dependency('gtest_main', required: tests)
+gmock = dependency('gmock', required: tests)
+google_benchmark = dependency('benchmark', required: tests)
 if gtest_main.found() and gmock.found() and google_benchmark.found()
   subdir('tests')
   subdir('bench')

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/child.h"
-#include "daemon/process/launch.h"
+#include "daemon/launch.h"
 
 namespace uhca::cli {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/fabric_options.h"
-#include "daemon/process/environment.h"
-#include "daemon/process/runtime_directory.h"
+#include "daemon/server/environment.h"
+#include "daemon/server/runtime_directory.h"
 #include "ipc/client/channel.h"
 
 namespace uhca::cli {

@@ -4,8 +4,8 @@
 #include <infiniband/umad.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/text.h"
 #include "daemon/fabric/opensm.h"
 
 namespace uhca::cli {
@@ -13,13 +13,8 @@ namespace {
 
 Result<gid_t> find_group(const std::string& name) {
   if (const group* entry = getgrnam(name.c_str())) return entry->gr_gid;
-  gid_t number = 0;
-  const char* end = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data(), end, number);
-  if (parsed.ec != std::errc{} || parsed.ptr != end) {
-    return fail(EINVAL, "--group: there is no group {}", name);
-  }
-  return number;
+  if (const auto number = parse_number<gid_t>(name)) return *number;
+  return fail(EINVAL, "--group: there is no group {}", name);
 }
 
 // The name becomes a directory's, and libibumad has little room for it.
@@ -50,20 +45,14 @@ Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_
   return kStatic;
 }
 
-Result<> divide_fabric(const FabricOptions& given, daemon::Options& options) {
-  if ((given.local + given.dpdk + given.dpdk_eal + given.dpdk_mtu).empty()) return {};
-  if (given.local.empty() || given.dpdk.empty() || !given.cards.empty()) {
-    return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
+Result<software::Plan> plan_software_fabric(const FabricOptions& given) {
+  software::Options options{given.topology, given.quirks, given.local, given.dpdk, given.dpdk_eal};
+  if (!given.dpdk.empty()) options.library_directory = TRY(daemon::library_directory());
+  if (!given.dpdk_mtu.empty()) options.dpdk_mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);
+  if (options.dpdk_mtu < 256 || options.dpdk_mtu > 9000) {
+    return fail(EINVAL, "--dpdk-mtu {}: give a number of bytes from 256 to 9000", given.dpdk_mtu);
   }
-  options.ethdev = {given.dpdk, given.dpdk_eal};
-  if (const std::string& text = given.dpdk_mtu; !text.empty()) {
-    u16& mtu = options.ethdev.mtu;
-    const auto parsed = std::from_chars(text.data(), text.data() + text.size(), mtu);
-    if (parsed.ec != std::errc{} || *parsed.ptr != '\0' || mtu < 256 || mtu > 9000) {
-      return fail(EINVAL, "--dpdk-mtu {}: give a number of bytes from 256 to 9000", text);
-    }
-  }
-  return options.topology.keep_here(given.local);
+  return software::make_plan(options);
 }
 
 }  // namespace
@@ -80,14 +69,16 @@ void FabricOptions::declare(Parser& parser) {
 }
 
 Result<daemon::Options> FabricOptions::resolve() const {
-  daemon::Options options{.cards = cards};
-  if (cards.empty()) {
-    options.topology = TRY(model::load_topology(topology));
-  } else if (!topology.empty() || !quirks.empty()) {
+  if (!cards.empty() && !(topology + quirks).empty()) {
     return fail(EINVAL,
                 "--vfio drives real cards, so it goes with neither --topology nor --quirks");
   }
-  TRY(divide_fabric(*this, options));
+  const bool is_part = !(local + dpdk + dpdk_eal + dpdk_mtu).empty();
+  if (is_part && (local.empty() || dpdk.empty() || !cards.empty())) {
+    return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
+  }
+  daemon::Options options{.cards = cards};
+  if (cards.empty()) options.plan = TRY(plan_software_fabric(*this));
   options.manager = TRY(choose_manager(manager, !cards.empty()));
   if (!device_name.empty()) {
     TRY(check_device_name(device_name));
@@ -95,7 +86,6 @@ Result<daemon::Options> FabricOptions::resolve() const {
   }
   if (!group.empty()) options.group = TRY(find_group(group));
   if (!addresses.empty()) options.addresses = TRY(daemon::load_addresses(addresses));
-  if (!quirks.empty()) options.quirks = TRY(model::Quirks::parse(quirks));
   return options;
 }
 

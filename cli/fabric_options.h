@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "daemon/options.h"
+#include "daemon/fabric/options.h"
 
 namespace uhca::cli {
 

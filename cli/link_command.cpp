@@ -2,7 +2,6 @@
 
 #include "cli/fabric_handle.h"
 #include "ipc/management_messages.h"
-#include "model/network/links/fault.h"
 
 namespace uhca::cli {
 namespace {
@@ -32,14 +31,14 @@ Result<u64> parse_delay(const std::string& text) {
   const auto [number, unit] = split_number<double>(text).value_or(std::pair{-1.0, ""});
   for (const auto& [name, nanoseconds] : kUnits) {
     const std::chrono::duration<double, std::nano> delay(number * nanoseconds);
-    if (unit == name && number >= 0 && delay <= model::kLongestDelay) return delay.count();
+    if (unit == name && number >= 0 && delay <= ipc::kLongestDelay) return delay.count();
   }
   return fail(EINVAL, "--delay {}: give up to {} s with its unit, such as 50us, 2ms or 1s", text,
-              model::kLongestDelay.count());
+              ipc::kLongestDelay.count());
 }
 
 Result<u64> parse_seed(const std::string& text) {
-  if (text.empty()) return model::CableFault{}.seed;
+  if (text.empty()) return ipc::LinkRequest{}.seed;
   const auto parsed = split_number<u64>(text);
   if (parsed && parsed->second.empty()) return parsed->first;
   return fail(EINVAL, "--seed {}: give a whole number", text);

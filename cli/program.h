@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "daemon/process/environment.h"
+#include "daemon/server/environment.h"
 
 namespace uhca::cli {
 

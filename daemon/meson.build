@@ -1,18 +1,14 @@
-daemon_dependencies = [daemon_client, model_pci, device, dependency('nlohmann_json')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
+    status_sources,
     files(
-      'daemon.cpp',
-      'dpdk/loader.cpp',
-      'explanations.cpp',
-      'fabric/guest_session.cpp',
-      'fabric/links.cpp',
+      'fabric/fabric.cpp',
+      'fabric/node.cpp',
       'fabric/opensm.cpp',
+      'fabric/sessions.cpp',
       'ip/address_book.cpp',
-      'node/node.cpp',
-      'process/environment.cpp',
-      'process/launch.cpp',
-      'process/runtime_directory.cpp',
+      'ip/socket_address.cpp',
+      'launch.cpp',
       'rdma_cm/addressing.cpp',
       'rdma_cm/channel_session.cpp',
       'rdma_cm/cm_port.cpp',
@@ -20,14 +16,14 @@ daemon = declare_dependency(
       'rdma_cm/identifier.cpp',
       'rdma_cm/multicast.cpp',
       'rdma_cm/queries.cpp',
-      'rdma_cm/socket_address.cpp',
       'rdma_cm/stack.cpp',
       'rdma_cm/static_administrator.cpp',
       'requests.cpp',
       'server/connection.cpp',
+      'server/environment.cpp',
       'server/request.cpp',
+      'server/runtime_directory.cpp',
       'server/server.cpp',
-      'status/encoding.cpp',
       'status/nodes.cpp',
       'status/objects.cpp',
       'status/status_session.cpp',
@@ -39,7 +35,5 @@ daemon = declare_dependency(
       'uverbs/verbs_session.cpp',
     ),
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
-    dependencies: daemon_dependencies),
-  dependencies: daemon_dependencies)
-
-subdir('dpdk')
+    dependencies: [daemon_client, device, dependency('cereal')]),
+  dependencies: [daemon_client, device])

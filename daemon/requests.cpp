@@ -1,49 +1,24 @@
-// The requests that a fresh connection may make. Some are answered at once; others give the
-// connection a Session, which serves it from then on.
-#include <algorithm>
+#include "daemon/requests.h"
 
-#include "daemon/daemon.h"
-#include "daemon/fabric/guest_session.h"
+#include "daemon/fabric/sessions.h"
 #include "daemon/rdma_cm/channel_session.h"
 #include "daemon/status/status_session.h"
-#include "daemon/umad/requests.h"
+#include "daemon/umad/umad.h"
 #include "daemon/uverbs/verbs_session.h"
 
 namespace uhca::daemon {
 namespace {
 
-Result<> prepare_node(Daemon& daemon, Request& request) {
-  const Node* node = TRY(daemon.node(TRY(daemon.find_node(request.text()))));
-  request.append(bytes_of(node->index()));
-  return {};
-}
-
-Result<> await_active(Daemon& daemon, Request& request) {
-  request.append(bytes_of(TRY(daemon.await_subnet())));
-  return {};
-}
-
-Result<> shut_down(Daemon& daemon, Request& request) {
-  const uid_t user = request.connection().peer().uid;
+Result<> shut_down(EventLoop& loop, const Connection& connection) {
+  const uid_t user = connection.peer().uid;
   if (user != geteuid() && user != 0) return fail(EPERM, "only its owner can stop the fabric");
-  // Never closed, so that the client's end of file means that this process has gone.
-  if (dup(request.connection().fd()) < 0) return fail_errno("cannot stop the daemon");
-  daemon.loop().stop();
+  // Nothing closes this copy, so the client sees the end of file only once this process has gone.
+  if (dup(connection.fd()) < 0) return fail_errno("cannot stop the daemon");
+  loop.stop();
   return {};
 }
 
-Result<> refresh_file(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<ipc::DeviceAddress>());
-  return TRY(daemon.node(address.node))->refresh_file(request.text());
-}
-
-Result<> explain_for(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<ipc::DeviceAddress>());
-  device::Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
-  hca->explain(request.text(), request.connection().peer().pid);
-  return {};
-}
-
+// Sends each new explanation to a client, which is `uhca run --explain`.
 class ExplanationWatcher final : public Session {
  public:
   ExplanationWatcher(Explanations& explanations, Connection& connection)
@@ -52,7 +27,7 @@ class ExplanationWatcher final : public Session {
           connection.send({{ipc::Op::kExplain}, ipc::text_bytes(explanation.line())});
         })) {}
 
-  // The reply to a second kWatchExplanations follows all that had been recorded by then.
+  // The client repeats its request, and knows by the reply that it has all explanations so far.
   Result<> handle(Request& request) override {
     return request.op() == ipc::Op::kWatchExplanations ? Result<>() : Session::handle(request);
   }
@@ -61,74 +36,61 @@ class ExplanationWatcher final : public Session {
   ObserverToken token_;
 };
 
-Result<> watch_explanations(Daemon& daemon, Request& request) {
-  request.connection().adopt(
-      std::make_unique<ExplanationWatcher>(daemon.explanations(), request.connection()));
-  return {};
-}
-
-class CaptureSession final : public Session {
- public:
-  explicit CaptureSession(model::Fabric& fabric) : fabric_(&fabric) {}
-  ~CaptureSession() override { (void)stop(); }
-
-  // A second kCapture ends the capture, and reports a write that failed.
-  Result<> handle(Request& request) override {
-    return request.op() == ipc::Op::kCapture ? stop() : Session::handle(request);
+// Serves a request that begins with the address of one of a node's devices or device files.
+Result<> dispatch_to_node(Fabric& fabric, Request& request) {
+  using enum ipc::Op;
+  const auto [index, unit] = TRY(request.read<ipc::DeviceAddress>());
+  Node& node = *TRY(fabric.node(index));
+  Connection& connection = request.connection();
+  if (request.op() == kRefreshFile) return node.refresh_file(request.text());
+  if (request.op() == kExplainFor) {
+    TRY(node.hca(unit))->explain(request.text(), connection.peer().pid);
+    return {};
   }
-
- private:
-  Result<> stop() {
-    return fabric_ != nullptr ? std::exchange(fabric_, nullptr)->stop_capture() : Result<>();
-  }
-
-  model::Fabric* fabric_;
-};
-
-// The client opens the file, so the daemon writes nothing that the client could not.
-Result<> capture(Daemon& daemon, Request& request) {
-  const bool lasting = TRY(request.read<u8>()) != 0;
-  const Fd file = request.take_descriptor(0);
-  if (!file) return fail(EBADF, "a capture needs a file");
-  model::Fabric* fabric = TRY(daemon.fabric());
-  TRY(fabric->start_capture(fmt::format("/proc/self/fd/{}", file.get())));
-  if (!lasting) request.connection().adopt(std::make_unique<CaptureSession>(*fabric));
-  return {};
+  connection.set_node(index);
+  if (request.op() == kOpenVerbs) return open_verbs(fabric.server(), *TRY(node.hca(unit)), request);
+  if (request.op() == kOpenUmad) return open_umad(TRY(node.port(unit)), request);
+  if (request.op() == kOpenIssm) return open_issm(fabric.server(), TRY(node.port(unit)), request);
+  return open_rdma_cm(fabric.server(), node.cm(), request);
 }
-
-struct Route {
-  ipc::Op op;
-  Result<> (*handler)(Daemon&, Request&);
-  bool opens_device = false;  // and so begins with a DeviceAddress
-};
-
-constexpr std::array kRoutes{
-    Route{ipc::Op::kPrepareNode, prepare_node},
-    Route{ipc::Op::kAwaitActive, await_active},
-    Route{ipc::Op::kShutdown, shut_down},
-    Route{ipc::Op::kWatchExplanations, watch_explanations},
-    Route{ipc::Op::kCapture, capture},
-    Route{ipc::Op::kRefreshFile, refresh_file},
-    Route{ipc::Op::kOpenEventChannel, open_event_channel},
-    Route{ipc::Op::kOpenVerbs, open_verbs, true},
-    Route{ipc::Op::kLendCard, lend_card},
-    Route{ipc::Op::kOpenRdmaCm, open_rdma_cm, true},
-    Route{ipc::Op::kOpenUmad, open_umad, true},
-    Route{ipc::Op::kOpenIssm, open_issm, true},
-    Route{ipc::Op::kChangeLinks, change_links},
-    Route{ipc::Op::kStatus, open_status},
-    Route{ipc::Op::kExplainFor, explain_for},
-};
 
 }  // namespace
 
-Result<> dispatch(Daemon& daemon, Request& request) {
-  const auto* route = std::ranges::find(kRoutes, request.op(), &Route::op);
-  if (route == kRoutes.end()) return fail(EINVAL, "unknown request {:#x}", raw(request.op()));
-  if (ipc::DeviceAddress address; route->opens_device && request.peek(address)) {
-    request.connection().set_node(address.node);
+Result<> dispatch(Fabric& fabric, Request& request) {
+  using enum ipc::Op;
+  Connection& connection = request.connection();
+  switch (request.op()) {
+    case kPrepareNode:
+      return request.answer(TRY(fabric.node(TRY(fabric.find_node(request.text()))))->index());
+    case kAwaitActive:
+      return request.answer(TRY(fabric.await_subnet()));
+    case kShutdown:
+      return shut_down(fabric.loop(), connection);
+    case kWatchExplanations:
+      connection.adopt(std::make_unique<ExplanationWatcher>(fabric.explanations(), connection));
+      return {};
+    case kCapture:
+      return capture(fabric, request);
+    case kLendCard:
+      return lend_card(fabric, request);
+    case kChangeLinks: {
+      const auto change = TRY(request.read<ipc::LinkRequest>());
+      return TRY(fabric.backend())->change_links(change, request.text());
+    }
+    case kStatus:
+      return open_status(fabric, request);
+    case kOpenEventChannel:
+      return open_event_channel(request);
+    case kOpenVerbs:
+    case kOpenUmad:
+    case kOpenIssm:
+    case kOpenRdmaCm:
+    case kRefreshFile:
+    case kExplainFor:
+      return dispatch_to_node(fabric, request);
+    default:
+      return fail(EINVAL, "unknown request {:#x}", raw(request.op()));
   }
-  return route->handler(daemon, request);
 }
 
 }  // namespace uhca::daemon

@@ -60,4 +60,11 @@ class Hca final : private hw::DeviceListener {
   std::unique_ptr<mad::Service> management_;
 };
 
+struct HcaPort {
+  Hca* hca = nullptr;
+  u8 number = 0;
+
+  bool operator==(const HcaPort&) const = default;
+};
+
 }  // namespace uhca::device

@@ -25,7 +25,7 @@ Result<> run_on_number(hw::CommandChannel& device, u64 number) {
 
 }  // namespace
 
-std::string_view name_of(ObjectType type) {
+const char* name_of(ObjectType type) {
   static constexpr std::array kNames{
       "QP", "memory key", "SRQ", "XRC SRQ", "CQ", "device memory", "XRC domain", "PD", "UAR"};
   return kNames.at(raw(type));

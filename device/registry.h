@@ -19,7 +19,7 @@ namespace uhca::device {
 // In an order in which they can be destroyed: each may depend on those after it.
 enum class ObjectType : u8 { kQp, kKey, kSrq, kXrcSrq, kCq, kDeviceMemory, kXrcd, kPd, kUar };
 
-std::string_view name_of(ObjectType type);
+const char* name_of(ObjectType type);
 
 struct ObjectKey {
   ObjectType type{};

@@ -1,6 +1,8 @@
 // The bodies of the requests for umad and issm files, and for `uhca link`.
 #pragma once
 
+#include <chrono>
+
 #include "ipc/protocol.h"
 
 namespace uhca::ipc {
@@ -11,6 +13,8 @@ struct IssmRequest {
   DeviceAddress address;
   u32 wait = 0;  // for the present holder to let go
 };
+
+inline constexpr std::chrono::seconds kLongestDelay{60};
 
 enum class LinkAction : u32 { kDown, kUp, kFault, kClear };
 
@@ -23,7 +27,7 @@ struct LinkRequest {
   double duplicate = 0;
   double reorder = 0;
   u64 delay_ns = 0;
-  u64 seed = 0;
+  u64 seed = 1;
 };
 
 }  // namespace uhca::ipc

@@ -1,9 +1,11 @@
 message_sources = files('message.cpp')
 
-# What a client links: the provider, and the command line.
-daemon_client_dependencies = [hw, model_engine]
+# The provider and the command link this.
 daemon_client = declare_dependency(
   link_with: static_library('daemon_client',
-    message_sources + files('client/channel.cpp', 'client/client.cpp', 'client/open_bus.cpp'),
-    dependencies: daemon_client_dependencies),
-  dependencies: daemon_client_dependencies)
+    message_sources + files('client/channel.cpp', 'client/client.cpp'),
+    dependencies: hw),
+  dependencies: hw)
+
+# Only the command links this, so that cereal stays out of other people's programs.
+status_sources = files('status.cpp')

@@ -72,3 +72,4 @@ model_adapter = declare_dependency(
 
 subdir('card')
 subdir('pci')
+subdir('backend')

@@ -4,8 +4,10 @@
 #include <cstdio>
 #include <optional>
 
+#include "hw/vfio/vfio.h"
 #include "ipc/client/client.h"
 #include "provider/ops/ops.h"
+#include "software/bus.h"
 
 namespace uhca::provider {
 namespace {
@@ -48,8 +50,14 @@ abi::Device* alloc_device(abi::SysfsDevice* /*sysfs*/) noexcept {
 
 void uninit_device(abi::Device* device) noexcept { delete device; }
 
+Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
+  if (grant.kind == hw::BusKind::kModel) return software::open_bus(std::move(grant));
+  if (grant.kind == hw::BusKind::kVfio) return hw::open_vfio_client(std::move(grant));
+  return fail(EPROTO, "the daemon granted a bus of unknown kind {}", raw(grant.kind));
+}
+
 Result<ibv_context*> open_context(ibv_device* device, Fd cmd_fd) {
-  std::unique_ptr<ipc::Client> client = TRY(ipc::Client::open(device->ibdev_path));
+  std::unique_ptr<ipc::Client> client = TRY(ipc::Client::open(device->ibdev_path, open_bus));
   Fd async_fd = client->release_async_fd();
   std::unique_ptr<verbs::Context> verbs = TRY(verbs::Context::open(*client));
   auto session = std::make_unique<Session>(*g_layout, std::move(client), std::move(verbs));

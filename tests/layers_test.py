@@ -14,18 +14,20 @@ from pathlib import Path, PurePosixPath
 LAYERS = """
     provider  provider/ops  provider/abi
     shim/sockets  shim/mappings  shim
-    cli  cli/vm  cli/hardware  cli/report
-    daemon
+    cli/vm  cli/hardware  cli/report  cli
+    daemon  daemon/status  daemon/fabric
+        daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/sysfs  daemon/ip  daemon/server
 
     model/backend
     model/pci
     model/card  model/card/firmware  model/card/adapter
     model/transport/privileged  model/transport  model/transport/rings
     model/memory/program  model/memory
-    model/network/remote  model/network  model/network/agents
+    model/network/dpdk  model/network/remote  model/network  model/network/agents
         model/network/switching  model/network/links  model/network/topology
     model/shared
 
+    software
     ipc/client  ipc
     device
     mad  mad/cm  mad/sa  mad/qps  mad/port  mad/rmpp
@@ -36,7 +38,8 @@ LAYERS = """
 """.split()
 
 # The model is a device. Of the driver it knows the layouts and the Bus, with the doorbells and
-# barriers that the Bus is made of, and the rest of the product knows only its back end.
+# barriers that the Bus is made of. Its back end also implements the interface in software/, and
+# that interface is all that the rest of the product may include, so that it builds with no model/.
 MODEL_MAY_INCLUDE = (
     "model/",
     "hw/layout/",
@@ -46,7 +49,7 @@ MODEL_MAY_INCLUDE = (
     "ib/",
     "base/",
 )
-MODEL_ENTRANCE = "model/backend/"
+BACKEND_MAY_INCLUDE = (*MODEL_MAY_INCLUDE, "software/")
 
 # These judge the product from outside, so they may include any of it.
 NOT_LAYERED = ("tests", "bench")
@@ -123,10 +126,12 @@ def check_include(include: Include, layers: list[str]) -> Iterator[str]:
     elif points_up(include, layers):
         yield f"{include} points up: {used} is above {user}"
     if include.file.parts[0] == "model":
-        if not header.startswith(MODEL_MAY_INCLUDE):
+        if not header.startswith(
+            BACKEND_MAY_INCLUDE if user == "model/backend" else MODEL_MAY_INCLUDE
+        ):
             yield f"{include} is the driver's logic, which the model may not use"
-    elif header.startswith("model/") and not header.startswith(MODEL_ENTRANCE):
-        yield f"{include} is inside the model: go through {MODEL_ENTRANCE}"
+    elif header.startswith("model/"):
+        yield f"{include} is inside the model: go through software/"
 
 
 def check_names(files: list[PurePosixPath]) -> Iterator[str]:
@@ -173,13 +178,14 @@ class MadeUpTrees(unittest.TestCase):
 
     def test_a_sound_tree_passes(self):
         files = {
-            "cli/a.cpp": '"cli/x.h" "model/backend/x.h" <vector> "base/x.h"',
-            "model/backend/a.cpp": '"model/card/x.h" "hw/bus.h" "hw/layout/x.h"',
+            "cli/a.cpp": '"cli/x.h" "software/x.h" <vector> "base/x.h"',
+            "model/backend/a.cpp": '"model/card/x.h" "software/x.h" "hw/bus.h" "hw/layout/x.h"',
             "hw/bus.h": '"hw/layout/x.h"',
             "tests/hw/a.cpp": '"model/card/x.h" "cli/x.h"',
             "build/cli/a.cpp": "",
         }
-        self.assertEqual(self.check("cli model/backend model/card hw hw/layout base", files), [])
+        layers = "cli model/backend model/card software hw hw/layout base"
+        self.assertEqual(self.check(layers, files), [])
 
     def test_an_include_that_points_up_however_it_is_spelt(self):
         for header in ('"top/x.h"', "<top/x.h>", '"../top/x.h"'):
@@ -216,13 +222,14 @@ class MadeUpTrees(unittest.TestCase):
         self.assertIn("a/h.h:2: a/f.h is on a cycle: a/f.h leads back to a/h.h", breaches)
 
     def test_reaching_into_the_model(self):
-        self.assertEqual(
-            self.check("cli model/card", {"cli/a.cpp": '"model/card/x.h"'}),
-            ["cli/a.cpp:2: model/card/x.h is inside the model: go through model/backend/"],
-        )
+        for folder in ("model/card", "model/backend"):
+            self.assertEqual(
+                self.check(f"cli {folder}", {"cli/a.cpp": f'"{folder}/x.h"'}),
+                [f"cli/a.cpp:2: {folder}/x.h is inside the model: go through software/"],
+            )
 
     def test_the_model_using_the_driver(self):
-        for folder in ("verbs", "hw", "hw/control"):
+        for folder in ("verbs", "hw", "hw/control", "software"):
             self.assertEqual(
                 self.check(f"model {folder}", {"model/a.cpp": f'"{folder}/x.h"'}),
                 [f"model/a.cpp:2: {folder}/x.h is the driver's logic, which the model may not use"],

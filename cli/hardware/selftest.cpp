@@ -9,8 +9,7 @@
 #include "hw/command.h"
 #include "hw/trace/decode.h"
 #include "hw/vfio/vfio.h"
-#include "model/card/card.h"
-#include "model/network/fabric.h"
+#include "software/backend.h"
 
 namespace uhca::cli {
 namespace {
@@ -56,8 +55,8 @@ class Selftest {
  public:
   Selftest(EventLoop& loop, SelftestReport& report) : loop_(loop), report_(report) {}
 
-  void run(const std::string& address, const model::Quirks& quirks) {
-    if (!report_.step("bring-up", bring_up(address, quirks))) return;
+  void run(const std::string& address, const software::Plan& plan) {
+    if (!report_.step("bring-up", bring_up(address, plan))) return;
     report_.step("queries", describe());
     for (u8 port = 1; port <= hca_->port_count(); ++port) exercise(port);
     report_.step("health", hca_->device().health());
@@ -67,19 +66,17 @@ class Selftest {
   }
 
  private:
-  Result<std::unique_ptr<hw::OwnerBus>> open_model(const model::Quirks& quirks) {
-    fabric_ = model::Fabric::create(loop_, TRY(model::load_topology("")));
-    TRY(fabric_->manage_statically());
-    machine_ = TRY(model::Machine::create(loop_, *fabric_));
-    card_ = TRY(
-        model::Card::create(loop_, *machine_, *fabric_, fabric_->topology().first_host(), quirks));
-    card_->on_refusal(
-        [this](std::string_view cause) { report_.record(fmt::format("# {}", cause)); });
+  Result<std::unique_ptr<hw::OwnerBus>> open_software_card(const software::Plan& plan) {
+    backend_ = TRY(plan(loop_, {}));
+    TRY(backend_->manage_statically());
+    card_ = TRY(backend_->make_card(TRY(backend_->find_node("")), [this](std::string_view cause) {
+      report_.record(fmt::format("# {}", cause));
+    }));
     return card_->open_bus();
   }
 
-  Result<> bring_up(const std::string& address, const model::Quirks& quirks) {
-    auto bus = TRY(address.empty() ? open_model(quirks) : hw::open_vfio(address));
+  Result<> bring_up(const std::string& address, const software::Plan& plan) {
+    auto bus = TRY(address.empty() ? open_software_card(plan) : hw::open_vfio(address));
     const hw::PciIdentity& identity = bus->identity();
     report_.announce(fmt::format("{} {}: {:04x}:{:04x}, revision {}",
                                  address.empty() ? "the software card of" : "the card at",
@@ -140,9 +137,8 @@ class Selftest {
   EventLoop& loop_;
   SelftestReport& report_;
   bool disabled_ = false;
-  std::unique_ptr<model::Fabric> fabric_;
-  std::unique_ptr<model::Machine> machine_;
-  std::unique_ptr<model::Card> card_;
+  std::unique_ptr<software::Backend> backend_;
+  std::unique_ptr<software::Card> card_;
   std::unique_ptr<device::Hca> hca_;
 };
 
@@ -163,7 +159,7 @@ class SelftestCommand final : public Command {
     if (!address_.empty() && !quirks_.empty()) {
       return fail(EINVAL, "--quirks is for the software card, so it does not go with --vfio");
     }
-    const model::Quirks quirks = TRY(model::Quirks::parse(quirks_));
+    const auto plan = address_.empty() ? TRY(software::make_plan({.quirks = quirks_})) : nullptr;
     const auto loop = TRY(EventLoop::create());
     SelftestReport report;
     TRY(report.open(report_path_));
@@ -171,7 +167,7 @@ class SelftestCommand final : public Command {
     uname(&system);
     report.announce(
         fmt::format("uhca {} on Linux {} {}", UHCA_VERSION, system.release, system.machine));
-    Selftest(*loop, report).run(address_, quirks);
+    Selftest(*loop, report).run(address_, plan);
     report.announce(fmt::format("{}; the report is in {}", report.passed() ? "passed" : "failed",
                                 report_path_));
     if (!report.written()) return Failure(report.written().error());

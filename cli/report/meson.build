@@ -1,1 +1,1 @@
-cli_sources += files('drawing.cpp', 'status.cpp', 'table.cpp', 'text.cpp')
+cli_sources += files('drawing.cpp', 'json.cpp', 'status.cpp', 'table.cpp', 'text.cpp')

@@ -30,12 +30,12 @@ Result<status::Report> fetch_report() {
   const auto fabric = TRY(FabricHandle::join());
   ipc::Channel channel = TRY(fabric->connect());
   ipc::Answer page = TRY(channel.call(ipc::Op::kStatus));
-  status::Report whole = TRY(status::unpack_report(page.body));
+  status::Report whole = TRY(status::unpack_report(page.text()));
   whole.directory = fabric->directory();
   for (;;) {
     page = TRY(channel.call(ipc::Op::kStatus));
     if (page.body.empty()) return whole;
-    add_page(whole, TRY(status::unpack_report(page.body)));
+    add_page(whole, TRY(status::unpack_report(page.text())));
   }
 }
 
@@ -62,7 +62,7 @@ class StatusCommand final : public Command {
       TRY(save_drawing(TRY(render_svg(whole))));
       if (!json_) return 0;
     }
-    const std::string text = json_ ? format_json(whole) + '\n' : render_text(whole, all_);
+    const std::string text = json_ ? render_json(whole) : render_text(whole, all_);
     if (!write_whole(stdout, text)) return fail_errno("cannot write the status");
     return 0;
   }

@@ -1,6 +1,8 @@
 #include "cli/report/table.h"
 
 #include <fmt/core.h>
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
 
 #include <algorithm>
 #include <array>
@@ -25,18 +27,39 @@ size_t count_characters(std::string_view utf8) {
   return std::ranges::count_if(utf8, [](u8 byte) { return (byte & 0xc0) != 0x80; });
 }
 
+// Returns the length of the UTF-8 character with which `text` begins, or zero if it is invalid.
+size_t decode(std::string_view text, u32& character) {
+  rapidjson::MemoryStream stream(text.data(), text.size());
+  return rapidjson::UTF8<>::Decode(stream, &character) ? stream.Tell() : 0;
+}
+
 }  // namespace
 
-std::string printable(std::string_view utf8, size_t most_characters) {
+std::string as_utf8(std::string_view bytes) {
   std::string text;
-  for (size_t count = 0; !utf8.empty(); ++count) {
-    if (count == most_characters) return text + "...";
-    const int ones = std::countl_one(static_cast<u8>(utf8[0]));
-    const std::string_view bytes = utf8.substr(0, std::max(ones, 1));
-    u32 character = bytes[0] & 0x7f >> ones;
-    for (const char byte : bytes.substr(1)) character = character << 6 | (byte & 0x3f);
-    text += is_hidden(character) ? "?" : bytes;
-    utf8.remove_prefix(bytes.size());
+  for (u32 character = 0; !bytes.empty();) {
+    const size_t valid = decode(bytes, character);
+    size_t length = std::max<size_t>(valid, 1);
+    // As Unicode advises, one U+FFFD replaces all the bytes that could have begun one character.
+    while (valid == 0 && length < bytes.size() &&
+           decode(std::string(bytes.substr(0, length + 1)) + "\x80\x80", character) > length) {
+      ++length;
+    }
+    text += valid != 0 ? bytes.substr(0, length) : "\ufffd";
+    bytes.remove_prefix(length);
+  }
+  return text;
+}
+
+std::string printable(std::string_view bytes, size_t most_characters) {
+  const std::string utf8 = as_utf8(bytes);
+  std::string text;
+  for (std::string_view rest = utf8; !rest.empty(); --most_characters) {
+    if (most_characters == 0) return text + "...";
+    u32 character = 0;
+    const size_t length = decode(rest, character);
+    text += is_hidden(character) ? "?" : rest.substr(0, length);
+    rest.remove_prefix(length);
   }
   return text;
 }

@@ -8,8 +8,11 @@
 
 namespace uhca::cli {
 
-// Puts '?' for each character that a terminal would act on or XML forbids. `utf8` is valid.
-std::string printable(std::string_view utf8, size_t most_characters = 512);
+// Puts U+FFFD in place of the bytes that are not UTF-8.
+std::string as_utf8(std::string_view bytes);
+
+// Also puts '?' for each character that a terminal would act on or XML forbids.
+std::string printable(std::string_view bytes, size_t most_characters = 512);
 
 std::string in_bytes(u64 count);  // "512 B", "1.5 MiB"
 

@@ -10,7 +10,7 @@
 #include <cstdlib>
 
 #include "cli/program.h"
-#include "model/pci/guest_iommu.h"
+#include "software/backend.h"
 
 namespace uhca::cli {
 namespace {
@@ -53,7 +53,7 @@ Result<std::string> job_script(const GuestJob& job) {
   for (const std::string& word : job.program) command += " " + quoted_for_shell(word);
   return fmt::format(
       "driver={}\ncard=0000:00:{:02x}.0\nnetwork={}\nuhca={}\nrun_program() {{\n{}\n}}\n",
-      job.driver, model::kGuestPciSlot, job.network ? "yes" : "no", uhca, command);
+      job.driver, software::kGuestPciSlot, job.network ? "yes" : "no", uhca, command);
 }
 
 // In cpio's "newc" format. The kernel unpacks archives that follow one another.

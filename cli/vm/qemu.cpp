@@ -8,7 +8,7 @@
 
 #include "base/child.h"
 #include "cli/command.h"
-#include "model/pci/guest_iommu.h"
+#include "software/backend.h"
 
 namespace uhca::cli {
 namespace {
@@ -55,7 +55,7 @@ std::vector<std::string> Qemu::arguments(const GuestImage& image, bool network) 
   add("-initrd", fmt::format("/proc/self/fd/{}", image.initrd.get()));
   add("-append", kKernelOptions);
   add("-device", "intel-iommu,intremap=on,aw-bits=48");
-  add("-device", fmt::format("x-pci-proxy-dev,id=card,addr={},fd={}", model::kGuestPciSlot,
+  add("-device", fmt::format("x-pci-proxy-dev,id=card,addr={},fd={}", software::kGuestPciSlot,
                              theirs_[raw(GuestSocket::kProxy)].get()));
   add("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap");
   add("-device", "virtio-serial-pci,max_ports=5");

@@ -6,14 +6,15 @@
 #include <array>
 #include <csignal>
 
-#include "daemon/process/runtime_directory.h"
+#include "base/text.h"
+#include "daemon/server/runtime_directory.h"
 
 namespace uhca::daemon {
 namespace {
 
 using namespace std::chrono_literals;
 
-// One that dies this often, this soon after its start, is not started again.
+// The daemon gives up on an OpenSM that dies this many times in a row, this soon after its start.
 constexpr int kMaxQuickDeaths = 3;
 constexpr Duration kQuickDeath = 10s;
 constexpr size_t kKeptOutput = 512;
@@ -28,11 +29,11 @@ std::string_view last_line(std::string_view text) {
 Result<std::string> find_opensm() {
   const char* path = std::getenv("PATH");
   const std::string search =
-      fmt::format("{}:/usr/local/sbin:/usr/sbin:", path != nullptr ? path : "");
-  for (size_t start = 0, end = 0; start < search.size(); start = end + 1) {
-    end = search.find(':', start);
-    std::string candidate = search.substr(start, end - start) + "/opensm";
-    if (search[start] == '/' && access(candidate.c_str(), X_OK) == 0) return candidate;
+      fmt::format("{}:/usr/local/sbin:/usr/sbin", path != nullptr ? path : "");
+  for (std::string_view rest = search; !rest.empty();) {
+    const std::string_view folder = take_until(rest, ":");
+    std::string candidate = fmt::format("{}/opensm", folder);
+    if (folder.starts_with('/') && access(candidate.c_str(), X_OK) == 0) return candidate;
   }
   return fail(ENOENT, "opensm is not installed: install it, or use --sm static");
 }
@@ -57,7 +58,8 @@ Result<std::unique_ptr<OpenSm>> OpenSm::start(EventLoop& loop, const std::string
   return opensm;
 }
 
-// It keeps nothing that outlives the fabric, and an orderly exit takes it seconds.
+// We kill OpenSM, because its orderly exit takes seconds and saves nothing that outlives the
+// fabric.
 OpenSm::~OpenSm() {
   if (pid_ != 0) reap(pid_, 0s);
 }
@@ -102,7 +104,7 @@ void OpenSm::exited() {
     health_ = fail(EIO, "{}", cause);
     return;
   }
-  // By then the files that the dead one held have been released.
+  // The delay lets the daemon release the device files that the dead OpenSM held.
   watch_ = loop_.after(100ms, [this] { health_ = spawn(); });
 }
 

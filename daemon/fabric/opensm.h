@@ -1,22 +1,22 @@
-// Stock OpenSM, run as any other program on a node, and started again if it dies.
+// The daemon runs stock OpenSM like any other program on a node, and starts it again if it dies.
 #pragma once
 
 #include <functional>
 #include <memory>
 
 #include "base/child.h"
-#include "daemon/process/environment.h"
+#include "daemon/server/environment.h"
 
 namespace uhca::daemon {
 
-// The path of the opensm command, which an ordinary user's PATH often lacks.
+// Finds the opensm command, which an ordinary user's PATH often lacks.
 Result<std::string> find_opensm();
 
 class OpenSm {
  public:
   using Explain = std::function<void(std::string_view)>;
 
-  // Its configuration, cache and log go in the runtime directory, not in /etc and /var.
+  // OpenSM keeps its configuration, cache and log in the runtime directory, not in /etc and /var.
   static Result<std::unique_ptr<OpenSm>> start(EventLoop& loop,
                                                const std::string& runtime_directory, u32 node,
                                                Explain explain);
@@ -24,8 +24,8 @@ class OpenSm {
   ~OpenSm();
 
   u32 node() const { return node_; }
-  pid_t pid() const { return pid_; }                  // zero while it is not running
-  const Result<>& health() const { return health_; }  // why it was given up
+  pid_t pid() const { return pid_; }                  // It is zero while OpenSM is not running.
+  const Result<>& health() const { return health_; }  // An error says why the daemon gave up.
 
  private:
   OpenSm(EventLoop& loop, u32 node, Explain explain)
@@ -44,7 +44,7 @@ class OpenSm {
   int quick_deaths_ = 0;
   Result<> health_;
   std::string last_words_;
-  Fd output_;  // its end of file tells of OpenSM's exit
+  Fd output_;  // This pipe closes when OpenSM exits.
   EventLoop::Handle watch_;
 };
 

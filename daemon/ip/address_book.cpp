@@ -1,38 +1,33 @@
 #include "daemon/ip/address_book.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <map>
 
-#include "base/fd.h"
+#include "base/text.h"
 #include "ipc/addresses.h"
 
 namespace uhca::daemon {
 namespace {
 
-constexpr size_t kMaxAddressFileBytes = size_t{16} << 20;
-
 std::vector<std::string> words_of(std::string_view line) {
-  constexpr std::string_view kBlanks = " \t\r";
   std::vector<std::string> words;
-  for (size_t start = 0; (start = line.find_first_not_of(kBlanks)) != std::string_view::npos;) {
-    line.remove_prefix(start);
-    line.remove_prefix(words.emplace_back(line.substr(0, line.find_first_of(kBlanks))).size());
+  while (!line.empty()) {
+    if (const auto word = take_until(line, " \t\r"); !word.empty()) words.emplace_back(word);
   }
   return words;
 }
 
 }  // namespace
 
-Result<std::vector<AddressEntry>> parse_addresses(std::string_view text, std::string_view file) {
+Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
+  const std::string whole = TRY(read_text_file(file));
+  std::string_view text = whole;
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::vector<AddressEntry> entries;
   std::map<std::string, size_t> first_lines;
   for (size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_until(text, "\n");
     const auto words = words_of(line.substr(0, line.find('#')));
     if (words.empty()) continue;
 
@@ -57,39 +52,14 @@ Result<std::vector<AddressEntry>> parse_addresses(std::string_view text, std::st
   return entries;
 }
 
-Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
-  const Fd input(open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!input) return fail_errno("cannot read {}", file);
-  std::string text;
-  for (std::array<char, 4096> block; text.size() <= kMaxAddressFileBytes;) {
-    const ssize_t length = read(input.get(), block.data(), block.size());
-    if (length < 0) return fail_errno("cannot read {}", file);
-    if (length == 0) return parse_addresses(text, file);
-    text.append(block.data(), length);
-  }
-  return fail(EFBIG, "{} is longer than {} MiB", file, kMaxAddressFileBytes >> 20);
-}
-
-AddressBook::AddressBook(const model::Fabric* fabric, std::vector<AddressEntry> listed)
-    : fabric_(fabric), listed_(std::move(listed)) {
-  if (fabric == nullptr) return;
-  const auto& nodes = fabric->topology().nodes;
-  for (u32 index = 0; index < nodes.size() && hosts_.size() < ipc::kMaxHostNumber; ++index) {
-    if (nodes[index].kind == model::NodeKind::kHost) hosts_.push_back(index);
-  }
+const software::Host* AddressBook::host(u32 node) const {
+  const auto found = std::ranges::lower_bound(hosts_, node, {}, &software::Host::node);
+  return found != hosts_.end() && found->node == node ? &*found : nullptr;
 }
 
 u32 AddressBook::host_number(u32 node) const {
-  const auto found = std::ranges::lower_bound(hosts_, node);
-  return found != hosts_.end() && *found == node ? found - hosts_.begin() + 1 : 0;
-}
-
-u8 AddressBook::addressed_port(u32 node) const {
-  const auto& ports = fabric_->topology().nodes[node].ports;
-  for (size_t number = 1; number < ports.size(); ++number) {
-    if (ports[number].peer) return number;
-  }
-  return 1;
+  const u32 number = host(node) != nullptr ? host(node) - hosts_.data() + 1 : 0;
+  return number <= ipc::kMaxHostNumber ? number : 0;
 }
 
 std::optional<SocketAddress> AddressBook::host_address(u32 node, sa_family_t family) const {
@@ -106,9 +76,10 @@ std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const 
   }
   const u32 number = address.family == AF_INET ? ipc::host_of_ipv4(address.ipv4())
                                                : ipc::host_of_ipv6(address.bytes);
-  if (number == 0 || number > hosts_.size()) return std::nullopt;
-  const u32 node = hosts_[number - 1];
-  return fabric_->host_port({model::NodeId{node}, addressed_port(node)}).gids[0];
+  if (number == 0 || number > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))
+    return std::nullopt;
+  const u32 node = hosts_[number - 1].node;
+  return backend_->gid_of(node, addressed_port(node));
 }
 
 std::optional<SocketAddress> AddressBook::address_of(u32 node, const mad::Gid& gid,

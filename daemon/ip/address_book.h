@@ -1,11 +1,11 @@
-// Which port has which IP address. It stands in for IPoIB's neighbour discovery.
+// The AddressBook knows which port has which IP address, in place of IPoIB's neighbour discovery.
 #pragma once
 
 #include <vector>
 
-#include "daemon/rdma_cm/socket_address.h"
+#include "daemon/ip/socket_address.h"
 #include "mad/sa/port_view.h"
-#include "model/network/fabric.h"
+#include "software/backend.h"
 
 namespace uhca::daemon {
 
@@ -14,27 +14,31 @@ struct AddressEntry {
   mad::Gid gid{};
 };
 
-// Reads lines of "IP-ADDRESS GID", with # for comments. `file` is for messages.
-Result<std::vector<AddressEntry>> parse_addresses(std::string_view text, std::string_view file);
+// Reads lines of "IP-ADDRESS GID", in which # starts a comment.
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file);
 
 class AddressBook {
  public:
-  // `fabric` is null for real cards, which have only the listed addresses.
-  AddressBook(const model::Fabric* fabric, std::vector<AddressEntry> listed);
+  // `backend` is null for real cards, which have only the listed addresses.
+  AddressBook(const software::Backend* backend, std::vector<AddressEntry> listed)
+      : backend_(backend), listed_(std::move(listed)) {
+    if (backend != nullptr) hosts_ = backend->hosts();
+  }
 
   std::optional<mad::Gid> gid_of(const SocketAddress& address) const;
   std::optional<SocketAddress> address_of(u32 node, const mad::Gid& gid, sa_family_t family) const;
 
-  // A software host's number, from 1 in the topology's order; zero for any other node.
+  // Software hosts are numbered from 1 in the topology's order. For any other node, host() gives
+  // null and host_number() zero.
+  const software::Host* host(u32 node) const;
   u32 host_number(u32 node) const;
   std::optional<SocketAddress> host_address(u32 node, sa_family_t family) const;
-  // The port that has a software host's addresses: its first with a cable.
-  u8 addressed_port(u32 node) const;
+  // A software host's addresses belong to its first port that has a cable.
+  u8 addressed_port(u32 node) const { return host(node)->first_port.value_or(1); }
 
  private:
-  const model::Fabric* fabric_;
-  std::vector<u32> hosts_;  // node indices, ascending
+  const software::Backend* backend_;
+  std::span<const software::Host> hosts_;
   std::vector<AddressEntry> listed_;
 };
 

@@ -1,4 +1,4 @@
-// An identifier's way from an address to a port and a route.
+// These steps take an identifier from an address to a port and a route.
 #include <infiniband/ib.h>
 
 #include "daemon/rdma_cm/stack.h"

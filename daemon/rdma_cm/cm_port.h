@@ -1,4 +1,4 @@
-// One adapter port as rdma_cm uses it: its CM, and its way to the subnet administrator.
+// A CmPort is one adapter port as rdma_cm uses it, with its CM and its subnet administrator.
 #pragma once
 
 #include "daemon/rdma_cm/static_administrator.h"
@@ -19,7 +19,7 @@ class CmPort {
   mad::cm::Manager& manager() { return *manager_; }
   mad::sa::Administrator& administrator();
 
-  // The partition of an IPoIB interface on this port.
+  // An IPoIB interface on this port would be in this partition.
   u16 default_pkey() const { return view_.pkeys.at(0) | 0x8000; }
 
  private:

@@ -1,4 +1,4 @@
-// An identifier's connection or, for datagrams, its lookup of the peer's QP.
+// These steps connect an identifier or, for datagrams, look up its peer's QP.
 #include <infiniband/ib.h>
 
 #include <algorithm>
@@ -39,7 +39,7 @@ void put_event_data(Parameters& parameters, ConstBytes data) {
   parameters.private_data_len = data.size();
 }
 
-// The peer's offer as it concerns us: what it may initiate, we must be able to answer.
+// Turns the peer's offer round, because we must be able to answer as many READs as it may initiate.
 rdma_ucm_event_resp details_of(const Offer& offer, size_t header_bytes) {
   rdma_ucm_event_resp details{.ece = {offer.vendor_id, offer.vendor_options}};
   rdma_ucm_conn_param& parameters = details.param.conn;
@@ -144,7 +144,7 @@ Result<> Identifier::connect(const rdma_ucm_conn_param& parameters, const rdma_u
   return {};
 }
 
-// With no parameters, it is the active end that accepts the reply.
+// The active end calls this with no parameters, to accept the passive end's reply.
 Result<> Identifier::accept(u64 uid, const rdma_ucm_conn_param& parameters,
                             const rdma_ucm_ece& ece) {
   if (!connection_ && !inquiry_) return out_of_turn("has a request or a reply to accept");

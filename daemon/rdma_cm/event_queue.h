@@ -1,5 +1,5 @@
-// The events of one rdma_cm channel. While there are any, the client's socket holds a byte, so that
-// its descriptor polls as the kernel's would.
+// A CmEventQueue holds the events of one rdma_cm channel. While it has any, it keeps a byte in the
+// client's socket, so that the client's descriptor polls as the kernel's would.
 #pragma once
 
 #include <netinet/in.h>
@@ -15,7 +15,7 @@
 
 namespace uhca::daemon {
 
-// librdmacm's numbers. Its header cannot be included beside the kernel's.
+// These are librdmacm's numbers. Its header cannot be included beside the kernel's.
 enum class CmEventType : u32 {
   kAddressResolved = 0,
   kAddressError = 1,
@@ -36,8 +36,8 @@ enum class CmEventType : u32 {
 };
 
 struct CmEvent {
-  u32 owner = 0;       // the identifier that it is counted against
-  u32 membership = 0;  // of a multicast event
+  u32 owner = 0;       // The event counts against this identifier.
+  u32 membership = 0;  // Only a multicast event has one.
   rdma_ucm_event_resp record{};
 
   bool is_request() const { return record.event == raw(CmEventType::kConnectRequest); }

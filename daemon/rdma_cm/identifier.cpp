@@ -37,7 +37,7 @@ u32 Identifier::qkey() const {
 }
 
 void Identifier::post(CmEventType type, int status, const rdma_ucm_event_resp& details) {
-  // A request's failure before it is accepted shows as the failure of rdma_accept.
+  // The program has no handle for a request that it has not accepted, so rdma_accept fails instead.
   if (uid_ == 0) return;
   CmEvent event{.owner = number_, .record = details};
   event.record.uid = uid_;

@@ -1,16 +1,16 @@
-// An rdma_cm_id, with the behaviour that Linux gives it. addressing.cpp takes it as far as a route
-// or a listener, connecting.cpp through a connection, and multicast.cpp into groups.
+// An Identifier is an rdma_cm_id, and behaves as Linux's does. addressing.cpp takes it as far as a
+// route or a listener, connecting.cpp through a connection, and multicast.cpp into groups.
 #pragma once
 
+#include "daemon/ip/socket_address.h"
 #include "daemon/rdma_cm/cm_port.h"
 #include "daemon/rdma_cm/event_queue.h"
-#include "daemon/rdma_cm/socket_address.h"
 
 namespace uhca::daemon {
 
 class CmStack;
 
-// What a peer's REQ or SIDR_REQ brings. Exactly one of the last two is set.
+// A peer's REQ brings a connection, and its SIDR_REQ brings an inquiry instead.
 struct IncomingRequest {
   CmPort& port;
   u64 service_id = 0;
@@ -27,13 +27,13 @@ class Identifier {
     kAddressResolved,
     kResolvingRoute,
     kRouteResolved,
-    kConnecting,  // and all that follows
+    kConnecting,  // The connection or inquiry tracks every later state.
     kListening,
     kRemoved,
   };
 
   struct Binding {
-    u16 space = 0;  // RDMA_PS_*
+    u16 space = 0;  // It is one of RDMA_PS_*.
     SocketAddress address;
     bool reusable = false;
     bool one_family = false;
@@ -50,7 +50,7 @@ class Identifier {
   const Binding& binding() const { return binding_; }
   const SocketAddress& source() const { return binding_.address; }
   const SocketAddress& destination() const { return destination_; }
-  // The GIDs and P_Key from the time there is a port; the rest once has_route().
+  // The GIDs and the P_Key are valid once there is a port, and the rest once has_route().
   const mad::sa::Path& path() const { return path_; }
   bool has_route() const { return has_route_; }
   const mad::cm::Connection* connection() const { return connection_.get(); }
@@ -79,7 +79,7 @@ class Identifier {
 
   Result<u32> join(const SocketAddress& group, bool send_only, u64 uid);
   bool has_membership(u32 number) const { return memberships_.contains(number); }
-  u32 leave(u32 membership);  // returns its events_reported
+  u32 leave(u32 membership);  // It returns how many of the membership's events were reported.
 
  private:
   struct Membership {
@@ -106,7 +106,7 @@ class Identifier {
   CmStack& stack_;
   CmEventQueue* queue_;
   u32 number_;
-  u64 uid_;  // the library's own pointer; zero until a request is accepted
+  u64 uid_;  // This is librdmacm's pointer. It is zero until the program accepts a request.
   u16 space_;
   u8 qp_type_;
   State state_ = State::kIdle;
@@ -119,13 +119,13 @@ class Identifier {
   CmPort* port_ = nullptr;
   mad::sa::Path path_;
   bool has_route_ = false;
-  u32 backlog_ = 0;  // how many more requests may wait
+  u32 backlog_ = 0;  // This many more requests may wait.
 
   u32 first_psn_;
   bool disconnected_ = false;
   std::optional<u32> qkey_;
   std::optional<u8> ack_timeout_;
-  ObserverToken question_;  // to the SA, or to the peer's datagram service
+  ObserverToken question_;  // It holds a query to the SA, or to the peer's datagram service.
   mad::cm::Connection::Handle connection_;
   std::unique_ptr<mad::cm::Inquiry> inquiry_;
   std::map<u32, Membership> memberships_;

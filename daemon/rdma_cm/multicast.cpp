@@ -1,4 +1,4 @@
-// An identifier's multicast groups.
+// An identifier joins and leaves multicast groups here.
 #include <infiniband/ib.h>
 #include <infiniband/umad_sa_mcm.h>
 
@@ -19,7 +19,7 @@ mad::Gid mgid_of(const SocketAddress& group, u16 space, u16 pkey) {
   mad::Gid mgid = group.bytes;
   if (group.family == AF_INET) mgid[12] &= 0x0f;
   mgid[0] = 0xff;
-  mgid[1] = 0x12;  // transient, link-local
+  mgid[1] = 0x12;  // The group is transient and link-local.
   mgid[2] = group.family == AF_INET ? 0x40 : 0x60;
   mgid[3] = space == RDMA_PS_UDP ? 0x01 : 0x1b;
   store_be<u16>(&mgid[4], pkey | 0x8000);

@@ -1,4 +1,4 @@
-// What librdmacm can ask about an identifier, in the kernel's structures.
+// These answer librdmacm's queries about an identifier, in the kernel's structures.
 #pragma once
 
 #include "daemon/rdma_cm/identifier.h"

@@ -9,13 +9,14 @@ constexpr u32 kEphemeralPorts = 28'232;
 
 }  // namespace
 
-Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, const Node& node,
+Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, u32 node,
+                                                std::span<const device::HcaPort> ports,
                                                 const AddressBook& addresses,
                                                 StaticAdministrator* static_administrator) {
-  std::unique_ptr<CmStack> stack(new CmStack(loop, node.index(), addresses));
+  std::unique_ptr<CmStack> stack(new CmStack(loop, node, addresses));
   CmStack* self = stack.get();
   self->ephemeral_turn_ = arc4random_uniform(kEphemeralPorts);
-  for (const auto [hca, number] : node.ports()) {
+  for (const auto [hca, number] : ports) {
     CmPort& port =
         *self->ports_.emplace_back(std::make_unique<CmPort>(*hca, number, static_administrator));
     const auto on_request = [self, &port](mad::cm::Connection::Handle connection) {
@@ -36,8 +37,6 @@ Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, const Node& nod
   }
   return stack;
 }
-
-CmStack::~CmStack() = default;
 
 CmPort& CmStack::default_port() const {
   for (const auto& port : ports_) {

@@ -2,28 +2,26 @@
 #pragma once
 
 #include "mad/sa/client.h"
-#include "model/network/fabric.h"
+#include "software/backend.h"
 
 namespace uhca::daemon {
 
 class StaticAdministrator final : public mad::sa::Administrator {
  public:
-  StaticAdministrator(EventLoop& loop, const model::Fabric& fabric)
-      : loop_(loop), fabric_(fabric) {}
+  StaticAdministrator(EventLoop& loop, const software::Backend& backend)
+      : loop_(loop), backend_(backend) {}
 
-  bool in_charge() const { return fabric_.managed_statically(); }
+  bool in_charge() const { return backend_.managed_statically(); }
 
   Result<ObserverToken> find_path(const mad::sa::Path& wanted, Duration timeout,
                                   PathCallback done) override;
   Result<ObserverToken> join(const mad::sa::Member& wanted, JoinCallback done) override;
 
  private:
-  std::optional<model::PortId> port_with(const mad::Gid& gid);
   Result<mad::sa::Path> trace(mad::sa::Path path);
 
   EventLoop& loop_;
-  const model::Fabric& fabric_;
-  std::map<u64, model::PortId> ports_by_guid_;
+  const software::Backend& backend_;
   // The switches flood every multicast LID, so a group is only an agreement among its members.
   std::map<mad::Gid, std::weak_ptr<mad::sa::Member>> groups_;
   u32 groups_made_ = 0;

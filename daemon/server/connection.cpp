@@ -20,9 +20,9 @@ Result<> Connection::start(std::function<void()> on_closed) {
   return {};
 }
 
-// One request for each turn of the loop, so that no client starves another.
+// Serves one request in each turn of the loop, so that no client starves another.
 void Connection::serve() {
-  static ipc::Incoming message;  // one buffer for all: the daemon has one thread
+  static ipc::Incoming message;  // All connections share it, since the daemon has one thread.
   const std::unique_ptr<ipc::Incoming, void (*)(ipc::Incoming*)> done(
       &message, [](ipc::Incoming* m) { m->clear(); });
   int error = message.receive(socket_.get(), MSG_DONTWAIT);
@@ -41,7 +41,7 @@ void Connection::serve() {
   request.finish(session_ ? session_->handle(request) : handler_(request));
 }
 
-// Gives EAGAIN for each piece but the last, which receives the whole body.
+// Returns EAGAIN for each piece of a long body but the last, and then puts the whole in `message`.
 int Connection::join_pieces(ipc::Incoming& message) {
   const ipc::Header header = message.header();
   if ((header.flags & (ipc::kContinued | ipc::kContinuation)) == 0) return 0;
@@ -57,7 +57,7 @@ bool Connection::send(const ipc::Outgoing& message) {
   if (!watch_.pending()) return false;
   const int error = backlog_.empty() ? ipc::send(socket_.get(), message, MSG_DONTWAIT) : EAGAIN;
   if (error == 0) return true;
-  // What a client sent before it went is still served, so its end of file does the closing.
+  // We still serve what a departed client sent, and close the connection only at its end of file.
   if (error == ECONNRESET) return false;
   if (error != EAGAIN || backlog_bytes_ > kMaxBacklogBytes) {
     close();

@@ -1,4 +1,5 @@
-// A client's socket. The daemon never waits for a client: what the socket cannot take is queued.
+// A Connection is a client's socket. The daemon never waits for a client, so it queues whatever the
+// socket cannot take.
 #pragma once
 
 #include <sys/socket.h>
@@ -13,14 +14,14 @@
 
 namespace uhca::daemon {
 
-// What a connection has become: a verbs context, a umad file, an rdma_cm channel. It is destroyed
-// when the client closes the socket or dies, and always before the nodes.
+// A Session serves a connection that has become a verbs context, a umad file or the like. The
+// server destroys it when the client closes the socket or dies, and always before the nodes.
 class Session {
  public:
   virtual ~Session() = default;
 
-  virtual Result<> handle(Request& request);  // refuses every request
-  // The socket has room again, after a call to Connection::await_room().
+  virtual Result<> handle(Request& request);  // By default it refuses every request.
+  // The connection calls this when its socket has room, if the session asked by await_room().
   virtual void writable() {}
 };
 
@@ -28,7 +29,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   using Handler = std::function<Result<>(Request&)>;
 
-  // A client that leaves this much unread is disconnected.
+  // The daemon disconnects a client that leaves this much unread.
   static constexpr size_t kMaxBacklogBytes = size_t{256} << 20;
 
   // `handler` serves requests until there is a session.
@@ -39,19 +40,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
   int fd() const { return socket_.get(); }
   Session* session() const { return session_.get(); }
 
-  // The node whose device file this is, if it is one.
+  // A connection that stands for a device file belongs to that device's node.
   std::optional<u32> node() const { return node_; }
   void set_node(u32 index) { node_ = index; }
 
-  // Later requests go to the session.
+  // The session serves all later requests.
   void adopt(std::unique_ptr<Session> session) { session_ = std::move(session); }
 
-  // Sends a message, now or when there is room. False if the connection is closing.
+  // Sends a message, now or when there is room. Returns false if the connection is closing.
   bool send(const ipc::Outgoing& message);
-  size_t backlog() const { return backlog_.size(); }  // in messages
+  size_t backlog() const { return backlog_.size(); }  // It counts messages.
   void await_room();
 
-  // Takes effect from the event loop, so a session may call it.
+  // The event loop closes the connection later, so a session may call this on its own connection.
   void close();
 
  private:
@@ -71,12 +72,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<u32> node_;
   Handler handler_;
   std::function<void()> on_closed_;
-  std::map<int, std::vector<u8>> pieces_;  // the start of a long body, by its sending thread
+  std::map<int, std::vector<u8>> pieces_;  // Each sending thread may have begun a long body.
   std::deque<Queued> backlog_;
   size_t backlog_bytes_ = 0;
   EventLoop::Handle watch_;
   EventLoop::Handle closing_;
-  std::unique_ptr<Session> session_;  // last: its destructor may still use the connection
+  std::unique_ptr<Session> session_;  // It is last, because its destructor may use the connection.
 };
 
 }  // namespace uhca::daemon

@@ -1,4 +1,4 @@
-// One message from a client, and the way back to it.
+// A Request is one message from a client, and a Reply is the way back to that client.
 #pragma once
 
 #include <memory>
@@ -12,13 +12,13 @@ namespace uhca::daemon {
 
 class Connection;
 
-// The means to answer a request after its handler has returned.
+// A handler keeps this to answer a request after it has returned.
 class Reply {
  public:
   Reply(std::weak_ptr<Connection> connection, ipc::Header request, Fd aside)
       : connection_(std::move(connection)), request_(request), aside_(std::move(aside)) {}
 
-  // Neither blocks. False if the client no longer waits.
+  // Neither blocks. Both return false if the client no longer waits.
   bool send(ConstBytes body = {}, std::span<const int> descriptors = {});
   bool send(const Error& error);
 
@@ -50,19 +50,20 @@ class Request {
     unread_ = unread_.subspan(sizeof value);
     return value;
   }
-  // Looks at the start of the body, whatever has been read.
-  template <class T>
-  bool peek(T& value) const {
-    return message_.read(value);
-  }
   ConstBytes rest() const { return unread_; }
   std::string_view text() const { return ipc::text_of(unread_); }
-  Fd take_descriptor(size_t index);  // empty if there is none
+  Fd take_descriptor(size_t index);  // The result is empty if the client sent none.
 
   void append(ConstBytes bytes) { body_.insert(body_.end(), bytes.begin(), bytes.end()); }
+  // Appends a value, for a handler that has nothing more to do.
+  template <class T>
+  Result<> answer(const T& value) {
+    append(bytes_of(value));
+    return {};
+  }
   void attach(Fd descriptor) { descriptors_.push_back(std::move(descriptor)); }
 
-  // Takes over the duty to answer.
+  // The caller takes over the duty to answer.
   Reply defer() { return *std::exchange(reply_, std::nullopt); }
 
   void finish(const Result<>& outcome);

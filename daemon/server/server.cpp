@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "daemon/process/runtime_directory.h"
+#include "daemon/server/runtime_directory.h"
 
 namespace uhca::daemon {
 namespace {
@@ -45,7 +45,8 @@ Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, const std::strin
   return server;
 }
 
-// Newest first, and one at a time: a session's destructor may look at the others.
+// We remove connections singly, newest first, because a session's destructor may look at the
+// others.
 Server::~Server() {
   while (!connections_.empty()) connections_.extract(std::prev(connections_.end()));
 }

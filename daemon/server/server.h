@@ -1,4 +1,3 @@
-// The daemon's listening socket, and who may use it.
 #pragma once
 
 #include <map>
@@ -10,7 +9,7 @@
 
 namespace uhca::daemon {
 
-// Admits the daemon's own user, root, and the members of `group`.
+// The Server listens at the daemon's socket. It admits its own user, root and `group`'s members.
 class Server {
  public:
   static Result<std::unique_ptr<Server>> listen(EventLoop& loop, const std::string& path,
@@ -18,7 +17,7 @@ class Server {
                                                 Connection::Handler handler);
   ~Server();
 
-  // The sessions of one kind, oldest first.
+  // Returns the sessions of one kind, oldest first.
   template <class Kind>
   std::vector<Kind*> sessions() const {
     std::vector<Kind*> found;
@@ -28,9 +27,9 @@ class Server {
     return found;
   }
 
-  // The processes that have a device file of the node open.
+  // Returns the processes that have a device file of the node open.
   std::set<pid_t> clients_of(u32 node) const;
-  // Ends their sessions at once. Not for a handler of one of those sessions to call.
+  // Ends the node's sessions at once, so none of those sessions may call it.
   void disconnect(u32 node);
 
  private:
@@ -43,7 +42,7 @@ class Server {
   std::optional<gid_t> group_;
   Connection::Handler handler_;
   Fd listener_;
-  Fd spare_;  // given up to turn a client away when descriptors have run out
+  Fd spare_;  // When descriptors have run out, we close this one to tell a new client so.
   EventLoop::Handle watch_;
   u64 next_id_ = 0;
   std::map<u64, std::shared_ptr<Connection>> connections_;

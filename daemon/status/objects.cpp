@@ -1,7 +1,6 @@
-#include "daemon/status/objects.h"
+#include "daemon/status/describe.h"
 
-#include <fcntl.h>
-
+#include "base/text.h"
 #include "hw/command.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/key.h"
@@ -17,13 +16,6 @@ using hw::Qpc;
 template <class In, class Number>
 Result<hw::Reply> query_object(hw::Device& device, u32 number) {
   return hw::Command<In>().template set<Number>(number).run(device);
-}
-
-std::string program_of(pid_t pid) {
-  const Fd file(open(fmt::format("/proc/{}/comm", pid).c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 64> name{};
-  const ssize_t length = read(file.get(), name.data(), name.size());
-  return {name.data(), length > 0 ? static_cast<size_t>(length) - 1 : 0};  // less its newline
 }
 
 const char* service_name(hw::ServiceType service) {
@@ -118,12 +110,11 @@ Result<Mr> describe_mr(hw::Device& device, u32 index, const std::string& backing
 }  // namespace
 
 Client describe_client(const daemon::VerbsSession& session) {
-  Client client{.pid = session.client(),
-                .program = program_of(session.client()),
-                .device = session.hca().name()};
-  std::map<ObjectType, u64> counts;
-  for (const auto& [key, holds] : session.holdings()) ++counts[key.type];
-  for (const auto& [type, count] : counts) client.objects.emplace(name_of(type), count);
+  Client client{
+      .pid = session.client(),
+      .program = read_text_file(fmt::format("/proc/{}/comm", session.client())).value_or(""),
+      .device = session.hca().name()};
+  for (const auto& [key, holds] : session.holdings()) ++client.objects[name_of(key.type)];
   return client;
 }
 

@@ -1,32 +1,28 @@
 #include "daemon/status/status_session.h"
 
-#include <algorithm>
-#include <ctime>
+#include <fmt/chrono.h>
 
-#include "daemon/status/nodes.h"
-#include "daemon/status/objects.h"
+#include <algorithm>
+
+#include "daemon/status/describe.h"
 
 namespace uhca::daemon {
 namespace {
 
 constexpr size_t kPortsPerPage = 256;
-constexpr int kObjectsPerPage = 128;  // each takes a firmware command
+constexpr int kObjectsPerPage = 128;  // Each object costs a firmware command.
 
 std::string iso_time(std::chrono::system_clock::time_point time) {
-  const auto since_epoch = time.time_since_epoch() / std::chrono::milliseconds(1);
-  const time_t seconds = since_epoch / 1000;
-  tm utc{};
-  std::array<char, 32> text{};
-  strftime(text.data(), text.size(), "%FT%T", gmtime_r(&seconds, &utc));
-  return fmt::format("{}.{:03}Z", text.data(), since_epoch % 1000);
+  const auto milliseconds = time.time_since_epoch() / std::chrono::milliseconds(1);
+  return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(milliseconds / 1000), milliseconds % 1000);
 }
 
-status::Report summary_page(Daemon& daemon) {
+status::Report summary_page(Fabric& fabric) {
   status::Report page{.version = UHCA_VERSION,
                       .daemon_pid = getpid(),
-                      .software = daemon.fabric().has_value(),
-                      .subnet_manager = status::find_subnet_manager(daemon)};
-  for (const Explanation& each : daemon.explanations().recent()) {
+                      .software = fabric.backend().has_value(),
+                      .subnet_manager = status::find_subnet_manager(fabric)};
+  for (const Explanation& each : fabric.explanations().recent()) {
     page.explanations.push_back({iso_time(each.time), each.node,
                                  each.client != 0 ? std::optional(each.client) : std::nullopt,
                                  each.cause});
@@ -34,19 +30,22 @@ status::Report summary_page(Daemon& daemon) {
   return page;
 }
 
-void send_page(Request& request, const status::Report& page) { request.append(pack_report(page)); }
+void send_page(Request& request, const status::Report& page) {
+  request.append(ipc::text_bytes(pack_report(page)));
+}
 
 class StatusSession final : public Session {
  public:
-  explicit StatusSession(Daemon& daemon) : daemon_(daemon) {
-    for (const VerbsSession* session : daemon.server().sessions<VerbsSession>()) {
+  explicit StatusSession(Fabric& fabric) : fabric_(fabric) {
+    if (const auto backend = fabric.backend()) node_count_ = (*backend)->node_count();
+    for (const VerbsSession* session : fabric.server().sessions<VerbsSession>()) {
       clients_.push_back({session, session->client()});
     }
   }
 
   Result<> handle(Request& request) override {
     if (request.op() != ipc::Op::kStatus) return Session::handle(request);
-    if (next_node_ < status::count_nodes(daemon_)) {
+    if (next_node_ < node_count_) {
       send_page(request, page_of_nodes());
     } else if (const VerbsSession* session = current_client()) {
       send_page(request, page_of_objects(*session));
@@ -56,15 +55,14 @@ class StatusSession final : public Session {
 
  private:
   struct Known {
-    const VerbsSession* session;  // may have gone since
+    const VerbsSession* session;  // The client may have closed it since.
     pid_t pid;
   };
 
   status::Report page_of_nodes() {
     status::Report page;
-    const u32 count = status::count_nodes(daemon_);
-    for (size_t ports = 0; ports < kPortsPerPage && next_node_ < count; ++next_node_) {
-      ports += page.nodes.emplace_back(status::describe_node(daemon_, next_node_)).ports.size();
+    for (size_t ports = 0; ports < kPortsPerPage && next_node_ < node_count_; ++next_node_) {
+      ports += page.nodes.emplace_back(status::describe_node(fabric_, next_node_)).ports.size();
     }
     return page;
   }
@@ -75,7 +73,7 @@ class StatusSession final : public Session {
   }
 
   const VerbsSession* current_client() {
-    const auto present = daemon_.server().sessions<VerbsSession>();
+    const auto present = fabric_.server().sessions<VerbsSession>();
     for (; client_ < clients_.size(); next_client()) {
       const auto [session, pid] = clients_[client_];
       if (std::ranges::count(present, session) != 0 && session->client() == pid) return session;
@@ -84,7 +82,7 @@ class StatusSession final : public Session {
   }
 
   u32 node_of(const device::Hca& hca) const {
-    for (const auto& [index, node] : daemon_.nodes_up()) {
+    for (const auto& [index, node] : fabric_.nodes_up()) {
       if (std::ranges::count(node->hcas(), &hca, &std::unique_ptr<device::Hca>::get) != 0)
         return index;
     }
@@ -108,19 +106,20 @@ class StatusSession final : public Session {
     return page;
   }
 
-  Daemon& daemon_;
+  Fabric& fabric_;
+  u32 node_count_ = 1;
   u32 next_node_ = 0;
   std::vector<Known> clients_;
   u32 client_ = 0;
-  std::optional<device::ObjectKey> last_object_;  // of that client's that has been sent
+  std::optional<device::ObjectKey> last_object_;  // The last page of that client ended here.
 };
 
 }  // namespace
 
-Result<> open_status(Daemon& daemon, Request& request) {
-  status::collect_traffic(daemon);
-  send_page(request, summary_page(daemon));
-  request.connection().adopt(std::make_unique<StatusSession>(daemon));
+Result<> open_status(Fabric& fabric, Request& request) {
+  if (const auto backend = fabric.backend()) (*backend)->collect_traffic();
+  send_page(request, summary_page(fabric));
+  request.connection().adopt(std::make_unique<StatusSession>(fabric));
   return {};
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "daemon/daemon.h"
+#include "daemon/fabric/fabric.h"
 
 namespace uhca::daemon {
 
 // Each kStatus gets one page, itself a status::Report, and an empty reply is the end. The first has
 // the summary and the explanations. The rest have nodes or one client's objects, few enough that
 // other clients are served in between.
-Result<> open_status(Daemon& daemon, Request& request);
+Result<> open_status(Fabric& fabric, Request& request);
 
 }  // namespace uhca::daemon

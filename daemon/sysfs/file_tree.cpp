@@ -5,14 +5,14 @@
 
 #include <cstdio>
 
-#include "daemon/process/runtime_directory.h"
+#include "daemon/server/runtime_directory.h"
 
 namespace uhca::daemon {
 namespace {
 
 constexpr const char* kDraftName = "draft";
 
-// The file is cut to length only afterwards, so that it never gives up its block.
+// We cut the file to length only after the write, so that it keeps its block on a full disk.
 bool write_file(const Fd& root, const char* path, int flags, std::string_view text) {
   const Fd file(openat(root.get(), path, O_WRONLY | O_CLOEXEC | flags, 0644));
   struct stat status{};

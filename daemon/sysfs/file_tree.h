@@ -1,4 +1,4 @@
-// A directory of small files that other processes read while the daemon changes them.
+// A FileTree is a directory of small files that other processes read while the daemon changes them.
 #pragma once
 
 #include <map>
@@ -9,8 +9,8 @@
 
 namespace uhca::daemon {
 
-// Paths are relative to the root, and their directories are made as needed. The first failure is
-// kept for check(), so that a list of files reads as a list.
+// Paths are relative to the root, and the tree makes their directories as needed. It keeps the
+// first failure for check(), so that a caller can write many files and check once.
 class FileTree {
  public:
   static Result<FileTree> create(const std::string& root);

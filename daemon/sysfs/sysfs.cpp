@@ -1,6 +1,5 @@
 #include "daemon/sysfs/sysfs.h"
 
-#include <fcntl.h>
 #include <infiniband/umad.h>
 #include <net/if_arp.h>
 #include <rdma/ib_user_verbs.h>
@@ -9,12 +8,13 @@
 #include <sys/sysmacros.h>
 
 #include "base/byte_order.h"
+#include "base/text.h"
 #include "ipc/addresses.h"
 
 namespace uhca::daemon {
 namespace {
 
-// What stat sees of each device file. The shim decides what opening one gives.
+// Each device file links to this, for stat to see. The shim decides what opening one gives.
 constexpr const char* kCharacterDevice = "/dev/null";
 
 constexpr std::array kStateNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
@@ -22,7 +22,7 @@ constexpr std::array kPhysicalStateNames{
     "<unknown>",         "Sleep",   "Polling", "Disabled", "PortConfigurationTraining", "LinkUp",
     "LinkErrorRecovery", "Phy Test"};
 
-// The software card goes by its node's name, which must not become a path.
+// A software card's address is its node's name, which is unsafe in a path, so it gets a fixed slot.
 std::string pci_address(device::Hca& hca) {
   constexpr const char* kSoftwareSlot = "0000:00:04.0";
   const std::string& address = hca.device().bus().identity().address;
@@ -46,15 +46,7 @@ std::string in_quads(u64 value) {
                      value >> 16 & 0xffff, value & 0xffff);
 }
 
-// The first line of one of the kernel's own files.
-std::optional<std::string> kernel_line(const std::string& path) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 1024> text{};
-  if (!file || read(file.get(), text.data(), text.size() - 1) <= 0) return std::nullopt;
-  return std::string(text.data(), std::strcspn(text.data(), "\n"));
-}
-
-// As the kernel prints a mask: words of 32 bits, the highest first.
+// The kernel prints a mask in words of 32 bits, the highest first.
 std::string all_cpus_mask() {
   const long count = std::max(sysconf(_SC_NPROCESSORS_CONF), 1L);
   std::string mask = fmt::format("{:x}", (u64{1} << ((count - 1) % 32 + 1)) - 1);
@@ -107,7 +99,7 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
 Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
   const std::string place = fmt::format("{}/net/{}", function_directory(hca), ipc::kInterfaceName);
   const std::string interface = "sys/" + place + "/";
-  std::string address = "00:00:00:00";  // where IPoIB has its QP's number
+  std::string address = "00:00:00:00";  // IPoIB has its QP's number in these bytes.
   const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
   for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
   files_.put(interface + ipc::kHostNumberFile, std::to_string(host_number));
@@ -125,7 +117,7 @@ Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
   return files_.check();
 }
 
-// There is no modalias, by which rdma-core's own mlx5 provider would claim the device.
+// We write no modalias, because rdma-core's own mlx5 provider would then claim the device.
 void Sysfs::put_pci_function(device::Hca& hca) {
   const hw::PciIdentity& pci = hca.device().bus().identity();
   const std::string function = "sys/" + function_directory(hca) + "/";
@@ -135,11 +127,12 @@ void Sysfs::put_pci_function(device::Hca& hca) {
   files_.put(function + "revision", fmt::format("{:#04x}", pci.revision));
   files_.put(function + "numa_node", std::to_string(pci.numa_node));
 
-  // A real card has its place in the machine. The software one has a ConnectX-5's slot.
+  // We copy a real card's CPUs and link from the kernel, and give a software card a ConnectX-5's.
   const std::string real = "/sys/bus/pci/devices/" + pci_address(hca) + "/";
-  const bool is_real = kernel_line(real + "vendor") == vendor;
+  const bool is_real = read_text_file(real + "vendor") == vendor;
   const auto put_real_or = [&](const char* file, const std::string& otherwise) {
-    files_.put(function + file, is_real ? kernel_line(real + file).value_or(otherwise) : otherwise);
+    files_.put(function + file,
+               is_real ? read_text_file(real + file).value_or(otherwise) : otherwise);
   };
   put_real_or("local_cpus", all_cpus_mask());
   put_real_or("local_cpulist", fmt::format("0-{}", sysconf(_SC_NPROCESSORS_CONF) - 1));

@@ -1,5 +1,5 @@
-// A node's view of /sys and /dev, laid out as Linux's RDMA subsystem lays it out. The shim sends
-// the node's programs here.
+// Sysfs writes a node's view of /sys and /dev, as Linux's RDMA subsystem lays them out. The shim
+// redirects the node's programs to it.
 #pragma once
 
 #include "daemon/sysfs/file_tree.h"
@@ -16,13 +16,13 @@ class Sysfs {
   // The node's umad and issm files are numbered through all the ports of all its devices.
   Result<> publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_umad);
 
-  // The ib0 that the shim shows a software host's programs.
+  // Writes the files of the ib0 that the shim shows to a software host's programs.
   Result<> publish_interface(device::Hca& hca, u8 port, u32 host_number);
 
-  // `file` is a path below the device's directory, which is about to be read.
+  // Brings `file`, a path below the device's directory, up to date before a program reads it.
   Result<> refresh(device::Hca& hca, std::string_view file);
 
-  // Everything about a port but its counters.
+  // Brings all of a port's files up to date, except its counters.
   Result<> refresh_port(device::Hca& hca, u8 port);
 
  private:

@@ -1,15 +1,15 @@
-// An open /dev/infiniband/issmN. The port has IsSM while one program holds the file; others wait.
+// An IssmSession is an open /dev/infiniband/issmN. The port has IsSM while one program holds the
+// file, and other programs wait their turn.
 #include <algorithm>
 
-#include "daemon/umad/requests.h"
-#include "ipc/management_messages.h"
+#include "daemon/umad/umad.h"
 
 namespace uhca::daemon {
 namespace {
 
 class IssmSession final : public Session {
  public:
-  IssmSession(Server& server, HcaPort port, Reply reply)
+  IssmSession(Server& server, device::HcaPort port, Reply reply)
       : server_(server), port_(port), waiting_(std::move(reply)) {}
 
   ~IssmSession() override {
@@ -20,11 +20,9 @@ class IssmSession final : public Session {
     }
   }
 
-  static std::vector<IssmSession*> on_port(const Server& server, HcaPort port) {
+  static std::vector<IssmSession*> on_port(const Server& server, device::HcaPort port) {
     auto sessions = server.sessions<IssmSession>();
-    std::erase_if(sessions, [port](const IssmSession* session) {
-      return session->port_.hca != port.hca || session->port_.number != port.number;
-    });
+    std::erase_if(sessions, [port](const IssmSession* session) { return session->port_ != port; });
     return sessions;
   }
 
@@ -41,24 +39,22 @@ class IssmSession final : public Session {
 
  private:
   Server& server_;
-  HcaPort port_;
+  device::HcaPort port_;
   std::optional<Reply> waiting_;
 };
 
 }  // namespace
 
-Result<> open_issm(Daemon& daemon, Request& request) {
-  const auto [address, wait] = TRY(request.read<ipc::IssmRequest>());
-  const HcaPort port = TRY(TRY(daemon.node(address.node))->port(address.unit));
-  const bool held =
-      std::ranges::any_of(IssmSession::on_port(daemon.server(), port), &IssmSession::holds);
+Result<> open_issm(Server& server, device::HcaPort port, Request& request) {
+  const u32 wait = TRY(request.read<u32>());  // This is the rest of the IssmRequest.
+  const bool held = std::ranges::any_of(IssmSession::on_port(server, port), &IssmSession::holds);
   if (held && wait == 0) {
     const char* cause =
         "a subnet manager runs on this port already: use another node, or --sm none";
     port.hca->explain(cause, request.connection().peer().pid);
     return fail(EAGAIN, "{}", cause);
   }
-  auto session = std::make_unique<IssmSession>(daemon.server(), port, request.defer());
+  auto session = std::make_unique<IssmSession>(server, port, request.defer());
   if (!held) session->take();
   request.connection().adopt(std::move(session));
   return {};

@@ -1,5 +1,5 @@
-// An open /dev/infiniband/umadN. The shim passes on the program's writes and ioctls as they are,
-// and each message sent back is one record for it to read.
+// A UmadSession is an open /dev/infiniband/umadN. The shim passes on the program's writes and
+// ioctls unchanged, and each message that we send back is one record for the program to read.
 
 // libibumad has a structure of the same name.
 #define ib_user_mad kernel_ib_user_mad
@@ -9,13 +9,13 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
-#include "daemon/umad/requests.h"
+#include "daemon/umad/umad.h"
 #include "ipc/management_messages.h"
 
 namespace uhca::daemon {
 namespace {
 
-// Linux's limit on the MADs that wait to be read.
+// Linux lets this many MADs wait to be read.
 constexpr size_t kMostUnreadMads = 200'000;
 
 mad::Address address_in(const ib_user_mad_hdr& header) {
@@ -62,7 +62,7 @@ ib_user_mad_reg_req2 in_second_form(const ib_user_mad_reg_req& old) {
 
 class UmadSession final : public Session {
  public:
-  UmadSession(Connection& connection, HcaPort port)
+  UmadSession(Connection& connection, device::HcaPort port)
       : connection_(connection),
         hca_(*port.hca),
         port_(hca_.management().port(port.number)),
@@ -120,8 +120,7 @@ class UmadSession final : public Session {
     agents_[id] = TRY(port_.register_agent(
         registration, [this, id](const mad::Message& message) { queue_received(id, message); }));
     used_ = true;
-    request.append(bytes_of(id));
-    return {};
+    return request.answer(id);
   }
 
   Result<mad::Agent*> agent(u32 id) const {
@@ -129,7 +128,7 @@ class UmadSession final : public Session {
     return agents_[id].get();
   }
 
-  // The program's write has returned already, so a refusal comes back as a failed send does.
+  // The program's write() has returned already, so we report a refusal as a failed send's record.
   Result<> write(ConstBytes record) {
     ib_user_mad_hdr header{};
     std::ranges::copy(record.first(std::min(record.size(), header_bytes_)),
@@ -195,9 +194,7 @@ class UmadSession final : public Session {
 
 }  // namespace
 
-Result<> open_umad(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<ipc::DeviceAddress>());
-  const HcaPort port = TRY(TRY(daemon.node(address.node))->port(address.unit));
+Result<> open_umad(device::HcaPort port, Request& request) {
   TRY(port.hca->device().health());
   request.connection().adopt(std::make_unique<UmadSession>(request.connection(), port));
   return {};

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "daemon/daemon.h"
-
 namespace uhca::daemon {
 namespace {
 
@@ -22,16 +20,16 @@ struct EventSession final : Session {
 
 }  // namespace
 
-Result<> open_event_channel(Daemon& /*daemon*/, Request& request) {
+Result<> open_event_channel(Request& request) {
   const u64 inode = TRY(request.read<u64>());
   request.connection().adopt(std::make_unique<EventSession>(request.connection(), inode));
   return {};
 }
 
-Result<std::shared_ptr<EventChannel>> EventChannel::find(Daemon& daemon, Fd client_end) {
+Result<std::shared_ptr<EventChannel>> EventChannel::find(Server& server, Fd client_end) {
   struct stat status{};
   if (fstat(client_end.get(), &status) == 0 && S_ISSOCK(status.st_mode)) {
-    for (EventSession* session : daemon.server().sessions<EventSession>()) {
+    for (EventSession* session : server.sessions<EventSession>()) {
       if (session->client_inode != status.st_ino) continue;
       if (auto channel = session->channel.lock()) return channel;
       auto channel = std::make_shared<EventChannel>(session->connection.weak_from_this(),

@@ -1,23 +1,22 @@
-// A client's async event descriptor or completion channel: a connection that carries bare records,
-// as libibverbs reads them. The daemon's death ends it, so that no reader waits for ever.
+// An EventChannel is a client's async event descriptor or completion channel. Its socket carries
+// bare records, as libibverbs reads them, and closes if the daemon dies, so no reader waits for
+// ever.
 #pragma once
 
 #include <deque>
 
-#include "daemon/server/connection.h"
+#include "daemon/server/server.h"
 
 namespace uhca::daemon {
-
-class Daemon;
 
 class EventChannel {
  public:
   // A client that reads no events loses those past this many.
   static constexpr size_t kMaxUnread = size_t{1} << 20;
 
-  // The channel whose other end is `client_end`. While anyone holds the result, so is that end
-  // held, which is how unread records can be taken back.
-  static Result<std::shared_ptr<EventChannel>> find(Daemon& daemon, Fd client_end);
+  // Finds the channel whose other end is `client_end`. The channel keeps that end open, so that
+  // withdraw() can read records back from it.
+  static Result<std::shared_ptr<EventChannel>> find(Server& server, Fd client_end);
 
   EventChannel(std::weak_ptr<Connection> connection, Fd client_end)
       : connection_(std::move(connection)), client_end_(std::move(client_end)) {}
@@ -32,7 +31,7 @@ class EventChannel {
   void flush();
 
  private:
-  // An ib_uverbs_async_event_desc, of which an ib_uverbs_comp_event_desc is the first half.
+  // This is an ib_uverbs_async_event_desc, and its first half is an ib_uverbs_comp_event_desc.
   struct Record {
     u64 cookie = 0;
     u32 type = 0;
@@ -50,6 +49,6 @@ class EventChannel {
   std::deque<Unsent> unsent_;
 };
 
-Result<> open_event_channel(Daemon& daemon, Request& request);
+Result<> open_event_channel(Request& request);
 
 }  // namespace uhca::daemon

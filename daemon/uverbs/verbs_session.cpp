@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "daemon/daemon.h"
 #include "ipc/verbs_messages.h"
 
 namespace uhca::daemon {
@@ -12,72 +11,49 @@ constexpr size_t kMaxCommandOutput = size_t{64} << 10;
 constexpr size_t kMaxNoteLength = 256;
 
 std::optional<ibv_event_type> async_event_of(hw::EventType event) {
-  switch (event) {
-    case hw::EventType::kPathMigrated:
-      return IBV_EVENT_PATH_MIG;
-    case hw::EventType::kCommunicationEstablished:
-      return IBV_EVENT_COMM_EST;
-    case hw::EventType::kSendQueueDrained:
-      return IBV_EVENT_SQ_DRAINED;
-    case hw::EventType::kCqError:
-      return IBV_EVENT_CQ_ERR;
-    case hw::EventType::kQpCatastrophic:
-      return IBV_EVENT_QP_FATAL;
-    case hw::EventType::kPathMigrationFailed:
-      return IBV_EVENT_PATH_MIG_ERR;
-    case hw::EventType::kInvalidRequest:
-      return IBV_EVENT_QP_REQ_ERR;
-    case hw::EventType::kAccessViolation:
-      return IBV_EVENT_QP_ACCESS_ERR;
-    case hw::EventType::kSrqCatastrophic:
-      return IBV_EVENT_SRQ_ERR;
-    case hw::EventType::kLastWqeReached:
-      return IBV_EVENT_QP_LAST_WQE_REACHED;
-    case hw::EventType::kSrqLimit:
-      return IBV_EVENT_SRQ_LIMIT_REACHED;
-    default:
-      return std::nullopt;
+  using enum hw::EventType;
+  static constexpr std::pair<hw::EventType, ibv_event_type> kEvents[] = {
+      {kPathMigrated, IBV_EVENT_PATH_MIG},       {kCommunicationEstablished, IBV_EVENT_COMM_EST},
+      {kSendQueueDrained, IBV_EVENT_SQ_DRAINED}, {kCqError, IBV_EVENT_CQ_ERR},
+      {kQpCatastrophic, IBV_EVENT_QP_FATAL},     {kPathMigrationFailed, IBV_EVENT_PATH_MIG_ERR},
+      {kInvalidRequest, IBV_EVENT_QP_REQ_ERR},   {kAccessViolation, IBV_EVENT_QP_ACCESS_ERR},
+      {kSrqCatastrophic, IBV_EVENT_SRQ_ERR},     {kLastWqeReached, IBV_EVENT_QP_LAST_WQE_REACHED},
+      {kSrqLimit, IBV_EVENT_SRQ_LIMIT_REACHED},
+  };
+  for (const auto& [ours, theirs] : kEvents) {
+    if (ours == event) return theirs;
   }
+  return std::nullopt;
 }
 
 template <class T>
-Result<> reply_with(Request& request, const Result<T>& value) {
-  if (!value) return Failure(value.error());
-  request.append(bytes_of(*value));
-  return {};
-}
-
-template <class T>
-Result<> reply_with(Request& request, const Result<std::vector<T>>& table) {
-  if (!table) return Failure(table.error());
-  for (const T& entry : *table) request.append(bytes_of(entry));
+Result<> answer_with_table(Request& request, const std::vector<T>& table) {
+  for (const T& entry : table) request.append(bytes_of(entry));
   return {};
 }
 
 }  // namespace
 
-Result<> open_verbs(Daemon& daemon, Request& request) {
-  const auto address = TRY(request.read<ipc::DeviceAddress>());
-  device::Hca* hca = TRY(TRY(daemon.node(address.node))->hca(address.unit));
-  TRY(hca->device().health());
-  auto async_events = TRY(EventChannel::find(daemon, request.take_descriptor(0)));
-  Fd failure_page(fcntl(hca->failure_page(), F_DUPFD_CLOEXEC, 0));
+Result<> open_verbs(Server& server, device::Hca& hca, Request& request) {
+  TRY(hca.device().health());
+  auto async_events = TRY(EventChannel::find(server, request.take_descriptor(0)));
+  Fd failure_page(fcntl(hca.failure_page(), F_DUPFD_CLOEXEC, 0));
   if (!failure_page) return fail_errno("the daemon cannot take another client");
 
   const pid_t client = request.connection().peer().pid;
-  hw::BusGrant grant = TRY(hca->device().bus().admit(client, request.take_descriptor(1)));
-  request.append(bytes_of(ipc::VerbsGrant{hca->device().info(), grant.kind, grant.id}));
+  hw::BusGrant grant = TRY(hca.device().bus().admit(client, request.take_descriptor(1)));
+  request.append(bytes_of(ipc::VerbsGrant{hca.device().info(), grant.kind, grant.id}));
   request.append(grant.parameters);
   for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));
   request.attach(std::move(failure_page));
   request.connection().adopt(
-      std::make_unique<VerbsSession>(*hca, client, grant.id, std::move(async_events), daemon));
+      std::make_unique<VerbsSession>(hca, client, grant.id, std::move(async_events), server));
   return {};
 }
 
 VerbsSession::VerbsSession(device::Hca& hca, pid_t client, u64 grant,
-                           std::shared_ptr<EventChannel> async_events, Daemon& daemon)
-    : daemon_(daemon),
+                           std::shared_ptr<EventChannel> async_events, Server& server)
+    : server_(server),
       hca_(hca),
       client_(client),
       async_events_(std::move(async_events)),
@@ -90,18 +66,20 @@ Result<> VerbsSession::handle(Request& request) {
     case ipc::Op::kExecute:
       return execute(request);
     case ipc::Op::kQueryPort:
-      return reply_with(request, device::query_port(hca_.device(), TRY(request.read<u8>())));
+      return request.answer(TRY(device::query_port(hca_.device(), TRY(request.read<u8>()))));
     case ipc::Op::kQueryGids:
-      return reply_with(request, device::query_gids(hca_.device(), TRY(request.read<u8>())));
+      return answer_with_table(request,
+                               TRY(device::query_gids(hca_.device(), TRY(request.read<u8>()))));
     case ipc::Op::kQueryPkeys:
-      return reply_with(request, device::query_pkeys(hca_.device(), TRY(request.read<u8>())));
+      return answer_with_table(request,
+                               TRY(device::query_pkeys(hca_.device(), TRY(request.read<u8>()))));
     case ipc::Op::kSubscribe:
       return subscribe(request);
     case ipc::Op::kUnsubscribe:
       return unsubscribe(request);
     case ipc::Op::kOpenXrcd: {
       const int flags = TRY(request.read<int>());
-      return reply_with(request, ledger_.open_xrcd(request.take_descriptor(0), flags));
+      return request.answer(TRY(ledger_.open_xrcd(request.take_descriptor(0), flags)));
     }
     case ipc::Op::kOpenXrcTarget: {
       const auto target = TRY(request.read<ipc::XrcTarget>());
@@ -132,7 +110,7 @@ Result<> VerbsSession::subscribe(Request& request) {
   auto subscription = std::make_shared<Subscription>();
   subscription->cookie = cookie;
   if (Fd channel = request.take_descriptor(0)) {
-    subscription->channel = TRY(EventChannel::find(daemon_, std::move(channel)));
+    subscription->channel = TRY(EventChannel::find(server_, std::move(channel)));
     subscription->on_completion = [self = subscription.get()] {
       self->posted.completion += self->channel->post_completion(self->cookie) ? 1 : 0;
     };
@@ -156,8 +134,7 @@ Result<> VerbsSession::unsubscribe(Request& request) {
   if (read.async > 0) read.async -= async_events_->withdraw(subscription.cookie);
   if (read.completion > 0) read.completion -= subscription.channel->withdraw(subscription.cookie);
   subscriptions_.erase(oldest);
-  request.append(bytes_of(read));
-  return {};
+  return request.answer(read);
 }
 
 Result<> VerbsSession::annotate(Request& request) {

@@ -1,4 +1,4 @@
-// One ibv_context of a client process.
+// A VerbsSession serves one ibv_context of a client process.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -12,19 +12,19 @@ namespace uhca::daemon {
 class VerbsSession final : public Session {
  public:
   VerbsSession(device::Hca& hca, pid_t client, u64 grant,
-               std::shared_ptr<EventChannel> async_events, Daemon& daemon);
+               std::shared_ptr<EventChannel> async_events, Server& server);
 
   Result<> handle(Request& request) override;
 
   device::Hca& hca() const { return hca_; }
   pid_t client() const { return client_; }
-  // hca().registry() has the details of each.
+  // These are the client's objects, and hca().registry() has the details of each.
   const device::Holdings& holdings() const { return ledger_.holdings(); }
 
  private:
   struct Subscription : device::Listener {
     u64 cookie = 0;
-    std::shared_ptr<EventChannel> channel;  // of a CQ that has one
+    std::shared_ptr<EventChannel> channel;  // Only a CQ may have one.
     verbs::EventCounts posted;
   };
 
@@ -33,16 +33,17 @@ class VerbsSession final : public Session {
   Result<> unsubscribe(Request& request);
   Result<> annotate(Request& request);
 
-  Daemon& daemon_;
+  Server& server_;
   device::Hca& hca_;
   pid_t client_;
   std::shared_ptr<EventChannel> async_events_;
-  // A number may be in use again before its last user has unsubscribed. The oldest goes first.
+  // Firmware may reuse a number before its last user has unsubscribed, so one number can have
+  // several subscriptions. unsubscribe() ends the oldest.
   std::multimap<std::pair<verbs::ObjectKind, u32>, std::shared_ptr<Subscription>> subscriptions_;
   device::Ledger ledger_;
   ObserverToken device_events_;
 };
 
-Result<> open_verbs(Daemon& daemon, Request& request);
+Result<> open_verbs(Server& server, device::Hca& hca, Request& request);
 
 }  // namespace uhca::daemon

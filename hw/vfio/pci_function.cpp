@@ -1,12 +1,10 @@
 #include "hw/vfio/pci_function.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/text.h"
 #include "hw/layout/products.h"
 
 namespace uhca::hw {
@@ -20,7 +18,7 @@ std::string link_name(const std::string& path) {
 }
 
 long read_number(const std::string& path) {
-  return std::strtol(read_attribute(path).c_str(), nullptr, 0);
+  return std::strtol(read_text_file(path).value_or("").c_str(), nullptr, 0);
 }
 
 Result<std::string> full_pci_address(std::string_view given) {
@@ -38,14 +36,6 @@ Result<std::string> full_pci_address(std::string_view given) {
 }
 
 }  // namespace
-
-std::string read_attribute(const std::string& path) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 256> buffer;
-  const ssize_t length = read(file.get(), buffer.data(), buffer.size());
-  const std::string_view text(buffer.data(), std::max<ssize_t>(length, 0));
-  return std::string(text.substr(0, text.find('\n')));
-}
 
 std::vector<std::string> directory_names(const std::string& path) {
   std::vector<std::string> names;

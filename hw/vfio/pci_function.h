@@ -30,7 +30,4 @@ Result<> check_product(const PciFunction& function);
 // The names in a directory, sorted; none if it cannot be read.
 std::vector<std::string> directory_names(const std::string& path);
 
-// The first line of a sysfs file; empty if it cannot be read.
-std::string read_attribute(const std::string& path);
-
 }  // namespace uhca::hw

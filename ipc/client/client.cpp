@@ -4,9 +4,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <charconv>
 
-#include "ipc/client/open_bus.h"
+#include "base/text.h"
 #include "ipc/verbs_messages.h"
 
 // The shim has this, if it is loaded.
@@ -27,16 +26,11 @@ Result<Endpoint> read_endpoint(const char* ibdev_path) {
   const ssize_t length = file ? read(file.get(), text.data(), text.size()) : -1;
   if (length < 0) return fail_errno("cannot read {}", path);
 
-  Endpoint endpoint;
-  const char* next = text.data();
-  const char* end = std::find(next, next + length, '\n');
-  for (u32* number : {&endpoint.device.node, &endpoint.device.unit}) {
-    const auto parsed = std::from_chars(next, end, *number);
-    if (parsed.ec != std::errc{} || parsed.ptr == end) return fail(ENODEV, "{} is damaged", path);
-    next = parsed.ptr + 1;
-  }
-  endpoint.socket_path.assign(next, end);
-  return endpoint;
+  std::string_view rest(text.data(), length);
+  const auto node = parse_number<u32>(take_until(rest, " "));
+  const auto unit = parse_number<u32>(take_until(rest, " "));
+  if (!node || !unit || rest.empty()) return fail(ENODEV, "{} is damaged", path);
+  return Endpoint{{*node, *unit}, std::string(take_until(rest, "\n"))};
 }
 
 // This needs no lock, since a message is sent whole and has no reply. So a poll that explains an
@@ -56,12 +50,8 @@ std::vector<T> table_of(const Answer& answer) {
 
 bool Client::serves(const char* ibdev_path) { return read_endpoint(ibdev_path).has_value(); }
 
-Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path) {
-  const Endpoint endpoint = TRY(read_endpoint(ibdev_path));
-  return open(endpoint.socket_path, endpoint.device);
-}
-
-Result<std::unique_ptr<Client>> Client::open(const std::string& socket_path, DeviceAddress device) {
+Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path, OpenBus open_bus) {
+  const auto [device, socket_path] = TRY(read_endpoint(ibdev_path));
   Result<Channel> channel = Channel::connect(socket_path);
   if (!channel && channel.error().code == ECONNREFUSED) return fail(EIO, "the daemon has gone");
   std::unique_ptr<Client> client(new Client(TRY(std::move(channel)), socket_path, device));

@@ -16,8 +16,9 @@ class Client final : public verbs::Host {
   // Whether the device with this sysfs directory is one of ours.
   static bool serves(const char* ibdev_path);
 
-  static Result<std::unique_ptr<Client>> open(const char* ibdev_path);
-  static Result<std::unique_ptr<Client>> open(const std::string& socket_path, DeviceAddress device);
+  // `open_bus` turns the daemon's grant into this process's bus, whatever kind of card it is for.
+  using OpenBus = Result<std::unique_ptr<hw::Bus>> (*)(hw::BusGrant);
+  static Result<std::unique_ptr<Client>> open(const char* ibdev_path, OpenBus open_bus);
 
   // Gives ib_uverbs_async_event_desc records. Under the shim, the daemon's death adds a last one:
   // IBV_EVENT_DEVICE_FATAL.

@@ -22,3 +22,5 @@ model_network_library = static_library('model_network',
   ),
   dependencies: ib)
 model_network = declare_dependency(link_with: model_network_library, dependencies: ib)
+
+subdir('dpdk')

@@ -12,6 +12,7 @@
 #include "hw/layout/hca.h"
 #include "hw/layout/port.h"
 #include "ipc/client/client.h"
+#include "software/bus.h"
 
 namespace uhca::ipc {
 namespace {
@@ -21,7 +22,7 @@ std::string socket_path() {
 }
 
 std::unique_ptr<Client> open_client() {
-  return Client::open("/sys/class/infiniband/uhca0").value();
+  return Client::open("/sys/class/infiniband/uhca0", software::open_bus).value();
 }
 
 template <class T>
@@ -129,7 +130,7 @@ TEST(Wire, CarriesALongRequestPastTheFileSizeLimit) {
 TEST(Server, NamesWhatIsWrongWithAMessage) {
   const auto answer_to = [](ConstBytes raw_message) {
     Channel channel = Channel::connect(socket_path()).value();
-    EXPECT_EQ(send(channel.fd(), raw_message.data(), raw_message.size(), 0),
+    EXPECT_EQ(::send(channel.fd(), raw_message.data(), raw_message.size(), 0),
               std::ssize(raw_message));
     return code_of(channel.receive());
   };
@@ -141,7 +142,8 @@ TEST(Server, NamesWhatIsWrongWithAMessage) {
   EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode, .version = 0})), EPROTO);
   EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kOpenVerbs})), EINVAL);
   EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kExecute})), EINVAL);
-  EXPECT_EQ(code_of(Client::open(socket_path(), {.node = 999})), ENODEV);
+  Channel opener = Channel::connect(socket_path()).value();
+  EXPECT_EQ(code_of(opener.call(Op::kOpenVerbs, bytes_of(DeviceAddress{.node = 999}))), ENODEV);
   EXPECT_EQ(answer_to(bytes_of(ipc::Header{.op = Op::kPrepareNode})), 0);
 }
 

@@ -1,7 +1,7 @@
 test('daemon', uhca,
   args: [on_static_fabric,
     executable('daemon_test', 'daemon_test.cpp',
-      dependencies: [daemon_client, gtest_main],
+      dependencies: [daemon_client, software_bus, gtest_main],
       override_options: unoptimised)],
   depends: shim, suite: 'fabric', timeout: 120)
 

@@ -1,11 +1,10 @@
 // Any series of messages on one connection to a daemon in this process. The first byte chooses the
 // session; each record is then an operation, flags, a length in words and a body.
-#include "daemon/daemon.h"
-
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "daemon/process/runtime_directory.h"
+#include "daemon/requests.h"
+#include "daemon/server/runtime_directory.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {
@@ -36,10 +35,11 @@ struct Host {
 
   std::unique_ptr<EventLoop> loop = EventLoop::create().value();
   daemon::RuntimeDirectory directory = daemon::RuntimeDirectory::create_private({}).value();
-  std::unique_ptr<daemon::Daemon> running =
-      daemon::Daemon::start(
-          *loop, {.topology = model::default_topology(), .manager = daemon::SubnetManager::kStatic},
-          directory.path())
+  std::unique_ptr<daemon::Fabric> running =
+      daemon::Fabric::start(
+          *loop,
+          {.plan = software::make_plan({}).value(), .manager = daemon::SubnetManager::kStatic},
+          directory.path(), daemon::dispatch)
           .value();
 };
 

@@ -7,7 +7,7 @@ foreach name, layers : {
   'packet': [model_network],
   'topology': [model_network],
   'mad': [mad, model_network],
-  'daemon': [daemon],
+  'daemon': [daemon, software_backend],
 }
   test('replay_' + name,
     executable('fuzz_' + name, name + '.cpp',

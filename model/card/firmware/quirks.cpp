@@ -1,17 +1,13 @@
 #include "model/card/firmware/quirks.h"
 
-#include <algorithm>
-#include <charconv>
-
+#include "base/text.h"
 #include "hw/layout/tables.h"
 
 namespace uhca::model {
 namespace {
 
 Result<u32> quirk_number(std::string_view name, std::string_view text) {
-  u32 value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc() && end == text.end() && value != 0) return value;
+  if (const u32 value = parse_number<u32>(text).value_or(0)) return value;
   return fail(EINVAL, "the quirk '{0}' needs a positive number, as in {0}=4", name);
 }
 
@@ -23,8 +19,8 @@ Result<u16> quirk_opcode(std::string_view name) {
 }
 
 Result<> apply_quirk(Quirks& quirks, std::string_view word) {
-  const std::string_view name = word.substr(0, word.find('='));
-  const std::string_view value = word.substr(std::min(name.size() + 1, word.size()));
+  std::string_view value = word;
+  const std::string_view name = take_until(value, "=");
   if (name == "late") {
     quirks.command_delay = std::chrono::microseconds(TRY(quirk_number(name, value)));
   } else if (name == "pages") {
@@ -54,11 +50,7 @@ Result<> apply_quirk(Quirks& quirks, std::string_view word) {
 
 Result<Quirks> Quirks::parse(std::string_view list) {
   Quirks quirks;
-  while (!list.empty()) {
-    const std::string_view word = list.substr(0, list.find(','));
-    TRY(apply_quirk(quirks, word));
-    list.remove_prefix(std::min(word.size() + 1, list.size()));
-  }
+  while (!list.empty()) TRY(apply_quirk(quirks, take_until(list, ",")));
   return quirks;
 }
 

@@ -1,4 +1,4 @@
-// An Ethernet port that the daemon polls. DPDK provides the real one.
+// An Ethernet port that the daemon polls. model/network/dpdk/ has the real one.
 #pragma once
 
 #include <array>

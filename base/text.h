@@ -1,0 +1,45 @@
+// These read text from files and from the command line.
+#pragma once
+
+#include <fcntl.h>
+
+#include <array>
+#include <charconv>
+#include <optional>
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace uhca {
+
+// Removes from `text` its first item and the separator that ends it, and returns the item.
+inline std::string_view take_until(std::string_view& text, std::string_view separators) {
+  const std::string_view item = text.substr(0, text.find_first_of(separators));
+  text.remove_prefix(std::min(item.size() + 1, text.size()));
+  return item;
+}
+
+// Gives nothing unless the whole of `text` is a number that fits in a T.
+template <class T>
+std::optional<T> parse_number(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc{} && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
+// Reads a file or a pipe of up to 16 MiB, and leaves out its last newline.
+inline Result<std::string> read_text_file(const std::string& path) {
+  constexpr size_t kMostMebibytes = 16;
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  for (std::array<char, 4096> block; text.size() <= kMostMebibytes << 20;) {
+    const ssize_t length = file ? ::read(file.get(), block.data(), block.size()) : -1;
+    if (length < 0) return fail_errno("cannot read {}", path);
+    if (length == 0) return text.substr(0, text.size() - (text.ends_with('\n') ? 1 : 0));
+    text.append(block.data(), length);
+  }
+  return fail(EFBIG, "{} is longer than {} MiB", path, kMostMebibytes);
+}
+
+}  // namespace uhca

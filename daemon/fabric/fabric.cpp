@@ -1,0 +1,159 @@
+#include "daemon/fabric/fabric.h"
+
+#include "hw/vfio/vfio.h"
+
+namespace uhca::daemon {
+namespace {
+
+std::string machine_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Fabric>> Fabric::start(EventLoop& loop, Options options,
+                                              std::string directory, Dispatch dispatch) {
+  std::unique_ptr<Fabric> fabric(new Fabric(loop, std::move(options), std::move(directory)));
+  TRY(fabric->options_.plan ? fabric->start_backend() : fabric->open_cards());
+  fabric->server_ =
+      TRY(Server::listen(loop, fabric->directory_ + "/" + ipc::kSocketName, fabric->options_.group,
+                         std::bind_front(dispatch, std::ref(*fabric))));
+  return fabric;
+}
+
+Fabric::~Fabric() {
+  stopping_ = true;
+  // A client whose socket has closed must find its device failed, or it could not release objects.
+  for (const auto& [index, node] : nodes_) {
+    for (const auto& hca : node->hcas()) hca->raise_failure_flag();
+  }
+}
+
+Result<> Fabric::start_backend() {
+  const software::Listeners listeners{
+      .refused = [this](auto node, auto cause) { explanations_.record(node, 0, cause); },
+      // A real host with no program still has a kernel that refuses connections, so we bring up the
+      // host's driver to do that.
+      .unattended =
+          [this](u32 index) {
+            if (stopping_ || is_lent(index)) return;
+            if (const auto up = node(index); !up) explainer(index)(up.error().message);
+          },
+      .cable_failed = [this](auto cause) { explanations_.record(machine_name(), 0, cause); }};
+  backend_ = TRY(options_.plan(loop_, listeners));
+  addresses_.emplace(backend_.get(), options_.addresses);
+  static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *backend_);
+  return options_.manager == SubnetManager::kStatic ? backend_->manage_statically() : Result<>();
+}
+
+Result<> Fabric::open_cards() {
+  addresses_.emplace(nullptr, options_.addresses);
+  Node::Cards cards;
+  for (const auto& address : options_.cards) cards.buses.push_back(TRY(hw::open_vfio(address)));
+  TRY(add_node(0, machine_name(), std::move(cards)));
+  return {};
+}
+
+Result<software::Backend*> Fabric::backend() {
+  if (backend_) return backend_.get();
+  return fail(EOPNOTSUPP, "this daemon drives real cards, and has no software fabric");
+}
+
+software::Explain Fabric::explainer(u32 index) {
+  const std::string name = backend_ ? addresses_->host(index)->name : machine_name();
+  return [this, name](std::string_view cause) { explanations_.record(name, 0, cause); };
+}
+
+Result<const software::Host*> Fabric::local_host(u32 index) const {
+  const software::Host* host = addresses_->host(index);
+  if (host != nullptr && !host->elsewhere) return host;
+  return fail(ENODEV, "the fabric has no host with index {}", index);
+}
+
+Result<u32> Fabric::find_node(std::string_view name) const {
+  if (!backend_) {
+    if (name.empty() || name == nodes_.at(0)->name()) return 0;
+    return fail(ENODEV, "no node {}: real cards belong to this machine, {}", name, machine_name());
+  }
+  const u32 index = TRY(backend_->find_node(name));
+  if (name.empty() || local_host(index)) return index;
+  return fail(EINVAL, "{} is not a host, so no program can run on it", name);
+}
+
+Result<Node*> Fabric::node(u32 index) {
+  if (const auto found = nodes_.find(index); found != nodes_.end()) return found->second.get();
+  const std::string name = TRY(local_host(index))->name;
+  if (is_lent(index)) {
+    return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node", name);
+  }
+  Node::Cards cards{TRY(backend_->make_card(index, explainer(index)))};
+  cards.buses.push_back(TRY(cards.software->open_bus()));
+  return add_node(index, name, std::move(cards));
+}
+
+Result<Node*> Fabric::add_node(u32 index, std::string name, Node::Cards cards) {
+  auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
+                              directory_, options_.device_name},
+                             index, std::move(name), std::move(cards)));
+  return nodes_.emplace(index, std::move(node)).first->second.get();
+}
+
+Result<ObserverToken> Fabric::lend(u32 index) {
+  const std::string name = TRY(local_host(index))->name;
+  if (is_lent(index)) {
+    return fail(EBUSY, "the card of {} is in another virtual machine: choose another --node", name);
+  }
+  ObserverToken token = std::make_shared<u32>(index);
+  lent_[index] = token;
+  if (nodes_.contains(index)) TRY(take_down(index));
+  return token;
+}
+
+Result<> Fabric::take_down(u32 index) {
+  const bool has_opensm = opensm_ && opensm_->node() == index;
+  std::set<pid_t> clients = server_->clients_of(index);
+  if (has_opensm) clients.erase(opensm_->pid());
+  if (!clients.empty()) {
+    return fail(EBUSY, "process {} is using the card of {}: choose another --node",
+                *clients.begin(), nodes_.at(index)->name());
+  }
+  if (has_opensm) {
+    TRY(opensm_host());
+    opensm_.reset();
+  }
+  server_->disconnect(index);
+  nodes_.erase(index);
+  return has_opensm ? start_opensm() : Result<>();
+}
+
+Result<u32> Fabric::opensm_host() const {
+  if (!backend_) return 0;
+  for (const software::Host& host : backend_->hosts()) {
+    if (!host.elsewhere && host.first_port && !is_lent(host.node)) return host.node;
+  }
+  return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
+}
+
+Result<> Fabric::start_opensm() {
+  const u32 host = TRY(node(TRY(opensm_host())))->index();
+  opensm_ = TRY(OpenSm::start(loop_, directory_, host, explainer(host)));
+  return {};
+}
+
+Result<ipc::Progress> Fabric::await_subnet() {
+  if (options_.manager != SubnetManager::kOpenSm) return ipc::Progress{};
+  if (!opensm_) TRY(start_opensm());
+  TRY(opensm_->health());
+  if (backend_) return backend_->progress(opensm_->node());
+  // On real cards OpenSM takes the first port that has a link, so any one active port will do.
+  ipc::Progress progress{.expected_ports = 1};
+  for (const auto [hca, port] : nodes_.at(0)->ports()) {
+    if (TRY(device::query_port(hca->device(), port)).state == IBV_PORT_ACTIVE)
+      progress.active_ports = 1;
+  }
+  return progress;
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,73 @@
+// A Fabric is all that one daemon owns: its nodes, its clients' socket and the OpenSM that it
+// starts. The nodes are the hosts of a software fabric, or this machine with real cards.
+#pragma once
+
+#include "daemon/fabric/node.h"
+#include "daemon/fabric/opensm.h"
+#include "daemon/fabric/options.h"
+#include "daemon/server/server.h"
+
+namespace uhca::daemon {
+
+class Fabric {
+ public:
+  using Dispatch = Result<> (*)(Fabric&, Request&);
+
+  // `directory` is the path of a RuntimeDirectory, and `dispatch` serves the connections that have
+  // no session yet. The loop must outlive the fabric.
+  static Result<std::unique_ptr<Fabric>> start(EventLoop& loop, Options options,
+                                               std::string directory, Dispatch dispatch);
+  ~Fabric();
+
+  EventLoop& loop() { return loop_; }
+  const Options& options() const { return options_; }
+  Server& server() { return *server_; }
+  Explanations& explanations() { return explanations_; }
+  const AddressBook& addresses() const { return *addresses_; }
+
+  // Fails with EOPNOTSUPP if the daemon drives real cards.
+  Result<software::Backend*> backend();
+  // Returns a function that records the causes of a software host's failures.
+  software::Explain explainer(u32 index);
+
+  // Returns the index of a host. An empty name means the first host.
+  Result<u32> find_node(std::string_view name) const;
+  // Brings the node's card and driver up at first use.
+  Result<Node*> node(u32 index);
+  const std::map<u32, std::unique_ptr<Node>>& nodes_up() const { return nodes_; }
+
+  // Keeps our driver off a host for as long as the token lives, so that a guest can have its card.
+  // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY.
+  Result<ObserverToken> lend(u32 index);
+
+  // The first call starts OpenSM, if the user chose it, on the first host that is not lent.
+  Result<ipc::Progress> await_subnet();
+
+ private:
+  Fabric(EventLoop& loop, Options options, std::string directory)
+      : loop_(loop), options_(std::move(options)), directory_(std::move(directory)) {}
+  Result<> start_backend();
+  Result<> open_cards();
+  Result<Node*> add_node(u32 index, std::string name, Node::Cards cards);
+  Result<const software::Host*> local_host(u32 index) const;
+  bool is_lent(u32 index) const { return lent_.contains(index) && !lent_.at(index).expired(); }
+  Result<u32> opensm_host() const;
+  Result<> start_opensm();
+  Result<> take_down(u32 index);
+
+  EventLoop& loop_;
+  Options options_;
+  std::string directory_;
+  Explanations explanations_;
+  bool stopping_ = false;
+  // Each of these members uses those before it, and so is destroyed before them.
+  std::unique_ptr<software::Backend> backend_;
+  std::optional<AddressBook> addresses_;
+  std::unique_ptr<StaticAdministrator> static_administrator_;
+  std::map<u32, std::weak_ptr<void>> lent_;
+  std::map<u32, std::unique_ptr<Node>> nodes_;
+  std::unique_ptr<Server> server_;
+  std::unique_ptr<OpenSm> opensm_;
+};
+
+}  // namespace uhca::daemon

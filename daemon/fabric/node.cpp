@@ -1,0 +1,73 @@
+#include "daemon/fabric/node.h"
+
+#include "base/text.h"
+
+namespace uhca::daemon {
+namespace {
+
+// Counts up from the first name: mlx5_0, mlx5_1 and so on.
+std::string nth_device_name(const std::string& first, u32 unit) {
+  if (unit == 0) return first;
+  const size_t digits = first.find_last_not_of("0123456789") + 1;
+  const u32 number = parse_number<u32>(first.substr(digits)).value_or(0);
+  return first.substr(0, digits) + std::to_string(number + unit);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std::string name,
+                                         Cards cards) {
+  const std::string& directory = setting.runtime_directory;
+  auto files =
+      TRY(FileTree::create(fmt::format("{}/{}{}", directory, ipc::kNodeDirectoryPrefix, index)));
+  std::unique_ptr<Node> node(new Node(index, std::move(name),
+                                      Sysfs(std::move(files), directory + "/" + ipc::kSocketName),
+                                      std::move(cards)));
+  for (auto& bus : node->cards_.buses) TRY(node->add_hca(setting, std::move(bus)));
+  if (const u32 host_number = setting.addresses.host_number(index)) {
+    TRY(node->sysfs_.publish_interface(*node->hcas_[0], setting.addresses.addressed_port(index),
+                                       host_number));
+  }
+  node->cm_ = TRY(CmStack::start(setting.loop, index, node->ports_, setting.addresses,
+                                 setting.static_administrator));
+  return node;
+}
+
+Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus) {
+  const u32 unit = hcas_.size();
+  const auto explain = [this, &log = setting.explanations](std::string_view cause, pid_t client) {
+    log.record(name_, client, cause);
+  };
+  device::Hca& hca = *hcas_.emplace_back(TRY(device::Hca::open(
+      setting.loop, std::move(bus), nth_device_name(setting.device_name, unit), explain)));
+
+  // This observer is the first, so the files are current before any client hears of the event.
+  observing_.push_back(hca.events().add([this, &hca](u8 port, ibv_event_type /*event*/) {
+    if (port == 0) return;
+    if (const auto done = sysfs_.refresh_port(hca, port); !done) hca.explain(done.error().message);
+  }));
+  TRY(sysfs_.publish(hca, {index_, unit}, ports_.size()));
+  for (u8 port = 1; port <= hca.port_count(); ++port) ports_.push_back({&hca, port});
+  return {};
+}
+
+Result<device::Hca*> Node::hca(u32 unit) const {
+  if (unit >= hcas_.size()) return fail(ENODEV, "{} has no device {}", name_, unit);
+  return hcas_[unit].get();
+}
+
+Result<device::HcaPort> Node::port(u32 unit) const {
+  if (unit >= ports_.size()) return fail(ENODEV, "{} has no port {}", name_, unit);
+  return ports_[unit];
+}
+
+Result<> Node::refresh_file(std::string_view path) {
+  for (const auto& hca : hcas_) {
+    if (path.starts_with(hca->name() + "/")) {
+      return sysfs_.refresh(*hca, path.substr(hca->name().size() + 1));
+    }
+  }
+  return {};
+}
+
+}  // namespace uhca::daemon

@@ -1,0 +1,59 @@
+// A Node is a host that runs programs: one of a software fabric's, or this machine with real cards.
+#pragma once
+
+#include "daemon/rdma_cm/stack.h"
+#include "daemon/server/explanations.h"
+#include "daemon/sysfs/sysfs.h"
+
+namespace uhca::daemon {
+
+class Node {
+ public:
+  struct Setting {
+    EventLoop& loop;
+    Explanations& explanations;
+    const AddressBook& addresses;
+    StaticAdministrator* static_administrator;  // It is null with real cards.
+    std::string runtime_directory;
+    std::string device_name;  // This names the first device, and the others count up from it.
+  };
+
+  // A node has one software card and the bus to it, or else a bus to each of its real cards.
+  struct Cards {
+    std::unique_ptr<software::Card> software;
+    std::vector<std::unique_ptr<hw::OwnerBus>> buses;
+  };
+
+  static Result<std::unique_ptr<Node>> open(const Setting& setting, u32 index, std::string name,
+                                            Cards cards);
+
+  u32 index() const { return index_; }
+  const std::string& name() const { return name_; }
+  const software::Card* software_card() const { return cards_.software.get(); }
+  const std::vector<std::unique_ptr<device::Hca>>& hcas() const { return hcas_; }
+  const std::vector<device::HcaPort>& ports() const { return ports_; }
+  CmStack& cm() const { return *cm_; }
+
+  // The unit is the N of uverbsN for a device, and of umadN and issmN for a port.
+  Result<device::Hca*> hca(u32 unit) const;
+  Result<device::HcaPort> port(u32 unit) const;
+
+  // Brings up to date a file below /sys/class/infiniband that a program is about to read.
+  Result<> refresh_file(std::string_view path);
+
+ private:
+  Node(u32 index, std::string name, Sysfs sysfs, Cards cards)
+      : index_(index), name_(std::move(name)), sysfs_(std::move(sysfs)), cards_(std::move(cards)) {}
+  Result<> add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus);
+
+  u32 index_;
+  std::string name_;
+  Sysfs sysfs_;
+  Cards cards_;  // Each bus moves on to its Hca, which is destroyed before the software card.
+  std::vector<std::unique_ptr<device::Hca>> hcas_;
+  std::vector<device::HcaPort> ports_;
+  std::vector<ObserverToken> observing_;
+  std::unique_ptr<CmStack> cm_;
+};
+
+}  // namespace uhca::daemon

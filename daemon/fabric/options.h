@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/ip/address_book.h"
+#include "software/backend.h"
+
+namespace uhca::daemon {
+
+enum class SubnetManager : u8 { kOpenSm, kStatic, kNone };
+
+// A daemon either starts a software fabric by `plan`, or drives the real `cards`.
+struct Options {
+  software::Plan plan;
+  std::vector<std::string> cards;  // Each is a PCI address.
+  SubnetManager manager = SubnetManager::kStatic;
+  std::string device_name = "uhca0";
+  std::optional<gid_t> group;  // The members of this group may connect too.
+  std::vector<AddressEntry> addresses;
+};
+
+}  // namespace uhca::daemon

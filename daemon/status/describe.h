@@ -1,0 +1,18 @@
+// These describe nodes (nodes.cpp), and a client's objects as firmware reports them (objects.cpp).
+#pragma once
+
+#include "daemon/fabric/fabric.h"
+#include "daemon/uverbs/verbs_session.h"
+
+namespace uhca::status {
+
+Node describe_node(daemon::Fabric& fabric, u32 index);
+SubnetManager find_subnet_manager(daemon::Fabric& fabric);
+
+// Leaves the lists of objects empty, for describe_object() to fill.
+Client describe_client(const daemon::VerbsSession& session);
+
+// Adds the object to its list in `client`, if its kind has one.
+Result<> describe_object(device::Registry& registry, device::ObjectKey key, Client& client);
+
+}  // namespace uhca::status

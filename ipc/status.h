@@ -1,0 +1,201 @@
+// The daemon's report to `uhca status`. The members' names are the JSON fields of docs/status.md.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/types.h"
+
+namespace uhca::status {
+
+// Lists the members of a structure, for cereal and for the JSON writer.
+#define UHCA_FIELDS(...)                                             \
+  static constexpr std::string_view kFieldNames = #__VA_ARGS__;      \
+  void visit_fields(const auto& visit) const { visit(__VA_ARGS__); } \
+  void serialize(auto& archive) { archive(__VA_ARGS__); }
+
+using Counts = std::map<std::string, u64>;
+
+// These are Linux's names in sysfs, in the order of InfiniBand's PortCounters.
+inline constexpr std::array kErrorCounters{"symbol_error",
+                                           "link_error_recovery",
+                                           "link_downed",
+                                           "port_rcv_errors",
+                                           "port_rcv_remote_physical_errors",
+                                           "port_rcv_switch_relay_errors",
+                                           "port_xmit_discards",
+                                           "port_xmit_constraint_errors",
+                                           "port_rcv_constraint_errors",
+                                           "local_link_integrity_errors",
+                                           "excessive_buffer_overrun_errors",
+                                           "VL15_dropped"};
+
+struct Peer {
+  u32 node = 0;  // an index into Report::nodes
+  u32 port = 0;
+  UHCA_FIELDS(node, port)
+};
+
+struct Port {
+  u32 number = 0;
+  std::string state = "unknown";
+  std::string physical_state = "unknown";
+  u32 lid = 0;
+  u32 lmc = 0;
+  u32 sm_lid = 0;
+  bool is_sm = false;
+  std::optional<std::string> rate;
+  std::optional<Peer> peer;
+  std::optional<std::string> fault;
+  u64 sent_bytes = 0;
+  u64 sent_packets = 0;
+  u64 received_bytes = 0;
+  u64 received_packets = 0;
+  Counts errors;  // the counters that are not zero
+
+  // Both states are numbered as in PortInfo.
+  static Port in_state(u32 number, u32 logical, u32 physical) {
+    static constexpr std::array kLogical{"unknown", "down", "init", "armed", "active"};
+    static constexpr std::array kPhysical{"unknown",  "sleep",   "polling",   "disabled",
+                                          "training", "link-up", "recovering"};
+    return {number, kLogical[logical < kLogical.size() ? logical : 0],
+            kPhysical[physical < kPhysical.size() ? physical : 0]};
+  }
+  bool known() const { return state != "unknown"; }
+  bool active() const { return state == "active"; }
+  bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
+  UHCA_FIELDS(number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault, sent_bytes,
+              sent_packets, received_bytes, received_packets, errors)
+};
+
+struct Device {
+  std::string name;
+  std::string pci_address;
+  std::string firmware;
+  std::optional<double> celsius;
+  bool healthy = true;
+  std::optional<std::string> failure;
+  u64 firmware_pages = 0;
+  u64 objects = 0;  // the clients' and the daemon's own
+  // How many of each kind, by a software card's own records.
+  std::optional<Counts> firmware_objects;
+  UHCA_FIELDS(name, pci_address, firmware, celsius, healthy, failure, firmware_pages, objects,
+              firmware_objects)
+};
+
+struct Node {
+  std::string name;
+  std::string kind;
+  std::string guid;
+  bool elsewhere = false;  // another machine runs it, and its ports' states are unknown
+  std::vector<std::string> addresses;
+  std::vector<Device> devices;  // none until a program has run on the node
+  std::vector<Port> ports;      // from port 1
+  UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports)
+};
+
+// The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.
+struct WorkQueue {
+  u32 size = 0;
+  u32 posted = 0;
+  u32 consumed = 0;
+  u32 depth = 0;
+  UHCA_FIELDS(size, posted, consumed, depth)
+};
+
+struct Qp {
+  u32 number = 0;
+  std::string type;
+  std::string state;
+  u32 port = 0;
+  std::optional<u32> remote_lid;
+  std::optional<u32> remote_qp;
+  std::optional<WorkQueue> send_queue;
+  std::optional<WorkQueue> receive_queue;
+  std::optional<u32> srq;
+  u32 send_cq = 0;
+  u32 receive_cq = 0;
+  u32 next_send_psn = 0;
+  u32 next_receive_psn = 0;
+  UHCA_FIELDS(number, type, state, port, remote_lid, remote_qp, send_queue, receive_queue, srq,
+              send_cq, receive_cq, next_send_psn, next_receive_psn)
+};
+
+struct Cq {
+  u32 number = 0;
+  u32 size = 0;
+  u32 completions = 0;  // wraps at 2^24
+  UHCA_FIELDS(number, size, completions)
+};
+
+struct Srq {
+  u32 number = 0;
+  bool xrc = false;
+  u32 size = 0;
+  u32 limit = 0;
+  UHCA_FIELDS(number, xrc, size, limit)
+};
+
+struct Mr {
+  u32 key = 0;
+  std::string address;
+  u64 length = 0;
+  std::vector<std::string> access;
+  std::string backing;
+  UHCA_FIELDS(key, address, length, access, backing)
+};
+
+// One ibv_context.
+struct Client {
+  u32 id = 0;  // within one report
+  int pid = 0;
+  std::string program;
+  u32 node = 0;
+  std::string device;
+  Counts objects;  // how many of each kind
+  std::vector<Qp> qps;
+  std::vector<Cq> cqs;
+  std::vector<Srq> srqs;
+  std::vector<Mr> mrs;
+  UHCA_FIELDS(id, pid, program, node, device, objects, qps, cqs, srqs, mrs)
+};
+
+struct Explanation {
+  std::string time;
+  std::string node;
+  std::optional<int> pid;
+  std::string cause;
+  UHCA_FIELDS(time, node, pid, cause)
+};
+
+struct SubnetManager {
+  std::string kind;
+  std::optional<u32> lid;
+  std::optional<u32> node;
+  UHCA_FIELDS(kind, lid, node)
+};
+
+struct Report {
+  std::string version;
+  std::string directory;
+  int daemon_pid = 0;
+  bool software = true;
+  SubnetManager subnet_manager;
+  std::vector<Node> nodes;
+  std::vector<Client> clients;
+  std::vector<Explanation> explanations;  // oldest first
+  UHCA_FIELDS(version, directory, daemon_pid, software, subnet_manager, nodes, clients,
+              explanations)
+};
+
+#undef UHCA_FIELDS
+
+// The daemon's socket carries a report in this form.
+std::string pack_report(const Report& report);
+Result<Report> unpack_report(std::string_view bytes);
+
+}  // namespace uhca::status

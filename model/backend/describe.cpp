@@ -1,0 +1,69 @@
+#include "model/backend/describe.h"
+
+#include <algorithm>
+
+namespace uhca::model {
+namespace {
+
+// Both lists begin with the error counters, in the order of InfiniBand's PortCounters.
+static_assert(status::kErrorCounters.size() == raw(Counter::kVl15Dropped) + 1);
+
+status::Port describe_port(const Fabric& fabric, PortId id) {
+  const PortStatus now = fabric.status(id);
+  auto port = status::Port::in_state(id.number, raw(now.state), raw(now.physical_state));
+  port.lid = raw(now.lid);
+  port.lmc = now.lmc;
+  port.sm_lid = raw(now.sm_lid);
+  port.is_sm = now.is_sm;
+  if (now.state != ib::PortState::kDown) port.rate = to_string(now.rate);
+  if (now.fault) port.fault = to_string(*now.fault);
+  port.sent_bytes = now.counters[Counter::kXmitBytes];
+  port.sent_packets = now.counters[Counter::kXmitPackets];
+  port.received_bytes = now.counters[Counter::kRcvBytes];
+  port.received_packets = now.counters[Counter::kRcvPackets];
+  for (size_t index = 0; const char* name : status::kErrorCounters) {
+    if (const u64 count = now.counters.values[index++]) port.errors.emplace(name, count);
+  }
+  return port;
+}
+
+}  // namespace
+
+status::Node describe_node(const Fabric& fabric, NodeId id) {
+  static constexpr std::array kKinds{"", "host", "switch", "router"};
+  const TopologyNode& shape = fabric.topology()[id];
+  status::Node node{.name = shape.name,
+                    .kind = kKinds[raw(shape.kind)],
+                    .guid = fmt::format("{:#018x}", raw(shape.guid)),
+                    .elsewhere = shape.elsewhere};
+  for (u8 number = 1; number <= shape.port_count(); ++number) {
+    node.ports.push_back(shape.elsewhere ? status::Port{number}
+                                         : describe_port(fabric, {id, number}));
+    if (const auto& peer = shape.ports[number].peer) {
+      node.ports.back().peer = {raw(peer->node), peer->number};
+    }
+  }
+  return node;
+}
+
+status::SubnetManager find_subnet_manager(const Fabric& fabric) {
+  if (fabric.managed_statically()) return {"static"};
+  const auto& nodes = fabric.topology().nodes;
+  for (u32 index = 0; index < nodes.size(); ++index) {
+    if (nodes[index].kind != NodeKind::kHost) continue;
+    for (u8 number = 1; number <= nodes[index].port_count(); ++number) {
+      // A standby manager's port has IsSM too, but it names another port as its master.
+      const PortStatus port = fabric.status({NodeId{index}, number});
+      if (port.is_sm && port.lid != Lid{} && port.sm_lid == port.lid) {
+        return {"external", raw(port.lid), index};
+      }
+    }
+  }
+  const Lid master = fabric.status({fabric.topology().first_host(), 1}).sm_lid;
+  if (master != Lid{} && std::ranges::any_of(nodes, &TopologyNode::elsewhere)) {
+    return {"external", raw(master)};
+  }
+  return {"none"};
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,8 @@
+model_for_programs = declare_dependency(
+  link_with: static_library('model_for_programs', 'program.cpp', dependencies: model_engine),
+  dependencies: model_engine)
+
+model_for_daemon = declare_dependency(
+  link_with: static_library('model_for_daemon', 'backend.cpp', 'describe.cpp', dpdk_loader,
+    dependencies: model_pci),
+  dependencies: model_pci)

@@ -1,0 +1,105 @@
+// This is all that the daemon and the command line see of the model. model/backend/ implements it,
+// or absent.cpp in a build without the model. A node is named by its index in the topology.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "hw/bus.h"
+#include "ipc/management_messages.h"
+#include "ipc/status.h"
+
+namespace uhca::software {
+
+using Gid = std::array<u8, 16>;
+using Explain = std::function<void(std::string_view cause)>;
+
+// `uhca vm` gives the card this slot on the guest's bus 0.
+inline constexpr u32 kGuestPciSlot = 4;
+
+// A software card is driven either by this process or by a QEMU guest.
+class Card {
+ public:
+  using Trace = std::function<void(ConstBytes command, ConstBytes reply)>;
+
+  virtual ~Card() = default;
+
+  // The caller must destroy the bus before the card.
+  virtual Result<std::unique_ptr<hw::OwnerBus>> open_bus() = 0;
+  // Answers QEMU on its two sockets. `trace` sees each firmware command.
+  virtual Result<> serve_guest(Fd proxy, Fd qtest, Trace trace) = 0;
+  // Counts the objects of each kind that firmware has a record of.
+  virtual status::Counts count_objects() const = 0;
+};
+
+struct Host {
+  u32 node = 0;
+  std::string name;
+  bool elsewhere = false;        // Another machine runs this host.
+  std::optional<u8> first_port;  // This is the host's first port that has a cable.
+};
+
+// A Backend is a running fabric of software switches, cables and hosts.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual u32 node_count() const = 0;
+  virtual std::span<const Host> hosts() const = 0;  // They are sorted by node.
+  // An empty name means the first host.
+  virtual Result<u32> find_node(std::string_view name) const = 0;
+  // A host has one card at a time. `explain` hears why the card refused a command or a guest.
+  virtual Result<std::unique_ptr<Card>> make_card(u32 node, Explain explain) = 0;
+
+  // Assigns LIDs and routes as `--sm static` does, until a real subnet manager claims a port.
+  virtual Result<> manage_statically() = 0;
+  virtual bool managed_statically() const = 0;
+  // Tells how far a subnet manager that runs on `node` has brought the fabric up.
+  virtual ipc::Progress progress(u32 node) const = 0;
+  virtual Gid gid_of(u32 node, u8 port) const = 0;
+  virtual std::optional<Lid> lid_of(const Gid& gid) const = 0;
+  // Follows the switches' tables between two GIDs that lid_of() knows, and returns the least MTU.
+  virtual Result<u8> path_mtu(const Gid& from, const Gid& to, u8 sl, u16 pkey) const = 0;
+
+  // Changes the cable at each port in `names`, or none if one is bad. A zero byte ends each name.
+  virtual Result<> change_links(const ipc::LinkRequest& change, std::string_view names) = 0;
+  // Writes every packet to a pcap file. stop_capture() reports a write that failed on the way.
+  virtual Result<> start_capture(const std::string& path) = 0;
+  virtual Result<> stop_capture() = 0;
+
+  // describe() gives the traffic as of the last collect_traffic(), and no addresses or devices.
+  virtual void collect_traffic() = 0;
+  virtual status::Node describe(u32 node) const = 0;
+  virtual status::SubnetManager find_subnet_manager() const = 0;
+};
+
+// A Backend reports to its owner through these.
+struct Listeners {
+  // A node has refused a packet, or has completed a work request in error.
+  std::function<void(std::string_view node, std::string_view cause)> refused = [](auto, auto) {};
+  // A MAD that only a driver can answer has reached a host that has no card. If the listener makes
+  // a card, the card receives the MAD.
+  std::function<void(u32 node)> unattended = [](auto) {};
+  // A cable to another machine has a problem.
+  Explain cable_failed = [](auto) {};
+};
+
+// These are the command line's options of the same names.
+struct Options {
+  std::string topology;
+  std::string quirks;
+  std::string local;
+  std::string dpdk;
+  std::string dpdk_eal;
+  u16 dpdk_mtu = 1500;
+  std::string library_directory;  // The DPDK module is loaded from here.
+};
+
+// A plan starts its fabric, once. The loop must outlive the Backend.
+using Plan = std::function<Result<std::unique_ptr<Backend>>(EventLoop&, const Listeners&)>;
+
+// Reads the topology and checks the options, so that the command line can refuse them before it
+// starts a daemon.
+Result<Plan> make_plan(const Options& options);
+
+}  // namespace uhca::software
