@@ -137,9 +137,7 @@ class Subject {
                            .pd = pd,
                            .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_SEND};
     qp_.reset(ibv_create_qp_ex(device.context(), &qp));
-    ibv_qp_attr init{.qp_state = IBV_QPS_INIT, .qp_access_flags = kAllAccess, .port_num = 1};
-    constexpr int kMask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-    require(qp_ && ibv_modify_qp(qp_.get(), &init, kMask) == 0, "making a QP");
+    require(qp_ != nullptr, "making a QP");
     connect(qp_.get(), device.address_of(*qp_));
     find_device_pages();
     // The model is quickest once a thread has had a queue to itself for a while.

@@ -3,7 +3,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 TEST_F(Verbs, AFirmwareCrashIsAFatalEventWithFlushedQueues) {
@@ -13,11 +13,11 @@ TEST_F(Verbs, AFirmwareCrashIsAFatalEventWithFlushedQueues) {
   ibv_xrcd_init_attr trigger{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
   EXPECT_EQ(ibv_open_xrcd(context_, &trigger), nullptr);
   await_event(IBV_EVENT_DEVICE_FATAL);
-  EXPECT_EQ(completes(b.receives(), IBV_WC_WR_FLUSH_ERR).wr_id, 7U);
+  EXPECT_EQ(await_status(b.receives(), IBV_WC_WR_FLUSH_ERR).wr_id, 7U);
   EXPECT_EQ(ibv_alloc_pd(context_), nullptr);
   EXPECT_EQ(errno, EIO);
   // The fixture now destroys every object, and requires that to succeed.
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

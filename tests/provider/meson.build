@@ -3,7 +3,7 @@ test('libibverbs layout',
     dependencies: [verbs, gtest_main], override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
-provider_test = executable('provider_test', 'provider_test.cpp', dependencies: verbs_fixture,
+provider_test = executable('provider_test', 'provider_test.cpp', dependencies: fixture,
   override_options: unoptimised)
 test('provider', uhca, args: [on_static_fabric, provider_test],
   depends: product, suite: 'fabric', timeout: 300)
@@ -14,6 +14,6 @@ test('explanations', harness_python,
 
 test('fatal-error', uhca,
   args: ['run', '--sm', 'static', '--quirks', 'crash=ALLOC_XRCD', '--',
-    executable('fatal_test', 'fatal_test.cpp', dependencies: verbs_fixture,
+    executable('fatal_test', 'fatal_test.cpp', dependencies: fixture,
       override_options: unoptimised)],
   depends: product, suite: 'fabric', timeout: 120)

@@ -3,7 +3,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using Provider = Verbs;
@@ -19,7 +19,7 @@ TEST_F(Provider, AMessageInsideItsCqeFollowsTheKeysOwnAddresses) {
 
   must(receive(b.qp, {{0x1005, 9, moved->lkey}, {3, 20, on_device->lkey}}));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(20))}});
-  completes(b.receives());
+  await_success(b.receives());
   EXPECT_EQ(memory.read(5, 9), pattern(9));
   Data rest(16);
   must(ibv_memcpy_from_dm(rest.data(), dm, 0, rest.size()));
@@ -30,21 +30,21 @@ TEST_F(Provider, ASmallMessageToABadKeyIsAnErrorAndWritesNothing) {
   const auto [a, b] = pair();
   must(receive(b.qp, {{8, 16, 0xbad00}}));
   must(Request(IBV_WR_SEND, {a.memory.sge(0, 16)}).post(a.qp));
-  completes(b.receives(), IBV_WC_LOC_PROT_ERR);
+  await_status(b.receives(), IBV_WC_LOC_PROT_ERR);
 
   const auto [c, d] = pair();
   must(receive(d.qp, {d.memory.sge(0, 16)}));
   run(c, {IBV_WR_SEND, {c.memory.put(0, pattern(16))}});
   must(destroy(d.memory.mr));
   std::fill_n(d.memory.data, 16, 0);
-  next_completion(d.receives());
+  await(d.receives());
   EXPECT_EQ(d.memory.read(0, 16), Data(16));
 }
 
 TEST_F(Provider, PostsInTheWrongStateOrOfTheWrongKindAreRefused) {
   const Side early = side();
   EXPECT_EQ(receive(early.qp, {}), EINVAL);
-  connect(early.qp, early.qp->qp_num, {}, IBV_QPS_RTR);
+  connect(early.qp, early.qp->qp_num, kSmallPackets, IBV_QPS_RTR);
   EXPECT_EQ(Request(IBV_WR_SEND, {}).post(early.qp), EINVAL);
 
   const Side datagrams = pair({.type = IBV_QPT_UD}).a;
@@ -110,4 +110,4 @@ TEST_F(Provider, DestroyGivesUpOnAnAcknowledgementWhichMayStillComeLater) {
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

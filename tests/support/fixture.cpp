@@ -1,138 +1,19 @@
 #include "tests/support/fixture.h"
 
-#include <poll.h>
-#include <sched.h>
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <chrono>
-#include <cstring>
-#include <system_error>
-
-namespace uhca::verbs_test {
-namespace {
-
-std::optional<ibv_wc> poll_for(ibv_cq* cq, int patience_ms) {
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::milliseconds(patience_ms);
-  for (ibv_wc wc{}; Clock::now() < deadline; sched_yield()) {
-    const int count = ibv_poll_cq(cq, 1, &wc);
-    if (count < 0) throw std::runtime_error("ibv_poll_cq failed");
-    if (count == 1) return wc;
-  }
-  return std::nullopt;
-}
-
-ibv_recv_wr receive_request(std::vector<ibv_sge>& sges, u64 id) {
-  return {.wr_id = id, .sg_list = sges.data(), .num_sge = static_cast<int>(sges.size())};
-}
-
-}  // namespace
-
-Data pattern(size_t size, u8 seed) {
-  Data bytes(size);
-  for (size_t i = 0; i < size; ++i) bytes[i] = 1 + (seed * 37 + i * 7 + i / 251) % 255;
-  return bytes;
-}
-
-ibv_sge Buffer::put(size_t offset, const Data& bytes) const {
-  std::ranges::copy(bytes, data + offset);
-  return sge(offset, bytes.size());
-}
-
-Request::Request(ibv_wr_opcode opcode, std::vector<ibv_sge> list, u64 id)
-    : sges(std::move(list)), wr{.wr_id = id, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED} {}
-
-Request& Request::at(u64 address, u32 rkey) {
-  if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-    wr.wr.atomic.remote_addr = address;
-    wr.wr.atomic.rkey = rkey;
-  } else {
-    wr.wr.rdma = {address, rkey};
-  }
-  return *this;
-}
-
-Request& Request::to(ibv_ah* ah, u32 qp, u32 qkey) {
-  wr.wr.ud = {ah, qp, qkey};
-  return *this;
-}
-
-Request& Request::operands(u64 compare_add, u64 swap) {
-  wr.wr.atomic.compare_add = compare_add;
-  wr.wr.atomic.swap = swap;
-  return *this;
-}
-
-Request& Request::immediate(u32 stored) {
-  wr.imm_data = stored;
-  return *this;
-}
-
-Request& Request::flags(unsigned send_flags) {
-  wr.send_flags = send_flags;
-  return *this;
-}
-
-Request& Request::srq(u32 number) {
-  wr.qp_type.xrc.remote_srqn = number;
-  return *this;
-}
-
-int Request::post(ibv_qp* qp) {
-  wr.sg_list = sges.data();
-  wr.num_sge = sges.size();
-  ibv_send_wr* bad = nullptr;
-  const int error = ibv_post_send(qp, &wr, &bad);
-  EXPECT_EQ(bad, error != 0 ? &wr : nullptr);
-  return error;
-}
-
-int receive(ibv_qp* qp, std::vector<ibv_sge> sges, u64 id) {
-  ibv_recv_wr wr = receive_request(sges, id);
-  ibv_recv_wr* bad = nullptr;
-  return ibv_post_recv(qp, &wr, &bad);
-}
-
-int receive(ibv_srq* srq, std::vector<ibv_sge> sges, u64 id) {
-  ibv_recv_wr wr = receive_request(sges, id);
-  ibv_recv_wr* bad = nullptr;
-  return ibv_post_srq_recv(srq, &wr, &bad);
-}
-
-void must(int error) {
-  if (error != 0) throw std::system_error(error, std::generic_category(), "a verb failed");
-}
-
-ibv_wc next_completion(ibv_cq* cq) {
-  const std::optional<ibv_wc> wc = poll_for(cq, kPatienceMs);
-  if (!wc) throw std::runtime_error("no completion came");
-  return *wc;
-}
-
-ibv_wc completes(ibv_cq* cq, ibv_wc_status status) {
-  const ibv_wc wc = next_completion(cq);
-  if (wc.status != status) {
-    throw std::runtime_error("request " + std::to_string(wc.wr_id) + " ended in '" +
-                             ibv_wc_status_str(wc.status) + "', not '" + ibv_wc_status_str(status) +
-                             "'");
-  }
-  return wc;
-}
+namespace uhca::test {
 
 ibv_wc run(const Side& side, Request request, ibv_wc_status status) {
   must(request.post(side.qp));
-  const ibv_wc wc = completes(side.sends(), status);
-  EXPECT_EQ(wc.wr_id, request.wr.wr_id);
+  const ibv_wc wc = await_status(side.sends(), status);
+  EXPECT_EQ(wc.wr_id, request.work.id);
   EXPECT_EQ(wc.qp_num, side.qp->qp_num);
   return wc;
 }
 
-bool stays_empty(ibv_cq* cq) { return !poll_for(cq, kQuietMs); }
-
-bool is_readable(int fd, int patience_ms) {
-  pollfd watch{fd, POLLIN, 0};
-  return poll(&watch, 1, patience_ms) == 1;
+bool stays_empty(ibv_cq* cq) {
+  return !eventually([&] { return poll(cq).has_value(); }, kQuiet);
 }
 
 ibv_qp_attr query(ibv_qp* qp) {
@@ -140,11 +21,6 @@ ibv_qp_attr query(ibv_qp* qp) {
   ibv_qp_init_attr init{};
   must(ibv_query_qp(qp, &attr, (IBV_QP_DEST_QPN << 1) - 1, &init));
   return attr;
-}
-
-int move_to(ibv_qp* qp, ibv_qp_state state) {
-  ibv_qp_attr attr{.qp_state = state};
-  return ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
 void Verbs::SetUp() {
@@ -165,9 +41,7 @@ void Verbs::TearDown() {
 }
 
 void Verbs::remember(const void* object, std::function<int()> destroy) {
-  if (object == nullptr) {
-    throw std::system_error(errno, std::generic_category(), "an object was not created");
-  }
+  require(object != nullptr, "creating an object");
   owned_.emplace_back(object, std::move(destroy));
 }
 
@@ -234,68 +108,21 @@ Side Verbs::side(QpSpec spec) {
   return {qp, attr.cap, memory};
 }
 
-Pair Verbs::pair(const QpSpec& spec, const LinkSpec& link) { return pair(spec, spec, link); }
+Pair Verbs::pair(const QpSpec& spec, const Link& link) { return pair(spec, spec, link); }
 
-Pair Verbs::pair(const QpSpec& first, const QpSpec& second, const LinkSpec& link) {
+Pair Verbs::pair(const QpSpec& first, const QpSpec& second, const Link& link) {
   const Pair made{side(first), side(second)};
   connect(made.a.qp, made.b.qp->qp_num, link);
   connect(made.b.qp, made.a.qp->qp_num, link);
   return made;
 }
 
-std::pair<ibv_qp_attr, int> Verbs::step(ibv_qp* qp, ibv_qp_state to, u32 peer,
-                                        const LinkSpec& link) const {
-  const ibv_qp_type type = qp->qp_type;
-  const bool datagram = type == IBV_QPT_UD;
-  const ibv_qp_attr attr{
-      .qp_state = to,
-      .path_mtu = link.mtu,
-      .qkey = kQkey,
-      .rq_psn = link.psn,
-      .sq_psn = link.psn,
-      .dest_qp_num = peer,
-      .qp_access_flags = type == IBV_QPT_UC ? link.access & IBV_ACCESS_REMOTE_WRITE : link.access,
-      .ah_attr = own_address(link.global),
-      .max_rd_atomic = 4,
-      .max_dest_rd_atomic = 4,
-      .min_rnr_timer = link.rnr_timer,
-      .port_num = 1,
-      .timeout = link.timeout,
-      .retry_cnt = link.retries,
-      .rnr_retry = link.rnr_retries};
-  int mask = IBV_QP_STATE;
-  if (to == IBV_QPS_INIT) {
-    mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-  } else if (to == IBV_QPS_RTR && !datagram) {
-    mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV) {
-      mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    }
-  } else if (to == IBV_QPS_RTS) {
-    mask |= IBV_QP_SQ_PSN | (type == IBV_QPT_XRC_RECV ? IBV_QP_TIMEOUT : 0);
-    if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND) {
-      mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-    }
-  }
-  return {attr, mask};
-}
-
-void Verbs::connect(ibv_qp* qp, u32 peer, const LinkSpec& link, ibv_qp_state last) const {
-  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-    if (state > last) break;
-    auto [attr, mask] = step(qp, state, peer, link);
-    must(ibv_modify_qp(qp, &attr, mask));
-  }
-}
-
 ibv_async_event Verbs::await_event(ibv_event_type type, bool acknowledge) const {
-  while (is_readable(context_->async_fd, kPatienceMs)) {
-    ibv_async_event event{};
-    must(ibv_get_async_event(context_, &event));
+  for (;;) {
+    ibv_async_event event = next_event(context_, false);
     if (acknowledge || event.event_type != type) ibv_ack_async_event(&event);
     if (event.event_type == type) return event;
   }
-  throw std::runtime_error(std::string("no event came: ") + ibv_event_type_str(type));
 }
 
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

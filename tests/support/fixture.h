@@ -1,28 +1,20 @@
-// The first device's first port, talking to itself through nothing but libibverbs. Tests in this
-// folder hold on any ConnectX driver, so Linux's own is the judge of what they expect.
+// The GoogleTest fixture: the first device's first port, talking to itself through nothing but
+// libibverbs. It works on any ConnectX driver, so Linux's own can judge what a test expects.
 #pragma once
 
 #include <gtest/gtest.h>
-#include <infiniband/verbs.h>
 
-#include <functional>
-#include <optional>
-#include <vector>
+#include <algorithm>
 
-#include "base/types.h"
+#include "tests/support/endpoint.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 
-inline constexpr u32 kQkey = 0x11223344;
-inline constexpr u32 kGrhBytes = sizeof(ibv_grh);
-inline constexpr int kRemoteAccess =
-    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-inline constexpr int kFullAccess = IBV_ACCESS_LOCAL_WRITE | kRemoteAccess | IBV_ACCESS_MW_BIND;
-inline constexpr int kPatienceMs = 20'000;  // for what must happen
-inline constexpr int kQuietMs = 50;         // for what must not
+inline constexpr int kFullAccess = kAllAccess | IBV_ACCESS_MW_BIND;
 
-using Data = std::vector<u8>;
-Data pattern(size_t size, u8 seed = 1);
+// On this link a short message has several packets, and the first messages wrap the PSN.
+inline constexpr Link kSmallPackets{
+    .mtu = IBV_MTU_1024, .psn = 0xfffffa, .timeout = 18, .rnr_timer = 1, .reads = 4};
 
 struct Buffer {
   u8* data = nullptr;
@@ -32,7 +24,10 @@ struct Buffer {
   u64 address(size_t offset = 0) const { return reinterpret_cast<u64>(data + offset); }
   ibv_sge sge(size_t offset, u32 length) const { return {address(offset), length, mr->lkey}; }
   Data read(size_t offset, size_t length) const { return {data + offset, data + offset + length}; }
-  ibv_sge put(size_t offset, const Data& bytes) const;
+  ibv_sge put(size_t offset, const Data& bytes) const {
+    std::ranges::copy(bytes, data + offset);
+    return sge(offset, bytes.size());
+  }
   u64& word(size_t offset) const { return *reinterpret_cast<u64*>(data + offset); }
 };
 
@@ -49,17 +44,6 @@ struct QpSpec {
   u32 create_flags = 0;
 };
 
-struct LinkSpec {
-  ibv_mtu mtu = IBV_MTU_1024;
-  u8 timeout = 18;
-  u8 retries = 7;
-  u8 rnr_retries = 7;
-  u8 rnr_timer = 1;
-  u32 psn = 0xfffffa;  // about to wrap
-  unsigned access = kRemoteAccess;
-  bool global = false;
-};
-
 struct Side {
   ibv_qp* qp = nullptr;
   ibv_qp_cap cap{};
@@ -74,38 +58,38 @@ struct Pair {
   Side b;
 };
 
-// A work request that owns its scatter list. Signalled unless told otherwise.
+// Builds a Work with a scatter list of any length.
 struct Request {
-  Request(ibv_wr_opcode opcode, std::vector<ibv_sge> list, u64 id = 1);
+  Request(ibv_wr_opcode opcode, std::vector<ibv_sge> list, u64 id = 1)
+      : work{.opcode = opcode, .id = id}, sges(std::move(list)) {}
 
-  Request& at(const Buffer& remote, size_t offset = 0) {
-    return at(remote.address(offset), remote.mr->rkey);
+  Request& at(u64 address, u32 rkey) { return with(work.remote, {address, rkey}); }
+  Request& at(const Buffer& far, size_t offset = 0) {
+    return at(far.address(offset), far.mr->rkey);
   }
-  Request& at(u64 address, u32 rkey);
-  Request& to(ibv_ah* ah, u32 qp, u32 qkey = kQkey);
-  Request& operands(u64 compare_add, u64 swap = 0);
-  Request& immediate(u32 stored);
-  Request& flags(unsigned send_flags);
-  Request& srq(u32 number);
-  int post(ibv_qp* qp);
+  Request& to(ibv_ah* ah, u32 qp, u32 qkey = kQkey) {
+    return with(work.ah, ah).with(work.qkey, qkey).at(0, qp);
+  }
+  Request& operands(u64 first, u64 swap = 0) { return immediate(first).with(work.swap, swap); }
+  Request& immediate(u64 stored) { return with(work.operand, stored); }
+  Request& flags(unsigned send_flags) { return with(work.flags, send_flags); }
+  Request& srq(u32 number) { return with(work.xrc_srq, number); }
+  int post(ibv_qp* qp) { return try_post(qp, work, sges); }
 
+  template <class T>
+  Request& with(T& field, T value) {
+    field = value;
+    return *this;
+  }
+
+  Work work;
   std::vector<ibv_sge> sges;
-  ibv_send_wr wr{};
 };
 
-int receive(ibv_qp* qp, std::vector<ibv_sge> sges, u64 id = 1);
-int receive(ibv_srq* srq, std::vector<ibv_sge> sges, u64 id = 1);
-
-// These throw, and so fail the test, if the outcome is another.
-void must(int error);
-ibv_wc next_completion(ibv_cq* cq);
-ibv_wc completes(ibv_cq* cq, ibv_wc_status status = IBV_WC_SUCCESS);
+// Posts the request, and expects its completion.
 ibv_wc run(const Side& side, Request request, ibv_wc_status status = IBV_WC_SUCCESS);
-
 bool stays_empty(ibv_cq* cq);
-bool is_readable(int fd, int patience_ms);
 ibv_qp_attr query(ibv_qp* qp);
-int move_to(ibv_qp* qp, ibv_qp_state state);
 
 class Verbs : public testing::Test {
  protected:
@@ -127,14 +111,17 @@ class Verbs : public testing::Test {
   ibv_ah_attr own_address(bool global = false) const;
   ibv_ah* ah(ibv_ah_attr attr);
   Side side(QpSpec spec = {});
-  Pair pair(const QpSpec& spec = {}, const LinkSpec& link = {});
-  Pair pair(const QpSpec& first, const QpSpec& second, const LinkSpec& link);
+  Pair pair(const QpSpec& spec = {}, const Link& link = kSmallPackets);
+  Pair pair(const QpSpec& first, const QpSpec& second, const Link& link = kSmallPackets);
 
-  // The attributes and mask that take a QP to INIT, RTR or RTS.
-  std::pair<ibv_qp_attr, int> step(ibv_qp* qp, ibv_qp_state to, u32 peer,
-                                   const LinkSpec& link = {}) const;
-  void connect(ibv_qp* qp, u32 peer, const LinkSpec& link = {},
-               ibv_qp_state last = IBV_QPS_RTS) const;
+  // These are transition() and connect() for a peer on the same port.
+  std::pair<ibv_qp_attr, int> step(ibv_qp* qp, ibv_qp_state to, u32 peer) const {
+    return transition(*qp, to, {port_.lid, peer}, kSmallPackets);
+  }
+  void connect(ibv_qp* qp, u32 peer, const Link& link = kSmallPackets,
+               ibv_qp_state last = IBV_QPS_RTS) const {
+    test::connect(qp, {port_.lid, peer}, link, last);
+  }
 
   // Skips events of other types. The caller acknowledges it if `acknowledge` is false.
   ibv_async_event await_event(ibv_event_type type, bool acknowledge = true) const;
@@ -150,4 +137,4 @@ class Verbs : public testing::Test {
   std::vector<std::pair<const void*, std::function<int()>>> owned_;
 };
 
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

@@ -63,11 +63,8 @@ std::string status_field(pid_t pid, std::string_view name) {
 
 void stop(pid_t pid) {
   kill(pid, SIGSTOP);
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
-  while (status_field(pid, "State:").find("stopped") == std::string::npos) {
-    require(std::chrono::steady_clock::now() < deadline, "stopping a process");
-    usleep(20);
-  }
+  require(eventually([&] { return status_field(pid, "State:").contains("stopped"); }),
+          "stopping a process");
 }
 
 DaemonHoldings settled_holdings() {
@@ -81,7 +78,7 @@ DaemonHoldings settled_holdings() {
 }
 
 std::map<std::string, u64> count_objects() {
-  const auto report = nlohmann::json::parse(output_of_uhca({"status", "--json"}));
+  const auto report = nlohmann::json::parse(uhca({"status", "--json"}));
   std::map<std::string, u64> counts{{"clients", report.at("clients").size()}};
   for (const auto& node : report.at("nodes")) {
     const std::string prefix = node.at("name").get<std::string>() + " ";

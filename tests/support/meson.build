@@ -2,28 +2,28 @@
 unoptimised = ['optimization=0']
 unsanitized = unoptimised + ['b_sanitize=none']
 
-endpoint_sources = files('endpoint.cpp')
-peer_fixture = declare_dependency(
-  link_whole: static_library('peer_fixture', 'endpoint.cpp', 'holdings.cpp', 'peer.cpp',
-    include_directories: root,
-    dependencies: [ibverbs, dependency('gtest'), dependency('nlohmann_json')],
-    override_options: unoptimised),
+# The benchmarks and the programs without GoogleTest use the endpoint alone.
+plain_endpoint = declare_dependency(
+  link_with: static_library('plain_endpoint', 'endpoint.cpp',
+    include_directories: root, dependencies: ibverbs, override_options: ['b_sanitize=none']),
   include_directories: root,
-  dependencies: [ibverbs, dependency('gtest'), dependency('nlohmann_json'), threads])
-verbs_fixture = declare_dependency(
-  link_with: static_library('verbs_fixture', 'fixture.cpp',
-    include_directories: root,
-    dependencies: [ibverbs, gtest_main],
-    override_options: unoptimised),
+  dependencies: [ibverbs, threads])
+
+# The fixture has the main function, which runs either the tests or a peer.
+seccomp = dependency('libseccomp')
+fixture_needs = [ibverbs, threads, seccomp, dependency('gtest'), dependency('nlohmann_json')]
+fixture = declare_dependency(
+  link_with: static_library('fixture', 'endpoint.cpp', 'fixture.cpp', 'holdings.cpp', 'peer.cpp',
+    include_directories: root, dependencies: fixture_needs, override_options: unoptimised),
   include_directories: root,
-  dependencies: [ibverbs, gtest_main, threads])
+  dependencies: fixture_needs)
 
 # The Python tests run these programs.
+confine = executable('confine', 'confine.cpp', dependencies: seccomp, override_options: unsanitized)
 test_programs = [
-  executable('confine', 'confine.cpp', override_options: unsanitized),
-  executable('puppet', 'puppet.cpp', dependencies: [threads, ibverbs],
-    override_options: unsanitized),
-  executable('puppet_asan', 'puppet.cpp', dependencies: [threads, ibverbs],
+  confine,
+  executable('puppet', 'puppet.cpp', dependencies: plain_endpoint, override_options: unsanitized),
+  executable('puppet_asan', 'puppet.cpp', dependencies: plain_endpoint,
     override_options: unoptimised + ['b_sanitize=address']),
 ]
 

@@ -1,13 +1,9 @@
 #include "tests/support/peer.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <poll.h>
+#include <seccomp.h>
 #include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -34,7 +30,7 @@ pid_t spawn_uhca(std::vector<const char*> arguments, int socket, int place = kPe
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  if (socket >= 0) posix_spawn_file_actions_adddup2(&actions, socket, place);
+  posix_spawn_file_actions_adddup2(&actions, socket, place);
   pid_t pid = 0;
   errno =
       posix_spawn(&pid, command, &actions, nullptr, const_cast<char**>(arguments.data()), environ);
@@ -70,21 +66,21 @@ void Channel::write(ConstBytes bytes) {
 }
 
 void Channel::read(Bytes bytes) {
-  pollfd ready{.fd = socket_.get(), .events = POLLIN};
-  require(::poll(&ready, 1, 4 * std::chrono::milliseconds(kPatience).count()) == 1 &&
+  require(is_readable(socket_.get(), 4 * kPatience) &&
               recv(socket_.get(), bytes.data(), bytes.size(), MSG_WAITALL) ==
                   static_cast<ssize_t>(bytes.size()),
           "hearing from the other process");
 }
 
-bool Channel::readable() const {
-  pollfd ready{.fd = socket_.get(), .events = POLLIN};
-  return ::poll(&ready, 1, 0) == 1;
-}
-
 void Channel::connect(const Device& device, ibv_qp* qp, const Link& link) {
   test::connect(qp, trade(device.address_of(*qp)), link);
   meet();
+}
+
+Endpoint Channel::endpoint(const Device& device, const Shape& shape, const Link& link) {
+  Endpoint made(device, shape);
+  connect(device, made.qp.get(), link);
+  return made;
 }
 
 Peer::Peer(void (*main)(Channel&), const char* node) : Peer(socket_pair(), main, node) {}
@@ -113,19 +109,13 @@ testing::AssertionResult Peer::finish() {
   return testing::AssertionFailure() << "the peer ended with wait status " << status;
 }
 
-void uhca(std::initializer_list<const char*> arguments) {
-  require(exit_status(spawn_uhca(arguments, -1)) == 0, "a uhca command");
-}
-
-std::string output_of_uhca(std::initializer_list<const char*> arguments) {
+std::string uhca(std::initializer_list<const char*> arguments) {
   auto [ours, theirs] = socket_pair();
   const pid_t pid = spawn_uhca(arguments, theirs.get(), STDOUT_FILENO);
   theirs = Fd();
   std::string output;
   for (std::array<char, 4096> block;;) {
-    pollfd ready{.fd = ours.get(), .events = POLLIN};
-    require(::poll(&ready, 1, std::chrono::milliseconds(kPatience).count()) == 1,
-            "hearing from uhca");
+    require(is_readable(ours.get()), "hearing from uhca");
     const ssize_t length = ::read(ours.get(), block.data(), block.size());
     if (length <= 0) break;
     output.append(block.data(), length);
@@ -140,17 +130,12 @@ u64 setting(const char* variable, u64 fallback) {
 }
 
 void deny_cross_process_copies() {
-  std::array<sock_filter, 5> program{{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-  }};
-  const sock_fprog filter{program.size(), program.data()};
-  require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0,
-          "installing a seccomp filter");
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  for (const int call : {SCMP_SYS(process_vm_readv), SCMP_SYS(process_vm_writev)}) {
+    must(-seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), call, 0), "seccomp_rule_add");
+  }
+  must(-seccomp_load(filter), "seccomp_load");
+  seccomp_release(filter);
 }
 
 }  // namespace uhca::test

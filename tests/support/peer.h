@@ -34,10 +34,12 @@ class Channel {
   }
 
   void meet() { trade('m'); }  // returns once the other side has called it too
-  bool readable() const;
+  bool readable() const { return is_readable(socket_.get(), {}); }
 
   // Connects the QP to the one that the other side passes.
   void connect(const Device& device, ibv_qp* qp, const Link& link = {});
+  // Makes an endpoint, and connects its QP in that way.
+  Endpoint endpoint(const Device& device, const Shape& shape = {}, const Link& link = {});
 
   void write(ConstBytes bytes);
   void read(Bytes bytes);
@@ -62,11 +64,9 @@ class Peer : public Channel {
   pid_t pid_ = 0;
 };
 
-// Runs the uhca command that the test was started under, and requires that it succeed.
-void uhca(std::initializer_list<const char*> arguments);
-
-// The same, and returns what it printed.
-std::string output_of_uhca(std::initializer_list<const char*> arguments);
+// Runs the uhca command that the test was started under, and requires that it succeed. Returns
+// what it printed.
+std::string uhca(std::initializer_list<const char*> arguments);
 
 // A count from the environment, for the long form of a test.
 u64 setting(const char* variable, u64 fallback);

@@ -11,7 +11,7 @@ verbs_test = executable('verbs_test',
     'neutral/extended_test.cpp',
     'neutral/threads_test.cpp',
   ),
-  dependencies: verbs_fixture,
+  dependencies: fixture,
   override_options: unoptimised)
 
 test('verbs-datapath',

@@ -4,64 +4,55 @@
 #include <sys/syscall.h>
 
 namespace uhca::test {
+namespace {
 
-class Connection::FarEnd : public QueuePair {
- public:
-  explicit FarEnd(const Device& device)
-      : QueuePair(device), mr_(device.register_memory(pages_.bytes())) {}
+// The request's local buffer starts as `bytes`, and is copied back to them at the end.
+ibv_wc_status execute(const Endpoint& end, Work work, Bytes bytes) {
+  std::memcpy(end.pages.data(), bytes.data(), bytes.size());
+  work.local = end.part(0, bytes.size());
+  post(end.qp.get(), work);
+  const ibv_wc_status status = await(end.cq.get()).status;
+  std::memcpy(bytes.data(), end.pages.data(), bytes.size());
+  return status;
+}
 
-  Remote buffer() const { return Remote::of(*mr_); }
-
-  // The request's local buffer starts as `bytes`, and is copied back to them at the end.
-  ibv_wc_status execute(Work work, Bytes bytes) {
-    std::memcpy(pages_.data(), bytes.data(), bytes.size());
-    work.local = part(*mr_, 0, bytes.size());
-    post(qp.get(), work);
-    const ibv_wc_status status = await(cq.get()).status;
-    std::memcpy(bytes.data(), pages_.data(), bytes.size());
-    return status;
+void serve_requests(Channel& channel) {
+  const Device device;
+  const Endpoint end = channel.endpoint(device, channel.receive<Shape>());
+  channel.send(end.remote());
+  for (;;) {
+    std::vector<u8> bytes(channel.receive<size_t>());
+    channel.read(bytes);
+    channel.send(execute(end, channel.receive<Work>(), bytes));
+    channel.write(bytes);
   }
+}
 
-  static void serve(Channel& channel) {
-    const Device device;
-    FarEnd end(device);
-    channel.connect(device, end.qp.get());
-    channel.send(end.buffer());
-    for (;;) {
-      std::vector<u8> bytes(channel.receive<size_t>());
-      channel.read(bytes);
-      channel.send(end.execute(channel.receive<Work>(), bytes));
-      channel.write(bytes);
-    }
-  }
-
- private:
-  Pages pages_{kSpan};
-  Owned<ibv_mr> mr_;
-};
+}  // namespace
 
 void PrintTo(Origin origin, std::ostream* out) {
   *out << (origin == Origin::kPeer ? "Peer" : "Loopback");
 }
 
-Connection::Connection(const Device& device, Origin origin) : near_(device) {
+Connection::Connection(const Device& device, Origin origin, u64 capacity)
+    : near_(device, kQueuesOnly) {
+  const Shape far{capacity, kQueuesOnly.depth, kQueuesOnly.completions};
   if (origin == Origin::kPeer) {
-    peer_.emplace(FarEnd::serve).connect(device, qp());
+    peer_.emplace(serve_requests).send(far);
+    peer_->connect(device, qp());
     far_buffer_ = peer_->receive<Remote>();
   } else {
-    loopback_ = std::make_unique<FarEnd>(device);
+    loopback_.emplace(device, far);
     connect(qp(), device.address_of(*loopback_->qp));
     connect(loopback_->qp.get(), device.address_of(*qp()));
-    far_buffer_ = loopback_->buffer();
+    far_buffer_ = loopback_->remote();
   }
 }
-
-Connection::~Connection() = default;
 
 void Connection::request(const Work& work, Bytes bytes) {
   ibv_wc_status status{};
   if (loopback_) {
-    status = loopback_->execute(work, bytes);
+    status = execute(*loopback_, work, bytes);
   } else {
     peer_->send(bytes.size());
     peer_->write(bytes);
@@ -95,12 +86,6 @@ u64 Connection::fetch_and_add(Remote word, u64 addend) {
   request({.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .remote = word, .operand = addend},
           writable_bytes_of(before));
   return before;
-}
-
-std::vector<u8> pattern(u64 size, u64 seed) {
-  std::vector<u8> bytes(size);
-  fill(bytes, seed);
-  return bytes;
 }
 
 void expect_attached(Connection& connection, Remote region, Bytes bytes) {

@@ -10,43 +10,32 @@ enum class Origin { kPeer, kLoopback };
 inline constexpr std::array kAllOrigins{Origin::kPeer, Origin::kLoopback};
 void PrintTo(Origin origin, std::ostream* out);
 
-// An RC QP with a CQ of its own.
-struct QueuePair {
-  explicit QueuePair(const Device& device)
-      : cq(device.create_cq(16)), qp(device.create_qp(cq.get(), 8)) {}
-
-  Owned<ibv_cq> cq;
-  Owned<ibv_qp> qp;
-};
+// These endpoints have no memory of their own.
+inline constexpr Shape kQueuesOnly{.bytes = 0, .depth = 8, .completions = 16};
 
 // Each request has completed when its function returns, and throws if it has failed. It moves
-// kSpan bytes at most.
+// `capacity` bytes at most.
 class Connection {
  public:
-  Connection(const Device& device, Origin origin);
-  ~Connection();
+  Connection(const Device& device, Origin origin, u64 capacity = kSpan);
 
   void write(Remote to, ConstBytes bytes);
   std::vector<u8> read(Remote from, u64 size);
   void send(ibv_sge to, ConstBytes bytes);
   u64 fetch_and_add(Remote word, u64 addend);
 
-  // With these the test makes requests of its own, to kSpan bytes at the other end.
+  // With these the test makes requests of its own, to the buffer at the other end.
   ibv_qp* qp() const { return near_.qp.get(); }
   Remote far_buffer() const { return far_buffer_; }
 
  private:
-  class FarEnd;
   void request(const Work& work, Bytes bytes);
 
-  QueuePair near_;
-  std::unique_ptr<FarEnd> loopback_;
+  Endpoint near_;
+  std::optional<Endpoint> loopback_;
   std::optional<Peer> peer_;
   Remote far_buffer_;
 };
-
-// The bytes that fill() gives.
-std::vector<u8> pattern(u64 size, u64 seed);
 
 // Expects that a READ of the region finds `bytes`, and that a WRITE to it changes them.
 void expect_attached(Connection& connection, Remote region, Bytes bytes);

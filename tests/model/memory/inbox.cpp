@@ -33,11 +33,11 @@ class Sender {
   }
 
   // Returns whether each READ and atomic found what it expected.
-  bool execute(std::span<const Request> requests) {
+  bool execute(std::span<const Operation> requests) {
     u64 offset = 0;
     size_t posted = 0;
     for (size_t index = 0; index < requests.size(); ++index) {
-      const Request& request = requests[index];
+      const Operation& request = requests[index];
       const bool reads = request.opcode == IBV_WR_RDMA_READ;
       fill(pages_.bytes().subspan(offset, request.size), reads ? ~request.seed : request.seed);
       post(qps_[request.qp].get(),
@@ -58,8 +58,8 @@ class Sender {
     Sender sender(channel);
     for (;;) {
       const auto batch = channel.receive<Batch>();
-      std::vector<Request> requests(batch.requests);
-      for (Request& request : requests) request = channel.receive<Request>();
+      std::vector<Operation> requests(batch.requests);
+      for (Operation& request : requests) request = channel.receive<Operation>();
       if (batch.deny_copies) deny_cross_process_copies();
       if (batch.to_stop != 0) stop(batch.to_stop);
       bool as_expected = false;
@@ -70,9 +70,9 @@ class Sender {
   }
 
  private:
-  bool found_expected(std::span<const Request> requests) const {
+  bool found_expected(std::span<const Operation> requests) const {
     u64 offset = 0;
-    for (const Request& request : requests) {
+    for (const Operation& request : requests) {
       const Bytes bytes = pages_.bytes().subspan(offset, request.size);
       if (request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD
               ? *reinterpret_cast<u64*>(bytes.data()) != request.seed
@@ -92,19 +92,6 @@ class Sender {
   std::vector<Owned<ibv_qp>> qps_;
   std::vector<QpAddress> receivers_;
 };
-
-// This is like Device::create_qp, whose receives have only one entry.
-Owned<ibv_qp> create_scattering_qp(const Device& device, ibv_cq* cq) {
-  ibv_qp_init_attr init{.send_cq = cq,
-                        .recv_cq = cq,
-                        .cap = {1, Inbox::kDepth, 1, kScatterEntries, 0},
-                        .qp_type = IBV_QPT_RC};
-  Owned<ibv_qp> qp(ibv_create_qp(device.pd(), &init), ibv_destroy_qp);
-  ibv_qp_attr attr{.qp_state = IBV_QPS_INIT, .qp_access_flags = kAllAccess, .port_num = 1};
-  const int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-  require(qp && ibv_modify_qp(qp.get(), &attr, mask) == 0, "creating a QP");
-  return qp;
-}
 
 }  // namespace
 
@@ -129,7 +116,10 @@ Inbox::Inbox(const InboxKind& kind)
   sender_.send(kind);
   for (u32 index = 0; index < 2; ++index) {
     qps_.push_back(kind.scatter && !kind.srq
-                       ? create_scattering_qp(device_, cq())
+                       ? device_.create_qp({.send_cq = cq(),
+                                            .recv_cq = cq(),
+                                            .cap = {1, kDepth, 1, kScatterEntries},
+                                            .qp_type = IBV_QPT_RC})
                        : device_.create_qp(cq(), kDepth, kind.type, srq_.get()));
     connect(qps_.back().get(), sender_.trade(device_.address_of(*qps_.back())));
   }
@@ -158,7 +148,7 @@ Bytes Inbox::allocate(u64 size) {
 }
 
 Message Inbox::expect(u32 size, u32 qp) {
-  const u32 header = kind_.type == IBV_QPT_UD ? kGrhSize : 0;
+  const u32 header = kind_.type == IBV_QPT_UD ? kGrhBytes : 0;
   // The receive is a little longer than the message, and check() looks at the byte after it.
   const Bytes room = allocate(header + size + 8);
   const Message message{{.qp = qp, .size = size, .seed = ++messages_}, room.subspan(header, size)};
@@ -171,24 +161,21 @@ Message Inbox::expect(u32 size, u32 qp) {
   }
   // The message's first third lands last in the buffer, and its last third first.
   const u64 third = size / kScatterEntries;
-  std::array list{entry(size - third, third), entry(size - 2 * third, third),
-                  entry(0, size - 2 * third)};
-  ibv_recv_wr request{.wr_id = messages_, .sg_list = list.data(), .num_sge = kScatterEntries};
-  ibv_recv_wr* bad = nullptr;
-  errno = srq_ ? ibv_post_srq_recv(srq_.get(), &request, &bad)
-               : ibv_post_recv(qps_[qp].get(), &request, &bad);
-  require(errno == 0, "posting a receive");
+  const std::vector list{entry(size - third, third), entry(size - 2 * third, third),
+                         entry(0, size - 2 * third)};
+  must(srq_ ? receive(srq_.get(), list, messages_) : receive(qps_[qp].get(), list, messages_));
   return message;
 }
 
-void Inbox::deliver(const std::vector<Request>& requests, bool stopped) {
+void Inbox::deliver(const std::vector<Operation>& requests, bool stopped) {
   sender_.send(Batch{.requests = requests.size(), .to_stop = stopped ? getpid() : 0});
-  sender_.write({reinterpret_cast<const u8*>(requests.data()), requests.size() * sizeof(Request)});
+  sender_.write(
+      {reinterpret_cast<const u8*>(requests.data()), requests.size() * sizeof(Operation)});
   EXPECT_TRUE(sender_.receive<bool>()) << "a request of the sender's failed, or found other bytes";
 }
 
 void Inbox::deliver(const std::vector<Message>& messages, bool stopped) {
-  std::vector<Request> requests;
+  std::vector<Operation> requests;
   requests.reserve(messages.size());
   for (const Message& message : messages) requests.push_back(message.request);
   deliver(requests, stopped);
@@ -200,13 +187,13 @@ void Inbox::deny_the_sender_copies() {
 }
 
 void Inbox::check(const ibv_wc& completion, const Message& message) const {
-  const Request& request = message.request;
+  const Operation& request = message.request;
   SCOPED_TRACE(testing::Message() << "message " << request.seed << " of " << request.size << " B");
   EXPECT_EQ(completion.status, IBV_WC_SUCCESS);
   EXPECT_EQ(completion.opcode, IBV_WC_RECV);
   EXPECT_EQ(completion.wr_id, request.seed);
   EXPECT_EQ(completion.qp_num, qps_[request.qp]->qp_num);
-  EXPECT_EQ(completion.byte_len, request.size + (kind_.type == IBV_QPT_UD ? kGrhSize : 0));
+  EXPECT_EQ(completion.byte_len, request.size + (kind_.type == IBV_QPT_UD ? kGrhBytes : 0));
   EXPECT_EQ(message.buffer.data()[request.size], 0) << "the byte after the message changed";
   if (!kind_.scatter) {
     EXPECT_TRUE(message.has_arrived());

@@ -18,7 +18,7 @@ void PrintTo(const InboxKind& kind, std::ostream* out);
 
 // One work request of the sender's. A SEND or a WRITE carries the pattern of `seed`, a READ expects
 // it, and an atomic adds one and expects to find `seed` itself.
-struct Request {
+struct Operation {
   ibv_wr_opcode opcode = IBV_WR_SEND;
   u32 qp = 0;
   u32 size = 0;
@@ -28,7 +28,7 @@ struct Request {
 
 // A SEND for which a receive has been posted.
 struct Message {
-  Request request;
+  Operation request;
   Bytes buffer;  // for UD, what follows the room for the GRH
 
   bool has_arrived() const { return holds(buffer, request.seed); }
@@ -38,7 +38,6 @@ struct Message {
 class Inbox {
  public:
   static constexpr u32 kDepth = 512;
-  static constexpr u32 kGrhSize = sizeof(ibv_grh);
 
   explicit Inbox(const InboxKind& kind = {});
 
@@ -51,7 +50,7 @@ class Inbox {
 
   // The sender carries out the requests, and this returns after their completions. Those in a row
   // on one QP are posted together. With `stopped` it keeps this process stopped meanwhile.
-  void deliver(const std::vector<Request>& requests, bool stopped = false);
+  void deliver(const std::vector<Operation>& requests, bool stopped = false);
   void deliver(const std::vector<Message>& messages, bool stopped = false);
   void deny_the_sender_copies();
 

@@ -59,7 +59,7 @@ void fork_a_child(int /*signal*/) {
 TEST(Interruptions, AHandlerThatEndsSharingInTheMiddleOfAPostLosesNoByte) {
   constexpr u64 kSize = 32 << 20;
   const Device device;
-  const QueuePair queues(device);
+  const Endpoint queues(device, kQueuesOnly);
   connect(queues.qp.get(), device.address_of(*queues.qp));
   for (const auto handler : {protect_the_pages, fork_a_child}) {
     const Pages source(kSize);
@@ -74,7 +74,7 @@ TEST(Interruptions, AHandlerThatEndsSharingInTheMiddleOfAPostLosesNoByte) {
     handled = 0;
     in_microseconds(700, handler);
     perform(queues.qp.get(), {IBV_WR_RDMA_WRITE, part(*from, 0, kSize), Remote::of(*to)});
-    ASSERT_TRUE(eventually([] { return handled != 0; }));
+    ASSERT_TRUE(soon([] { return handled != 0; }));
     EXPECT_TRUE(holds(target.bytes(), 1));
   }
 }

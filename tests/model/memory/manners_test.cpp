@@ -91,7 +91,7 @@ TEST(Manners, ResizingBesideABusyNeighbourLosesNoCompletion) {
   for (u64 round = 0; std::chrono::steady_clock::now() < end; ++round) {
     post(connection.qp(), {IBV_WR_RDMA_WRITE, part(*mr, 0, 8), connection.far_buffer(), round});
     std::optional<ibv_wc> completion;
-    ASSERT_TRUE(eventually([&] { return (completion = poll(cq)).has_value(); })) << round;
+    ASSERT_TRUE(soon([&] { return (completion = poll(cq)).has_value(); })) << round;
     ASSERT_EQ(completion->status, IBV_WC_SUCCESS);
     ASSERT_EQ(completion->wr_id, round);
     ASSERT_EQ(ibv_resize_cq(cq, 1024 << round % 3), 0);
@@ -139,7 +139,7 @@ TEST(NonDumpable, CannotRegisterOnceItHasThreads) {
 void read_each_other(Channel& channel) {
   become_non_dumpable();
   const Device device;
-  const QueuePair queues(device);
+  const Endpoint queues(device, kQueuesOnly);
   const Pages pages(2 * kSpan);
   fill(pages.bytes().first(kSpan), getpid());
   auto mr = device.register_memory(pages.bytes());

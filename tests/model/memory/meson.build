@@ -1,4 +1,4 @@
-host_test = executable('host_test',
+memory_test = executable('memory_test',
   files(
     'connection.cpp',
     'fork_test.cpp',
@@ -10,17 +10,19 @@ host_test = executable('host_test',
     'program.cpp',
     'random_test.cpp',
     'reference.cpp',
+    'registration_test.cpp',
     'sharing_test.cpp',
     'shortage_test.cpp',
     'staging_test.cpp',
   ),
-  dependencies: peer_fixture,
+  dependencies: fixture,
   override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
 
 # Each row has a name, a filter, the suites, and the runner's options. The suite 'fabric' also runs
 # under sanitizers, which replace malloc, ignore mlock and need address space and descriptors.
 host_runs = []
 foreach name, row : {
+  'registration': ['*Registration*', 'fabric'],
   'sharing': ['Sharing*', 'fabric'],
   'forks': ['Forking*', 'fabric'],
   'pinning': ['Pinning*:Interruptions*', 'fabric'],
@@ -41,14 +43,8 @@ host_runs += [
 
 foreach run : host_runs
   test('host ' + run[0], find_program('/usr/bin/python3'),
-    args: ['-B', run_cases, run[3], uhca, host_test, run[1]],
+    args: ['-B', run_cases, run[3], uhca, memory_test, run[1]],
     depends: [provider, shim] + provider_links,
     suite: run[2],
     timeout: 600)
 endforeach
-
-test('registration', uhca,
-  args: [on_static_fabric,
-    executable('registration_test', 'registration_test.cpp', dependencies: peer_fixture,
-      override_options: unoptimised)],
-  env: harness_environment, depends: product, suite: 'fabric', timeout: 600)

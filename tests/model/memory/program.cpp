@@ -154,15 +154,6 @@ void end_child() {
   _exit(count_failures() == failures_before_fork ? 0 : 1);
 }
 
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    usleep(200);
-  }
-  return true;
-}
-
 u64 status_kib(const char* field, pid_t pid) {
   return strtoull(status_field(pid, field).c_str(), nullptr, 10);
 }

@@ -74,7 +74,9 @@ void run_in_child(const std::function<void()>& body, Fork how = Fork::kFork);
 [[noreturn]] void end_child();
 
 // Returns false if the condition has not come to hold within ten seconds.
-bool eventually(const std::function<bool()>& condition);
+inline bool soon(const std::function<bool()>& condition) {
+  return eventually(condition, std::chrono::seconds(10));
+}
 
 // A figure of /proc/PID/status, such as "VmRSS:".
 u64 status_kib(const char* field, pid_t pid = getpid());

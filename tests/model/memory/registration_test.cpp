@@ -1,41 +1,8 @@
 // Registration is invisible to the application, whatever kind of memory it is given.
-#include <sys/mman.h>
-#include <sys/wait.h>
-
-#include <atomic>
-#include <thread>
-
-#include "tests/support/mappings.h"
-#include "tests/support/peer.h"
+#include "tests/model/memory/connection.h"
 
 namespace uhca::test {
 namespace {
-
-constexpr u64 kSpan = 16 * kPageSize;
-
-struct Order {
-  ibv_wr_opcode opcode;
-  Remote remote;
-  u64 size;
-  u64 seed;
-};
-
-// Writes a pattern, reads and compares one, or adds to a word, and answers with the outcome.
-void obey_orders(Channel& channel) {
-  const Device device;
-  const Pages pages(1 << 20);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(4);
-  const auto qp = device.create_qp(cq.get(), 4);
-  channel.connect(device, qp.get());
-  for (auto order = channel.receive<Order>(); order.size != 0; order = channel.receive<Order>()) {
-    const Bytes bytes = pages.bytes().first(order.size);
-    fill(bytes, order.seed + (order.opcode == IBV_WR_RDMA_WRITE ? 0 : 1));
-    post(qp.get(), {order.opcode, part(*mr, 0, order.size), order.remote, 0, order.seed});
-    const bool done = await(cq.get()).status == IBV_WC_SUCCESS;
-    channel.send(done && (order.opcode != IBV_WR_RDMA_READ || holds(bytes, order.seed)));
-  }
-}
 
 bool is_anonymous(const void* pointer) {
   return mapping_at(pointer).find(" rw-p 00000000 00:00 0") != std::string::npos;
@@ -43,16 +10,11 @@ bool is_anonymous(const void* pointer) {
 
 class Registration : public testing::Test {
  protected:
-  Registration() { peer_.connect(device_, qp_.get()); }
-  void TearDown() override {
-    peer_.send(Order{});
-    EXPECT_TRUE(peer_.finish());
+  void peer_writes(const ibv_mr& mr, u64 seed) {
+    connection_.write(Remote::of(mr), pattern(mr.length, seed));
   }
-
-  bool order(ibv_wr_opcode opcode, const ibv_mr& mr, u64 seed) {
-    peer_.send(
-        Order{opcode, Remote::of(mr), opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? 8 : mr.length, seed});
-    return peer_.receive<bool>();
+  bool peer_reads(const ibv_mr& mr, u64 seed) {
+    return holds(connection_.read(Remote::of(mr), mr.length), seed);
   }
 
   // The contents survive registration, the peer's write lands, and that survives deregistration.
@@ -61,17 +23,15 @@ class Registration : public testing::Test {
     {
       const auto mr = device_.register_memory(bytes);
       EXPECT_TRUE(holds(bytes, 1));
-      EXPECT_TRUE(order(IBV_WR_RDMA_READ, *mr, 1));
-      EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *mr, 2));
+      EXPECT_TRUE(peer_reads(*mr, 1));
+      peer_writes(*mr, 2);
       EXPECT_TRUE(holds(bytes, 2));
     }
     EXPECT_TRUE(holds(bytes, 2));
   }
 
-  Peer peer_{obey_orders};
   Device device_;
-  Owned<ibv_cq> cq_ = device_.create_cq(4);
-  Owned<ibv_qp> qp_ = device_.create_qp(cq_.get(), 4);
+  Connection connection_{device_, Origin::kPeer, 1 << 20};
   Pages pages_{kSpan};
 };
 
@@ -121,7 +81,7 @@ TEST_F(Registration, TakesReadOnlyMemoryForReadingAlone) {
   EXPECT_EQ(ibv_reg_mr(device_.pd(), pages_.data(), kSpan, kAllAccess), nullptr);
   EXPECT_EQ(errno, EFAULT);
   const auto mr = device_.register_memory(pages_.bytes(), IBV_ACCESS_REMOTE_READ);
-  EXPECT_TRUE(order(IBV_WR_RDMA_READ, *mr, 3));
+  EXPECT_TRUE(peer_reads(*mr, 3));
   EXPECT_NE(mapping_at(pages_.data()).find(" r--p "), std::string::npos);
 }
 
@@ -140,41 +100,35 @@ TEST_F(Registration, KeepsOverlappingRegionsCoherent) {
   auto first = device_.register_memory(low);
   auto whole = device_.register_memory(pages_.bytes());
   const auto second = device_.register_memory(high);
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *first, 1) && holds(low, 1));
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *whole, 2) && holds(pages_.bytes(), 2));
+  peer_writes(*first, 1);
+  EXPECT_TRUE(holds(low, 1));
+  peer_writes(*whole, 2);
+  EXPECT_TRUE(holds(pages_.bytes(), 2));
   first.reset();
   whole.reset();
   EXPECT_TRUE(holds(pages_.bytes(), 2));
   EXPECT_TRUE(is_anonymous(pages_.data() + kPageSize));
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *second, 3) && holds(high, 3));
+  peer_writes(*second, 3);
+  EXPECT_TRUE(holds(high, 3));
 }
 
 TEST_F(Registration, AllowsAtomicsOnCopiedMemory) {
   u64 counter = 40;
   const auto mr = device_.register_memory(writable_bytes_of(counter));
-  EXPECT_TRUE(order(IBV_WR_ATOMIC_FETCH_AND_ADD, *mr, 2));
+  EXPECT_EQ(connection_.fetch_and_add(Remote::of(*mr), 2), 40);
   EXPECT_EQ(std::atomic_ref(counter).load(), 42);
 }
 
 TEST_F(Registration, GivesAForkedChildACopyOfItsOwn) {
   const auto mr = device_.register_memory(pages_.bytes());
   fill(pages_.bytes(), 1);
-  std::array<int, 2> go{};
-  ASSERT_EQ(pipe(go.data()), 0);
-  const pid_t child = fork();
-  if (child == 0) {
-    char byte = 0;
-    const bool unchanged = read(go[0], &byte, 1) == 1 && holds(pages_.bytes(), 1);
+  Child child([&] {
+    EXPECT_TRUE(holds(pages_.bytes(), 1));
     fill(pages_.bytes(), 9);
-    _exit(unchanged ? 0 : 1);
-  }
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *mr, 2));
-  EXPECT_EQ(write(go[1], "", 1), 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  });
+  peer_writes(*mr, 2);
+  EXPECT_TRUE(child.finish());
   EXPECT_TRUE(holds(pages_.bytes(), 2));
-  for (const int end : go) close(end);
 }
 
 TEST_F(Registration, KeepsMadviseMeaningful) {
@@ -202,18 +156,18 @@ TEST_F(Registration, LetsMremapGrowTheMemory) {
 
 TEST_F(Registration, KeepsDmaFromWhatReplacesUnmappedMemory) {
   const auto mr = device_.register_memory(pages_.bytes().subspan(8, kSpan - 16));
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *mr, 1));
+  peer_writes(*mr, 1);
   ASSERT_EQ(munmap(pages_.data(), kSpan), 0);
   ASSERT_NE(mmap(pages_.data(), kSpan, kReadAndWrite,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
             MAP_FAILED);
-  EXPECT_TRUE(order(IBV_WR_RDMA_WRITE, *mr, 2));
+  peer_writes(*mr, 2);
   EXPECT_TRUE(is_zero(pages_.bytes()));
   expect_usable(pages_.bytes());
 }
 
 // A thread counts in every page, directly and through the kernel, while pages move in and out.
-void register_under_a_writer(Channel& /*channel*/) {
+TEST(ThreadedRegistration, LosesNoStore) {
   const Device device;
   const Pages pages(kSpan);
   auto early = device.register_memory(pages.bytes());
@@ -246,11 +200,6 @@ void register_under_a_writer(Channel& /*channel*/) {
   EXPECT_EQ(madvise(pages.data(), kPageSize, MADV_FREE), 0);
   EXPECT_EQ(madvise(pages.data(), kSpan, MADV_DONTNEED), 0);
   EXPECT_TRUE(is_zero(pages.bytes()));
-}
-
-TEST(ThreadedRegistration, LosesNoStore) {
-  Peer peer(register_under_a_writer);
-  EXPECT_TRUE(peer.finish());
 }
 
 }  // namespace

@@ -256,7 +256,7 @@ class Waiter {
 
  private:
   void await_sleep() const {
-    EXPECT_TRUE(eventually([&] { return status_field(id_, "State:").contains("sleeping"); }));
+    EXPECT_TRUE(soon([&] { return status_field(id_, "State:").contains("sleeping"); }));
   }
 
   u32* word_;

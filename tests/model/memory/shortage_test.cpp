@@ -136,7 +136,7 @@ TEST_P(ShortOf, ItsMainThread) {
     std::thread([&] {
       try {
         const auto gone = [] { return status_field(getpid(), "State:").contains("Z"); };
-        EXPECT_TRUE(eventually(gone));
+        EXPECT_TRUE(soon(gone));
         program.carry_on();
       } catch (const std::exception& error) {
         ADD_FAILURE() << error.what();
@@ -281,7 +281,7 @@ void expect_modest_mlockall(bool before_opening) {
   constexpr u64 kMostKib = 256 << 10;
   u64 peak_kib = 0;
   child.resume();
-  ASSERT_TRUE(eventually([&] {
+  ASSERT_TRUE(soon([&] {
     peak_kib = std::max(peak_kib, status_kib("VmHWM:", child.pid()));
     return peak_kib >= kMostKib || status_field(child.pid(), "State:").contains("zombie");
   }));

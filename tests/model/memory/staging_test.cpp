@@ -88,7 +88,7 @@ TEST_P(EachKind, OnePollFindsEverySizeAndBothQpsInOrder) {
 TEST_P(EachKind, AReceiverThatNeverPollsGetsTheBytes) {
   Inbox inbox(GetParam());
   const std::vector<Message> messages = deliver_many(inbox, 5);
-  EXPECT_TRUE(eventually([&] { return have_arrived(messages); }));
+  EXPECT_TRUE(soon([&] { return have_arrived(messages); }));
   inbox.check_one_poll(messages);
 }
 
@@ -176,7 +176,7 @@ TEST(Staging, ADatagramKeepsItsGrh) {
     ASSERT_TRUE(completion);
     inbox.check(*completion, message);
     EXPECT_NE(completion->wc_flags & IBV_WC_GRH, 0);
-    const auto* grh = reinterpret_cast<const ibv_grh*>(message.buffer.data() - Inbox::kGrhSize);
+    const auto* grh = reinterpret_cast<const ibv_grh*>(message.buffer.data() - kGrhBytes);
     EXPECT_EQ(grh->dgid.global.interface_id, ours.global.interface_id);
     EXPECT_NE(grh->sgid.global.interface_id, 0);
   }
@@ -356,7 +356,7 @@ TEST(Staging, SeveralPollingThreadsGetEachMessageOnce) {
                              std::jthread(keep_polling)};
     inbox.deliver(messages);
     const auto once = [](const std::atomic<int>& times) { return times == 1; };
-    ASSERT_TRUE(eventually([&] { return std::ranges::all_of(seen, once); }));
+    ASSERT_TRUE(soon([&] { return std::ranges::all_of(seen, once); }));
   }
   EXPECT_FALSE(poll(inbox.cq()));
 }

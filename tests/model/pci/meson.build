@@ -1,4 +1,4 @@
-rc_peer = executable('rc_peer', 'rc_peer.cpp', dependencies: ibverbs,
+rc_peer = executable('rc_peer', 'rc_peer.cpp', dependencies: plain_endpoint,
   override_options: unoptimised)
 rdma_core_vfio = executable('rdma_core_vfio', 'rdma_core_vfio.cpp',
   dependencies: [ibverbs, dependency('libmlx5')])

@@ -1,7 +1,7 @@
 // RC and UC traffic through ibv_post_send.
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 class Connected : public Verbs, public testing::WithParamInterface<ibv_qp_type> {};
@@ -13,12 +13,15 @@ INSTANTIATE_TEST_SUITE_P(Both, Connected, testing::Values(IBV_QPT_RC, IBV_QPT_UC
 
 TEST_P(Connected, SendsOfEverySizeArriveWholeAtEveryMtu) {
   for (const ibv_mtu mtu : {IBV_MTU_256, IBV_MTU_512, IBV_MTU_1024, IBV_MTU_2048, IBV_MTU_4096}) {
-    const auto [a, b] = pair({.type = GetParam()}, {.mtu = mtu, .global = mtu == IBV_MTU_512});
+    Link link = kSmallPackets;
+    link.mtu = mtu;
+    if (mtu == IBV_MTU_512) link.gid = own_address(true).grh.dgid;
+    const auto [a, b] = pair({.type = GetParam()}, link);
     for (const u32 size : {0, 1, 3, 8, 17, 32, 33, 256, 4097, 9001}) {
       b.memory.put(5, Data(size + 1));
       must(receive(b.qp, {b.memory.sge(5, 10000)}, size));
       EXPECT_EQ(run(a, {IBV_WR_SEND, {a.memory.put(3, pattern(size, size))}}).opcode, IBV_WC_SEND);
-      const ibv_wc wc = completes(b.receives());
+      const ibv_wc wc = await_success(b.receives());
       EXPECT_EQ(wc.wr_id, size);
       EXPECT_EQ(wc.opcode, IBV_WC_RECV);
       EXPECT_EQ(wc.byte_len, size);
@@ -39,10 +42,10 @@ TEST_P(Connected, ImmediateDataComesWithSendsAndWrites) {
       run(a, Request(IBV_WR_RDMA_WRITE_WITH_IMM, {data}).at(b.memory, 11).immediate(5)).opcode,
       IBV_WC_RDMA_WRITE);
 
-  ibv_wc wc = completes(b.receives());
+  ibv_wc wc = await_success(b.receives());
   EXPECT_EQ(wc.wc_flags & IBV_WC_WITH_IMM, IBV_WC_WITH_IMM);
   EXPECT_EQ(wc.imm_data, 0x01020304U);
-  wc = completes(b.receives());
+  wc = await_success(b.receives());
   EXPECT_EQ(wc.opcode, IBV_WC_RECV_RDMA_WITH_IMM);
   EXPECT_EQ(wc.imm_data, 5U);
   EXPECT_EQ(wc.byte_len, 2000U);
@@ -55,7 +58,7 @@ TEST_P(Connected, ListsGatherAndScatterAroundEmptyEntries) {
     a.memory.put(0, pattern(size));
     must(receive(b.qp, {b.memory.sge(9000, 7), b.memory.sge(0, 0), b.memory.sge(100, 4000)}));
     run(a, {IBV_WR_SEND, {a.memory.sge(0, 11), a.memory.sge(0, 0), a.memory.sge(11, size - 11)}});
-    EXPECT_EQ(completes(b.receives()).byte_len, size);
+    EXPECT_EQ(await_success(b.receives()).byte_len, size);
     EXPECT_EQ(b.memory.read(9000, 7), a.memory.read(0, 7));
     EXPECT_EQ(b.memory.read(100, size - 7), a.memory.read(7, size - 7));
   }
@@ -71,8 +74,8 @@ TEST_P(Connected, InlineDataNeedsNoKeyAndWrapsAroundTheRing) {
              .flags(IBV_SEND_INLINE | IBV_SEND_SIGNALED)
              .post(a.qp));
     data.assign(size, 0);
-    completes(a.sends());
-    ASSERT_EQ(completes(b.receives()).byte_len, size);
+    await_success(a.sends());
+    ASSERT_EQ(await_success(b.receives()).byte_len, size);
     ASSERT_EQ(b.memory.read(0, size), pattern(size, size));
   }
 }
@@ -95,8 +98,8 @@ TEST_P(Connected, AChainCompletesOnlyWhereSignalledAndFreesItsPlaces) {
     must(receive(b.qp, {}));
     ibv_send_wr* bad = nullptr;
     must(ibv_post_send(a.qp, chain.data(), &bad));
-    EXPECT_EQ(completes(a.sends()).wr_id, depth - 1);
-    completes(b.receives());
+    EXPECT_EQ(await_success(a.sends()).wr_id, depth - 1);
+    await_success(b.receives());
     EXPECT_EQ(b.memory.read(0, depth * 8), pattern(depth * 8, lap));
   }
   EXPECT_TRUE(stays_empty(a.sends()));
@@ -144,8 +147,8 @@ TEST_F(Reliable, EndlessRnrRetryOutlastsALateReceive) {
   must(Request(IBV_WR_SEND, {a.memory.put(0, pattern(100))}).post(a.qp));
   EXPECT_TRUE(stays_empty(a.sends()));
   must(receive(b.qp, {b.memory.sge(0, 100)}));
-  completes(b.receives());
-  completes(a.sends());
+  await_success(b.receives());
+  await_success(a.sends());
   EXPECT_EQ(b.memory.read(0, 100), pattern(100));
 }
 
@@ -155,9 +158,9 @@ TEST_F(Unreliable, AMessageWithNoReceiveIsDroppedAndTheNextArrives) {
   EXPECT_TRUE(stays_empty(b.receives()));
   must(receive(b.qp, {b.memory.sge(0, 3000)}));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(3000, 2))}});
-  completes(b.receives());
+  await_success(b.receives());
   EXPECT_EQ(b.memory.read(0, 3000), pattern(3000, 2));
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

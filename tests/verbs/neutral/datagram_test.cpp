@@ -3,7 +3,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using Datagrams = Verbs;
@@ -18,7 +18,7 @@ TEST_F(Datagrams, ArriveAfterRoomForAGrhAndNameTheirSource) {
     run(a, Request(IBV_WR_SEND_WITH_IMM, {a.memory.put(0, pattern(size))})
                .to(address, b.qp->qp_num)
                .immediate(size));
-    const ibv_wc wc = completes(b.receives());
+    const ibv_wc wc = await_success(b.receives());
     EXPECT_EQ(wc.byte_len, kGrhBytes + size);
     EXPECT_EQ(wc.src_qp, a.qp->qp_num);
     EXPECT_EQ(wc.slid, port_.lid);
@@ -33,7 +33,7 @@ TEST_F(Datagrams, AReplyFindsItsWayByTheGrh) {
   const ibv_ah_attr global = own_address(true);
   must(receive(b.qp, {b.memory.sge(0, 100)}));
   run(a, Request(IBV_WR_SEND, {a.memory.sge(0, 8)}).to(ah(global), b.qp->qp_num));
-  ibv_wc wc = completes(b.receives());
+  ibv_wc wc = await_success(b.receives());
   auto* grh = reinterpret_cast<ibv_grh*>(b.memory.data);
   ASSERT_EQ(wc.wc_flags, IBV_WC_GRH);
   EXPECT_EQ(grh->sgid.global.interface_id, global.grh.dgid.global.interface_id);
@@ -43,7 +43,7 @@ TEST_F(Datagrams, AReplyFindsItsWayByTheGrh) {
   run(b, Request(IBV_WR_SEND, {b.memory.put(200, pattern(50))})
              .to(back, wc.src_qp)
              .flags(IBV_SEND_INLINE | IBV_SEND_SIGNALED));
-  EXPECT_EQ(completes(a.receives()).src_qp, b.qp->qp_num);
+  EXPECT_EQ(await_success(a.receives()).src_qp, b.qp->qp_num);
   EXPECT_EQ(a.memory.read(kGrhBytes, 50), pattern(50));
 }
 
@@ -56,7 +56,7 @@ TEST_F(Datagrams, AWrongQkeyOrQpIsDroppedInSilence) {
   EXPECT_TRUE(stays_empty(b.receives()));
   // A Q_Key with its top bit set stands for the sender's own.
   run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num, 0x80000000));
-  completes(b.receives());
+  await_success(b.receives());
 }
 
 TEST_F(Datagrams, AnEmptyPkeyReachesNobody) {
@@ -71,7 +71,7 @@ TEST_F(Datagrams, AnEmptyPkeyReachesNobody) {
   must(ibv_modify_qp(a.qp, &attr, mask));
   must(receive(b.qp, {b.memory.sge(0, 100)}));
   must(Request(IBV_WR_SEND, {}).to(ah(own_address()), b.qp->qp_num).post(a.qp));
-  next_completion(a.sends());
+  await(a.sends());
   EXPECT_TRUE(stays_empty(b.receives()));
 }
 
@@ -85,12 +85,12 @@ TEST_F(Datagrams, ASendErrorStopsOnlyTheSendQueueUntilItIsResumed) {
 
   must(receive(a.qp, {a.memory.sge(0, 100)}));
   run(b, Request(IBV_WR_SEND, {}).to(address, a.qp->qp_num));
-  completes(a.receives());
+  await_success(a.receives());
 
   must(move_to(a.qp, IBV_QPS_RTS));
   must(receive(b.qp, {b.memory.sge(0, 100)}));
   run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num));
-  completes(b.receives());
+  await_success(b.receives());
 }
 
 TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
@@ -100,7 +100,7 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
   const ibv_gid* gid = &group.grh.dgid;
   const Side sender = pair(kUd).a;
   const auto [first, second] =
-      pair({.type = IBV_QPT_UD, .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}, kUd, {});
+      pair({.type = IBV_QPT_UD, .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}, kUd);
   EXPECT_EQ(ibv_attach_mcast(first.qp, gid, port_.lid), EINVAL);
   EXPECT_EQ(ibv_attach_mcast(pair().a.qp, gid, group.dlid), EINVAL);
   for (const Side& member : {first, second}) {
@@ -113,21 +113,21 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
   Request send(IBV_WR_SEND, {sender.memory.put(0, pattern(64))});
   run(sender, send.to(ah(group), 0xffffff));
   for (const Side& member : {first, second}) {
-    EXPECT_EQ(completes(member.receives()).wc_flags, IBV_WC_GRH);
+    EXPECT_EQ(await_status(member.receives()).wc_flags, IBV_WC_GRH);
     EXPECT_EQ(member.memory.read(kGrhBytes, 64), pattern(64));
   }
 
-  run(first, Request(send.wr.opcode, {}).to(send.wr.wr.ud.ah, 0xffffff));
-  EXPECT_EQ(completes(second.receives()).src_qp, first.qp->qp_num);
+  run(first, Request(IBV_WR_SEND, {}).to(send.work.ah, 0xffffff));
+  EXPECT_EQ(await_success(second.receives()).src_qp, first.qp->qp_num);
   EXPECT_TRUE(stays_empty(first.receives())) << "it asked not to hear itself";
 
   must(ibv_detach_mcast(first.qp, gid, group.dlid));
   EXPECT_EQ(ibv_detach_mcast(first.qp, gid, group.dlid), EINVAL);
   run(sender, send);
-  completes(second.receives());
+  await_success(second.receives());
   EXPECT_TRUE(stays_empty(first.receives()));
   must(ibv_detach_mcast(second.qp, gid, group.dlid));
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

@@ -3,7 +3,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using Errors = Verbs;
@@ -23,9 +23,9 @@ TEST_F(Errors, AFullSendQueueTakesTheStartOfAChain) {
   ibv_send_wr* bad = nullptr;
   EXPECT_EQ(ibv_post_send(a.qp, chain.data(), &bad), ENOMEM);
   ASSERT_EQ(bad, &chain[a.cap.max_send_wr]);
-  for (u32 i = 0; i < a.cap.max_send_wr; ++i) EXPECT_EQ(completes(a.sends()).wr_id, i);
+  for (u32 i = 0; i < a.cap.max_send_wr; ++i) EXPECT_EQ(await_success(a.sends()).wr_id, i);
   must(ibv_post_send(a.qp, bad, &bad));
-  EXPECT_EQ(completes(a.sends()).wr_id, a.cap.max_send_wr);
+  EXPECT_EQ(await_success(a.sends()).wr_id, a.cap.max_send_wr);
 }
 
 TEST_F(Errors, AFullReceiveQueueRefuses) {
@@ -36,7 +36,7 @@ TEST_F(Errors, AFullReceiveQueueRefuses) {
   EXPECT_EQ(ibv_post_recv(b.qp, chain.data(), &bad), ENOMEM);
   EXPECT_EQ(bad, &chain.back());
   run(a, {IBV_WR_SEND, {}});
-  completes(b.receives());
+  await_success(b.receives());
   EXPECT_EQ(receive(b.qp, {}), 0);
 }
 
@@ -81,7 +81,7 @@ TEST_F(Errors, AQpGrantsOnlyTheRightsInItsAccessFlags) {
   const auto [a, b] = pair({}, {.access = IBV_ACCESS_REMOTE_READ});
   run(a, Request(IBV_WR_RDMA_READ, {a.memory.sge(0, 100)}).at(b.memory));
   must(write_of(a).at(b.memory).post(a.qp));
-  const ibv_wc_status status = next_completion(a.sends()).status;
+  const ibv_wc_status status = await(a.sends()).status;
   EXPECT_TRUE(status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR) << status;
   EXPECT_EQ(b.memory.read(0, 100), Data(100));
 }
@@ -97,7 +97,7 @@ TEST_F(Errors, AReceiveThatIsTooShortFailsAtBothEnds) {
   const auto [a, b] = pair();
   must(receive(b.qp, {b.memory.sge(0, 100)}, 7));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(101))}}, IBV_WC_REM_INV_REQ_ERR);
-  EXPECT_EQ(completes(b.receives(), IBV_WC_LOC_LEN_ERR).wr_id, 7U);
+  EXPECT_EQ(await_status(b.receives(), IBV_WC_LOC_LEN_ERR).wr_id, 7U);
   EXPECT_EQ(b.memory.data[100], 0);
 }
 
@@ -106,7 +106,7 @@ TEST_F(Errors, AReceiveIntoReadOnlyMemoryFailsAtBothEnds) {
   const auto [a, b] = pair();
   must(receive(b.qp, {read_only.sge(0, 100)}));
   run(a, {IBV_WR_SEND, {a.memory.sge(0, 100)}}, IBV_WC_REM_OP_ERR);
-  completes(b.receives(), IBV_WC_LOC_PROT_ERR);
+  await_status(b.receives(), IBV_WC_LOC_PROT_ERR);
 }
 
 TEST_F(Errors, RnrRetriesRunOutAfterTheirTimers) {
@@ -131,8 +131,8 @@ TEST_F(Errors, WorkBeforeAndAfterAnErrorIsFlushedInOrder) {
   must(move_to(a.qp, IBV_QPS_ERR));
   must(Request(IBV_WR_SEND, {}, 4).post(a.qp));
   must(receive(a.qp, {}, 5));
-  for (const u64 id : {2, 3, 4}) EXPECT_EQ(completes(a.sends(), IBV_WC_WR_FLUSH_ERR).wr_id, id);
-  for (const u64 id : {1, 5}) EXPECT_EQ(completes(a.receives(), IBV_WC_WR_FLUSH_ERR).wr_id, id);
+  for (const u64 id : {2, 3, 4}) EXPECT_EQ(await_status(a.sends(), IBV_WC_WR_FLUSH_ERR).wr_id, id);
+  for (const u64 id : {1, 5}) EXPECT_EQ(await_status(a.receives(), IBV_WC_WR_FLUSH_ERR).wr_id, id);
 }
 
 TEST_F(Errors, BadRegistrationsAreRefused) {
@@ -146,4 +146,4 @@ TEST_F(Errors, BadRegistrationsAreRefused) {
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

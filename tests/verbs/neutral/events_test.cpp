@@ -9,7 +9,7 @@
 #include "base/fd.h"
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 class Events : public Verbs {
@@ -18,7 +18,7 @@ class Events : public Verbs {
     ASSERT_NO_FATAL_FAILURE(Verbs::SetUp());
     channel_ = own(ibv_create_comp_channel(context_), ibv_destroy_comp_channel);
     watched_ = cq(63, channel_);
-    link_ = pair({}, {.recv_cq = watched_}, {});
+    link_ = pair({}, {.recv_cq = watched_});
   }
 
   void send_one(unsigned flags = 0, u64 id = 1) const {
@@ -26,8 +26,8 @@ class Events : public Verbs {
     run(link_.a, Request(IBV_WR_SEND, {}).flags(IBV_SEND_SIGNALED | flags));
   }
 
-  bool wakes(int patience_ms = kPatienceMs, bool acknowledge = true) const {
-    if (!is_readable(channel_->fd, patience_ms)) return false;
+  bool wakes(std::chrono::milliseconds patience = kPatience, bool acknowledge = true) const {
+    if (!is_readable(channel_->fd, patience)) return false;
     ibv_cq* which = nullptr;
     void* context = nullptr;
     must(ibv_get_cq_event(channel_, &which, &context));
@@ -51,22 +51,22 @@ TEST_F(Events, EachArmingGivesOneEventThatEpollSees) {
     EXPECT_EQ(epoll_wait(epoll.get(), &event, 1, 0), 0);
     send_one();
     send_one();
-    ASSERT_EQ(epoll_wait(epoll.get(), &event, 1, kPatienceMs), 1);
-    EXPECT_TRUE(wakes(0));
-    completes(watched_);
-    completes(watched_);
+    ASSERT_EQ(epoll_wait(epoll.get(), &event, 1, kPatience.count()), 1);
+    EXPECT_TRUE(wakes({}));
+    await_success(watched_);
+    await_success(watched_);
   }
-  EXPECT_FALSE(wakes(kQuietMs));
+  EXPECT_FALSE(wakes(kQuiet));
 }
 
 TEST_F(Events, SolicitedOnlyIgnoresOrdinaryMessagesButNotErrors) {
   must(ibv_req_notify_cq(watched_, 1));
   send_one();
-  EXPECT_FALSE(wakes(kQuietMs));
+  EXPECT_FALSE(wakes(kQuiet));
   send_one(IBV_SEND_SOLICITED);
   EXPECT_TRUE(wakes());
-  completes(watched_);
-  completes(watched_);
+  await_success(watched_);
+  await_success(watched_);
 
   must(ibv_req_notify_cq(watched_, 1));
   must(receive(link_.b.qp, {}));
@@ -79,7 +79,7 @@ TEST_F(Events, AWaiterSleepsUndisturbed) {
   rusage before{};
   rusage after{};
   getrusage(RUSAGE_SELF, &before);
-  EXPECT_FALSE(wakes(300));
+  EXPECT_FALSE(wakes(std::chrono::milliseconds(300)));
   getrusage(RUSAGE_SELF, &after);
   const auto microseconds = [](const rusage& usage) {
     return (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1'000'000 + usage.ru_utime.tv_usec +
@@ -127,26 +127,26 @@ TEST_F(Events, ModerationWaitsForACountOrAPeriod) {
 
 TEST_F(Events, DestroyingAnObjectWithdrawsItsUnreadEvents) {
   ibv_srq* shared = srq();
-  const Side gone = pair({}, {.srq = shared}, {}).b;
-  const Side kept = pair({}, {.srq = shared}, {}).b;
+  const Side gone = pair({}, {.srq = shared}).b;
+  const Side kept = pair({}, {.srq = shared}).b;
   must(move_to(gone.qp, IBV_QPS_ERR));
-  ASSERT_TRUE(is_readable(context_->async_fd, kPatienceMs));
+  ASSERT_TRUE(is_readable(context_->async_fd));
   must(move_to(kept.qp, IBV_QPS_ERR));
   must(destroy(gone.qp));
   EXPECT_EQ(await_event(IBV_EVENT_QP_LAST_WQE_REACHED).element.qp, kept.qp);
 
   must(ibv_req_notify_cq(watched_, 0));
   send_one();
-  ASSERT_TRUE(is_readable(channel_->fd, kPatienceMs));
+  ASSERT_TRUE(is_readable(channel_->fd));
   must(destroy(link_.b.qp));
   must(destroy(watched_));
-  EXPECT_FALSE(is_readable(channel_->fd, 0));
+  EXPECT_FALSE(is_readable(channel_->fd, {}));
 }
 
 TEST_F(Events, DestroyWaitsForTheAcknowledgementOfAnEventThatWasRead) {
   must(ibv_req_notify_cq(watched_, 0));
   send_one();
-  ASSERT_TRUE(wakes(kPatienceMs, false));
+  ASSERT_TRUE(wakes(kPatience, false));
   must(destroy(link_.b.qp));
   std::atomic<bool> acknowledged = false;
   const std::jthread late([&] {
@@ -162,7 +162,7 @@ TEST_F(Events, TheFirstMessageInRtrEstablishesCommunication) {
   const Side active = side();
   const Side passive = side();
   connect(active.qp, passive.qp->qp_num);
-  connect(passive.qp, active.qp->qp_num, {}, IBV_QPS_RTR);
+  connect(passive.qp, active.qp->qp_num, kSmallPackets, IBV_QPS_RTR);
   run(active, Request(IBV_WR_RDMA_WRITE, {active.memory.sge(0, 8)}).at(passive.memory));
   EXPECT_EQ(await_event(IBV_EVENT_COMM_EST).element.qp, passive.qp);
 }
@@ -184,11 +184,11 @@ TEST_F(Events, AResizedCqKeepsItsCompletionsInOrder) {
     must(ibv_resize_cq(watched_, entries));
     EXPECT_GE(watched_->cqe, entries);
     for (int i = 0; i < 3; ++i) send_one(0, sent++);
-    while (polled < sent) ASSERT_EQ(completes(watched_).wr_id, polled++);
+    while (polled < sent) ASSERT_EQ(await_success(watched_).wr_id, polled++);
   }
   for (int i = 0; i < 10; ++i) send_one();
   EXPECT_EQ(ibv_resize_cq(watched_, 3), EINVAL);
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

@@ -4,7 +4,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 constexpr u64 kSendOps = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
@@ -72,10 +72,10 @@ TEST_P(Batches, CarryEveryOpcodeAroundTheRing) {
     set(a.memory.sge(4104, 8));
     must(ibv_wr_complete(qp_));
 
-    for (u64 id = 0; id < 6; ++id) ASSERT_EQ(completes(a.sends()).wr_id, id);
-    EXPECT_EQ(completes(b.receives()).byte_len, 90U);
-    EXPECT_EQ(completes(b.receives()).imm_data, 77U);
-    EXPECT_EQ(completes(b.receives()).imm_data, 78U);
+    for (u64 id = 0; id < 6; ++id) ASSERT_EQ(await_success(a.sends()).wr_id, id);
+    EXPECT_EQ(await_success(b.receives()).byte_len, 90U);
+    EXPECT_EQ(await_success(b.receives()).imm_data, 77U);
+    EXPECT_EQ(await_success(b.receives()).imm_data, 78U);
     for (const int offset : {0, 200, 2000}) EXPECT_EQ(b.memory.read(offset, 90), data);
     EXPECT_EQ(a.memory.read(3000, 33), pattern(33, lap));
     EXPECT_EQ(a.memory.word(4096), lap);
@@ -91,7 +91,7 @@ TEST_P(Batches, BindAndInvalidateWindows) {
   ibv_wr_start(qp_);
   ibv_wr_bind_mw(next(1), mw, key, &part);
   must(ibv_wr_complete(qp_));
-  EXPECT_EQ(completes(a.sends()).opcode, IBV_WC_BIND_MW);
+  EXPECT_EQ(await_status(a.sends()).opcode, IBV_WC_BIND_MW);
   Request write(IBV_WR_RDMA_WRITE, {b.memory.put(0, pattern(64))});
   run(b, write.at(part.addr, key));
   EXPECT_EQ(a.memory.read(64, 64), pattern(64));
@@ -99,7 +99,7 @@ TEST_P(Batches, BindAndInvalidateWindows) {
   ibv_wr_start(qp_);
   ibv_wr_local_inv(next(2), key);
   must(ibv_wr_complete(qp_));
-  EXPECT_EQ(completes(a.sends()).opcode, IBV_WC_LOCAL_INV);
+  EXPECT_EQ(await_status(a.sends()).opcode, IBV_WC_LOCAL_INV);
   run(b, write, IBV_WC_REM_ACCESS_ERR);
 }
 
@@ -121,7 +121,7 @@ TEST_P(Batches, PostNothingIfAbortedOrTooLong) {
 
   build(a.cap.max_send_wr);
   must(ibv_wr_complete(qp_));
-  for (u32 id = 0; id < a.cap.max_send_wr; ++id) EXPECT_EQ(completes(a.sends()).wr_id, id);
+  for (u32 id = 0; id < a.cap.max_send_wr; ++id) EXPECT_EQ(await_success(a.sends()).wr_id, id);
 }
 
 TEST_P(Batches, AddressADatagramBeforeOrAfterItsData) {
@@ -137,7 +137,7 @@ TEST_P(Batches, AddressADatagramBeforeOrAfterItsData) {
   ibv_wr_set_ud_addr(qp_, address, b.qp->qp_num, kQkey);
   must(ibv_wr_complete(qp_));
   for (const int offset : {0, 200}) {
-    completes(b.receives());
+    await_success(b.receives());
     EXPECT_EQ(b.memory.read(offset + kGrhBytes, 70), pattern(70));
   }
 }
@@ -149,7 +149,7 @@ TEST_P(Batches, AnExtendedCqGivesItsFieldsAndTimestampsFromTheDevicesClock) {
       .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
       .flags = GetParam() ? u32{IBV_CREATE_CQ_ATTR_SINGLE_THREADED} : 0U};
   ibv_cq_ex* queue = ibv_create_cq_ex(context_, &attr);
-  const auto [a, b] = pair({}, {.recv_cq = own(ibv_cq_ex_to_cq(queue), ibv_destroy_cq)}, {});
+  const auto [a, b] = pair({}, {.recv_cq = own(ibv_cq_ex_to_cq(queue), ibv_destroy_cq)});
   const auto clock = [&] {
     ibv_values_ex values{IBV_VALUES_MASK_RAW_CLOCK};
     must(ibv_query_rt_values_ex(context_, &values));
@@ -182,4 +182,4 @@ TEST_P(Batches, AnExtendedCqGivesItsFieldsAndTimestampsFromTheDevicesClock) {
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

@@ -4,7 +4,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using Regions = Verbs;
@@ -59,7 +59,7 @@ TEST_F(Regions, TheNullOneDiscardsAndGivesZeros) {
   for (const u32 size : {16, 2000}) {
     must(receive(b.qp, {{0, size / 2, null->lkey}, b.memory.sge(0, size)}));
     run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(size))}});
-    EXPECT_EQ(completes(b.receives()).byte_len, size);
+    EXPECT_EQ(await_success(b.receives()).byte_len, size);
     EXPECT_EQ(b.memory.read(0, size / 2), a.memory.read(size / 2, size / 2));
   }
   run(a, Request(IBV_WR_RDMA_WRITE, {{0, 500, null->lkey}}).at(b.memory));
@@ -99,10 +99,11 @@ class Windows : public Verbs {
 
   static u32 bind(const Side& side, ibv_mw* mw, ibv_wc_status status = IBV_WC_SUCCESS) {
     Request request(IBV_WR_BIND_MW, {});
-    request.wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), part_of(side)};
+    const decltype(ibv_send_wr::bind_mw) binding{mw, ibv_inc_rkey(mw->rkey), part_of(side)};
+    request.work.binding = &binding;
     const ibv_wc wc = run(side, request, status);
     EXPECT_TRUE(status != IBV_WC_SUCCESS || wc.opcode == IBV_WC_BIND_MW);
-    return mw->rkey = request.wr.bind_mw.rkey;
+    return mw->rkey = binding.rkey;
   }
 };
 
@@ -112,7 +113,7 @@ TEST_F(Windows, OfType1GiveAnyQpTheirRangeAndRightsUntilRebound) {
   const auto rebind = [&](u64 length) {
     ibv_mw_bind request{5, IBV_SEND_SIGNALED, part_of(binder, length)};
     must(ibv_bind_mw(binder.qp, mw, &request));
-    EXPECT_EQ(completes(binder.sends()).opcode, IBV_WC_BIND_MW);
+    EXPECT_EQ(await_status(binder.sends()).opcode, IBV_WC_BIND_MW);
     return mw->rkey;
   };
   const auto attempt = [&](ibv_wr_opcode opcode, size_t offset, u32 key, ibv_wc_status status) {
@@ -148,7 +149,7 @@ TEST_F(Windows, OfType2AreInvalidatedByASendAndBoundOnlyWhenFree) {
   const u32 key = bind(b, mw);
   must(receive(b.qp, {}));
   run(a, Request(IBV_WR_SEND_WITH_INV, {}).immediate(key));
-  const ibv_wc wc = completes(b.receives());
+  const ibv_wc wc = await_success(b.receives());
   EXPECT_EQ(wc.wc_flags, IBV_WC_WITH_INV);
   EXPECT_EQ(wc.invalidated_rkey, key);
   bind(b, mw);
@@ -183,11 +184,11 @@ TEST_F(ParentDomains, LendQueuesTheirAllocatorAndThreadDomain) {
 
   must(receive(b.qp, {b.memory.sge(0, 300)}));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(300))}});
-  completes(b.receives());
+  await_success(b.receives());
   EXPECT_EQ(b.memory.read(0, 300), pattern(300));
   for (ibv_qp* qp : {a.qp, b.qp}) must(destroy(qp));
   EXPECT_EQ(lent, 0);
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

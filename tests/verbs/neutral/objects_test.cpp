@@ -1,7 +1,7 @@
 // Queries, limits, the life of objects, and the QP state machine.
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using Objects = Verbs;
@@ -66,7 +66,7 @@ TEST_F(Objects, SizesPastTheLimitsAreRefused) {
 TEST_F(Objects, AnObjectInUseIsBusyAndStillWorks) {
   ibv_comp_channel* channel = own(ibv_create_comp_channel(context_), ibv_destroy_comp_channel);
   ibv_srq* shared = srq();
-  const auto [a, b] = pair({.send_cq = cq(16, channel)}, {.srq = shared}, {});
+  const auto [a, b] = pair({.send_cq = cq(16, channel)}, {.srq = shared});
   EXPECT_EQ(destroy(pd_), EBUSY);
   EXPECT_EQ(destroy(a.sends()), EBUSY);
   EXPECT_EQ(destroy(shared), EBUSY);
@@ -74,7 +74,7 @@ TEST_F(Objects, AnObjectInUseIsBusyAndStillWorks) {
 
   must(receive(shared, {b.memory.sge(0, 100)}));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(100))}});
-  completes(b.receives());
+  await_success(b.receives());
   EXPECT_EQ(b.memory.read(0, 100), pattern(100));
 }
 
@@ -125,7 +125,7 @@ TEST_F(States, ValuesOutOfRangeAreRefused) {
   };
   EXPECT_TRUE(refused(IBV_QPS_INIT, [](ibv_qp_attr& attr) { attr.port_num = 9; }));
   EXPECT_TRUE(refused(IBV_QPS_INIT, [](ibv_qp_attr& attr) { attr.pkey_index = 9000; }));
-  connect(qp, 0, {}, IBV_QPS_INIT);
+  connect(qp, 0, kSmallPackets, IBV_QPS_INIT);
   EXPECT_TRUE(
       refused(IBV_QPS_RTR, [](ibv_qp_attr& attr) { attr.path_mtu = static_cast<ibv_mtu>(6); }));
   EXPECT_TRUE(refused(IBV_QPS_RTR, [](ibv_qp_attr& attr) { attr.max_dest_rd_atomic = 200; }));
@@ -133,7 +133,8 @@ TEST_F(States, ValuesOutOfRangeAreRefused) {
 }
 
 TEST_F(States, AQueryGivesWhatWasSet) {
-  const auto [a, b] = pair({}, {.mtu = IBV_MTU_512, .timeout = 17, .retries = 5, .psn = 77});
+  const auto [a, b] =
+      pair({}, {.mtu = IBV_MTU_512, .psn = 77, .timeout = 17, .retries = 5, .reads = 4});
   ibv_qp_attr change{.qp_state = IBV_QPS_RTS, .min_rnr_timer = 9};
   must(ibv_modify_qp(a.qp, &change, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER));
   run(a, Request(IBV_WR_RDMA_WRITE, {a.memory.sge(0, 1025)}).at(b.memory));
@@ -158,20 +159,20 @@ TEST_F(States, ResetDropsUnpolledCompletionsAndTheQpWorksAgain) {
     const Side& to = id % 2 != 0 ? b : d;
     must(receive(to.qp, {}));
     must(Request(IBV_WR_SEND, {}, id).post(from.qp));
-    completes(to.receives());
+    await_success(to.receives());
   }
   for (ibv_qp* qp : {a.qp, b.qp}) must(move_to(qp, IBV_QPS_RESET));
-  EXPECT_EQ(completes(common).wr_id, 2U);
-  EXPECT_EQ(completes(common).wr_id, 4U);
+  EXPECT_EQ(await_success(common).wr_id, 2U);
+  EXPECT_EQ(await_success(common).wr_id, 4U);
   EXPECT_TRUE(stays_empty(common));
 
   connect(a.qp, b.qp->qp_num);
   connect(b.qp, a.qp->qp_num);
   must(receive(b.qp, {b.memory.sge(0, 64)}, 8));
   run(a, {IBV_WR_SEND, {a.memory.put(0, pattern(64))}, 9});
-  EXPECT_EQ(completes(b.receives()).wr_id, 8U);
+  EXPECT_EQ(await_success(b.receives()).wr_id, 8U);
   EXPECT_EQ(b.memory.read(0, 64), pattern(64));
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

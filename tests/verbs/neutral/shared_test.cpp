@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 using SharedQueues = Verbs;
@@ -19,7 +19,7 @@ ibv_srq_attr query_srq(ibv_srq* srq) {
 TEST_F(SharedQueues, ServeTwoQpsWhoseCqsArePolledOutOfOrder) {
   ibv_srq* shared = srq(7, 2);
   const Buffer memory = buffer();
-  const std::array links = {pair({}, {.srq = shared}, {}), pair({}, {.srq = shared}, {})};
+  const std::array links = {pair({}, {.srq = shared}), pair({}, {.srq = shared})};
   const auto offer = [&](u64 id) {
     return receive(shared, {memory.sge(id * 256, 10), memory.sge(id * 256 + 10, 200)}, id);
   };
@@ -30,7 +30,7 @@ TEST_F(SharedQueues, ServeTwoQpsWhoseCqsArePolledOutOfOrder) {
       run(links[i].a, {IBV_WR_SEND, {links[i].a.memory.put(0, pattern(size, round + i))}});
     }
     for (const int i : {1, 0}) {
-      const ibv_wc wc = completes(links[i].b.receives());
+      const ibv_wc wc = await_success(links[i].b.receives());
       EXPECT_EQ(wc.qp_num, links[i].b.qp->qp_num);
       ASSERT_EQ(memory.read(wc.wr_id * 256, size), pattern(size, round + i));
       must(offer(wc.wr_id));
@@ -40,7 +40,7 @@ TEST_F(SharedQueues, ServeTwoQpsWhoseCqsArePolledOutOfOrder) {
 
 TEST_F(SharedQueues, HoldWhatTheySayAndRegainTheEntriesOfADestroyedQp) {
   ibv_srq* shared = srq(7);
-  const auto [a, b] = pair({}, {.srq = shared}, {});
+  const auto [a, b] = pair({}, {.srq = shared});
   // rdma-core's mlx5 provider keeps back some of the entries that the query reports.
   const u32 reported = query_srq(shared).max_wr;
   u32 depth = 0;
@@ -57,7 +57,7 @@ TEST_F(SharedQueues, HoldWhatTheySayAndRegainTheEntriesOfADestroyedQp) {
 
 TEST_F(SharedQueues, ReportTheirLimitOnce) {
   ibv_srq* shared = srq();
-  const auto [a, b] = pair({}, {.srq = shared}, {});
+  const auto [a, b] = pair({}, {.srq = shared});
   for (int i = 0; i < 4; ++i) must(receive(shared, {}));
   ibv_srq_attr attr{.srq_limit = 3};
   must(ibv_modify_srq(shared, &attr, IBV_SRQ_LIMIT));
@@ -65,23 +65,23 @@ TEST_F(SharedQueues, ReportTheirLimitOnce) {
   EXPECT_EQ(ibv_modify_srq(shared, &attr, IBV_SRQ_MAX_WR), EINVAL);
 
   run(a, {IBV_WR_SEND, {}});
-  EXPECT_FALSE(is_readable(context_->async_fd, kQuietMs));
+  EXPECT_FALSE(is_readable(context_->async_fd, kQuiet));
   run(a, {IBV_WR_SEND, {}});
   EXPECT_EQ(await_event(IBV_EVENT_SRQ_LIMIT_REACHED).element.srq, shared);
   EXPECT_EQ(query_srq(shared).srq_limit, 0U);
   run(a, {IBV_WR_SEND, {}});
-  EXPECT_FALSE(is_readable(context_->async_fd, kQuietMs));
+  EXPECT_FALSE(is_readable(context_->async_fd, kQuiet));
 }
 
 TEST_F(SharedQueues, AQpInErrorReportsItsLastWqeAndLeavesTheRest) {
   ibv_srq* shared = srq();
-  const Side doomed = pair({}, {.srq = shared}, {}).b;
-  const auto [a, b] = pair({}, {.srq = shared}, {});
+  const Side doomed = pair({}, {.srq = shared}).b;
+  const auto [a, b] = pair({}, {.srq = shared});
   must(receive(shared, {}, 42));
   must(move_to(doomed.qp, IBV_QPS_ERR));
   EXPECT_EQ(await_event(IBV_EVENT_QP_LAST_WQE_REACHED).element.qp, doomed.qp);
   run(a, {IBV_WR_SEND, {}});
-  EXPECT_EQ(completes(b.receives()).wr_id, 42U);
+  EXPECT_EQ(await_success(b.receives()).wr_id, 42U);
 }
 
 class Xrc : public Verbs {
@@ -120,7 +120,7 @@ class Xrc : public Verbs {
   }
 
   Pair link(ibv_xrcd* domain) {
-    return pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain}, {});
+    return pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain});
   }
 };
 
@@ -132,7 +132,7 @@ TEST_F(Xrc, OneQpReachesEverySrqOfItsDomainAndNoOther) {
   for (const u8 i : {1, 0}) {
     must(receive(targets[i].srq, {b.memory.sge(0, 500)}, i));
     run(a, Request(IBV_WR_SEND, {a.memory.put(0, pattern(300, i))}).srq(targets[i].number));
-    EXPECT_EQ(completes(targets[i].cq).wr_id, i);
+    EXPECT_EQ(await_success(targets[i].cq).wr_id, i);
     EXPECT_EQ(b.memory.read(0, 300), pattern(300, i));
   }
   const u32 number = targets[0].number;
@@ -164,7 +164,7 @@ TEST_F(Xrc, AFileSharesADomainAndAnOpenedQpOutlivesItsCreator) {
 
   must(receive(to.srq, {}));
   run(a, Request(IBV_WR_SEND, {}).srq(to.number));
-  completes(to.cq);
+  await_success(to.cq);
 }
 
 TEST_F(Xrc, AnOpenedQpOutlivesItsCreatorsContext) {
@@ -187,8 +187,8 @@ TEST_F(Xrc, AnOpenedQpOutlivesItsCreatorsContext) {
 
   must(receive(to.srq, {}));
   run(sender, Request(IBV_WR_SEND, {}).srq(to.number));
-  completes(to.cq);
+  await_success(to.cq);
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

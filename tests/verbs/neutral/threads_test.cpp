@@ -5,7 +5,7 @@
 
 #include "tests/support/fixture.h"
 
-namespace uhca::verbs_test {
+namespace uhca::test {
 namespace {
 
 constexpr u32 kThreads = 4;
@@ -132,11 +132,9 @@ TEST_F(Threads, APollerIsUndisturbedByQpsComingAndGoingAndByResizes) {
     must(ibv_resize_cq(common, id % 2 != 0 ? 100 : 300));
     must(destroy(brief.qp));
   }
-  for (int waited = 0; polled < 12 && waited < kPatienceMs; ++waited) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  eventually([&] { return polled >= 12; });
   EXPECT_EQ(polled, 12U);
 }
 
 }  // namespace
-}  // namespace uhca::verbs_test
+}  // namespace uhca::test

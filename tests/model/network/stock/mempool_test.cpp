@@ -12,15 +12,11 @@ constexpr u32 kMbufBytes = 1400;
 
 void receive_mbufs(Channel& channel) {
   const Device device;
-  const Pages pages(kMbufs * kMbufBytes);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(kMbufs);
-  const auto qp = device.create_qp(cq.get(), kMbufs);
-  channel.connect(device, qp.get());
-  for (u32 i = 0; i < kMbufs; ++i) post_receive(qp.get(), part(*mr, i * kMbufBytes, kMbufBytes));
+  const Endpoint end = channel.endpoint(device, {.bytes = kMbufs * kMbufBytes, .depth = kMbufs});
+  for (u32 i = 0; i < kMbufs; ++i) post_receive(end.qp.get(), end.part(i * kMbufBytes, kMbufBytes));
   for (u32 i = 0; i < kMbufs; ++i) {
-    ASSERT_EQ(await_success(cq.get()).byte_len, kMbufBytes);
-    ASSERT_TRUE(holds(pages.bytes().subspan(i * kMbufBytes, kMbufBytes), i));
+    ASSERT_EQ(await_success(end.cq.get()).byte_len, kMbufBytes);
+    ASSERT_TRUE(holds(end.bytes(i * kMbufBytes, kMbufBytes), i));
   }
   channel.meet();
 }
@@ -42,15 +38,13 @@ TEST(Dpdk, AnApplicationSendsFromItsMempool) {
        chunk = STAILQ_NEXT(chunk, next)) {
     regions.push_back(device.register_memory({static_cast<u8*>(chunk->addr), chunk->len}));
   }
-  const auto cq = device.create_cq(1);
-  const auto qp = device.create_qp(cq.get(), 1);
-  peer.connect(device, qp.get());
+  const Endpoint end = peer.endpoint(device, {.bytes = 0, .depth = 1});
   for (u32 i = 0; i < kMbufs; ++i) {
     auto* data = reinterpret_cast<u8*>(rte_pktmbuf_append(rte_pktmbuf_alloc(pool), kMbufBytes));
     fill({data, kMbufBytes}, i);
     for (const auto& mr : regions) {
       const u64 offset = data - static_cast<u8*>(mr->addr);
-      if (offset < mr->length) perform(qp.get(), {IBV_WR_SEND, part(*mr, offset, kMbufBytes)});
+      if (offset < mr->length) perform(end.qp.get(), {IBV_WR_SEND, part(*mr, offset, kMbufBytes)});
     }
   }
   peer.meet();

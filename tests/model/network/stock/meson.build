@@ -1,5 +1,5 @@
 reroute_test = executable('reroute_test', 'reroute_test.cpp',
-  dependencies: peer_fixture,
+  dependencies: fixture,
   override_options: unoptimised)
 
 subnet_environment = {
@@ -25,7 +25,7 @@ if dpdk.found()
   test('dpdk mempool', uhca,
     args: ['run', '--sm', 'static', '--',
       executable('mempool_test', 'mempool_test.cpp',
-        dependencies: [peer_fixture, dpdk],
+        dependencies: [fixture, dpdk],
         override_options: unoptimised)],
     env: subnet_environment,
     depends: [provider, shim],

@@ -14,40 +14,34 @@ Bytes message_in(const Pages& pages, u64 index) {
 
 void receive_in_order(Channel& channel) {
   const Device device;
-  const Pages pages(kMessages * kMessageBytes);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(kMessages);
-  const auto qp = device.create_qp(cq.get(), kMessages);
-  channel.connect(device, qp.get(), kPatientLink);
+  const Endpoint end = channel.endpoint(
+      device, {.bytes = kMessages * kMessageBytes, .depth = kMessages}, kPatientLink);
   for (u64 i = 0; i < kMessages; ++i)
-    post_receive(qp.get(), part(*mr, i * kMessageBytes, kMessageBytes), i);
+    post_receive(end.qp.get(), end.part(i * kMessageBytes, kMessageBytes), i);
   channel.meet();
   channel.meet();
   for (u64 i = 0; i < kMessages; ++i) {
-    ASSERT_EQ(await_success(cq.get()).wr_id, i);
-    ASSERT_TRUE(holds(message_in(pages, i), i));
+    ASSERT_EQ(await_success(end.cq.get()).wr_id, i);
+    ASSERT_TRUE(holds(message_in(end.pages, i), i));
   }
 }
 
 TEST(Reroute, ATransferEndsIntactWhicheverSpineItUsed) {
   Peer peer(receive_in_order);
   const Device device;
-  const Pages pages(kMessages * kMessageBytes);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(kMessages);
-  const auto qp = device.create_qp(cq.get(), kMessages);
-  peer.connect(device, qp.get(), kPatientLink);
+  const Endpoint end =
+      peer.endpoint(device, {.bytes = kMessages * kMessageBytes, .depth = kMessages}, kPatientLink);
   peer.meet();
   // With a delay on both cables, the one that is pulled has packets on it.
   uhca({"link", "fault", "leaf3:3", "leaf3:4", "--delay", "10ms"});
   for (u64 third = 0; third < 3; ++third) {
     for (u64 i = third * kMessages / 3; i < (third + 1) * kMessages / 3; ++i) {
-      fill(message_in(pages, i), i);
-      post(qp.get(), {IBV_WR_SEND, part(*mr, i * kMessageBytes, kMessageBytes)});
+      fill(message_in(end.pages, i), i);
+      post(end.qp.get(), {IBV_WR_SEND, end.part(i * kMessageBytes, kMessageBytes)});
     }
     if (third < 2) uhca({"link", "down", third == 0 ? "leaf3:3" : "leaf3:4"});
     if (third == 1) uhca({"link", "up", "leaf3:3"});
-    for (u64 i = 0; i < kMessages / 3; ++i) await_success(cq.get());
+    for (u64 i = 0; i < kMessages / 3; ++i) await_success(end.cq.get());
   }
   peer.meet();
   EXPECT_TRUE(peer.finish());

@@ -59,19 +59,17 @@ void for_each_case(Case run) {
 void request_every_size(Channel& channel) {
   const Device device;
   const Area area(device, channel.receive<Reach>());
-  const auto cq = device.create_cq(8);
-  const auto qp = device.create_qp(cq.get(), 4);
-  channel.connect(device, qp.get());
+  const Endpoint end = channel.endpoint(device, {.bytes = 0, .completions = 8});
   const auto remote = channel.receive<Remote>();
   for_each_case([&](u64 size, u64 here, u64 there, u64 seed) {
     const ibv_sge local = part(*area.mr, here, size);
     for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM}) {
       fill(area.pages.bytes().subspan(here, size), ++seed);
       channel.meet();
-      perform(qp.get(), {opcode, local, remote + there});
+      perform(end.qp.get(), {opcode, local, remote + there});
     }
     area.clear(size);
-    perform(qp.get(), {IBV_WR_RDMA_READ, local, remote + there});
+    perform(end.qp.get(), {IBV_WR_RDMA_READ, local, remote + there});
     EXPECT_TRUE(area.has_only(here, size, seed));
     channel.meet();
   });
@@ -84,16 +82,14 @@ TEST_P(EverySize, ArrivesExactlyBySendWriteAndRead) {
   peer.send(GetParam());
   const Device device;
   const Area area(device, GetParam() == Reach::kShared ? Reach::kShared : Reach::kCopied);
-  const auto cq = device.create_cq(8);
-  const auto qp = device.create_qp(cq.get(), 4);
-  peer.connect(device, qp.get());
+  const Endpoint end = peer.endpoint(device, {.bytes = 0, .completions = 8});
   peer.send(Remote::of(*area.mr));
   for_each_case([&](u64 size, u64 /*here*/, u64 there, u64 seed) {
     for (const ibv_wc_opcode opcode : {IBV_WC_RECV, IBV_WC_RECV_RDMA_WITH_IMM}) {
       area.clear(size);
-      post_receive(qp.get(), part(*area.mr, there, size));
+      post_receive(end.qp.get(), part(*area.mr, there, size));
       peer.meet();
-      const ibv_wc completion = await_success(cq.get());
+      const ibv_wc completion = await_success(end.cq.get());
       EXPECT_EQ(completion.opcode, opcode);
       EXPECT_EQ(completion.byte_len, size);
       EXPECT_TRUE(area.has_only(there, size, ++seed));
@@ -114,16 +110,14 @@ u64 wrap_size(u64 message) { return message * 37 % (kSlot + 1); }
 
 void send_past_the_wrap(Channel& channel) {
   const Device device;
-  const auto cq = device.create_cq(16);
-  const auto qp = device.create_qp(cq.get(), 16);
-  channel.connect(device, qp.get());
+  const Endpoint end = channel.endpoint(device, {.bytes = 0, .depth = 16});
   std::array<u8, kSlot> data{};
   for (u64 message = 0; message < kWrapMessages; ++message) {
     if (message >= 16) {
-      ASSERT_EQ(await_success(cq.get()).wr_id, message - 16);
+      ASSERT_EQ(await_success(end.cq.get()).wr_id, message - 16);
     }
     fill(data, message);
-    post(qp.get(),
+    post(end.qp.get(),
          {.local = {reinterpret_cast<u64>(data.data()), static_cast<u32>(wrap_size(message))},
           .id = message,
           .flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE});
@@ -134,21 +128,16 @@ void send_past_the_wrap(Channel& channel) {
 TEST(Bytes, SurviveTheWrapOfRingsCountersAndPsns) {
   Peer peer(send_past_the_wrap);
   const Device device;
-  const Pages pages(kWrapDepth * kSlot);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(kWrapDepth);
-  const auto qp = device.create_qp(cq.get(), kWrapDepth);
-  peer.connect(device, qp.get());
+  const Endpoint end = peer.endpoint(device, {.bytes = kWrapDepth * kSlot, .depth = kWrapDepth});
   const auto offer = [&](u64 message) {
-    post_receive(qp.get(), part(*mr, message % kWrapDepth * kSlot, kSlot), message);
+    post_receive(end.qp.get(), end.part(message % kWrapDepth * kSlot, kSlot), message);
   };
   for (u64 message = 0; message < kWrapDepth; ++message) offer(message);
   for (u64 message = 0; message < kWrapMessages; ++message) {
-    const ibv_wc completion = await_success(cq.get());
+    const ibv_wc completion = await_success(end.cq.get());
     ASSERT_EQ(completion.wr_id, message);
     ASSERT_EQ(completion.byte_len, wrap_size(message));
-    ASSERT_TRUE(
-        holds(pages.bytes().subspan(message % kWrapDepth * kSlot, completion.byte_len), message));
+    ASSERT_TRUE(holds(end.bytes(message % kWrapDepth * kSlot, completion.byte_len), message));
     offer(message + kWrapDepth);
   }
   peer.meet();
@@ -159,26 +148,17 @@ TEST(Bytes, SurviveTheWrapOfRingsCountersAndPsns) {
 TEST(Bytes, ArriveWhileBothProgramsSleep) {
   Peer peer([](Channel& channel) {
     const Device device;
-    const Pages pages(4096);
-    const auto mr = device.register_memory(pages.bytes());
-    const auto cq = device.create_cq(4);
-    const auto qp = device.create_qp(cq.get(), 4);
-    channel.connect(device, qp.get());
-    fill(pages.bytes(), 5);
-    post(qp.get(), {.local = part(*mr, 0, 4096)});
+    const Endpoint end = channel.endpoint(device);
+    fill(end.pages.bytes(), 5);
+    post(end.qp.get(), {.local = end.part(0, 4096)});
     channel.meet();
     channel.meet();
   });
   const Device device;
-  const Pages pages(4096);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(4);
-  const auto qp = device.create_qp(cq.get(), 4);
-  peer.connect(device, qp.get());
+  const Endpoint end = peer.endpoint(device);
   peer.meet();
-  post_receive(qp.get(), part(*mr, 0, 4096));
-  for (int waited = 0; waited < 20'000 && !holds(pages.bytes(), 5); ++waited) usleep(1000);
-  EXPECT_TRUE(holds(pages.bytes(), 5));
+  post_receive(end.qp.get(), end.part(0, 4096));
+  EXPECT_TRUE(eventually([&] { return holds(end.pages.bytes(), 5); }));
   peer.meet();
   EXPECT_TRUE(peer.finish());
 }

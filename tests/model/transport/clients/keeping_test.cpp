@@ -1,6 +1,4 @@
 // A thread that has used a QP, CQ or SRQ alone for a while keeps it. Nobody else may notice.
-#include <poll.h>
-
 #include <algorithm>
 #include <csignal>
 #include <random>
@@ -27,11 +25,9 @@ void send_number(ibv_qp* qp, u64 number, ibv_wr_opcode opcode = IBV_WR_SEND, Rem
 void count_aloud(Channel& channel) {
   const Device device;
   while (const auto count = channel.receive<u64>()) {
-    const auto cq = device.create_cq(4);
-    const auto qp = device.create_qp(cq.get(), 4);
-    channel.connect(device, qp.get());
+    const Endpoint end = channel.endpoint(device, {.bytes = 0});
     channel.meet();
-    for (u64 number = 0; number < count; ++number) send_number(qp.get(), number);
+    for (u64 number = 0; number < count; ++number) send_number(end.qp.get(), number);
     channel.meet();
   }
 }
@@ -107,24 +103,18 @@ TEST(Keeping, AWriteIsNotRepeatedWhenItsPermitGoesAfterItsLastByte) {
   static constexpr u64 kWords = 4 << 20;
   Peer writer([](Channel& channel) {
     const Device device;
-    const auto cq = device.create_cq(4);
-    const auto qp = device.create_qp(cq.get(), 4);
-    channel.connect(device, qp.get());
+    const Endpoint end = channel.endpoint(device, {.bytes = 0});
     const auto target = channel.receive<Remote>();
     for (u64 word = 0; word < kWords && (word % 4096 != 0 || !channel.readable()); ++word) {
-      send_number(qp.get(), 1, IBV_WR_RDMA_WRITE, target + word * 8);
+      send_number(end.qp.get(), 1, IBV_WR_RDMA_WRITE, target + word * 8);
     }
     channel.meet();
   });
   const Device device;
-  const Pages pages(kWords * 8);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(4);
-  const auto qp = device.create_qp(cq.get(), 4);
-  writer.connect(device, qp.get());
-  writer.send(Remote::of(*mr));
+  const Endpoint end = writer.endpoint(device, {.bytes = kWords * 8});
+  writer.send(end.remote());
 
-  const std::span words(reinterpret_cast<u64*>(pages.data()), kWords);
+  const std::span words(reinterpret_cast<u64*>(end.pages.data()), kWords);
   const Pages unrelated(kPageSize);
   auto seen = words.begin();
   for (u64 round = setting("UHCA_TEST_STOPS", 1000); round != 0; --round) {
@@ -184,10 +174,9 @@ TEST_F(Kept, AnotherThreadTakesOverAndHandsBack) {
 
 TEST_F(Kept, AnArmedCqGivesItsEvent) {
   ASSERT_EQ(ibv_req_notify_cq(receives_.get(), 0), 0);
-  pollfd ready{.fd = channel_->fd, .events = POLLIN};
-  EXPECT_EQ(::poll(&ready, 1, 20), 0);
+  EXPECT_FALSE(is_readable(channel_->fd, kQuiet));
   send();
-  EXPECT_EQ(::poll(&ready, 1, 10'000), 1);
+  EXPECT_TRUE(is_readable(channel_->fd));
 }
 
 TEST_F(Kept, ACqIsResizedWithItsCompletions) {
@@ -201,12 +190,7 @@ TEST_F(Kept, AFullCqOverruns) {
   for (int i = 0; i < receives_->cqe + 1; ++i) send();
   post_receive(receiver_.get(), part(*mr_, 0, 8));
   post(sender_.get(), {.local = part(*mr_, 8, 8)});
-  pollfd ready{.fd = device_.context()->async_fd, .events = POLLIN};
-  ASSERT_EQ(::poll(&ready, 1, 10'000), 1);
-  ibv_async_event event{};
-  ASSERT_EQ(ibv_get_async_event(device_.context(), &event), 0);
-  ibv_ack_async_event(&event);
-  EXPECT_EQ(event.event_type, IBV_EVENT_CQ_ERR);
+  EXPECT_EQ(next_event(device_.context()).event_type, IBV_EVENT_CQ_ERR);
 }
 
 TEST_F(Kept, AKeyIsGoneOnceDeregistered) {

@@ -7,7 +7,7 @@ engine_test = executable('engine_test',
     'stopped_receiver_test.cpp',
     'survival_test.cpp',
   ),
-  dependencies: peer_fixture,
+  dependencies: fixture,
   override_options: ['optimization=0', 'unity=on', 'unity_size=100'])
 
 foreach name, filter : {
@@ -31,11 +31,10 @@ foreach name, filter : {
 endforeach
 
 # The filter is inherited, so the first of these takes membarrier from the daemon and the clients.
-without_membarrier = executable('without_membarrier', 'without_membarrier.cpp')
 private_fabric = [uhca, 'run', '--sm', 'static', '--']
 foreach name, command : {
-  'daemon without membarrier': [without_membarrier] + private_fabric,
-  'clients without membarrier': private_fabric + [without_membarrier],
+  'daemon without membarrier': [confine, 'no-membarrier'] + private_fabric,
+  'clients without membarrier': private_fabric + [confine, 'no-membarrier'],
 }
   test(name, find_program('env'),
     args: command + [engine_test, '--gtest_filter=Keeping*:Kept*:Survival.AStopped*'],

@@ -35,32 +35,30 @@ constexpr u64 kMixedBytes = kLanes * 3 * kLaneBytes + kPageSize;
 
 void request_mixed(Channel& channel) {
   const Device device;
-  const Pages pages(kMixedBytes);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(4 * kLanes);
-  const auto qp = device.create_qp(cq.get(), 4 * kLanes);
-  channel.connect(device, qp.get(), kImpatient);
+  const Endpoint end =
+      channel.endpoint(device, {.bytes = kMixedBytes, .depth = 4 * kLanes}, kImpatient);
   const auto remote = channel.receive<Remote>();
   const auto rounds = channel.receive<u64>();
   const auto bytes = [&](u64 round, u64 part) {
-    return pages.bytes().subspan(lane_offset(round, part), round_size(round));
+    return end.bytes(lane_offset(round, part), round_size(round));
   };
   for (u64 round = 0; round < rounds + kLanes; ++round) {
     if (const u64 old = round - kLanes; round >= kLanes) {
-      for (u64 step = 0; step < 4; ++step) ASSERT_EQ(await_success(cq.get()).wr_id, 4 * old + step);
+      for (u64 step = 0; step < 4; ++step)
+        ASSERT_EQ(await_success(end.cq.get()).wr_id, 4 * old + step);
       ASSERT_TRUE(holds(bytes(old, 1), old));
-      ASSERT_EQ(*reinterpret_cast<u64*>(pages.data() + word_offset(old)), old);
+      ASSERT_EQ(end.word(word_offset(old)), old);
     }
     if (round >= rounds) continue;
     const auto local = [&](u64 index) {
-      return part(*mr, lane_offset(round, index), round_size(round));
+      return end.part(lane_offset(round, index), round_size(round));
     };
     fill(bytes(round, 0), round);
-    post(qp.get(), {IBV_WR_RDMA_WRITE, local(0), remote + lane_offset(round, 0), 4 * round});
-    post(qp.get(), {IBV_WR_RDMA_READ, local(1), remote + lane_offset(round, 0), 4 * round + 1});
-    post(qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*mr, word_offset(round), 8),
-                    remote + word_offset(0), 4 * round + 2, 1});
-    post(qp.get(), {IBV_WR_SEND_WITH_IMM, local(0), {}, 4 * round + 3, round});
+    post(end.qp.get(), {IBV_WR_RDMA_WRITE, local(0), remote + lane_offset(round, 0), 4 * round});
+    post(end.qp.get(), {IBV_WR_RDMA_READ, local(1), remote + lane_offset(round, 0), 4 * round + 1});
+    post(end.qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, end.part(word_offset(round), 8),
+                        remote + word_offset(0), 4 * round + 2, 1});
+    post(end.qp.get(), {IBV_WR_SEND_WITH_IMM, local(0), {}, 4 * round + 3, round});
   }
 }
 
@@ -68,30 +66,26 @@ void request_mixed(Channel& channel) {
 void respond_to_mixed(u64 total_bytes, const std::function<void(u64 round)>& meanwhile) {
   Peer peer(request_mixed);
   const Device device;
-  const Pages pages(kMixedBytes);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(kLanes);
-  const auto qp = device.create_qp(cq.get(), kLanes);
-  peer.connect(device, qp.get(), kImpatient);
+  const Endpoint end = peer.endpoint(device, {.bytes = kMixedBytes, .depth = kLanes}, kImpatient);
   u64 rounds = 0;
   for (u64 bytes = 0; bytes < total_bytes; ++rounds) bytes += 3 * round_size(rounds);
   const auto offer = [&](u64 round) {
-    post_receive(qp.get(), part(*mr, lane_offset(round, 2), kLaneBytes));
+    post_receive(end.qp.get(), end.part(lane_offset(round, 2), kLaneBytes));
   };
   for (u64 round = 0; round < kLanes; ++round) offer(round);
-  peer.send(Remote::of(*mr));
+  peer.send(end.remote());
   peer.send(rounds);
 
   for (u64 round = 0; round < rounds; ++round) {
-    const ibv_wc completion = await_success(cq.get());
+    const ibv_wc completion = await_success(end.cq.get());
     ASSERT_EQ(completion.imm_data, round);
     ASSERT_EQ(completion.byte_len, round_size(round));
-    ASSERT_TRUE(holds(pages.bytes().subspan(lane_offset(round, 2), completion.byte_len), round));
+    ASSERT_TRUE(holds(end.bytes(lane_offset(round, 2), completion.byte_len), round));
     offer(round);
     meanwhile(round);
   }
   EXPECT_TRUE(peer.finish());
-  EXPECT_EQ(*reinterpret_cast<u64*>(pages.data() + word_offset(0)), rounds);
+  EXPECT_EQ(end.word(word_offset(0)), rounds);
 }
 
 TEST_F(Packets, ReliableTrafficIsExactUnderEveryFault) {
@@ -112,20 +106,17 @@ u64 unreliable_size(ibv_qp_type type) { return type == IBV_QPT_UD ? 1000 : 5000;
 void send_unreliably(Channel& channel) {
   const auto type = channel.receive<ibv_qp_type>();
   const Device device;
-  const Pages pages(2 * kPageSize);
-  const auto mr = device.register_memory(pages.bytes());
-  const auto cq = device.create_cq(4);
-  const auto qp = device.create_qp(cq.get(), 4, type);
-  channel.connect(device, qp.get(), {.mtu = IBV_MTU_1024});
+  const Endpoint end =
+      channel.endpoint(device, {.bytes = 2 * kPageSize, .type = type}, {.mtu = IBV_MTU_1024});
   const auto receiver = channel.receive<QpAddress>();
   const auto ah = device.create_ah(receiver.lid);
   for (u64 message = 0; message < kUnreliableMessages; ++message) {
-    fill(pages.bytes(), message);
-    perform(qp.get(), {.opcode = IBV_WR_SEND_WITH_IMM,
-                       .local = part(*mr, 0, unreliable_size(type)),
-                       .remote = {.rkey = receiver.qp},
-                       .operand = message,
-                       .ah = type == IBV_QPT_UD ? ah.get() : nullptr});
+    fill(end.pages.bytes(), message);
+    perform(end.qp.get(), {.opcode = IBV_WR_SEND_WITH_IMM,
+                           .local = end.part(0, unreliable_size(type)),
+                           .remote = {.rkey = receiver.qp},
+                           .operand = message,
+                           .ah = type == IBV_QPT_UD ? ah.get() : nullptr});
   }
 }
 
@@ -137,24 +128,21 @@ TEST_F(Packets, UnreliableMessagesArriveWholeOrNotAtAll) {
     Peer peer(send_unreliably);
     peer.send(type);
     const Device device;
-    const Pages pages(kReceives * kRoom);
-    const auto mr = device.register_memory(pages.bytes());
-    const auto cq = device.create_cq(kReceives);
-    const auto qp = device.create_qp(cq.get(), kReceives, type);
-    peer.connect(device, qp.get(), {.mtu = IBV_MTU_1024});
+    const Endpoint end =
+        peer.endpoint(device, {.bytes = kReceives * kRoom, .depth = kReceives, .type = type},
+                      {.mtu = IBV_MTU_1024});
     for (u64 slot = 0; slot < kReceives; ++slot)
-      post_receive(qp.get(), part(*mr, slot * kRoom, kRoom), slot);
-    peer.send(device.address_of(*qp));
+      post_receive(end.qp.get(), end.part(slot * kRoom, kRoom), slot);
+    peer.send(device.address_of(*end.qp));
     ASSERT_TRUE(peer.finish());
 
     std::set<u32> arrived;
-    const u64 header = type == IBV_QPT_UD ? sizeof(ibv_grh) : 0;
-    while (const auto completion = poll(cq.get())) {
+    const u64 header = type == IBV_QPT_UD ? kGrhBytes : 0;
+    while (const auto completion = poll(end.cq.get())) {
       ASSERT_EQ(completion->status, IBV_WC_SUCCESS);
       ASSERT_EQ(completion->byte_len, header + unreliable_size(type));
-      ASSERT_TRUE(
-          holds(pages.bytes().subspan(completion->wr_id * kRoom + header, unreliable_size(type)),
-                completion->imm_data));
+      ASSERT_TRUE(holds(end.bytes(completion->wr_id * kRoom + header, unreliable_size(type)),
+                        completion->imm_data));
       arrived.insert(completion->imm_data);
     }
     EXPECT_GT(arrived.size(), kUnreliableMessages / 2);
@@ -190,22 +178,16 @@ struct Digest {
   bool operator==(const Digest&) const = default;
 };
 
-struct Machine {
-  Machine(const Device& device, Channel& channel, u32 seed)
-      : mr(device.register_memory(pages.bytes())),
-        cq(device.create_cq(2 * kProgramLength)),
-        qp(device.create_qp(cq.get(), kProgramLength, seed % 5 == 0 ? IBV_QPT_UC : IBV_QPT_RC)) {
-    fill(pages.bytes(), seed);
-    channel.connect(device, qp.get(), {.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + seed / 5 % 5)});
-  }
+Endpoint start_machine(const Device& device, Channel& channel, u32 seed) {
+  Endpoint machine(device, {kProgramBytes, kProgramLength, 2 * kProgramLength,
+                            seed % 5 == 0 ? IBV_QPT_UC : IBV_QPT_RC});
+  fill(machine.pages.bytes(), seed);
+  channel.connect(device, machine.qp.get(),
+                  {.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + seed / 5 % 5)});
+  return machine;
+}
 
-  Pages pages{kProgramBytes};
-  Owned<ibv_mr> mr;
-  Owned<ibv_cq> cq;
-  Owned<ibv_qp> qp;
-};
-
-void post_random(const Machine& machine, Remote remote, u64 index, std::mt19937& random) {
+void post_random(const Endpoint& machine, Remote remote, u64 index, std::mt19937& random) {
   constexpr std::array kOpcodes{IBV_WR_SEND,
                                 IBV_WR_SEND_WITH_IMM,
                                 IBV_WR_RDMA_WRITE,
@@ -229,8 +211,7 @@ void post_random(const Machine& machine, Remote remote, u64 index, std::mt19937&
 
   const u64 start = (fetches ? index + 1 : 0) * kProgramSlot + random() % 100;
   const u64 split = choice >= 5 || size < 2 ? 0 : 1 + random() % (size - 1);
-  std::array list{part(*machine.mr, start, size - split),
-                  part(*machine.mr, start + size + 5, split)};
+  std::array list{machine.part(start, size - split), machine.part(start + size + 5, split)};
   switch (random() % 300) {
     case 0:
       work.remote.rkey ^= 0x100000;
@@ -250,7 +231,7 @@ void post_random(const Machine& machine, Remote remote, u64 index, std::mt19937&
 void run_programs(Channel& channel) {
   const Device device;
   while (const auto seed = channel.receive<u32>()) {
-    const Machine machine(device, channel, seed);
+    const Endpoint machine = start_machine(device, channel, seed);
     const auto remote = channel.receive<Remote>();
     std::mt19937 random(seed);
     for (u64 index = 0; index < kProgramLength; ++index)
@@ -272,16 +253,15 @@ std::vector<std::array<Digest, 2>> outcomes(u32 programs) {
   std::vector<std::array<Digest, 2>> results;
   for (u32 seed = 1; seed <= programs; ++seed) {
     peer.send(seed);
-    const Machine machine(device, peer, seed);
+    const Endpoint machine = start_machine(device, peer, seed);
     for (u64 slot = 1; slot <= kProgramLength; ++slot) {
       const u64 room = seed % 7 == 0 && slot == 9 ? 3 : kProgramSlot;
-      post_receive(machine.qp.get(), part(*machine.mr, slot * kProgramSlot, room), slot);
+      post_receive(machine.qp.get(), machine.part(slot * kProgramSlot, room), slot);
     }
-    peer.send(Remote::of(*machine.mr));
+    peer.send(machine.remote());
     const auto theirs = peer.receive<Digest>();
     if (machine.qp->qp_type == IBV_QPT_UC) usleep(100'000);  // nothing tells when it has arrived
-    ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
-    require(ibv_modify_qp(machine.qp.get(), &attr, IBV_QP_STATE) == 0, "flushing");
+    must(move_to(machine.qp.get(), IBV_QPS_ERR));
     Digest ours;
     while (ours.count < kProgramLength) ours.add(await(machine.cq.get()));
     ours.add(machine.pages.bytes());

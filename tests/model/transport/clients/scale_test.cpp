@@ -17,14 +17,11 @@ class Scale : public testing::Test {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = 1024;
     setrlimit(RLIMIT_NOFILE, &files);
-    connect(qp_.get(), device_.address_of(*qp_));
+    connect(source_.qp.get(), device_.address_of(*source_.qp));
   }
 
   Device device_;
-  Owned<ibv_cq> cq_ = device_.create_cq(4);
-  Owned<ibv_qp> qp_ = device_.create_qp(cq_.get(), 4);
-  Pages source_{kPageSize};
-  Owned<ibv_mr> source_mr_ = device_.register_memory(source_.bytes());
+  Endpoint source_{device_};
 };
 
 u64 count_mappings() {
@@ -40,14 +37,13 @@ TEST_F(Scale, TenThousandQps) {
   const DaemonHoldings before = settled_holdings();
   std::vector<Owned<ibv_qp>> qps;
   for (int pair = 0; pair < 5000; ++pair) {
-    ibv_qp* a = qps.emplace_back(device_.create_qp(cq_.get(), 4)).get();
-    ibv_qp* b = qps.emplace_back(device_.create_qp(cq_.get(), 4)).get();
+    ibv_qp* a = qps.emplace_back(device_.create_qp(source_.cq.get(), 4)).get();
+    ibv_qp* b = qps.emplace_back(device_.create_qp(source_.cq.get(), 4)).get();
     connect(a, device_.address_of(*b));
     connect(b, device_.address_of(*a));
   }
   for (const auto& qp : qps) {
-    perform(qp.get(),
-            {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*source_mr_, 0, 8), Remote::of(*mr), 0, 1});
+    perform(qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, source_.part(0, 8), Remote::of(*mr), 0, 1});
   }
   EXPECT_EQ(*reinterpret_cast<u64*>(target.data()), qps.size());
   EXPECT_LT(settled_holdings().shared_kib - before.shared_kib, qps.size() * 12);
@@ -68,8 +64,8 @@ TEST_F(Scale, AHundredThousandMrs) {
   EXPECT_LE(count_mappings() - mappings_before, most_mappings / 4 + 16);
 
   for (u64 i = 0; i < kRegions; i += 7) {
-    fill(source_.bytes(), i);
-    perform(qp_.get(), {IBV_WR_RDMA_WRITE, part(*source_mr_, 0, kPageSize), Remote::of(*mrs[i])});
+    fill(source_.pages.bytes(), i);
+    perform(source_.qp.get(), {IBV_WR_RDMA_WRITE, source_.part(0, kPageSize), Remote::of(*mrs[i])});
   }
   mrs.clear();
   for (u64 i = 0; i < kRegions; i += 7) {
@@ -85,9 +81,9 @@ TEST_F(Scale, OneMrOfEightGibibytes) {
   {
     const auto mr = device_.register_memory(pages.bytes());
     for (const u64 offset : offsets) {
-      fill(source_.bytes(), offset);
-      perform(qp_.get(),
-              {IBV_WR_RDMA_WRITE, part(*source_mr_, 0, kPageSize), Remote::of(*mr) + offset});
+      fill(source_.pages.bytes(), offset);
+      perform(source_.qp.get(),
+              {IBV_WR_RDMA_WRITE, source_.part(0, kPageSize), Remote::of(*mr) + offset});
     }
   }
   for (const u64 offset : offsets)
@@ -101,21 +97,17 @@ TEST_F(Scale, SixtyFourClients) {
   for (int i = 0; i < 64; ++i) {
     Peer& client = clients.emplace_back(+[](Channel& channel) {
       const Device device;
-      const Pages pages(kPageSize);
-      const auto mr = device.register_memory(pages.bytes());
-      const auto cq = device.create_cq(4);
-      const auto qp = device.create_qp(cq.get(), 4);
-      channel.connect(device, qp.get());
+      const Endpoint end = channel.endpoint(device);
       const auto counter = channel.receive<Remote>();
       for (u64 n = 0; n < kAdditions; ++n) {
-        perform(qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, part(*mr, 0, 8), counter, 0, 1});
+        perform(end.qp.get(), {IBV_WR_ATOMIC_FETCH_AND_ADD, end.part(0, 8), counter, 0, 1});
       }
     });
-    client.connect(device_, qps.emplace_back(device_.create_qp(cq_.get(), 4)).get());
+    client.connect(device_, qps.emplace_back(device_.create_qp(source_.cq.get(), 4)).get());
   }
-  for (Peer& client : clients) client.send(Remote::of(*source_mr_));
+  for (Peer& client : clients) client.send(source_.remote());
   for (Peer& client : clients) EXPECT_TRUE(client.finish());
-  EXPECT_EQ(*reinterpret_cast<u64*>(source_.data()), clients.size() * kAdditions);
+  EXPECT_EQ(source_.word(0), clients.size() * kAdditions);
 }
 
 }  // namespace

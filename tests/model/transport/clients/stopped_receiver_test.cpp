@@ -47,11 +47,7 @@ class PollingReceiver {
   }
 
   void await_checked(u64 count) const {
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    while (posted_.load() != count + kReceives) {
-      require(std::chrono::steady_clock::now() < deadline, "receiving every SEND");
-      usleep(100);
-    }
+    require(eventually([&] { return posted_ == count + kReceives; }), "receiving every SEND");
   }
 
  private:
@@ -126,11 +122,8 @@ void receive_until_killed(Channel& channel) {
 class MixedSender {
  public:
   MixedSender(const Device& device, Peer& receiver)
-      : mr_(device.register_memory(pages_.bytes())),
-        cq_(device.create_cq(4)),
-        qp_(device.create_qp(cq_.get(), 4)),
-        side_qp_(device.create_qp(cq_.get(), 4)) {
-    receiver.connect(device, qp_.get(), {.timeout = 12});
+      : end_(receiver.endpoint(device, {.bytes = kSlotBytes}, {.timeout = 12})),
+        side_qp_(device.create_qp(end_.cq.get(), 4)) {
     receiver.connect(device, side_qp_.get());
     notes_ = receiver.receive<Remote>();
     gauge_ = receiver.receive<Remote>();
@@ -151,23 +144,20 @@ class MixedSender {
 
   // The READ has a QP of its own, so that it need not wait for the staged SENDs.
   u64 receives_left() const {
-    perform(side_qp_.get(), {IBV_WR_RDMA_READ, part(*mr_, 0, 1), gauge_});
+    perform(side_qp_.get(), {IBV_WR_RDMA_READ, end_.part(0, 1), gauge_});
     // The gauge may not yet show a receive that has been posted and used.
-    const u8 left = *pages_.data() - sent_;
+    const u8 left = *end_.pages.data() - sent_;
     return left <= kReceives ? left : 0;
   }
 
  private:
   ibv_wc_status transmit(ibv_wr_opcode opcode, u64 size, u64 seed) const {
-    fill(pages_.bytes().first(size), seed);
-    post(qp_.get(), {opcode, part(*mr_, 0, size), notes_ + note_offset(sent_), 0, sent_});
-    return await(cq_.get()).status;
+    fill(end_.bytes(0, size), seed);
+    post(end_.qp.get(), {opcode, end_.part(0, size), notes_ + note_offset(sent_), 0, sent_});
+    return await(end_.cq.get()).status;
   }
 
-  const Pages pages_{kSlotBytes};
-  Owned<ibv_mr> mr_;
-  Owned<ibv_cq> cq_;
-  Owned<ibv_qp> qp_;
+  const Endpoint end_;
   Owned<ibv_qp> side_qp_;
   Remote notes_;
   Remote gauge_;

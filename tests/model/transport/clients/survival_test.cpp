@@ -72,23 +72,16 @@ class Server {
   }
 
   void await_witness() {
-    const auto deadline = steady_clock::now() + kPatience;
-    for (u32 turn = 1; received_ != asked_; ++turn) {
-      require(steady_clock::now() < deadline, "hearing from the witness");
-      if (!serve_one() && turn % 256 == 0) usleep(20);
-    }
+    while (received_ != asked_)
+      require(eventually([&] { return serve_one(); }), "hearing from the witness");
   }
 
   // Destroying a QP discards its completions, so they are collected first.
   void retire(Owned<ibv_qp> qp) {
-    ibv_qp_attr attr{.qp_state = IBV_QPS_ERR};
-    require(ibv_modify_qp(qp.get(), &attr, IBV_QP_STATE) == 0, "moving a QP to the error state");
+    must(move_to(qp.get(), IBV_QPS_ERR));
     for (u32 turn = 0; turn <= kSharedDepth; ++turn) serve_one();
     // An access error may come first, from a write that the daemon sent on the sender's behalf.
-    for (ibv_async_event event{}; event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED;) {
-      require(ibv_get_async_event(device.context(), &event) == 0, "awaiting the last WQE");
-      ibv_ack_async_event(&event);
-    }
+    while (next_event(device.context()).event_type != IBV_EVENT_QP_LAST_WQE_REACHED) continue;
   }
 
   // No receive has been lost if the witness can fill every one of them with nobody reposting.
@@ -109,18 +102,14 @@ class Server {
  private:
   static void witness(Channel& channel) {
     const Device device;
-    const Pages pages(kPageSize);
-    const auto mr = device.register_memory(pages.bytes());
-    const auto cq = device.create_cq(4);
-    const auto qp = device.create_qp(cq.get(), 4);
-    channel.connect(device, qp.get());
+    const Endpoint end = channel.endpoint(device);
     u32 sent = 0;
     while (const auto count = channel.receive<u32>()) {
-      for (const u32 end = sent + count; sent != end; ++sent) {
-        fill(pages.bytes().first(kMessageBytes), sent);
-        perform(qp.get(), {.opcode = IBV_WR_SEND_WITH_IMM,
-                           .local = part(*mr, 0, kMessageBytes),
-                           .operand = sent});
+      for (const u32 last = sent + count; sent != last; ++sent) {
+        fill(end.pages.bytes().first(kMessageBytes), sent);
+        perform(
+            end.qp.get(),
+            {.opcode = IBV_WR_SEND_WITH_IMM, .local = end.part(0, kMessageBytes), .operand = sent});
       }
     }
   }
