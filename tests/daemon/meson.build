@@ -27,7 +27,7 @@ mpi_check = executable('mpi_check', 'mpi_check.cpp',
 foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm'], 'Open MPI': ['OpenMpi']}
   test(name, harness_python,
     args: [files('rdma_cm_stock_test.py'), classes],
-    env: harness_environment + {'MPI_CHECK': mpi_check.full_path()},
+    env: harness_environment,
     depends: [uhca, provider, shim, mpi_check],
     suite: 'stock', is_parallel: false, timeout: 600)
 endforeach
@@ -38,7 +38,7 @@ test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,
     'Programs.test_librdmacm_examples', 'Programs.test_multicast'],
   env: harness_environment,
   depends: [uhca, provider, provider_links, shim],
-  suite: 'stock', is_parallel: false, timeout: 900)
+  suite: 'conda', is_parallel: false, timeout: 900)
 
 test('product_status', harness_python, args: [files('status_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)

@@ -84,7 +84,7 @@ class StatusTest(Case):
             counts() - at_rest, {"uars": 1, "pds": 1, "keys": 3, "cqs": 1, "srqs": 1, "qps": 1}
         )
         puppet.process.kill()
-        until(lambda: counts() == at_rest)
+        until("its objects have gone", lambda: counts() == at_rest)
 
     def test_every_mr_is_listed_with_its_backing(self):
         self.up()
@@ -106,11 +106,12 @@ class StatusTest(Case):
         first, second = self.pair()
         self.assertEqual(first.complete("write 1"), "remote access error")
         self.assertEqual(first.ask(f"connect {second.card}"), "EINVAL")
-        until(lambda: any(e["pid"] == first.process.pid for e in self.status()["explanations"]))
+        pid = first.process.pid
+        until("it is explained", lambda: pid in [e["pid"] for e in self.status()["explanations"]])
         self.assertEqual(self.client(first)["qps"][0]["state"], "ERR")
         explanations = self.uhca("status").partition("\nExplanations\n")[2]
         self.assertIn(f"{second.key:#x}", explanations)
-        self.assertIn(f"host0[{first.process.pid}]: ", explanations)
+        self.assertIn(f"host0[{pid}]: ", explanations)
 
     def test_a_failed_card_is_shown(self):
         self.up("--quirks", "crash=CREATE_RMP")

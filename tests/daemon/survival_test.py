@@ -1,26 +1,9 @@
 """What is left when a client or the daemon dies, or a resource runs out."""
 
-import os
-import select
 import signal
 import unittest
-from pathlib import Path
 
-from harness import PATIENCE, Case, Puppet, until
-
-
-def await_exit(pidfd):
-    assert select.select([pidfd], [], [], PATIENCE)[0], "the process lives on"
-    os.close(pidfd)
-
-
-def kill_daemon(pid):
-    """Returns once it has gone, and whatever it had started."""
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    watched = [os.pidfd_open(int(each)) for each in (pid, *children)]
-    os.kill(pid, signal.SIGKILL)
-    for pidfd in watched:
-        await_exit(pidfd)
+from harness import Case, Puppet, kill_daemon, until
 
 
 class SurvivalTest(Case):
@@ -38,13 +21,13 @@ class SurvivalTest(Case):
         self.assertEqual(first.ask("holds 3"), "yes")
 
         self.assertIn("no fabric is up", self.refusal("status"))
-        self.assertTrue((self.fabric / "opensm").exists())
+        self.assertTrue((self.directory / "opensm").exists())
         self.up()
-        self.assertFalse((self.fabric / "opensm").exists())
+        self.assertFalse((self.directory / "opensm").exists())
         self.check_transfers(*self.pair())
         second.do("close")
         self.uhca("down")
-        self.assertFalse(self.fabric.exists())
+        self.assertFalse(self.directory.exists())
 
     def test_a_write_after_the_fatal_event_moves_nothing_and_is_flushed(self):
         self.up()
@@ -83,7 +66,7 @@ class SurvivalTest(Case):
         bystanders = self.pair()
         survivor, victim = self.pair()
         victim.process.kill()
-        until(lambda: len(self.status()["clients"]) == 3)
+        until("the victim has gone", lambda: len(self.status()["clients"]) == 3)
         self.assertEqual(survivor.complete("write"), "transport retry counter exceeded")
         self.check_transfers(*bystanders)
 
@@ -108,7 +91,7 @@ class SurvivalTest(Case):
         self.assertEqual(first.ask("register-stack 1000"), "ENOMEM")
         self.check_transfers(first, second)
         first.process.kill()
-        until(lambda: objects() == at_rest)
+        until("its objects have gone", lambda: objects() == at_rest)
         self.check_transfers(*self.pair())
 
 

@@ -17,12 +17,12 @@ class UsersTest(Case):
     @classmethod
     def setUpClass(cls):
         assert os.geteuid() == 0, "only root can act as other users: use --no-suite root"
-        cls.command = install(public_directory(cls.addClassCleanup) / "prefix")
+        cls.command = install(cls.enterClassContext(public_directory()) / "prefix")
 
     def check_is_shut_out(self, user):
         for words in (["status"], ["down"], ["run", "--", "true"], ["link", "down", "host0"]):
             self.assertIn("another user", self.refusal(*words, user=user))
-        for place in (self.fabric, f"/proc/{self.status()['daemon_pid']}/fd"):
+        for place in (self.directory, f"/proc/{self.status()['daemon_pid']}/fd"):
             self.assertIn("Permission denied", self.attempt("ls", place, user=user)[2])
 
     def test_another_user_is_shut_out(self):
@@ -31,8 +31,8 @@ class UsersTest(Case):
 
     def test_the_daemon_refuses_even_if_its_files_are_opened_up(self):
         self.up()
-        self.fabric.chmod(0o755)
-        (self.fabric / "socket").chmod(0o666)
+        self.directory.chmod(0o755)
+        (self.directory / "socket").chmod(0o666)
         self.assertIn("another user", self.refusal("status", user=MEMBER))
 
     def test_a_group_admits_its_members_alone(self):

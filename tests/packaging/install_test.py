@@ -5,12 +5,11 @@ import ctypes
 import functools
 import os
 import re
-import socket
 import subprocess
 import unittest
 from pathlib import Path
 
-from harness import BUILD, ORDINARY, PATIENCE, SOURCE, Case, install, public_directory, until
+from harness import BUILD, ORDINARY, PATIENCE, SOURCE, Case, install, public_directory
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_RDONLY, MS_REC, MS_PRIVATE = 0x1, 0x4000, 0x40000
@@ -40,11 +39,6 @@ def hide(directory, add_cleanup):
     add_cleanup(system_call, "umount2", bytes(directory), MNT_DETACH)
 
 
-def is_listening(port):
-    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
-    return re.search(rf":{port:04X} \w+:0000 0A ", tables)
-
-
 class Installed(Case):
     user = ORDINARY
 
@@ -56,20 +50,11 @@ class Installed(Case):
             hide(place, self.addCleanup)
         self.assertFalse((BUILD / "uhca").exists() or (SOURCE / "meson.build").exists())
 
-    def perftest(self, program):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        words = ["--", program, "-F", "-n", "20", "-s", "8192", "-p", str(port)]
-        server = self.start(self.command, "run", "--node", "host0", *words)
-        until(lambda: is_listening(port) or server.poll() is not None)
-        self.assertRegex(self.uhca("run", "--node", "host1", *words, "127.0.0.1"), r"\n 8192 +20 ")
-        server.communicate(timeout=PATIENCE)
-        self.assertEqual(server.returncode, 0)
-
     def check_opensm_and_perftest(self):
         self.up(sm="opensm")
         self.assertIn("SMINFO_MASTER", self.uhca("run", "--node", "host1", "--", "sminfo"))
-        self.perftest("ib_send_bw")
+        printed = self.both_ends("ib_send_bw -n 20 -s 8192", "host0", "host1")
+        self.assertRegex(printed, r"\n 8192 +20 ")
 
     def check_loads_libraries_from(self, tree):
         maps = Path(f"/proc/{self.puppet('host0').process.pid}/maps").read_text()
@@ -81,7 +66,7 @@ class Installed(Case):
 class PackageTest(Installed):
     @classmethod
     def setUpClass(cls):
-        cls.root = public_directory(cls.addClassCleanup)
+        cls.root = cls.enterClassContext(public_directory())
         make = [SOURCE / "packaging/make-deb", BUILD, cls.root]
         cls.package = subprocess.check_output(make, text=True, timeout=PATIENCE).strip()
         subprocess.run(["dpkg-deb", "-x", cls.package, cls.root], check=True, timeout=PATIENCE)
@@ -116,7 +101,7 @@ class PackageTest(Installed):
 class PrefixTest(Installed):
     @classmethod
     def setUpClass(cls):
-        cls.prefix = public_directory(cls.addClassCleanup) / "any prefix"
+        cls.prefix = cls.enterClassContext(public_directory()) / "any prefix"
         cls.command = install(cls.prefix)
 
     def complete(self, *words):

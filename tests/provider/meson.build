@@ -8,9 +8,8 @@ provider_test = executable('provider_test', 'provider_test.cpp', dependencies: f
 test('provider', uhca, args: [on_static_fabric, provider_test],
   depends: product, suite: 'fabric', timeout: 300)
 
-test('explanations', harness_python,
-  args: [files('explanations.py'), uhca, verbs_test, provider_test],
-  depends: product, suite: 'fabric', timeout: 300)
+test('explanations', harness_python, args: files('explanations_test.py'), env: harness_environment,
+  depends: product + [verbs_test, provider_test], suite: 'fabric', timeout: 300)
 
 test('fatal-error', uhca,
   args: ['run', '--sm', 'static', '--quirks', 'crash=ALLOC_XRCD', '--',

@@ -12,7 +12,7 @@ import unittest
 from collections import defaultdict
 from pathlib import Path
 
-from harness import BUILD, Case, until
+from harness import BUILD, Case, await_line, until
 
 HERE = Path(__file__).resolve().parent
 SAMPLES = HERE / "samples"
@@ -58,7 +58,6 @@ class Commands(ReleaseCase):
 
     def test_exit_codes(self):
         self.put_on_path("uhca", f'exec {shlex.quote(str(self.command))} "$@"')
-        self.addCleanup(self.attempt, self.command, "down")
         for line in pins("exit_codes.txt"):
             expected, command = line.split(maxsplit=1)
             with self.subTest(command):
@@ -150,7 +149,7 @@ class Json(ReleaseCase):
         self.up()
         first, _ = self.pair()
         holder = self.start(self.command, "run", "--", self.program("srq_holder"))
-        self.assertEqual(holder.stdout.readline(), "ready\n")
+        self.assertEqual(await_line(holder), "ready")
         self.assertEqual(first.complete("write 1"), "remote access error")
         self.assertEqual(first.ask("connect 1 1 0 0"), "EINVAL")
         self.uhca("link", "down", "host1")
@@ -161,7 +160,7 @@ class Json(ReleaseCase):
     def troubled_report(self):
         self.up("--quirks", "crash=CREATE_RMP", sm="none")
         self.attempt(self.command, "run", "--", self.program("srq_holder"))
-        until(lambda: not self.status()["nodes"][0]["devices"][0]["healthy"])
+        until("the card fails", lambda: not self.status()["nodes"][0]["devices"][0]["healthy"])
         return self.status()
 
     def managed_report(self):

@@ -4,8 +4,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import ORDINARY, PATIENCE, Case
-from survival_test import kill_daemon
+from harness import ORDINARY, PATIENCE, Case, await_line, kill_daemon
 
 CLOSED_STREAMS = ("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh")
 
@@ -48,7 +47,7 @@ class TenantTest(Case):
 
     def test_a_process_whose_main_thread_has_exited_lends_its_memory(self):
         tenant = self.start(*self.words("main-thread-exits"))
-        pid = int(tenant.stdout.readline())
+        pid = int(await_line(tenant))
         files = [
             os.readlink(fd) for fd in Path(f"/proc/{self.status()['daemon_pid']}/fd").iterdir()
         ]
@@ -58,7 +57,7 @@ class TenantTest(Case):
 
     def outlive(self, end_daemon):
         tenant = self.start(*self.words("outlives-the-daemon"))
-        self.assertEqual(tenant.stdout.readline(), "ready\n")
+        self.assertEqual(await_line(tenant), "ready")
         end_daemon()
         self.assertEqual(tenant.wait(PATIENCE), 0)
 
@@ -78,7 +77,6 @@ class StartTest(Case):
     def test_closed_standard_streams(self):
         check = ("--", self.program("tenant"), "standard-streams-are-closed")
         self.succeed(*CLOSED_STREAMS, self.command, "run", *check)
-        self.addCleanup(self.attempt, self.command, "down")
         self.succeed(*CLOSED_STREAMS, self.command, "up")
         self.succeed(*CLOSED_STREAMS, self.command, "run", *check)
         self.check_transfers(*self.pair())
@@ -99,7 +97,6 @@ class StartTest(Case):
             self.assertEqual(self.limited(limit, "run", "--", "true"), (0, "", ""))
 
     def test_a_daemon_with_no_descriptor_left_says_so(self):
-        self.addCleanup(self.attempt, self.command, "down")
         self.assertEqual(self.limited("-n 40", "up", "--sm", "static")[0], 0)
         script = "import os\nwhile True: os.open('/dev/infiniband/rdma_cm', os.O_RDWR)"
         errors = self.attempt(self.command, "run", "--", "/usr/bin/python3", "-c", script)[2]

@@ -33,7 +33,6 @@ with_rdma_core_65 = find_program('with_rdma_core_65.sh')
 run_cases = files('run_cases.py')
 harness_python = find_program('/usr/bin/python3')  # pyverbs is Debian's
 harness_environment = {
-  'UHCA': uhca.full_path(),
   'UHCA_BUILD': meson.project_build_root(),
   'PYTHONPATH': meson.current_source_dir(),
   'PYTHONDONTWRITEBYTECODE': '1',

@@ -8,6 +8,6 @@ trap 'rm -rf "$libraries"' EXIT
 # Only these: the prefix also holds a C++ library and others that are not under test.
 ln -s "$prefix"/lib/lib{ibverbs,rdmacm,ibumad,ibmad,ibnetdisc,mlx5,efa}.so.? "$libraries"
 ln -s "$prefix"/lib/libnl-{,route-}3.so.200 "$libraries"
-export LD_LIBRARY_PATH=$libraries PATH=$prefix/bin:$PATH
+export LD_LIBRARY_PATH=$libraries UHCA_TEST_PATH=$prefix/bin
 ldd /usr/bin/ibv_devinfo | grep -c "libibverbs.so.1 => $libraries" >/dev/null
 "$@"

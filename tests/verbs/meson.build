@@ -27,14 +27,14 @@ test('pyverbs', uhca,
     files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt')],
   depends: product, suite: 'stock', timeout: 600)
 
-foreach name : ['pingpong', 'perftest-rc', 'perftest-other', 'ucx']
-  test(name, uhca,
-    args: [on_static_fabric, harness_python.full_path(), files('stock/pairs.py'), uhca, name],
-    depends: product, suite: 'stock', is_parallel: false, timeout: 900)
+pairs = files('stock/pairs_test.py')
+foreach name : ['pingpong', 'perftest_rc', 'perftest_other', 'ucx']
+  test(name, harness_python, args: [pairs, 'Pairs.test_' + name],
+    env: harness_environment, depends: product, suite: 'stock', is_parallel: false, timeout: 900)
 endforeach
 
 test('verbs on rdma-core 65', with_rdma_core_65, args: [uhca, on_static_fabric, verbs_test],
-  depends: product, suite: 'stock', timeout: 900)
+  depends: product, suite: 'conda', timeout: 900)
 test('pingpong on rdma-core 65', with_rdma_core_65,
-  args: [uhca, on_static_fabric, harness_python.full_path(), files('stock/pairs.py'), uhca, 'pingpong'],
-  depends: product, suite: 'stock', is_parallel: false, timeout: 900)
+  args: [harness_python.full_path(), pairs, 'Pairs.test_pingpong'],
+  env: harness_environment, depends: product, suite: 'conda', is_parallel: false, timeout: 900)

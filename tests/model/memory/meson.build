@@ -42,9 +42,6 @@ host_runs += [
 ]
 
 foreach run : host_runs
-  test('host ' + run[0], find_program('/usr/bin/python3'),
-    args: ['-B', run_cases, run[3], uhca, memory_test, run[1]],
-    depends: [provider, shim] + provider_links,
-    suite: run[2],
-    timeout: 600)
+  test('host ' + run[0], harness_python, args: [run_cases, run[3], 'memory_test', run[1]],
+    env: harness_environment, depends: product + [memory_test], suite: run[2], timeout: 600)
 endforeach

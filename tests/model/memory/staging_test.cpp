@@ -29,7 +29,7 @@ bool have_arrived(const std::vector<Message>& messages) {
 }
 
 pid_t find_daemon() {
-  const std::string status = output_of_uhca({"status", "--json"});
+  const std::string status = uhca({"status", "--json"});
   const size_t field = status.find("\"daemon_pid\"");
   require(field != std::string::npos, "finding the daemon");
   const pid_t pid = std::stoi(status.substr(status.find(':', field) + 1));

@@ -2,68 +2,49 @@
 
 import os
 import queue
-import subprocess
-import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
+
+from harness import PATH, Process, Sandbox, await_line
 
 PATIENCE_SECONDS = 400
 CARD = "0000:00:04.0"
 
 
-class Guest:
-    def __init__(self, build, driver, *fabric_options):
-        self.uhca = str(build / "uhca")
-        self.scratch = tempfile.TemporaryDirectory(prefix="uhca-vm-")
-        self.trace_file = Path(self.scratch.name, "trace")
+class Guest(Sandbox):
+    def boot(self, driver: str, *fabric_options: str) -> None:
+        # The guest's kernel is cached in the user's own home.
+        self.environment = os.environ | {"PATH": PATH, "UHCA_FABRIC": str(self.directory)}
         # The fabric, and with it the guest, ends with this process even if that is killed.
-        self.environment = dict(os.environ)
-        self.fabric = self.start(
-            *("run", "--node", "host1", *fabric_options, "--"),
-            *("sh", "-c", 'echo "$UHCA_FABRIC"; exec cat'),
-        )
-        self.environment["UHCA_FABRIC"] = self.fabric.stdout.readline().strip()
-        self.vm = self.start(
-            *("vm", "--driver", driver, "--network", "--trace", str(self.trace_file), "--", "bash")
-        )
-        self.lines = queue.Queue()
+        holder = ("sh", "-c", 'echo "$UHCA_FABRIC"; exec cat')
+        fabric = self.start(self.command, "run", "--node", "host1", *fabric_options, "--", *holder)
+        self.cleanup.callback(fabric.communicate, timeout=PATIENCE_SECONDS)
+        self.environment["UHCA_FABRIC"] = await_line(fabric, "^/")
+        options = ("--driver", driver, "--network", "--trace", self.home / "trace")
+        self.vm = self.start(self.command, "vm", *options, "--", "bash", errors="replace")
+        self.cleanup.callback(self.vm.wait, PATIENCE_SECONDS)
+        self.cleanup.callback(self.vm.terminate)
+        self.lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=self.collect, daemon=True).start()
         self.type(f"source '{Path(__file__).resolve().with_name('in_guest.sh')}'")
 
-    def close(self):
-        self.vm.terminate()
-        self.vm.wait(PATIENCE_SECONDS)
-        self.fabric.communicate(timeout=PATIENCE_SECONDS)
-        self.scratch.cleanup()
-
-    def start(self, *arguments):
-        return subprocess.Popen(
-            [self.uhca, *arguments],
-            env=self.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            bufsize=1,
-        )
-
-    def outside(self, *command):
+    def outside(self, command: object) -> Process:
         """Starts a program on host1, on our driver, outside the guest."""
-        return self.start(
-            "run", "--node", "host1", "--", "timeout", str(PATIENCE_SECONDS), *command
-        )
+        return self.start_on("host1", f"timeout {PATIENCE_SECONDS} {command}")
 
-    def collect(self):
-        for line in self.vm.stdout:
+    def collect(self) -> None:
+        for line in self.vm.stdout or ():
             self.lines.put(line)
         self.lines.put(None)
 
-    def type(self, line):
-        self.vm.stdin.write(line.rstrip("\n") + "\n")
+    def type(self, line: str) -> None:
+        print(line.rstrip("\n"), file=self.vm.stdin, flush=True)
 
-    def run(self, command, status=0, on_line=lambda line: None):
+    def run(
+        self, command: str, status: int = 0, on_line: Callable[[str], object] | None = None
+    ) -> str:
         """Runs a command in the guest's shell, checks its status, and returns its output."""
         self.type(f'{{ {command}\n}} 2>&1; echo "@status $?"')
         output = ""
@@ -82,8 +63,9 @@ class Guest:
             if ended:
                 assert int(got) == status, f"status {int(got)} from: {command}\n{output}"
                 return output
-            on_line(line)
+            if on_line:
+                on_line(line)
 
-    def trace(self):
+    def trace(self) -> list[str]:
         """The commands that the card has run so far, decoded."""
-        return self.trace_file.read_text().splitlines()
+        return (self.home / "trace").read_text().splitlines()

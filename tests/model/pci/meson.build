@@ -3,8 +3,8 @@ rc_peer = executable('rc_peer', 'rc_peer.cpp', dependencies: plain_endpoint,
 rdma_core_vfio = executable('rdma_core_vfio', 'rdma_core_vfio.cpp',
   dependencies: [ibverbs, dependency('libmlx5')])
 
-test('vm', find_program('vm_test.py'), args: [meson.project_build_root()],
-  depends: [uhca, provider, shim, verbs_test, rc_peer, rdma_core_vfio, dpdk_module, manual]
-    + provider_links + test_programs,
-  env: {'MALLOC_PERTURB_': '0'},  # it would make QEMU's crash in boot more likely
+test('vm', harness_python, args: files('vm_test.py'),
+  depends: product + test_programs + [verbs_test, rc_peer, rdma_core_vfio, manual],
+  # Meson's setting would make QEMU's crash in boot more likely.
+  env: harness_environment + {'MALLOC_PERTURB_': '0'},
   suite: 'vm', is_parallel: false, timeout: 1200)

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """The model as a PCI card, under Linux's mlx5 drivers and under ours.
 
-usage: vm_test.py BUILD-DIRECTORY [PART-OF-A-NAME...]
+usage: vm_test.py [PART-OF-A-NAME...]
 
 A boot is slow, so each class boots once, and its tests run in the order of the file.
 """
@@ -19,14 +18,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.dont_write_bytecode = True
-import comparison  # noqa: E402
-from guest import CARD, PATIENCE_SECONDS, Guest  # noqa: E402
+import comparison
+from guest import CARD, PATIENCE_SECONDS, Guest
+from harness import BUILD, built, free_port, install, public_directory
 
-BUILD = Path(sys.argv[1]).resolve()
 TESTS = Path(__file__).resolve().parents[2]
-UHCA = BUILD / "uhca"
-RC_PEER = BUILD / "tests/model/pci/rc_peer"
+UHCA = built("uhca")
+RC_PEER = built("rc_peer")
 TRACES = {}
 
 
@@ -35,8 +33,8 @@ class EitherDriver:
 
     @classmethod
     def setUpClass(cls):
-        cls.guest = Guest(BUILD, cls.driver, "--sm", "none")
-        cls.addClassCleanup(cls.guest.close)
+        cls.guest = cls.enterClassContext(Guest())
+        cls.guest.boot(cls.driver, "--sm", "none")
         cls.state_at_boot = cls.guest.run("ibv_devinfo")
         TRACES["bring-up", cls.driver] = cls.guest.trace()
         cls.guest.run("opensm -f /tmp/opensm.log -d2 </dev/null >/dev/null & opensm=$!")
@@ -51,8 +49,8 @@ class EitherDriver:
     def test_opensm_in_the_guest_brings_the_subnet_up(self):
         self.assertIn("PORT_INIT", self.state_at_boot)
         self.assertRegex(self.guest.run("ibv_devinfo"), rf"(?s){self.device}.*4119.*PORT_ACTIVE")
-        self.assertIn("PORT_ACTIVE", self.guest.outside("ibv_devinfo").communicate()[0])
-        self.assertIn("SMINFO_MASTER", self.guest.outside("sminfo").communicate()[0])
+        self.assertIn("PORT_ACTIVE", self.guest.on("host1", "ibv_devinfo"))
+        self.assertIn("SMINFO_MASTER", self.guest.on("host1", "sminfo"))
 
     def test_rc_traffic_with_our_driver_outside(self):
         start = len(self.guest.trace())
@@ -71,7 +69,7 @@ class EitherDriver:
             if inwards.ident is None:
                 inwards.start()
             if line.startswith("@peer") and outside.poll() is None:
-                outside.stdin.write(line)
+                print(line, end="", file=outside.stdin, flush=True)
 
         try:
             self.guest.run(f"'{RC_PEER}'", on_line=pass_outwards)
@@ -82,9 +80,8 @@ class EitherDriver:
         TRACES["connection", self.driver] = self.guest.trace()[start:]
 
     def test_stock_pingpong_with_our_driver_outside(self):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            command = f"ibv_rc_pingpong -c -n 20 -p {probe.getsockname()[1]}"
-        outside = self.guest.outside(*command.split())
+        command = f"ibv_rc_pingpong -c -n 20 -p {free_port()}"
+        outside = self.guest.outside(command)
         self.assertIn("20 iters in", self.guest.run(f"await {command} 10.0.2.2"))
         output = outside.communicate()[0]
         self.assertIn("20 iters in", output)
@@ -125,22 +122,20 @@ class Linux(EitherDriver, unittest.TestCase):
 
     def test_rping_between_linux_s_cm_and_ours(self):
         # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
-        gid = re.search(
-            r"GID\[ *0\]:\s+(\S+)", self.guest.outside("ibv_devinfo", "-v").communicate()[0]
-        )[1]
+        gid = re.search(r"GID\[ *0\]:\s+(\S+)", self.guest.on("host1", "ibv_devinfo -v"))[1]
         link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
         self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
         self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
         self.guest.run(f"ip neighbour add 198.19.0.2 lladdr {link_address} dev ib0")
         rping = "rping -V -v -C 5 -S 3000"
 
-        server = self.guest.outside(*f"{rping} -s -a 198.19.0.2".split())
+        server = self.guest.outside(f"{rping} -s -a 198.19.0.2")
         self.assertIn("rdma-ping-4", self.guest.run(f"await {rping} -c -a 198.19.0.2"))
         self.assertIn("rdma-ping-4", server.communicate()[0])
 
         self.guest.run(f"stdbuf -oL {rping} -d -s -a 198.19.0.1 >/tmp/rping & server=$!")
         self.guest.run("await grep -qs rdma_listen /tmp/rping")
-        client = self.guest.outside(*f"{rping} -c -a 198.19.0.1".split())
+        client = self.guest.outside(f"{rping} -c -a 198.19.0.1")
         self.assertIn("rdma-ping-4", client.communicate()[0])
         self.assertEqual(client.returncode, 0)
         self.guest.run("wait $server && /sbin/rmmod ib_ipoib")
@@ -165,22 +160,10 @@ class Linux(EitherDriver, unittest.TestCase):
 
     def test_a_software_fabric_where_only_declared_tracers_may_trace(self):
         self.guest.run("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
-        with tempfile.TemporaryDirectory(prefix="uhca-vm-", dir="/tmp") as stage:
-            Path(stage).chmod(0o755)
-            install = [
-                "meson",
-                "install",
-                "-C",
-                BUILD,
-                "--no-rebuild",
-                "--quiet",
-                "--destdir",
-                stage,
-            ]
-            subprocess.run(install, check=True, timeout=PATIENCE_SECONDS, umask=0o022)
-            prefix = next(Path(stage).glob("**/bin/uhca")).parents[2]
+        with public_directory() as stage:
             output = self.guest.run(
-                f"UHCA_BUILD='{BUILD}' UHCA_PREFIX='{prefix}' PYTHONPATH='{TESTS}/support:{TESTS}/packaging' "
+                f"UHCA_BUILD='{BUILD}' UHCA_INSTALLED='{install(stage / 'prefix')}' "
+                f"PYTHONPATH='{TESTS}/support:{TESTS}/packaging' "
                 f"/usr/bin/python3 -B '{TESTS}/model/pci/yama_in_guest.py' </dev/null"
             )
         self.assertIn("Ran 1 test", output)
@@ -222,11 +205,7 @@ class Vfio(EitherDriver, unittest.TestCase):
         start = len(self.guest.trace())
         self.guest.run(f"bare '{BUILD}/tests/model/pci/rdma_core_vfio' {CARD}")
         TRACES["registration", "linux"] = self.guest.trace()[start:]
-        self.assertTrue(
-            any(
-                re.match("CREATE_MKEY.*-> mkey_index=", line) for line in self.guest.trace()[start:]
-            )
-        )
+        self.assertRegex("\n".join(self.guest.trace()[start:]), "(?m)^CREATE_MKEY.*-> mkey_index=")
 
     def test_doctor_s_cures_work_for_an_ordinary_user(self):
         self.guest.run(f"cp '{UHCA}' /run/uhca-copy; ulimit -l 64")
@@ -287,7 +266,7 @@ def run_class(tests):
     chosen = [
         name
         for name in names
-        if any(part in f"{tests.__name__}.{name}" for part in sys.argv[2:] or [""])
+        if any(part in f"{tests.__name__}.{name}" for part in sys.argv[1:] or [""])
     ]
     report = io.StringIO()
     result = unittest.TextTestRunner(report, verbosity=2).run(

@@ -1,4 +1,4 @@
-"""Runs in a guest, whose kernel has Yama. UHCA_PREFIX is where uhca is installed."""
+"""Runs in a guest, whose kernel has Yama. UHCA_INSTALLED is an installed uhca."""
 
 import os
 import unittest
@@ -8,7 +8,7 @@ from install_test import Installed
 
 
 class YamaTest(Installed):
-    command = Path(os.environ["UHCA_PREFIX"], "bin/uhca")
+    command = Path(os.environ["UHCA_INSTALLED"])
 
     def test_an_ordinary_user_needs_no_right_to_trace(self):
         self.check_opensm_and_perftest()

@@ -113,7 +113,7 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
   Request send(IBV_WR_SEND, {sender.memory.put(0, pattern(64))});
   run(sender, send.to(ah(group), 0xffffff));
   for (const Side& member : {first, second}) {
-    EXPECT_EQ(await_status(member.receives()).wc_flags, IBV_WC_GRH);
+    EXPECT_EQ(await_success(member.receives()).wc_flags, IBV_WC_GRH);
     EXPECT_EQ(member.memory.read(kGrhBytes, 64), pattern(64));
   }
 

@@ -91,7 +91,7 @@ TEST_P(Batches, BindAndInvalidateWindows) {
   ibv_wr_start(qp_);
   ibv_wr_bind_mw(next(1), mw, key, &part);
   must(ibv_wr_complete(qp_));
-  EXPECT_EQ(await_status(a.sends()).opcode, IBV_WC_BIND_MW);
+  EXPECT_EQ(await_success(a.sends()).opcode, IBV_WC_BIND_MW);
   Request write(IBV_WR_RDMA_WRITE, {b.memory.put(0, pattern(64))});
   run(b, write.at(part.addr, key));
   EXPECT_EQ(a.memory.read(64, 64), pattern(64));
@@ -99,7 +99,7 @@ TEST_P(Batches, BindAndInvalidateWindows) {
   ibv_wr_start(qp_);
   ibv_wr_local_inv(next(2), key);
   must(ibv_wr_complete(qp_));
-  EXPECT_EQ(await_status(a.sends()).opcode, IBV_WC_LOCAL_INV);
+  EXPECT_EQ(await_success(a.sends()).opcode, IBV_WC_LOCAL_INV);
   run(b, write, IBV_WC_REM_ACCESS_ERR);
 }
 

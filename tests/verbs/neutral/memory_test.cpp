@@ -113,7 +113,7 @@ TEST_F(Windows, OfType1GiveAnyQpTheirRangeAndRightsUntilRebound) {
   const auto rebind = [&](u64 length) {
     ibv_mw_bind request{5, IBV_SEND_SIGNALED, part_of(binder, length)};
     must(ibv_bind_mw(binder.qp, mw, &request));
-    EXPECT_EQ(await_status(binder.sends()).opcode, IBV_WC_BIND_MW);
+    EXPECT_EQ(await_success(binder.sends()).opcode, IBV_WC_BIND_MW);
     return mw->rkey;
   };
   const auto attempt = [&](ibv_wr_opcode opcode, size_t offset, u32 key, ibv_wc_status status) {

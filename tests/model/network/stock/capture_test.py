@@ -1,13 +1,10 @@
 """tshark decodes what the fabric captures."""
 
-import os
 import subprocess
-import tempfile
 import unittest
 from pathlib import Path
 
-from pairs import free_port
-from subnet import Fabric, find, wait_for
+from harness import Case, built, find, free_port, until
 
 # Wireshark guesses at what a payload holds, and then faults our test bytes for not being that.
 GUESSES = ["rpcordma", "smb_direct", "smc", "iser", "nvme-rdma", "lnet", "infiniband_sdp", "fcoib"]
@@ -25,19 +22,18 @@ def dissect(capture: Path, *fields: str) -> list[dict[str, str]]:
     return packets
 
 
-class Captures(unittest.TestCase):
-    def setUp(self) -> None:
-        self.capture = Path(self.enterContext(tempfile.TemporaryDirectory())) / "fabric.pcap"
-
+class Captures(Case):
     def test_every_opcode(self) -> None:
-        subprocess.run([os.environ["CAPTURE_OPCODES"], self.capture], check=True, timeout=60)
+        self.succeed(built("capture_opcodes"), "fabric.pcap")
         known = {
             "reth.dmalen": ("9000", {6, 10, 11, 12}),
             "atomiceth.swapdt": ("41", {19, 20}),
             "aeth.msn": ("77", {13, 15, 16, 17, 18}),
             "atomicacketh.origremdt": ("43", {18}),
         }
-        packets = dissect(self.capture, "bth.opcode", "bth.psn", "lrh.pktlen", "bth.padcnt", *known)
+        packets = dissect(
+            self.home / "fabric.pcap", "bth.opcode", "bth.psn", "lrh.pktlen", "bth.padcnt", *known
+        )
         reliable = [*range(21), 22, 23]
         opcodes = [*reliable, *range(32, 44), 100, 101, *(160 + kind for kind in reliable)]
         self.assertEqual([int(packet["bth.opcode"]) for packet in packets], opcodes)
@@ -53,13 +49,14 @@ class Captures(unittest.TestCase):
                 )
 
     def test_a_sweep_a_handshake_and_a_segmented_write(self) -> None:
-        with Fabric("--sm", "opensm", "--capture", str(self.capture)) as fabric:
-            printed = fabric.pair("ib_write_bw -s 2500 -m 1024 -n 5 -F", "host1", "host0")
-            port = free_port()
-            fabric.start(f"rping -s -a 127.0.0.1 -p {port} -C 1", "host0")
-            ping = f"rping -c -a 127.0.0.1 -p {port} -C 1 -v"
-            wait_for("rping", lambda: "ping data" in fabric.output(ping))
-        packets = dissect(self.capture, "bth.opcode", "bth.psn", "bth.destqp")
+        self.up("--capture", "fabric.pcap", sm="opensm")
+        printed = self.both_ends("ib_write_bw -s 2500 -m 1024 -n 5", "host1", "host0")
+        port = free_port()
+        self.start_on("host0", f"rping -s -a 127.0.0.1 -p {port} -C 1")
+        ping = f"rping -c -a 127.0.0.1 -p {port} -C 1 -v"
+        until("rping connects", lambda: "ping data" in self.on("host0", ping, None))
+        self.uhca("down")
+        packets = dissect(self.home / "fabric.pcap", "bth.opcode", "bth.psn", "bth.destqp")
 
         seen = "\n".join(packet["info"] for packet in packets)
         for attribute in ["NodeInfo", "SwitchInfo", "PortInfo", "LinearForwardingTable"]:

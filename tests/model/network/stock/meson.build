@@ -2,15 +2,6 @@ reroute_test = executable('reroute_test', 'reroute_test.cpp',
   dependencies: fixture,
   override_options: unoptimised)
 
-subnet_environment = {
-  'MALLOC_PERTURB_': '0',  # osmtest reads a status that it has not initialised
-  'UHCA': uhca.full_path(),
-  'CAPTURE_OPCODES': capture_opcodes.full_path(),
-  'MPI_CHECK': mpi_check.full_path(),
-  'REROUTE_TEST': reroute_test.full_path(),
-  'PYTHONPATH': meson.project_source_root() / 'tests/verbs/stock',
-  'PYTHONDONTWRITEBYTECODE': '1',
-}
 subnet_scripts = [
   ['opensm', 'Routing'],
   ['opensm', 'Failures'],
@@ -27,15 +18,16 @@ if dpdk.found()
       executable('mempool_test', 'mempool_test.cpp',
         dependencies: [fixture, dpdk],
         override_options: unoptimised)],
-    env: subnet_environment,
+    env: {'MALLOC_PERTURB_': '0'},
     depends: [provider, shim],
     suite: 'fabric', timeout: 120)
 endif
 
 foreach script : subnet_scripts
-  test(' '.join(script), find_program('python3'),
+  test(' '.join(script), harness_python,
     args: [files(script[0] + '_test.py'), script[1]],
-    env: subnet_environment,
-    depends: [uhca, provider, shim, capture_opcodes, mpi_check, reroute_test, dpdk_module],
+    # osmtest reads a status that it has not initialised.
+    env: harness_environment + {'MALLOC_PERTURB_': '0'},
+    depends: product + [capture_opcodes, mpi_check, reroute_test],
     suite: 'stock', timeout: 400)
 endforeach

@@ -2,9 +2,9 @@
 
 import re
 import unittest
-from pathlib import Path
 
-from subnet import SWITCH72, UHCA, Fabric, field, find, wait_for
+from harness import Case, Sandbox, find, until
+from subnet import SMALL_TREE, SWITCH72, await_state, field
 
 
 def records(discovered: str) -> list[str]:
@@ -14,110 +14,110 @@ def records(discovered: str) -> list[str]:
 
 
 class OnTheLargeSwitch(unittest.TestCase):
-    fabric: Fabric
-    lids: dict[str, int]
-
     @classmethod
     def setUpClass(cls) -> None:
-        cls.fabric = Fabric("--topology", SWITCH72, "--sm", "opensm")
-        cls.addClassCleanup(cls.fabric.close)
-        named = re.findall(r'# "([\w-]+)" lid (\d+)', cls.fabric.run("ibnetdiscover"))
+        cls.fabric = cls.enterClassContext(Sandbox()).up("--topology", SWITCH72, sm="opensm")
+        named = re.findall(r'# "([\w-]+)" lid (\d+)', cls.fabric.on("host0", "ibnetdiscover"))
         cls.lids = {name: int(lid) for name, lid in named}
 
     def test_ibstat_ibstatus_and_sminfo(self) -> None:
         own, manager = self.lids["host40"], self.lids["host0"]
         self.assertRegex(
-            self.fabric.run("ibstat", "host40"),
+            self.fabric.on("host40", "ibstat"),
             rf"(?s)State: Active.*LinkUp.*Rate: 100.*Base lid: {own}\n.*SM lid: {manager}\n",
         )
         self.assertRegex(
-            self.fabric.run("ibstatus", "host40"),
+            self.fabric.on("host40", "ibstatus"),
             rf"(?s)base lid:\s+{own:#x}\n.*4: ACTIVE.*100 Gb/sec \(4X EDR\)",
         )
-        self.assertRegex(self.fabric.run("sminfo", "host40"), rf"sm lid {manager} .*SMINFO_MASTER")
+        self.assertRegex(self.fabric.on("host40", "sminfo"), rf"sm lid {manager} .*SMINFO_MASTER")
 
     def test_ibhosts_ibswitches_and_iblinkinfo(self) -> None:
-        hosts = re.findall(r'"(.*)"', self.fabric.run("ibhosts"))
+        hosts = re.findall(r'"(.*)"', self.fabric.on("host0", "ibhosts"))
         self.assertCountEqual(hosts, [f"host{i}" for i in range(72)])
-        switches = re.findall(r'ports 36 "(.*)"', self.fabric.run("ibswitches"))
+        switches = re.findall(r'ports 36 "(.*)"', self.fabric.on("host0", "ibswitches"))
         self.assertCountEqual(switches, [f"chip-{letter}" for letter in "ABCDEF"])
-        links = self.fabric.run("iblinkinfo --line")
+        links = self.fabric.on("host0", "iblinkinfo --line")
         self.assertEqual(len(re.findall(r"4X +25.78125 Gbps Active/  LinkUp", links)), 72 + 6 * 36)
         self.assertRegex(links, r'chip-A" +\d+ +1\[.* 9\[  \] "chip-E"')
 
     def test_ibroute_ibtracert_and_smpquery(self) -> None:
         chip, host = self.lids["chip-A"], self.lids["host5"]
-        routes = self.fabric.run(f"ibroute {chip}")
+        routes = self.fabric.on("host0", f"ibroute {chip}")
         self.assertIn("78 valid lids dumped", routes)
         self.assertRegex(routes, rf"{host:#06x} 024 .*'host5'")
-        trace = self.fabric.run(f"ibtracert {host} {self.lids['host71']}")
+        trace = self.fabric.on("host0", f"ibtracert {host} {self.lids['host71']}")
         self.assertRegex(trace, r'(?s)"host5".*"chip-A".*"chip-[EF]".*"chip-D".*"host71"')
-        self.assertIn("host5", self.fabric.run("smpquery -D nodedesc 0,1,24"))
-        self.assertIn("host5", self.fabric.run(f"smpquery -c nodedesc {chip} 0,24", "host40"))
-        self.assertEqual(field("NumPorts", self.fabric.run(f"smpquery nodeinfo {chip}")), "36")
-        top = field("LinearFdbTop", self.fabric.run(f"smpquery switchinfo {chip}"))
+        self.assertIn("host5", self.fabric.on("host0", "smpquery -D nodedesc 0,1,24"))
+        self.assertIn("host5", self.fabric.on("host40", f"smpquery -c nodedesc {chip} 0,24"))
+        self.assertEqual(
+            field("NumPorts", self.fabric.on("host0", f"smpquery nodeinfo {chip}")), "36"
+        )
+        top = field("LinearFdbTop", self.fabric.on("host0", f"smpquery switchinfo {chip}"))
         self.assertEqual(int(top), max(self.lids.values()))
-        self.assertIn("0: 0xffff 0x0000", self.fabric.run(f"smpquery pkeys {host}"))
+        self.assertIn("0: 0xffff 0x0000", self.fabric.on("host0", f"smpquery pkeys {host}"))
 
     def test_saquery_gives_whole_tables(self) -> None:
         for table, count in {"NR": 78, "LR": 288, "SWIR": 6, "PIR": 72 + 6 * 37}.items():
-            printed = self.fabric.run(f"saquery -t 20000 --smkey 1 {table}", "host40")
+            printed = self.fabric.on("host40", f"saquery -t 20000 --smkey 1 {table}")
             self.assertEqual(len(re.findall(r"Record dump", printed)), count, table)
         ends = f"{self.lids['host1']}:{self.lids['host71']}"
-        path = self.fabric.run(f"saquery -p --src-to-dst {ends}")
+        path = self.fabric.on("host0", f"saquery -p --src-to-dst {ends}")
         self.assertEqual((field("mtu", path), field("rate", path)), ("0x85", "0x90"))
 
     def test_ibping(self) -> None:
-        self.fabric.start("ibping -S", "host60")
+        self.fabric.start_on("host60", "ibping -S")
         ping = f"ibping -f -c 20 -L {self.lids['host60']}"
-        wait_for("pongs", lambda: "20 received, 0% packet loss" in self.fabric.output(ping))
+        until(
+            "the pongs come",
+            lambda: "20 received, 0% packet loss" in self.fabric.on("host0", ping, None),
+        )
 
     def test_ibnetdiscovers_output_loads_as_the_same_fabric(self) -> None:
-        sample = Path(SWITCH72).with_suffix(".ibnetdiscover")
-        with Fabric("--topology", str(sample), "--sm", "static") as clone:
-            first = clone.run("ibnetdiscover")
-            (clone.scratch / "site").write_text(first)
-            with Fabric("--topology", str(clone.scratch / "site"), "--sm", "static") as again:
-                self.assertEqual(records(again.run("ibnetdiscover")), records(first))
+        sample, site = SWITCH72.with_suffix(".ibnetdiscover"), self.fabric.home / "site"
+        with Sandbox() as clone, Sandbox() as again:
+            site.write_text(first := clone.up("--topology", sample).on("host0", "ibnetdiscover"))
+            second = again.up("--topology", site).on("host0", "ibnetdiscover")
+        self.assertEqual(records(second), records(first))
         # Only the vendor and the part, which ibsim leaves zero, differ from the sample's.
         anonymous = re.sub(r"(vendid|devid)=\w+", r"\1=0x0", first)
         self.assertEqual(records(anonymous), records(sample.read_text()))
 
 
-class OnASmallTree(unittest.TestCase):
+class OnASmallTree(Case):
     def setUp(self) -> None:
-        self.fabric = Fabric("--topology", "fat-tree:4,2", "--sm", "opensm")
-        self.addCleanup(self.fabric.close)
-        self.leaf = find(r'"leaf0".* lid (\d+)', self.fabric.run("ibswitches"))
+        super().setUp()
+        self.up("--topology", SMALL_TREE, sm="opensm")
+        self.leaf = find(r'"leaf0".* lid (\d+)', self.on("host0", "ibswitches"))
 
     def test_ibportstate(self) -> None:
         def change(words: str, state: str) -> str:
-            self.fabric.run(f"ibportstate {self.leaf} 2 {words}")
-            self.fabric.await_state(state, "host1")
-            return self.fabric.run("ibstatus", "host1")
+            self.on("host0", f"ibportstate {self.leaf} 2 {words}")
+            await_state(self, state, "host1")
+            return self.on("host1", "ibstatus")
 
         self.assertIn("2: Polling", change("disable", "Down"))
-        query = self.fabric.run(f"ibportstate {self.leaf} 2 query")
+        query = self.on("host0", f"ibportstate {self.leaf} 2 query")
         self.assertEqual(field("PhysLinkState", query), "Disabled")
         self.assertIn("4X EDR", change("enable", "Active"))
         self.assertIn("4X EDR", change("speed 2 espeed 30", "Active"))
         self.assertIn("20 Gb/sec (4X DDR)", change("reset", "Active"))
 
     def test_perfquery_and_ibqueryerrors_show_a_bad_cable(self) -> None:
-        self.assertIn("0 ports have errors", self.fabric.run("ibqueryerrors"))
-        self.fabric.link("fault", "leaf0:2", "--corrupt", "5%", "--seed", "3")
-        self.fabric.perftest("ib_write_bw -s 4096 -n 200 -u 12", "host0", "host1")
-        self.fabric.link("fault", "host1", "--clear")
-        errors = int(field("PortRcvErrors", self.fabric.run(f"perfquery {self.leaf} 2")))
+        self.assertIn("0 ports have errors", self.on("host0", "ibqueryerrors"))
+        self.uhca("link", "fault", "leaf0:2", "--corrupt", "5%", "--seed", "3")
+        self.both_ends("ib_write_bw -s 4096 -n 200 -u 12", "host0", "host1")
+        self.uhca("link", "fault", "host1", "--clear")
+        errors = int(field("PortRcvErrors", self.on("host0", f"perfquery {self.leaf} 2")))
         self.assertGreater(errors, 0)
         self.assertRegex(
-            self.fabric.output("ibqueryerrors"), rf"port 2: .*PortRcvErrors == {errors}\]"
+            self.on("host0", "ibqueryerrors", None), rf"port 2: .*PortRcvErrors == {errors}\]"
         )
-        self.fabric.run(f"perfquery -R {self.leaf} 2")
-        self.assertEqual(field("PortRcvErrors", self.fabric.run(f"perfquery {self.leaf} 2")), "0")
+        self.on("host0", f"perfquery -R {self.leaf} 2")
+        self.assertEqual(field("PortRcvErrors", self.on("host0", f"perfquery {self.leaf} 2")), "0")
 
     def test_ibdiagnet(self) -> None:
-        report = self.fabric.run(f"ibdiagnet -o {self.fabric.scratch}", "host1")
+        report = self.on("host1", f"ibdiagnet -o {self.home}")
         self.assertIn("14 nodes (6 Switches & 8 CA-s) discovered", report)
         self.assertIn("PKey:0x7fff Hosts:8 full:8 limited:0", report)
         stages = re.findall(r"^    \w.* (\d+) +(\d+) *$", report, re.MULTILINE)
@@ -136,10 +136,8 @@ class OnASmallTree(unittest.TestCase):
             "fault host1 --delay 5": "with its unit",
             "fault host1 --delay 1ms --seed x": "whole number",
         }.items():
-            refusal = self.fabric.attempt(UHCA, "link", *words.split())
-            self.assertNotEqual(refusal.returncode, 0)
-            self.assertIn(cause, refusal.stdout)
-        self.assertEqual(field("LinkDownedCounter", self.fabric.run("perfquery", "host1")), "0")
+            self.assertIn(cause, self.refusal("link", *words.split()))
+        self.assertEqual(field("LinkDownedCounter", self.on("host1", "perfquery")), "0")
 
 
 if __name__ == "__main__":

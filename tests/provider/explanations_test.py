@@ -1,11 +1,9 @@
-"""Usual mistakes, each made by one of the verbs tests, and what `uhca run --explain` says of it.
-
-Usage: explanations.py UHCA VERBS_TEST PROVIDER_TEST
-"""
+"""Usual mistakes, each made by a verbs test, and what `uhca run --explain` says of them."""
 
 import re
-import subprocess
-import sys
+import unittest
+
+from harness import STATIC, Case, built
 
 # By the test that makes the mistake. X stands for a hexadecimal number.
 VERBS_MISTAKES = {
@@ -50,22 +48,23 @@ PROVIDER_MISTAKES = {
 }
 
 
-def unexplained(uhca: str, program: str, mistakes: dict[str, list[str]]) -> list[str]:
-    command = [uhca, "run", "--sm", "static", "--explain", "--", program, "--gtest_brief=1"]
-    command.append("--gtest_filter=" + ":".join(mistakes))
-    printed = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=True).stderr
-    print(printed)
-    printed = re.sub("0x[0-9a-f]+", "X", printed)
-    return [cause for causes in mistakes.values() for cause in causes if cause not in printed]
+class Explanations(Case):
+    def check(self, program, mistakes):
+        words = (built(program), "--gtest_filter=" + ":".join(mistakes))
+        status, output, errors = self.attempt(
+            self.command, "run", *STATIC, "--explain", "--", *words
+        )
+        self.assertEqual(status, 0, output + errors)
+        said = re.sub("0x[0-9a-f]+", "X", errors)
+        missing = [cause for causes in mistakes.values() for cause in causes if cause not in said]
+        self.assertEqual(missing, [], errors)
 
+    def test_verbs(self):
+        self.check("verbs_test", VERBS_MISTAKES)
 
-def main(uhca: str, verbs_test: str, provider_test: str) -> int:
-    missing = unexplained(uhca, verbs_test, VERBS_MISTAKES)
-    missing += unexplained(uhca, provider_test, PROVIDER_MISTAKES)
-    for cause in missing:
-        print("not explained:", cause)
-    return 1 if missing else 0
+    def test_provider(self):
+        self.check("provider_test", PROVIDER_MISTAKES)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    unittest.main()
