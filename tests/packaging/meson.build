@@ -3,4 +3,4 @@ test('product_install', harness_python, args: [files('install_test.py'), '-v'],
   is_parallel: false, suite: 'stock', timeout: 300)
 test('without_model', harness_python, args: [files('without_model_test.py'), '-v'],
   env: harness_environment + {'MALLOC_PERTURB_': '0'},  # QEMU crashes more often with it
-  depends: product, is_parallel: false, suite: 'long', timeout: 2000)
+  depends: product, is_parallel: false, suite: 'vm', timeout: 2000)

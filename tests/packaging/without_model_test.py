@@ -2,31 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import unittest
-from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2]
-FULL_UHCA = os.environ["UHCA"]
-# The copy is always in the same place, so that ccache knows its files again.
-COPY = Path(os.environ["UHCA_BUILD"], "without-model")
+from harness import BUILD, SOURCE, STATIC, Case, Sandbox, finish
+
+COPY = BUILD / "without-model"  # It is always in one place, so that ccache knows its files again.
 UHCA = COPY / "build/uhca"
 PARTS = "base cli daemon device docs hw ib ipc mad packaging provider shim software verbs"
-
-
-def run(*command: str | Path, status: int = 0, seconds: int = 60) -> str:
-    done = subprocess.run(
-        command,
-        cwd=COPY,
-        env=os.environ | {"UHCA_FABRIC": str(COPY / "no-fabric")},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=seconds,
-    )
-    assert done.returncode == status, f"status {done.returncode} from {command}:\n{done.stdout}"
-    return done.stdout
 
 
 def setUpModule():
@@ -36,22 +18,23 @@ def setUpModule():
         shutil.copytree(SOURCE / folder, COPY / folder)
     for file in ("meson.build", "meson_options.txt", "README.md"):
         shutil.copy(SOURCE / file, COPY)
-    run("meson", "setup", "build", "-Dmodel=disabled", "-Doptimization=0", "-Dwerror=true")
-    run("ninja", "-C", "build", "-j", str(len(os.sched_getaffinity(0))), seconds=1200)
+    options = ("-Dmodel=disabled", "-Doptimization=0", "-Dwerror=true")
+    with Sandbox() as builder:
+        builder.use_own_home()
+        builder.succeed("meson", "setup", UHCA.parent, COPY, *options)
+        jobs = len(os.sched_getaffinity(0))
+        finish(builder.start("ninja", "-C", UHCA.parent, "-j", jobs), patience=1200)
 
 
-class WithoutModel(unittest.TestCase):
+class WithoutModel(Case):
     def test_a_software_fabric_is_refused_with_the_cause_and_the_cure(self):
         for command in ("run -- true", "up", "up --topology fat-tree:4,2", "selftest"):
             with self.subTest(command):
-                output = run(UHCA, *command.split(), status=125)
+                output = finish(self.start(UHCA, *command.split()), 125)
                 self.assertRegex(output, "built without the model.*--vfio.*-Dmodel=enabled")
 
     def test_the_provider_refuses_another_build_s_software_card(self):
-        output = run(
-            *(FULL_UHCA, "run", "--sm", "static", "--", UHCA, "run", "--", "ibv_rc_pingpong"),
-            status=1,
-        )
+        output = self.uhca("run", *STATIC, "--", UHCA, "run", "--", "ibv_rc_pingpong", status=1)
         self.assertIn("this provider was built without the model", output)
 
     def test_perftest_runs_over_vfio_in_a_guest(self):
@@ -62,11 +45,10 @@ class WithoutModel(unittest.TestCase):
             echo "libraries $LD_PRELOAD $RDMAV_DRIVERS"
             for operation in send write read atomic; do pair ib_${{operation}}_bw -F -n 20 -t 8; done
         """
-        output = run(
-            *(FULL_UHCA, "run", "--node", "host1", "--sm", "static", "--"),
-            *(UHCA, "vm", "--driver", "vfio", "--", "bash", "-c", script),
-            seconds=600,
-        )
+        self.use_own_home()
+        guest = (UHCA, "vm", "--driver", "vfio", "--", "bash", "-c", script)
+        card = (self.command, "run", "--node", "host1", *STATIC, "--")
+        output = finish(self.start(*card, *guest), patience=600)
         build = UHCA.parent
         self.assertIn(f"daemon {UHCA}\n", output)
         self.assertIn(f"libraries {build}/shim/libuhca-shim.so {build}/provider/libuhca\n", output)

@@ -12,9 +12,11 @@ namespace uhca::test {
 
 inline constexpr int kFullAccess = kAllAccess | IBV_ACCESS_MW_BIND;
 
+inline constexpr u8 kFewReads = 4;  // Even the smallest card allows this many at once.
+
 // On this link a short message has several packets, and the first messages wrap the PSN.
 inline constexpr Link kSmallPackets{
-    .mtu = IBV_MTU_1024, .psn = 0xfffffa, .timeout = 18, .rnr_timer = 1, .reads = 4};
+    .mtu = IBV_MTU_1024, .psn = 0xfffffa, .timeout = 18, .rnr_timer = 1, .reads = kFewReads};
 
 struct Buffer {
   u8* data = nullptr;

@@ -168,6 +168,10 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.cleanup.close()
 
+    def use_own_home(self) -> None:
+        """Goes on in the caller's environment, where ccache and a guest find their caches."""
+        self.environment = os.environ | {"PATH": PATH, "UHCA_FABRIC": str(self.directory)}
+
     def copy(self, source: Path, target: str) -> Path:
         """Copies a program out of the build, which other users may be unable to read."""
         path = self.home / target

@@ -1,13 +1,12 @@
 """A fabric of the test's own, with a guest on host0 whose shell the test types into."""
 
-import os
 import queue
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import PATH, Process, Sandbox, await_line
+from harness import Process, Sandbox, await_line
 
 PATIENCE_SECONDS = 400
 CARD = "0000:00:04.0"
@@ -15,8 +14,7 @@ CARD = "0000:00:04.0"
 
 class Guest(Sandbox):
     def boot(self, driver: str, *fabric_options: str) -> None:
-        # The guest's kernel is cached in the user's own home.
-        self.environment = os.environ | {"PATH": PATH, "UHCA_FABRIC": str(self.directory)}
+        self.use_own_home()
         # The fabric, and with it the guest, ends with this process even if that is killed.
         holder = ("sh", "-c", 'echo "$UHCA_FABRIC"; exec cat')
         fabric = self.start(self.command, "run", "--node", "host1", *fabric_options, "--", *holder)

@@ -143,7 +143,8 @@ TEST_F(Reliable, AFencedWriteWaitsForTheReadBeforeIt) {
 }
 
 TEST_F(Reliable, EndlessRnrRetryOutlastsALateReceive) {
-  const auto [a, b] = pair({}, {.rnr_retries = 7, .rnr_timer = 14});  // 1.28 ms each
+  const Link link{.rnr_retries = 7, .rnr_timer = 14, .reads = kFewReads};  // 1.28 ms each
+  const auto [a, b] = pair({}, link);
   must(Request(IBV_WR_SEND, {a.memory.put(0, pattern(100))}).post(a.qp));
   EXPECT_TRUE(stays_empty(a.sends()));
   must(receive(b.qp, {b.memory.sge(0, 100)}));

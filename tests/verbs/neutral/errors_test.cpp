@@ -78,7 +78,7 @@ TEST_F(Errors, ABadRemoteKeyRangeOrRightIsAnAccessError) {
 }
 
 TEST_F(Errors, AQpGrantsOnlyTheRightsInItsAccessFlags) {
-  const auto [a, b] = pair({}, {.access = IBV_ACCESS_REMOTE_READ});
+  const auto [a, b] = pair({}, {.reads = kFewReads, .access = IBV_ACCESS_REMOTE_READ});
   run(a, Request(IBV_WR_RDMA_READ, {a.memory.sge(0, 100)}).at(b.memory));
   must(write_of(a).at(b.memory).post(a.qp));
   const ibv_wc_status status = await(a.sends()).status;
@@ -110,7 +110,8 @@ TEST_F(Errors, AReceiveIntoReadOnlyMemoryFailsAtBothEnds) {
 }
 
 TEST_F(Errors, RnrRetriesRunOutAfterTheirTimers) {
-  const auto [a, b] = pair({}, {.rnr_retries = 2, .rnr_timer = 20});  // 10.24 ms each
+  const Link link{.rnr_retries = 2, .rnr_timer = 20, .reads = kFewReads};  // 10.24 ms each
+  const auto [a, b] = pair({}, link);
   const auto start = std::chrono::steady_clock::now();
   run(a, {IBV_WR_SEND, {}}, IBV_WC_RNR_RETRY_EXC_ERR);
   EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(20));
@@ -119,7 +120,7 @@ TEST_F(Errors, RnrRetriesRunOutAfterTheirTimers) {
 
 TEST_F(Errors, RetriesRunOutWhenNobodyAnswers) {
   const Side lonely = side();
-  connect(lonely.qp, 0xabcde, {.timeout = 8, .retries = 2});
+  connect(lonely.qp, 0xabcde, {.timeout = 8, .retries = 2, .reads = kFewReads});
   run(lonely, {IBV_WR_SEND, {}}, IBV_WC_RETRY_EXC_ERR);
 }
 

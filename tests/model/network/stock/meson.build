@@ -18,7 +18,7 @@ if dpdk.found()
       executable('mempool_test', 'mempool_test.cpp',
         dependencies: [fixture, dpdk],
         override_options: unoptimised)],
-    env: {'MALLOC_PERTURB_': '0'},
+    env: {'UHCA': uhca.full_path(), 'MALLOC_PERTURB_': '0'},
     depends: [provider, shim],
     suite: 'fabric', timeout: 120)
 endif
