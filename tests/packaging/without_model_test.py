@@ -43,7 +43,7 @@ class WithoutModel(Case):
             source '{SOURCE}/tests/model/pci/in_guest.sh'
             echo "daemon $(readlink /proc/$(pgrep -x uhca-daemon)/exe)"
             echo "libraries $LD_PRELOAD $RDMAV_DRIVERS"
-            for operation in send write read atomic; do pair ib_${{operation}}_bw -F -n 20 -t 8; done
+            for verb in send write read atomic; do pair ib_${{verb}}_bw -F -n 20 -t 8; done
         """
         self.use_own_home()
         guest = (UHCA, "vm", "--driver", "vfio", "--", "bash", "-c", script)

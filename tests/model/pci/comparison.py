@@ -4,6 +4,9 @@ The model accepts some mistakes that firmware would not, and Linux's commands ar
 """
 
 import re
+from collections.abc import Iterator
+
+Traces = dict[tuple[str, str], list[str]]  # by the phase and the driver
 
 # These hold object numbers and addresses, so only whether they are set can be compared.
 NUMBERS = re.compile(
@@ -40,7 +43,7 @@ EXPLAINED = {
 }
 
 
-def parse(line):
+def parse(line: str) -> tuple[str, dict[str, str]]:
     name, *words = line.partition(" ->")[0].split()
     fields = dict(word.split("=") for word in words)
     key = " ".join([name, *(fields[kind] for kind in KINDS if kind in fields)])
@@ -49,11 +52,11 @@ def parse(line):
     }
 
 
-def select(lines, pattern):
+def select(lines: list[str], pattern: str) -> list[str]:
     return [line for line in lines if re.match(pattern, line)]
 
 
-def phases(traces, driver):
+def phases(traces: Traces, driver: str) -> dict[str, list[str]]:
     start = traces["bring-up", driver]
     end_of_core = next(i for i, line in enumerate(start) if line.startswith("ALLOC_PD"))
     # Queries of the port, and the keys that Linux makes in the background, come at any time.
@@ -68,14 +71,16 @@ def phases(traces, driver):
     }
 
 
-def first_of_each(lines):
-    commands = {}
+def first_of_each(lines: list[str]) -> dict[str, dict[str, str]]:
+    commands: dict[str, dict[str, str]] = {}
     for key, fields in map(parse, lines):
         commands.setdefault(key, fields)
     return commands
 
 
-def differences(phase, our_lines, their_lines):
+def differences(
+    phase: str, our_lines: list[str], their_lines: list[str]
+) -> Iterator[tuple[str, str]]:
     ours, theirs = first_of_each(our_lines), first_of_each(their_lines)
     assert ours and theirs, f"no commands were traced for {phase}"
     for key in sorted(ours.keys() ^ theirs.keys()):
@@ -90,7 +95,7 @@ def differences(phase, our_lines, their_lines):
                 yield f"{phase}: {key}: {field}", f"is {our_value}, and Linux has {their_value}"
 
 
-def unexplained(traces):
+def unexplained(traces: Traces) -> list[str]:
     """The differences that have no reason, and the reasons that have no difference."""
     ours, theirs = phases(traces, "vfio"), phases(traces, "linux")
     found = dict(item for name in ours for item in differences(name, ours[name], theirs[name]))
