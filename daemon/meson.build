@@ -35,5 +35,5 @@ daemon = declare_dependency(
       'uverbs/verbs_session.cpp',
     ),
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
-    dependencies: [daemon_client, device, dependency('cereal')]),
+    dependencies: [daemon_client, device]),
   dependencies: [daemon_client, device])

@@ -8,4 +8,6 @@ daemon_client = declare_dependency(
   dependencies: hw)
 
 # Only the command links this, so that cereal stays out of other people's programs.
+# Debian's cereal has no pkg-config file, so dependency() would need CMake to find it.
+cpp.has_header('cereal/cereal.hpp', required: true)
 status_sources = files('status.cpp')

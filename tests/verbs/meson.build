@@ -30,7 +30,8 @@ test('pyverbs', uhca,
 pairs = files('stock/pairs_test.py')
 foreach name : ['pingpong', 'perftest_rc', 'perftest_other', 'ucx']
   test(name, harness_python, args: [pairs, 'Pairs.test_' + name],
-    env: harness_environment, depends: product, suite: 'stock', is_parallel: false, timeout: 900)
+    env: harness_environment, depends: product, is_parallel: false, timeout: 900,
+    suite: name == 'perftest_rc' ? ['stock', 'long'] : 'stock')
 endforeach
 
 test('verbs on rdma-core 65', with_rdma_core_65, args: [uhca, on_static_fabric, verbs_test],

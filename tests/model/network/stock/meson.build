@@ -29,5 +29,5 @@ foreach script : subnet_scripts
     # osmtest reads a status that it has not initialised.
     env: harness_environment + {'MALLOC_PERTURB_': '0'},
     depends: product + [capture_opcodes, mpi_check, reroute_test],
-    suite: 'stock', timeout: 400)
+    suite: script[0] in ['capture', 'machines'] ? ['stock', 'long'] : 'stock', timeout: 400)
 endforeach
