@@ -4,7 +4,7 @@
 
 #include "base/byte_order.h"
 #include "ib/crc.h"
-#include "ib/field_copy.h"
+#include "ib/grh.h"
 
 namespace uhca::ib {
 namespace {
@@ -19,19 +19,6 @@ struct LrhFields {
   using Slid = Field<48, 16>;
   static constexpr u32 kLocal = 2;
   static constexpr u32 kGlobal = 3;
-};
-
-struct GrhFields {
-  using Version = Field<0, 4>;
-  using TrafficClass = Field<4, 8>;
-  using FlowLabel = Field<12, 20>;
-  using PayloadLength = Field<32, 16>;
-  using NextHeader = Field<48, 8>;
-  using HopLimit = Field<56, 8>;
-  using Source = Section<64, 128>;
-  using Destination = Section<192, 128>;
-  static constexpr u32 kVersion = 6;
-  static constexpr u32 kTransport = 0x1b;
 };
 
 struct BthFields {
@@ -57,11 +44,7 @@ auto copy_headers(auto& packet, auto copy) {
   copy(LrhFields::Slid{}, packet.slid);
   skip(kLrhBytes);
   if (packet.grh) {
-    copy(GrhFields::TrafficClass{}, packet.grh->traffic_class);
-    copy(GrhFields::FlowLabel{}, packet.grh->flow_label);
-    copy(GrhFields::HopLimit{}, packet.grh->hop_limit);
-    copy(GrhFields::Source{}, packet.grh->source);
-    copy(GrhFields::Destination{}, packet.grh->destination);
+    copy_grh(*packet.grh, copy);
     skip(kGrhBytes);
   }
   copy(BthFields::Transport{}, packet.transport);
@@ -183,12 +166,7 @@ std::vector<u8> encode(const Packet& packet) {
   std::vector<u8> frame(length + kVcrcBytes);
   LrhFields::NextHeader::set(frame, packet.grh ? LrhFields::kGlobal : LrhFields::kLocal);
   LrhFields::Words::set(frame, length / 4);
-  if (packet.grh) {
-    const Bytes grh = Bytes(frame).subspan(kLrhBytes);
-    GrhFields::Version::set(grh, GrhFields::kVersion);
-    GrhFields::PayloadLength::set(grh, length - kLrhBytes - kGrhBytes);
-    GrhFields::NextHeader::set(grh, GrhFields::kTransport);
-  }
+  if (packet.grh) frame_grh(Bytes(frame).subspan(kLrhBytes), length - kLrhBytes - kGrhBytes);
   const Bytes bth = Bytes(frame).subspan(bth_offset(frame));
   BthFields::Migrated::set(bth, true);
   BthFields::Padding::set(bth, -packet.payload.size());

@@ -34,10 +34,9 @@ constexpr ExtendedHeaders extended_headers(Transport transport, PacketKind kind)
   using enum PacketKind;
   const auto is = [kind](auto... kinds) { return ((kind == kinds) || ...); };
   const bool invalidates = is(kSendLastInvalidate, kSendOnlyInvalidate);
-  const bool response = kind >= kReadResponseFirst && kind <= kAtomicAcknowledge;
-  const bool reliable = transport == Transport::kRc || transport == Transport::kXrc;
+  const bool response = is_response(kind);
   return {
-      .valid = (reliable && (kind <= kFetchAdd || invalidates)) ||
+      .valid = (reliable(transport) && (kind <= kFetchAdd || invalidates)) ||
                (transport == Transport::kUc && kind <= kWriteOnlyImmediate) ||
                (transport == Transport::kUd && is(kSendOnly, kSendOnlyImmediate)),
       .datagram = transport == Transport::kUd,

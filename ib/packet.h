@@ -37,6 +37,10 @@ enum class PacketKind : u8 {
   kSendOnlyInvalidate = 0x17,
 };
 
+constexpr bool is_response(PacketKind kind) {
+  return kind >= PacketKind::kReadResponseFirst && kind <= PacketKind::kAtomicAcknowledge;
+}
+
 // `transport` and `kind` say which of the extended headers are on the wire.
 struct Packet {
   // LRH

@@ -11,11 +11,12 @@ engine_sources = files(
   'transport/rings/receive_queue.cpp',
   'transport/rings/send_queue.cpp',
   'transport/rings/stage.cpp',
+  'transport/connection.cpp',
   'transport/doorbell.cpp',
-  'transport/express.cpp',
-  'transport/lane.cpp',
+  'transport/fast_path.cpp',
   'transport/requester.cpp',
   'transport/responder.cpp',
+  'transport/send_wqe.cpp',
 )
 model_engine_library = static_library('model_engine', engine_sources,
   override_options: ['unity=on', 'unity_size=100'],
@@ -43,14 +44,16 @@ model_engine = declare_dependency(
 subdir('network')
 
 privileged_sources = files(
+  'transport/privileged/answers.cpp',
   'transport/privileged/causes.cpp',
   'transport/privileged/core.cpp',
+  'transport/privileged/daemon_wire.cpp',
   'transport/privileged/errors.cpp',
   'transport/privileged/packets.cpp',
   'transport/privileged/receiver.cpp',
+  'transport/privileged/responses.cpp',
   'transport/privileged/route_table.cpp',
   'transport/privileged/supervisor.cpp',
-  'transport/privileged/transmission.cpp',
 )
 model_adapter_library = static_library('model_adapter',
   privileged_sources,

@@ -22,10 +22,10 @@ class EngineUar final : public hw::UarTrap {
     if (offset != hw::kUarSendDoorbell || !attachment_.knows_worker()) [[unlikely]]
       return ring(offset, stored);
     Worker& worker = attachment_.worker();
-    Lane* lane = find_lane(worker, adapter_index_, doorbell_qp(stored));
-    if (lane == nullptr || lane->uar != index_ || worker.inside()) [[unlikely]]
+    Connection* connection = find_connection(worker, adapter_index_, doorbell_qp(stored));
+    if (connection == nullptr || connection->uar != index_ || worker.inside()) [[unlikely]]
       return ring(offset, stored);
-    ring_lane(worker, *lane);
+    ring_connection(worker, *connection);
   }
 
   // Only event queues have 32-bit doorbells, and they are the firmware's.

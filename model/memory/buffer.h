@@ -21,7 +21,7 @@ struct Buffer {
 
 inline u32 segment_size(const mlx5_wqe_data_seg& segment) { return big_endian(segment.byte_count); }
 
-// The contiguous memory at `offset`, of at most `size` bytes.
+// Finds the contiguous memory at `offset`, of at most `size` bytes.
 inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size, Extent& extent) {
   if (buffer.segments == nullptr) {
     extent = local_extent(buffer.bytes + offset, size);
@@ -39,7 +39,7 @@ inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size
   return worker.refuse({.cause = Cause::kMalformedWqe, .right = buffer.accessor.right});
 }
 
-// A refusal is the fault of `to` if it was a write that failed.
+// After a refusal, the fault's right says whether `to` or `from` was to blame.
 inline Step transfer(Worker& worker, const Buffer& to, u64 to_offset, const Buffer& from,
                      u64 from_offset, u64 size) {
   while (size != 0) {
@@ -55,11 +55,16 @@ inline Step transfer(Worker& worker, const Buffer& to, u64 to_offset, const Buff
   return Step::kDone;
 }
 
-// Checks the keys of the first `size` bytes and moves nothing.
-inline Step check_buffer(Worker& worker, const Buffer& buffer, u64 size) {
+// Checks the keys of the first `size` bytes, and moves nothing. If those bytes are one piece that
+// this process can reach, the buffer then points straight at them, for as long as the lease lasts.
+inline Step check_buffer(Worker& worker, Buffer& buffer, u64 size) {
   for (u64 offset = 0; offset < size;) {
     Extent extent;
     STEP(extent_of(worker, buffer, offset, size - offset, extent));
+    if (extent.length == size && extent.reach <= Reach::kPrivate) {
+      buffer.segments = nullptr;
+      buffer.bytes = extent.address;
+    }
     offset += extent.length;
   }
   return Step::kDone;

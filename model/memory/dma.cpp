@@ -23,8 +23,8 @@ Step refuse_iova(Worker& worker, Iova iova, bool write, Cause cause = Cause::kUn
   if (worker.privileges() == nullptr) return worker.refuse({Cause::kOutOfReach});
   const pid_t owner = worker.fabric().processes[window_of(iova)].load();
   const u64 deadline = monotonic_ns() + kLongestHoldNs;
-  // The holder may be waiting for this worker to notice that its permit is gone.
-  while (worker.permitted() && worker.arena().page_entry(iova)->load().held) {
+  // The holder may be waiting for this worker to notice that its lease is gone.
+  while (worker.has_lease() && worker.arena().page_entry(iova)->load().held) {
     if (monotonic_ns() > deadline || state_of(owner, owner) == ThreadState::kHalted) {
       return refuse_iova(worker, iova, write, Cause::kOwnerHalted);
     }

@@ -6,7 +6,8 @@
 
 namespace uhca::model {
 
-// The contiguous memory from `iova` on. `writable` says whether the mapping allows writes too.
+// Finds the contiguous memory from `iova` on. `writable` says whether the mapping allows writes
+// too.
 Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool write,
                     Extent& extent, bool* writable = nullptr);
 
@@ -28,15 +29,15 @@ inline Extent local_extent(const void* address, u64 length) {
 Step dma_read(Worker& worker, const AdapterState& adapter, Iova from, Bytes to);
 Step dma_write(Worker& worker, const AdapterState& adapter, Iova to, ConstBytes from);
 
-// The address of the page at `index` in a list that starts at octword `list`.
+// Returns the address of the page at `index` in a list that starts at octword `list`.
 Iova listed_page(const AdapterState& adapter, u32 list, u64 index);
 
-// Null unless the memory is in the arena, and the arena can be mapped.
+// Returns null unless the memory is in the arena, and the arena can be mapped.
 inline u8* direct_address(Worker& worker, ArenaAddress address) {
   return address == ArenaAddress{} ? nullptr : worker.arena().at(address);
 }
 
-// Rings and records that are not direct are for the daemon alone.
+// Only the daemon reaches rings and records that lie outside the arena.
 [[gnu::noinline]] Step read_ring_slowly(Worker& worker, const AdapterState& adapter,
                                         const Ring& ring, u64 offset, Bytes to);
 [[gnu::noinline]] Step write_ring_slowly(Worker& worker, const AdapterState& adapter,

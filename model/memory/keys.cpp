@@ -40,7 +40,7 @@ class KeyWalk {
         entry_(entry_for(adapter_, key)),
         config_(entry_.config) {}
 
-  // The contiguous memory from `address` on, within the key.
+  // Finds the contiguous memory from `address` on, within the key.
   Step extent_at(u64 address, int depth, Extent& extent) {
     const u64 offset = address - config_.start;
     switch (config_.mode) {
@@ -132,7 +132,8 @@ u64 first_address(const KeyConfig& config) {
   return config.mode == KeyMode::kDeviceMemory ? 0 : config.start;
 }
 
-// A guest's mappings change without notice, and the other two need more than the cache compares.
+// A guest's mappings change without notice. An indirect key, or one that is bound to a QP, needs
+// more checks than a hit in the cache makes.
 bool cacheable(Worker& worker, const AdapterState& adapter, const KeyConfig& config) {
   return config.mode != KeyMode::kIndirect && config.qp == kAnyQp &&
          (worker.privileges() == nullptr || !worker.privileges()->has_guest(adapter));

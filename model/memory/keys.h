@@ -25,7 +25,7 @@ inline Translation& translation_for(Worker& worker, u32 adapter, u32 key) {
   return worker.translations[((key >> 8) + adapter * 37) % worker.translations.size()];
 }
 
-// The cache's entry if it allows the access and holds all of the range, or null.
+// Returns the cache's entry if it allows the access and holds all of the range, and otherwise null.
 inline const Translation* cached_translation(Worker& worker, u64 generation, u32 adapter, u32 pd,
                                              Right right, u32 key, u64 address, u64 length) {
   const Translation& cached = translation_for(worker, adapter, key);

@@ -88,6 +88,15 @@ class SoftwareFabric final : public Fabric {
 
   void transmit(PortId from, Packet packet) override { transit_.send(from, std::move(packet)); }
 
+  bool congested() const override {
+    constexpr size_t kBacklog = 256;
+    const auto backed_up = [](const RemoteCable* cable) {
+      return cable->packets_waiting() >= kBacklog;
+    };
+    return transit_.has_full_turn() || transit_.packets_held() >= kBacklog ||
+           std::ranges::any_of(remote_cables_, backed_up);
+  }
+
   Path trace(const Flow& flow) const override {
     Path path = trace_path(subnet_, flow);
     if (transit_.capturing()) path.clean = false;
@@ -171,7 +180,8 @@ class SoftwareFabric final : public Fabric {
   Result<> stop_capture() override { return transit_.stop_capture(); }
 
   void lead_out(PortId port, RemoteCable* cable) override {
-    subnet_[port].remote = cable;
+    std::erase(remote_cables_, std::exchange(subnet_[port].remote, cable));
+    if (cable != nullptr) remote_cables_.push_back(cable);
     subnet_.paths_changed();
   }
 
@@ -213,6 +223,7 @@ class SoftwareFabric final : public Fabric {
   EventLoop& loop_;
   Subnet subnet_;
   Agents agents_{subnet_, transit_, traps_};
+  std::vector<const RemoteCable*> remote_cables_;
   Transit transit_{loop_, subnet_, agents_};
   Traps traps_{loop_, subnet_, transit_};
   bool static_ = false;

@@ -46,7 +46,7 @@ u8* Arena::map(ArenaAddress address) {
   u8* mapped = map_sparse(kChunkBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file(),
                           align_down(raw(address), kChunkBytes));
   if (mapped == nullptr) return nullptr;
-  raw_madvise(mapped, kChunkBytes, MADV_DONTDUMP);  // a core dump would fill every hole
+  raw_madvise(mapped, kChunkBytes, MADV_DONTDUMP);  // A core dump would fill every hole.
   u8* none = nullptr;
   if (!chunks_[raw(address) >> kLogChunkBytes].compare_exchange_strong(none, mapped)) {
     raw_munmap(mapped, kChunkBytes);
@@ -73,7 +73,7 @@ Users* Arena::page_users(Iova iova) {
 void Arena::wake_daemon() const {
   const u64 one = 1;
   const KeptErrno kept;
-  syscall(SYS_write, wake_.get(), &one, sizeof one);  // write() is a cancellation point
+  syscall(SYS_write, wake_.get(), &one, sizeof one);  // libc's write() can be cancelled.
 }
 
 bool Arena::discard(ArenaAddress address, u64 size) {

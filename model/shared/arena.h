@@ -22,33 +22,43 @@ inline constexpr u64 kAdapterBytes = u64{256} << 20;
 inline constexpr u32 kMaxAdapters = kWindowBytes / kAdapterBytes;  // from 1; the fabric is 0
 inline constexpr u32 kMaxWorkers = 8192;                           // from 1
 
-inline constexpr u32 kTokenBits = 40;  // of which the low ones name the worker's slot
+// A counter with one writer at a time.
+class Tally {
+ public:
+  void add(u64 amount) { value_.store(value() + amount, std::memory_order_relaxed); }
+  u64 value() const { return value_.load(std::memory_order_relaxed); }
 
-// One thread's presence in the engine. See model/shared/worker.h.
+ private:
+  std::atomic<u64> value_;
+};
+
+// What others can see of a Worker (worker.h).
 struct alignas(128) WorkerSlot {
-  std::atomic<u64> permit;     // the thread's token while it may write; the daemon clears it
-  std::atomic<u64> active;     // the token until the thread is known to have stopped writing
-  std::atomic<u64> inside;     // which send queue it is running; zero while it is outside
-  std::atomic<bool> unfenced;  // it may enter with no barrier, so the daemon has to force one
-  std::atomic<u32> window;     // zero while the slot is free
+  std::atomic<u64> lease;    // Revoking the lease sets this to zero.
+  std::atomic<u64> storing;  // This has the lease until the thread is known to store no more.
+  std::atomic<u64> inside;   // This names the thread's send queue, and is zero outside the engine.
+  std::atomic<bool> unfenced;  // The thread may enter with no barrier, so quiesce() must force one.
+  std::atomic<u32> window;     // This is zero while the slot is free.
   std::atomic<pid_t> thread;
-  u64 round;    // outlives the thread, so that no token comes twice
-  iovec local;  // of a system call that may be pending, where the daemon can empty it
+  u64 round;    // This outlives the thread, so that no lease comes twice.
+  iovec local;  // A system call copies from here, so quiesce() can empty a copy that has not begun.
+  std::array<Tally, 3> biases;  // These count the times that it earned a bias, by Claimable.
 };
 
 struct FabricState {
-  // Changes with any key, mapping, QP, port or route, which empties every worker's caches.
+  // This advances when any key, mapping, QP, port or route changes, which empties every worker's
+  // caches.
   alignas(128) std::atomic<u64> generation;
   u64 clock_scale;  // nanoseconds per tick, in 32.32 fixed point
   DeathFlag daemon_dead;
-  bool forces_barriers;  // the daemon has membarrier(2)
+  bool forces_barriers;  // The daemon has membarrier(2).
 
   // The daemon will look at stalled queues soon without being woken.
   alignas(128) std::atomic<bool> daemon_ticking;
   Bitmap<kMaxAdapters> alerted;
   Bitmap<kMaxAdapters> stalled;
 
-  alignas(128) std::atomic<u32> worker_limit;  // no slot from here on has been used
+  alignas(128) std::atomic<u32> worker_limit;  // No slot from here on has been used.
   std::array<std::atomic<pid_t>, kMaxWindows> processes;
   // A forked child may still read through this much of each window's kSharedPages, and so no later
   // owner of the window may share pages there.
@@ -58,7 +68,7 @@ struct FabricState {
 
 struct AdapterState;
 
-// One process's view of the arena. Thread-safe.
+// One process's view of the arena, which any thread may use.
 //
 // The host program may close our descriptors and reuse their numbers, so each use of one checks
 // first that it is still ours.
@@ -68,7 +78,8 @@ class Arena {
   static Result<std::unique_ptr<Arena>> open(Fd file, Fd wake);
   ~Arena();
 
-  // Null if the address space is exhausted. Good up to the end of the chunk.
+  // Returns a pointer that is good up to the end of its chunk, or null if the chunk cannot be
+  // mapped.
   u8* at(ArenaAddress address) {
     u8* chunk = chunks_[raw(address) >> kLogChunkBytes].load(std::memory_order_acquire);
     if (chunk == nullptr) [[unlikely]]
@@ -80,7 +91,7 @@ class Arena {
   AdapterState* adapter(u32 index) {
     return reinterpret_cast<AdapterState*>(at(ArenaAddress{index * kAdapterBytes}));
   }
-  // Null unless the IOVA is in a process's window, and that can be mapped.
+  // These return null unless the IOVA is in a process's window, and that can be mapped.
   std::atomic<PageEntry>* page_entry(Iova iova);
   Users* page_users(Iova iova);
 
@@ -92,7 +103,7 @@ class Arena {
   int wake_fd() const { return wake_.get(); }
   void wake_daemon() const;
 
-  // Frees the memory, which then reads as zero. False if it could not.
+  // Frees the memory, which then reads as zero. Returns whether it could.
   bool discard(ArenaAddress address, u64 size);
 
  private:

@@ -26,9 +26,10 @@ inline constexpr u64 kDeviceMemoryOffset = u64{kMaxUars} * kPageSize;
 inline constexpr u64 kDeviceMemoryBytes = u64{128} * 1024;
 inline constexpr u64 kBarBytes = 2 * kDeviceMemoryOffset;
 
-inline constexpr u32 kReservedLkey = 0x100;  // addresses are IOVAs; also ends a scatter list
-inline constexpr u32 kNullKey = 0x200;       // reads give zeros, and writes are discarded
-inline constexpr u32 kDumpFillKey = 0x300;   // the same
+inline constexpr u32 kReservedLkey =
+    0x100;                                  // Its addresses are IOVAs. It also ends a scatter list.
+inline constexpr u32 kNullKey = 0x200;      // Reads give zeros, and writes are discarded.
+inline constexpr u32 kDumpFillKey = 0x300;  // This one acts as kNullKey does.
 
 struct PageList {
   std::span<const u64> pages;
@@ -63,7 +64,7 @@ struct SrqConfig {
 
 // The values are those of the QP context.
 enum class Service : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kSmi = 7, kGsi = 8, kUmr = 12 };
-// QP0 and QP1, whose messages are always packets.
+// The special QPs are QP0 and QP1, whose messages always go as packets.
 constexpr bool is_special(Service service) {
   return service == Service::kSmi || service == Service::kGsi;
 }
@@ -71,7 +72,7 @@ constexpr bool is_special(Service service) {
 enum class QpState : u8 { kReset = 0, kInit = 1, kRtr = 2, kRts = 3, kSqError = 4, kError = 6 };
 enum class ReceiveSource : u8 { kOwnQueue = 0, kSrq = 1, kXrcSrq = 2, kNone = 3 };
 
-// Fixed for as long as the QP is out of RESET.
+// This is fixed for as long as the QP is out of RESET.
 struct QpConfig {
   Service service = Service::kRc;
   ReceiveSource receive_source = ReceiveSource::kOwnQueue;
@@ -120,6 +121,7 @@ struct QpAttributes {
   u8 retry_count = 0;
   u8 rnr_retry = 0;
   u8 log_initiator_depth = 0;
+  u8 log_responder_depth = 0;
   u32 qkey = 0;
   QpNumber remote_qp{};
   u32 receive_psn = 0;  // taken on INIT to RTR

@@ -1,9 +1,9 @@
-// Stores that happen only while a permit holds, even if the thread is stopped between the check and
+// Stores that happen only while a lease lasts, even if the thread is stopped between the check and
 // the store and resumed an hour later.
 //
 // Each function is one restartable sequence (rseq(2)): the check, then the stores. If the kernel
 // takes the thread off the CPU anywhere inside, the thread resumes at the abort label instead. So a
-// thread whose permit has been cleared, and which is then seen not running, will store no more.
+// thread whose lease has been revoked, and which is then seen not running, will store no more.
 #pragma once
 
 #include <atomic>
@@ -15,8 +15,8 @@
 namespace uhca::model {
 
 struct Guard {
-  const std::atomic<u64>* permit = nullptr;  // zero once it has been withdrawn
-  u64* sequence = nullptr;                   // the thread's rseq_cs field
+  const std::atomic<u64>* lease = nullptr;  // This is zero once the lease has been revoked.
+  u64* sequence = nullptr;                  // the thread's rseq_cs field
 };
 
 enum class Guarded : u8 { kDone, kRevoked, kInterrupted };
@@ -33,17 +33,17 @@ inline constexpr bool kHasRestartableSequences = true;
   ".pushsection __rseq_failure, \"ax?\"\n.byte 0x0f, 0xb9, 0x3d\n" \
   ".long 0x53053053\n4: jmp %l[interrupted]\n.popsection\n"        \
   "leaq 3b(%%rip), %%rax\nmovq %%rax, (%[sequence])\n"             \
-  "1: cmpq $0, (%[permit])\nje %l[revoked]\n"
-#define UHCA_GUARDED(body, ...)                                                      \
-  asm goto(UHCA_GUARD_BEGIN body "\n2:"                                              \
-           :                                                                         \
-           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), __VA_ARGS__ \
-           : "memory", "cc", "rax", UHCA_GUARD_CLOBBERS                              \
-           : revoked, interrupted);                                                  \
-  return Guarded::kDone;                                                             \
-  revoked:                                                                           \
-  return Guarded::kRevoked;                                                          \
-  interrupted:                                                                       \
+  "1: cmpq $0, (%[lease])\nje %l[revoked]\n"
+#define UHCA_GUARDED(body, ...)                                                    \
+  asm goto(UHCA_GUARD_BEGIN body "\n2:"                                            \
+           :                                                                       \
+           : [sequence] "r"(guard.sequence), [lease] "r"(guard.lease), __VA_ARGS__ \
+           : "memory", "cc", "rax", UHCA_GUARD_CLOBBERS                            \
+           : revoked, interrupted);                                                \
+  return Guarded::kDone;                                                           \
+  revoked:                                                                         \
+  return Guarded::kRevoked;                                                        \
+  interrupted:                                                                     \
   return Guarded::kInterrupted
 
 #define UHCA_GUARD_CLOBBERS "xmm0"
@@ -63,12 +63,12 @@ UHCA_INLINE Guarded guarded_store_four(const Guard& guard, void* to, u64 a, u64 
       [to] "r"(to), [a] "r"(a), [b] "r"(b), [c] "r"(c), [d] "r"(d));
 }
 
-// Stores `value` if `*to` is still `expected`, which is kInterrupted if it is not.
+// Stores `value` if `*to` is still `expected`, and otherwise returns kInterrupted.
 UHCA_INLINE Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
   asm goto(UHCA_GUARD_BEGIN
            "movq %[expected], %%rax\nlock cmpxchgq %[value], (%[to])\n2: jne %l[interrupted]"
            :
-           : [sequence] "r"(guard.sequence), [permit] "r"(guard.permit), [to] "r"(to),
+           : [sequence] "r"(guard.sequence), [lease] "r"(guard.lease), [to] "r"(to),
              [expected] "r"(expected), [value] "r"(value)
            : "memory", "cc", "rax"
            : revoked, interrupted);
@@ -141,7 +141,7 @@ UHCA_INLINE Guarded guarded_copy_lines(const Guard& guard, u8* to, const u8* fro
 #undef UHCA_GUARD_CLOBBERS
 #define UHCA_GUARD_CLOBBERS "rdi", "rsi", "rcx"
 
-// The fastest for long runs, but in no order.
+// This is the fastest for long runs, but it stores in no order.
 UHCA_INLINE Guarded guarded_copy_unordered(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED("movq %[to], %%rdi\nmovq %[from], %%rsi\nmovq %[size], %%rcx\nrep movsb",
                [to] "r"(to), [from] "r"(from), [size] "r"(size));
@@ -177,19 +177,19 @@ UHCA_INLINE Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64
 inline constexpr bool kHasRestartableSequences = false;
 
 UHCA_INLINE Guarded guarded_store(const Guard& guard, void* to, u64 value) {
-  if (guard.permit->load() == 0) return Guarded::kRevoked;
+  if (guard.lease->load() == 0) return Guarded::kRevoked;
   std::atomic_ref(*static_cast<u64*>(to)).store(value, std::memory_order_release);
   return Guarded::kDone;
 }
 
 UHCA_INLINE Guarded guarded_exchange(const Guard& guard, u64* to, u64 expected, u64 value) {
-  if (guard.permit->load() == 0) return Guarded::kRevoked;
+  if (guard.lease->load() == 0) return Guarded::kRevoked;
   return std::atomic_ref(*to).compare_exchange_strong(expected, value) ? Guarded::kDone
                                                                        : Guarded::kInterrupted;
 }
 
 UHCA_INLINE Guarded guarded_copy(const Guard& guard, u8* to, const u8* from, u64 size) {
-  if (guard.permit->load() == 0) return Guarded::kRevoked;
+  if (guard.lease->load() == 0) return Guarded::kRevoked;
   std::memmove(to, from, size - 1);
   std::atomic_ref(to[size - 1]).store(from[size - 1], std::memory_order_release);
   return Guarded::kDone;

@@ -5,8 +5,9 @@
 #pragma once
 
 #include "model/shared/arena.h"
+#include "model/shared/bias.h"
 #include "model/shared/config.h"
-#include "model/shared/tenure.h"
+#include "model/shared/words.h"
 
 namespace uhca::model {
 
@@ -23,42 +24,23 @@ struct Record {
   Iova iova;
 };
 
-// The right to update an object, and a counter that changes with its release. See queues/claim.h.
-struct ClaimWord {
-  u64 holder : kTokenBits;
-  u64 counter : 24;
-};
-
+// See claim.h.
 struct Claim {
   std::atomic<ClaimWord> word;
-  Tenure tenure;
+  Bias bias;
 };
 
-// What a responder expects next.
-struct Sequence {
-  enum class Open : u8 { kNone, kSend, kWrite };
-
-  u64 psn : 24;
-  Open open : 7;    // the message of which it has seen the first packet and not the last
-  bool staged : 1;  // An earlier SEND's payload may still be on its CQ's stage.
-  u64 msn : 24;
-  u64 unused : 8;
-};
-
-// The receive WQE that a QP will use next.
-struct ReceiveCursor {
-  u16 taken;  // WQEs consumed from its own queue, or taken from SRQs
-  u16 index;  // own queue: the doorbell record as last read. SRQ: the WQE that it holds
-  u16 srq;
-  u16 holding;
-};
-
-// What remains to be done once a receive's CQE is visible.
-struct ReceiveCommit {
-  u64 qp;  // zero for a send completion
+// How a receive's completion changes its QP.
+struct Receipt {
   Sequence before;
   Sequence after;
   ReceiveCursor cursor;
+};
+
+// What remains to be done once a CQE is visible.
+struct ReceiveCommit {
+  u64 qp;  // This is zero unless the CQE is a receive's.
+  Receipt receipt;
 };
 
 struct Arming {
@@ -69,9 +51,9 @@ struct Arming {
   u32 unused : 4;
 };
 
-enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // destroyed or overrun is unusable
+enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // Overrun is unusable.
 
-// Where a CQ's messages wait on their way to unshared memory. See queues/stage.h.
+// Where a CQ's messages wait on their way to unshared memory. See transport/rings/stage.h.
 struct Stage {
   u64 page : 56;  // of the arena; zero if the CQ has no stage
   u64 log_slots : 7;
@@ -88,29 +70,22 @@ struct alignas(128) Cq {
   Users users;
   std::atomic<Stage> stage;
 
-  alignas(64) Claim claim;  // its counter is the producer index
+  alignas(64) Claim claim;  // Its counter is the producer index.
   ReceiveCommit commit;
   u64 consumed;                        // the doorbell record as last read
   std::atomic<u32> solicited_through;  // the producer index after the last solicited completion
 
-  alignas(128) Claim landing;        // the right to copy staged messages home
-  std::atomic<bool> landed_by_poll;  // since the daemon last looked
-};
-
-struct SrqCursor {
-  u16 head;
-  u16 taken;
-  u16 posted;  // the doorbell record as last read
-  u16 unused;
+  alignas(128) Claim landing;        // Its holder may copy staged messages home.
+  std::atomic<bool> landed_by_poll;  // The daemon clears this each time that it looks.
 };
 
 // What remains to be done once a WQE has left an SRQ.
 struct SrqCommit {
-  u32 qp;
-  u32 epoch;  // its responder's: a reset makes the cursor look as it did before the first message
-  SrqCursor cursor;
-  ReceiveCursor before;
-  ReceiveCursor after;
+  SrqCursor
+      cursor;  // This is stored first, so a half-written commit never passes for the last one.
+  u64 qp;
+  u64 epoch;  // A reset makes the QP's cursor look unused, and only its receive_epoch tells.
+  ReceiveCursor held;  // The QP's cursor is to have this value.
 };
 
 struct alignas(128) Srq {
@@ -127,29 +102,20 @@ struct alignas(128) Srq {
   SrqCommit commit;
 };
 
-// A counter with one writer at a time.
-class Tally {
- public:
-  void add(u64 amount) { value_.store(value() + amount, std::memory_order_relaxed); }
-  u64 value() const { return value_.load(std::memory_order_relaxed); }
-
- private:
-  std::atomic<u64> value_;
-};
-
-// Whoever is the QP's runner owns this.
+// The requester's state, which belongs to the holder of the send queue's claim.
 struct SendState {
-  std::atomic<u64> runner;  // see queues/runner.h
-  Tenure tenure;
+  std::atomic<u64> holder;  // See claim.h.
+  Bias bias;
   u32 epoch;
-  u32 head_psn;   // of the first packet of the oldest unfinished WQE
-  u32 delivered;  // how many of its packets the responder has taken
-  u16 head;       // its counter
+  u32 head_psn;   // The *head* is the oldest unfinished WQE. This is the PSN of its first packet,
+  u32 delivered;  // this is how many of its packets the responder has taken,
+  u16 head;       // and this is its counter.
   u8 rnr_retries;
-  u8 runs;            // tells the daemon that the owner is looking after a stalled queue
-  u64 waiting_until;  // the end of the current wait for a receive; zero if there is none
-  // A segment is one request packet and any further ones. It gets a reply with data, or an ACK.
-  Tally segments, bytes, further_packets, replies, reply_packets, reply_bytes;
+  u8 runs;            // While this changes, the daemon leaves a stalled queue to its program.
+  u64 waiting_until;  // The wait for a receive ends then. Zero means that there is no wait.
+  // These count what went by a call (transport/traffic.h). A message of the fast path stands for
+  // one segment, and is not in `segments`.
+  Tally fast_messages, bytes, further_packets, segments, replies, reply_packets, reply_bytes;
 };
 
 // A message of several segments, as its first one described it.
@@ -167,10 +133,10 @@ struct AtomicResult {
 
 struct alignas(128) Qp {
   std::atomic<QpState> state;
-  std::atomic<bool> stalled;       // it is in AdapterState::stalled
-  std::atomic<bool> heard;         // a packet has arrived in RTR
-  std::atomic<u32> epoch;          // changes when the send queue starts afresh
-  std::atomic<u32> receive_epoch;  // and the responder
+  std::atomic<bool> stalled;       // The QP is in AdapterState::stalled.
+  std::atomic<bool> heard;         // A packet has arrived in RTR.
+  std::atomic<u32> epoch;          // This advances when the send queue starts afresh.
+  std::atomic<u32> receive_epoch;  // This advances when the responder does.
   Users users;
   u32 number;
   QpConfig config;
@@ -182,7 +148,7 @@ struct alignas(128) Qp {
   alignas(128) SendState send;
 
   alignas(128) std::atomic<ReceiveCursor> cursor;
-  std::atomic<Sequence> sequence;  // one guarded sequence stores the two, in this order
+  std::atomic<Sequence> sequence;  // A completion stores the two together, in this order.
   OpenMessage open;
   std::atomic<u32> starved_at;  // the MSN when an unreliable message last gave up waiting
 
@@ -190,7 +156,7 @@ struct alignas(128) Qp {
 };
 
 struct alignas(64) Key {
-  std::atomic<bool> usable;  // false while it does not exist, is free or is being changed
+  std::atomic<bool> usable;  // This is false while the key is absent, free or changing.
   u32 translation;           // the first octword of its list, in AdapterState::translations
   Users users;
   KeyConfig config;
@@ -217,7 +183,7 @@ struct Route {
 
 struct RouteEntry {
   std::atomic<Route> route;
-  std::atomic<u64> packets, bytes;  // of datagrams; a connected QP counts its own
+  std::atomic<u64> packets, bytes;  // These count datagrams. A connected QP counts its own.
 };
 
 struct alignas(64) PortState {
@@ -234,7 +200,7 @@ inline constexpr u32 kTranslationOctwords = 1 << 22;
 
 struct AdapterState {
   u32 index;
-  std::atomic<bool> daemon_only;  // its memory is a guest's, or it is being slow on purpose
+  std::atomic<bool> daemon_only;  // Its memory is a guest's, or it defers its doorbells.
   std::array<PortState, kMaxPorts + 1> ports;
 
   // Objects that the daemon should look at now.
@@ -257,10 +223,11 @@ struct AdapterState {
   Cq& cq(CqNumber number) { return cqs[raw(number) % cqs.size()]; }
   Srq& srq(SrqNumber number) { return srqs[raw(number) % srqs.size()]; }
   Qp& qp(QpNumber number) { return qps[raw(number) % qps.size()]; }
+  u32 number_of(const Cq& cq) const { return &cq - cqs.data(); }
+  u32 number_of(const Srq& srq) const { return &srq - srqs.data(); }
 };
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);
-static_assert(sizeof(Key) == 64 && sizeof(Sequence) == 8 && sizeof(ReceiveCursor) == 8 &&
-              sizeof(Route) == 8);
+static_assert(sizeof(Key) == 64 && sizeof(Route) == 8);
 
 }  // namespace uhca::model

@@ -1,4 +1,5 @@
-// How a step of the engine ends.
+// How a step of the engine ends. The *engine* is the code that moves messages: transport/ and
+// memory/.
 #pragma once
 
 #include "base/types.h"
@@ -7,16 +8,17 @@ namespace uhca::model {
 
 enum class Step : u8 {
   kDone,
-  kRevoked,  // the permit was withdrawn and nothing is committed: renew it and start again
-  kBusy,     // another worker holds a claim
-  kEmpty,    // no receive is posted
+  kAgain,    // The step has only prepared the way, so take it again.
+  kRevoked,  // The lease has ended and nothing is committed, so renew it and start again.
+  kBusy,     // Another worker holds a claim.
+  kEmpty,    // The queue has no WQE.
   // The step cannot be taken, and Worker::fault says why. A client leaves it to the daemon, which
   // may be able to. If the daemon cannot, it is an error.
   kRefused,
 };
 
 enum class Cause : u8 {
-  kOutOfReach,  // only the daemon can do this
+  kOutOfReach,  // Only the daemon can do this.
   kUnknownKey,
   kInvalidatedKey,
   kWrongPd,
@@ -47,7 +49,8 @@ constexpr bool writes(Right right) {
   return right != Right::kLocalRead && right != Right::kRemoteRead;
 }
 
-// Written only when a step is refused, so that explanations cost the success path nothing.
+// The engine writes this only when a step is refused, so that explanations cost the success path
+// nothing.
 struct Fault {
   Cause cause = Cause::kOutOfReach;
   Right right = Right::kLocalRead;

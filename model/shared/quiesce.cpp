@@ -19,20 +19,21 @@ bool may_be_storing(pid_t process, pid_t thread) {
   return state == ThreadState::kBusy || state == ThreadState::kUnknown;
 }
 
-// True if the thread had to be given up on.
-bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 token) {
+// Waits until the thread stores no more under `lease`. Returns whether it is halted inside the
+// engine.
+bool outwait(const FabricState& fabric, WorkerSlot& slot, u64 lease) {
   const u64 start = monotonic_ns();
-  while (slot.active.load() == token) {
+  while (slot.storing.load() == lease) {
     // If the caller's own thread is inside, a signal has interrupted it there.
     if (slot.inside.load() == 0 || slot.thread.load() == gettid()) {
-      slot.active.compare_exchange_strong(token, 0);
+      slot.storing.compare_exchange_strong(lease, 0);
       break;
     }
     const u64 waited = monotonic_ns() - start;
     if (waited < kSpinNs) continue;
     const pid_t process = fabric.processes[slot.window.load() % kMaxWindows].load();
     if (waited > kLongestWaitNs || !may_be_storing(process, slot.thread.load())) {
-      return slot.active.compare_exchange_strong(token, 0);
+      return slot.storing.compare_exchange_strong(lease, 0);
     }
     const timespec pause{.tv_nsec = 20'000};
     nanosleep(&pause, nullptr);
@@ -59,19 +60,19 @@ bool quiesce(FabricState& fabric, WorkerSet workers, u64 spared) {
   };
   bool unfenced = false;
   for (WorkerSlot& slot : slots) {
-    u64 token = concerned(slot) ? slot.active.load() : 0;
-    if (token == 0 || token == spared) continue;
-    if (slot.permit.compare_exchange_strong(token, 0)) std::atomic_ref(slot.local.iov_len).store(0);
+    u64 lease = concerned(slot) ? slot.storing.load() : 0;
+    if (lease == 0 || lease == spared) continue;
+    if (slot.lease.compare_exchange_strong(lease, 0)) std::atomic_ref(slot.local.iov_len).store(0);
     unfenced |= slot.unfenced.load();
   }
-  // Now a thread that is entering either shows as inside, or will find its permit gone. The slow
+  // Now a thread that is entering either shows as inside, or will find its lease gone. The slow
   // command needs no memory, which is all that the quick one can lack.
   if (unfenced && !membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED)) membarrier(MEMBARRIER_CMD_GLOBAL);
 
   bool gave_up = false;
   for (WorkerSlot& slot : slots) {
-    const u64 token = concerned(slot) ? slot.active.load() : 0;
-    if (token != 0 && slot.permit.load() != token) gave_up |= outwait(fabric, slot, token);
+    const u64 lease = concerned(slot) ? slot.storing.load() : 0;
+    if (lease != 0 && slot.lease.load() != lease) gave_up |= outwait(fabric, slot, lease);
   }
   return gave_up;
 }

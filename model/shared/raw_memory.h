@@ -13,7 +13,7 @@
 
 namespace uhca::model {
 
-// Null on failure.
+// Returns null on failure.
 inline u8* raw_mmap(void* address, u64 size, int protection, int flags, int fd, u64 offset) {
   const long mapped = syscall(SYS_mmap, address, size, protection, flags, fd, offset);
   return mapped == -1 ? nullptr : reinterpret_cast<u8*>(mapped);
@@ -38,7 +38,7 @@ inline Fd open_to_read(const char* path) {
   return make_private_fd([&] { return syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC); });
 }
 
-// As much of a file's start as fits in `buffer`, which may hold the path. Empty on failure.
+// Reads as much of a file as fits in `buffer`, which may hold the path. Failure gives no text.
 inline std::string_view read_short_file(const char* path, std::span<char> buffer) {
   const Fd file = open_to_read(path);
   const long size = file ? syscall(SYS_read, file.get(), buffer.data(), buffer.size() - 1) : 0;

@@ -2,7 +2,7 @@
 //
 // A worker reads the fabric's generation, adds itself, and then validates the object. Whoever
 // changes the object then takes the set and passes it to quiesce(), which advances the generation.
-// So each worker either sees the change, or is in the set and loses its permit and its caches.
+// So each worker either sees the change, or is in the set and loses its lease and its caches.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ using WorkerSet = u32;
 
 inline constexpr WorkerSet kEveryWorker = ~WorkerSet{0};
 
-// A token will do for a slot, whose number is in its low bits.
+// A lease will do for `slot`, because the slot's number is in its low bits.
 constexpr WorkerSet worker_in(u64 slot) { return WorkerSet{1} << slot % 32; }
 
 class Users {

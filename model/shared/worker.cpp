@@ -5,7 +5,6 @@
 
 #include "base/sparse_memory.h"
 #include "model/shared/raw_memory.h"
-#include "model/transport/lane.h"
 
 namespace uhca::model {
 namespace {
@@ -13,7 +12,7 @@ namespace {
 // A debugger that steps through a sequence aborts it every time.
 constexpr int kMostInterruptions = 16;
 
-// Null unless glibc has registered the thread.
+// Returns null unless glibc has registered the thread.
 u64* thread_sequence_field() {
   if (!kHasRestartableSequences || __rseq_size == 0) return nullptr;
   auto* area =
@@ -21,13 +20,13 @@ u64* thread_sequence_field() {
   return static_cast<int>(area->cpu_id) < 0 ? nullptr : reinterpret_cast<u64*>(&area->rseq_cs);
 }
 
-Step step_for(Guarded result) { return result == Guarded::kDone ? Step::kDone : Step::kRevoked; }
+constexpr u64 kCacheBytes = u64{kConnections} * kConnectionBytes;
 
 }  // namespace
 
 std::unique_ptr<Worker> Worker::create(Arena& arena, u32 window, Privileges* privileges,
-                                       bool may_keep) {
-  return create_below(kMaxWorkers - kMaxWindows, arena, window, privileges, may_keep);
+                                       bool accepts_barriers) {
+  return create_below(kMaxWorkers - kMaxWindows, arena, window, privileges, accepts_barriers);
 }
 
 std::unique_ptr<Worker> Worker::create_lander(Arena& arena, u32 window) {
@@ -35,7 +34,7 @@ std::unique_ptr<Worker> Worker::create_lander(Arena& arena, u32 window) {
 }
 
 std::unique_ptr<Worker> Worker::create_below(u32 end, Arena& arena, u32 window,
-                                             Privileges* privileges, bool may_keep) {
+                                             Privileges* privileges, bool accepts_barriers) {
   FabricState& fabric = arena.fabric();
   for (u32 slot = 1; slot < end; ++slot) {
     u32 free = 0;
@@ -44,21 +43,21 @@ std::unique_ptr<Worker> Worker::create_below(u32 end, Arena& arena, u32 window,
     while (limit <= slot && !fabric.worker_limit.compare_exchange_weak(limit, slot + 1)) {
     }
     std::unique_ptr<Worker> worker(new (std::nothrow)
-                                       Worker(arena, window, slot, privileges, may_keep));
+                                       Worker(arena, window, slot, privileges, accepts_barriers));
     if (worker == nullptr) fabric.workers[slot].window.store(0);
-    return worker != nullptr && worker->lanes != nullptr ? std::move(worker) : nullptr;
+    return worker != nullptr && worker->connections != nullptr ? std::move(worker) : nullptr;
   }
   return nullptr;
 }
 
 std::unique_ptr<Worker> Worker::create_bystander(Arena& arena) {
   std::unique_ptr<Worker> worker(new Worker(arena, 0, 0, nullptr, false));
-  if (worker->lanes == nullptr) throw std::bad_alloc();
+  if (worker->connections == nullptr) throw std::bad_alloc();
   worker->enter(kNoQueue);
   return worker;
 }
 
-Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool may_keep)
+Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool accepts_barriers)
     : window_(window),
       slot_index_(slot),
       arena_(arena),
@@ -66,8 +65,8 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool 
       slot_(fabric_.workers[slot]),
       privileges_(privileges) {
   move_to_this_thread();
-  may_keep_ = may_keep && restartable_ && fabric_.forces_barriers;
-  lanes = reinterpret_cast<Lane*>(map_sparse(kLanes * sizeof(Lane)));
+  may_bias_ = accepts_barriers && restartable_ && fabric_.forces_barriers;
+  connections = reinterpret_cast<Connection*>(map_sparse(kCacheBytes));
   if (slot != 0) renew();
 }
 
@@ -75,25 +74,25 @@ void Worker::move_to_this_thread() {
   // The daemon needs no protection from itself.
   u64* sequence = privileges_ == nullptr ? thread_sequence_field() : &no_sequence_;
   restartable_ = sequence != nullptr;
-  guard_ = {.permit = &slot_.permit, .sequence = restartable_ ? sequence : &no_sequence_};
+  guard_ = {.lease = &slot_.lease, .sequence = restartable_ ? sequence : &no_sequence_};
   slot_.thread.store(gettid());
 }
 
 Worker::~Worker() {
   if (slot_index_ != 0) {
-    forfeit();
+    drop_lease();
     leave();
     slot_.window.store(0);
   }
-  if (lanes != nullptr) raw_munmap(lanes, kLanes * sizeof(Lane));
+  if (connections != nullptr) raw_munmap(connections, kCacheBytes);
 }
 
 void Worker::renew() {
   slot_.round += kMaxWorkers;
-  token_ = (slot_.round | slot_index_) & ((u64{1} << kTokenBits) - 1);
-  slot_.permit.store(token_, std::memory_order_release);
+  lease_ = (slot_.round | slot_index_) & ((u64{1} << kLeaseBits) - 1);
+  slot_.lease.store(lease_, std::memory_order_release);
   slot_.unfenced.store(false, std::memory_order_release);
-  slot_.active.exchange(token_);
+  slot_.storing.exchange(lease_);
 }
 
 void Worker::wake_daemon() {
@@ -132,7 +131,7 @@ Step Worker::exchange(u64& word, u64 expected, u64 value) {
 Step Worker::system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size) {
   slot_.local.iov_base = const_cast<u8*>(local);
   std::atomic_ref(slot_.local.iov_len).store(size);
-  if (slot_.permit.load() != token_) return Step::kRevoked;
+  if (slot_.lease.load() != lease_) return Step::kRevoked;
 
   const std::array<iovec, 2> parts{{{remote, size - 1}, {remote + size - 1, 1}}};
   const iovec whole{remote, size};

@@ -1,15 +1,16 @@
-// A thread that is running the engine.
+// A *worker* is a thread that runs the engine, and its *lease* is its right to store.
 //
-// Any process may be stopped or killed at any instruction, so nobody may depend on a worker going
-// on, and a worker that goes on late must do no harm. Hence the permit. A worker takes a token,
-// validates keys and QPs after that, and makes every store that others can see through copy() or
-// store(), which do nothing once the daemon has withdrawn the permit. The daemon does so after it
-// has taken access away (model/shared/quiesce.h), and the worker then takes a new token.
+// Any process may be stopped or killed at any instruction. So nobody may depend on a worker going
+// on, and a worker that goes on late must do no harm. A worker takes a lease, validates keys and
+// QPs after that, and makes every store that others can see through copy() or store(). These do
+// nothing once the lease has been revoked. Whoever takes access away revokes leases afterwards
+// (quiesce.h), and each worker then takes a new lease and validates again.
 #pragma once
 
 #include <array>
 #include <bit>
 
+#include "model/shared/clock.h"
 #include "model/shared/guarded.h"
 #include "model/shared/objects.h"
 #include "model/shared/outcome.h"
@@ -42,12 +43,20 @@ struct alignas(64) Translation {
   u8 rights = 0;
 };
 
-struct Lane;
+// Each worker has a cache of this many connections (transport/connection.h).
+struct Connection;
+inline constexpr u32 kConnections = 2048;
+inline constexpr u32 kConnectionBytes = 384;
+
+// On the general path a store that was interrupted is tried again, by system call if need be. The
+// fast path has no room for that code. It gets kRevoked, and leaves the message to the general
+// path.
+enum class Pace : u8 { kGeneral, kFast };
 
 // What only the daemon can do.
 class Privileges {
  public:
-  // Empty if the adapter has no guest, or its IOMMU refuses.
+  // Returns no bytes if the guest's IOMMU refuses.
   virtual Bytes guest_memory(const AdapterState& adapter, Iova iova, bool write) = 0;
   virtual bool has_guest(const AdapterState& adapter) = 0;
   virtual int memory_fd(u32 window) = 0;  // the process's /proc/PID/mem, or -1
@@ -63,13 +72,14 @@ class Privileges {
 
 class Worker {
  public:
-  // For the calling thread. Null if every slot is taken. `may_keep` says that the daemon can force
-  // a barrier on it.
+  // Returns the calling thread's worker, or null if every slot is taken. `accepts_barriers` says
+  // that the daemon can force a memory barrier on the thread, without which no claim is biased.
   static std::unique_ptr<Worker> create(Arena& arena, u32 window, Privileges* privileges,
-                                        bool may_keep = false);
-  // One for each process, which its threads take in turns. A slot is always left for it.
+                                        bool accepts_barriers = false);
+  // A process's threads take turns with this worker to land stages. A slot is always left for it.
   static std::unique_ptr<Worker> create_lander(Arena& arena, u32 window);
-  // For any thread that has no slot. It counts as inside, so its doorbells go to the daemon.
+  // Threads that have no slot share this worker. It counts as inside the engine, so its doorbells
+  // go to the daemon.
   static std::unique_ptr<Worker> create_bystander(Arena& arena);
   ~Worker();
 
@@ -81,56 +91,68 @@ class Worker {
   void leave() { slot_.inside.store(0, std::memory_order_release); }
   bool inside() const { return slot_.inside.load(std::memory_order_relaxed) != 0; }
 
-  // For work that is not that of a queue's runner.
+  // These enter the engine for work that needs no send queue's claim.
   void enter() {
     enter(kNoQueue);
-    if (!permitted()) renew();
+    if (!has_lease()) renew();
   }
   void enter_afresh() {
     enter(kNoQueue);
     renew();
   }
 
-  u64 permit() const { return slot_.permit.load(); }
-  bool permitted() const { return permit() == token_; }
-  void renew();  // gives up all that it holds under the old token
-  // The same, with no new token.
-  void forfeit() {
-    slot_.permit.store(0, std::memory_order_release);
-    slot_.active.store(0, std::memory_order_release);
+  u64 lease() const { return lease_; }                       // It may have been revoked.
+  u64 standing_lease() const { return slot_.lease.load(); }  // This is zero if it has.
+  bool has_lease() const { return standing_lease() == lease_; }
+  // Ends the lease, which makes the worker's claims void.
+  void drop_lease() {
+    slot_.lease.store(0, std::memory_order_release);
+    slot_.storing.store(0, std::memory_order_release);
+  }
+  void renew();  // This does the same, and takes a new lease.
+  // Whether the worker that took `lease` may still store under it.
+  bool may_store(u64 lease) const {
+    return fabric_.workers[lease % kMaxWorkers].storing.load() == lease;
   }
 
-  // Comes before each validation of an object. See model/shared/users.h.
+  // The worker calls this before each validation of an object. See users.h.
   void join(const Users& users) const { users.add(self_); }
 
-  // For a worker that threads take in turns: it is now the calling thread's.
+  // Hands a worker that threads take in turns to the calling thread.
   void move_to_this_thread();
 
-  // Counts a use of an object. True if the worker may keep it after this doorbell.
-  bool earns(Tenure& tenure) const { return tenure.earned_by(slot_index_) && may_keep_; }
+  // Counts a use of an object, and returns whether the worker may leave its claim biased.
+  bool earns(Bias& bias, Claimable kind) {
+    if (!bias.earned_by(slot_index_) || !may_bias_) return false;
+    slot_.biases[raw(kind)].add(1);
+    return true;
+  }
   void expect_unfenced_entry() {
     if (!slot_.unfenced.load(std::memory_order_relaxed)) slot_.unfenced.store(true);
   }
 
-  u64 token() const { return token_; }
-  const Guard& guard() const { return guard_; }
-  bool restartable() const { return restartable_ && privileges_ == nullptr; }
-  // Whether the worker that had this token can still write.
-  bool alive(u64 token) const {
-    return fabric_.workers[token % kMaxWorkers].active.load() == token;
-  }
+  bool has_fast_path() const { return restartable_ && privileges_ == nullptr; }
 
   // `size` is not zero. The last byte lands last.
-  Step copy(void* to, const void* from, u64 size) {
-    if (restartable_ && guarded_copy(guard_, static_cast<u8*>(to), static_cast<const u8*>(from),
-                                     size) == Guarded::kDone) [[likely]] {
+  template <Pace kPace = Pace::kGeneral>
+  UHCA_INLINE Step copy(void* to, const void* from, u64 size) {
+    auto* target = static_cast<u8*>(to);
+    const auto* source = static_cast<const u8*>(from);
+    if (kPace == Pace::kFast) return step_for(guarded_copy(guard_, target, source, size));
+    if (restartable_ && guarded_copy(guard_, target, source, size) == Guarded::kDone) [[likely]]
       return Step::kDone;
-    }
-    return copy_again(static_cast<u8*>(to), static_cast<const u8*>(from), size);
+    return copy_again(target, source, size);
   }
 
-  template <class Object>
-  Step put(void* to, const Object& object) {
+  // The fast path calls this for up to 512 bytes.
+  UHCA_INLINE Step copy_short(u8* to, const u8* from, u64 size) {
+    return step_for(guarded_copy_short(guard_, to, from, size));
+  }
+
+  template <Pace kPace = Pace::kGeneral, class Object>
+  UHCA_INLINE Step put(void* to, const Object& object) {
+    if (kPace == Pace::kFast)
+      return step_for(guarded_copy_fixed<sizeof object>(guard_, to, &object));
     if (restartable_ && guarded_copy_fixed<sizeof object>(guard_, to, &object) == Guarded::kDone)
         [[likely]] {
       return Step::kDone;
@@ -138,19 +160,33 @@ class Worker {
     return copy_again(static_cast<u8*>(to), bytes_of(object).data(), sizeof object);
   }
 
-  template <class Word, class Value>
+  template <Pace kPace = Pace::kGeneral, class Word, class Value>
     requires(sizeof(Word) == 8 && sizeof(Value) == 8)
-  Step store(Word& word, Value value) {
+  UHCA_INLINE Step store(Word& word, Value value) {
     const auto bits = std::bit_cast<u64>(value);
-    if (guarded_store(guard_, &word, bits) == Guarded::kDone) [[likely]]
-      return Step::kDone;
+    const Guarded result = guarded_store(guard_, &word, bits);
+    if (kPace == Pace::kFast || result == Guarded::kDone) [[likely]]
+      return step_for(result);
     return store_again(&word, bits);
   }
 
-  // kBusy if the word no longer holds `expected`.
+  // These two store consecutive words, in order.
+  template <Pace kPace>
+  UHCA_INLINE Step store_words(void* to, u64 a, u64 b) {
+    if (kPace == Pace::kFast) return step_for(guarded_store_two(guard_, to, a, b));
+    STEP(store(static_cast<u64*>(to)[0], a));
+    return store(static_cast<u64*>(to)[1], b);
+  }
+  template <Pace kPace>
+  UHCA_INLINE Step store_words(void* to, u64 a, u64 b, u64 c, u64 d) {
+    if (kPace == Pace::kFast) return step_for(guarded_store_four(guard_, to, a, b, c, d));
+    return put(to, std::array{a, b, c, d});
+  }
+
+  // Returns kBusy if the word no longer holds `expected`.
   Step exchange(u64& word, u64 expected, u64 value);
 
-  // Between this process's memory and a kRemote extent's.
+  // These copy between this process's memory and a kRemote extent's.
   Step write_remote(const Extent& to, const u8* from, u64 size);
   Step read_remote(u8* to, const Extent& from, u64 size);
 
@@ -169,20 +205,23 @@ class Worker {
  private:
   static constexpr u64 kNoQueue = 1;
 
+  UHCA_INLINE static Step step_for(Guarded result) {
+    return result == Guarded::kDone ? Step::kDone : Step::kRevoked;
+  }
   static std::unique_ptr<Worker> create_below(u32 end, Arena& arena, u32 window,
-                                              Privileges* privileges, bool may_keep);
-  Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool may_keep);
+                                              Privileges* privileges, bool accepts_barriers);
+  Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool accepts_barriers);
   [[gnu::noinline]] Step copy_again(u8* to, const u8* from, u64 size);
   [[gnu::noinline]] Step store_again(void* word, u64 value);
   Step system_copy(bool write, pid_t process, const u8* local, u8* remote, u64 size);
   static int copy_through_file(int file, bool write, u8* local, off_t remote, u64 size);
   Step remote_copy(bool write, const u8* local, const Extent& remote, u64 size);
-  Guard unprotected() { return {guard_.permit, &no_sequence_}; }
+  Guard unprotected() { return {guard_.lease, &no_sequence_}; }
 
   Guard guard_;
-  u64 token_ = 0;
+  u64 lease_ = 0;
   bool restartable_ = false;
-  bool may_keep_ = false;
+  bool may_bias_ = false;
   u32 window_;
   u32 slot_index_;
   WorkerSet self_ = worker_in(slot_index_);
@@ -194,11 +233,12 @@ class Worker {
   int copy_error_ = 0;  // why system_copy() was last refused
 
  public:
-  Lane* lanes = nullptr;  // see express/lane.h
+  Connection* connections = nullptr;
+  u64 (*now_ns)() = monotonic_ns;
   Fault fault;
   WorkerSet rival = 0;  // the holder of the claim that was last found busy
   std::array<Translation, 128> translations;
-  // For WQEs that wrap around their ring, or that only DMA reaches.
+  // A WQE is copied here if it wraps around its ring, or if only DMA reaches it.
   alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;
   alignas(64) std::array<u8, kMaxReceiveWqeBytes> receive_wqe;
 };

@@ -1,43 +1,46 @@
 #include "model/transport/doorbell.h"
 
-#include "hw/doorbell.h"
-#include "model/transport/express.h"
 #include "model/transport/requester.h"
-#include "model/transport/rings/completion.h"
-#include "model/transport/rings/stage.h"
 
 namespace uhca::model {
 namespace {
 
 constexpr u32 kBlueFlameBytes = 256;
 // Other threads may keep a queue full for ever, and a post must return.
-constexpr u32 kSegmentsPerDoorbell = 1 << 12;
+constexpr u32 kStepsPerDoorbell = 1 << 15;
+
+void hand_on(Worker& worker, AdapterState& adapter, Qp& qp, Halt halt) {
+  // Only the daemon can free a claim whose holder has stopped, and it leaves a stalled queue alone
+  // for as long as its owner keeps trying.
+  if (halt == Halt::kRefused || halt == Halt::kBusy) {
+    alert(worker, adapter, adapter.alerted_qps, qp.number);
+  } else if (halt != Halt::kEmpty) {
+    stall(worker, adapter, qp);
+  }
+}
+
+// The worker has entered the engine with the send queue's claim, and leaves it here.
+void run_claimed(Worker& worker, AdapterState& adapter, Qp& qp) {
+  std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
+  const Halt halt = Requester(worker, adapter, qp).run(kStepsPerDoorbell);
+  Connection* connection = find_connection(worker, adapter.index, qp.number);
+  const bool biased = release_queue(worker, qp, halt == Halt::kEmpty && connection != nullptr);
+  if (connection != nullptr)
+    connection->biased_under = biased ? worker.lease() : Connection::kUnbiased;
+  worker.leave();
+  hand_on(worker, adapter, qp, halt);
+}
 
 [[gnu::noinline]] void run(Worker& worker, AdapterState& adapter, Qp& qp) {
   // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
   if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed) ||
       is_special(qp.config.service)) {
-    return alert(worker, adapter, adapter.alerted_qps, qp.number);
+    return hand_on(worker, adapter, qp, Halt::kRefused);
   }
-  // Another runner may have looked at the doorbell record for the last time already.
-  Halt halt = Halt::kUnfinished;
-  if (take_queue(worker, adapter, qp)) {
-    std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
-    halt = run_send_queue(worker, adapter, qp, kSegmentsPerDoorbell);
-    Lane* lane = find_lane(worker, adapter.index, qp.number);
-    const bool keeps = finish_run(worker, qp, halt == Halt::kEmpty && lane != nullptr);
-    if (lane != nullptr) lane->kept_under = keeps ? worker.token() : Lane::kNotKept;
-    worker.leave();
-  } else if ((qp.send.runner.load() & (kDaemonRunner | kKeptRunner)) != 0) {
-    halt = Halt::kNeedsDaemon;
-  }
-  // Only the daemon can free a claim whose holder has stopped, and it leaves a stalled queue alone
-  // for as long as its owner keeps trying.
-  if (halt == Halt::kNeedsDaemon || halt == Halt::kBusy) {
-    alert(worker, adapter, adapter.alerted_qps, qp.number);
-  } else if (halt != Halt::kEmpty) {
-    stall(worker, adapter, qp);
-  }
+  if (enter_queue(worker, adapter, qp)) return run_claimed(worker, adapter, qp);
+  // The claim's holder may have looked at the doorbell record for the last time already.
+  const bool lasting = (qp.send.holder.load() & (kDaemon | kBiased)) != 0;
+  hand_on(worker, adapter, qp, lasting ? Halt::kBusy : Halt::kUnfinished);
 }
 
 void ring(Worker& worker, AdapterState& adapter, Qp& qp, u32 uar) {
@@ -90,12 +93,12 @@ void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u
   if (number < adapter.qps.size()) ring(worker, adapter, adapter.qps[number], uar);
 }
 
-void run_rest(Worker& worker, Lane& lane) noexcept {
-  if (worker.permit() == lane.kept_under && run_express(worker, lane)) [[likely]]
-    return worker.leave();
-  lane.kept_under = Lane::kNotKept;
+void ring_rest(Worker& worker, Connection& connection) noexcept {
+  if (is_biased(worker, connection))
+    return run_claimed(worker, *connection.adapter, *connection.qp);
+  connection.biased_under = Connection::kUnbiased;
   worker.leave();
-  ring(worker, *lane.adapter, *lane.qp, lane.uar);
+  ring(worker, *connection.adapter, *connection.qp, connection.uar);
 }
 
 }  // namespace uhca::model

@@ -1,33 +1,104 @@
-// The requester on a clean path: it hands each segment to the responder by a call.
+// The requester: the state machine that works through a send queue.
+//
+// It hands a message to the responder in the quickest way that is open: by the fast path, by a call
+// for each segment, or as packets. Its state is the QP's SendState, and the wire's Transmission.
 #pragma once
 
-#include "model/transport/rings/send_queue.h"
+#include "model/transport/wire.h"
 
 namespace uhca::model {
 
-// Where a WQE goes.
-struct Envelope {
-  AddressVector path;
-  QpNumber qp;
-  Grh grh;
-};
-
-// Fills in the destination, and the fields of the request that depend on it.
-void address(const AdapterState& adapter, const Qp& qp, SendWqe& wqe, Envelope& envelope);
-
-// Narrows a freshly read WQE's request to at most `most` packets, after the first `done`. A segment
-// never crosses a multiple of kSegmentPackets, so a READ is asked for again in the same pieces.
-void cut_segment(const Qp& qp, SendWqe& wqe, u32 first_psn, u32 done, u32 most);
-
 enum class Halt : u8 {
   kEmpty,
-  kUnfinished,   // the budget ran out
-  kBusy,         // another worker holds a claim
-  kNoReceive,    // waiting for the responder to post one
-  kNeedsDaemon,  // the WQE at the head has to go as packets, fail or be flushed
+  kUnfinished,  // The budget has run out.
+  kBusy,        // Another worker holds a claim.
+  kNoReceive,   // The responder has yet to post a receive.
+  kInFlight,    // The transmission waits for a response or for its timer.
+  // A client leaves the WQE at the head to the daemon. For the daemon that WQE has failed, as
+  // Transmission::failure says, or else as Worker::fault does.
+  kRefused,
 };
 
-// Works through the send queue, for at most `budget` segments. The caller is the QP's runner.
-Halt run_send_queue(Worker& worker, AdapterState& adapter, Qp& qp, u32 budget);
+// The worker holds the send queue's claim.
+class Requester {
+ public:
+  Requester(Worker& worker, AdapterState& adapter, Qp& qp, Wire* wire = nullptr)
+      : worker_(worker), adapter_(adapter), qp_(qp), send_(qp.send), wire_(wire) {}
+
+  // Takes at most `budget` steps. A step sends one message, segment or packet.
+  Halt run(u32 budget);
+
+  // These two are in privileged/responses.cpp, and run() must follow them. After kRevoked or kBusy
+  // the response can be offered again.
+  Step take_response(const Packet& response);
+  void time_out();
+
+ private:
+  using Phase = Transmission::Phase;
+
+  // A responder that a call reaches.
+  struct Callee {
+    RouteEntry* route;
+    AdapterState* adapter;
+    Qp* qp;
+  };
+
+  Step step();
+  Step execute_local(const SendWqe& wqe);
+  Step send_head(SendWqe& wqe, u64 generation);
+  Step call(SendWqe& wqe, RouteKey key, u64 generation);
+  Step find_callee(Request& request, RouteKey key, Callee& callee);
+  Step wait_for_credit(const Qp& responder);
+  Step wait_or_drop(Qp& responder);
+  void count_traffic(const Request& request, RouteEntry& route);
+
+  Step send_ahead();
+  bool passes_checkpoint();
+  Step transmit(SendWqe& wqe, Position at);
+  Step rest();
+
+  Step acknowledge_before(u32 psn);
+  Step take_reply(const Packet& response);
+  Step take_nak(u8 syndrome);
+  Step read_head(SendWqe& wqe);
+  Step credit(const SendWqe& wqe, u32 packets);
+  Step retry();
+
+  Transmission& transmission() const { return wire_->transmission; }
+  Phase phase() const { return wire_ != nullptr ? transmission().phase : Phase::kClosed; }
+  bool is_reliable() const { return reliable(transport_of(qp_.config.service)); }
+  Position head() const { return {send_.head, send_.head_psn, send_.delivered}; }
+
+  Step wait(Halt halt) {
+    awaited_ = halt;
+    return Step::kEmpty;
+  }
+  Step fail(u8 syndrome) {
+    transmission().failure = syndrome;
+    return Step::kRefused;
+  }
+  void set_timer(std::optional<u64> nanoseconds) {
+    transmission().timing = nanoseconds.has_value();
+    wire_->set_timer(nanoseconds);
+  }
+  // Returns false if the WQE at the head has no RNR retry left.
+  bool spend_rnr_retry() {
+    if (qp_.attributes.rnr_retry == kEndlessRnrRetry) return true;
+    if (send_.rnr_retries >= qp_.attributes.rnr_retry) return false;
+    ++send_.rnr_retries;
+    return true;
+  }
+  void end_rnr_wait() {
+    send_.rnr_retries = 0;
+    send_.waiting_until = 0;
+  }
+
+  Worker& worker_;
+  AdapterState& adapter_;
+  Qp& qp_;
+  SendState& send_;
+  Wire* wire_;
+  Halt awaited_ = Halt::kEmpty;  // This says why a step returned kEmpty.
+};
 
 }  // namespace uhca::model

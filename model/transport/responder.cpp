@@ -1,11 +1,13 @@
 #include "model/transport/responder.h"
 
+#include "ib/grh.h"
 #include "model/transport/rings/stage.h"
 
 namespace uhca::model {
 namespace {
 
-// In this order: a reset changes the state before it withdraws permits, and the epoch after.
+// The order matters, because a reset changes the state before it revokes leases, and the epoch
+// after.
 bool was_reset(const Worker& worker, const Qp& qp, u32 epoch) {
   worker.join(qp.users);
   return qp.state.load() == QpState::kReset || qp.receive_epoch.load() != epoch;
@@ -23,12 +25,21 @@ class Responder {
     if (request_.transport == Transport::kUd) return receive_datagram();
     STEP(find_srq());
     before_ = qp_.sequence.load(std::memory_order_acquire);
-    if (request_.psn != before_.psn) [[unlikely]]
+    if (request_.psn != before_.psn()) [[unlikely]]
       return out_of_sequence();
     return execute();
   }
 
+  Step read_on() {
+    response_ = {};
+    STEP(admit());
+    STEP(find_srq());
+    return copy_out();
+  }
+
  private:
+  using Writer = CqWriter<AnyRing>;
+
   [[gnu::cold]] Step object(Objection objection) {
     response_.objection = objection;
     return Step::kRefused;
@@ -37,7 +48,7 @@ class Responder {
   Cq& cq() const { return receive_cq_for(adapter_, qp_, srq_); }
   u32 log_mtu() const { return log_mtu_bytes(qp_.attributes.mtu); }
 
-  // The checks that drop a packet in silence.
+  // A packet that fails one of these checks is dropped in silence.
   Step admit() {
     worker_.join(qp_.users);
     const QpState state = qp_.state.load();
@@ -49,7 +60,7 @@ class Responder {
       return object(Objection::kWrongTransport);
     }
     const PortState& port = adapter_.ports[request_.port];
-    if (request_.grh != nullptr && !is_multicast(request_.dlid) &&
+    if (request_.grh && !is_multicast(request_.dlid) &&
         std::ranges::find(port.gids, request_.grh->destination) == port.gids.end()) {
       return object(Objection::kWrongGid);
     }
@@ -97,21 +108,19 @@ class Responder {
     // The last completion may be visible while its PSN is not yet counted.
     if (qp_.config.receive_source != ReceiveSource::kNone) {
       const ReceiveCursor cursor = qp_.cursor.load();
-      const bool other_srq = srq_ != nullptr && srq_->config.xrc && cursor.holding != 0;
-      CqWriter writer(worker_, adapter_,
-                      other_srq ? receive_cq_for(adapter_, qp_, &adapter_.srqs[cursor.srq]) : cq());
-      STEP(writer.open());
-      writer.close();
+      const bool other_srq = srq_ != nullptr && srq_->config.xrc && cursor.holds();
+      const Srq* srq = other_srq ? &adapter_.srqs[cursor.held_srq()] : srq_;
+      STEP(settle_cq(worker_, adapter_, receive_cq_for(adapter_, qp_, srq)));
     }
     before_ = qp_.sequence.load();
-    if (request_.psn == before_.psn) return execute();
+    if (request_.psn == before_.psn()) return execute();
 
     if (request_.transport == Transport::kUc) {
       // UC gives up on a message that lost a packet, and takes up again at the start of another.
       return request_.first ? execute() : object(Objection::kOutOfSequence);
     }
-    const u32 behind = psn_distance(request_.psn, before_.psn);
-    if (!psn_before(request_.psn, before_.psn) || behind < request_.packets) {
+    const u32 behind = psn_distance(request_.psn, before_.psn());
+    if (!psn_before(request_.psn, before_.psn()) || behind < request_.packets) {
       return object(Objection::kOutOfSequence);
     }
     response_.duplicate = true;
@@ -126,14 +135,17 @@ class Responder {
   Step execute() {
     using Open = Sequence::Open;
     const Open kind = request_.operation == Operation::kSend ? Open::kSend : Open::kWrite;
-    if (request_.first ? before_.open != Open::kNone && request_.transport != Transport::kUc
-                       : before_.open != kind) [[unlikely]] {
+    if (request_.first ? before_.open() != Open::kNone && request_.transport != Transport::kUc
+                       : before_.open() != kind) [[unlikely]] {
       return object(Objection::kBadOpcodeSequence);
     }
-    after_ = Sequence{.psn = psn_add(request_.psn, request_.packets),
-                      .open = request_.last ? Open::kNone : kind,
-                      .staged = before_.staged,
-                      .msn = psn_add(before_.msn, request_.last ? 1 : 0)};
+    const bool fetches = has_reply_data(request_.operation);
+    if (fetches && request_.unanswered >> qp_.attributes.log_responder_depth != 0) [[unlikely]]
+      return object(Objection::kTooManyReads);
+    // A UC responder may be skipping ahead to this request.
+    const u32 packets = psn_distance(before_.psn(), psn_add(request_.psn, request_.packets));
+    after_ = before_.after(packets, request_.last ? 1 : 0,
+                           request_.last || fetches ? Open::kNone : kind);
     if (request_.operation != Operation::kSend) STEP(land_earlier_sends());
     if (request_.operation == Operation::kRead) {
       STEP(copy_out());
@@ -173,9 +185,9 @@ class Responder {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
     }
-    // The epoch belongs to the checks only if their permit has held so far.
+    // The epoch belongs to the checks only if their lease has lasted so far.
     const u32 epoch = qp_.receive_epoch.load();
-    if (!worker_.permitted()) return Step::kRevoked;
+    if (!worker_.has_lease()) return Step::kRevoked;
     STEP(transfer(worker_, target.buffer, offset_, *request_.buffer, request_.offset,
                   request_.length));
     if (!completes) {
@@ -183,10 +195,7 @@ class Responder {
         record_execution(worker_, qp_, epoch, after_);
       return Step::kDone;
     }
-
-    Completion completion;
-    describe(receive, end, completion);
-    return complete(receive, completion);
+    return complete(receive, describe(receive, end));
   }
 
   Step execute_send() {
@@ -196,19 +205,22 @@ class Responder {
     if (end > receive.capacity) [[unlikely]]
       return too_short(receive, end);
 
-    Completion completion;
-    describe(receive, end, completion);
+    Cqe cqe = describe(receive, end);
+    std::array<u8, 64> payload;
     const bool whole = request_.first && request_.last;
     if (whole && fits_in_cqe(end)) {
-      STEP(scatter_to_cqe(receive, completion));
+      STEP(check_buffer(worker_, receive.buffer, end));
+      STEP(
+          transfer(worker_, Buffer::of(payload.data()), 0, *request_.buffer, request_.offset, end));
+      cqe.carries_payload = true;
+      cqe.payload = payload.data();
     } else {
       if (StagedMessage message; whole && may_stage(receive, 0, message)) {
-        if (before_.staged) await_free_slot(worker_, adapter_, cq());
-        CqWriter writer(worker_, adapter_, cq());
-        STEP(writer.open());
-        const Step step = stage(writer, message, {}, receive, completion);
+        if (before_.staged()) await_free_slot(worker_, adapter_, cq());
+        const Step step = with_cq(worker_, adapter_, cq(), [&](const Writer& writer) {
+          return stage(writer, message, {}, receive, cqe);
+        });
         if (step != Step::kEmpty) return step;
-        writer.close();
       }
       STEP(land_earlier_sends());
       STEP(transfer(worker_, receive.buffer, offset_, *request_.buffer, request_.offset,
@@ -220,14 +232,14 @@ class Responder {
       if (worker_.privileges() == nullptr) return worker_.refuse({Cause::kOutOfReach});
       STEP(worker_.privileges()->invalidate(adapter_, qp_, request_.immediate));
     }
-    return complete(receive, completion);
+    return complete(receive, cqe);
   }
 
   // Whatever touches the responder's memory finds the QP's earlier SENDs there.
   Step land_earlier_sends() {
-    if (!after_.staged) [[likely]]
+    if (!after_.staged()) [[likely]]
       return Step::kDone;
-    after_.staged = false;
+    after_ = after_.with_staged(false);
     return land_staged(worker_, adapter_, cq());
   }
 
@@ -238,30 +250,17 @@ class Responder {
            message.plan(worker_, adapter_, cq(), receive.buffer, start, end);
   }
 
-  // With the CQ's claim, which it leaves held only after kEmpty: the stage is full.
-  Step stage(CqWriter& writer, StagedMessage& message, ConstBytes grh, const Receive& receive,
-             Completion& completion) {
-    if (const Step step = message.write(worker_, writer, grh, *request_.buffer);
-        step != Step::kDone) {
-      if (step != Step::kEmpty) writer.close();
-      return step;
-    }
-    after_.staged = true;
-    return writer.publish(completion, {qp_.number, before_, after_, receive.after},
-                          request_.solicited, true);
+  // Returns kEmpty if the stage is full.
+  Step stage(const Writer& writer, const StagedMessage& message, ConstBytes grh,
+             const Receive& receive, Cqe cqe) {
+    STEP(message.write(worker_, writer, grh, *request_.buffer));
+    cqe.withheld = true;
+    return writer.add(cqe, &qp_, {before_, after_.with_staged(true), receive.after});
   }
 
   bool fits_in_cqe(u64 length) const {
     return length != 0 && length <= qp_.config.responder_scatter &&
            (length <= 32 || cq().config.log_stride == 7);
-  }
-
-  // The driver copies the bytes out when it polls, so one cache line carries the whole message.
-  Step scatter_to_cqe(const Receive& receive, Completion& completion) {
-    STEP(check_buffer(worker_, receive.buffer, request_.length));
-    u8* data = completion.scatter(request_.length);
-    return transfer(worker_, Buffer::of(data), 0, *request_.buffer, request_.offset,
-                    request_.length);
   }
 
   // Any number of senders share the queue, so the claim covers the choice of WQE too.
@@ -270,66 +269,52 @@ class Responder {
     const u32 qkey = service == Service::kGsi ? kGsiQkey : qp_.attributes.qkey;
     if (service != Service::kSmi && request_.qkey != qkey) return object(Objection::kWrongQkey);
     STEP(find_srq());
+    return with_cq(worker_, adapter_, cq(),
+                   [this](const Writer& writer) { return deliver_datagram(writer); });
+  }
 
-    CqWriter writer(worker_, adapter_, cq());
-    STEP(writer.open());
-    const auto give_up = [&](Step step) {
-      writer.close();
-      return step;
-    };
+  Step deliver_datagram(const Writer& writer) {
     Receive receive;
-    if (const Step step = next_receive(worker_, adapter_, qp_, srq_, receive); step != Step::kDone)
-      return give_up(step);
+    STEP(next_receive(worker_, adapter_, qp_, srq_, receive));
     const u64 end = kGrhBytes + request_.length;
-    if (end > receive.capacity) return give_up(too_short(receive, end));
-
-    Completion completion;
-    describe(receive, end, completion);
-    if (service == Service::kGsi) {
-      completion.cqe.imm_inval_pkey = big_endian(u32{matching_pkey(adapter_.ports[request_.port])});
-    }
-    before_ = after_ = qp_.sequence.load(std::memory_order_acquire);
-    after_.msn = psn_add(after_.msn, 1);
+    if (end > receive.capacity) return too_short(receive, end);
+    Cqe cqe = describe(receive, end);
+    if (qp_.config.service == Service::kGsi)
+      cqe.immediate = matching_pkey(adapter_.ports[request_.port]);
+    before_ = qp_.sequence.load(std::memory_order_acquire);
+    after_ = before_.after(0, 1);
 
     std::array<u8, kGrhBytes> header;
-    if (request_.grh != nullptr) header = encode_grh();
-    const ConstBytes grh(header.data(), request_.grh != nullptr ? kGrhBytes : 0);
+    const ConstBytes grh = request_.grh ? encode_grh(header) : ConstBytes{};
     if (StagedMessage message; may_stage(receive, kGrhBytes - grh.size(), message)) {
-      const Step step = stage(writer, message, grh, receive, completion);
+      const Step step = stage(writer, message, grh, receive, cqe);
       if (step != Step::kEmpty) return step;
     }
-    if (const Step step = scatter_datagram(receive, grh); step != Step::kDone) return give_up(step);
-    return writer.publish(completion, {qp_.number, before_, after_, receive.after},
-                          request_.solicited);
-  }
-
-  Step scatter_datagram(const Receive& receive, ConstBytes grh) {
     STEP(land_earlier_sends());
     STEP(transfer(worker_, receive.buffer, 0, Buffer::of(grh.data()), 0, grh.size()));
-    return transfer(worker_, receive.buffer, kGrhBytes, *request_.buffer, request_.offset,
-                    request_.length);
+    STEP(transfer(worker_, receive.buffer, kGrhBytes, *request_.buffer, request_.offset,
+                  request_.length));
+    return writer.add(cqe, &qp_, {before_, after_, receive.after});
   }
 
-  std::array<u8, kGrhBytes> encode_grh() const {
-    constexpr u32 kBthDethAndIcrc = 12 + 8 + 4;
-    constexpr u8 kNextHeaderIsBth = 0x1b;
-    const Grh& grh = *request_.grh;
-    std::array<u8, kGrhBytes> header;
-    store_be<u32>(header.data(), 6U << 28 | u32{grh.traffic_class} << 20 | grh.flow_label);
-    store_be<u16>(&header[4], kBthDethAndIcrc + (request_.extra == Extra::kNone ? 0 : 4) +
-                                  align_up(request_.length, 4));
-    header[6] = kNextHeaderIsBth;
-    header[7] = grh.hop_limit;
-    std::ranges::copy(grh.source, &header[8]);
-    std::ranges::copy(grh.destination, &header[24]);
+  ConstBytes encode_grh(std::array<u8, kGrhBytes>& header) const {
+    const ExtendedHeaders extended{.datagram = true, .immediate = request_.extra != Extra::kNone};
+    header = {};
+    copy_grh(*request_.grh, ToFields{header});
+    frame_grh(header, kBthBytes + extended.bytes() + align_up(request_.length, 4) + kIcrcBytes);
     return header;
   }
 
+  // No byte of a READ moves unless its key covers all of it.
   Step copy_out() {
     if (!qp_.attributes.remote_read) [[unlikely]]
       return object(Objection::kOperationDisabled);
     const RemoteRange source(*this, Right::kRemoteRead, request_.rkey, request_.address,
-                             request_.length);
+                             request_.message_length);
+    if (request_.length != request_.message_length) {
+      STEP(check_key(worker_, source.buffer.accessor, request_.rkey, request_.address,
+                     request_.message_length));
+    }
     return transfer(worker_, *request_.buffer, request_.offset, source.buffer, 0, request_.length);
   }
 
@@ -345,14 +330,14 @@ class Responder {
     AtomicResult result{.psn_plus_one = request_.psn + 1};
     STEP(modify(word, result.original));
     // It has happened, and must be on record before the request can come again.
-    while (worker_.copy(&qp_.atomics[before_.msn % qp_.atomics.size()], &result, sizeof result) !=
+    while (worker_.copy(&qp_.atomics[before_.msn() % qp_.atomics.size()], &result, sizeof result) !=
                Step::kDone ||
            worker_.store(qp_.sequence, after_) != Step::kDone) {
       worker_.renew();
       if (was_reset(worker_, qp_, epoch)) return object(Objection::kNotReady);
     }
-    // The requester's QP has not been validated under a renewed permit.
-    return worker_.token() == token_ ? reply_with(result.original) : Step::kRevoked;
+    // The requester's QP has not been validated under a renewed lease.
+    return worker_.lease() == lease_ ? reply_with(result.original) : Step::kRevoked;
   }
 
   Step modify(const Extent& word, u64& original) {
@@ -384,23 +369,24 @@ class Responder {
     return object(Objection::kReceiveTooShort);
   }
 
-  void describe(const Receive& receive, u32 length, Completion& completion) const {
-    completion.start(0, receive.user_index, 0, qp_.number, receive.counter);
-    mlx5_cqe64& cqe = completion.cqe;
-    describe_origin(cqe, adapter_, qp_, request_);
-    cqe.byte_cnt = big_endian(length);
-    cqe.imm_inval_pkey = request_.extra != Extra::kNone ? big_endian(request_.immediate) : 0;
-    cqe.op_own = receive_op_own(request_.operation, request_.extra, request_.solicited);
+  Cqe describe(const Receive& receive, u32 length) {
+    origin_ = origin_of(adapter_, qp_, request_);
+    return {.op_own = receive_op_own(request_.operation, request_.extra, request_.solicited),
+            .wqe_counter = receive.counter,
+            .qp = qp_.number,
+            .user_index = receive.user_index,
+            .length = length,
+            .immediate = request_.extra != Extra::kNone ? request_.immediate : 0,
+            .origin = &origin_};
   }
 
-  Step complete(const Receive& receive, Completion& completion) {
-    CqWriter writer(worker_, adapter_, cq());
-    STEP(writer.open());
-    return writer.publish(completion, {qp_.number, before_, after_, receive.after},
-                          request_.solicited);
+  Step complete(const Receive& receive, const Cqe& cqe) {
+    return with_cq(worker_, adapter_, cq(), [&](const Writer& writer) {
+      return writer.add(cqe, &qp_, {before_, after_, receive.after});
+    });
   }
 
-  // The memory that an RETH names, as a list of one segment.
+  // The memory that an RETH names, as a list of one piece.
   struct RemoteRange {
     RemoteRange(const Responder& responder, Right right, u32 rkey, u64 address, u32 length)
         : segment{big_endian(length), big_endian(rkey), big_endian(address)},
@@ -417,38 +403,46 @@ class Responder {
   Qp& qp_;
   const Request& request_;
   Response& response_;
-  const u64 token_ = worker_.token();
+  const u64 lease_ = worker_.lease();
   Srq* srq_ = nullptr;
   u32 pd_ = 0;
   Sequence before_{};
   Sequence after_{};
   OpenMessage message_{};
-  u64 offset_ = 0;  // of this segment in its message
+  Origin origin_;
+  u64 offset_ = 0;  // The segment starts at this byte of its message.
 };
 
 }  // namespace
 
-void describe_origin(mlx5_cqe64& cqe, const AdapterState& adapter, const Qp& qp,
-                     const Request& request) {
+Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
+  mlx5_cqe64 cqe{};
   const bool datagram = request.transport == Transport::kUd;
   const u32 source = raw(datagram ? request.source_qp : qp.attributes.remote_qp);
-  cqe.flags_rqpn =
-      big_endian(u32{datagram && request.grh != nullptr} << 28 | u32{request.sl} << 24 | source);
+  cqe.flags_rqpn = big_endian(u32{datagram && request.grh} << 28 | u32{request.sl} << 24 | source);
   cqe.slid = big_endian(raw(request.slid));
   cqe.ml_path = raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1);
+  Origin origin;
+  std::memcpy(origin.data(), &cqe, origin.size());
+  return origin;
 }
 
 void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
   do {
     worker.renew();
   } while (!was_reset(worker, qp, epoch) && worker.store(qp.sequence, after) != Step::kDone);
-  // Nothing else has been validated under the new permit.
-  worker.forfeit();
+  // Nothing else has been validated under the new lease.
+  worker.drop_lease();
 }
 
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
              Response& response) {
   return Responder(worker, adapter, qp, request, response).run();
+}
+
+Step serve_read(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
+                Response& response) {
+  return Responder(worker, adapter, qp, request, response).read_on();
 }
 
 }  // namespace uhca::model

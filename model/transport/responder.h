@@ -1,4 +1,5 @@
-// The responder: InfiniBand's rules for an arriving request, in either form of delivery.
+// The responder: the state machine that executes a request, whether it came by a call or as a
+// packet. Its state is the QP's Sequence and ReceiveCursor.
 #pragma once
 
 #include "model/transport/request.h"
@@ -9,7 +10,7 @@ namespace uhca::model {
 // Why a request was refused. What follows from that (a NAK, an error, a counter, or silence) is for
 // the daemon, which meets the request again as a packet.
 enum class Objection : u8 {
-  kFault,  // see Worker::fault
+  kFault,  // Worker::fault has the details.
   kNotReady,
   kWrongTransport,
   kWrongGid,
@@ -22,19 +23,18 @@ enum class Objection : u8 {
   kMisaligned,
   kBadXrcSrq,
   kReceiveTooShort,
+  kTooManyReads,
 };
 
 struct Response {
-  Objection objection;  // after kRefused
-  bool duplicate;       // after kDone: it had been executed before
-  bool has_original;    // after kDone: an atomic's result is in the buffer
+  Objection objection;  // This says why the result was kRefused.
+  bool duplicate;       // The request had been executed before.
+  bool has_original;    // An atomic's result is in the buffer.
 };
 
-// The first half of a receive's CQE, which says who sent the message.
-void describe_origin(mlx5_cqe64& cqe, const AdapterState& adapter, const Qp& qp,
-                     const Request& request);
+Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request);
 
-// And its last byte, without the owner bit and the scatter format.
+// Returns Cqe::op_own for a receive.
 constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
   static_assert(MLX5_CQE_RESP_SEND + raw(Extra::kImmediate) == MLX5_CQE_RESP_SEND_IMM &&
                 MLX5_CQE_RESP_SEND + raw(Extra::kInvalidate) == MLX5_CQE_RESP_SEND_INV);
@@ -43,13 +43,17 @@ constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
   return opcode << 4 | (solicited ? kSolicitedCqe : 0);
 }
 
-// For a worker whose permit has gone just after the last byte of a WRITE landed. The owner may have
-// acted on it already, so the request must count as executed unless the QP has been reset since
-// `epoch`. The worker is left with no permit.
+// A worker calls this if its lease has ended just after the last byte of a WRITE landed. The
+// memory's owner may have acted on that byte already, so the request must count as executed unless
+// the QP has been reset since `epoch`. The worker is left with no lease.
 [[gnu::cold]] void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after);
 
 // kEmpty is "receiver not ready". Unless the result is kDone, the request can be offered again.
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
              Response& response);
+
+// Copies out more of a READ that respond() has accepted. The QP and the key are checked again.
+Step serve_read(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
+                Response& response);
 
 }  // namespace uhca::model

@@ -1,43 +1,54 @@
-// The packets that a segment stands for when it goes by a call, for the port counters.
+// Counts the packets that a segment stands for when it goes by a call, for the port counters.
 #pragma once
 
-#include "base/inline.h"
 #include "model/shared/objects.h"
-#include "model/transport/request.h"
 
 namespace uhca::model {
 
-inline constexpr u32 kAethBytes = 4;
+inline constexpr u32 kAethBytes = ExtendedHeaders{.acknowledge = true}.bytes();
 
-// What every packet has: LRH, BTH, ICRC, and perhaps a GRH.
-constexpr u32 frame_bytes(bool global) { return 8 + 12 + 4 + (global ? kGrhBytes : 0); }
-
-// The RETH or AtomicETH, and the ImmDt or IETH.
-constexpr u32 extended_bytes(Operation operation, bool first, Extra extra) {
-  const u32 remote = is_atomic(operation) ? 28 : operation != Operation::kSend && first ? 16 : 0;
-  return remote + (extra != Extra::kNone ? 4 : 0);
+// Every packet has these bytes: an LRH, perhaps a GRH, a BTH and an ICRC.
+constexpr u32 frame_bytes(bool global) {
+  return header_bytes(Transport::kRc, PacketKind::kSendMiddle, global);
 }
 
-struct SegmentShape {
+struct Segment {
   Operation operation;
-  u32 frame;     // frame_bytes()
-  u32 extended;  // bytes of extended headers, in all of its request packets
+  Extra extra;
+  u32 frame;  // This is frame_bytes().
   u32 packets;
   u32 length;
+  bool starts = true;
+  bool ends = true;
+
+  // These bytes of headers come once in the segment.
+  constexpr u32 extended_bytes() const {
+    return ExtendedHeaders{
+        .rdma = starts && (operation == Operation::kWrite || operation == Operation::kRead),
+        .atomic = is_atomic(operation),
+        .immediate = ends && extra != Extra::kNone}
+        .bytes();
+  }
 };
 
-UHCA_INLINE void count_segment(SendState& send, const SegmentShape& shape) {
-  const u64 data = u64{shape.packets} * shape.frame + align_up(shape.length, 4);
-  send.segments.add(1);
-  if (has_reply_data(shape.operation)) {
-    send.bytes.add(shape.frame + shape.extended);
-    send.replies.add(1);
-    send.reply_packets.add(shape.packets);
-    send.reply_bytes.add(data + u64{std::min(shape.packets, 2U)} * kAethBytes);
-  } else {
-    send.bytes.add(data + shape.extended);
-    if (shape.packets != 1) send.further_packets.add(shape.packets - 1);
+// A READ is one request however many segments its reply has. `requests` is the tally to count in.
+UHCA_INLINE void count_segment(SendState& send, Tally& requests, const Segment& segment,
+                               u32 xrc_bytes = 0) {
+  const u64 data = u64{segment.packets} * segment.frame + align_up(segment.length, 4);
+  if (!has_reply_data(segment.operation)) {
+    requests.add(1);
+    send.bytes.add(data + segment.extended_bytes() + u64{segment.packets} * xrc_bytes);
+    if (segment.packets != 1) send.further_packets.add(segment.packets - 1);
+    return;
   }
+  if (segment.starts) {
+    requests.add(1);
+    send.bytes.add(segment.frame + segment.extended_bytes() + xrc_bytes);
+    send.replies.add(1);
+  }
+  const u32 aeths = std::min<u32>(segment.packets, u32{segment.starts} + u32{segment.ends});
+  send.reply_packets.add(segment.packets);
+  send.reply_bytes.add(data + u64{aeths} * kAethBytes);
 }
 
 }  // namespace uhca::model

@@ -4,21 +4,9 @@
 #include <optional>
 
 #include "base/result.h"
-#include "model/network/switching/network.h"
-#include "model/shared/config.h"
+#include "model/transport/privileged/listener.h"
 
 namespace uhca::model {
-
-// Called from the event loop, never from inside an Adapter method.
-class AdapterListener {
- public:
-  virtual ~AdapterListener() = default;
-
-  virtual void completion_event(CqNumber cq) = 0;
-  // `number` is the CQ's, SRQ's or QP's, as the event implies.
-  virtual void queue_event(QueueEvent event, u32 number) = 0;
-  virtual void port_event(u8 port, PortEvent event) = 0;
-};
 
 // The memory of a virtual machine, which only the daemon can reach and whose mappings may change
 // without notice.

@@ -22,7 +22,7 @@ Result<CqNumber> CqTable::create(const CqConfig& config, const PageList& pages) 
   cq.config = config;
   cq.ring = ring;
   cq.record = record;
-  cq.arming.store({.sequence = 3});  // a driver's first is 0
+  cq.arming.store({.sequence = 3});  // A driver's first sequence number is 0.
   cq.status.store(CqStatus::kReady);
   return CqNumber{*number};
 }
@@ -38,17 +38,12 @@ Result<> CqTable::resize(CqNumber number, const CqConfig& config, const PageList
   const Step step = core_.engine.insist([&] {
     u32 consumed = 0;
     STEP(read_record(core_.worker, core_.state, cq.record, 0, consumed));
-    CqWriter writer(core_.worker, core_.state, cq);
-    STEP(writer.open());
-    if (((writer.producer() - consumed) & kCounterMask) >> config.log_size != 0) {
-      writer.close();
-      return Step::kRefused;
-    }
-    Completion marker;
-    marker.start(MLX5_CQE_RESIZE_CQ, 0, 0, 0, 0);
-    return writer.publish(marker, {}, false);
+    return with_cq(core_.worker, core_.state, cq, [&](const auto& writer) {
+      if (unpolled(writer.producer(), consumed) >> config.log_size != 0) return Step::kRefused;
+      return writer.add({.op_own = MLX5_CQE_RESIZE_CQ << 4});
+    });
   });
-  // If the daemon's permit went just after the marker, only the old ring can tell that it is there.
+  // If the daemon's lease ended just after the marker, only the old ring can tell that it is there.
   settled_producer(cq);
   translations_.release(step == Step::kDone ? std::exchange(cq.ring, ring).pages : ring.pages);
   if (step == Step::kDone) {
@@ -83,14 +78,14 @@ void CqTable::destroy_all() {
 
 // A worker that holds the claim may have made a CQE visible without counting it yet.
 std::optional<u32> CqTable::settled_producer(Cq& cq) {
-  if (const ClaimWord claim = cq.claim.word.load(); claim.holder == 0)
-    return static_cast<u32>(claim.counter);
-  CqWriter writer(core_.worker, core_.state, cq);
+  ClaimWord claim = cq.claim.word.load();
+  if (claim.holder() == 0) return claim.counter();
   const Step step = core_.engine.insist([&] {
-    STEP(writer.open());
-    return writer.close();
+    STEP(claim_cq(core_.worker, core_.state, cq));
+    claim = cq.claim.word.load();
+    return core_.worker.store(cq.claim.word, claim.held_by(0));
   });
-  return step == Step::kDone ? std::optional(writer.producer()) : std::nullopt;
+  return step == Step::kDone ? std::optional(claim.counter()) : std::nullopt;
 }
 
 void CqTable::review(u32 number) {

@@ -1,5 +1,7 @@
 #include "model/card/adapter/key_table.h"
 
+#include "model/memory/buffer.h"
+
 #include "model/transport/privileged/causes.h"
 
 namespace uhca::model {
@@ -117,8 +119,8 @@ Result<> KeyTable::check_umr(const Qp& qp, const Umr& umr, const KeyConfig& curr
   return {};
 }
 
-Result<std::vector<u8>> KeyTable::read_entries(const Qp& qp, const Umr& umr, const SendWqe& wqe) {
-  const ConstBytes rest(wqe.bytes + sizeof umr, wqe.size - sizeof umr);
+Result<std::vector<u8>> KeyTable::read_entries(const Qp& qp, const Umr& umr, Wqe wqe) {
+  const ConstBytes rest(wqe.bytes + sizeof umr, wqe.size() - sizeof umr);
   u64 size = u64{big_endian(umr.umr.klm_octowords)} * 16;
   if (umr.has(MLX5_WQE_UMR_CTRL_FLAG_INLINE)) {
     return std::vector<u8>(rest.begin(), rest.begin() + std::min<u64>(size, rest.size()));
@@ -151,8 +153,8 @@ Result<> KeyTable::check_window(const Qp& qp, const KeyConfig& window, ConstByte
   return {};
 }
 
-Result<> KeyTable::execute_umr(const Qp& qp, const SendWqe& wqe) {
-  if (wqe.size < sizeof(Umr)) return fail(EINVAL, "the UMR WQE is too short");
+Result<> KeyTable::execute_umr(const Qp& qp, Wqe wqe) {
+  if (wqe.size() < sizeof(Umr)) return fail(EINVAL, "the UMR WQE is too short");
   const Umr& umr = *reinterpret_cast<const Umr*>(wqe.bytes);
   if (!indices_.in_use(umr.key() >> 8)) return fail(EINVAL, "there is no key {:#x}", umr.key());
   Key& key = core_.state.keys[umr.key() >> 8];

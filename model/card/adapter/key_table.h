@@ -15,15 +15,14 @@ class KeyTable {
   void destroy(u32 index);
   void destroy_all();
 
-  // The error's message is the cause. Nothing changes unless it succeeds.
-  Result<> execute_umr(const Qp& qp, const SendWqe& wqe);
+  Result<> execute_umr(const Qp& qp, Wqe wqe);
   Step invalidate(const Qp& qp, u32 key);
 
  private:
   struct Umr;
 
   Result<> check_umr(const Qp& qp, const Umr& umr, const KeyConfig& current) const;
-  Result<std::vector<u8>> read_entries(const Qp& qp, const Umr& umr, const SendWqe& wqe);
+  Result<std::vector<u8>> read_entries(const Qp& qp, const Umr& umr, Wqe wqe);
   Result<> check_window(const Qp& qp, const KeyConfig& window, ConstBytes entries);
   void suspend(Key& key);
 

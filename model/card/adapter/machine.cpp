@@ -142,7 +142,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   Worker& worker() override { return *worker_; }
   void quiesce(WorkerSet workers) override {
     // A send with invalidate comes here in the middle of a step, which has to go on.
-    const u64 spared = worker_ && worker_->inside() ? worker_->token() : 0;
+    const u64 spared = worker_ && worker_->inside() ? worker_->lease() : 0;
     if (model::quiesce(fabric_, workers, spared)) recover_soon();
   }
   RangeAllocator& stage_space(u32 window) override {
@@ -157,6 +157,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   RouteTable* routes_of(NodeId host) override {
     const auto found = indices_.find(host);
     return found == indices_.end() ? nullptr : &adapters_[found->second]->routes();
+  }
+  Result<> execute_umr(const AdapterState& state, const Qp& qp, Wqe wqe) override {
+    return adapters_[state.index]->keys().execute_umr(qp, wqe);
   }
   void explain(NodeId host, const std::string& cause) override {
     if (explanations_) explanations_(host, cause);

@@ -76,7 +76,7 @@ void Processes::on_exit(u32 window) {
   process.memory.reset();
 
   arena_.fabric().processes[window].store(0);
-  for (WorkerSlot& slot : workers_of(arena_.fabric(), window)) slot.active.store(0);
+  for (WorkerSlot& slot : workers_of(arena_.fabric(), window)) slot.storing.store(0);
   hooks_.exited();
   close_if_unused(window);
 }

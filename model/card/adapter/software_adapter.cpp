@@ -2,7 +2,6 @@
 
 #include "model/shared/clock.h"
 #include "model/transport/doorbell.h"
-#include "model/transport/privileged/packets.h"
 
 namespace uhca::model {
 
@@ -62,7 +61,8 @@ void SoftwareAdapter::destroy_srq(SrqNumber srq) {
   qps_.for_each([&](u32 number) {
     Qp& qp = core_.state.qps[number];
     const ReceiveCursor cursor = qp.cursor.load();
-    if (cursor.holding != 0 && cursor.srq == raw(srq)) qp.cursor.store({.taken = cursor.taken});
+    if (cursor.holds() && cursor.held_srq() == raw(srq))
+      qp.cursor.store(ReceiveCursor::at(cursor.taken()));
   });
 }
 
@@ -143,7 +143,7 @@ bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
   qp.attributes.pkey_index %= kHostPkeys;
   if (u32* slot = special_slot(qp)) *slot = qp.number;
   if (to == QpState::kRtr) {
-    qp.sequence.store({.psn = attributes.receive_psn & kPsnMask});
+    qp.sequence.store({attributes.receive_psn & kPsnMask});
     qp.starved_at.store(0);
     qp.atomics = {};
   }
@@ -167,19 +167,18 @@ QpStatus SoftwareAdapter::query_qp(QpNumber number) {
           .next_send_psn = started && qp.state.load() >= QpState::kRts
                                ? psn_add(qp.send.head_psn, qp.send.delivered)
                                : qp.attributes.send_psn,
-          .next_receive_psn =
-              qp.state.load() >= QpState::kRtr ? static_cast<u32>(qp.sequence.load().psn) : 0,
+          .next_receive_psn = qp.state.load() >= QpState::kRtr ? qp.sequence.load().psn() : 0,
           .hardware_sq_counter = started ? qp.send.head : u16{0},
           .software_sq_counter = static_cast<u16>(record[MLX5_SND_DBR].value()),
-          .hardware_rq_counter = qp.cursor.load().taken,
+          .hardware_rq_counter = qp.cursor.load().taken(),
           .software_rq_counter = static_cast<u16>(record[MLX5_RCV_DBR].value())};
 }
 
-// False while a thread that has been stopped or killed is the runner.
+// Returns false while a thread that has been stopped or killed holds the send queue's claim.
 bool SoftwareAdapter::vacate(Qp& qp) {
-  if (!become(core_.worker, core_.state, qp, kDaemonRunner)) return false;
-  qp.send.tenure.forget();
-  qp.send.runner.store(0);
+  if (!claim_queue(core_.worker, core_.state, qp, kDaemon)) return false;
+  qp.send.bias.forget();
+  qp.send.holder.store(0);
   return true;
 }
 

@@ -1,7 +1,9 @@
 // An Adapter, put together from its tables, its supervisor and its receiver.
 #pragma once
 
+#include "model/card/adapter/adapter.h"
 #include "model/card/adapter/cq_table.h"
+#include "model/card/adapter/key_table.h"
 #include "model/card/adapter/srq_table.h"
 #include "model/transport/privileged/receiver.h"
 
@@ -32,7 +34,7 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
   }
   void moderate_cq(CqNumber cq, CqModeration moderation) override { cqs_.moderate(cq, moderation); }
   u32 cq_producer_counter(CqNumber cq) override {
-    return core_.state.cq(cq).claim.word.load().counter;
+    return core_.state.cq(cq).claim.word.load().counter();
   }
   void destroy_cq(CqNumber cq) override { cqs_.destroy(cq); }
 
@@ -58,14 +60,14 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
   KeyConfig query_key(u32 index) override { return core_.state.keys[index].config; }
   void destroy_key(u32 index) override { keys_.destroy(index); }
 
-  // For the machine.
+  // The machine calls these.
   GuestMemory* guest() const { return guest_; }
   RouteTable& routes() { return routes_; }
   KeyTable& keys() { return keys_; }
   void serve_alerts();
   void revisit_stalled();
   void collect_traffic();
-  void recover();  // from a worker that stopped or died in the middle of something
+  void recover();  // A worker has stopped or died in the middle of something.
 
  private:
   void receive(u8 port, const Packet& packet) override;
@@ -82,11 +84,11 @@ class SoftwareAdapter final : public Adapter, private Endpoint {
   CqTable cqs_{core_, translations_};
   SrqTable srqs_{core_, translations_};
   RouteTable routes_{core_};
-  Supervisor supervisor_{core_, routes_, keys_};
+  Supervisor supervisor_{core_, routes_};
   Receiver receiver_{core_, supervisor_};
 
   NumberPool qps_{0x10, 1 << kLogMaxQps};
-  std::vector<u32> haunted_;  // destroyed QPs whose runner has yet to leave
+  std::vector<u32> haunted_;  // A thread is still in the send queues of these destroyed QPs.
   std::array<std::array<u32, 2>, kMaxPorts + 1> special_qps_{};
   std::map<Gid, std::set<u32>> groups_;
   GuestMemory* guest_ = nullptr;

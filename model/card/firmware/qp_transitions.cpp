@@ -118,6 +118,7 @@ QpAttributes decode_attributes(ConstBytes context) {
   attributes.retry_count = Qpc::RetryCount::get(context);
   attributes.rnr_retry = Qpc::RnrRetry::get(context);
   attributes.log_initiator_depth = Qpc::LogSraMax::get(context);
+  attributes.log_responder_depth = Qpc::LogRraMax::get(context);
   attributes.qkey = Qpc::QKey::get(context);
   attributes.sends_as_qp1 = Qpc::DethSqpn::get(context) != 0;
   attributes.remote_qp = QpNumber{Qpc::RemoteQpn::get(context)};

@@ -11,7 +11,7 @@ struct LinkOffer {
   u32 trainings = 0;  // It rises whenever this end takes the link down.
 };
 
-// A cable whose other end is outside this process. Neither call may change the fabric.
+// A cable whose other end is outside this process. No call may change the fabric.
 class RemoteCable {
  public:
   virtual ~RemoteCable() = default;
@@ -19,6 +19,7 @@ class RemoteCable {
   // Sends one packet, from its LRH to its VCRC.
   virtual void send(ConstBytes frame) = 0;
   virtual void offer_changed() = 0;
+  virtual size_t packets_waiting() const { return 0; }
 };
 
 }  // namespace uhca::model

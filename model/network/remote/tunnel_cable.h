@@ -27,6 +27,7 @@ class TunnelCable final : public RemoteCable {
 
   void send(ConstBytes packet) override;
   void offer_changed() override { say_hello(); }
+  size_t packets_waiting() const override { return waiting_.size(); }
 
   // Takes a frame that is addressed to this cable, and has a whole header.
   void receive(ConstBytes frame);

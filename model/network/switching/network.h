@@ -111,6 +111,9 @@ class Network {
   // back, and so does a copy of a multicast packet.
   virtual void transmit(PortId from, Packet packet) = 0;
 
+  // Whether so many packets are on their way that a sender whom no ACK paces should wait.
+  virtual bool congested() const = 0;
+
   // Finds a flow's path by following the tables, and changes nothing.
   virtual Path trace(const Flow& flow) const = 0;
   // Counts traffic at both ends of each cable of a Path.

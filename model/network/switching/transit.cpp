@@ -161,6 +161,8 @@ void Transit::arrive(PortId entry, Packet packet) {
   }
 }
 
+bool Transit::has_full_turn() const { return arrivals_.size() >= kDeliveriesPerTurn; }
+
 void Transit::deliver_arrivals() {
   delivery_due_ = true;
   size_t count = 0;

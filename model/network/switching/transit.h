@@ -32,6 +32,9 @@ class Transit {
   // Takes a frame from a remote cable. A fault set here acts on that cable in both directions.
   void lead_in(PortId entry, ConstBytes frame);
 
+  size_t packets_held() const { return held_.size(); }
+  bool has_full_turn() const;  // The next turn of the loop cannot deliver more packets.
+
   // Degrades or restores what leaves by one port.
   void set_fault(PortId exit, const std::optional<CableFault>& fault);
 

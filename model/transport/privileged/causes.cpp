@@ -107,7 +107,7 @@ std::string describe(const Core& core, const Qp& qp, const Request& request, Obj
                          qp.attributes.qkey);
     case Objection::kOutOfSequence:
       return fmt::format("PSN {:#x} is not the expected {:#x}", request.psn,
-                         u64{qp.sequence.load().psn});
+                         u64{qp.sequence.load().psn()});
     case Objection::kBadOpcodeSequence:
       return "the packet does not continue the open message";
     case Objection::kBadLength:
@@ -124,9 +124,16 @@ std::string describe(const Core& core, const Qp& qp, const Request& request, Obj
       return fmt::format("the receive holds {} bytes, and the message needs at least {}{}",
                          fault.address, fault.length,
                          request.transport == Transport::kUd ? " with its 40-byte GRH" : "");
+    case Objection::kTooManyReads:
+      return fmt::format(
+          "more than {} READs and atomics arrived at once: the requester's max_rd_atomic "
+          "exceeds this QP's max_dest_rd_atomic",
+          1U << qp.attributes.log_responder_depth);
   }
   return {};
 }
+
+namespace {
 
 std::string peer_name(const RouteTable& routes, const Qp& qp) {
   const Path path = path_of(routes, qp);
@@ -136,6 +143,7 @@ std::string peer_name(const RouteTable& routes, const Qp& qp) {
   return fmt::format("{} QP {:#x}", host, raw(qp.attributes.remote_qp));
 }
 
+// Says why a connected QP's packets get no answer, as far as the whole fabric's state shows.
 std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
   const Path path = path_of(routes, qp);
   if (!path.obstacle.empty()) return path.obstacle;
@@ -168,13 +176,58 @@ std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
     return fmt::format("{} answers to LID {}, which is not this port", peer,
                        raw(responder.attributes.path.dlid));
   }
-  const u32 expected = responder.sequence.load().psn;
+  const u32 expected = responder.sequence.load().psn();
   const u32 sent = psn_add(qp.send.head_psn, qp.send.delivered);
   if (path.clean && back.clean && expected != sent) {
     return fmt::format("{} expects PSN {:#x}, not {:#x}: its rq_psn must equal this sq_psn", peer,
                        expected, sent);
   }
   return fmt::format("the packets to {}, or its answers, were lost on the way", peer);
+}
+
+SendFailure local_failure(const Core& core) {
+  const Fault& fault = core.worker.fault;
+  const std::string cause = describe(core.state, fault);
+  switch (fault.cause) {
+    case Cause::kCqOverrun:
+    case Cause::kCqUnusable:
+      return {0, cause};
+    case Cause::kMalformedWqe:
+      return {MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR, "local QP operation error: " + cause};
+    case Cause::kTooLong:
+      return {MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, "local length error: " + cause};
+    default:
+      return {MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, "local protection error: " + cause};
+  }
+}
+
+}  // namespace
+
+SendFailure explain_failure(const RouteTable& routes, const Qp& qp, u8 syndrome,
+                            const std::string& umr_error) {
+  const auto naming_peer = [&](const char* before, const char* after = "") {
+    return SendFailure{syndrome, before + peer_name(routes, qp) + after};
+  };
+  switch (syndrome) {
+    case 0:
+      return local_failure(routes.core());
+    case MLX5_CQE_SYNDROME_MW_BIND_ERR:
+      return {syndrome, "memory window error: " + umr_error};
+    case MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR:
+      return {syndrome, "the WQE changed while it was in flight"};
+    case MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR:
+      return {syndrome, "transport retries exceeded: " + why_unanswered(routes, qp)};
+    case MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR:
+      return naming_peer("RNR retries exceeded: no receive posted on ");
+    case MLX5_CQE_SYNDROME_BAD_RESP_ERR:
+      return naming_peer("bad response from ", ": do the two path MTUs differ?");
+    case MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR:
+      return naming_peer("remote invalid request error from ");
+    case MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR:
+      return naming_peer("remote access error from ");
+    default:
+      return naming_peer("remote operation error from ");
+  }
 }
 
 }  // namespace uhca::model

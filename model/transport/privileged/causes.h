@@ -11,10 +11,14 @@ namespace uhca::model {
 std::string describe(const AdapterState& adapter, const Fault& fault);
 std::string describe(const Core& core, const Qp& qp, const Request& request, Objection objection);
 
-// Why a connected QP's packets get no answer, as far as the whole fabric's state shows.
-std::string why_unanswered(const RouteTable& routes, const Qp& qp);
+// Why the WQE at the head of a send queue has failed.
+struct SendFailure {
+  u8 syndrome = 0;  // This is zero if it is the CQ that failed.
+  std::string cause;
+};
 
-// "host1 QP 0x1a", for a connected QP's peer.
-std::string peer_name(const RouteTable& routes, const Qp& qp);
+// `syndrome` is Transmission::failure. If it is zero, the worker's last fault is the cause.
+SendFailure explain_failure(const RouteTable& routes, const Qp& qp, u8 syndrome,
+                            const std::string& umr_error);
 
 }  // namespace uhca::model

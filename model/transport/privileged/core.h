@@ -6,8 +6,8 @@
 
 #include "base/event_loop.h"
 #include "base/range_allocator.h"
-#include "model/card/adapter/adapter.h"
-#include "model/shared/worker.h"
+#include "model/transport/privileged/listener.h"
+#include "model/transport/rings/send_queue.h"
 
 namespace uhca::model {
 
@@ -21,10 +21,12 @@ class Engine {
   virtual Worker& worker() = 0;
   virtual void quiesce(WorkerSet workers) = 0;
   virtual RangeAllocator& stage_space(u32 window) = 0;
-  virtual RouteTable* routes_of(NodeId host) = 0;  // null if the host has no adapter yet
+  virtual RouteTable* routes_of(NodeId host) = 0;  // It is null if the host has no adapter yet.
+  // The error's message is the cause. Nothing changes unless the WQE succeeds.
+  virtual Result<> execute_umr(const AdapterState& adapter, const Qp& qp, Wqe wqe) = 0;
   virtual void explain(NodeId host, const std::string& cause) = 0;
 
-  // Takes a step under a fresh permit. Unlike a client, the daemon need not accept kBusy: it can
+  // Takes a step under a fresh lease. Unlike a client, the daemon need not accept kBusy: it can
   // make the holder of a claim let go.
   template <class Action>
   Step insist(Action action) {
@@ -78,7 +80,7 @@ struct Core {
   EventOutbox events;
 
   PortId port_of(const Qp& qp) const { return {node, qp.attributes.port}; }
-  std::string name_of(const Qp& qp) const;  // "host0 QP 0x1a"
+  std::string name_of(const Qp& qp) const;  // An example is "host0 QP 0x1a".
   void explain(const Qp& qp, const std::string& cause) const;
 };
 

@@ -1,6 +1,6 @@
 // The supervisor's handling of errors: the failed WQE, the change of state, and the flush.
-#include "model/transport/privileged/causes.h"
 #include "model/transport/privileged/supervisor.h"
+#include "model/transport/rings/receive_queue.h"
 #include "model/transport/rings/stage.h"
 
 namespace uhca::model {
@@ -17,10 +17,15 @@ constexpr Duration kSlowestErrorWatch = 20ms;
 void Supervisor::stop(Qp& qp, QpState state) {
   qp.state.store(state);
   core_.engine.quiesce(qp.users.take());
-  step_down(qp);
+  notes_[qp.number].wire.reset();
+  release_sends(qp);
 }
 
-void Supervisor::fail_send(Qp& qp, const SendFailure& failure) {
+void Supervisor::fail_send(Qp& qp) {
+  std::optional<DaemonWire>& wire = notes_[qp.number].wire;
+  const SendFailure failure =
+      explain_failure(routes_, qp, wire->transmission.failure, wire->umr_error());
+  wire.reset();
   if (failure.syndrome == 0) return fail_with_cq(qp, Fault(core_.worker.fault));
   core_.explain(qp, failure.cause);
 
@@ -28,10 +33,12 @@ void Supervisor::fail_send(Qp& qp, const SendFailure& failure) {
   const bool fatal = reliable(transport_of(qp.config.service));
   qp.state.store(fatal ? QpState::kError : QpState::kSqError);
   core_.engine.invalidate_caches();
-  SendWqe wqe;
   core_.engine.insist([&] {
-    read_send_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);
-    return retire(core_.worker, core_.state, qp, wqe, failure.syndrome);
+    static constexpr std::array<u8, MLX5_SEND_WQE_BB> kUnreadable{};
+    Wqe wqe;
+    if (fetch_wqe(core_.worker, core_.state, qp, qp.send.head, wqe) != Step::kDone)
+      wqe = {kUnreadable.data()};
+    return retire(core_.worker, core_.state, qp, wqe, qp.send.delivered, 0, failure.syndrome);
   });
   if (fatal) return enter_error(qp);
   flush(qp);
@@ -73,7 +80,7 @@ void Supervisor::enter_reset(Qp& qp) {
   // A sender that was given up on may have left a commit that names this QP.
   if (was_live && qp.config.receive_source != ReceiveSource::kNone &&
       qp.config.receive_source != ReceiveSource::kXrcSrq) {
-    settle_cq(core_.state.cq(qp.config.receive_cq));
+    settle(core_.state.cq(qp.config.receive_cq));
   }
   // The driver is about to purge the QP's CQEs, and would not look past a withheld one.
   for (const CqNumber number : {qp.config.receive_cq, qp.config.send_cq}) {
@@ -88,17 +95,12 @@ void Supervisor::enter_reset(Qp& qp) {
   qp.epoch.fetch_add(1);
 }
 
-void Supervisor::settle_cq(Cq& cq) {
-  if (cq.claim.word.load().holder == 0) return;
-  core_.engine.insist([&] {
-    CqWriter writer(core_.worker, core_.state, cq);
-    STEP(writer.open());
-    writer.close();
-    return Step::kDone;
-  });
+void Supervisor::settle(Cq& cq) {
+  if (cq.claim.word.load().holder() == 0) return;
+  core_.engine.insist([&] { return settle_cq(core_.worker, core_.state, cq); });
 }
 
-// True if anything was flushed.
+// Returns whether anything was flushed.
 bool Supervisor::flush(Qp& qp) {
   bool flushed = qp.config.has_send_queue && flush_sends(qp);
   if (qp.state.load() != QpState::kError) return flushed;
@@ -110,19 +112,21 @@ bool Supervisor::flush(Qp& qp) {
 }
 
 bool Supervisor::flush_sends(Qp& qp) {
-  if (!become_runner(qp)) return false;
+  if (!claim_sends(qp)) return false;
   bool flushed = false;
   Step step = Step::kDone;
   while (step == Step::kDone) {
     step = core_.engine.insist([&] {
-      SendWqe wqe;
-      const Step read = read_send_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);
-      if (wqe.size == 0) return read == Step::kRefused ? Step::kEmpty : read;
-      return retire(core_.worker, core_.state, qp, wqe, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+      Wqe wqe;
+      const Step fetched = fetch_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);
+      if (fetched != Step::kDone) return fetched == Step::kRefused ? Step::kEmpty : fetched;
+      if (wqe.size() == 0) return Step::kEmpty;
+      return retire(core_.worker, core_.state, qp, wqe, qp.send.delivered, 0,
+                    MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
     });
     flushed |= step == Step::kDone;
   }
-  step_down(qp);
+  release_sends(qp);
   if (step == Step::kRefused) report_overrun(qp);
   return flushed;
 }
@@ -133,20 +137,18 @@ void Supervisor::report_overrun(Qp& qp) {
 
 Step Supervisor::complete_receive(Qp& qp, Srq* srq, u8 syndrome) {
   const Step step = core_.engine.insist([&] {
-    CqWriter writer(core_.worker, core_.state, receive_cq_for(core_.state, qp, srq));
-    STEP(writer.open());
-    Receive receive;
-    if (const Step found = next_receive(core_.worker, core_.state, qp, srq, receive);
-        found != Step::kDone) {
-      writer.close();
-      return found;
-    }
-    Completion completion;
-    completion.start(MLX5_CQE_RESP_ERR, receive.user_index, 0, qp.number, receive.counter);
-    completion.set_syndrome(syndrome);
-    const Sequence before = qp.sequence.load();
-    const Sequence after{.psn = before.psn, .staged = before.staged, .msn = psn_add(before.msn, 1)};
-    return writer.publish(completion, {qp.number, before, after, receive.after}, true);
+    Cq& cq = receive_cq_for(core_.state, qp, srq);
+    return with_cq(core_.worker, core_.state, cq, [&](const auto& writer) {
+      Receive receive;
+      STEP(next_receive(core_.worker, core_.state, qp, srq, receive));
+      const Cqe cqe{.op_own = MLX5_CQE_RESP_ERR << 4,
+                    .syndrome = syndrome,
+                    .wqe_counter = receive.counter,
+                    .qp = qp.number,
+                    .user_index = receive.user_index};
+      const Sequence before = qp.sequence.load();
+      return writer.add(cqe, &qp, {before, before.after(0, 1), receive.after});
+    });
   });
   if (step == Step::kRefused && qp.state.load() != QpState::kReset) report_overrun(qp);
   return step;
@@ -158,12 +160,12 @@ bool Supervisor::flush_held_receive(Qp& qp) {
     Srq& own = core_.state.srq(qp.config.srq);
     core_.engine.insist([&] { return settle_srq(core_.worker, core_.state, own); });
   }
-  if (qp.config.receive_source == ReceiveSource::kOwnQueue || qp.cursor.load().holding == 0)
+  if (qp.config.receive_source == ReceiveSource::kOwnQueue || !qp.cursor.load().holds())
     return false;
-  Srq& srq = core_.state.srqs[qp.cursor.load().srq];
+  Srq& srq = core_.state.srqs[qp.cursor.load().held_srq()];
   if (!srq.usable.load()) return false;
-  settle_cq(receive_cq_for(core_.state, qp, &srq));
-  return qp.cursor.load().holding != 0 &&
+  settle(receive_cq_for(core_.state, qp, &srq));
+  return qp.cursor.load().holds() &&
          complete_receive(qp, &srq, MLX5_CQE_SYNDROME_WR_FLUSH_ERR) == Step::kDone;
 }
 

@@ -42,14 +42,14 @@ PacketKind kind_of(const Request& request) {
       ->kind;
 }
 
-Packet addressed_packet(const Request& request, const Envelope& envelope) {
+Packet addressed_packet(const Request& request) {
   return {.sl = request.sl,
           .dlid = request.dlid,
           .slid = request.slid,
-          .grh = request.grh != nullptr ? std::optional(*request.grh) : std::nullopt,
+          .grh = request.grh,
           .transport = request.transport,
           .pkey = request.pkey,
-          .dest_qp = envelope.qp};
+          .dest_qp = request.dest_qp};
 }
 
 void add_extended_headers(const Request& request, Packet& packet) {
@@ -62,8 +62,7 @@ void add_extended_headers(const Request& request, Packet& packet) {
   if (request.operation != Operation::kSend && request.first) {
     packet.address = request.address;
     packet.rkey = request.rkey;
-    packet.dma_length =
-        request.operation == Operation::kRead ? request.length : request.message_length;
+    packet.dma_length = request.message_length;
   }
   if (is_atomic(request.operation)) {
     packet.swap_or_add = request.swap_or_add;
@@ -75,16 +74,10 @@ void add_extended_headers(const Request& request, Packet& packet) {
 
 std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
   const auto* meaning = std::ranges::find(kMeanings, packet.kind, &Meaning::kind);
-  if (meaning == kMeanings.end()) return std::nullopt;
-  if (!reliable(packet.transport) &&
-      (has_reply_data(meaning->operation) || meaning->extra == Extra::kInvalidate)) {
+  if (meaning == kMeanings.end() || !extended_headers(packet.transport, packet.kind).valid ||
+      packet.dma_length > 1U << kLogMaxMessage) {
     return std::nullopt;
   }
-  if (packet.transport == Transport::kUd &&
-      (meaning->operation != Operation::kSend || !meaning->first || !meaning->last)) {
-    return std::nullopt;
-  }
-  if (packet.dma_length > 1U << kLogMaxMessage) return std::nullopt;
 
   const bool read = meaning->operation == Operation::kRead;
   return Request{.transport = packet.transport,
@@ -93,15 +86,16 @@ std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
                  .solicited = packet.solicited,
                  .first = meaning->first,
                  .last = meaning->last,
+                 .ack_request = packet.ack_request,
                  .sl = packet.sl,
                  .port = port,
                  .slid = packet.slid,
                  .dlid = packet.dlid,
                  .pkey = packet.pkey,
-                 .grh = packet.grh ? &*packet.grh : nullptr,
+                 .grh = packet.grh,
                  .psn = packet.psn & kPsnMask,
                  .packets = read ? packets_for(packet.dma_length, log_mtu) : 1,
-                 .length = read ? packet.dma_length : static_cast<u32>(packet.payload.size()),
+                 .length = read ? 0 : static_cast<u32>(packet.payload.size()),
                  .message_length = packet.dma_length,
                  .immediate = packet.immediate,
                  .qkey = packet.qkey,
@@ -113,46 +107,33 @@ std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
                  .compare = packet.compare};
 }
 
-Packet response_from(const AdapterState& adapter, const Qp& qp, PacketKind kind, u32 psn) {
-  SendWqe wqe{.request = {.transport = transport_of(qp.config.service)}};
-  Envelope envelope;
-  address(adapter, qp, wqe, envelope);
-  Packet packet = addressed_packet(wqe.request, envelope);
-  packet.kind = kind;
-  packet.psn = psn;
-  packet.syndrome = kAckWithoutCredits;
-  packet.msn = qp.sequence.load().msn;
-  return packet;
-}
-
-Step transmit_packet(Core& core, const Qp& qp, SendWqe& wqe, u32 first_psn, u32 index,
-                     bool ack_request) {
-  Request& request = wqe.request;
-  Envelope envelope;
-  address(core.state, qp, wqe, envelope);
-  const bool fetches = has_reply_data(request.operation);
-  cut_segment(qp, wqe, first_psn, index, fetches ? kSegmentPackets : 1);
-
-  Packet packet = addressed_packet(request, envelope);
+Step make_packet(Worker& worker, const Qp& qp, const Request& request, Packet& packet) {
+  packet = addressed_packet(request);
   packet.kind = kind_of(request);
   packet.psn = request.psn;
   packet.solicited = request.last && request.solicited;
-  packet.ack_request = reliable(request.transport) && (request.last || ack_request);
+  packet.ack_request = request.ack_request;
   add_extended_headers(request, packet);
   if (qp.config.service == Service::kSmi) {
     packet.vl = kManagementVl;
     packet.pkey = 0xffff;
     if (packet.dlid == kPermissiveLid) packet.slid = kPermissiveLid;
   }
-  if (!fetches) packet.payload.resize(request.length);
+  if (!has_reply_data(request.operation)) packet.payload.resize(request.length);
+  return transfer(worker, Buffer::of(packet.payload.data()), 0, *request.buffer, request.offset,
+                  packet.payload.size());
+}
 
-  STEP(core.engine.insist([&] {
-    if (index == 0) STEP(check_buffer(core.worker, wqe.data, request.message_length));
-    return transfer(core.worker, Buffer::of(packet.payload.data()), 0, wqe.data, request.offset,
-                    packet.payload.size());
-  }));
-  core.engine.network().transmit(core.port_of(qp), std::move(packet));
-  return Step::kDone;
+Packet response_from(const AdapterState& adapter, const Qp& qp, PacketKind kind, u32 psn,
+                     u8 syndrome) {
+  Request addresses{.transport = transport_of(qp.config.service)};
+  address(adapter, qp, {}, addresses);
+  Packet packet = addressed_packet(addresses);
+  packet.kind = kind;
+  packet.psn = psn;
+  packet.syndrome = syndrome;
+  packet.msn = qp.sequence.load().msn();
+  return packet;
 }
 
 }  // namespace uhca::model

@@ -1,11 +1,9 @@
-// Requests that arrive as packets. The engine's responder executes them; this answers, and draws
-// the consequences of a refusal.
+// Takes the requests that arrive as packets, sends their answers when a turn of the event loop
+// ends, and draws the consequences of a refusal.
 #pragma once
 
-#include <set>
-
+#include "model/transport/privileged/answers.h"
 #include "model/transport/privileged/supervisor.h"
-#include "model/transport/responder.h"
 
 namespace uhca::model {
 
@@ -17,19 +15,25 @@ class Receiver {
   void forget(const Qp& qp);
 
  private:
-  void answer(Qp& qp, const Request& request, const Response& response, ConstBytes reply,
-              bool ack_request);
-  void send_read_responses(const Qp& qp, const Request& request, ConstBytes reply);
-  void refuse(Qp& qp, const Packet& packet, const Request& request, Objection objection);
+  struct Refusal {
+    Request request;
+    Objection objection;
+  };
+
+  void answer_all();
+  void answer(Qp& qp);
+  std::optional<Refusal> send_answers(const Qp& qp);
+  void refuse(Qp& qp, const Request& request, Objection objection);
   void fail(Qp& qp, const Request& request, Objection objection, const std::string& cause);
-  void nak(const Qp& qp, u8 syndrome, u32 psn);
-  void send_owed_acks();
+  void send_last_nak(const Qp& qp, u8 syndrome, u32 psn);
 
   Core& core_;
   Supervisor& supervisor_;
-  std::set<u32> owed_acks_;  // one ACK covers all that arrived in a turn of the loop
-  std::set<u32> silenced_;   // QPs that have sent a NAK, and wait for the packet that it names
-  EventLoop::Handle ack_timer_;
+  std::unordered_map<u32, Answers> answers_;
+  std::set<u32> owing_;
+  EventLoop::Handle end_of_turn_;
+  EventLoop::Handle later_;
+  u32 waits_ = 0;  // Long replies have waited this many times in a row for a congested fabric.
 };
 
 }  // namespace uhca::model

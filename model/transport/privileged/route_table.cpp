@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "model/transport/route.h"
 #include "model/transport/traffic.h"
 
 namespace uhca::model {
 namespace {
 
 RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attributes.path); }
+
+u64 segments_of(const Qp& qp) { return qp.send.segments.value() + qp.send.fast_messages.value(); }
 
 void account(Network& network, const Path* path, Traffic traffic) {
   if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
@@ -26,7 +27,7 @@ Path RouteTable::trace(RouteKey key) const {
                                        .pkey = port.pkeys[key.pkey_index]});
 }
 
-RouteTable::Findings RouteTable::learn(RouteKey key) {
+RouteFindings RouteTable::learn(RouteKey key) {
   if (path_for(key) != nullptr) return {.clean = true};
   if (key.dlid == 0 || key.dlid >= 0xc000) return {};
   Path path = trace(key);
@@ -36,18 +37,18 @@ RouteTable::Findings RouteTable::learn(RouteKey key) {
   const auto bucket = route_bucket(core_.state, key);
   const auto entry = std::ranges::find_if(
       bucket, [](const RouteEntry& candidate) { return candidate.route.load().key == 0; });
-  if (entry == bucket.end()) return {};  // packets will do
+  if (entry == bucket.end()) return {};  // The cache is full here, so packets must do.
   entry->route.store(
       {std::bit_cast<u64>(key), peer->core_.state.index, path.destination.number, path.mtu});
   known_[std::bit_cast<u64>(key)] = {std::move(path), &*entry};
   return {.clean = true, .news = true};
 }
 
-RouteTable::Findings RouteTable::learn_connection(const Qp& qp) {
-  const Findings there = learn(connection_key(qp));
+RouteFindings RouteTable::learn_connection(const Qp& qp) {
+  const RouteFindings there = learn(connection_key(qp));
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr || responder->state.load() < QpState::kRtr) return {.news = there.news};
-  const Findings back = peer->learn(connection_key(*responder));
+  const RouteFindings back = peer->learn(connection_key(*responder));
   return {.clean = back.clean, .news = there.news || back.news};
 }
 
@@ -64,9 +65,9 @@ std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
 
 RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
   const SendState& send = qp.send;
-  const Collected total{send.segments.value(),        send.bytes.value(),
-                        send.further_packets.value(), send.replies.value(),
-                        send.reply_packets.value(),   send.reply_bytes.value()};
+  const Collected total{
+      segments_of(qp),      send.bytes.value(),         send.further_packets.value(),
+      send.replies.value(), send.reply_packets.value(), send.reply_bytes.value()};
   const Collected old = std::exchange(collected_[qp.number], total);
   return {total.segments - old.segments,
           total.bytes - old.bytes,
@@ -77,7 +78,7 @@ RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
 }
 
 void RouteTable::collect(const Qp& qp) {
-  if (qp.send.segments.value() == 0) return;
+  if (segments_of(qp) == 0) return;
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr) return;
   const Collected grown = take_growth(qp);
@@ -85,7 +86,7 @@ void RouteTable::collect(const Qp& qp) {
   account(network, path_for(connection_key(qp)),
           {grown.segments + grown.further_packets, grown.bytes});
 
-  // The runner may be between two tallies, so the difference can be one short.
+  // The requester may be between two tallies, so the difference can be one short.
   const bool acknowledged = qp.config.service != Service::kUc && grown.segments > grown.replies;
   const u64 acks = acknowledged ? grown.segments - grown.replies : 0;
   const u64 ack_bytes = frame_bytes(responder->attributes.path.global) + kAethBytes;
@@ -96,7 +97,7 @@ void RouteTable::collect(const Qp& qp) {
 
 void RouteTable::collect_last(const Qp& qp) {
   collect(qp);
-  if (qp.send.segments.value() != 0) take_growth(qp);
+  if (segments_of(qp) != 0) take_growth(qp);
 }
 
 void RouteTable::collect_datagrams() {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "model/transport/privileged/core.h"
+#include "model/transport/route.h"
 
 namespace uhca::model {
 
@@ -15,17 +16,13 @@ class RouteTable {
   const Core& core() const { return core_; }
   Path trace(RouteKey key) const;
 
-  struct Findings {
-    bool clean = false;
-    bool news = false;  // something was not in the cache before
-  };
-  Findings learn(RouteKey key);
-  // The way to a connected QP's peer, and the peer's way back.
-  Findings learn_connection(const Qp& qp);
+  RouteFindings learn(RouteKey key);
+  // Learns the way to a connected QP's peer, and the peer's way back.
+  RouteFindings learn_connection(const Qp& qp);
 
   void collect(const Qp& qp);
   void collect_datagrams();
-  void collect_last(const Qp& qp);  // and drops what has no path to be counted on
+  void collect_last(const Qp& qp);  // This also drops what has no path to be counted on.
 
   bool empty() const { return known_.empty(); }
   void clear();
@@ -41,12 +38,12 @@ class RouteTable {
 
   Collected take_growth(const Qp& qp);
   const Path* path_for(RouteKey key) const;
-  // The table of the adapter that a known path leads to, and the QP there.
+  // Returns the table of the adapter that a known path leads to, and the QP there.
   std::pair<RouteTable*, const Qp*> peer_of(const Qp& qp) const;
 
   Core& core_;
   std::unordered_map<u64, Known> known_;
-  std::unordered_map<u32, Collected> collected_;  // by QP number, whose tallies never restart
+  std::unordered_map<u32, Collected> collected_;  // A QP number's tallies never start again.
 };
 
 }  // namespace uhca::model

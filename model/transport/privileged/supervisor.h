@@ -2,21 +2,19 @@
 // that stalled, paths that need packets, UMR WQEs, and every error and flush.
 #pragma once
 
-#include <map>
 #include <set>
 
-#include "model/card/adapter/key_table.h"
-#include "model/transport/privileged/transmission.h"
+#include "model/transport/privileged/causes.h"
+#include "model/transport/privileged/daemon_wire.h"
 
 namespace uhca::model {
 
 class Supervisor {
  public:
-  Supervisor(Core& core, RouteTable& routes, KeyTable& keys)
-      : core_(core), routes_(routes), keys_(keys) {}
+  Supervisor(Core& core, RouteTable& routes) : core_(core), routes_(routes) {}
 
   void service(Qp& qp);
-  // For a stalled QP. Leaves it to its owner if that has been trying since the last time.
+  // Looks at a stalled QP, and leaves it to its owner if that has been trying since the last time.
   void revisit(Qp& qp);
   void receive_response(Qp& qp, const Packet& response);
 
@@ -33,37 +31,27 @@ class Supervisor {
     bool in_error = false;
     u32 signs_of_life = 0;
     std::string last_drop;
-    EventLoop::Handle pause;
+    std::optional<DaemonWire> wire;
   };
 
-  bool become_runner(Qp& qp);
-  void step_down(Qp& qp);
-  void send_mads(Qp& qp);
+  bool claim_sends(Qp& qp);
+  static void release_sends(Qp& qp);
   void run_sends(Qp& qp);
-  Step read_head(Qp& qp, SendWqe& wqe);
-  bool survives(Qp& qp, Step step);
-  bool retire_head(Qp& qp, const SendWqe& wqe);
-  bool learns_route(const Qp& qp, SendWqe& wqe);
-  bool take_over_head(Qp& qp);
-  void send_unreliably(Qp& qp, SendWqe& wqe);
-  void follow_transmission(Qp& qp, Transmission& transmission);
-  void fail_send(Qp& qp, const SendFailure& failure);
+
+  void fail_send(Qp& qp);
   void stop(Qp& qp, QpState state);
   bool flush(Qp& qp);
   bool flush_sends(Qp& qp);
   Step complete_receive(Qp& qp, Srq* srq, u8 syndrome);
   bool flush_held_receive(Qp& qp);
-  void settle_cq(Cq& cq);
+  void settle(Cq& cq);
   void report_overrun(Qp& qp);
   void watch_errored(Duration delay);
-  void come_back(const Qp& qp);
 
   Core& core_;
   RouteTable& routes_;
-  KeyTable& keys_;
   std::unordered_map<u32, Notes> notes_;
-  std::map<u32, Transmission> transmissions_;
-  std::set<u32> errored_;  // those with a receive queue, to which a post rings no doorbell
+  std::set<u32> errored_;  // These have a receive queue, to which a post rings no doorbell.
   EventLoop::Handle errored_timer_;
 };
 

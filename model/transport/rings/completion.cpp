@@ -1,135 +1,55 @@
 #include "model/transport/rings/completion.h"
 
-#if defined(__SANITIZE_THREAD__)
-#include <sanitizer/tsan_interface.h>
-#endif
-
-#include "base/prefetch.h"
-#include "model/shared/clock.h"
-
 namespace uhca::model {
+namespace {
 
-u64 CqWriter::slot_offset(u32 index) const {
-  return u64{index & ((1U << cq_.config.log_size) - 1)} << cq_.config.log_stride;
+// The claim's last holder committed if and only if its CQE is in the ring.
+[[gnu::noinline]] Step inherit(Worker& worker, AdapterState& adapter, Cq& cq) {
+  const ClaimWord claim = cq.claim.word.load();
+  std::array<u8, 128> scratch;
+  const u8* entry = nullptr;
+  STEP(ring_of(adapter, cq).view(worker, claim.counter(), scratch, entry));
+  const u8 op_own = entry[(1U << cq.config.log_stride) - 1];
+  if (!is_written(op_own, claim.counter() >> cq.config.log_size & 1)) return Step::kDone;
+
+  const ReceiveCommit commit = cq.commit;
+  Qp& qp = adapter.qps[commit.qp % adapter.qps.size()];
+  worker.join(qp.users);
+  if (commit.qp != 0 && qp.sequence.load() == commit.receipt.before) {
+    STEP(apply<Pace::kGeneral>(worker, &qp, commit.receipt));
+  }
+  if (solicits(op_own)) cq.solicited_through.store(claim.counted().counter());
+  return worker.store(cq.claim.word, claim.counted());
 }
 
-Step CqWriter::open() {
-  worker_.join(cq_.users);
-  const CqStatus status = cq_.status.load(std::memory_order_acquire);
+}  // namespace
+
+Step claim_cq(Worker& worker, AdapterState& adapter, Cq& cq) {
+  worker.join(cq.users);
+  const CqStatus status = cq.status.load(std::memory_order_acquire);
   if (status != CqStatus::kReady &&
-      (status == CqStatus::kUnusable || worker_.privileges() == nullptr)) [[unlikely]] {
-    return worker_.refuse(
-        {.cause = Cause::kCqUnusable, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
+      (status == CqStatus::kUnusable || worker.privileges() == nullptr)) [[unlikely]] {
+    return worker.refuse({.cause = Cause::kCqUnusable, .key = adapter.number_of(cq)});
   }
-  Claimed claim;
-  STEP(acquire(worker_, cq_.claim, claim));
-  producer_ = claim.counter;
-  if (!claim.inherited) [[likely]]
-    return Step::kDone;
-  const Step step = recover(worker_, adapter_, cq_);
-  producer_ = cq_.claim.word.load().counter;
-  return step;
+  bool inherited = false;
+  STEP(acquire(worker, cq.claim, inherited));
+  return inherited ? inherit(worker, adapter, cq) : Step::kDone;
 }
 
-// On a writer of its own, so that the caller's can stay in registers.
-Step CqWriter::recover(Worker& worker, AdapterState& adapter, Cq& cq) {
-  CqWriter writer(worker, adapter, cq);
-  writer.producer_ = cq.claim.word.load().counter;
-  return writer.recover();
-}
-
-// The last holder committed if and only if its CQE is in the ring.
-Step CqWriter::recover() {
-  u8 scratch = 0;
-  const u8* op_own = nullptr;
-  const u64 offset = slot_offset(producer_) + (u64{1} << cq_.config.log_stride) - 1;
-  STEP(view_ring(worker_, adapter_, cq_.ring, offset, {&scratch, 1}, op_own));
-  const u8 last_byte = *op_own;
-  if (!is_written(last_byte, owner_bit())) return Step::kDone;
-  const ReceiveCommit commit = cq_.commit;
-  const Qp& qp = adapter_.qps[commit.qp % adapter_.qps.size()];
-  worker_.join(qp.users);
-  if (std::bit_cast<u64>(qp.sequence.load()) == std::bit_cast<u64>(commit.before)) {
-    STEP(finish(commit));
+// arm_cq() arms the CQ and then looks at the claim, and this worker took the claim before it looks
+// at the arming. So either the worker sees the arming, or arm_cq() sees a holder and has the daemon
+// take the claim away. The holder of a biased claim therefore need not look at the arming again.
+void conclude(Worker& worker, AdapterState& adapter, Cq& cq, u32 index) {
+  const Arming arming = cq.arming.load(std::memory_order_relaxed);
+  if (!arming.armed) [[likely]] {
+    if (!worker.earns(cq.claim.bias, Claimable::kCq)) release(worker, cq.claim);
+    return;
   }
-  producer_ = (producer_ + 1) & kCounterMask;
-  const bool failure = !hw::is_withheld(last_byte) && last_byte >> 4 >= MLX5_CQE_REQ_ERR;
-  if ((last_byte & kSolicitedCqe) != 0 || failure) cq_.solicited_through.store(producer_);
-  return worker_.store(cq_.claim.word, ClaimWord{worker_.token(), producer_});
-}
-
-// The sequence goes last: a requester that finds the PSN it expects may trust the cursor too.
-Step CqWriter::finish(const ReceiveCommit& commit) {
-  if (commit.qp == 0) return Step::kDone;
-  Qp& qp = adapter_.qps[commit.qp % adapter_.qps.size()];
-  STEP(worker_.store(qp.cursor, commit.cursor));
-  return worker_.store(qp.sequence, commit.after);
-}
-
-Step CqWriter::check_unpolled(u32 log_entries) {
-  const auto full = [&](u32 consumed) { return unpolled(producer_, consumed) >> log_entries != 0; };
-  if (!full(cq_.consumed)) [[likely]]
-    return Step::kDone;
-  u32 consumed = 0;
-  STEP(read_record(worker_, adapter_, cq_.record, 0, consumed));
-  return full(consumed) ? Step::kEmpty : worker_.store(cq_.consumed, u64{consumed});
-}
-
-Step CqWriter::make_room() {
-  if (cq_.config.ignore_overrun) return Step::kDone;
-  if (const Step step = check_unpolled(cq_.config.log_size); step != Step::kEmpty) return step;
-  return worker_.refuse(
-      {.cause = Cause::kCqOverrun, .key = static_cast<u32>(&cq_ - adapter_.cqs.data())});
-}
-
-Step CqWriter::publish(Completion& completion, const ReceiveCommit& commit, bool solicited,
-                       bool withhold) {
-  mlx5_cqe64& cqe = completion.cqe;
-  const u8 opcode = cqe.op_own >> 4;
-  // An error CQE keeps its syndromes where the time would be.
-  if (opcode < MLX5_CQE_REQ_ERR) cqe.timestamp = big_endian(device_clock(worker_.fabric()));
-  const bool wide = (cqe.op_own & MLX5_INLINE_SCATTER_64) != 0;
-  cqe.op_own = (cqe.op_own & ~MLX5_CQE_OWNER_MASK) | owner_bit();
-  if (withhold) store_be<u16>(&cqe.signature, withheld_ending(cqe.op_own));
-
-  const auto commit_point = [&] {
-    STEP(make_room());
-    STEP(commit.qp != 0 ? worker_.put(&cq_.commit, commit) : worker_.store(cq_.commit.qp, u64{0}));
-    const u64 end = slot_offset(producer_) + (u64{1} << cq_.config.log_stride);
-    u8* ring = direct_address(worker_, cq_.ring.direct);
-    if (ring == nullptr) [[unlikely]] {
-      const ConstBytes bytes = wide ? bytes_of(completion) : bytes_of(cqe);
-      return write_ring_slowly(worker_, adapter_, cq_.ring, end - bytes.size(), bytes);
-    }
-#if defined(__SANITIZE_THREAD__)
-    __tsan_release(ring + end - 1);
-#endif
-    // The poller's core has the slots ahead, from their last lap.
-    prefetch_to_write(ring + slot_offset(producer_ + 4));
-    return wide ? worker_.put(ring + end - 128, completion) : worker_.put(ring + end - 64, cqe);
-  };
-  if (const Step step = commit_point(); step != Step::kDone) [[unlikely]] {
-    close();
-    return step;
-  }
-
-  finish(commit);
-  conclude(solicited);
-  return Step::kDone;
-}
-
-void CqWriter::conclude(bool solicited) {
-  const u32 next = (producer_ + 1) & kCounterMask;
-  if (solicited) cq_.solicited_through.store(next, std::memory_order_relaxed);
-  // arm_cq() arms the CQ and then looks at the claim, and we took the claim before this load. So
-  // either we see the arming, or arm_cq() sees a holder and has the daemon take the claim away. A
-  // thread that keeps the claim therefore need not look at the arming again.
-  const Arming arming = cq_.arming.load(std::memory_order_relaxed);
-  if (arming.armed) cq_.claim.tenure.contest();
-  release(worker_, cq_.claim, next, !arming.armed && worker_.earns(cq_.claim.tenure));
-  if (arming.armed && (solicited || !arming.solicited_only)) [[unlikely]] {
-    alert(worker_, adapter_, adapter_.alerted_cqs, &cq_ - adapter_.cqs.data());
-  }
+  const bool solicited = unpolled(cq.solicited_through.load(), index) == 1;
+  cq.claim.bias.contest();
+  release(worker, cq.claim);
+  if (solicited || !arming.solicited_only)
+    alert(worker, adapter, adapter.alerted_cqs, adapter.number_of(cq));
 }
 
 bool event_due(const Cq& cq, Arming arming, u32 producer) {
@@ -157,16 +77,16 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
     // The event for this sequence number has been sent, and the driver has yet to take it.
     if (!current.armed && current.sequence == wanted.sequence) return;
     if (current.armed && !current.solicited_only) wanted.solicited_only = 0;
-    // As the context's last_notified_index does: a program that arms before it polls gets no second
-    // event for the same completions.
+    // A program that arms before it polls gets no second event for the same completions. A card's
+    // last_notified_index has this effect.
     const auto ahead = [command](u32 counter) { return (counter - command) & kCounterMask; };
-    const bool announced = ahead(current.consumed) <= ahead(cq.claim.word.load().counter) &&
+    const bool announced = ahead(current.consumed) <= ahead(cq.claim.word.load().counter()) &&
                            ahead(current.consumed) <= kCounterMask / 2;
     wanted.consumed = announced ? current.consumed : command & kCounterMask;
   } while (!cq.arming.compare_exchange_weak(current, wanted));
 
   const ClaimWord claim = cq.claim.word.load();
-  if (claim.holder != 0 || event_due(cq, wanted, claim.counter)) {
+  if (claim.holder() != 0 || event_due(cq, wanted, claim.counter())) {
     alert(worker, adapter, adapter.alerted_cqs, number);
   }
 }

@@ -1,38 +1,121 @@
-// Reading a send WQE, and completing it.
+// The layout of a send WQE, fetching one, and retiring the one at the head of its queue.
 #pragma once
 
-#include "model/memory/buffer.h"
-#include "model/transport/request.h"
+#include <optional>
+
+#include "model/transport/rings/completion.h"
 
 namespace uhca::model {
 
-struct SendWqe {
-  const u8* bytes = nullptr;  // all of it, contiguous
-  u32 size = 0;
-  u16 blocks = 1;  // of 64 bytes
-  u8 opcode = 0;
-  bool signaled = false;
-  bool fenced = false;
-  bool local = false;  // a NOP or UMR: nothing is sent
-
-  // The rest is for those that are sent.
-  u32 packets = 0;
-  const mlx5_wqe_av* destination = nullptr;  // of a datagram
-  Buffer data;
-  Request request;  // of the whole message, without what the route decides
+// What a WQE's opcode asks the transport to do.
+struct Verb {
+  Operation operation;
+  Extra extra = Extra::kNone;
 };
 
-// kEmpty if the queue has nothing at `counter`. A refused WQE still has its opcode and blocks.
-Step read_send_wqe(Worker& worker, AdapterState& adapter, const Qp& qp, u16 counter, SendWqe& wqe);
+constexpr std::optional<Verb> verb_of(u8 opcode) {
+  switch (opcode) {
+    case MLX5_OPCODE_SEND:
+      return Verb{Operation::kSend};
+    case MLX5_OPCODE_SEND_IMM:
+      return Verb{Operation::kSend, Extra::kImmediate};
+    case MLX5_OPCODE_SEND_INVAL:
+      return Verb{Operation::kSend, Extra::kInvalidate};
+    case MLX5_OPCODE_RDMA_WRITE:
+      return Verb{Operation::kWrite};
+    case MLX5_OPCODE_RDMA_WRITE_IMM:
+      return Verb{Operation::kWrite, Extra::kImmediate};
+    case MLX5_OPCODE_RDMA_READ:
+      return Verb{Operation::kRead};
+    case MLX5_OPCODE_ATOMIC_CS:
+      return Verb{Operation::kCompareSwap};
+    case MLX5_OPCODE_ATOMIC_FA:
+      return Verb{Operation::kFetchAdd};
+    default:
+      return std::nullopt;
+  }
+}
 
-// Writes the CQE of the WQE at the head.
-Step complete_send(Worker& worker, AdapterState& adapter, const Qp& qp, u8 opcode, u32 length,
-                   u8 syndrome);
+// The offset of each segment in a WQE. A segment that the WQE lacks takes no room.
+struct WqeLayout {
+  static constexpr u32 kDestination = sizeof(mlx5_wqe_ctrl_seg);  // an address vector, or XRC's SRQ
 
-// Writes the CQE of the WQE at the head, if it asked for one or failed, and moves the head on.
-Step retire(Worker& worker, AdapterState& adapter, Qp& qp, const SendWqe& wqe, u8 syndrome = 0);
+  constexpr WqeLayout(Transport transport, Operation operation)
+      : remote(kDestination + (transport == Transport::kUd    ? sizeof(mlx5_wqe_av)
+                               : transport == Transport::kXrc ? 16
+                                                              : 0)),
+        operands(remote + (operation != Operation::kSend ? sizeof(mlx5_wqe_raddr_seg) : 0)),
+        data(operands + (is_atomic(operation) ? sizeof(mlx5_wqe_atomic_seg) : 0)) {}
 
-// The runner calls this before it looks at the queue.
+  u32 remote;
+  u32 operands;
+  u32 data;
+};
+
+// The fields of a WQE whose bytes are contiguous.
+struct Wqe {
+  const u8* bytes = nullptr;
+
+  template <class Segment>
+  UHCA_INLINE const Segment& at(u32 offset) const {
+    return *reinterpret_cast<const Segment*>(bytes + offset);
+  }
+
+  // Whether the control segment names this place in this QP's queue.
+  UHCA_INLINE bool is_at(u32 qp, u16 counter) const {
+    return (load_be<u64>(bytes) & 0x00ffff00'ffffff00) == (u64{counter} << 40 | qp << 8);
+  }
+  UHCA_INLINE u8 opcode() const { return bytes[3]; }
+  UHCA_INLINE u32 size() const { return (bytes[7] & 0x3f) * 16; }
+  UHCA_INLINE u16 blocks() const { return (std::max(size(), 1U) - 1) / MLX5_SEND_WQE_BB + 1; }
+  UHCA_INLINE bool signaled() const { return (control().fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0; }
+  UHCA_INLINE bool solicited() const { return (control().fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0; }
+  UHCA_INLINE bool fenced() const { return (control().fm_ce_se & MLX5_WQE_CTRL_FENCE) != 0; }
+  UHCA_INLINE u32 immediate() const { return big_endian(control().imm); }
+
+  // The data, at offset `data`, is a gather list or else a length and that many inline bytes.
+  UHCA_INLINE u32 first_length(u32 data) const {
+    return load_be<u32>(bytes + data) & ~MLX5_INLINE_SEG;
+  }
+  UHCA_INLINE bool is_inline(u32 data) const {
+    return load_be<u32>(bytes + data) != first_length(data);
+  }
+  // Returns null if the inline bytes overrun the WQE.
+  UHCA_INLINE u8* inline_bytes(u32 data) const {
+    const u32 start = data + sizeof(mlx5_wqe_inl_data_seg);
+    return start + first_length(data) <= size() ? const_cast<u8*>(bytes) + start : nullptr;
+  }
+
+ private:
+  UHCA_INLINE const mlx5_wqe_ctrl_seg& control() const { return at<mlx5_wqe_ctrl_seg>(0); }
+};
+
+// Returns kEmpty if the queue has nothing at `counter`.
+Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 counter, Wqe& wqe);
+
+// Describes the completion of the WQE at the head.
+UHCA_INLINE Cqe send_cqe(const Qp& qp, u32 user_index, Wqe wqe, u32 length, u8 syndrome = 0) {
+  return {.op_own = static_cast<u8>((syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR) << 4),
+          .wqe_opcode = wqe.opcode(),
+          .syndrome = syndrome,
+          .wqe_counter = qp.send.head,
+          .qp = qp.number,
+          .user_index = user_index,
+          .length = length};
+}
+
+// Moves the head past a WQE that has used `packets` PSNs.
+UHCA_INLINE void pass_head(SendState& send, u16 blocks, u32 packets) {
+  send.head += blocks;
+  send.head_psn = psn_add(send.head_psn, packets);
+  send.delivered = 0;
+}
+
+// Writes the CQE of the WQE at the head, if it asked for one or has a syndrome, and passes it.
+Step retire(Worker& worker, AdapterState& adapter, Qp& qp, Wqe wqe, u32 packets, u32 length,
+            u8 syndrome = 0);
+
+// The holder of the send queue's claim calls this before it looks at the queue.
 inline void follow_epoch(Qp& qp) {
   SendState& send = qp.send;
   const u32 epoch = qp.epoch.load(std::memory_order_acquire);

@@ -1,11 +1,5 @@
 #include "model/transport/rings/stage.h"
 
-#if defined(__SANITIZE_THREAD__)
-#include <sanitizer/tsan_interface.h>
-#endif
-
-#include "base/prefetch.h"
-#include "model/shared/clock.h"
 #include "model/shared/quiesce.h"
 
 namespace uhca::model {
@@ -22,7 +16,7 @@ Step copy_home(Worker& worker, u32 owner, const StageSlot& slot, const Landing& 
   u32 done = 0;
   for (const StagedPart part : slot.parts) {
     const u64 length = part.length;
-    // A worker whose permit has gone may be reading a slot that is being filled again.
+    // A worker whose lease has ended may be reading a slot that is being filled again.
     if (length == 0 || length > kMostStagedBytes - done) break;
     if (part.address >= landing.lost_end || part.address + length <= landing.lost_start) {
       const Extent home{reinterpret_cast<u8*>(part.address), length, reach, owner};
@@ -91,14 +85,14 @@ bool StagedMessage::plan(Worker& worker, AdapterState& adapter, Cq& cq, const Bu
   stage_ = open_stage(worker, cq);
   if (stage_.slots == 0 && !cq.wants_stage.load()) {
     cq.wants_stage.store(true);
-    alert(worker, adapter, adapter.alerted_cqs, &cq - adapter.cqs.data());
+    alert(worker, adapter, adapter.alerted_cqs, adapter.number_of(cq));
   }
   return stage_.slots != 0;
 }
 
-Step StagedMessage::write(Worker& worker, CqWriter& writer, ConstBytes head,
+Step StagedMessage::write(Worker& worker, const CqWriter<AnyRing>& writer, ConstBytes head,
                           const Buffer& rest) const {
-  STEP(writer.check_unpolled(std::countr_zero(stage_.slots)));
+  STEP(writer.check_unpolled(stage_.slots - 1));
   StageSlot& slot = stage_.slot(writer.producer());
   STEP(worker.put(&slot.parts, parts_));
   if (!head.empty()) STEP(worker.copy(slot.payload.data(), head.data(), head.size()));
@@ -110,7 +104,7 @@ void await_free_slot(Worker& worker, const AdapterState& adapter, const Cq& cq) 
   constexpr u64 kPatienceNs = 10'000;
   const u32 slots = 1U << cq.stage.load().log_slots;
   const auto full_since = [&](u32 consumed) {
-    return unpolled(cq.claim.word.load().counter, consumed) >= slots;
+    return unpolled(cq.claim.word.load().counter(), consumed) >= slots;
   };
   if (!full_since(cq.consumed)) return;
   for (const u64 end = monotonic_ns() + kPatienceNs; monotonic_ns() < end; relax_cpu()) {
@@ -132,8 +126,8 @@ Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& l
   if (stage.page == 0) return Step::kDone;
   const StageView view = view_of(worker, stage);
   if (view.slots == 0) return worker.refuse({Cause::kNoAddressSpace});
-  Claimed claimed;
-  STEP(acquire(worker, cq.landing, claimed));
+  bool inherited = false;
+  STEP(acquire(worker, cq.landing, inherited));
 
   // After an exec the addresses are another program's.
   const bool orphaned =
@@ -159,7 +153,7 @@ Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& l
         return Step::kDone;
       });
   if (step == Step::kDone) step = land_pending();
-  release(worker, cq.landing, 0);
+  release(worker, cq.landing);
   return step;
 }
 

@@ -21,7 +21,7 @@ inline constexpr u32 kMostStagedBytes = 16 << 10;
 inline constexpr u32 kLogMostStageSlots = 8;
 
 struct StagedPart {
-  u64 address : 48;  // in the receiver
+  u64 address : 48;  // This is an address in the receiver.
   u64 length : 16;
 };
 
@@ -38,11 +38,11 @@ struct StageView {
   StageSlot& slot(u32 cqe_index) const { return first[cqe_index & (slots - 1)]; }
 };
 
-// The window of the process that polls the CQ.
+// Returns the window of the process that polls the CQ.
 inline u32 owner_of(const Cq& cq) { return window_of(cq.record.iova); }
 
-// The CQ's stage, or a view with no slots if senders may not add to one now. The worker must have
-// joined the CQ's users.
+// Returns the CQ's stage, or a view with no slots if senders may not add to one now. The worker
+// must have joined the CQ's users.
 StageView open_stage(Worker& worker, const Cq& cq);
 
 class StagedMessage {
@@ -52,8 +52,10 @@ class StagedMessage {
   bool plan(Worker& worker, AdapterState& adapter, Cq& cq, const Buffer& receive, u32 start,
             u32 end);
 
-  // Fills the slot of the writer's CQE with `head` and then `rest`. kEmpty if that slot is in use.
-  Step write(Worker& worker, CqWriter& writer, ConstBytes head, const Buffer& rest) const;
+  // Fills the slot of the writer's CQE with `head` and then `rest`. Returns kEmpty if that
+  // slot is in use.
+  Step write(Worker& worker, const CqWriter<AnyRing>& writer, ConstBytes head,
+             const Buffer& rest) const;
 
  private:
   StageView stage_;
@@ -61,8 +63,8 @@ class StagedMessage {
   u32 length_ = 0;
 };
 
-// For a stream that has filled the stage: gives the poller a moment to make room, since the system
-// call would take as long and hold the poller up too.
+// If a stream has filled the stage, this gives the poller a moment to make room. The system call
+// would take as long, and would hold the poller up too.
 void await_free_slot(Worker& worker, const AdapterState& adapter, const Cq& cq);
 
 struct Landing {
@@ -77,8 +79,8 @@ bool has_withheld(Worker& worker, AdapterState& adapter, const Cq& cq);
 // Lands the messages that are on the CQ's stage.
 Step land_staged(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& landing = {});
 
-// The same for a worker of the CQ's owner that is outside the engine. It takes the claim from a
-// holder that keeps it waiting.
+// Does the same for a worker of the CQ's owner that is outside the engine, and takes the claim from
+// a holder that keeps it waiting.
 void insist_on_landing(Worker& worker, AdapterState& adapter, Cq& cq, const Landing& landing);
 
 }  // namespace uhca::model

@@ -1,0 +1,103 @@
+#include "model/transport/privileged/answers.h"
+
+#include "model/transport/privileged/packets.h"
+
+namespace uhca::model {
+
+Step Answers::execute(Request request, ConstBytes payload, Response& response) {
+  u64 original = 0;
+  const Buffer buffer =
+      Buffer::of(is_atomic(request.operation) ? bytes_of(original).data() : payload.data());
+  request.buffer = &buffer;
+  request.unanswered = std::ranges::count(replies_, false, &Reply::repeated);
+  const Step step = respond(worker_, adapter_, qp_, request, response);
+  if (!reliable(request.transport)) return step;
+
+  if (step == Step::kEmpty) {
+    silenced_ = true;
+    nak_ = {static_cast<u8>(kRnrNak | qp_.attributes.min_rnr_timer), request.psn};
+  } else if (step == Step::kRefused && response.objection == Objection::kOutOfSequence) {
+    if (!std::exchange(silenced_, true)) nak_ = {kSequenceNak, qp_.sequence.load().psn()};
+  } else if (step == Step::kDone) {
+    silenced_ &= response.duplicate;
+    request.buffer = nullptr;
+    if (request.operation == Operation::kRead || response.has_original) {
+      owe({request, original, response.duplicate});
+    } else {
+      ack_due_ |= request.ack_request || response.duplicate;
+    }
+  }
+  return step;
+}
+
+// A request that comes again takes the place of what was left of its reply.
+void Answers::owe(Reply reply) {
+  constexpr size_t kMostReplies = 2 << kLogMaxReadsInFlight;
+  const auto later = std::ranges::find_if(
+      replies_, [&](const Reply& other) { return !psn_before(other.end(), reply.end()); });
+  if (later != replies_.end() && later->end() == reply.end()) {
+    *later = {reply.rest, reply.original, later->repeated};
+  } else if (!reply.repeated || replies_.size() < kMostReplies) {
+    replies_.insert(later, reply);
+  }
+}
+
+bool Answers::owes_read() const {
+  return std::ranges::any_of(
+      replies_, [](const Reply& reply) { return reply.rest.operation == Operation::kRead; });
+}
+
+Step Answers::take(std::vector<Packet>& packets, Request& refused, Response& response) {
+  for (; !replies_.empty(); replies_.erase(replies_.begin())) {
+    Reply& reply = replies_.front();
+    if (packets.size() >= kSegmentPackets) return Step::kDone;
+    if (is_atomic(reply.rest.operation)) {
+      packets.push_back(
+          response_from(adapter_, qp_, PacketKind::kAtomicAcknowledge, reply.rest.psn));
+      packets.back().original = reply.original;
+    } else if (const Step step = take_read(reply, packets, response); step != Step::kRefused) {
+      if (step != Step::kDone || reply.rest.packets != 0) return step;
+    } else if (!reply.repeated) {  // A key may rightly go once its READ has been answered once.
+      refused = reply.rest;
+      replies_.clear();
+      return Step::kRefused;
+    }
+  }
+  const auto acknowledge = [&](u32 psn, u8 syndrome) {
+    packets.push_back(response_from(adapter_, qp_, PacketKind::kAcknowledge, psn, syndrome));
+  };
+  if (const auto nak = std::exchange(nak_, std::nullopt)) acknowledge(nak->psn, nak->syndrome);
+  if (std::exchange(ack_due_, false))
+    acknowledge(psn_add(qp_.sequence.load().psn(), kPsnMask), kAckWithoutCredits);
+  return Step::kDone;
+}
+
+Step Answers::take_read(Reply& reply, std::vector<Packet>& packets, Response& response) {
+  Request& rest = reply.rest;
+  const u32 mtu = 1U << log_mtu_bytes(qp_.attributes.mtu);
+  const u32 count = std::min<u32>(rest.packets, kSegmentPackets - packets.size());
+  std::vector<u8> bytes(std::min(count * mtu, rest.message_length));
+  const Buffer buffer = Buffer::of(bytes.data());
+  Request part = rest;
+  part.buffer = &buffer;
+  part.length = bytes.size();
+  STEP(serve_read(worker_, adapter_, qp_, part, response));
+
+  for (u32 index = 0; index < count; ++index) {
+    using enum PacketKind;
+    const bool last = --rest.packets == 0;
+    const PacketKind kind = std::exchange(reply.begun, true)
+                                ? (last ? kReadResponseLast : kReadResponseMiddle)
+                                : (last ? kReadResponseOnly : kReadResponseFirst);
+    packets.push_back(response_from(adapter_, qp_, kind, psn_add(rest.psn, index)));
+    const ConstBytes payload =
+        ConstBytes(bytes).subspan(index * mtu, last ? std::dynamic_extent : mtu);
+    packets.back().payload.assign(payload.begin(), payload.end());
+  }
+  rest.psn = psn_add(rest.psn, count);
+  rest.address += bytes.size();
+  rest.message_length -= bytes.size();
+  return Step::kDone;
+}
+
+}  // namespace uhca::model

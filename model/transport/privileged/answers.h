@@ -1,0 +1,53 @@
+// The part of a responder that faces the wire. It has packets executed, and keeps what it then owes
+// the requester: replies in order of PSN, then a NAK, then one ACK for all that has been executed.
+#pragma once
+
+#include <vector>
+
+#include "model/transport/responder.h"
+
+namespace uhca::model {
+
+class Answers {
+ public:
+  Answers(Worker& worker, AdapterState& adapter, Qp& qp)
+      : worker_(worker), adapter_(adapter), qp_(qp) {}
+
+  // Calls respond(). A READ is checked whole here, and its bytes move in take().
+  Step execute(Request request, ConstBytes payload, Response& response);
+
+  // Adds what is owed to `packets`, with no more than a segment of replies. After kRefused the READ
+  // in `refused` has failed, and its reply is dropped.
+  Step take(std::vector<Packet>& packets, Request& refused, Response& response);
+
+  bool owes() const { return !replies_.empty() || nak_ || ack_due_; }
+  bool owes_read() const;
+  bool in_mid_reply() const { return !replies_.empty() && replies_.front().begun; }
+
+ private:
+  struct Reply {
+    Request rest;   // This is the part of the request that is still to be answered.
+    u64 original;   // This is an atomic's result.
+    bool repeated;  // The whole reply has been sent before, so it takes none of the QP's resources.
+    bool begun = false;
+
+    u32 end() const { return psn_add(rest.psn, rest.packets); }
+  };
+  struct Nak {
+    u8 syndrome;
+    u32 psn;
+  };
+
+  void owe(Reply reply);
+  Step take_read(Reply& reply, std::vector<Packet>& packets, Response& response);
+
+  Worker& worker_;
+  AdapterState& adapter_;
+  Qp& qp_;
+  std::vector<Reply> replies_;
+  std::optional<Nak> nak_;
+  bool ack_due_ = false;
+  bool silenced_ = false;  // The responder has made a NAK, and waits for the packet that it names.
+};
+
+}  // namespace uhca::model

@@ -1,0 +1,39 @@
+#include "model/transport/privileged/daemon_wire.h"
+
+#include "model/transport/privileged/packets.h"
+
+namespace uhca::model {
+
+RouteFindings DaemonWire::learn_route(RouteKey key) {
+  return qp_.config.service == Service::kUd ? routes_.learn(key) : routes_.learn_connection(qp_);
+}
+
+Step DaemonWire::transmit(const Request& request) {
+  Packet packet;
+  STEP(make_packet(core_.worker, qp_, request, packet));
+  core_.engine.network().transmit(core_.port_of(qp_), std::move(packet));
+  return Step::kDone;
+}
+
+void DaemonWire::set_timer(std::optional<u64> nanoseconds) {
+  expired_ = false;
+  timer_.cancel();
+  if (!nanoseconds) return;
+  timer_ = core_.engine.loop().after(Duration(*nanoseconds), [this, at_once = nanoseconds == 0] {
+    expired_ = true;
+    if (at_once) return std::function(resume_)();  // That call may destroy the wire.
+    // Responses that are waiting to be delivered get a turn of the loop in which to stop the timer.
+    alert(core_.worker, core_.state, core_.state.alerted_qps, qp_.number);
+  });
+}
+
+bool DaemonWire::execute_umr(Wqe wqe) {
+  core_.worker
+      .leave();  // Changing a key waits for other workers, which may be waiting for this one.
+  const Result<> done = core_.engine.execute_umr(core_.state, qp_, wqe);
+  core_.worker.enter_afresh();
+  if (!done) umr_error_ = done.error().message;
+  return done.has_value();
+}
+
+}  // namespace uhca::model
