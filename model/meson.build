@@ -43,15 +43,18 @@ model_engine = declare_dependency(
 # The rest runs in the daemon alone.
 subdir('network')
 
-privileged_sources = files(
+# These need no event loop and no fabric, so tests can step them by hand.
+stepped_sources = files(
   'transport/privileged/answers.cpp',
+  'transport/privileged/packets.cpp',
+  'transport/privileged/responses.cpp',
+)
+privileged_sources = stepped_sources + files(
   'transport/privileged/causes.cpp',
   'transport/privileged/core.cpp',
   'transport/privileged/daemon_wire.cpp',
   'transport/privileged/errors.cpp',
-  'transport/privileged/packets.cpp',
   'transport/privileged/receiver.cpp',
-  'transport/privileged/responses.cpp',
   'transport/privileged/route_table.cpp',
   'transport/privileged/supervisor.cpp',
 )

@@ -44,7 +44,7 @@ void StageTable::review(u32 number) {
   const u32 next = consumed(cq);
   const u32 log_size = cq.config.log_size;
   const auto* entries = reinterpret_cast<mlx5_cqe64*>(direct_address(core_.worker, cq.ring.direct));
-  if (next != cq.claim.word.load().counter &&
+  if (next != cq.claim.word.load().counter() &&
       !is_written(entries[next % (1U << log_size)].op_own, next >> log_size & 1)) {
     return cq.wants_stage.store(false);
   }
@@ -76,7 +76,7 @@ void StageTable::tick() {
 void StageTable::attend(u32 number, Watch& watch) {
   Cq& cq = core_.state.cqs[number];
   const Watch last = watch;
-  watch.produced = cq.claim.word.load().counter;
+  watch.produced = cq.claim.word.load().counter();
   watch.consumed = consumed(cq);
   watch.quiet_ticks = watch.produced == last.produced ? last.quiet_ticks + 1 : 0;
   if (cq.landed_by_poll.exchange(false)) watch.landings = 0;

@@ -6,8 +6,6 @@
 
 #include <stdexcept>
 
-#include "hw/doorbell.h"
-#include "model/transport/doorbell.h"
 #include "model/transport/route.h"
 
 namespace uhca::test {
@@ -22,7 +20,6 @@ constexpr Lid kLid{1};
 constexpr u16 kPkey = 0xffff;
 constexpr u8 kLogDepth = 4;  // Every queue has this depth, and so fits in a page.
 constexpr u32 kDepth = 1 << kLogDepth;
-constexpr u32 kMemoryKey = 0x1000;
 
 void ensure(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(std::string(what) + " failed");
@@ -51,11 +48,7 @@ BareEngine::BareEngine(bool daemon_forces_barriers)
   const RouteKey loopback = route_key({}, {.dlid = kLid});
   route_bucket(*adapter_, loopback)[0].route.store(
       {.key = std::bit_cast<u64>(loopback), .adapter = kAdapter, .port = 1, .mtu = 5});
-
-  // Messages land in the adapter's own memory, which needs no page table.
-  Key& key = adapter_->keys[kMemoryKey >> 8];
-  key.config = {.mode = KeyMode::kDeviceMemory, .local_write = true, .length = kPageSize};
-  key.usable.store(true);
+  create_key(kDeviceMemoryBytes);
 }
 
 // Queues lie in the room of an adapter that does not exist.
@@ -69,9 +62,21 @@ std::unique_ptr<Worker> BareEngine::create_worker(bool accepts_barriers) const {
   return worker;
 }
 
-void BareEngine::withdraw_permit(Worker& worker) const {
+void BareEngine::revoke(Worker& worker) const {
   arena_->fabric().generation.fetch_add(1);
-  worker.forfeit();
+  worker.drop_lease();
+}
+
+u32 BareEngine::create_key(u64 length) {
+  Key& key = adapter_->keys[keys_];
+  key.config = {.mode = KeyMode::kDeviceMemory,
+                .local_write = true,
+                .remote_read = true,
+                .remote_write = true,
+                .remote_atomic = true,
+                .length = length};
+  key.usable.store(true);
+  return keys_++ << 8;
 }
 
 Cq& BareEngine::create_cq() {
@@ -86,9 +91,9 @@ Cq& BareEngine::create_cq() {
   return cq;
 }
 
-Srq& BareEngine::create_xrc_srq() {
+Srq& BareEngine::create_srq(bool xrc) {
   Srq& srq = adapter_->srqs[objects_++];
-  srq.config = {.log_size = kLogDepth, .xrc = true};
+  srq.config = {.log_size = kLogDepth, .xrc = xrc};
   srq.ring.direct = allocate_page();
   srq.record.direct = allocate_page();
   for (u32 index = 0; index < kDepth; ++index) {
@@ -99,23 +104,20 @@ Srq& BareEngine::create_xrc_srq() {
   return srq;
 }
 
-Qp& BareEngine::create_xrc_target() {
-  Qp& qp = create_qp();
-  qp.config.service = Service::kXrc;
-  qp.config.receive_source = ReceiveSource::kXrcSrq;
-  return qp;
-}
-
-Qp& BareEngine::create_qp() {
-  const CqNumber cq{static_cast<u32>(&create_cq() - adapter_->cqs.data())};
+Qp& BareEngine::create_qp(Cq* cq, Srq* srq) {
+  const CqNumber completions{adapter_->number_of(cq != nullptr ? *cq : create_cq())};
   Qp& qp = adapter_->qps[objects_];
   qp.number = objects_++;
-  qp.config = {.log_sq_size = kLogDepth,
+  qp.config = {.receive_source = srq != nullptr ? ReceiveSource::kSrq : ReceiveSource::kOwnQueue,
+               .log_sq_size = kLogDepth,
                .log_rq_size = kLogDepth,
                .uar = kFirstUar,
-               .send_cq = cq,
-               .receive_cq = cq};
-  qp.attributes = {.remote_write = true,
+               .send_cq = completions,
+               .receive_cq = completions,
+               .srq = SrqNumber{srq != nullptr ? adapter_->number_of(*srq) : 0}};
+  qp.attributes = {.remote_read = true,
+                   .remote_write = true,
+                   .remote_atomic = true,
                    .rnr_retry = kEndlessRnrRetry,
                    .remote_qp = QpNumber{qp.number},
                    .path = {.dlid = kLid}};
@@ -128,14 +130,12 @@ Qp& BareEngine::create_qp() {
 
 void BareEngine::reconnect(Qp& qp, u32 psn, Worker& stopped) const {
   qp.state.store(QpState::kReset);
-  withdraw_permit(stopped);
+  revoke(stopped);
   qp.receive_epoch.fetch_add(1);
   qp.cursor.store({});
-  qp.sequence.store({.psn = psn & kPsnMask});
+  qp.sequence.store({psn});
   qp.state.store(QpState::kRts);
 }
-
-u32 BareEngine::expected_psn(const Qp& qp) { return qp.sequence.load().psn; }
 
 // Returns the counter's old value.
 u32 BareEngine::advance_record(const Record& record, u32 index) const {
@@ -145,91 +145,63 @@ u32 BareEngine::advance_record(const Record& record, u32 index) const {
   return counter;
 }
 
-void BareEngine::post_receive(Qp& qp) const {
-  // The driver has polled every completion so far.
-  const Cq& cq = adapter_->cq(qp.config.receive_cq);
-  store_be<u32>(arena_->at(cq.record.direct), cq.claim.word.load().counter);
+void BareEngine::post_receive(Qp& qp, u64 address, u32 length) const {
+  if (qp.config.receive_source == ReceiveSource::kSrq)
+    return post_receive(adapter_->srq(qp.config.srq), address, length);
   auto* ring = reinterpret_cast<mlx5_wqe_data_seg*>(arena_->at(qp.ring.direct));
-  mlx5dv_set_data_seg(&ring[advance_record(qp.record, MLX5_RCV_DBR) % kDepth], 8, kMemoryKey, 0);
+  mlx5dv_set_data_seg(&ring[advance_record(qp.record, MLX5_RCV_DBR) % kDepth], length, kMemoryKey,
+                      address);
 }
 
-void BareEngine::post_receive(Srq& srq) const { advance_record(srq.record, 0); }
+void BareEngine::post_receive(Srq& srq, u64 address, u32 length) const {
+  auto* ring = reinterpret_cast<mlx5_wqe_data_seg*>(arena_->at(srq.ring.direct));
+  mlx5dv_set_data_seg(&ring[advance_record(srq.record, 0) % kDepth * 2 + 1], length, kMemoryKey,
+                      address);
+}
 
-void BareEngine::post_send(Qp& qp) const {
+// An atomic adds one.
+void BareEngine::post(Qp& qp, const BareWork& work) const {
   const u32 counter = advance_record(qp.record, MLX5_SND_DBR);
   u8* wqe = arena_->at(qp.ring.direct) + qp.send_queue_offset + counter % kDepth * MLX5_SEND_WQE_BB;
-  mlx5dv_set_ctrl_seg(reinterpret_cast<mlx5_wqe_ctrl_seg*>(wqe), counter, MLX5_OPCODE_SEND, 0,
-                      qp.number, 0, 2, 0, 0);
-  store_be<u32>(wqe + sizeof(mlx5_wqe_ctrl_seg), MLX5_INLINE_SEG | 8);
+  u8* next = wqe + sizeof(mlx5_wqe_ctrl_seg);
+  const auto append = [&](auto segment) { next = std::ranges::copy(bytes_of(segment), next).out; };
+  if (work.opcode != MLX5_OPCODE_SEND)
+    append(mlx5_wqe_raddr_seg{big_endian(work.remote), big_endian(work.rkey)});
+  if (work.opcode == MLX5_OPCODE_ATOMIC_FA) append(mlx5_wqe_atomic_seg{big_endian(u64{1})});
+  append(mlx5_wqe_data_seg{big_endian(work.length), big_endian(work.lkey), big_endian(work.local)});
+  mlx5dv_set_ctrl_seg(reinterpret_cast<mlx5_wqe_ctrl_seg*>(wqe), counter, work.opcode, 0, qp.number,
+                      work.flags, (next - wqe) / 16, 0, 0);
 }
 
-// This chooses between the two ways in as a UAR of model/bus does.
+// This chooses between the two ways in as a program's UAR does.
 void BareEngine::ring(Worker& worker, Qp& qp) const {
-  Lane* lane = find_lane(worker, kAdapter, qp.number);
-  if (lane != nullptr && !worker.inside()) return ring_lane(worker, *lane);
+  Connection* connection = find_connection(worker, kAdapter, qp.number);
+  if (connection != nullptr && !worker.inside()) return ring_connection(worker, *connection);
   ring_doorbell(worker, *adapter_, kFirstUar, hw::kUarSendDoorbell,
                 big_endian(u64{qp.number} << 8));
 }
 
-bool BareEngine::start_running(Worker& worker, Qp& qp) const {
-  return take_queue(worker, *adapter_, qp);
+std::vector<BareCompletion> BareEngine::poll(Cq& cq) const {
+  const auto* ring = reinterpret_cast<mlx5_err_cqe*>(arena_->at(cq.ring.direct));
+  std::vector<BareCompletion> found;
+  while (true) {
+    const u32 consumed = load_be<u32>(arena_->at(cq.record.direct));
+    const mlx5_err_cqe& cqe = ring[consumed % kDepth];
+    const u8 opcode = cqe.op_own >> 4;
+    if (opcode == MLX5_CQE_INVALID || (cqe.op_own & 1) != consumed / kDepth % 2) return found;
+    found.push_back({opcode, opcode >= MLX5_CQE_REQ_ERR ? cqe.syndrome : u8{0},
+                     big_endian(cqe.wqe_counter), big_endian(cqe.s_wqe_opcode_qpn) & 0xffffff});
+    advance_record(cq.record, 0);
+  }
 }
 
-void BareEngine::write_nothing(Worker& worker, Qp& qp, u32 psn) const {
-  const Buffer nothing;
-  const Request request{.transport = Transport::kRc,
-                        .operation = Operation::kWrite,
-                        .first = true,
-                        .last = true,
-                        .port = 1,
-                        .pkey = kPkey,
-                        .psn = psn,
-                        .packets = 1,
-                        .buffer = &nothing};
-  Response response{};
-  respond(worker, *adapter_, qp, request, response);
+void BareEngine::exchange(Worker& worker, Qp& qp, u32 messages) const {
+  for (u32 message = 0; message < messages; ++message) {
+    post_receive(qp);
+    post(qp);
+    ring(worker, qp);
+    poll(cq_of(qp));
+  }
 }
-
-u16 BareEngine::consume_receive(Worker& worker, Qp& qp, Srq& srq) const {
-  Receive receive;
-  ensure(next_receive(worker, *adapter_, qp, &srq, receive) == Step::kDone, "taking a receive");
-  qp.cursor.store(receive.after);
-  return receive.counter;
-}
-
-void BareEngine::complete(Worker& worker, Qp& qp, Cq& cq, bool error) const {
-  Completion completion{};
-  completion.start(error ? MLX5_CQE_RESP_ERR : MLX5_CQE_RESP_SEND, 0, 0, qp.number, 0);
-  if (!error) completion.cqe.op_own |= kSolicitedCqe;
-  const Sequence before = qp.sequence.load();
-  const Sequence after{.psn = psn_add(before.psn, 1) & kPsnMask};
-  CqWriter writer(worker, *adapter_, cq);
-  if (writer.open() == Step::kDone)
-    writer.publish(completion, {qp.number, before, after, {}}, true);
-}
-
-u32 BareEngine::visible_completions(const Cq& cq) const {
-  return std::ranges::count_if(
-      std::span(reinterpret_cast<mlx5_cqe64*>(arena_->at(cq.ring.direct)), kDepth),
-      [](const mlx5_cqe64& cqe) { return cqe.op_own >> 4 != MLX5_CQE_INVALID; });
-}
-
-bool BareEngine::owes_solicited_event(Worker& daemon, Cq& cq) const {
-  CqWriter writer(daemon, *adapter_, cq);
-  ensure(writer.open() == Step::kDone, "taking a CQ's claim");
-  writer.close();
-  return event_due(cq, {.solicited_only = 1, .armed = 1}, writer.producer());
-}
-
-bool BareEngine::take_over(Worker& daemon, Qp& qp) const {
-  return become(daemon, *adapter_, qp, kDaemonRunner);
-}
-
-void BareEngine::settle(Worker& daemon, Srq& srq) const {
-  ensure(settle_srq(daemon, *adapter_, srq) == Step::kDone, "taking an SRQ's claim");
-}
-
-bool BareEngine::is_kept(const Qp& qp) { return (qp.send.runner.load() & kKeptRunner) != 0; }
-bool BareEngine::is_kept(const Cq& cq) { return cq.claim.word.load().holder != 0; }
 
 }  // namespace uhca::test

@@ -1,7 +1,7 @@
 engine_test = executable('engine_test',
   files(
+    'bias_test.cpp',
     'bytes_test.cpp',
-    'keeping_test.cpp',
     'packets_test.cpp',
     'scale_test.cpp',
     'stopped_receiver_test.cpp',
@@ -17,7 +17,7 @@ foreach name, filter : {
   'stopped receivers': 'StoppedReceiver*',
   'killed clients': 'Survival.Killed*/Shared',
   'killed clients, staged': 'Survival.Killed*/Unshared',
-  'kept queues': 'Keeping*:Kept*',
+  'biased queues': 'Bias*',
   'packets': 'Packets*',
   'scale': 'Scale*',
 }
@@ -37,8 +37,8 @@ foreach name, command : {
   'clients without membarrier': private_fabric + [confine, 'no-membarrier'],
 }
   test(name, find_program('env'),
-    args: command + [engine_test, '--gtest_filter=Keeping*:Kept*:Survival.AStopped*'],
-    env: {'UHCA': uhca.full_path(), 'UHCA_TEST_STOPS': '64'},
+    args: command + [engine_test, '--gtest_filter=Bias*:Survival.AStopped*'],
+    env: {'UHCA': uhca.full_path(), 'UHCA_TEST_STOPS': '64', 'UHCA_TEST_NO_MEMBARRIER': '1'},
     depends: [provider, shim],
     suite: 'fabric',
     is_parallel: false,

@@ -1,16 +1,19 @@
-// A thread that has used a QP, CQ or SRQ alone for a while keeps it. Nobody else may notice.
+// A thread that has used a QP, CQ or SRQ alone for a while leaves its claim biased. Nobody may
+// notice.
 #include <algorithm>
 #include <csignal>
 #include <random>
 #include <thread>
 
+#include "tests/model/transport/clients/counters.h"
 #include "tests/support/holdings.h"
-#include "tests/support/peer.h"
 
 namespace uhca::test {
 namespace {
 
-// Well past the streak that earns an object for the first time.
+using model::Claimable;
+
+// This is well past the streak that earns a bias for the first time.
 constexpr u64 kStreak = 300;
 constexpr u32 kInboxDepth = 256;
 
@@ -67,39 +70,41 @@ class Listener {
   std::array<u64, 2> heard_{};
 };
 
-TEST(Keeping, ARunningIdleOrStoppedKeeperYieldsToASecondSender) {
+TEST(Bias, ARunningIdleOrStoppedHolderYieldsToASecondSender) {
   const Device device;
-  Peer keeper(count_aloud);
+  Peer holder(count_aloud);
   Peer newcomer(count_aloud);
   std::mt19937 random(setting("UHCA_TEST_SEED", 1));
   for (u64 round = 0; round < setting("UHCA_TEST_STOPS", 1000) / 8; ++round) {
     Listener listener(device, round % 2 != 0);
+    const BiasWatch receive_side(round % 2 != 0 ? Claimable::kSrq : Claimable::kCq);
     const bool idles = round % 3 == 0;
     const bool stops = round % 3 == 1;
     const u64 count = idles ? kStreak : 8 * kStreak;
-    keeper.send(count);
-    keeper.connect(device, listener.qp(0));
+    holder.send(count);
+    holder.connect(device, listener.qp(0));
     newcomer.send(kStreak);
     newcomer.connect(device, listener.qp(1));
 
-    keeper.meet();
+    holder.meet();
     listener.hear(0, idles ? count : kStreak + random() % kStreak);
-    if (stops) stop(keeper.pid());
+    receive_side.expect_earned();
+    if (stops) stop(holder.pid());
     newcomer.meet();
     listener.hear(1, kStreak);
-    if (stops) kill(keeper.pid(), SIGCONT);
+    if (stops) kill(holder.pid(), SIGCONT);
     listener.hear(0, count);
-    keeper.meet();
+    holder.meet();
     newcomer.meet();
   }
-  for (Peer* peer : {&keeper, &newcomer}) {
+  for (Peer* peer : {&holder, &newcomer}) {
     peer->send(u64{0});
     EXPECT_TRUE(peer->finish());
   }
 }
 
 // A program that polls memory clears what it has seen, and would take a repeat for a new message.
-TEST(Keeping, AWriteIsNotRepeatedWhenItsPermitGoesAfterItsLastByte) {
+TEST(Bias, AWriteIsNotRepeatedWhenItsLeaseEndsAfterItsLastByte) {
   static constexpr u64 kWords = 4 << 20;
   Peer writer([](Channel& channel) {
     const Device device;
@@ -112,6 +117,7 @@ TEST(Keeping, AWriteIsNotRepeatedWhenItsPermitGoesAfterItsLastByte) {
   });
   const Device device;
   const Endpoint end = writer.endpoint(device, {.bytes = kWords * 8});
+  const BiasWatch send_queue(Claimable::kSendQueue);
   writer.send(end.remote());
 
   const std::span words(reinterpret_cast<u64*>(end.pages.data()), kWords);
@@ -121,22 +127,27 @@ TEST(Keeping, AWriteIsNotRepeatedWhenItsPermitGoesAfterItsLastByte) {
     usleep(50);
     stop(writer.pid());
     for (; seen != words.end() && *seen != 0; ++seen) *seen = 0;
-    device.register_memory(unrelated.bytes());  // and deregisters it, which withdraws all permits
+    device.register_memory(unrelated.bytes());  // Deregistering it revokes leases.
     kill(writer.pid(), SIGCONT);
   }
   writer.meet();
   EXPECT_TRUE(writer.finish());
+  send_queue.expect_earned();
   EXPECT_GT(seen - words.begin(), 0);
   EXPECT_EQ(std::count(words.begin(), seen, 1), 0);
 }
 
-// A QP that is connected to another of this thread's, and has been kept.
-class Kept : public testing::Test {
+// A QP that is connected to another of this thread's, and whose claims are biased.
+class Biased : public testing::Test {
  protected:
   void SetUp() override {
     connect(sender_.get(), device_.address_of(*receiver_), {.timeout = 10});
     connect(receiver_.get(), device_.address_of(*sender_));
+    const std::array watches{BiasWatch(Claimable::kSendQueue), BiasWatch(Claimable::kCq)};
+    const u64 fast_before = fast_messages(*sender_);
     exchange(kStreak);
+    for (const BiasWatch& watch : watches) watch.expect_earned();
+    EXPECT_GT(fast_messages(*sender_) - fast_before, kStreak / 2);
   }
 
   void send() {
@@ -165,35 +176,35 @@ class Kept : public testing::Test {
   u64 sent_ = 0;
 };
 
-TEST_F(Kept, AnotherThreadTakesOverAndHandsBack) {
+TEST_F(Biased, AnotherThreadTakesOverAndHandsBack) {
   for (const u64 count : {u64{1}, 10 * kStreak, u64{1}}) {
     std::thread([&] { exchange(count); }).join();
     exchange(10 * kStreak);
   }
 }
 
-TEST_F(Kept, AnArmedCqGivesItsEvent) {
+TEST_F(Biased, AnArmedCqGivesItsEvent) {
   ASSERT_EQ(ibv_req_notify_cq(receives_.get(), 0), 0);
   EXPECT_FALSE(is_readable(channel_->fd, kQuiet));
   send();
   EXPECT_TRUE(is_readable(channel_->fd));
 }
 
-TEST_F(Kept, ACqIsResizedWithItsCompletions) {
+TEST_F(Biased, ACqIsResizedWithItsCompletions) {
   send();
   ASSERT_EQ(ibv_resize_cq(receives_.get(), 100), 0);
   await_success(receives_.get());
   exchange(kStreak);
 }
 
-TEST_F(Kept, AFullCqOverruns) {
+TEST_F(Biased, AFullCqOverruns) {
   for (int i = 0; i < receives_->cqe + 1; ++i) send();
   post_receive(receiver_.get(), part(*mr_, 0, 8));
   post(sender_.get(), {.local = part(*mr_, 8, 8)});
   EXPECT_EQ(next_event(device_.context()).event_type, IBV_EVENT_CQ_ERR);
 }
 
-TEST_F(Kept, AKeyIsGoneOnceDeregistered) {
+TEST_F(Biased, AKeyIsGoneOnceDeregistered) {
   const Remote target = Remote::of(*mr_);
   send_number(sender_.get(), 1, IBV_WR_RDMA_WRITE, target);
   send_number(sender_.get(), 2, IBV_WR_RDMA_WRITE, target);
@@ -202,7 +213,7 @@ TEST_F(Kept, AKeyIsGoneOnceDeregistered) {
   EXPECT_EQ(*reinterpret_cast<u64*>(pages_.data()), 2U);
 }
 
-TEST_F(Kept, ARegionsEndStillHolds) {
+TEST_F(Biased, ARegionsEndStillHolds) {
   const Remote last = Remote::of(*mr_) + (kPageSize - 8);
   send_number(sender_.get(), 1, IBV_WR_RDMA_WRITE, last);
   send_number(sender_.get(), 2, IBV_WR_RDMA_WRITE, last);
@@ -210,7 +221,7 @@ TEST_F(Kept, ARegionsEndStillHolds) {
   EXPECT_EQ(await(sends_.get()).status, IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST_F(Kept, APayloadInTheCqeIsNotTakenForFlags) {
+TEST_F(Biased, APayloadInTheCqeIsNotTakenForFlags) {
   std::ranges::fill(pages_.bytes().subspan(64, 32), 0xff);
   post_receive(receiver_.get(), part(*mr_, 0, 32));
   perform(sender_.get(), {.local = part(*mr_, 64, 32)});
