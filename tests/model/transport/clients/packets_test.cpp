@@ -109,7 +109,7 @@ constexpr u64 kKeyedBytes = 200 << 10;
 
 void offer_memory(Channel& channel) {
   const Device device;
-  const Link link{.reads = channel.receive<u8>()};
+  const Link link{.mtu = IBV_MTU_1024, .reads = channel.receive<u8>()};
   const Endpoint end = channel.endpoint(device, {.bytes = kOfferedBytes}, link);
   fill(end.pages.bytes(), 1);
   const auto start = device.register_memory(end.bytes(0, kKeyedBytes));
@@ -121,7 +121,7 @@ void offer_memory(Channel& channel) {
 struct Visitor {
   explicit Visitor(u8 responder_depth = 16) : end(device, {.bytes = kOfferedBytes}) {
     peer.send(responder_depth);
-    peer.connect(device, end.qp.get(), kImpatient);
+    peer.connect(device, end.qp.get(), {.mtu = IBV_MTU_1024, .timeout = 10});
     keys = peer.receive<std::array<Remote, 2>>();
   }
   ~Visitor() {
@@ -146,7 +146,7 @@ TEST_F(Packets, AMessageThatOverrunsEitherKeyMovesNoByteInEitherForm) {
         const Endpoint& end = visitor.end;
         const auto start = visitor.device.register_memory(end.bytes(0, kKeyedBytes));
         post(end.qp.get(),
-             {opcode, part(local ? *start : *end.mr, 0, 1 << 20), visitor.keys[local ? 0 : 1]});
+             {opcode, part(local ? *start : *end.mr, 0, 256 << 10), visitor.keys[local ? 0 : 1]});
         EXPECT_EQ(await(end.cq.get()).status, local ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_ACCESS_ERR);
         EXPECT_EQ(std::ranges::count(end.bytes(0, kKeyedBytes), 0), kKeyedBytes);
       }
