@@ -5,4 +5,4 @@ release_programs = [
 ]
 test('release', harness_python, args: files('release_test.py'),
   env: harness_environment, depends: product + test_programs + release_programs,
-  suite: 'fabric', timeout: 300)
+  suite: 'stock', timeout: 300)
