@@ -9,15 +9,19 @@
 
 namespace uhca::status {
 
+// cereal trusts the lengths that it reads, so this changes whenever a field of a report does.
+constexpr std::string_view kFormat = "uhca report 2\n";
+
 std::string pack_report(const Report& report) {
   std::ostringstream stream;
   cereal::BinaryOutputArchive{stream}(report);
-  return stream.str();
+  return std::string(kFormat) + stream.str();
 }
 
 Result<Report> unpack_report(std::string_view bytes) {
   constexpr const char* kCause = "cannot read the daemon's report: it may be another build of uhca";
-  std::istringstream stream{std::string(bytes)};
+  if (!bytes.starts_with(kFormat)) return fail(EBADMSG, kCause);
+  std::istringstream stream{std::string(bytes.substr(kFormat.size()))};
   Report report;
   try {
     cereal::BinaryInputArchive{stream}(report);

@@ -170,7 +170,7 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   if (grant.parameters.size() == sizeof parameters) {
     std::ranges::copy(grant.parameters, writable_bytes_of(parameters).begin());
   }
-  if (parameters.state_bytes != sizeof(AdapterState) || grant.descriptors.size() != 2 ||
+  if (parameters.layout != kArenaLayout || grant.descriptors.size() != 2 ||
       parameters.adapter >= kMaxAdapters || parameters.window >= kMaxWindows) {
     return fail(EPROTO, "the daemon and the provider are of different builds: restart the fabric");
   }

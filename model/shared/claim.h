@@ -94,7 +94,7 @@ inline bool enter_queue(Worker& worker, const AdapterState& adapter, Qp& qp) {
 // The worker calls this before it leaves the engine. `emptied` says that nothing in the queue waits
 // or is half sent. Returns whether the claim stays with the worker, biased.
 inline bool release_queue(Worker& worker, Qp& qp, bool emptied) {
-  const bool biased = worker.earns(qp.send.bias, Claimable::kSendQueue) && emptied;
+  const bool biased = worker.earns(qp.send.bias, Claimable::kSendQueue, emptied);
   if (biased) worker.expect_unfenced_entry();
   qp.send.holder.store(biased ? worker.lease() | kBiased : 0, std::memory_order_release);
   return biased;

@@ -227,6 +227,10 @@ struct AdapterState {
   u32 number_of(const Srq& srq) const { return &srq - srqs.data(); }
 };
 
+// Raise the revision whenever a field of the arena moves or changes its meaning.
+inline constexpr u64 kArenaRevision = 1;
+inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
+
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);
 static_assert(sizeof(Key) == 64 && sizeof(Route) == 8);
 

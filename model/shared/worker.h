@@ -122,8 +122,8 @@ class Worker {
   void move_to_this_thread();
 
   // Counts a use of an object, and returns whether the worker may leave its claim biased.
-  bool earns(Bias& bias, Claimable kind) {
-    if (!bias.earned_by(slot_index_) || !may_bias_) return false;
+  bool earns(Bias& bias, Claimable kind, bool eligible = true) {
+    if (!bias.earned_by(slot_index_) || !may_bias_ || !eligible) return false;
     slot_.biases[raw(kind)].add(1);
     return true;
   }

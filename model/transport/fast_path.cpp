@@ -15,7 +15,7 @@ UHCA_INLINE Step with_mapped_cq(Worker& worker, AdapterState& adapter, const Map
   Cq& cq = *mapped.cq;
   const bool biased = kShape == Shape::kShort || holds(worker, cq.claim);
   if (!biased) STEP(claim_cq(worker, adapter, cq));
-  const CqWriter writer(worker, cq, mapped.ring);
+  CqWriter writer(worker, cq, mapped.ring);
   const Step step = add(writer);
   if (!biased)
     step == Step::kDone ? conclude(worker, adapter, cq, writer.producer())
@@ -122,7 +122,7 @@ class PlainMessage {
     if (length_ == 0 || wraps) [[unlikely]]
       return Step::kRefused;
     if (wqe_.is_inline(kLayout.data)) {
-      data_ = wqe_.inline_bytes(kLayout.data);
+      data_ = wqe_.inline_bytes(kLayout.data, length_);
       return data_ != nullptr && !kReads ? Step::kDone : Step::kRefused;
     }
     if (wqe_.size() != kLayout.data + sizeof(mlx5_wqe_data_seg)) [[unlikely]]

@@ -21,15 +21,24 @@ Step check_start(Worker& worker, SendWqe& wqe, Position at) {
   return at.packet == 0 ? check_buffer(worker, wqe.data, wqe.length) : Step::kDone;
 }
 
+// Repeats the fast step for all but the last of the budget. Returns whether the queue is then
+// empty.
+UHCA_INLINE bool drain_fast(Worker& worker, Connection& connection, u32& budget) {
+  for (; budget > 1 && is_current(worker, connection); --budget) {
+    if (backlog(connection) == 0) return true;
+    if (send_fast(worker, connection) > Step::kAgain) break;
+  }
+  return false;
+}
+
 }  // namespace
 
 Halt Requester::run(u32 budget) {
   for (; budget != 0; --budget) {
-    Connection* connection = find_connection(worker_, adapter_.index, qp_.number);
-    if (connection != nullptr && is_current(worker_, *connection) &&
-        (send_.delivered | send_.waiting_until) == 0) {
-      if (backlog(*connection) == 0) return Halt::kEmpty;
-      if (send_fast(worker_, *connection) <= Step::kAgain) continue;
+    if (Connection* connection = find_connection(worker_, adapter_.index, qp_.number);
+        connection != nullptr && (send_.delivered | send_.waiting_until) == 0 &&
+        drain_fast(worker_, *connection, budget)) {
+      return Halt::kEmpty;
     }
     switch (step()) {
       case Step::kDone:
@@ -50,7 +59,7 @@ Halt Requester::run(u32 budget) {
 }
 
 // Sends one segment or packet, and retires the WQE at the head if it is then finished.
-[[gnu::noinline]] Step Requester::step() {
+[[gnu::noinline, gnu::flatten]] Step Requester::step() {
   const u64 generation = worker_.fabric().generation.load(std::memory_order_acquire);
   worker_.join(qp_.users);
   if (qp_.state.load() != QpState::kRts || worker_.fabric().daemon_dead.raised()) [[unlikely]]
@@ -73,7 +82,7 @@ Halt Requester::run(u32 budget) {
   return retire(worker_, adapter_, qp_, wqe, wqe.packets, wqe.length);
 }
 
-Step Requester::execute_local(const SendWqe& wqe) {
+[[gnu::noinline]] Step Requester::execute_local(const SendWqe& wqe) {
   if (phase() == Phase::kOpen) return rest();
   if (wqe.opcode() == MLX5_OPCODE_NOP) return retire(worker_, adapter_, qp_, wqe, 0, 0);
   if (wire_ == nullptr) return Step::kRefused;
@@ -204,7 +213,7 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
 }
 
 // Sends the next packet of a reliable transmission. responses.cpp moves the head after it.
-Step Requester::send_ahead() {
+[[gnu::noinline]] Step Requester::send_ahead() {
   Transmission& sent = transmission();
   Position& next = sent.next;
   if (psn_distance(head().psn(), next.psn()) >= kMostPacketsInFlight) return rest();
@@ -244,7 +253,7 @@ bool Requester::passes_checkpoint() {
 }
 
 // One packet asks for all the rest of a READ, and uses a PSN for each packet of the reply.
-Step Requester::transmit(SendWqe& wqe, Position at) {
+[[gnu::noinline]] Step Requester::transmit(SendWqe& wqe, Position at) {
   Request& request = wqe.request;
   STEP(check_start(worker_, wqe, at));
   cut_segment(qp_, wqe, at.first_psn, at.packet,

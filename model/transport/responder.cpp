@@ -49,7 +49,7 @@ class Responder {
   u32 log_mtu() const { return log_mtu_bytes(qp_.attributes.mtu); }
 
   // A packet that fails one of these checks is dropped in silence.
-  Step admit() {
+  UHCA_INLINE Step admit() {
     worker_.join(qp_.users);
     const QpState state = qp_.state.load();
     if (state < QpState::kRtr || state > QpState::kSqError || request_.port != qp_.attributes.port)
@@ -90,7 +90,7 @@ class Responder {
     return best;
   }
 
-  Step find_srq() {
+  UHCA_INLINE Step find_srq() {
     srq_ = srq_for(adapter_, qp_, request_.xrc_srq);
     pd_ = qp_.config.pd;
     if (request_.transport != Transport::kXrc) [[likely]]
@@ -104,7 +104,7 @@ class Responder {
     return Step::kDone;
   }
 
-  Step out_of_sequence() {
+  [[gnu::noinline]] Step out_of_sequence() {
     // The last completion may be visible while its PSN is not yet counted.
     if (qp_.config.receive_source != ReceiveSource::kNone) {
       const ReceiveCursor cursor = qp_.cursor.load();
@@ -435,8 +435,8 @@ void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
   worker.drop_lease();
 }
 
-Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
-             Response& response) {
+[[gnu::noinline]] Step respond(Worker& worker, AdapterState& adapter, Qp& qp,
+                               const Request& request, Response& response) {
   return Responder(worker, adapter, qp, request, response).run();
 }
 

@@ -28,13 +28,15 @@ void decode_headers(Wqe wqe, WqeLayout layout, Request& request) {
 
 // Returns false if the data segments are malformed.
 bool decode_data(SendWqe& wqe, u32 offset, u64& length) {
-  if (wqe.size() > offset && wqe.is_inline(offset)) {
+  const u32 size = wqe.size();
+  if (size < offset) return false;
+  if (size > offset && wqe.is_inline(offset)) {
     length = wqe.first_length(offset);
-    wqe.data = Buffer::of(wqe.inline_bytes(offset));
+    wqe.data = Buffer::of(wqe.inline_bytes(offset, length));
     return wqe.data.bytes != nullptr && !has_reply_data(wqe.request.operation);
   }
   wqe.data.segments = &wqe.at<mlx5_wqe_data_seg>(offset);
-  wqe.data.count = (wqe.size() - offset) / sizeof(mlx5_wqe_data_seg);
+  wqe.data.count = (size - offset) / sizeof(mlx5_wqe_data_seg);
   for (u32 i = 0; i < wqe.data.count; ++i) length += segment_size(wqe.data.segments[i]);
   return true;
 }
@@ -86,7 +88,7 @@ Step read_send_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u1
   request.extra = verb->extra;
   const WqeLayout layout(request.transport, request.operation);
   u64 length = 0;
-  if (wqe.size() < layout.data || !decode_data(wqe, layout.data, length)) [[unlikely]]
+  if (!decode_data(wqe, layout.data, length)) [[unlikely]]
     return malformed();
   decode_headers(wqe, layout, request);
 

@@ -120,7 +120,7 @@ Result<> KeyTable::check_umr(const Qp& qp, const Umr& umr, const KeyConfig& curr
 }
 
 Result<std::vector<u8>> KeyTable::read_entries(const Qp& qp, const Umr& umr, Wqe wqe) {
-  const ConstBytes rest(wqe.bytes + sizeof umr, wqe.size() - sizeof umr);
+  const ConstBytes rest(wqe.bytes + sizeof umr, std::max<u64>(wqe.size(), sizeof umr) - sizeof umr);
   u64 size = u64{big_endian(umr.umr.klm_octowords)} * 16;
   if (umr.has(MLX5_WQE_UMR_CTRL_FLAG_INLINE)) {
     return std::vector<u8>(rest.begin(), rest.begin() + std::min<u64>(size, rest.size()));

@@ -122,7 +122,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       if (!grant.descriptors.back()) return fail_errno("cannot admit process {}", client);
     }
     const u32 window = TRY(processes_.admit(client, std::move(memory)));
-    const GrantParameters parameters{sizeof(AdapterState), indices_[host], window,
+    const GrantParameters parameters{kArenaLayout, indices_[host], window,
                                      processes_.reaches(window)};
     grant.id = parameters.window;
     grant.parameters.assign(bytes_of(parameters).begin(), bytes_of(parameters).end());

@@ -47,19 +47,22 @@ bool Answers::owes_read() const {
       replies_, [](const Reply& reply) { return reply.rest.operation == Operation::kRead; });
 }
 
-Step Answers::take(std::vector<Packet>& packets, Request& refused, Response& response) {
+Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Response& response) {
   for (; !replies_.empty(); replies_.erase(replies_.begin())) {
     Reply& reply = replies_.front();
-    if (packets.size() >= kSegmentPackets) return Step::kDone;
+    if (packets.size() >= most) return Step::kDone;
     if (is_atomic(reply.rest.operation)) {
       packets.push_back(
           response_from(adapter_, qp_, PacketKind::kAtomicAcknowledge, reply.rest.psn));
       packets.back().original = reply.original;
-    } else if (const Step step = take_read(reply, packets, response); step != Step::kRefused) {
+    } else if (const Step step = take_read(reply, most - packets.size(), packets, response);
+               step != Step::kRefused) {
       if (step != Step::kDone || reply.rest.packets != 0) return step;
     } else if (!reply.repeated) {  // A key may rightly go once its READ has been answered once.
       refused = reply.rest;
       replies_.clear();
+      nak_.reset();
+      ack_due_ = false;
       return Step::kRefused;
     }
   }
@@ -72,10 +75,10 @@ Step Answers::take(std::vector<Packet>& packets, Request& refused, Response& res
   return Step::kDone;
 }
 
-Step Answers::take_read(Reply& reply, std::vector<Packet>& packets, Response& response) {
+Step Answers::take_read(Reply& reply, u32 most, std::vector<Packet>& packets, Response& response) {
   Request& rest = reply.rest;
   const u32 mtu = 1U << log_mtu_bytes(qp_.attributes.mtu);
-  const u32 count = std::min<u32>(rest.packets, kSegmentPackets - packets.size());
+  const u32 count = std::min(rest.packets, most);
   std::vector<u8> bytes(std::min(count * mtu, rest.message_length));
   const Buffer buffer = Buffer::of(bytes.data());
   Request part = rest;

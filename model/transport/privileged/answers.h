@@ -16,9 +16,9 @@ class Answers {
   // Calls respond(). A READ is checked whole here, and its bytes move in take().
   Step execute(Request request, ConstBytes payload, Response& response);
 
-  // Adds what is owed to `packets`, with no more than a segment of replies. After kRefused the READ
-  // in `refused` has failed, and its reply is dropped.
-  Step take(std::vector<Packet>& packets, Request& refused, Response& response);
+  // Adds what is owed to `packets`, with no more than `most` of them for replies. After kRefused
+  // the READ in `refused` has failed, and nothing more is owed.
+  Step take(u32 most, std::vector<Packet>& packets, Request& refused, Response& response);
 
   bool owes() const { return !replies_.empty() || nak_ || ack_due_; }
   bool owes_read() const;
@@ -39,7 +39,7 @@ class Answers {
   };
 
   void owe(Reply reply);
-  Step take_read(Reply& reply, std::vector<Packet>& packets, Response& response);
+  Step take_read(Reply& reply, u32 most, std::vector<Packet>& packets, Response& response);
 
   Worker& worker_;
   AdapterState& adapter_;

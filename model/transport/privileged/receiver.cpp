@@ -9,7 +9,8 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
   const std::optional<Request> request = request_in(packet, port, log_mtu_bytes(qp.attributes.mtu));
   if (!request) return;
   Answers& answers = answers_.try_emplace(qp.number, core_.worker, core_.state, qp).first->second;
-  // A READ returns the bytes from before a later request, as it does on a clean path.
+  // The last segment of a READ leaves before a later request can change its bytes, as on a clean
+  // path.
   if (request->operation != Operation::kRead && answers.owes_read()) answer(qp);
 
   Response response{};
@@ -22,7 +23,8 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
         objection == Objection::kWrongPkey ? Violation::kPkey : Violation::kQkey, packet);
   }
   if (step == Step::kRefused && objection != Objection::kOutOfSequence) {
-    refuse(qp, *request, objection);
+    // Earlier requests are answered first. If that takes longer, this one has to be sent again.
+    if (!answers.owes() || (answer(qp) && !answers.owes())) refuse(qp, *request, objection);
   } else if (step == Step::kEmpty && !reliable(request->transport)) {
     supervisor_.note_drop(qp, "no receive posted on " + core_.name_of(qp));
   }
@@ -34,46 +36,48 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
 
 void Receiver::forget(const Qp& qp) {
   // What has been executed is still acknowledged, as a card would have done by now.
-  if (owing_.erase(qp.number) != 0) send_answers(qp);
+  Request refused{};
+  Response response{};
+  if (owing_.erase(qp.number) != 0) send_answers(qp, kSegmentPackets, refused, response);
   answers_.erase(qp.number);
 }
 
 // No ACK paces a READ's reply. On a real fabric link credits do, and here congestion does.
 void Receiver::answer_all() {
   using namespace std::chrono_literals;
-  constexpr Duration kWait = 100us;
-  constexpr u32 kMostWaits = 50;  // Others' traffic must not stop a reply altogether.
-  const bool waiting = core_.engine.network().congested() && ++waits_ <= kMostWaits;
-  if (!waiting) waits_ = 0;
+  const bool congested = core_.engine.network().congested();
+  // A packet each millisecond keeps the requester's timer from running out meanwhile.
+  const bool trickles = congested && Clock::now() - last_trickle_ >= 1ms;
+  if (trickles) last_trickle_ = Clock::now();
   for (const u32 number : std::exchange(owing_, {})) {
     const Answers& answers = answers_.at(number);
-    if (!waiting || !answers.in_mid_reply()) answer(core_.state.qps[number]);
+    const bool waits = congested && answers.in_mid_reply();
+    if (!waits || trickles) answer(core_.state.qps[number], waits ? 1 : kSegmentPackets);
     if (answers.owes()) owing_.insert(number);
   }
   if (!owing_.empty())
-    later_ =
-        core_.engine.loop().after(waiting ? kWait : Duration::zero(), [this] { answer_all(); });
+    later_ = core_.engine.loop().after(congested ? 100us : 0us, [this] { answer_all(); });
 }
 
-void Receiver::answer(Qp& qp) {
-  if (const auto refusal = send_answers(qp)) refuse(qp, refusal->request, refusal->objection);
-}
-
-std::optional<Receiver::Refusal> Receiver::send_answers(const Qp& qp) {
-  std::vector<Packet> packets;
+// Returns false if a READ has failed.
+bool Receiver::answer(Qp& qp, u32 most) {
   Request refused{};
   Response response{};
-  const Step step =
-      core_.engine.insist([&] { return answers_.at(qp.number).take(packets, refused, response); });
-  for (Packet& packet : packets)
-    core_.engine.network().transmit(core_.port_of(qp), std::move(packet));
-  return step == Step::kRefused ? std::optional(Refusal{refused, response.objection})
-                                : std::nullopt;
+  if (send_answers(qp, most, refused, response) != Step::kRefused) return true;
+  refuse(qp, refused, response.objection);
+  return false;
 }
 
-// The QP is about to enter the error state, so what it owes for earlier requests goes first.
-void Receiver::send_last_nak(const Qp& qp, u8 syndrome, u32 psn) {
-  send_answers(qp);
+Step Receiver::send_answers(const Qp& qp, u32 most, Request& refused, Response& response) {
+  std::vector<Packet> packets;
+  const Step step = core_.engine.insist(
+      [&] { return answers_.at(qp.number).take(most, packets, refused, response); });
+  for (Packet& packet : packets)
+    core_.engine.network().transmit(core_.port_of(qp), std::move(packet));
+  return step;
+}
+
+void Receiver::send_nak(const Qp& qp, u8 syndrome, u32 psn) {
   core_.engine.network().transmit(
       core_.port_of(qp), response_from(core_.state, qp, PacketKind::kAcknowledge, psn, syndrome));
 }
@@ -102,7 +106,7 @@ void Receiver::fail(Qp& qp, const Request& request, Objection objection, const s
       (faulted && request.operation == Operation::kSend && fault.right == Right::kLocalWrite)) {
     core_.explain(qp, (too_short ? "local length error: " : "local protection error: ") + cause);
     if (reliable(request.transport))
-      send_last_nak(qp, too_short ? kInvalidRequestNak : kOperationalNak, request.psn);
+      send_nak(qp, too_short ? kInvalidRequestNak : kOperationalNak, request.psn);
     return supervisor_.fail_receive(
         qp, request.xrc_srq,
         too_short ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
@@ -110,7 +114,7 @@ void Receiver::fail(Qp& qp, const Request& request, Objection objection, const s
 
   if (!reliable(request.transport)) return supervisor_.note_drop(qp, cause);
   core_.explain(qp, (faulted ? "access violation: " : "invalid request: ") + cause);
-  send_last_nak(qp, faulted ? kAccessNak : kInvalidRequestNak, request.psn);
+  send_nak(qp, faulted ? kAccessNak : kInvalidRequestNak, request.psn);
   core_.events.queue(faulted ? QueueEvent::kAccessViolation : QueueEvent::kInvalidRequest,
                      qp.number);
   supervisor_.enter_error(qp);

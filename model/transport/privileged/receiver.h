@@ -15,17 +15,12 @@ class Receiver {
   void forget(const Qp& qp);
 
  private:
-  struct Refusal {
-    Request request;
-    Objection objection;
-  };
-
   void answer_all();
-  void answer(Qp& qp);
-  std::optional<Refusal> send_answers(const Qp& qp);
+  bool answer(Qp& qp, u32 most = kSegmentPackets);
+  Step send_answers(const Qp& qp, u32 most, Request& refused, Response& response);
   void refuse(Qp& qp, const Request& request, Objection objection);
   void fail(Qp& qp, const Request& request, Objection objection, const std::string& cause);
-  void send_last_nak(const Qp& qp, u8 syndrome, u32 psn);
+  void send_nak(const Qp& qp, u8 syndrome, u32 psn);
 
   Core& core_;
   Supervisor& supervisor_;
@@ -33,7 +28,7 @@ class Receiver {
   std::set<u32> owing_;
   EventLoop::Handle end_of_turn_;
   EventLoop::Handle later_;
-  u32 waits_ = 0;  // Long replies have waited this many times in a row for a congested fabric.
+  Clock::time_point last_trickle_;
 };
 
 }  // namespace uhca::model

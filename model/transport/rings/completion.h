@@ -185,8 +185,8 @@ void conclude(Worker& worker, AdapterState& adapter, Cq& cq, u32 index);
 template <class Add>
 Step with_cq(Worker& worker, AdapterState& adapter, Cq& cq, Add add) {
   STEP(claim_cq(worker, adapter, cq));
-  const AnyRing ring = ring_of(adapter, cq);
-  const CqWriter writer(worker, cq, ring);
+  AnyRing ring = ring_of(adapter, cq);
+  CqWriter writer(worker, cq, ring);
   const Step step = add(writer);
   step == Step::kDone ? conclude(worker, adapter, cq, writer.producer())
                       : release(worker, cq.claim);

@@ -1,6 +1,16 @@
 #include "model/transport/rings/send_queue.h"
 
 namespace uhca::model {
+namespace {
+
+[[gnu::noinline]] Step complete_head(Worker& worker, AdapterState& adapter, const Qp& qp, Wqe wqe,
+                                     u32 length, u8 syndrome) {
+  return with_cq(worker, adapter, adapter.cq(qp.config.send_cq), [&](const auto& writer) {
+    return writer.add(send_cqe(qp, qp.config.user_index, wqe, length, syndrome));
+  });
+}
+
+}  // namespace
 
 Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 counter, Wqe& wqe) {
   const AnyRing ring = send_ring(adapter, qp);
@@ -11,7 +21,7 @@ Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 co
   STEP(ring.view(worker, counter, scratch, wqe.bytes));
   const u32 blocks = wqe.blocks();
   const bool wraps = (counter & ring.mask) + blocks > ring.mask + 1;
-  if (blocks == 1 || (wqe.bytes != scratch.data() && !wraps)) [[likely]]
+  if (blocks <= 1 || (wqe.bytes != scratch.data() && !wraps)) [[likely]]
     return Step::kDone;
 
   for (u32 index = 0; index < blocks; ++index) {
@@ -26,12 +36,10 @@ Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 co
 
 Step retire(Worker& worker, AdapterState& adapter, Qp& qp, Wqe wqe, u32 packets, u32 length,
             u8 syndrome) {
-  const u16 blocks = wqe.blocks();  // The driver may overwrite the WQE once its CQE is visible.
-  if (wqe.signaled() || syndrome != 0) {
-    STEP(with_cq(worker, adapter, adapter.cq(qp.config.send_cq), [&](const auto& writer) {
-      return writer.add(send_cqe(qp, qp.config.user_index, wqe, length, syndrome));
-    }));
-  }
+  // The driver may overwrite the WQE once its CQE is visible.
+  const u16 blocks = std::max<u16>(wqe.blocks(), 1);
+  if (wqe.signaled() || syndrome != 0)
+    STEP(complete_head(worker, adapter, qp, wqe, length, syndrome));
   pass_head(qp.send, blocks, packets);
   return Step::kDone;
 }

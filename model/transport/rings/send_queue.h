@@ -52,7 +52,8 @@ struct WqeLayout {
   u32 data;
 };
 
-// The fields of a WQE whose bytes are contiguous.
+// The fields of a WQE whose bytes are contiguous. The program may change them at any time, so a
+// caller reads a size once, and both checks and uses that value.
 struct Wqe {
   const u8* bytes = nullptr;
 
@@ -67,7 +68,7 @@ struct Wqe {
   }
   UHCA_INLINE u8 opcode() const { return bytes[3]; }
   UHCA_INLINE u32 size() const { return (bytes[7] & 0x3f) * 16; }
-  UHCA_INLINE u16 blocks() const { return (std::max(size(), 1U) - 1) / MLX5_SEND_WQE_BB + 1; }
+  UHCA_INLINE u16 blocks() const { return (size() + MLX5_SEND_WQE_BB - 1) / MLX5_SEND_WQE_BB; }
   UHCA_INLINE bool signaled() const { return (control().fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0; }
   UHCA_INLINE bool solicited() const { return (control().fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0; }
   UHCA_INLINE bool fenced() const { return (control().fm_ce_se & MLX5_WQE_CTRL_FENCE) != 0; }
@@ -81,9 +82,9 @@ struct Wqe {
     return load_be<u32>(bytes + data) != first_length(data);
   }
   // Returns null if the inline bytes overrun the WQE.
-  UHCA_INLINE u8* inline_bytes(u32 data) const {
+  UHCA_INLINE u8* inline_bytes(u32 data, u32 length) const {
     const u32 start = data + sizeof(mlx5_wqe_inl_data_seg);
-    return start + first_length(data) <= size() ? const_cast<u8*>(bytes) + start : nullptr;
+    return start + length <= size() ? const_cast<u8*>(bytes) + start : nullptr;
   }
 
  private:

@@ -69,7 +69,7 @@ class Steps : public testing::TestWithParam<u32>, public Wire {
     Packets responses;
     Request refused{};
     Response response{};
-    EXPECT_EQ(answers_.take(responses, refused, response), Step::kDone);
+    EXPECT_EQ(answers_.take(kSegmentPackets, responses, refused, response), Step::kDone);
     return responses;
   }
 
