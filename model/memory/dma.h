@@ -63,7 +63,7 @@ inline Step read_record(Worker& worker, const AdapterState& adapter, const Recor
     value = big_endian(std::atomic_ref(words[index]).load(std::memory_order_acquire));
     return Step::kDone;
   }
-  u32 slow = 0;  // so that `value` need not be in memory
+  u32 slow = 0;  // This lets `value` stay in a register.
   const Step step = read_record_slowly(worker, adapter, record.iova + 4 * index, slow);
   value = slow;
   return step;

@@ -19,8 +19,9 @@
 namespace uhca::model {
 
 inline constexpr u64 kAdapterBytes = u64{256} << 20;
-inline constexpr u32 kMaxAdapters = kWindowBytes / kAdapterBytes;  // from 1; the fabric is 0
-inline constexpr u32 kMaxWorkers = 8192;                           // from 1
+inline constexpr u32 kMaxAdapters =
+    kWindowBytes / kAdapterBytes;         // The fabric's state is number 0.
+inline constexpr u32 kMaxWorkers = 8192;  // Slot 0 is the bystanders'.
 
 // A counter with one writer at a time.
 class Tally {
@@ -49,7 +50,7 @@ struct FabricState {
   // This advances when any key, mapping, QP, port or route changes, which empties every worker's
   // caches.
   alignas(128) std::atomic<u64> generation;
-  u64 clock_scale;  // nanoseconds per tick, in 32.32 fixed point
+  u64 clock_scale;  // A tick is this many nanoseconds, in 32.32 fixed point.
   DeathFlag daemon_dead;
   bool forces_barriers;  // The daemon has membarrier(2).
 

@@ -20,7 +20,7 @@ inline constexpr u32 kMaxReceiveWqeBytes = 512;
 
 // BAR 0 holds the init segment and the clock, then UAR n at page n, then the device memory.
 inline constexpr u32 kFirstUar = 16;
-inline constexpr u64 kClockOffset = 0x1000;  // high word, then low
+inline constexpr u64 kClockOffset = 0x1000;  // The high word comes first.
 inline constexpr u32 kClockKhz = 1'000'000;
 inline constexpr u64 kDeviceMemoryOffset = u64{kMaxUars} * kPageSize;
 inline constexpr u64 kDeviceMemoryBytes = u64{128} * 1024;
@@ -34,7 +34,7 @@ inline constexpr u32 kDumpFillKey = 0x300;  // This one acts as kNullKey does.
 struct PageList {
   std::span<const u64> pages;
   u8 log_page_size = 12;
-  u32 offset = 0;  // of a ring's first byte in the first page
+  u32 offset = 0;  // A ring starts at this byte of the first page.
 };
 
 struct CqConfig {
@@ -53,7 +53,7 @@ struct CqModeration {
 
 struct SrqConfig {
   u8 log_size = 0;
-  u8 log_stride = 5;  // of a WQE in bytes, with its next segment
+  u8 log_stride = 5;  // This counts a WQE's bytes, with its next segment.
   bool xrc = false;
   u32 pd = 0;
   u32 xrcd = 0;  // XRC only, as are the next two
@@ -77,13 +77,13 @@ struct QpConfig {
   Service service = Service::kRc;
   ReceiveSource receive_source = ReceiveSource::kOwnQueue;
   bool has_send_queue = true;
-  bool reserved_lkey = false;  // rlky
-  bool fast_register = false;  // fre
+  bool reserved_lkey = false;  // The context calls this rlky,
+  bool fast_register = false;  // and this fre.
   bool block_own_multicast = false;
-  u8 log_sq_size = 0;  // in 64-byte blocks; the send queue follows the receive queue
+  u8 log_sq_size = 0;  // This counts 64-byte blocks, which follow the receive queue.
   u8 log_rq_size = 0;
-  u8 log_rq_stride = 4;      // of a WQE in bytes
-  u8 requester_scatter = 0;  // the most bytes to scatter into a CQE: 0, 32 or 64
+  u8 log_rq_stride = 4;      // This counts a WQE's bytes.
+  u8 requester_scatter = 0;  // A CQE may carry this many bytes: 0, 32 or 64.
   u8 responder_scatter = 0;
   u32 pd = 0;
   u32 uar = 0;
@@ -115,7 +115,7 @@ struct QpAttributes {
   bool remote_read = false;
   bool remote_write = false;
   bool remote_atomic = false;
-  bool sends_as_qp1 = false;  // deth_sqpn
+  bool sends_as_qp1 = false;  // The context calls this deth_sqpn.
   u8 min_rnr_timer = 0;
   u8 ack_timeout = 0;
   u8 retry_count = 0;
@@ -124,8 +124,8 @@ struct QpAttributes {
   u8 log_responder_depth = 0;
   u32 qkey = 0;
   QpNumber remote_qp{};
-  u32 receive_psn = 0;  // taken on INIT to RTR
-  u32 send_psn = 0;     // taken on RTR to RTS
+  u32 receive_psn = 0;  // This takes effect at RTR,
+  u32 send_psn = 0;     // and this at RTS.
   AddressVector path;
 };
 
@@ -146,20 +146,20 @@ inline constexpr QpNumber kAnyQp{0xffffff};
 
 struct KeyConfig {
   KeyMode mode = KeyMode::kPages;
-  u8 variant = 0;  // the key's low byte
+  u8 variant = 0;  // This is the key's low byte.
   u8 log_page_size = 12;
   bool free = false;
   bool umr_enabled = false;
-  bool remote_invalidate = false;    // en_rinval
-  bool whole_address_space = false;  // length64
+  bool remote_invalidate = false;    // The context calls this en_rinval,
+  bool whole_address_space = false;  // and this length64.
   bool local_write = false;
   bool remote_read = false;
   bool remote_write = false;
   bool remote_atomic = false;
   u32 pd = 0;
   QpNumber qp = kAnyQp;
-  u32 translation_octwords = 0;  // the room for pages or indirect entries, in 16-byte units
-  u64 start = 0;                 // for device memory, the offset from kDeviceMemoryOffset
+  u32 translation_octwords = 0;  // The list of pages or entries has this much room.
+  u64 start = 0;                 // In device memory this counts from kDeviceMemoryOffset.
   u64 length = 0;
 };
 

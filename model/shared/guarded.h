@@ -16,7 +16,7 @@ namespace uhca::model {
 
 struct Guard {
   const std::atomic<u64>* lease = nullptr;  // This is zero once the lease has been revoked.
-  u64* sequence = nullptr;                  // the thread's rseq_cs field
+  u64* sequence = nullptr;                  // This is the thread's rseq_cs field.
 };
 
 enum class Guarded : u8 { kDone, kRevoked, kInterrupted };

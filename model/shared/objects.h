@@ -13,9 +13,9 @@ namespace uhca::model {
 
 // Host memory that holds a queue or a doorbell record.
 struct Ring {
-  ArenaAddress direct;  // where all of it lies in the arena; null if only DMA reaches it
-  u32 pages;            // the first octword of its page list, in AdapterState::translations
-  u32 offset : 26;      // of its first byte in the first page
+  ArenaAddress direct;  // This is null unless all of the ring lies in the arena.
+  u32 pages;            // Its page list starts at this entry of AdapterState::translations.
+  u32 offset : 26;      // The ring starts at this byte of the first page.
   u32 log_page_size : 6;
 };
 
@@ -55,7 +55,7 @@ enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // Overrun is unusab
 
 // Where a CQ's messages wait on their way to unshared memory. See transport/rings/stage.h.
 struct Stage {
-  u64 page : 56;  // of the arena; zero if the CQ has no stage
+  u64 page : 56;  // The stage starts at this page of the arena, or is absent if it is zero.
   u64 log_slots : 7;
   u64 open : 1;  // Senders may add to it.
 };
@@ -72,8 +72,8 @@ struct alignas(128) Cq {
 
   alignas(64) Claim claim;  // Its counter is the producer index.
   ReceiveCommit commit;
-  u64 consumed;                        // the doorbell record as last read
-  std::atomic<u32> solicited_through;  // the producer index after the last solicited completion
+  u64 consumed;                        // This is the doorbell record, as last read.
+  std::atomic<u32> solicited_through;  // The last solicited CQE comes before this index.
 
   alignas(128) Claim landing;        // Its holder may copy staged messages home.
   std::atomic<bool> landed_by_poll;  // The daemon clears this each time that it looks.
@@ -150,14 +150,14 @@ struct alignas(128) Qp {
   alignas(128) std::atomic<ReceiveCursor> cursor;
   std::atomic<Sequence> sequence;  // A completion stores the two together, in this order.
   OpenMessage open;
-  std::atomic<u32> starved_at;  // the MSN when an unreliable message last gave up waiting
+  std::atomic<u32> starved_at;  // An unreliable sender last gave up waiting at this MSN.
 
   alignas(64) std::array<AtomicResult, 1 << kLogMaxReadsInFlight> atomics;
 };
 
 struct alignas(64) Key {
   std::atomic<bool> usable;  // This is false while the key is absent, free or changing.
-  u32 translation;           // the first octword of its list, in AdapterState::translations
+  u32 translation;           // Its list starts at this entry of AdapterState::translations.
   Users users;
   KeyConfig config;
 };
@@ -210,7 +210,7 @@ struct AdapterState {
   // QPs with work that waits for something that rings no doorbell, and the UARs that have some.
   Bitmap<1 << kLogMaxQps> stalled;
   std::array<std::atomic<bool>, kMaxUars> stalled_uars;
-  Bitmap<1 << kLogMaxCqs> staging;  // the CQs that have a stage
+  Bitmap<1 << kLogMaxCqs> staging;  // These CQs have a stage.
 
   alignas(128) std::array<RouteEntry, (1 << kLogRoutes) + kRouteProbes> routes;
   alignas(kPageSize) std::array<u8, kDeviceMemoryBytes> device_memory;

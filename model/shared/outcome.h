@@ -54,7 +54,7 @@ constexpr bool writes(Right right) {
 struct Fault {
   Cause cause = Cause::kOutOfReach;
   Right right = Right::kLocalRead;
-  u32 key = 0;  // or the CQ's number
+  u32 key = 0;  // A CQ's fault has the CQ's number here.
   u64 address = 0;
   u64 length = 0;
 };

@@ -10,7 +10,7 @@ namespace uhca::model {
 // stopped or dead one. Returns whether it met such a thread inside the engine.
 bool quiesce(FabricState& fabric, WorkerSet workers = kEveryWorker, u64 spared = 0);
 
-// Whether quiesce() can make other processes' threads execute a memory barrier.
+// Says whether quiesce() can make other processes' threads execute a memory barrier.
 bool can_force_barriers();
 
 // Lets quiesce() force barriers on this process's threads. Returns false if the kernel or a sandbox

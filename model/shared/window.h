@@ -7,7 +7,7 @@
 
 namespace uhca::model {
 
-enum class ArenaAddress : u64 {};  // an offset in the file; zero is null
+enum class ArenaAddress : u64 {};  // This is an offset in the file, and zero is null.
 
 inline constexpr u32 kLogWindowBytes = 38;
 inline constexpr u64 kWindowBytes = u64{1} << kLogWindowBytes;

@@ -32,7 +32,7 @@ struct Sequence {
   UHCA_INLINE u32 psn() const { return bits & kPsnMask; }
   UHCA_INLINE Open open() const { return static_cast<Open>(bits >> 24 & 3); }
   UHCA_INLINE u32 msn() const { return bits >> 32; }
-  // Whether the payload of an earlier SEND may still be on the stage of the QP's CQ.
+  // Says whether the payload of an earlier SEND may still be on the stage of the QP's CQ.
   UHCA_INLINE bool staged() const { return (bits & kStaged) != 0; }
   // One comparison says that `psn` is expected, no message is open and none is staged.
   UHCA_INLINE bool idle_at(u32 psn) const { return static_cast<u32>(bits) == psn; }
@@ -54,8 +54,8 @@ struct ReceiveCursor {
   UHCA_INLINE static ReceiveCursor at(u16 taken, u16 posted = 0) {
     return {u32{posted} << 16 | taken};
   }
-  UHCA_INLINE u16 taken() const { return bits; }         // from the QP's own queue, or from SRQs
-  UHCA_INLINE u16 posted() const { return bits >> 16; }  // its own queue's record, as last read
+  UHCA_INLINE u16 taken() const { return bits; }         // This counts WQEs of SRQs too.
+  UHCA_INLINE u16 posted() const { return bits >> 16; }  // The record had this when last read.
 
   // A QP holds a WQE of an SRQ from a message's first packet until its completion.
   UHCA_INLINE ReceiveCursor holding(u16 srq, u16 index) const {
@@ -76,7 +76,7 @@ struct SrqCursor {
   }
   UHCA_INLINE u16 head() const { return bits; }
   UHCA_INLINE u16 taken() const { return bits >> 16; }
-  UHCA_INLINE u16 posted() const { return bits >> 32; }  // the doorbell record, as last read
+  UHCA_INLINE u16 posted() const { return bits >> 32; }  // The record had this when last read.
   bool operator==(const SrqCursor&) const = default;
 };
 

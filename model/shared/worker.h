@@ -18,11 +18,11 @@
 namespace uhca::model {
 
 enum class Reach : u8 {
-  kShared,     // mapped here, and by everyone who uses it
-  kPrivate,    // this process's own memory, which others reach by system call
-  kRemote,     // another process's own memory
-  kProtected,  // any process's own memory that mprotect has closed, which only the daemon reaches
-  kNowhere,    // reads as zeros and discards writes
+  kShared,     // Every process that uses it has it mapped.
+  kPrivate,    // It is this process's own, and others reach it by system call.
+  kRemote,     // It is another process's own.
+  kProtected,  // Its owner has closed it with mprotect, so only the daemon reaches it.
+  kNowhere,    // It reads as zeros and discards writes.
 };
 
 // A contiguous run of memory.
@@ -30,14 +30,14 @@ struct Extent {
   u8* address = nullptr;
   u64 length = 0;
   Reach reach = Reach::kShared;
-  u32 window = 0;  // of the process whose own memory it is
+  u32 window = 0;  // This names the process whose own memory it is.
 };
 
 // A key, checked and resolved as far as its memory is contiguous.
 struct alignas(64) Translation {
-  u64 tag = 0;  // the adapter and the key
+  u64 tag = 0;  // This names the adapter and the key.
   u64 generation = 0;
-  u64 start = 0;  // of the extent, as the key counts
+  u64 start = 0;  // The key gives the extent this address.
   Extent extent;
   u32 pd = 0;
   u8 rights = 0;
@@ -59,8 +59,8 @@ class Privileges {
   // Returns no bytes if the guest's IOMMU refuses.
   virtual Bytes guest_memory(const AdapterState& adapter, Iova iova, bool write) = 0;
   virtual bool has_guest(const AdapterState& adapter) = 0;
-  virtual int memory_fd(u32 window) = 0;  // the process's /proc/PID/mem, or -1
-  // Whether the process has exited or called exec since it opened a device.
+  virtual int memory_fd(u32 window) = 0;  // Returns its /proc/PID/mem, or -1.
+  // Says whether the process has exited or called exec since it opened a device.
   virtual bool has_lost_its_memory(u32 window) = 0;
   // Withdraws a remote right to a key, for a send with invalidate.
   virtual Step invalidate(AdapterState& adapter, const Qp& qp, u32 key) = 0;
@@ -110,7 +110,7 @@ class Worker {
     slot_.storing.store(0, std::memory_order_release);
   }
   void renew();  // This does the same, and takes a new lease.
-  // Whether the worker that took `lease` may still store under it.
+  // Says whether the worker that took `lease` may still store under it.
   bool may_store(u64 lease) const {
     return fabric_.workers[lease % kMaxWorkers].storing.load() == lease;
   }
@@ -200,7 +200,7 @@ class Worker {
   Arena& arena() const { return arena_; }
   FabricState& fabric() const { return fabric_; }
   u32 window() const { return window_; }
-  Privileges* privileges() const { return privileges_; }  // null in a client
+  Privileges* privileges() const { return privileges_; }  // It is null in a client.
 
  private:
   static constexpr u64 kNoQueue = 1;
@@ -230,13 +230,13 @@ class Worker {
   WorkerSlot& slot_;
   Privileges* privileges_;
   u64 no_sequence_ = 0;
-  int copy_error_ = 0;  // why system_copy() was last refused
+  int copy_error_ = 0;  // This says why system_copy() was last refused.
 
  public:
   Connection* connections = nullptr;
   u64 (*now_ns)() = monotonic_ns;
   Fault fault;
-  WorkerSet rival = 0;  // the holder of the claim that was last found busy
+  WorkerSet rival = 0;  // This worker held the claim that was last found busy.
   std::array<Translation, 128> translations;
   // A WQE is copied here if it wraps around its ring, or if only DMA reaches it.
   alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;

@@ -15,7 +15,7 @@ namespace uhca::model {
 // A CQE's last byte, op_own, has its opcode, its scatter format, this bit and the owner bit.
 inline constexpr u8 kSolicitedCqe = 2;
 
-// Whether a CQE with this last byte belongs to the lap with this owner bit.
+// Says whether a CQE with this last byte belongs to the lap with this owner bit.
 constexpr bool is_written(u8 op_own, u8 owner_bit) {
   return (op_own & MLX5_CQE_OWNER_MASK) == owner_bit &&
          (op_own >> 4 != MLX5_CQE_INVALID || hw::is_withheld(op_own));
@@ -209,7 +209,7 @@ template <u32 kSize>
   worker.wake_daemon();
 }
 
-// Whether an armed CQ owes its event.
+// Says whether an armed CQ owes its event.
 bool event_due(const Cq& cq, Arming arming, u32 producer);
 
 // Serves a CQ doorbell. `stored` holds the bytes of the store.

@@ -38,7 +38,7 @@ constexpr std::optional<Verb> verb_of(u8 opcode) {
 
 // The offset of each segment in a WQE. A segment that the WQE lacks takes no room.
 struct WqeLayout {
-  static constexpr u32 kDestination = sizeof(mlx5_wqe_ctrl_seg);  // an address vector, or XRC's SRQ
+  static constexpr u32 kDestination = sizeof(mlx5_wqe_ctrl_seg);  // UD and XRC have one.
 
   constexpr WqeLayout(Transport transport, Operation operation)
       : remote(kDestination + (transport == Transport::kUd    ? sizeof(mlx5_wqe_av)
@@ -62,7 +62,7 @@ struct Wqe {
     return *reinterpret_cast<const Segment*>(bytes + offset);
   }
 
-  // Whether the control segment names this place in this QP's queue.
+  // Says whether the control segment names this place in this QP's queue.
   UHCA_INLINE bool is_at(u32 qp, u16 counter) const {
     return (load_be<u64>(bytes) & 0x00ffff00'ffffff00) == (u64{counter} << 40 | qp << 8);
   }

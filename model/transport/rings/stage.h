@@ -47,8 +47,8 @@ StageView open_stage(Worker& worker, const Cq& cq);
 
 class StagedMessage {
  public:
-  // Whether bytes `start` to `end` of a receive can be staged. If they could be but for the want of
-  // a stage, it asks the daemon for one.
+  // Says whether bytes `start` to `end` of a receive can be staged. If they could be but for the
+  // want of a stage, it asks the daemon for one.
   bool plan(Worker& worker, AdapterState& adapter, Cq& cq, const Buffer& receive, u32 start,
             u32 end);
 
