@@ -9,8 +9,7 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
   const std::optional<Request> request = request_in(packet, port, log_mtu_bytes(qp.attributes.mtu));
   if (!request) return;
   Answers& answers = answers_.try_emplace(qp.number, core_.worker, core_.state, qp).first->second;
-  // The last segment of a READ leaves before a later request can change its bytes, as on a clean
-  // path.
+  // A READ's last segment leaves before a later request can change its bytes, as on a clean path.
   if (request->operation != Operation::kRead && answers.owes_read()) answer(qp);
 
   Response response{};
@@ -24,7 +23,10 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
   }
   if (step == Step::kRefused && objection != Objection::kOutOfSequence) {
     // Earlier requests are answered first. If that takes longer, this one has to be sent again.
-    if (!answers.owes() || (answer(qp) && !answers.owes())) refuse(qp, *request, objection);
+    const Fault fault = core_.worker.fault;
+    if (answers.owes() && !answer(qp)) return;
+    core_.worker.fault = fault;
+    if (!answers.owes()) refuse(qp, *request, objection);
   } else if (step == Step::kEmpty && !reliable(request->transport)) {
     supervisor_.note_drop(qp, "no receive posted on " + core_.name_of(qp));
   }
