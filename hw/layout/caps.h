@@ -16,8 +16,7 @@ constexpr u16 capability_op_mod(CapabilityType type,
 
 enum class PortType : u8 { kInfiniBand = 0, kEthernet = 1 };
 
-struct CmdHcaCap {
-  static constexpr size_t kBytes = 0x100;
+struct CmdHcaCap : Sized<0x100> {
   using LogMaxSrqSz = Field<0x80, 8>;
   using LogMaxQpSz = Field<0x88, 8>;
   using LogMaxQp = Field<0x9b, 5>;
@@ -94,16 +93,14 @@ inline constexpr u32 kAtomicCompareSwap = 1 << 0;  // of AtomicOperations
 inline constexpr u32 kAtomicFetchAdd = 1 << 1;
 inline constexpr u32 kAtomicSize8Bytes = 1 << 3;  // of AtomicSizeQp
 
-struct AtomicCaps {
-  static constexpr size_t kBytes = 0x100;
+struct AtomicCaps : Sized<0x100> {
   using AtomicReq8BEndiannessMode = Field<0x40, 2>;  // 1 is host order
   using SupportedAtomicReq8BEndiannessMode1 = Field<0x46, 1>;
   using AtomicOperations = Field<0x90, 16>;
   using AtomicSizeQp = Field<0xb0, 16>;
 };
 
-struct DeviceMemCap {
-  static constexpr size_t kBytes = 0x100;
+struct DeviceMemCap : Sized<0x100> {
   using Memic = Field<0x0, 1>;
   using LogMinMemicAllocSize = Field<0x2b, 5>;
   using LogMaxMemicAddrAlignment = Field<0x38, 8>;
@@ -112,22 +109,15 @@ struct DeviceMemCap {
   using MaxMemicSize = Field<0xa0, 32>;
 };
 
-struct QueryHcaCapOut {
-  static constexpr size_t kBytes = 0x1010;
+struct QueryHcaCapOut : Sized<0x1010> {
   using Capability = Section<0x80, 0x8000>;
 };
 
-struct QueryHcaCapIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryHcaCap;
-  using Out = QueryHcaCapOut;
+struct QueryHcaCapIn : Input<Opcode::kQueryHcaCap, 0x10, QueryHcaCapOut> {
   using OpMod = Field<0x30, 16>;
 };
 
-struct SetHcaCapIn {
-  static constexpr size_t kBytes = 0x1010;
-  static constexpr Opcode kOpcode = Opcode::kSetHcaCap;
-  using Out = MboxOut;
+struct SetHcaCapIn : Input<Opcode::kSetHcaCap, 0x1010> {
   using OpMod = Field<0x30, 16>;
   using Capability = Section<0x80, 0x8000>;
 };

@@ -6,6 +6,11 @@
 
 namespace uhca::hw {
 
+template <size_t Size>
+struct Sized {
+  static constexpr size_t kBytes = Size;
+};
+
 template <class Layout, unsigned Bit>
 using Nested = Section<Bit, Layout::kBytes * 8>;
 
@@ -90,8 +95,7 @@ enum class Status : u8 {
   kBadOutputLength = 0x51,
 };
 
-struct MboxIn {
-  static constexpr size_t kBytes = 0x10;
+struct MboxIn : Sized<0x10> {
   using Opcode = Field<0x0, 16>;
   using Uid = Field<0x10, 16>;
   using OpMod = Field<0x30, 16>;
@@ -99,10 +103,16 @@ struct MboxIn {
 
 inline Opcode opcode_of(ConstBytes in) { return static_cast<Opcode>(MboxIn::Opcode::get(in)); }
 
-struct MboxOut {
-  static constexpr size_t kBytes = 0x10;
+struct MboxOut : Sized<0x10> {
   using Status = Field<0x0, 8>;
   using Syndrome = Field<0x20, 32>;
+};
+
+// A command's input has an opcode, a fixed part of `Size` bytes, and a layout for its reply.
+template <Opcode Code, size_t Size, class Reply = MboxOut>
+struct Input : Sized<Size> {
+  static constexpr Opcode kOpcode = Code;
+  using Out = Reply;
 };
 
 }  // namespace uhca::hw

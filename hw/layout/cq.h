@@ -6,8 +6,7 @@
 namespace uhca::hw {
 
 // In every context, LogPageSize counts from 4 KiB and PageOffset is in 64ths of a page.
-struct Cqc {
-  static constexpr size_t kBytes = 0x40;
+struct Cqc : Sized<0x40> {
   using Status = Field<0x0, 4>;
   using CqeSz = Field<0x8, 3>;  // 64 << n bytes
   using Cc = Field<0xb, 1>;
@@ -25,35 +24,24 @@ struct Cqc {
   using DbrAddr = Field<0x1c0, 64>;
 };
 
-struct CreateCqOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateCqOut : Sized<0x10> {
   using Cqn = Field<0x48, 24>;
 };
 
-struct CreateCqIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateCq;
-  using Out = CreateCqOut;
+struct CreateCqIn : Input<Opcode::kCreateCq, 0x110, CreateCqOut> {
   using CqContext = Nested<Cqc, 0x80>;
   using Pas = Section<0x880>;
 };
 
-struct DestroyCqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyCq;
-  using Out = MboxOut;
+struct DestroyCqIn : Input<Opcode::kDestroyCq, 0x10> {
   using Cqn = Field<0x48, 24>;
 };
 
-struct QueryCqOut {
-  static constexpr size_t kBytes = 0x110;
+struct QueryCqOut : Sized<0x110> {
   using CqContext = Nested<Cqc, 0x80>;
 };
 
-struct QueryCqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryCq;
-  using Out = QueryCqOut;
+struct QueryCqIn : Input<Opcode::kQueryCq, 0x10, QueryCqOut> {
   using Cqn = Field<0x48, 24>;
 };
 
@@ -66,10 +54,7 @@ inline constexpr u32 kSelectCqLogSize = 1 << 0;
 inline constexpr u32 kSelectCqPageOffset = 1 << 1;
 inline constexpr u32 kSelectCqLogPageSize = 1 << 2;
 
-struct ModifyCqIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kModifyCq;
-  using Out = MboxOut;
+struct ModifyCqIn : Input<Opcode::kModifyCq, 0x110> {
   using OpMod = Field<0x30, 16>;
   using Cqn = Field<0x48, 24>;
   using ModifyFieldSelectResizeFieldSelect = Field<0x60, 32>;

@@ -35,8 +35,7 @@ enum class PortChange : u8 {
   kReregister = 9,
 };
 
-struct Eqe {
-  static constexpr size_t kBytes = 0x40;
+struct Eqe : Sized<0x40> {
   using EventType = Field<0x8, 8>;
   using EventSubType = Field<0x18, 8>;
   using EventData = Section<0x100, 0xe0>;
@@ -45,41 +44,34 @@ struct Eqe {
 };
 
 // The forms of an entry's EventData.
-struct CompEvent {
-  static constexpr size_t kBytes = 0x1c;
+struct CompEvent : Sized<0x1c> {
   using CqNumber = Field<0xc8, 24>;
 };
 
-struct QpEvents {
-  static constexpr size_t kBytes = 0x1c;
+struct QpEvents : Sized<0x1c> {
   using Type = Field<0xa0, 8>;
   using QpnRqnSqn = Field<0xc8, 24>;  // or an SRQ's number
 };
 
-struct CqError {
-  static constexpr size_t kBytes = 0x1c;
+struct CqError : Sized<0x1c> {
   using Cqn = Field<0x8, 24>;
   using Syndrome = Field<0x58, 8>;
 };
 
-struct PortStateChangeEvent {
-  static constexpr size_t kBytes = 0x1c;
+struct PortStateChangeEvent : Sized<0x1c> {
   using PortNum = Field<0x40, 4>;
 };
 
-struct CmdInterCompEvent {
-  static constexpr size_t kBytes = 0x1c;
+struct CmdInterCompEvent : Sized<0x1c> {
   using CommandCompletionVector = Field<0x0, 32>;
 };
 
-struct PagesReqEvent {
-  static constexpr size_t kBytes = 0x1c;
+struct PagesReqEvent : Sized<0x1c> {
   using FunctionId = Field<0x10, 16>;
   using NumPages = Field<0x20, 32>;
 };
 
-struct Eqc {
-  static constexpr size_t kBytes = 0x40;
+struct Eqc : Sized<0x40> {
   using PageOffset = Field<0x54, 6>;
   using LogEqSize = Field<0x63, 5>;
   using UarPage = Field<0x68, 24>;
@@ -87,25 +79,18 @@ struct Eqc {
   using LogPageSize = Field<0xc3, 5>;
 };
 
-struct CreateEqOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateEqOut : Sized<0x10> {
   using EqNumber = Field<0x58, 8>;
 };
 
-struct CreateEqIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateEq;
-  using Out = CreateEqOut;
+struct CreateEqIn : Input<Opcode::kCreateEq, 0x110, CreateEqOut> {
   using EqContextEntry = Nested<Eqc, 0x80>;
   using EventBitmask =
       Section<0x2c0, 0x100>;  // big-endian 64-bit words; bit n of the first is EventType n
   using Pas = Section<0x880>;
 };
 
-struct DestroyEqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyEq;
-  using Out = MboxOut;
+struct DestroyEqIn : Input<Opcode::kDestroyEq, 0x10> {
   using EqNumber = Field<0x58, 8>;
 };
 

@@ -7,8 +7,7 @@ namespace uhca::hw {
 
 inline constexpr u32 kCommandInterfaceRevision = 5;
 
-struct HealthBuffer {
-  static constexpr size_t kBytes = 0x40;
+struct HealthBuffer : Sized<0x40> {
   using AssertExistptr = Field<0x100, 32>;
   using AssertCallra = Field<0x120, 32>;
   using FwVersion = Field<0x180, 32>;
@@ -18,8 +17,7 @@ struct HealthBuffer {
   using ExtSynd = Field<0x1f0, 16>;
 };
 
-struct InitialSeg {
-  static constexpr size_t kBytes = 0x400c;
+struct InitialSeg : Sized<0x400c> {
   using FwRevMinor = Field<0x0, 16>;
   using FwRevMajor = Field<0x10, 16>;
   using CmdInterfaceRev = Field<0x20, 16>;
@@ -59,8 +57,7 @@ enum class DeliveryStatus : u8 {
   kBadType = 0x10,
 };
 
-struct CmdQueueEntry {
-  static constexpr size_t kBytes = 0x40;
+struct CmdQueueEntry : Sized<0x40> {
   using Type = Field<0x0, 8>;
   using InputLength = Field<0x20, 32>;
   using InputMailboxPointer6332 = Field<0x40, 32>;
@@ -76,8 +73,7 @@ struct CmdQueueEntry {
   using Ownership = Field<0x1ff, 1>;  // 1 while firmware has the entry
 };
 
-struct CmdIfBox {
-  static constexpr size_t kBytes = 0x240;
+struct CmdIfBox : Sized<0x240> {
   using MailboxData = Section<0x0, 0x1000>;
   using NextPointer6332 = Field<0x1180, 32>;
   using NextPointer3110 = Field<0x11a0, 22>;

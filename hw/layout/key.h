@@ -11,8 +11,7 @@ enum class AccessMode : u8 { kPhysical = 0, kMtt = 1, kKlm = 2, kMemic = 5 };
 inline constexpr u64 kMttRead = 1 << 0;  // in a page's entry, for a key with PgAccess
 inline constexpr u64 kMttWrite = 1 << 1;
 
-struct Mkc {
-  static constexpr size_t kBytes = 0x40;
+struct Mkc : Sized<0x40> {
   using Free = Field<0x1, 1>;
   using AccessMode42 = Field<0x3, 3>;
   using RelaxedOrderingWrite = Field<0xd, 1>;
@@ -36,60 +35,42 @@ struct Mkc {
   using LogPageSize = Field<0x1db, 5>;  // of bytes, unlike a queue's
 };
 
-struct CreateMkeyOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateMkeyOut : Sized<0x10> {
   using MkeyIndex = Field<0x48, 24>;
 };
 
-struct CreateMkeyIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateMkey;
-  using Out = CreateMkeyOut;
+struct CreateMkeyIn : Input<Opcode::kCreateMkey, 0x110, CreateMkeyOut> {
   using PgAccess = Field<0x60, 1>;
   using MemoryKeyMkeyEntry = Nested<Mkc, 0x80>;
   using TranslationsOctwordActualSize = Field<0x300, 32>;
   using KlmPasMtt = Section<0x880>;
 };
 
-struct DestroyMkeyIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyMkey;
-  using Out = MboxOut;
+struct DestroyMkeyIn : Input<Opcode::kDestroyMkey, 0x10> {
   using MkeyIndex = Field<0x48, 24>;
 };
 
-struct QueryMkeyOut {
-  static constexpr size_t kBytes = 0x130;
+struct QueryMkeyOut : Sized<0x130> {
   using MemoryKeyMkeyEntry = Nested<Mkc, 0x80>;
 };
 
-struct QueryMkeyIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryMkey;
-  using Out = QueryMkeyOut;
+struct QueryMkeyIn : Input<Opcode::kQueryMkey, 0x10, QueryMkeyOut> {
   using MkeyIndex = Field<0x48, 24>;
 };
 
 // Addresses are offsets in BAR 0, and the alignment counts from 64 bytes.
-struct AllocMemicOut {
-  static constexpr size_t kBytes = 0x10;
+struct AllocMemicOut : Sized<0x10> {
   using MemicStartAddr = Field<0x40, 64>;
 };
 
-struct AllocMemicIn {
-  static constexpr size_t kBytes = 0x20;
-  static constexpr Opcode kOpcode = Opcode::kAllocMemic;
-  using Out = AllocMemicOut;
+struct AllocMemicIn : Input<Opcode::kAllocMemic, 0x20, AllocMemicOut> {
   using LogMemicAddrAlignment = Field<0x78, 8>;
   using RangeStartAddr = Field<0x80, 64>;
   using RangeSize = Field<0xc0, 32>;
   using MemicSize = Field<0xe0, 32>;
 };
 
-struct DeallocMemicIn {
-  static constexpr size_t kBytes = 0x20;
-  static constexpr Opcode kOpcode = Opcode::kDeallocMemic;
-  using Out = MboxOut;
+struct DeallocMemicIn : Input<Opcode::kDeallocMemic, 0x20> {
   using MemicStartAddr = Field<0x80, 64>;
   using MemicSize = Field<0xc0, 32>;
 };

@@ -9,7 +9,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-STRUCT = re.compile(r"^struct (\w+) \{\n(.*?)^\};", re.S | re.M)
+STRUCT = re.compile(
+    r"^struct (\w+)\s+: (?:Sized<|Input<Opcode::k(\w+), )(0x\w+)(?:, (\w+))?> \{(.*?)\};",
+    re.S | re.M,
+)
 MEMBER = re.compile(r"using (\w+) =\s+(Field|Section|Nested)<(?:hw::)?(\w+)(?:,\s+(\w+))?>;")
 TRANSITION = re.compile(r"TransitionIn<Opcode::k(\w+)>")
 
@@ -27,29 +30,21 @@ class Layout:
     name: str
     size: int
     members: list[Member]
-    opcode: str | None
-    reply: str | None
-
-
-def first_match(pattern: str, text: str) -> str | None:
-    match = re.search(pattern, text)
-    return match[1] if match else None
+    opcode: str  # empty unless this is a command
+    reply: str
 
 
 def read_layouts(headers: list[Path]) -> dict[str, Layout]:
     layouts: dict[str, Layout] = {}
     for header in headers:
-        for name, body in STRUCT.findall(header.read_text()):
+        for name, opcode, size, reply, body in STRUCT.findall(header.read_text()):
             members = [
                 Member(member, int(second, 0), layouts[first].size * 8, first)
                 if kind == "Nested"
                 else Member(member, int(first, 0), int(second or "0", 0))
                 for member, kind, first, second in MEMBER.findall(body)
             ]
-            size = int(first_match(r"kBytes = (\w+);", body) or "0", 0)
-            opcode = first_match(r"kOpcode = Opcode::k(\w+);", body)
-            reply = first_match(r"using Out = (\w+);", body)
-            layouts[name] = Layout(name, size, members, opcode, reply)
+            layouts[name] = Layout(name, int(size, 0), members, opcode, reply or "MboxOut")
     return layouts
 
 

@@ -8,23 +8,18 @@ namespace uhca::hw {
 inline constexpr u16 kMadIgnoreMkey = 1 << 0;  // the bits of MAD_IFC's OpMod
 inline constexpr u16 kMadIgnoreBkey = 1 << 1;
 
-struct MadIfcOut {
-  static constexpr size_t kBytes = 0x110;
+struct MadIfcOut : Sized<0x110> {
   using ResponseMadPacket = Section<0x80, 0x800>;
 };
 
-struct MadIfcIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kMadIfc;
-  using Out = MadIfcOut;
+struct MadIfcIn : Input<Opcode::kMadIfc, 0x110, MadIfcOut> {
   using OpMod = Field<0x30, 16>;
   using RemoteLid = Field<0x40, 16>;
   using Port = Field<0x58, 8>;
   using Mad = Section<0x80, 0x800>;
 };
 
-struct HcaVportContext {
-  static constexpr size_t kBytes = 0x200;
+struct HcaVportContext : Sized<0x200> {
   using FieldSelect = Field<0x0, 32>;
   using HasSmi = Field<0x101, 1>;
   using GrhRequired = Field<0x103, 1>;
@@ -47,77 +42,58 @@ struct HcaVportContext {
   using PkeyViolationCounter = Field<0x350, 16>;
 };
 
-struct QueryHcaVportContextOut {
-  static constexpr size_t kBytes = 0x210;
+struct QueryHcaVportContextOut : Sized<0x210> {
   using HcaVportContext = Nested<hw::HcaVportContext, 0x80>;
 };
 
-struct QueryHcaVportContextIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportContext;
-  using Out = QueryHcaVportContextOut;
+struct QueryHcaVportContextIn
+    : Input<Opcode::kQueryHcaVportContext, 0x10, QueryHcaVportContextOut> {
   using OtherVport = Field<0x40, 1>;
   using PortNum = Field<0x4c, 4>;
 };
 
-struct ModifyHcaVportContextIn {
-  static constexpr size_t kBytes = 0x210;
-  static constexpr Opcode kOpcode = Opcode::kModifyHcaVportContext;
-  using Out = MboxOut;
+struct ModifyHcaVportContextIn : Input<Opcode::kModifyHcaVportContext, 0x210> {
   using OtherVport = Field<0x40, 1>;
   using PortNum = Field<0x4c, 4>;
   using HcaVportContext = Nested<hw::HcaVportContext, 0x80>;
 };
 
 // An index of 0xffff asks for the whole table. The entries follow the output.
-struct QueryHcaVportGidOut {
-  static constexpr size_t kBytes = 0x10;
+struct QueryHcaVportGidOut : Sized<0x10> {
   using GidsNum = Field<0x60, 16>;
   using Gid = Section<0x80>;
 };
 
-struct QueryHcaVportGidIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportGid;
-  using Out = QueryHcaVportGidOut;
+struct QueryHcaVportGidIn : Input<Opcode::kQueryHcaVportGid, 0x10, QueryHcaVportGidOut> {
   using OtherVport = Field<0x40, 1>;
   using PortNum = Field<0x4c, 4>;
   using GidIndex = Field<0x70, 16>;
 };
 
 // Each entry has 32 bits, with the P_Key in the low 16.
-struct QueryHcaVportPkeyOut {
-  static constexpr size_t kBytes = 0x10;
+struct QueryHcaVportPkeyOut : Sized<0x10> {
   using Pkey = Section<0x80>;
 };
 
-struct QueryHcaVportPkeyIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryHcaVportPkey;
-  using Out = QueryHcaVportPkeyOut;
+struct QueryHcaVportPkeyIn : Input<Opcode::kQueryHcaVportPkey, 0x10, QueryHcaVportPkeyOut> {
   using OtherVport = Field<0x40, 1>;
   using PortNum = Field<0x4c, 4>;
   using PkeyIndex = Field<0x70, 16>;
 };
 
-struct TrafficCounter {
-  static constexpr size_t kBytes = 0x10;
+struct TrafficCounter : Sized<0x10> {
   using Packets = Field<0x0, 64>;
   using Octets = Field<0x40, 64>;
 };
 
-struct QueryVportCounterOut {
-  static constexpr size_t kBytes = 0x210;
+struct QueryVportCounterOut : Sized<0x210> {
   using ReceivedIbUnicast = Nested<TrafficCounter, 0x180>;
   using TransmittedIbUnicast = Nested<TrafficCounter, 0x200>;
   using ReceivedIbMulticast = Nested<TrafficCounter, 0x280>;
   using TransmittedIbMulticast = Nested<TrafficCounter, 0x300>;
 };
 
-struct QueryVportCounterIn {
-  static constexpr size_t kBytes = 0x20;
-  static constexpr Opcode kOpcode = Opcode::kQueryVportCounter;
-  using Out = QueryVportCounterOut;
+struct QueryVportCounterIn : Input<Opcode::kQueryVportCounter, 0x20, QueryVportCounterOut> {
   using OtherVport = Field<0x40, 1>;
   using PortNum = Field<0x4c, 4>;
   using Clear = Field<0xc0, 1>;
@@ -135,52 +111,43 @@ enum class RegisterId : u16 {
   kMtmp = 0x900a,
 };
 
-struct AccessRegisterOut {
-  static constexpr size_t kBytes = 0x10;
+struct AccessRegisterOut : Sized<0x10> {
   using RegisterData = Section<0x80>;
 };
 
-struct AccessRegisterIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kAccessReg;
-  using Out = AccessRegisterOut;
+struct AccessRegisterIn : Input<Opcode::kAccessReg, 0x10, AccessRegisterOut> {
   using OpMod = Field<0x30, 16>;
   using RegisterId = Field<0x50, 16>;
   using RegisterData = Section<0x80>;
 };
 
-struct PcapReg {
-  static constexpr size_t kBytes = 0x14;
+struct PcapReg : Sized<0x14> {
   using LocalPort = Field<0x8, 8>;
   using PortCapabilityMask = Section<0x20, 0x80>;  // PortInfo's is the first word
 };
 
-struct PmtuReg {
-  static constexpr size_t kBytes = 0x10;
+struct PmtuReg : Sized<0x10> {
   using LocalPort = Field<0x8, 8>;
   using MaxMtu = Field<0x20, 16>;
   using AdminMtu = Field<0x40, 16>;
   using OperMtu = Field<0x60, 16>;
 };
 
-struct PtysReg {
-  static constexpr size_t kBytes = 0x40;
+struct PtysReg : Sized<0x40> {
   using LocalPort = Field<0x8, 8>;
   using ProtoMask = Field<0x1d, 3>;
   using IbLinkWidthOper = Field<0x140, 16>;
   using IbProtoOper = Field<0x150, 16>;
 };
 
-struct PvlcReg {
-  static constexpr size_t kBytes = 0x10;
+struct PvlcReg : Sized<0x10> {
   using LocalPort = Field<0x8, 8>;
   using VlHwCap = Field<0x3c, 4>;
 };
 
 inline constexpr u32 kInfiniBandPortCounters = 0x20;  // PpcntReg::Grp
 
-struct IbPortCntrsGrpDataLayout {
-  static constexpr size_t kBytes = 0x28;
+struct IbPortCntrsGrpDataLayout : Sized<0x28> {
   using SymbolErrorCounter = Field<0x0, 16>;
   using LinkErrorRecoveryCounter = Field<0x10, 8>;
   using LinkDownedCounter = Field<0x18, 8>;
@@ -195,8 +162,7 @@ struct IbPortCntrsGrpDataLayout {
   using PortXmitWait = Field<0x120, 32>;
 };
 
-struct PpcntReg {
-  static constexpr size_t kBytes = 0x100;
+struct PpcntReg : Sized<0x100> {
   using LocalPort = Field<0x8, 8>;
   using Grp = Field<0x1a, 6>;
   using Clr = Field<0x20, 1>;
@@ -207,8 +173,7 @@ inline constexpr size_t kNodeDescriptionBytes = 64;
 inline constexpr size_t kHostEndiannessBytes = 16;  // the first is 0x80 on a big-endian host
 
 // Newer than Linux 6.1's header, so unchecked.
-struct MtmpReg {
-  static constexpr size_t kBytes = 0x20;
+struct MtmpReg : Sized<0x20> {
   using SensorIndex = Field<0x14, 12>;  // 0 is the chip's own
   using Temperature = Field<0x30, 16>;  // signed, in eighths of a degree Celsius
 };

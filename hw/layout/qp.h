@@ -34,8 +34,7 @@ inline constexpr u32 kOptRnrTimeout = 1 << 6;
 inline constexpr u32 kOptPmState = 1 << 10;
 inline constexpr u32 kOptPort = 1 << 16;
 
-struct Ads {
-  static constexpr size_t kBytes = 0x2c;
+struct Ads : Sized<0x2c> {
   using PkeyIndex = Field<0x10, 16>;
   using Grh = Field<0x28, 1>;
   using Mlid = Field<0x29, 7>;
@@ -51,8 +50,7 @@ struct Ads {
   using VhcaPortNum = Field<0x128, 8>;
 };
 
-struct Qpc {
-  static constexpr size_t kBytes = 0xe8;
+struct Qpc : Sized<0xe8> {
   using State = Field<0x0, 4>;
   using St = Field<0x8, 8>;
   using PmState = Field<0x13, 2>;
@@ -103,42 +101,28 @@ struct Qpc {
   using CsRes = Field<0x638, 8>;
 };
 
-struct CreateQpOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateQpOut : Sized<0x10> {
   using Qpn = Field<0x48, 24>;
 };
 
-struct CreateQpIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateQp;
-  using Out = CreateQpOut;
+struct CreateQpIn : Input<Opcode::kCreateQp, 0x110, CreateQpOut> {
   using Qpc = Nested<hw::Qpc, 0xc0>;
   using Pas = Section<0x880>;
 };
 
-struct DestroyQpIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyQp;
-  using Out = MboxOut;
+struct DestroyQpIn : Input<Opcode::kDestroyQp, 0x10> {
   using Qpn = Field<0x48, 24>;
 };
 
-struct QueryQpOut {
-  static constexpr size_t kBytes = 0x110;
+struct QueryQpOut : Sized<0x110> {
   using Qpc = Nested<hw::Qpc, 0xc0>;
 };
 
-struct QueryQpIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryQp;
-  using Out = QueryQpOut;
+struct QueryQpIn : Input<Opcode::kQueryQp, 0x10, QueryQpOut> {
   using Qpn = Field<0x48, 24>;
 };
 
-struct Rst2initQpIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kRst2initQp;
-  using Out = MboxOut;
+struct Rst2initQpIn : Input<Opcode::kRst2initQp, 0x110> {
   using Qpn = Field<0x48, 24>;
   using OptParamMask = Field<0x80, 32>;
   using Qpc = Nested<hw::Qpc, 0xc0>;
@@ -155,32 +139,20 @@ using Rtr2rtsQpIn = TransitionIn<Opcode::kRtr2rtsQp>;
 using Rts2rtsQpIn = TransitionIn<Opcode::kRts2rtsQp>;
 using Sqerr2rtsQpIn = TransitionIn<Opcode::kSqerr2rtsQp>;
 
-struct Qp2errIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::k2errQp;
-  using Out = MboxOut;
+struct Qp2errIn : Input<Opcode::k2errQp, 0x10> {
   using Qpn = Field<0x48, 24>;
 };
 
-struct Qp2rstIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::k2rstQp;
-  using Out = MboxOut;
+struct Qp2rstIn : Input<Opcode::k2rstQp, 0x10> {
   using Qpn = Field<0x48, 24>;
 };
 
-struct AttachToMcgIn {
-  static constexpr size_t kBytes = 0x20;
-  static constexpr Opcode kOpcode = Opcode::kAttachToMcg;
-  using Out = MboxOut;
+struct AttachToMcgIn : Input<Opcode::kAttachToMcg, 0x20> {
   using Qpn = Field<0x48, 24>;
   using MulticastGid = Section<0x80, 0x80>;
 };
 
-struct DetachFromMcgIn {
-  static constexpr size_t kBytes = 0x20;
-  static constexpr Opcode kOpcode = Opcode::kDetachFromMcg;
-  using Out = MboxOut;
+struct DetachFromMcgIn : Input<Opcode::kDetachFromMcg, 0x20> {
   using Qpn = Field<0x48, 24>;
   using MulticastGid = Section<0x80, 0x80>;
 };

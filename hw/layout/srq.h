@@ -9,8 +9,7 @@ inline constexpr u32 kRmpReady = 1;      // Rmpc::State
 inline constexpr u32 kWqLinkedList = 0;  // Wq::WqType
 inline constexpr u16 kArmXrcSrq = 1;     // ARM_XRC_SRQ's OpMod
 
-struct Wq {
-  static constexpr size_t kBytes = 0xc0;
+struct Wq : Sized<0xc0> {
   using WqType = Field<0x0, 4>;
   using WqSignature = Field<0x4, 1>;
   using PageOffset = Field<0x2b, 5>;
@@ -22,61 +21,44 @@ struct Wq {
   using LogWqSz = Field<0x11b, 5>;
 };
 
-struct Rmpc {
-  static constexpr size_t kBytes = 0xf0;
+struct Rmpc : Sized<0xf0> {
   using State = Field<0x8, 4>;
   using Wq = Nested<hw::Wq, 0x180>;
 };
 
 // The page list follows the command.
-struct CreateRmpOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateRmpOut : Sized<0x10> {
   using Rmpn = Field<0x48, 24>;
 };
 
-struct CreateRmpIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateRmp;
-  using Out = CreateRmpOut;
+struct CreateRmpIn : Input<Opcode::kCreateRmp, 0x110, CreateRmpOut> {
   using Ctx = Nested<Rmpc, 0x100>;
 };
 
-struct RmpBitmask {
-  static constexpr size_t kBytes = 0x8;
+struct RmpBitmask : Sized<0x8> {
   using Lwm = Field<0x3f, 1>;
 };
 
-struct ModifyRmpIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kModifyRmp;
-  using Out = MboxOut;
+struct ModifyRmpIn : Input<Opcode::kModifyRmp, 0x110> {
   using RmpState = Field<0x40, 4>;
   using Rmpn = Field<0x48, 24>;
   using Bitmask = Nested<RmpBitmask, 0x80>;
   using Ctx = Nested<Rmpc, 0x100>;
 };
 
-struct QueryRmpOut {
-  static constexpr size_t kBytes = 0x110;
+struct QueryRmpOut : Sized<0x110> {
   using RmpContext = Nested<Rmpc, 0x100>;
 };
 
-struct QueryRmpIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryRmp;
-  using Out = QueryRmpOut;
+struct QueryRmpIn : Input<Opcode::kQueryRmp, 0x10, QueryRmpOut> {
   using Rmpn = Field<0x48, 24>;
 };
 
-struct DestroyRmpIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyRmp;
-  using Out = MboxOut;
+struct DestroyRmpIn : Input<Opcode::kDestroyRmp, 0x10> {
   using Rmpn = Field<0x48, 24>;
 };
 
-struct XrcSrqc {
-  static constexpr size_t kBytes = 0x40;
+struct XrcSrqc : Sized<0x40> {
   using State = Field<0x0, 4>;
   using LogXrcSrqSize = Field<0x4, 4>;
   using WqSignature = Field<0x20, 1>;
@@ -92,44 +74,30 @@ struct XrcSrqc {
   using DbRecordAddrL = Field<0x160, 30>;  // the address's bits 31 to 2
 };
 
-struct CreateXrcSrqOut {
-  static constexpr size_t kBytes = 0x10;
+struct CreateXrcSrqOut : Sized<0x10> {
   using XrcSrqn = Field<0x48, 24>;
 };
 
-struct CreateXrcSrqIn {
-  static constexpr size_t kBytes = 0x110;
-  static constexpr Opcode kOpcode = Opcode::kCreateXrcSrq;
-  using Out = CreateXrcSrqOut;
+struct CreateXrcSrqIn : Input<Opcode::kCreateXrcSrq, 0x110, CreateXrcSrqOut> {
   using XrcSrqContextEntry = Nested<XrcSrqc, 0x80>;
   using Pas = Section<0x880>;
 };
 
-struct ArmXrcSrqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kArmXrcSrq;
-  using Out = MboxOut;
+struct ArmXrcSrqIn : Input<Opcode::kArmXrcSrq, 0x10> {
   using OpMod = Field<0x30, 16>;
   using XrcSrqn = Field<0x48, 24>;
   using Lwm = Field<0x70, 16>;
 };
 
-struct QueryXrcSrqOut {
-  static constexpr size_t kBytes = 0x110;
+struct QueryXrcSrqOut : Sized<0x110> {
   using XrcSrqContextEntry = Nested<XrcSrqc, 0x80>;
 };
 
-struct QueryXrcSrqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kQueryXrcSrq;
-  using Out = QueryXrcSrqOut;
+struct QueryXrcSrqIn : Input<Opcode::kQueryXrcSrq, 0x10, QueryXrcSrqOut> {
   using XrcSrqn = Field<0x48, 24>;
 };
 
-struct DestroyXrcSrqIn {
-  static constexpr size_t kBytes = 0x10;
-  static constexpr Opcode kOpcode = Opcode::kDestroyXrcSrq;
-  using Out = MboxOut;
+struct DestroyXrcSrqIn : Input<Opcode::kDestroyXrcSrq, 0x10> {
   using XrcSrqn = Field<0x48, 24>;
 };
 
