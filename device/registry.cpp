@@ -17,12 +17,6 @@ namespace {
 // Other clients are served between slices, however much a dead one left.
 constexpr int kReleasesPerTurn = 64;
 
-template <class In, class Number>
-Result<> run_on_number(hw::CommandChannel& device, u64 number) {
-  TRY(hw::Command<In>().template set<Number>(number).run(device));
-  return {};
-}
-
 }  // namespace
 
 const char* name_of(ObjectType type) {
@@ -65,29 +59,28 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
         Command<DetachFromMcgIn> detach;
         std::ranges::copy(*object.groups.begin(),
                           detach.section<DetachFromMcgIn::MulticastGid>().begin());
-        TRY(detach.set<DetachFromMcgIn::Qpn>(key.number).run(device_));
+        TRY(detach.about(key.number).run(device_));
       }
-      return run_on_number<DestroyQpIn, DestroyQpIn::Qpn>(device_, key.number);
+      return Command<DestroyQpIn>().about(key.number).perform(device_);
     case ObjectType::kKey:
-      return run_on_number<DestroyMkeyIn, DestroyMkeyIn::MkeyIndex>(device_, key.number);
+      return Command<DestroyMkeyIn>().about(key.number).perform(device_);
     case ObjectType::kSrq:
-      return run_on_number<DestroyRmpIn, DestroyRmpIn::Rmpn>(device_, key.number);
+      return Command<DestroyRmpIn>().about(key.number).perform(device_);
     case ObjectType::kXrcSrq:
-      return run_on_number<DestroyXrcSrqIn, DestroyXrcSrqIn::XrcSrqn>(device_, key.number);
+      return Command<DestroyXrcSrqIn>().about(key.number).perform(device_);
     case ObjectType::kCq:
-      return run_on_number<DestroyCqIn, DestroyCqIn::Cqn>(device_, key.number);
+      return Command<DestroyCqIn>().about(key.number).perform(device_);
     case ObjectType::kDeviceMemory:
-      TRY(Command<DeallocMemicIn>()
-              .set<DeallocMemicIn::MemicStartAddr>(key.number)
-              .set<DeallocMemicIn::MemicSize>(object.bytes)
-              .run(device_));
-      return {};
+      return Command<DeallocMemicIn>()
+          .set<DeallocMemicIn::MemicStartAddr>(key.number)
+          .set<DeallocMemicIn::MemicSize>(object.bytes)
+          .perform(device_);
     case ObjectType::kXrcd:
-      return run_on_number<DeallocXrcdIn, DeallocXrcdIn::Xrcd>(device_, key.number);
+      return Command<DeallocXrcdIn>().about(key.number).perform(device_);
     case ObjectType::kPd:
-      return run_on_number<DeallocPdIn, DeallocPdIn::Pd>(device_, key.number);
+      return Command<DeallocPdIn>().about(key.number).perform(device_);
     case ObjectType::kUar:
-      return run_on_number<DeallocUarIn, DeallocUarIn::Uar>(device_, key.number);
+      return Command<DeallocUarIn>().about(key.number).perform(device_);
   }
   std::unreachable();
 }

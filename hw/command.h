@@ -5,7 +5,7 @@
 //   ring.pages().write(create.tail());
 //   const u32 cqn = CreateCqOut::Cqn::get(TRY(create.run(channel)));
 //
-//   TRY(Command<DestroyCqIn>().set<DestroyCqIn::Cqn>(cqn).run(channel));
+//   TRY(Command<DestroyCqIn>().about(cqn).perform(channel));
 #pragma once
 
 #include <vector>
@@ -16,6 +16,10 @@
 namespace uhca::hw {
 
 using Reply = std::vector<u8>;
+
+// A command about one QP, CQ, SRQ, key, UAR or domain has the object's number here, and so has the
+// reply that makes one.
+using ObjectNumber = Field<0x48, 24>;
 
 template <class In>
 class Command {
@@ -31,6 +35,8 @@ class Command {
     return *this;
   }
 
+  Command& about(auto number) { return set<ObjectNumber>(number); }
+
   template <class S>
   Bytes section() {
     return S::of(bytes_);
@@ -43,6 +49,12 @@ class Command {
     Reply reply(In::Out::kBytes + reply_tail_bytes);
     TRY(channel.execute(bytes_, reply));
     return reply;
+  }
+
+  // Runs a command whose reply has nothing to read.
+  Result<> perform(CommandChannel& channel) const {
+    TRY(run(channel));
+    return {};
   }
 
  private:

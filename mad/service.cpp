@@ -40,8 +40,7 @@ class DeviceService final : public Service {
       const Bytes vport = modify.section<hw::ModifyHcaVportContextIn::HcaVportContext>();
       hw::HcaVportContext::CapMask1::set(vport, bit);
       hw::HcaVportContext::CapMask1FieldSelect::set(vport, ib::kIsSm);
-      TRY(modify.run(device_));
-      return {};
+      return modify.perform(device_);
     }
     const u32 others = TRY(host_.query_port(port)).port_cap_flags & ~ib::kIsSm;
     std::array<u8, hw::PcapReg::kBytes> contents{};

@@ -14,9 +14,9 @@ Result<std::unique_ptr<Context>> Context::open(Host& host) {
     return fail(EOPNOTSUPP, "the device's CQEs carry no user index; update its firmware");
   }
   std::unique_ptr<Context> context(new Context(host));
-  const u32 uar = hw::AllocUarOut::Uar::get(TRY(hw::Command<hw::AllocUarIn>().run(host)));
-  context->uar_object_ = FirmwareObject::own<hw::DeallocUarIn, hw::DeallocUarIn::Uar>(host, uar);
-  context->uar_ = TRY(host.bus().map_uar(uar));
+  context->uar_object_ =
+      TRY(FirmwareObject::create<hw::DeallocUarIn>(host, hw::Command<hw::AllocUarIn>()));
+  context->uar_ = TRY(host.bus().map_uar(context->uar_object_.number()));
   if (const u32 key = context->capabilities_.null_key; key != 0) {
     context->keys_.add(key, 0, ~u64{0}, {KeyDirectory::Backing::kNothing, 0});
   }

@@ -5,9 +5,9 @@
 namespace uhca::verbs {
 
 Result<std::unique_ptr<Pd>> Pd::create(Context& context) {
-  const u32 number = hw::AllocPdOut::Pd::get(TRY(hw::Command<hw::AllocPdIn>().run(context.host())));
-  return std::unique_ptr<Pd>(new Pd(
-      context, FirmwareObject::own<hw::DeallocPdIn, hw::DeallocPdIn::Pd>(context.host(), number)));
+  auto object =
+      TRY(FirmwareObject::create<hw::DeallocPdIn>(context.host(), hw::Command<hw::AllocPdIn>()));
+  return std::unique_ptr<Pd>(new Pd(context, std::move(object)));
 }
 
 Result<> Pd::destroy() {
@@ -20,8 +20,8 @@ Result<std::unique_ptr<Xrcd>> Xrcd::open(Context& context, const XrcdRequest& re
     return fail(EOPNOTSUPP, "the device has no XRC");
   }
   const u32 number = TRY(context.host().open_xrcd(request));
-  return std::unique_ptr<Xrcd>(new Xrcd(
-      FirmwareObject::own<hw::DeallocXrcdIn, hw::DeallocXrcdIn::Xrcd>(context.host(), number)));
+  return std::unique_ptr<Xrcd>(
+      new Xrcd(FirmwareObject::own<hw::DeallocXrcdIn>(context.host(), number)));
 }
 
 Result<> Xrcd::destroy() {

@@ -13,15 +13,21 @@ namespace uhca::verbs {
 // The owner of an object that firmware knows by a number.
 class FirmwareObject {
  public:
-  // `Number` is the field of the command `In` that names the object to destroy.
-  template <class In, class Number>
+  // The command `In` destroys the object.
+  template <class In>
   static FirmwareObject own(Host& host, u32 number) {
     const auto command = [](Host& channel, u32 which) {
-      return hw::Command<In>().template set<Number>(which).run(channel);
+      return hw::Command<In>().about(which).run(channel);
     };
     FirmwareObject object;
     object.host_ = {&host, {number, command}};
     return object;
+  }
+
+  // Owns the object that `command` makes.
+  template <class In>
+  static Result<FirmwareObject> create(Host& host, const auto& command) {
+    return own<In>(host, hw::ObjectNumber::get(TRY(command.run(host))));
   }
 
   u32 number() const { return host_.get_deleter().number; }

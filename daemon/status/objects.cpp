@@ -13,11 +13,6 @@ namespace {
 using device::ObjectType;
 using hw::Qpc;
 
-template <class In, class Number>
-Result<hw::Reply> query_object(hw::Device& device, u32 number) {
-  return hw::Command<In>().template set<Number>(number).run(device);
-}
-
 const char* service_name(hw::ServiceType service) {
   switch (service) {
     case hw::ServiceType::kRc:
@@ -39,7 +34,7 @@ WorkQueue work_queue(u32 log_size, u16 posted, u16 consumed) {
 
 Result<Qp> describe_qp(hw::Device& device, u32 number) {
   static constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
-  const hw::Reply reply = TRY(query_object<hw::QueryQpIn, hw::QueryQpIn::Qpn>(device, number));
+  const hw::Reply reply = TRY(hw::Command<hw::QueryQpIn>().about(number).run(device));
   const ConstBytes context = hw::QueryQpOut::Qpc::of(reply);
   const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
   const auto service = static_cast<hw::ServiceType>(Qpc::St::get(context));
@@ -72,29 +67,27 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
 }
 
 Result<Cq> describe_cq(hw::Device& device, u32 number) {
-  const hw::Reply reply = TRY(query_object<hw::QueryCqIn, hw::QueryCqIn::Cqn>(device, number));
+  const hw::Reply reply = TRY(hw::Command<hw::QueryCqIn>().about(number).run(device));
   const ConstBytes context = hw::QueryCqOut::CqContext::of(reply);
   return Cq{number, 1U << hw::Cqc::LogCqSize::get(context), hw::Cqc::ProducerCounter::get(context)};
 }
 
 Result<Srq> describe_srq(hw::Device& device, u32 number) {
-  const hw::Reply reply = TRY(query_object<hw::QueryRmpIn, hw::QueryRmpIn::Rmpn>(device, number));
+  const hw::Reply reply = TRY(hw::Command<hw::QueryRmpIn>().about(number).run(device));
   const ConstBytes queue = hw::Rmpc::Wq::of(hw::QueryRmpOut::RmpContext::of(reply));
   return Srq{number, false, 1U << hw::Wq::LogWqSz::get(queue), hw::Wq::Lwm::get(queue)};
 }
 
 Result<Srq> describe_xrc_srq(hw::Device& device, u32 number) {
   using hw::XrcSrqc;
-  const hw::Reply reply =
-      TRY(query_object<hw::QueryXrcSrqIn, hw::QueryXrcSrqIn::XrcSrqn>(device, number));
+  const hw::Reply reply = TRY(hw::Command<hw::QueryXrcSrqIn>().about(number).run(device));
   const ConstBytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(reply);
   return Srq{number, true, 1U << XrcSrqc::LogXrcSrqSize::get(context), XrcSrqc::Lwm::get(context)};
 }
 
 Result<Mr> describe_mr(hw::Device& device, u32 index, const std::string& backing) {
   using hw::Mkc;
-  const hw::Reply reply =
-      TRY(query_object<hw::QueryMkeyIn, hw::QueryMkeyIn::MkeyIndex>(device, index));
+  const hw::Reply reply = TRY(hw::Command<hw::QueryMkeyIn>().about(index).run(device));
   const ConstBytes context = hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(reply);
   Mr mr{.key = index << 8 | Mkc::Mkey70::get(context),
         .address = fmt::format("{:#x}", Mkc::StartAddr::get(context)),

@@ -22,8 +22,7 @@ Result<> set_issi(CommandChannel& commands) {
     return fail(ENOTSUP, "firmware lacks interface step {} (it offers {:#x}): update it", kIssi,
                 supported);
   }
-  TRY(Command<SetIssiIn>().set<SetIssiIn::CurrentIssi>(kIssi).run(commands));
-  return {};
+  return Command<SetIssiIn>().set<SetIssiIn::CurrentIssi>(kIssi).perform(commands);
 }
 
 // The byte order in which atomic operations see this host's memory. It is the whole card's.
@@ -50,8 +49,7 @@ Result<> set_capabilities(CommandChannel& commands, CapabilityType type, ConstBy
   Command<SetHcaCapIn> set;
   set.set<SetHcaCapIn::OpMod>(capability_op_mod(type));
   std::ranges::copy(wanted, set.section<SetHcaCapIn::Capability>().begin());
-  TRY(set.run(commands));
-  return {};
+  return set.perform(commands);
 }
 
 Result<> choose_atomic_capabilities(CommandChannel& commands) {
@@ -102,8 +100,7 @@ Result<> set_driver_version(CommandChannel& commands, const Capabilities& genera
   Command<SetDriverVersionIn> set;
   std::ranges::copy(std::string_view("Linux,uhca," UHCA_VERSION),
                     set.section<SetDriverVersionIn::DriverVersion>().begin());
-  TRY(set.run(commands));
-  return {};
+  return set.perform(commands);
 }
 
 Result<Reply> query_vport(CommandChannel& commands, const DeviceInfo& info, u8 port) {
@@ -172,8 +169,7 @@ Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePag
 Result<> tear_down(CommandChannel& commands, FirmwarePages& pages) {
   TRY(Command<TeardownHcaIn>().run(commands));
   TRY(pages.reclaim_all());
-  TRY(Command<DisableHcaIn>().run(commands));
-  return {};
+  return Command<DisableHcaIn>().perform(commands);
 }
 
 Result<bool> port_has_smi(CommandChannel& commands, const DeviceInfo& info, u8 port) {

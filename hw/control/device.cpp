@@ -116,7 +116,7 @@ class RunningDevice final : public Device {
     TRY(completion_events_.destroy(commands_));
     TRY(page_events_.destroy(commands_));
     TRY(async_events_.destroy(commands_));
-    TRY(Command<DeallocUarIn>().set<DeallocUarIn::Uar>(uar_.index).run(commands_));
+    TRY(Command<DeallocUarIn>().about(uar_.index).run(commands_));
     return tear_down(commands_, pages_);
   }
 

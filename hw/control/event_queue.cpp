@@ -29,8 +29,7 @@ Result<> EventQueue::create(Bus& bus, CommandChannel& commands, const Uar& uar,
 Result<> EventQueue::destroy(CommandChannel& commands) {
   if (!number_) return {};
   const EqNumber number = *std::exchange(number_, std::nullopt);
-  TRY(Command<DestroyEqIn>().set<DestroyEqIn::EqNumber>(number).run(commands));
-  return {};
+  return Command<DestroyEqIn>().set<DestroyEqIn::EqNumber>(number).perform(commands);
 }
 
 std::optional<EqEntry> EventQueue::pop() {

@@ -52,8 +52,7 @@ Result<> FirmwarePages::give(u32 count) {
     store_be<u64>(&manage.tail()[i * sizeof(u64)], address);
     lent_.emplace(address, block);
   }
-  TRY(manage.run(commands_));
-  return {};
+  return manage.perform(commands_);
 }
 
 Result<u32> FirmwarePages::take(u32 count) {

@@ -16,6 +16,8 @@ from layouts import read_layouts  # noqa: E402
 HELPERS = {"mailbox.h", "products.h", "tables.h"}
 HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name not in HELPERS)
 OURS = "".join(header.read_text() for header in HEADERS)
+COMMAND = (ROOT / "hw/command.h").read_text()
+OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xrcd"}
 
 # Linux repeats the common header in each command.
 STANDS_FOR = {"MboxIn": "DeallocPdIn", "MboxOut": "DeallocPdOut"}
@@ -146,6 +148,16 @@ class Layouts(unittest.TestCase):
             layout.name = opcode + "In"
             with self.subTest(opcode):
                 self.assertEqual(differences(layout), [])
+
+    def test_every_command_has_its_object_s_number_where_object_number_says(self):
+        declared = re.search(r"ObjectNumber = Field<(\w+), (\w+)>", COMMAND)
+        places = {
+            (member.bit, member.width)
+            for layout in self.layouts.values()
+            for member in layout.members
+            if layout.name.endswith(("In", "Out")) and member.name in OBJECT_NUMBERS
+        }
+        self.assertEqual(places, {(int(declared[1], 0), int(declared[2], 0))})
 
     def test_constants_have_linux_s_values(self):
         for enumeration, (prefix, words) in ENUMERATIONS.items():

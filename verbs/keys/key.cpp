@@ -35,7 +35,6 @@ u32 log_page_bytes(u64 length, u64 displacement) {
 // Completes the context and creates the key.
 Result<u32> run_create_key(Pd& pd, hw::Command<CreateMkeyIn>& command, hw::AccessMode mode,
                            FirmwareObject& owner) {
-  Host& host = pd.context().host();
   const u8 variant = pd.context().next_key_variant();
   const Bytes mkc = command.section<CreateMkeyIn::MemoryKeyMkeyEntry>();
   Mkc::AccessMode10::set(mkc, raw(mode) & 3);
@@ -44,9 +43,8 @@ Result<u32> run_create_key(Pd& pd, hw::Command<CreateMkeyIn>& command, hw::Acces
   Mkc::Pd::set(mkc, pd.number());
   Mkc::Qpn::set(mkc, Mkc::Qpn::kMax);
   Mkc::Mkey70::set(mkc, variant);
-  const u32 index = hw::CreateMkeyOut::MkeyIndex::get(TRY(command.run(host)));
-  owner = FirmwareObject::own<hw::DestroyMkeyIn, hw::DestroyMkeyIn::MkeyIndex>(host, index);
-  return index << 8 | variant;
+  owner = TRY(FirmwareObject::create<hw::DestroyMkeyIn>(pd.context().host(), command));
+  return owner.number() << 8 | variant;
 }
 
 }  // namespace

@@ -38,9 +38,8 @@ Result<std::unique_ptr<Cq>> Cq::create(Context& context, const CqOptions& option
   Cqc::CEqnOrApuElement::set(cqc, host.info().completion_eq);
   Cqc::DbrAddr::set(cqc, cq->record_.iova());
   buffer->memory.pages().write(command.tail());
-  const u32 number = hw::CreateCqOut::Cqn::get(TRY(command.run(host)));
-  cq->object_ = FirmwareObject::own<hw::DestroyCqIn, hw::DestroyCqIn::Cqn>(host, number);
-  cq->queue_->set_number(number);
+  cq->object_ = TRY(FirmwareObject::create<hw::DestroyCqIn>(host, command));
+  cq->queue_->set_number(cq->object_.number());
   return cq;
 }
 
@@ -98,7 +97,7 @@ Result<> Cq::replace_ring(const Buffer& next) {
   }
   hw::Command<ModifyCqIn> command(next.memory.pages().list_bytes());
   command.set<ModifyCqIn::OpMod>(hw::CqChange::kResize)
-      .set<ModifyCqIn::Cqn>(object_.number())
+      .about(object_.number())
       .set<ModifyCqIn::ModifyFieldSelectResizeFieldSelect>(
           hw::kSelectCqLogSize | hw::kSelectCqPageOffset | hw::kSelectCqLogPageSize);
   describe_cq_ring(command.section<ModifyCqIn::CqContext>(), next.memory, next.view.size);
@@ -118,13 +117,12 @@ Result<> Cq::moderate(u32 count, u32 period_us) {
   }
   hw::Command<ModifyCqIn> command;
   command.set<ModifyCqIn::OpMod>(hw::CqChange::kModerate)
-      .set<ModifyCqIn::Cqn>(object_.number())
+      .about(object_.number())
       .set<ModifyCqIn::ModifyFieldSelectResizeFieldSelect>(hw::kSelectCqPeriod |
                                                            hw::kSelectCqMaxCount);
   Cqc::CqMaxCount::set(command.section<ModifyCqIn::CqContext>(), count);
   Cqc::CqPeriod::set(command.section<ModifyCqIn::CqContext>(), period_us);
-  TRY(command.run(context_.host()));
-  return {};
+  return command.perform(context_.host());
 }
 
 }  // namespace uhca::verbs

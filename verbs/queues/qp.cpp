@@ -55,11 +55,9 @@ QpOptions without_unused_parts(QpOptions options) {
 
 template <class In>
 Result<> change_membership(Host& host, QpNumber qp, ConstBytes group) {
-  hw::Command<In> command;
-  command.template set<typename In::Qpn>(qp);
+  auto command = hw::Command<In>().about(qp);
   std::ranges::copy(group, command.template section<typename In::MulticastGid>().begin());
-  TRY(command.run(host));
-  return {};
+  return command.perform(host);
 }
 
 Result<const XrcPlaceholders*> xrc_placeholders(Context& context) {
@@ -112,8 +110,7 @@ Result<std::unique_ptr<Qp>> Qp::open(Context& context, Xrcd& xrcd, QpNumber numb
   std::unique_ptr<Qp> qp(new Qp(context, {.type = QpType::kXrcReceive, .xrcd = &xrcd}));
   TRY(qp->make_queues({}));
   TRY(context.host().open_xrc_target(xrcd.number(), number));
-  qp->object_ =
-      FirmwareObject::own<hw::DestroyQpIn, hw::DestroyQpIn::Qpn>(context.host(), raw(number));
+  qp->object_ = FirmwareObject::own<hw::DestroyQpIn>(context.host(), raw(number));
   return qp;
 }
 
@@ -210,8 +207,7 @@ Result<> Qp::create_in_device(const QpShape& shape) {
     if (type() == QpType::kRc && options_.signal_all) Qpc::CsReq::set(qpc, hw::kScatterRequest32);
   }
 
-  const u32 number = hw::CreateQpOut::Qpn::get(TRY(command.run(context_.host())));
-  object_ = FirmwareObject::own<hw::DestroyQpIn, hw::DestroyQpIn::Qpn>(context_.host(), number);
+  object_ = TRY(FirmwareObject::create<hw::DestroyQpIn>(context_.host(), command));
   return {};
 }
 
@@ -223,7 +219,7 @@ Result<> Qp::destroy() {
   }
   // In RESET the device has let go of the rings. Others may still be using a shared QP.
   if (object_ && type() != QpType::kXrcReceive && attributes_.qp_state != IBV_QPS_RESET) {
-    (void)hw::Command<hw::Qp2rstIn>().set<hw::Qp2rstIn::Qpn>(number()).run(context_.host());
+    (void)hw::Command<hw::Qp2rstIn>().about(number()).run(context_.host());
   }
   TRY(object_.destroy());
   return user_index_.release();

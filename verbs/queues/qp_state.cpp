@@ -141,7 +141,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
   Host& host = context_.host();
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) {
     hw::Command<hw::Qp2errIn> command;
-    command.set<hw::MboxIn::Opcode>(transition.opcode).set<hw::Qp2errIn::Qpn>(number());
+    command.set<hw::MboxIn::Opcode>(transition.opcode).about(number());
     // On a dead device the QP is in error already.
     if (const Result<hw::Reply> reply = command.run(host); !host.failed()) TRY(reply);
     return {};
@@ -150,7 +150,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
   using In = hw::Rst2initQpIn;
   hw::Command<In> command;
   command.set<hw::MboxIn::Opcode>(transition.opcode)
-      .set<In::Qpn>(number())
+      .about(number())
       .set<In::OptParamMask>(transition.optional_fields);
   const Bytes qpc = command.section<In::Qpc>();
   TRY(write_identity(qpc));
@@ -163,8 +163,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
   }
   if (is_special(type())) Ads::VhcaPortNum::set(Qpc::PrimaryAddressPath::of(qpc), next.port_num);
   if (from == IBV_QPS_RESET && receive_->depth() != 0) Qpc::DbrAddr::set(qpc, record_.iova());
-  TRY(command.run(host));
-  return {};
+  return command.perform(host);
 }
 
 Result<> Qp::enter(ibv_qp_state state) {
@@ -180,8 +179,7 @@ Result<> Qp::enter(ibv_qp_state state) {
 }
 
 Result<> Qp::refresh() {
-  const Result<hw::Reply> reply =
-      hw::Command<hw::QueryQpIn>().set<hw::QueryQpIn::Qpn>(number()).run(context_.host());
+  const Result<hw::Reply> reply = hw::Command<hw::QueryQpIn>().about(number()).run(context_.host());
   if (context_.host().failed()) {
     attributes_.qp_state = IBV_QPS_ERR;
     return {};

@@ -48,8 +48,7 @@ Result<> Srq::create_pool() {
   Wq::LogWqSz::set(wq, std::countr_one(queue_->index_mask()));
   Wq::LogWqPgSz::set(wq, ring_.pages().log_pages());
   ring_.pages().write(command.tail());
-  const u32 number = hw::CreateRmpOut::Rmpn::get(TRY(command.run(host())));
-  object_ = FirmwareObject::own<hw::DestroyRmpIn, hw::DestroyRmpIn::Rmpn>(host(), number);
+  object_ = TRY(FirmwareObject::create<hw::DestroyRmpIn>(host(), command));
   return {};
 }
 
@@ -67,8 +66,7 @@ Result<> Srq::create_xrc(Cq& cq) {
   XrcSrqc::LogXrcSrqSize::set(srqc, std::countr_one(queue_->index_mask()));
   XrcSrqc::LogPageSize::set(srqc, ring_.pages().log_pages());
   ring_.pages().write(command.tail());
-  const u32 number = hw::CreateXrcSrqOut::XrcSrqn::get(TRY(command.run(host())));
-  object_ = FirmwareObject::own<hw::DestroyXrcSrqIn, hw::DestroyXrcSrqIn::XrcSrqn>(host(), number);
+  object_ = TRY(FirmwareObject::create<hw::DestroyXrcSrqIn>(host(), command));
   return {};
 }
 
@@ -86,29 +84,27 @@ Result<> Srq::arm(u32 limit) {
   if (is_xrc()) {
     using In = hw::ArmXrcSrqIn;
     hw::Command<In> command;
-    command.set<In::OpMod>(hw::kArmXrcSrq).set<In::XrcSrqn>(number()).set<In::Lwm>(limit);
-    TRY(command.run(host()));
-    return {};
+    command.set<In::OpMod>(hw::kArmXrcSrq).about(number()).set<In::Lwm>(limit);
+    return command.perform(host());
   }
   using In = hw::ModifyRmpIn;
   hw::Command<In> command;
-  command.set<In::RmpState>(hw::kRmpReady).set<In::Rmpn>(number());
+  command.set<In::RmpState>(hw::kRmpReady).about(number());
   hw::RmpBitmask::Lwm::set(command.section<In::Bitmask>(), true);
   Rmpc::State::set(command.section<In::Ctx>(), hw::kRmpReady);
   Wq::Lwm::set(Rmpc::Wq::of(command.section<In::Ctx>()), limit);
-  TRY(command.run(host()));
-  return {};
+  return command.perform(host());
 }
 
 Result<ibv_srq_attr> Srq::query() {
   ibv_srq_attr attr{.max_wr = queue_->depth(), .max_sge = queue_->max_sge()};
   if (is_xrc()) {
     using In = hw::QueryXrcSrqIn;
-    const hw::Reply reply = TRY(hw::Command<In>().set<In::XrcSrqn>(number()).run(host()));
+    const hw::Reply reply = TRY(hw::Command<In>().about(number()).run(host()));
     attr.srq_limit = XrcSrqc::Lwm::get(In::Out::XrcSrqContextEntry::of(reply));
   } else {
     using In = hw::QueryRmpIn;
-    const hw::Reply reply = TRY(hw::Command<In>().set<In::Rmpn>(number()).run(host()));
+    const hw::Reply reply = TRY(hw::Command<In>().about(number()).run(host()));
     attr.srq_limit = Wq::Lwm::get(Rmpc::Wq::of(In::Out::RmpContext::of(reply)));
   }
   return attr;
