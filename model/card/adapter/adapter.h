@@ -1,10 +1,10 @@
 // One adapter's transport hardware, as its firmware controls it. Daemon only.
 #pragma once
 
-#include <optional>
-
-#include "base/result.h"
-#include "model/transport/privileged/listener.h"
+#include "model/card/adapter/cq_table.h"
+#include "model/card/adapter/key_table.h"
+#include "model/card/adapter/srq_table.h"
+#include "model/transport/privileged/receiver.h"
 
 namespace uhca::model {
 
@@ -18,57 +18,80 @@ class GuestMemory {
   virtual Bytes translate(Iova iova, bool write) = 0;
 };
 
-// Firmware checks each command against its own records first. These calls fail only when a table is
-// full (ENOMEM) or a ring or doorbell record is not mapped (EFAULT). Once a call that takes away
-// access has returned, no process touches the memory concerned, even one that was stopped midway.
-class Adapter {
+// Firmware checks each command against its own records first. The calls here and in the tables fail
+// only when a table is full (ENOMEM) or a ring or doorbell record is not mapped (EFAULT). Once a
+// call that takes away access has returned, no process touches the memory concerned, even one that
+// was stopped midway.
+class Adapter final : private Endpoint {
  public:
-  virtual ~Adapter() = default;
+  Adapter(Engine& engine, AdapterState& state, NodeId node);
+  ~Adapter() override;
 
-  virtual NodeId node() const = 0;
-  virtual void set_listener(AdapterListener* listener) = 0;
-  virtual void use_guest_memory(GuestMemory* memory) = 0;  // nullptr goes back to processes
-  virtual void reset() = 0;                                // destroys every object
+  NodeId node() const { return core_.node; }
+  void set_listener(AdapterListener* listener) { core_.events.set_listener(listener); }
+  void use_guest_memory(GuestMemory* memory);  // nullptr goes back to processes
+  void reset();                                // destroys every object
 
   // While set, a doorbell only takes note, and the daemon does the work afterwards.
-  virtual void defer_doorbells(bool defer) = 0;
+  void defer_doorbells(bool defer);
 
-  virtual bool dma_read(Iova from, Bytes to) = 0;
-  virtual bool dma_write(Iova to, ConstBytes from) = 0;
+  bool dma_read(Iova from, Bytes to);
+  bool dma_write(Iova to, ConstBytes from);
 
   // A send or CQ doorbell that arrives through the BAR. `stored` holds the bytes of the store.
-  virtual void uar_write(u32 uar, u32 offset, u64 stored) = 0;
-  virtual u64 clock() const = 0;
-  virtual Bytes device_memory() = 0;
+  void uar_write(u32 uar, u32 offset, u64 stored);
+  u64 clock() const;
+  Bytes device_memory() { return core_.state.device_memory; }
 
-  virtual Result<CqNumber> create_cq(const CqConfig& config, const PageList& ring) = 0;
-  // Ends the old ring with a resize CQE. EINVAL if the new one cannot hold the unpolled entries.
-  virtual Result<> resize_cq(CqNumber cq, const CqConfig& config, const PageList& ring) = 0;
-  virtual void moderate_cq(CqNumber cq, CqModeration moderation) = 0;
-  virtual u32 cq_producer_counter(CqNumber cq) = 0;
-  virtual void destroy_cq(CqNumber cq) = 0;
-
-  virtual Result<SrqNumber> create_srq(const SrqConfig& config, const PageList& ring) = 0;
-  virtual void arm_srq(SrqNumber srq, u16 limit) = 0;
-  virtual u16 srq_limit(SrqNumber srq) = 0;  // zero once the event has fired
-  virtual void destroy_srq(SrqNumber srq) = 0;
+  KeyTable& keys() { return keys_; }
+  CqTable& cqs() { return cqs_; }
+  SrqTable& srqs() { return srqs_; }
+  void destroy_srq(SrqNumber srq);  // It also takes the SRQ from any QP that is using it.
 
   // QP0 and QP1 have ordinary numbers, and become a port's special QPs by their service in INIT.
-  virtual Result<QpNumber> create_qp(const QpConfig& config, const PageList& ring) = 0;
+  Result<QpNumber> create_qp(const QpConfig& config, const PageList& ring);
   // For the fields of the configuration that RESET to INIT sets again. The ring stays.
-  virtual void reconfigure_qp(QpNumber qp, const QpConfig& config) = 0;
+  void reconfigure_qp(QpNumber qp, const QpConfig& config);
   // False if an error moved the QP out of `from` first. To RESET and to ERROR always succeed.
-  virtual bool modify_qp(QpNumber qp, QpState from, QpState to, const QpAttributes& attributes) = 0;
-  virtual QpStatus query_qp(QpNumber qp) = 0;
-  virtual void destroy_qp(QpNumber qp) = 0;
+  bool modify_qp(QpNumber qp, QpState from, QpState to, const QpAttributes& attributes);
+  QpStatus query_qp(QpNumber qp);
+  void destroy_qp(QpNumber qp);
 
-  virtual void attach_multicast(QpNumber qp, const Gid& group) = 0;
-  virtual void detach_multicast(QpNumber qp, const Gid& group) = 0;
+  void attach_multicast(QpNumber qp, const Gid& group);
+  void detach_multicast(QpNumber qp, const Gid& group);
 
-  // `translation` is the command's list of pages or indirect entries, as sent. Returns the index.
-  virtual Result<u32> create_key(const KeyConfig& config, ConstBytes translation) = 0;
-  virtual KeyConfig query_key(u32 index) = 0;  // UMR WQEs change it
-  virtual void destroy_key(u32 index) = 0;
+  // The machine calls these.
+  GuestMemory* guest() const { return guest_; }
+  RouteTable& routes() { return routes_; }
+  void serve_alerts();
+  void revisit_stalled();
+  void collect_traffic();
+  void recover();  // A worker has stopped or died in the middle of something.
+
+ private:
+  void receive(u8 port, const Packet& packet) override;
+  void port_updated(u8 port) override;
+  void port_event(u8 port, PortEvent event) override { core_.events.port(port, event); }
+
+  void reset_qp(Qp& qp);
+  bool vacate(Qp& qp);
+  u32* special_slot(const Qp& qp);
+
+  Core core_;
+  Translations translations_{core_};
+  KeyTable keys_{core_, translations_};
+  CqTable cqs_{core_, translations_};
+  SrqTable srqs_{core_, translations_};
+  RouteTable routes_{core_};
+  Supervisor supervisor_{core_, routes_};
+  Receiver receiver_{core_, supervisor_};
+
+  NumberPool qps_{0x10, 1 << kLogMaxQps};
+  std::vector<u32> haunted_;  // A thread is still in the send queues of these destroyed QPs.
+  std::array<std::array<u32, 2>, kMaxPorts + 1> special_qps_{};
+  std::map<Gid, std::set<u32>> groups_;
+  GuestMemory* guest_ = nullptr;
+  bool deferring_ = false;
 };
 
 }  // namespace uhca::model

@@ -12,7 +12,11 @@ class CqTable {
   CqTable(Core& core, Translations& translations) : core_(core), translations_(translations) {}
 
   Result<CqNumber> create(const CqConfig& config, const PageList& ring);
+  // Ends the old ring with a resize CQE. EINVAL if the new one cannot hold the unpolled entries.
   Result<> resize(CqNumber number, const CqConfig& config, const PageList& ring);
+  u32 producer_counter(CqNumber number) {
+    return core_.state.cq(number).claim.word.load().counter();
+  }
   void moderate(CqNumber number, CqModeration moderation);
   void destroy(CqNumber number);
   void destroy_all();

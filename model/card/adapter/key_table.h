@@ -11,7 +11,9 @@ class KeyTable {
  public:
   KeyTable(Core& core, Translations& translations) : core_(core), translations_(translations) {}
 
+  // `translation` is the command's list of pages or indirect entries, as sent. Returns the index.
   Result<u32> create(const KeyConfig& config, ConstBytes translation);
+  KeyConfig query(u32 index) { return core_.state.keys[index].config; }  // UMR WQEs change it
   void destroy(u32 index);
   void destroy_all();
 

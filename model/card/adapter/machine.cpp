@@ -8,7 +8,6 @@
 
 #include "model/card/adapter/grant.h"
 #include "model/card/adapter/processes.h"
-#include "model/card/adapter/software_adapter.h"
 #include "model/shared/clock.h"
 #include "model/shared/quiesce.h"
 
@@ -108,8 +107,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       return fail(ENOMEM, "the daemon cannot map the state of {} (is `ulimit -v` set?)",
                   network_.name(host));
     state->index = index;
-    adapters_.push_back(
-        std::make_unique<SoftwareAdapter>(static_cast<Engine&>(*this), *state, host));
+    adapters_.push_back(std::make_unique<Adapter>(static_cast<Engine&>(*this), *state, host));
     indices_[host] = index;
     return adapters_.back().get();
   }
@@ -191,7 +189,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     invalidate_caches();
   }
 
-  std::span<const std::unique_ptr<SoftwareAdapter>> in_use() const {
+  std::span<const std::unique_ptr<Adapter>> in_use() const {
     return std::span(adapters_).subspan(1);
   }
 
@@ -238,7 +236,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   std::function<void(NodeId, std::string_view)> explanations_;
   std::map<u32, RangeAllocator> stage_spaces_;  // by window
   std::map<NodeId, u32> indices_;
-  std::vector<std::unique_ptr<SoftwareAdapter>> adapters_{1};  // by index, from 1
+  std::vector<std::unique_ptr<Adapter>> adapters_{1};  // by index, from 1
   EventLoop::Handle wake_watch_;
   EventLoop::Handle serving_;
   EventLoop::Handle tick_;

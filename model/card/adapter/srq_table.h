@@ -11,6 +11,8 @@ class SrqTable {
 
   Result<SrqNumber> create(const SrqConfig& config, const PageList& ring);
   void arm(SrqNumber number, u16 limit);
+  // The limit is zero once its event has fired.
+  u16 limit(SrqNumber number) { return core_.state.srq(number).limit.load(); }
   void destroy(SrqNumber number);
   void destroy_all();
 

@@ -31,15 +31,15 @@ Checked<CqShape> read_cq_shape(const Firmware& firmware, ConstBytes context, Con
 }
 
 void apply_moderation(Firmware& firmware, CqNumber cq, ConstBytes context) {
-  firmware.adapter.moderate_cq(cq, {.count = static_cast<u16>(Cqc::CqMaxCount::get(context)),
-                                    .period_us = static_cast<u16>(Cqc::CqPeriod::get(context))});
+  firmware.adapter.cqs().moderate(cq, {.count = static_cast<u16>(Cqc::CqMaxCount::get(context)),
+                                       .period_us = static_cast<u16>(Cqc::CqPeriod::get(context))});
 }
 
 Checked<> resize_cq(Firmware& firmware, CqNumber cq, Bytes context, ConstBytes in) {
   const ConstBytes change = hw::ModifyCqIn::CqContext::of(in);
   copy_fields<Cqc::LogCqSize, Cqc::PageOffset, Cqc::LogPageSize, Cqc::CqeSz>(context, change);
   const CqShape shape = TRY(read_cq_shape(firmware, context, hw::ModifyCqIn::Pas::of(in)));
-  const Result<> resized = firmware.adapter.resize_cq(cq, shape.config, shape.ring.list());
+  const Result<> resized = firmware.adapter.cqs().resize(cq, shape.config, shape.ring.list());
   if (!resized && resized.error().code == EINVAL) {
     return refuse(hw::Status::kBadSize, "{}", resized.error().message);
   }
@@ -99,7 +99,7 @@ Checked<> commands::create_cq(Firmware& firmware, Exchange command) {
   std::ranges::copy(context, record.context.begin());
 
   const CqNumber cq =
-      TRY(from_hardware(firmware.adapter.create_cq(shape.config, shape.ring.list())));
+      TRY(from_hardware(firmware.adapter.cqs().create(shape.config, shape.ring.list())));
   apply_moderation(firmware, cq, context);
   firmware.objects->cqs.add(raw(cq), std::move(record));
   hw::CreateCqOut::Cqn::set(command.out, cq);
@@ -109,7 +109,7 @@ Checked<> commands::create_cq(Firmware& firmware, Exchange command) {
 Checked<> commands::destroy_cq(Firmware& firmware, Exchange command) {
   const u32 cq = hw::DestroyCqIn::Cqn::get(command.in);
   TRY(firmware.objects->cqs.remove(cq));
-  firmware.adapter.destroy_cq(CqNumber{cq});
+  firmware.adapter.cqs().destroy(CqNumber{cq});
   return {};
 }
 
@@ -117,7 +117,7 @@ Checked<> commands::query_cq(Firmware& firmware, Exchange command) {
   const u32 cq = hw::QueryCqIn::Cqn::get(command.in);
   const Bytes context = hw::QueryCqOut::CqContext::of(command.out);
   std::ranges::copy(TRY(firmware.objects->cqs.find(cq))->context, context.begin());
-  Cqc::ProducerCounter::set(context, firmware.adapter.cq_producer_counter(CqNumber{cq}));
+  Cqc::ProducerCounter::set(context, firmware.adapter.cqs().producer_counter(CqNumber{cq}));
   return {};
 }
 

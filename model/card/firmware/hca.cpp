@@ -95,7 +95,7 @@ Checked<> dealloc_pd(Firmware& firmware, Exchange command) {
     // A UMR WQE moves a key to another PD without telling firmware, so firmware asks the adapter.
     for (auto& [index, key] : objects.keys) {
       if (!key.umr_enabled) continue;
-      key.pd = objects.pds.use(firmware.adapter.query_key(index).pd).value_or(Use());
+      key.pd = objects.pds.use(firmware.adapter.keys().query(index).pd).value_or(Use());
     }
   }
   return objects.pds.remove_numbered(pd);

@@ -120,7 +120,7 @@ Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
       return refuse(hw::Status::kBadParameter, "the card has no access mode {}", raw(key.mode));
   }
   TRY(objects.keys.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxMkey>()));
-  const u32 index = TRY(from_hardware(firmware.adapter.create_key(key, translation)));
+  const u32 index = TRY(from_hardware(firmware.adapter.keys().create(key, translation)));
   objects.keys.add(index, std::move(record));
   hw::CreateMkeyOut::MkeyIndex::set(command.out, index);
   return {};
@@ -129,7 +129,7 @@ Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
 Checked<> commands::destroy_mkey(Firmware& firmware, Exchange command) {
   const u32 index = hw::DestroyMkeyIn::MkeyIndex::get(command.in);
   TRY(firmware.objects->keys.remove(index));
-  firmware.adapter.destroy_key(index);
+  firmware.adapter.keys().destroy(index);
   return {};
 }
 
@@ -137,7 +137,7 @@ Checked<> commands::query_mkey(Firmware& firmware, Exchange command) {
   const u32 index = hw::QueryMkeyIn::MkeyIndex::get(command.in);
   TRY(firmware.objects->keys.find(index));
   encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out),
-             firmware.adapter.query_key(index));
+             firmware.adapter.keys().query(index));
   return {};
 }
 

@@ -39,15 +39,15 @@ Checked<SrqNumber> add_srq(Firmware& firmware, const SrqConfig& config, ConstByt
     record.needs[2] = TRY(objects.cqs.use(raw(config.cq)));
   }
   TRY(objects.srqs.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxSrq>()));
-  const SrqNumber srq = TRY(from_hardware(firmware.adapter.create_srq(config, ring.list())));
-  if (limit != 0) firmware.adapter.arm_srq(srq, limit);
+  const SrqNumber srq = TRY(from_hardware(firmware.adapter.srqs().create(config, ring.list())));
+  if (limit != 0) firmware.adapter.srqs().arm(srq, limit);
   objects.srqs.add(raw(srq), std::move(record));
   return srq;
 }
 
 Checked<> arm_srq(Firmware& firmware, u32 srq, bool xrc, u32 limit) {
   TRY(check_srq_limit(TRY(find_srq(firmware, srq, xrc))->config, limit));
-  firmware.adapter.arm_srq(SrqNumber{srq}, limit);
+  firmware.adapter.srqs().arm(SrqNumber{srq}, limit);
   return {};
 }
 
@@ -99,7 +99,7 @@ Checked<> commands::query_rmp(Firmware& firmware, Exchange command) {
   const u32 srq = hw::QueryRmpIn::Rmpn::get(command.in);
   const Bytes context = hw::QueryRmpOut::RmpContext::of(command.out);
   std::ranges::copy(TRY(find_srq(firmware, srq, false))->context, context.begin());
-  Wq::Lwm::set(hw::Rmpc::Wq::of(context), firmware.adapter.srq_limit(SrqNumber{srq}));
+  Wq::Lwm::set(hw::Rmpc::Wq::of(context), firmware.adapter.srqs().limit(SrqNumber{srq}));
   return {};
 }
 
@@ -138,7 +138,7 @@ Checked<> commands::query_xrc_srq(Firmware& firmware, Exchange command) {
   const u32 srq = hw::QueryXrcSrqIn::XrcSrqn::get(command.in);
   const Bytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(command.out);
   std::ranges::copy(TRY(find_srq(firmware, srq, true))->context, context.begin());
-  XrcSrqc::Lwm::set(context, firmware.adapter.srq_limit(SrqNumber{srq}));
+  XrcSrqc::Lwm::set(context, firmware.adapter.srqs().limit(SrqNumber{srq}));
   return {};
 }
 

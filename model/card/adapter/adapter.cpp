@@ -1,31 +1,31 @@
-#include "model/card/adapter/software_adapter.h"
+#include "model/card/adapter/adapter.h"
 
 #include "model/shared/clock.h"
 #include "model/transport/doorbell.h"
 
 namespace uhca::model {
 
-SoftwareAdapter::SoftwareAdapter(Engine& engine, AdapterState& state, NodeId node)
+Adapter::Adapter(Engine& engine, AdapterState& state, NodeId node)
     : core_{engine, engine.worker(), state, node, EventOutbox(engine.loop())} {
   engine.network().attach(node, this);
   for (u8 port = 1; port <= engine.network().identity(node).port_count; ++port) port_updated(port);
 }
 
-SoftwareAdapter::~SoftwareAdapter() { core_.engine.network().attach(core_.node, nullptr); }
+Adapter::~Adapter() { core_.engine.network().attach(core_.node, nullptr); }
 
-void SoftwareAdapter::use_guest_memory(GuestMemory* memory) {
+void Adapter::use_guest_memory(GuestMemory* memory) {
   guest_ = memory;
   defer_doorbells(deferring_);
   core_.engine.quiesce(kEveryWorker);
 }
 
-void SoftwareAdapter::defer_doorbells(bool defer) {
+void Adapter::defer_doorbells(bool defer) {
   deferring_ = defer;
   core_.state.daemon_only.store(deferring_ || guest_ != nullptr);
   core_.engine.invalidate_caches();
 }
 
-void SoftwareAdapter::reset() {
+void Adapter::reset() {
   // The memory may be gone already, so nothing is flushed.
   qps_.for_each([&](u32 number) {
     core_.state.qps[number].cursor.store({});
@@ -37,23 +37,23 @@ void SoftwareAdapter::reset() {
   core_.events.clear();
 }
 
-bool SoftwareAdapter::dma_read(Iova from, Bytes to) {
+bool Adapter::dma_read(Iova from, Bytes to) {
   return core_.engine.insist(
              [&] { return model::dma_read(core_.worker, core_.state, from, to); }) == Step::kDone;
 }
 
-bool SoftwareAdapter::dma_write(Iova to, ConstBytes from) {
+bool Adapter::dma_write(Iova to, ConstBytes from) {
   return core_.engine.insist(
              [&] { return model::dma_write(core_.worker, core_.state, to, from); }) == Step::kDone;
 }
 
-void SoftwareAdapter::uar_write(u32 uar, u32 offset, u64 stored) {
+void Adapter::uar_write(u32 uar, u32 offset, u64 stored) {
   ring_doorbell(core_.worker, core_.state, uar, offset, stored);
 }
 
-u64 SoftwareAdapter::clock() const { return device_clock(core_.worker.fabric()); }
+u64 Adapter::clock() const { return device_clock(core_.worker.fabric()); }
 
-void SoftwareAdapter::destroy_srq(SrqNumber srq) {
+void Adapter::destroy_srq(SrqNumber srq) {
   const bool xrc = core_.state.srq(srq).config.xrc;
   srqs_.destroy(srq);
   if (!xrc) return;
@@ -66,7 +66,7 @@ void SoftwareAdapter::destroy_srq(SrqNumber srq) {
   });
 }
 
-Result<QpNumber> SoftwareAdapter::create_qp(const QpConfig& config, const PageList& pages) {
+Result<QpNumber> Adapter::create_qp(const QpConfig& config, const PageList& pages) {
   const bool own_queue = config.receive_source == ReceiveSource::kOwnQueue;
   const u32 receive_bytes = own_queue ? 1U << (config.log_rq_size + config.log_rq_stride) : 0;
   const u64 send_bytes = config.has_send_queue ? u64{MLX5_SEND_WQE_BB} << config.log_sq_size : 0;
@@ -99,7 +99,7 @@ Result<QpNumber> SoftwareAdapter::create_qp(const QpConfig& config, const PageLi
   return QpNumber{*number};
 }
 
-void SoftwareAdapter::reconfigure_qp(QpNumber number, const QpConfig& config) {
+void Adapter::reconfigure_qp(QpNumber number, const QpConfig& config) {
   Qp& qp = core_.state.qp(number);
   const QpConfig old = std::exchange(qp.config, config);
   qp.config.has_send_queue = old.has_send_queue;
@@ -111,21 +111,20 @@ void SoftwareAdapter::reconfigure_qp(QpNumber number, const QpConfig& config) {
   if (const auto record = translations_.make_record(config.doorbell_record)) qp.record = *record;
 }
 
-u32* SoftwareAdapter::special_slot(const Qp& qp) {
+u32* Adapter::special_slot(const Qp& qp) {
   const Service service = qp.config.service;
   if (!is_special(service)) return nullptr;
   return &special_qps_[qp.attributes.port][service == Service::kGsi ? 1 : 0];
 }
 
-void SoftwareAdapter::reset_qp(Qp& qp) {
+void Adapter::reset_qp(Qp& qp) {
   receiver_.forget(qp);
   supervisor_.enter_reset(qp);
   routes_.collect_last(qp);
   if (u32* slot = special_slot(qp); slot != nullptr && *slot == qp.number) *slot = 0;
 }
 
-bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
-                                const QpAttributes& attributes) {
+bool Adapter::modify_qp(QpNumber number, QpState from, QpState to, const QpAttributes& attributes) {
   Qp& qp = core_.state.qp(number);
   if (to == QpState::kReset) {
     reset_qp(qp);
@@ -158,7 +157,7 @@ bool SoftwareAdapter::modify_qp(QpNumber number, QpState from, QpState to,
   return true;
 }
 
-QpStatus SoftwareAdapter::query_qp(QpNumber number) {
+QpStatus Adapter::query_qp(QpNumber number) {
   const Qp& qp = core_.state.qp(number);
   const bool started = qp.send.epoch == qp.epoch.load();
   std::array<be32, 2> record{};
@@ -175,14 +174,14 @@ QpStatus SoftwareAdapter::query_qp(QpNumber number) {
 }
 
 // Returns false while a thread that has been stopped or killed holds the send queue's claim.
-bool SoftwareAdapter::vacate(Qp& qp) {
+bool Adapter::vacate(Qp& qp) {
   if (!claim_queue(core_.worker, core_.state, qp, kDaemon)) return false;
   qp.send.bias.forget();
   qp.send.holder.store(0);
   return true;
 }
 
-void SoftwareAdapter::destroy_qp(QpNumber number) {
+void Adapter::destroy_qp(QpNumber number) {
   Qp& qp = core_.state.qp(number);
   reset_qp(qp);
   for (auto& [group, members] : groups_) members.erase(qp.number);
@@ -196,16 +195,14 @@ void SoftwareAdapter::destroy_qp(QpNumber number) {
   }
 }
 
-void SoftwareAdapter::attach_multicast(QpNumber qp, const Gid& group) {
-  groups_[group].insert(raw(qp));
-}
+void Adapter::attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
 
-void SoftwareAdapter::detach_multicast(QpNumber qp, const Gid& group) {
+void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
   groups_[group].erase(raw(qp));
   if (groups_[group].empty()) groups_.erase(group);
 }
 
-void SoftwareAdapter::receive(u8 port, const Packet& packet) {
+void Adapter::receive(u8 port, const Packet& packet) {
   if (port == 0 || port > kMaxPorts) return;
   if (is_multicast(packet.dlid)) {
     const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
@@ -235,31 +232,31 @@ void SoftwareAdapter::receive(u8 port, const Packet& packet) {
   if (packet.transport == transport_of(qp.config.service)) supervisor_.receive_response(qp, packet);
 }
 
-void SoftwareAdapter::port_updated(u8 number) {
+void Adapter::port_updated(u8 number) {
   if (number > kMaxPorts) return;
   const HostPort port = core_.engine.network().host_port({core_.node, number});
   core_.state.ports[number] = {port.lid, port.lmc, port.mtu, port.pkeys, port.gids};
   core_.engine.invalidate_caches();
 }
 
-void SoftwareAdapter::serve_alerts() {
+void Adapter::serve_alerts() {
   AdapterState& state = core_.state;
   state.alerted_qps.drain([&](u32 number) { supervisor_.service(state.qps[number]); });
   state.alerted_srqs.drain([&](u32 number) { srqs_.review(number); });
   state.alerted_cqs.drain([&](u32 number) { cqs_.review(number); });
 }
 
-void SoftwareAdapter::revisit_stalled() {
+void Adapter::revisit_stalled() {
   core_.state.stalled.drain([&](u32 number) { supervisor_.revisit(core_.state.qps[number]); });
 }
 
-void SoftwareAdapter::collect_traffic() {
+void Adapter::collect_traffic() {
   if (routes_.empty()) return;
   qps_.for_each([&](u32 number) { routes_.collect(core_.state.qps[number]); });
   routes_.collect_datagrams();
 }
 
-void SoftwareAdapter::recover() {
+void Adapter::recover() {
   core_.state.alerted_qps.repair();
   core_.state.alerted_srqs.repair();
   core_.state.alerted_cqs.repair();
