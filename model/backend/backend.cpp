@@ -39,11 +39,11 @@ class HostCard final : public software::Card {
 class Backend final : public software::Backend {
  public:
   Backend(EventLoop& loop, Topology topology, const Quirks& quirks)
-      : loop_(loop), quirks_(quirks), fabric_(Fabric::create(loop, std::move(topology))) {
+      : loop_(loop), quirks_(quirks), fabric_(loop, std::move(topology)) {
     for (u32 index = 0; index < node_count(); ++index) {
-      const TopologyNode& node = fabric_->topology().nodes[index];
+      const TopologyNode& node = fabric_.topology().nodes[index];
       if (node.kind != NodeKind::kHost) continue;
-      auto& host = hosts_.emplace_back(index, fabric_->name(NodeId{index}), node.elsewhere);
+      auto& host = hosts_.emplace_back(index, fabric_.name(NodeId{index}), node.elsewhere);
       for (u8 number = 1; number <= node.port_count(); ++number) {
         ports_by_guid_[raw(node.ports[number].guid)] = {NodeId{index}, number};
         if (node.ports[number].peer && !host.first_port) host.first_port = number;
@@ -52,55 +52,55 @@ class Backend final : public software::Backend {
   }
 
   Result<> start(const software::Options& options, const software::Listeners& listeners) {
-    machine_ = TRY(Machine::create(loop_, *fabric_));
+    machine_ = TRY(Machine::create(loop_, fabric_));
     machine_->on_explanation([this, tell = listeners.refused](NodeId node, std::string_view cause) {
-      tell(fabric_->name(node), cause);
+      tell(fabric_.name(node), cause);
     });
-    fabric_->on_unattended_host([tell = listeners.unattended](NodeId host) { tell(raw(host)); });
+    fabric_.on_unattended_host([tell = listeners.unattended](NodeId host) { tell(raw(host)); });
     if (options.dpdk.empty()) return {};
     auto ethernet = TRY(
         open_ethdev(options.library_directory, {options.dpdk, options.dpdk_eal, options.dpdk_mtu}));
-    tunnel_.emplace(loop_, *fabric_, std::move(ethernet), listeners.cable_failed);
+    tunnel_.emplace(loop_, fabric_, std::move(ethernet), listeners.cable_failed);
     return {};
   }
 
-  u32 node_count() const override { return fabric_->topology().nodes.size(); }
+  u32 node_count() const override { return fabric_.topology().nodes.size(); }
   std::span<const software::Host> hosts() const override { return hosts_; }
 
   Result<u32> find_node(std::string_view name) const override {
-    const Topology& topology = fabric_->topology();
+    const Topology& topology = fabric_.topology();
     return raw(name.empty() ? topology.first_host() : TRY(topology.find_node(name)));
   }
 
   Result<std::unique_ptr<software::Card>> make_card(u32 node, software::Explain explain) override {
-    auto card = TRY(Card::create(loop_, *machine_, *fabric_, NodeId{node}, quirks_));
+    auto card = TRY(Card::create(loop_, *machine_, fabric_, NodeId{node}, quirks_));
     return std::make_unique<HostCard>(loop_, std::move(card), std::move(explain));
   }
 
-  Result<> manage_statically() override { return fabric_->manage_statically(); }
-  bool managed_statically() const override { return fabric_->managed_statically(); }
+  Result<> manage_statically() override { return fabric_.manage_statically(); }
+  bool managed_statically() const override { return fabric_.managed_statically(); }
 
   ipc::Progress progress(u32 node) const override {
-    const BringUp state = fabric_->bring_up(NodeId{node});
+    const BringUp state = fabric_.bring_up(NodeId{node});
     return {u32(state.active), u32(state.total), u32(state.nodes_seen)};
   }
 
   Gid gid_of(u32 node, u8 port) const override {
-    return fabric_->host_port({NodeId{node}, port}).gids[0];
+    return fabric_.host_port({NodeId{node}, port}).gids[0];
   }
 
   std::optional<Lid> lid_of(const Gid& gid) const override {
     const auto found = ports_by_guid_.find(guid_in(gid));
     if (found == ports_by_guid_.end()) return std::nullopt;
-    const HostPort port = fabric_->host_port(found->second);
+    const HostPort port = fabric_.host_port(found->second);
     return port.gids[0] == gid ? std::optional(port.lid) : std::nullopt;
   }
 
   Result<u8> path_mtu(const Gid& from, const Gid& to, u8 sl, u16 pkey) const override {
     const Path path =
-        fabric_->trace({ports_by_guid_.at(guid_in(from)), *lid_of(from), *lid_of(to), sl, pkey});
+        fabric_.trace({ports_by_guid_.at(guid_in(from)), *lid_of(from), *lid_of(to), sl, pkey});
     if (path.obstacle.empty()) return path.mtu;
-    return fail(EINVAL, "no path to {}: {}", fabric_->name(ports_by_guid_.at(guid_in(to)).node),
+    return fail(EINVAL, "no path to {}: {}", fabric_.name(ports_by_guid_.at(guid_in(to)).node),
                 path.obstacle);
   }
 
@@ -108,8 +108,8 @@ class Backend final : public software::Backend {
     std::vector<PortId> ports;
     while (!names.empty()) {
       const std::string_view name = take_until(names, {"\0", 1});
-      const PortId port = ports.emplace_back(TRY(fabric_->topology().find_port(name)));
-      if (!fabric_->topology()[port.node].ports[port.number].peer) {
+      const PortId port = ports.emplace_back(TRY(fabric_.topology().find_port(name)));
+      if (!fabric_.topology()[port.node].ports[port.number].peer) {
         return fail(ENOLINK, "{} has no cable", name);
       }
     }
@@ -117,14 +117,14 @@ class Backend final : public software::Backend {
     return {};
   }
 
-  Result<> start_capture(const std::string& path) override { return fabric_->start_capture(path); }
-  Result<> stop_capture() override { return fabric_->stop_capture(); }
+  Result<> start_capture(const std::string& path) override { return fabric_.start_capture(path); }
+  Result<> stop_capture() override { return fabric_.stop_capture(); }
 
   // Reading the counters of any one port brings those of all ports up to date.
-  void collect_traffic() override { fabric_->counters({fabric_->topology().first_host(), 1}); }
-  status::Node describe(u32 node) const override { return describe_node(*fabric_, NodeId{node}); }
+  void collect_traffic() override { fabric_.counters({fabric_.topology().first_host(), 1}); }
+  status::Node describe(u32 node) const override { return describe_node(fabric_, NodeId{node}); }
   status::SubnetManager find_subnet_manager() const override {
-    return model::find_subnet_manager(*fabric_);
+    return model::find_subnet_manager(fabric_);
   }
 
  private:
@@ -135,11 +135,11 @@ class Backend final : public software::Backend {
     switch (change.action) {
       case kDown:
       case kUp:
-        return fabric_->plug(port, change.action == kUp);
+        return fabric_.plug(port, change.action == kUp);
       case kClear:
-        return fabric_->set_fault(port, std::nullopt);
+        return fabric_.set_fault(port, std::nullopt);
       case kFault:
-        return fabric_->set_fault(
+        return fabric_.set_fault(
             port, CableFault{change.drop, change.corrupt, change.duplicate, change.reorder,
                              Duration(change.delay_ns), change.seed});
     }
@@ -151,7 +151,7 @@ class Backend final : public software::Backend {
   std::vector<software::Host> hosts_;
   std::map<u64, PortId> ports_by_guid_;
   // The machine and the tunnel use the fabric, so they come after it and are destroyed first.
-  std::unique_ptr<Fabric> fabric_;
+  Fabric fabric_;
   std::unique_ptr<Machine> machine_;
   std::optional<Tunnel> tunnel_;
 };

@@ -24,7 +24,7 @@ void read_region(ConstBytes region, u64 base, u64 offset, Bytes to) {
 
 class SoftwareCard final : public Card, private AdapterListener {
  public:
-  SoftwareCard(EventLoop& loop, Machine& machine, Network& network, Adapter& adapter,
+  SoftwareCard(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter,
                const Quirks& quirks)
       : loop_(loop), machine_(machine), network_(network), adapter_(adapter), quirks_(quirks) {
     adapter_.set_listener(this);
@@ -186,7 +186,7 @@ class SoftwareCard final : public Card, private AdapterListener {
 
   EventLoop& loop_;
   Machine& machine_;
-  Network& network_;
+  Fabric& network_;
   Adapter& adapter_;
   const Quirks quirks_;
   CommandObservers observers_;
@@ -202,7 +202,7 @@ class SoftwareCard final : public Card, private AdapterListener {
 
 }  // namespace
 
-Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Network& network,
+Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Fabric& network,
                                            NodeId node, const Quirks& quirks) {
   Adapter& adapter = *TRY(machine.adapter(node));
   return std::make_unique<SoftwareCard>(loop, machine, network, adapter, quirks);

@@ -18,7 +18,7 @@ namespace uhca::model {
 class Card {
  public:
   // A node has at most one card at a time. The arguments must outlive the card.
-  static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Network& network,
+  static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Fabric& network,
                                               NodeId node, const Quirks& quirks = {});
   virtual ~Card() = default;
 

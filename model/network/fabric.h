@@ -1,16 +1,7 @@
 // A subnet of switches, cables and host ports, each node with its own management agents.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
-
-#include "base/event_loop.h"
-#include "ib/subnet.h"
-#include "model/network/links/fault.h"
-#include "model/network/links/remote_cable.h"
-#include "model/network/switching/network.h"
-#include "model/network/topology/topology.h"
+#include "model/network/agents/agents.h"
 
 namespace uhca::model {
 
@@ -36,41 +27,96 @@ struct BringUp {
   bool done() const { return active == total; }
 };
 
-class Fabric : public Network {
+// A Fabric lives in the daemon, on the event loop's thread.
+class Fabric {
  public:
   // Cabled ports start in Init, with no LIDs and no routes.
-  static std::unique_ptr<Fabric> create(EventLoop& loop, Topology topology);
+  Fabric(EventLoop& loop, Topology topology)
+      : loop_(loop), subnet_(std::move(topology), [this](PortId port) { link_changed(port); }) {}
 
   // The topology has the names, GUIDs and cables, and finds nodes and ports by name.
-  virtual const Topology& topology() const = 0;
-  virtual PortStatus status(PortId port) const = 0;
-  virtual BringUp bring_up(NodeId from) const = 0;
+  const Topology& topology() const { return subnet_.topology(); }
+  PortStatus status(PortId id) const;
+  BringUp bring_up(NodeId from) const;
 
   // Acts as `--sm static`: assigns LIDs and shortest routes, floods multicast along a tree and
   // activates the ports, now and after each link change, until a real subnet manager sets IsSM.
-  virtual Result<> manage_statically() = 0;
-  virtual bool managed_statically() const = 0;
+  Result<> manage_statically();
+  bool managed_statically() const { return static_; }
 
   // The fabric calls back when a MAD that only software can answer, such as a connection request,
   // reaches a host with no Endpoint. If the callback attaches one, that receives the MAD.
-  virtual void on_unattended_host(std::function<void(NodeId)> callback) = 0;
+  void on_unattended_host(std::function<void(NodeId)> callback) {
+    agents_.on_unattended_host = std::move(callback);
+  }
 
   // These two act on the cable at `port`, and so on both its ends. They fail if it has none.
-  virtual Result<> plug(PortId port, bool plugged) = 0;
-  virtual Result<> set_fault(PortId port, const std::optional<CableFault>& fault) = 0;
+  Result<> plug(PortId port, bool plugged);
+  Result<> set_fault(PortId port, const std::optional<CableFault>& fault);
 
   // Writes every packet, as it enters the fabric, to a pcap file. The file is whole whenever the
   // loop sleeps. stop_capture() reports a write that failed on the way.
-  virtual Result<> start_capture(const std::string& path) = 0;
-  virtual Result<> stop_capture() = 0;
+  Result<> start_capture(const std::string& path) { return transit_.start_capture(path); }
+  Result<> stop_capture() { return transit_.stop_capture(); }
 
   // Sends what leaves by `port` to `cable`, in place of the port's peer. A null cable undoes that.
-  virtual void lead_out(PortId port, RemoteCable* cable) = 0;
+  void lead_out(PortId port, RemoteCable* cable);
   // Delivers a frame from such a cable to `port`, which counts and drops a damaged one.
-  virtual void lead_in(PortId port, ConstBytes frame) = 0;
+  void lead_in(PortId port, ConstBytes frame) { transit_.lead_in(port, frame); }
   // The two ends of such a cable tell each other their offers. A silent end offers nothing.
-  virtual LinkOffer offer(PortId port) const = 0;
-  virtual void set_far_end(PortId port, const LinkOffer& offer) = 0;
+  LinkOffer offer(PortId id) const;
+  void set_far_end(PortId id, const LinkOffer& offer);
+
+  // Adapters and their firmware call the rest.
+
+  // A null endpoint detaches.
+  void attach(NodeId host, Endpoint* endpoint) { subnet_[host].endpoint = endpoint; }
+  void observe(PathObserver* observer) { subnet_.observe(observer); }
+  std::string name(NodeId node) const { return topology()[node].name; }
+  HostPort host_port(PortId id) const;
+
+  // Carries a packet hop by hop, by the tables, and counts it. One for the port's own LID loops
+  // back, and so does a copy of a multicast packet.
+  void transmit(PortId from, Packet packet) { transit_.send(from, std::move(packet)); }
+
+  // Whether so many packets are on their way that a sender whom no ACK paces should wait.
+  bool congested() const;
+
+  // Finds a flow's path by following the tables, and changes nothing.
+  Path trace(const Flow& flow) const;
+  // Counts traffic at both ends of each cable of a Path.
+  void account(std::span<const PortId> exits, Traffic traffic);
+  // Counts a packet that the adapter refused, and raises the trap.
+  void report(PortId port, Violation violation, const Packet& packet) {
+    agents_.report(port, violation, packet);
+  }
+
+  // Has the port's agents answer a MAD in place, for MAD_IFC. Returns false if they give no reply.
+  bool local_mad(PortId port, Bytes mad, const LocalMadOptions& options) {
+    return agents_.answer(port, mad, options);
+  }
+  // Writes the PCAP register. Only the bits that belong to software change, such as IsSM.
+  void set_capability_mask(PortId port, u32 mask);
+  // Sets the NodeDescription that SMPs read. The node keeps its name.
+  void set_description(NodeId host, std::string_view description) {
+    subnet_[host].description = description;
+  }
+  // Reads the counters behind the PPCNT register and QUERY_VPORT_COUNTER.
+  PortCounters counters(PortId port);
+
+ private:
+  Result<PortId> peer_of(PortId port) const;
+  void set_static(bool on);
+  void link_changed(PortId port);
+
+  EventLoop& loop_;
+  Subnet subnet_;
+  Agents agents_{subnet_, transit_, traps_};
+  std::vector<const RemoteCable*> remote_cables_;
+  Transit transit_{loop_, subnet_, agents_};
+  Traps traps_{loop_, subnet_, transit_};
+  bool static_ = false;
+  EventLoop::Handle sweep_;
 };
 
 }  // namespace uhca::model

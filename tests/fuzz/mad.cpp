@@ -9,7 +9,7 @@ namespace {
 
 struct LonePort final : mad::Transceiver {
   explicit LonePort(EventLoop& loop)
-      : fabric(model::Fabric::create(loop, model::default_topology())) {}
+      : fabric(std::make_unique<model::Fabric>(loop, model::default_topology())) {}
 
   u8 port_number() const override { return 1; }
   bool has_qp0() const override { return true; }

@@ -18,7 +18,7 @@ void run(ConstBytes input) {
   require(model::encode(model::decode(again).value()) == again, "a packet keeps its fields");
 
   static const auto loop = EventLoop::create().value();
-  const auto fabric = model::Fabric::create(*loop, model::default_topology());
+  const auto fabric = std::make_unique<model::Fabric>(*loop, model::default_topology());
   require(fabric->manage_statically().has_value(), "the fabric comes up");
   fabric->set_capability_mask({model::NodeId{0}, 1}, ib::kIsSm);
   fabric->lead_in(fabric->topology().find_port("switch0:1").value(), frame);

@@ -18,7 +18,7 @@ void run(ConstBytes input) {
   static_cast<void>(topology->find_port(text.substr(0, 12)));
 
   static const auto loop = EventLoop::create().value();
-  const auto fabric = model::Fabric::create(*loop, *topology);
+  const auto fabric = std::make_unique<model::Fabric>(*loop, *topology);
   require(fabric->manage_statically().has_value(), "the LIDs suffice");
   require(fabric->bring_up(topology->first_host()).done(), "every port becomes active");
 }

@@ -14,7 +14,7 @@ TEST_F(Driver, LearnsWhatTheCardIs) {
   const DeviceInfo& info = device->info();
   EXPECT_EQ(info.pci_device, 4119);
   EXPECT_EQ(info.port_count, 1);
-  EXPECT_EQ(info.node_guid, fabric->identity(host()).node_guid);
+  EXPECT_EQ(info.node_guid, fabric->topology()[host()].guid);
   EXPECT_EQ(AtomicCaps::AtomicReq8BEndiannessMode::get(info.atomic_caps), 1U);
   EXPECT_TRUE(must(device->has_smi(1)));
   EXPECT_EQ(must(device->temperature()), 45);
@@ -33,7 +33,7 @@ TEST_F(Driver, TearsDownInOrderAndComesUpAgain) {
 
 TEST_F(Driver, ReadsAVirtualFunctionFromItsVirtualPort) {
   start("vf");
-  EXPECT_EQ(device->info().node_guid, fabric->identity(host()).node_guid);
+  EXPECT_EQ(device->info().node_guid, fabric->topology()[host()].guid);
   EXPECT_FALSE(must(device->has_smi(1)));
   EXPECT_EQ(std::ranges::count(commands, "MAD_IFC"), 0);
 }

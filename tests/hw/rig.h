@@ -35,7 +35,7 @@ testing::AssertionResult fails_with(const Result<T>& result, int code, std::stri
 class CardRig : public testing::Test, public DeviceListener {
  protected:
   void plug(std::string_view quirks = "") {
-    fabric = model::Fabric::create(*loop, must(model::load_topology("")));
+    fabric = std::make_unique<model::Fabric>(*loop, must(model::load_topology("")));
     must(fabric->manage_statically());
     machine = must(model::Machine::create(*loop, *fabric));
     card = must(

@@ -8,7 +8,8 @@ namespace uhca::model {
 Adapter::Adapter(Engine& engine, AdapterState& state, NodeId node)
     : core_{engine, engine.worker(), state, node, EventOutbox(engine.loop())} {
   engine.network().attach(node, this);
-  for (u8 port = 1; port <= engine.network().identity(node).port_count; ++port) port_updated(port);
+  for (u8 port = 1; port <= engine.network().topology()[node].port_count(); ++port)
+    port_updated(port);
 }
 
 Adapter::~Adapter() { core_.engine.network().attach(core_.node, nullptr); }

@@ -63,7 +63,7 @@ Result<std::unique_ptr<Arena>> create_arena() {
 
 class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
  public:
-  SharedMachine(EventLoop& loop, Network& network, std::unique_ptr<Arena> arena)
+  SharedMachine(EventLoop& loop, Fabric& network, std::unique_ptr<Arena> arena)
       : loop_(loop),
         network_(network),
         arena_(std::move(arena)),
@@ -136,7 +136,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
  private:
   // Engine
   EventLoop& loop() override { return loop_; }
-  Network& network() override { return network_; }
+  Fabric& network() override { return network_; }
   Worker& worker() override { return *worker_; }
   void quiesce(WorkerSet workers) override {
     // A send with invalidate comes here in the middle of a step, which has to go on.
@@ -228,7 +228,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   }
 
   EventLoop& loop_;
-  Network& network_;
+  Fabric& network_;
   std::unique_ptr<Arena> arena_;
   FabricState& fabric_;
   Processes processes_;
@@ -245,7 +245,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
 
 }  // namespace
 
-Result<std::unique_ptr<Machine>> Machine::create(EventLoop& loop, Network& network) {
+Result<std::unique_ptr<Machine>> Machine::create(EventLoop& loop, Fabric& network) {
   auto machine = std::make_unique<SharedMachine>(loop, network, TRY(create_arena()));
   TRY(machine->start());
   return machine;

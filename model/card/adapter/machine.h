@@ -13,7 +13,7 @@ namespace uhca::model {
 
 class Machine {
  public:
-  static Result<std::unique_ptr<Machine>> create(EventLoop& loop, Network& network);
+  static Result<std::unique_ptr<Machine>> create(EventLoop& loop, Fabric& network);
   virtual ~Machine() = default;
 
   // Attaches an adapter to a host at first use. It lives as long as the machine.

@@ -106,12 +106,12 @@ const char* phase_text(Phase phase) {
 
 }  // namespace
 
-Firmware::Firmware(Adapter& adapter, Network& network, EventQueues& events, const Quirks& quirks)
+Firmware::Firmware(Adapter& adapter, Fabric& network, EventQueues& events, const Quirks& quirks)
     : adapter(adapter),
       network(network),
       events(events),
       quirks(quirks),
-      maximum(maximum_capabilities(quirks, network.identity(adapter.node()).port_count)),
+      maximum(maximum_capabilities(quirks, network.topology()[adapter.node()].port_count())),
       current(default_capabilities(maximum)) {}
 
 bool Firmware::ready_for(ConstBytes in) {

@@ -33,7 +33,7 @@ struct Exchange {
 };
 
 struct Firmware {
-  Firmware(Adapter& adapter, Network& network, EventQueues& events, const Quirks& quirks);
+  Firmware(Adapter& adapter, Fabric& network, EventQueues& events, const Quirks& quirks);
 
   // Returns false while the command must wait for pages from the driver, and after a crash.
   bool ready_for(ConstBytes in);
@@ -47,7 +47,7 @@ struct Firmware {
   }
 
   Adapter& adapter;
-  Network& network;
+  Fabric& network;
   EventQueues& events;
   const Quirks& quirks;
   Phase phase = kDisabled;

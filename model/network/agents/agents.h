@@ -15,7 +15,7 @@ class Agents final : public Transit::Listener {
   void arrived(PortId entry, Packet& packet) override;
   void barred(PortId port, const Packet& packet) override { traps_.barred(port, packet); }
 
-  // These two implement Network::local_mad and Network::report.
+  // These two implement Fabric::local_mad and Fabric::report.
   bool answer(PortId entry, Bytes mad, const LocalMadOptions& options);
   void report(PortId port, Violation violation, const Packet& packet);
 

@@ -41,7 +41,7 @@ bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid);
 // Says whether a port's table has a key that may exchange packets with `pkey`.
 bool in_partition(const Port& port, u16 pkey);
 
-// Implements Network::trace, except that it knows nothing of captures.
+// Implements Fabric::trace, except that it knows nothing of captures.
 Path trace_path(const Subnet& subnet, const Flow& flow);
 
 // Counts traffic out of one port, or into one.

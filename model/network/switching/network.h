@@ -1,4 +1,4 @@
-// The fabric as a channel adapter sees it. It lives in the daemon, on the event loop's thread.
+// What the fabric and a channel adapter tell each other.
 #pragma once
 
 #include <array>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "hw/layout/eq.h"
 #include "model/network/switching/counters.h"
 #include "model/network/topology/ids.h"
 #include "model/shared/infiniband.h"
@@ -25,16 +26,7 @@ struct HostPort {
   std::array<Gid, kHostGids> gids{};
 };
 
-// The values are the subtypes of mlx5's port change event.
-enum class PortEvent : u8 {
-  kDown = 1,
-  kActive = 4,
-  kInitialized = 5,
-  kLidChanged = 6,
-  kPkeysChanged = 7,
-  kGuidsChanged = 8,
-  kReregister = 9,
-};
+using PortEvent = hw::PortChange;
 
 // The adapter behind a host's ports. A host without one still answers SMPs and performance queries.
 class Endpoint {
@@ -89,46 +81,6 @@ enum class Violation : u8 { kPkey, kQkey };
 struct LocalMadOptions {
   bool ignore_mkey = false;
   Lid slid{};  // It is the requester's, if the MAD came from the wire.
-};
-
-struct HostIdentity {
-  Guid node_guid{};
-  Guid system_image_guid{};
-  u8 port_count = 1;
-};
-
-class Network {
- public:
-  virtual ~Network() = default;
-
-  virtual void attach(NodeId host, Endpoint* endpoint) = 0;  // A null endpoint detaches.
-  virtual void observe(PathObserver* observer) = 0;
-  virtual HostIdentity identity(NodeId host) const = 0;
-  virtual std::string name(NodeId node) const = 0;
-  virtual HostPort host_port(PortId port) const = 0;
-
-  // Carries a packet hop by hop, by the tables, and counts it. One for the port's own LID loops
-  // back, and so does a copy of a multicast packet.
-  virtual void transmit(PortId from, Packet packet) = 0;
-
-  // Whether so many packets are on their way that a sender whom no ACK paces should wait.
-  virtual bool congested() const = 0;
-
-  // Finds a flow's path by following the tables, and changes nothing.
-  virtual Path trace(const Flow& flow) const = 0;
-  // Counts traffic at both ends of each cable of a Path.
-  virtual void account(std::span<const PortId> exits, Traffic traffic) = 0;
-  // Counts a packet that the adapter refused, and raises the trap.
-  virtual void report(PortId port, Violation violation, const Packet& packet) = 0;
-
-  // Has the port's agents answer a MAD in place, for MAD_IFC. Returns false if they give no reply.
-  virtual bool local_mad(PortId port, Bytes mad, const LocalMadOptions& options) = 0;
-  // Writes the PCAP register. Only the bits that belong to software change, such as IsSM.
-  virtual void set_capability_mask(PortId port, u32 mask) = 0;
-  // Sets the NodeDescription that SMPs read. The node keeps its name.
-  virtual void set_description(NodeId host, std::string_view description) = 0;
-  // Reads the counters behind the PPCNT register and QUERY_VPORT_COUNTER.
-  virtual PortCounters counters(PortId port) = 0;
 };
 
 }  // namespace uhca::model

@@ -6,6 +6,7 @@
 
 #include "base/event_loop.h"
 #include "base/range_allocator.h"
+#include "model/network/fabric.h"
 #include "model/transport/privileged/listener.h"
 #include "model/transport/rings/send_queue.h"
 
@@ -17,7 +18,7 @@ class RouteTable;
 class Engine {
  public:
   virtual EventLoop& loop() = 0;
-  virtual Network& network() = 0;
+  virtual Fabric& network() = 0;
   virtual Worker& worker() = 0;
   virtual void quiesce(WorkerSet workers) = 0;
   virtual RangeAllocator& stage_space(u32 window) = 0;

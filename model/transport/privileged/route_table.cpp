@@ -11,7 +11,7 @@ RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attri
 
 u64 segments_of(const Qp& qp) { return qp.send.segments.value() + qp.send.fast_messages.value(); }
 
-void account(Network& network, const Path* path, Traffic traffic) {
+void account(Fabric& network, const Path* path, Traffic traffic) {
   if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
 }
 
@@ -82,7 +82,7 @@ void RouteTable::collect(const Qp& qp) {
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr) return;
   const Collected grown = take_growth(qp);
-  Network& network = core_.engine.network();
+  Fabric& network = core_.engine.network();
   account(network, path_for(connection_key(qp)),
           {grown.segments + grown.further_packets, grown.bytes});
 

@@ -35,7 +35,7 @@ class FabricRig : public testing::Test {
 
   void build(const Result<Topology>& topology) {
     ASSERT_TRUE(topology) << topology.error().message;
-    fabric = Fabric::create(*loop, *topology);
+    fabric = std::make_unique<Fabric>(*loop, *topology);
   }
 
   void build_managed(const Result<Topology>& topology) {

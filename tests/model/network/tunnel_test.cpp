@@ -62,7 +62,7 @@ class TwoMachines : public FabricRig {
 
   void start_far_machine(Topology topology) {
     there.reset();
-    far = Fabric::create(*loop, std::move(topology));
+    far = std::make_unique<Fabric>(*loop, std::move(topology));
     ASSERT_TRUE(far->manage_statically());
     far->attach(kHost1.node, &host1);
     there = join(*far, 1);
