@@ -1,9 +1,8 @@
 // The MAD layer of one device: what the kernel's ib_mad is under Linux.
 #pragma once
 
-#include "hw/control/device.h"
-#include "mad/port/agent.h"
-#include "verbs/host.h"
+#include "mad/port/dispatcher.h"
+#include "mad/qps/special_qps.h"
 
 namespace uhca::mad {
 
@@ -12,14 +11,26 @@ class Service {
   // Starts QP0 and QP1 on every port. The service outlives the agents on its ports.
   static Result<std::unique_ptr<Service>> create(EventLoop& loop, hw::Device& device,
                                                  verbs::Host& host);
-  virtual ~Service() = default;
 
-  virtual Port& port(u8 number) = 0;
-  virtual Result<> set_is_sm(u8 port, bool is_sm) = 0;
+  Port& port(u8 number) { return *ports_.at(number - 1).dispatcher; }
+  Result<> set_is_sm(u8 port, bool is_sm);
 
   // The device's owner passes these events on. False if the CQ is somebody else's.
-  virtual bool completion_event(CqNumber cq) = 0;
-  virtual void pkeys_changed(u8 port) = 0;
+  bool completion_event(CqNumber cq);
+  void pkeys_changed(u8 port) { ports_.at(port - 1).qps->forget_pkeys(); }
+
+ private:
+  Service(hw::Device& device, verbs::Host& host) : device_(device), host_(host) {}
+
+  struct ManagedPort {
+    std::unique_ptr<SpecialQps> qps;
+    std::unique_ptr<Dispatcher> dispatcher;
+  };
+  hw::Device& device_;
+  verbs::Host& host_;
+  std::unique_ptr<verbs::Context> context_;
+  std::unique_ptr<verbs::Pd> pd_;
+  std::vector<ManagedPort> ports_;
 };
 
 }  // namespace uhca::mad

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
-#include "model/card/command_interface.h"
 #include "model/card/owner_bus.h"
 
 namespace uhca::model {
@@ -22,190 +21,152 @@ void read_region(ConstBytes region, u64 base, u64 offset, Bytes to) {
   std::copy_n(region.begin() + (offset - base), to.size(), to.begin());
 }
 
-class SoftwareCard final : public Card, private AdapterListener {
- public:
-  SoftwareCard(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter,
-               const Quirks& quirks)
-      : loop_(loop), machine_(machine), network_(network), adapter_(adapter), quirks_(quirks) {
-    adapter_.set_listener(this);
-    adapter_.defer_doorbells(quirks_.deferred_doorbells);
-    boot();
-  }
-
-  ~SoftwareCard() override {
-    firmware_->destroy_objects();
-    adapter_.set_listener(nullptr);
-  }
-
-  Result<std::unique_ptr<hw::OwnerBus>> open_bus() override {
-    return open_owner_bus(*this, machine_,
-                          {network_.name(adapter_.node()), hw::kMellanoxPciVendor, pci_device()});
-  }
-
-  u16 pci_device() const override { return quirks_.virtual_function ? 0x1018 : 0x1017; }
-
-  void read_bar(u64 offset, Bytes to) override {
-    std::ranges::fill(to, unplugged_ ? 0xff : 0);
-    if (unplugged_) return;
-    read_region(init_segment(), 0, offset, to);
-    read_region(bytes_of(be64{adapter_.clock()}), hw::kInternalTimerOffset, offset, to);
-    read_region(bytes_of(be32{health_counter()}), hw::kHealthCounterOffset, offset, to);
-    read_region(adapter_.device_memory(), kDeviceMemoryOffset, offset, to);
-  }
-
-  void write_bar(u64 offset, ConstBytes from) override {
-    if (halted()) return;
-    if (offset >= kDeviceMemoryOffset) {
-      const u64 place = offset - kDeviceMemoryOffset;
-      if (place + from.size() > kDeviceMemoryBytes) return;
-      std::ranges::copy(from, adapter_.device_memory().begin() + place);
-    } else if (offset >= kFirstUar * kPageSize) {
-      write_uar(offset / kPageSize, offset % kPageSize, from);
-    } else if (from.size() == sizeof(u32)) {
-      write_init_segment(offset, load_be<u32>(from.data()));
-    }
-  }
-
-  void advance() override {
-    if (!halted()) commands_->advance();
-  }
-
-  void reset() override {
-    firmware_->destroy_objects();
-    boot();
-  }
-
-  void unplug() override {
-    unplugged_ = true;
-    reset();
-  }
-
-  std::map<std::string, u64> count_objects() const override {
-    const Objects& held = *firmware_->objects;
-    return {{"uars", held.uars.size()},
-            {"pds", held.pds.size()},
-            {"xrcds", held.xrcds.size()},
-            {"device_memory", held.device_memory.size()},
-            {"keys", held.keys.size()},
-            {"cqs", held.cqs.size()},
-            {"srqs", held.srqs.size()},
-            {"qps", held.qps.size()},
-            {"multicast_groups", held.groups.size()}};
-  }
-
-  Adapter& adapter() override { return adapter_; }
-  void crash(u8 syndrome) override { firmware_->crash(syndrome); }
-
-  void on_interrupt(std::function<void(u32)> raise) override { raise_ = std::move(raise); }
-  void on_command(std::function<void(ConstBytes, ConstBytes)> trace) override {
-    observers_.trace = std::move(trace);
-  }
-  void on_refusal(std::function<void(std::string_view)> sink) override {
-    observers_.refusal = std::move(sink);
-  }
-
- private:
-  void boot() {
-    commands_.reset();
-    firmware_.emplace(adapter_, network_, events_, quirks_);
-    commands_.emplace(loop_, *firmware_, observers_);
-    queue_address_ = 0;
-  }
-
-  bool halted() const { return unplugged_ || firmware_->crash_syndrome != 0; }
-
-  u32 health_counter() const {
-    if (halted()) return 0;
-    return Clock::now().time_since_epoch() / std::chrono::microseconds(100) & 0xffffff;
-  }
-
-  Context<InitialSeg> init_segment() const {
-    Context<InitialSeg> segment{};
-    InitialSeg::FwRevMajor::set(segment, kFirmwareMajor);
-    InitialSeg::FwRevMinor::set(segment, kFirmwareMinor);
-    InitialSeg::FwRevSubminor::set(segment, kFirmwarePatch);
-    InitialSeg::CmdInterfaceRev::set(segment, hw::kCommandInterfaceRevision);
-    InitialSeg::CmdqPhyAddr6332::set(segment, queue_address_ >> 32);
-    InitialSeg::CmdqPhyAddr3112::set(segment, queue_address_ >> 12);
-    InitialSeg::LogCmdqSize::set(segment, CommandInterface::kLogEntries);
-    InitialSeg::LogCmdqStride::set(segment, CommandInterface::kLogStride);
-    const Bytes health = InitialSeg::HealthBuffer::of(segment);
-    hw::HealthBuffer::FwVersion::set(health,
-                                     kFirmwareMajor << 24 | kFirmwareMinor << 16 | kFirmwarePatch);
-    hw::HealthBuffer::Synd::set(health, firmware_->crash_syndrome);
-    hw::HealthBuffer::Rfr::set(health, firmware_->crash_syndrome != 0);
-    return segment;
-  }
-
-  void write_init_segment(u64 offset, u32 value) {
-    if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr6332>) {
-      queue_address_ = u64{value} << 32;
-    } else if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr3112>) {
-      queue_address_ = align_down(queue_address_, u64{1} << 32) | align_down(value, kPageSize);
-      commands_->set_queue(Iova{queue_address_});
-    } else if (offset == hw::kRegisterOf<InitialSeg::CommandDoorbellVector>) {
-      commands_->doorbell(value);
-    }
-  }
-
-  void write_uar(u32 uar, u32 offset, ConstBytes from) {
-    if (firmware_->objects->uars.lookup(uar) == nullptr) return;
-    if (from.size() == sizeof(u32) && (offset == hw::kUarEqArm || offset == hw::kUarEqUpdate)) {
-      events_.doorbell(uar, load_be<u32>(from.data()), offset == hw::kUarEqArm);
-    } else if (from.size() == sizeof(u64)) {
-      u64 stored = 0;
-      std::ranges::copy(from, writable_bytes_of(stored).begin());
-      const bool send = offset >= hw::kUarSendDoorbell && offset % kSendDoorbellSpacing == 0;
-      if (send || offset == hw::kUarCqDoorbell) {
-        adapter_.uar_write(uar, send ? hw::kUarSendDoorbell : offset, stored);
-      }
-    }
-  }
-
-  void completion_event(CqNumber cq) override {
-    if (const CqRecord* record = firmware_->objects->cqs.lookup(raw(cq))) {
-      events_.post_completion(hw::Cqc::CEqnOrApuElement::get(record->context), cq);
-    }
-  }
-
-  void queue_event(QueueEvent event, u32 number) override {
-    constexpr u32 kCqOverrun = 1;
-    EventEntry entry(static_cast<hw::EventType>(event));
-    if (event == QueueEvent::kCqError) {
-      entry.with<hw::CqError::Cqn>(number).with<hw::CqError::Syndrome>(kCqOverrun);
-    } else {
-      entry.with<hw::QpEvents::QpnRqnSqn>(number);
-    }
-    events_.post(entry);
-  }
-
-  void port_event(u8 port, PortEvent event) override {
-    events_.post(EventEntry(hw::EventType::kPortChange, raw(event))
-                     .with<hw::PortStateChangeEvent::PortNum>(port));
-  }
-
-  EventLoop& loop_;
-  Machine& machine_;
-  Fabric& network_;
-  Adapter& adapter_;
-  const Quirks quirks_;
-  CommandObservers observers_;
-  std::function<void(u32)> raise_;
-  EventQueues events_{adapter_, [this](u32 vector) {
-                        if (raise_) raise_(vector);
-                      }};
-  std::optional<Firmware> firmware_;
-  std::optional<CommandInterface> commands_;
-  u64 queue_address_ = 0;
-  bool unplugged_ = false;
-};
-
 }  // namespace
+
+Card::Card(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter,
+           const Quirks& quirks)
+    : loop_(loop), machine_(machine), network_(network), adapter_(adapter), quirks_(quirks) {
+  adapter_.set_listener(this);
+  adapter_.defer_doorbells(quirks_.deferred_doorbells);
+  boot();
+}
+
+Card::~Card() {
+  firmware_->destroy_objects();
+  adapter_.set_listener(nullptr);
+}
+
+Result<std::unique_ptr<hw::OwnerBus>> Card::open_bus() {
+  return open_owner_bus(*this, machine_,
+                        {network_.name(adapter_.node()), hw::kMellanoxPciVendor, pci_device()});
+}
+
+void Card::read_bar(u64 offset, Bytes to) {
+  std::ranges::fill(to, unplugged_ ? 0xff : 0);
+  if (unplugged_) return;
+  read_region(init_segment(), 0, offset, to);
+  read_region(bytes_of(be64{adapter_.clock()}), hw::kInternalTimerOffset, offset, to);
+  read_region(bytes_of(be32{health_counter()}), hw::kHealthCounterOffset, offset, to);
+  read_region(adapter_.device_memory(), kDeviceMemoryOffset, offset, to);
+}
+
+void Card::write_bar(u64 offset, ConstBytes from) {
+  if (halted()) return;
+  if (offset >= kDeviceMemoryOffset) {
+    const u64 place = offset - kDeviceMemoryOffset;
+    if (place + from.size() > kDeviceMemoryBytes) return;
+    std::ranges::copy(from, adapter_.device_memory().begin() + place);
+  } else if (offset >= kFirstUar * kPageSize) {
+    write_uar(offset / kPageSize, offset % kPageSize, from);
+  } else if (from.size() == sizeof(u32)) {
+    write_init_segment(offset, load_be<u32>(from.data()));
+  }
+}
+
+void Card::reset() {
+  firmware_->destroy_objects();
+  boot();
+}
+
+void Card::unplug() {
+  unplugged_ = true;
+  reset();
+}
+
+std::map<std::string, u64> Card::count_objects() const {
+  const Objects& held = *firmware_->objects;
+  return {{"uars", held.uars.size()},
+          {"pds", held.pds.size()},
+          {"xrcds", held.xrcds.size()},
+          {"device_memory", held.device_memory.size()},
+          {"keys", held.keys.size()},
+          {"cqs", held.cqs.size()},
+          {"srqs", held.srqs.size()},
+          {"qps", held.qps.size()},
+          {"multicast_groups", held.groups.size()}};
+}
+
+void Card::boot() {
+  commands_.reset();
+  firmware_.emplace(adapter_, network_, events_, quirks_);
+  commands_.emplace(loop_, *firmware_, observers_);
+  queue_address_ = 0;
+}
+
+u32 Card::health_counter() const {
+  if (halted()) return 0;
+  return Clock::now().time_since_epoch() / std::chrono::microseconds(100) & 0xffffff;
+}
+
+Context<InitialSeg> Card::init_segment() const {
+  Context<InitialSeg> segment{};
+  InitialSeg::FwRevMajor::set(segment, kFirmwareMajor);
+  InitialSeg::FwRevMinor::set(segment, kFirmwareMinor);
+  InitialSeg::FwRevSubminor::set(segment, kFirmwarePatch);
+  InitialSeg::CmdInterfaceRev::set(segment, hw::kCommandInterfaceRevision);
+  InitialSeg::CmdqPhyAddr6332::set(segment, queue_address_ >> 32);
+  InitialSeg::CmdqPhyAddr3112::set(segment, queue_address_ >> 12);
+  InitialSeg::LogCmdqSize::set(segment, CommandInterface::kLogEntries);
+  InitialSeg::LogCmdqStride::set(segment, CommandInterface::kLogStride);
+  const Bytes health = InitialSeg::HealthBuffer::of(segment);
+  hw::HealthBuffer::FwVersion::set(health,
+                                   kFirmwareMajor << 24 | kFirmwareMinor << 16 | kFirmwarePatch);
+  hw::HealthBuffer::Synd::set(health, firmware_->crash_syndrome);
+  hw::HealthBuffer::Rfr::set(health, firmware_->crash_syndrome != 0);
+  return segment;
+}
+
+void Card::write_init_segment(u64 offset, u32 value) {
+  if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr6332>) {
+    queue_address_ = u64{value} << 32;
+  } else if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr3112>) {
+    queue_address_ = align_down(queue_address_, u64{1} << 32) | align_down(value, kPageSize);
+    commands_->set_queue(Iova{queue_address_});
+  } else if (offset == hw::kRegisterOf<InitialSeg::CommandDoorbellVector>) {
+    commands_->doorbell(value);
+  }
+}
+
+void Card::write_uar(u32 uar, u32 offset, ConstBytes from) {
+  if (firmware_->objects->uars.lookup(uar) == nullptr) return;
+  if (from.size() == sizeof(u32) && (offset == hw::kUarEqArm || offset == hw::kUarEqUpdate)) {
+    events_.doorbell(uar, load_be<u32>(from.data()), offset == hw::kUarEqArm);
+  } else if (from.size() == sizeof(u64)) {
+    u64 stored = 0;
+    std::ranges::copy(from, writable_bytes_of(stored).begin());
+    const bool send = offset >= hw::kUarSendDoorbell && offset % kSendDoorbellSpacing == 0;
+    if (send || offset == hw::kUarCqDoorbell) {
+      adapter_.uar_write(uar, send ? hw::kUarSendDoorbell : offset, stored);
+    }
+  }
+}
+
+void Card::completion_event(CqNumber cq) {
+  if (const CqRecord* record = firmware_->objects->cqs.lookup(raw(cq))) {
+    events_.post_completion(hw::Cqc::CEqnOrApuElement::get(record->context), cq);
+  }
+}
+
+void Card::queue_event(QueueEvent event, u32 number) {
+  constexpr u32 kCqOverrun = 1;
+  EventEntry entry(static_cast<hw::EventType>(event));
+  if (event == QueueEvent::kCqError) {
+    entry.with<hw::CqError::Cqn>(number).with<hw::CqError::Syndrome>(kCqOverrun);
+  } else {
+    entry.with<hw::QpEvents::QpnRqnSqn>(number);
+  }
+  events_.post(entry);
+}
+
+void Card::port_event(u8 port, PortEvent event) {
+  events_.post(EventEntry(hw::EventType::kPortChange, raw(event))
+                   .with<hw::PortStateChangeEvent::PortNum>(port));
+}
 
 Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Fabric& network,
                                            NodeId node, const Quirks& quirks) {
   Adapter& adapter = *TRY(machine.adapter(node));
-  return std::make_unique<SoftwareCard>(loop, machine, network, adapter, quirks);
+  return std::unique_ptr<Card>(new Card(loop, machine, network, adapter, quirks));
 }
 
 }  // namespace uhca::model

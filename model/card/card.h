@@ -1,51 +1,76 @@
 // A software ConnectX-5 as its host sees it: BAR 0, interrupts and a reset line.
 #pragma once
 
-#include <functional>
-#include <map>
-#include <memory>
-#include <string>
-#include <string_view>
-
-#include "base/event_loop.h"
-#include "hw/bus.h"
 #include "hw/layout/products.h"
 #include "model/card/adapter/machine.h"
-#include "model/card/firmware/quirks.h"
+#include "model/card/command_interface.h"
 
 namespace uhca::model {
 
-class Card {
+class Card final : private AdapterListener {
  public:
   // A node has at most one card at a time. The arguments must outlive the card.
   static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Fabric& network,
                                               NodeId node, const Quirks& quirks = {});
-  virtual ~Card() = default;
+  ~Card() override;
 
   // Opens the bus for a driver in this process. The card must outlive the bus.
-  virtual Result<std::unique_ptr<hw::OwnerBus>> open_bus() = 0;
+  Result<std::unique_ptr<hw::OwnerBus>> open_bus();
 
   // The bytes are in the order of the PCI transaction.
-  virtual void read_bar(u64 offset, Bytes to) = 0;
-  virtual void write_bar(u64 offset, ConstBytes from) = 0;
-  virtual void on_interrupt(std::function<void(u32 vector)> raise) = 0;
-  virtual void reset() = 0;
-  virtual u16 pci_device() const = 0;
+  void read_bar(u64 offset, Bytes to);
+  void write_bar(u64 offset, ConstBytes from);
+  void on_interrupt(std::function<void(u32)> raise) { raise_ = std::move(raise); }
+  void reset();
+  u16 pci_device() const { return quirks_.virtual_function ? 0x1018 : 0x1017; }
   // Runs the commands that are due, for a caller that keeps the event loop from running.
-  virtual void advance() = 0;
-  virtual Adapter& adapter() = 0;
+  void advance() {
+    if (!halted()) commands_->advance();
+  }
+  Adapter& adapter() { return adapter_; }
   // Counts firmware's records of each kind of object. No command tells a driver this.
-  virtual std::map<std::string, u64> count_objects() const = 0;
+  std::map<std::string, u64> count_objects() const;
 
   // The card shows `trace` each command that firmware runs, with its reply.
-  virtual void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) = 0;
+  void on_command(std::function<void(ConstBytes, ConstBytes)> trace) {
+    observers_.trace = std::move(trace);
+  }
   // The card tells `sink` why firmware refused a command. The driver sees only the syndrome.
-  virtual void on_refusal(std::function<void(std::string_view cause)> sink) = 0;
+  void on_refusal(std::function<void(std::string_view)> sink) {
+    observers_.refusal = std::move(sink);
+  }
 
   // Firmware halts and reports the syndrome in its health buffer.
-  virtual void crash(u8 syndrome) = 0;
+  void crash(u8 syndrome) { firmware_->crash(syndrome); }
   // The card leaves the bus: reads give all ones, and writes are lost.
-  virtual void unplug() = 0;
+  void unplug();
+
+ private:
+  Card(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter, const Quirks& quirks);
+  void boot();
+  bool halted() const { return unplugged_ || firmware_->crash_syndrome != 0; }
+  u32 health_counter() const;
+  Context<hw::InitialSeg> init_segment() const;
+  void write_init_segment(u64 offset, u32 value);
+  void write_uar(u32 uar, u32 offset, ConstBytes from);
+  void completion_event(CqNumber cq) override;
+  void queue_event(QueueEvent event, u32 number) override;
+  void port_event(u8 port, PortEvent event) override;
+
+  EventLoop& loop_;
+  Machine& machine_;
+  Fabric& network_;
+  Adapter& adapter_;
+  const Quirks quirks_;
+  CommandObservers observers_;
+  std::function<void(u32)> raise_;
+  EventQueues events_{adapter_, [this](u32 vector) {
+                        if (raise_) raise_(vector);
+                      }};
+  std::optional<Firmware> firmware_;
+  std::optional<CommandInterface> commands_;
+  u64 queue_address_ = 0;
+  bool unplugged_ = false;
 };
 
 }  // namespace uhca::model
