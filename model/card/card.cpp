@@ -74,7 +74,7 @@ void Card::unplug() {
 }
 
 std::map<std::string, u64> Card::count_objects() const {
-  const Objects& held = *firmware_->objects;
+  const Objects& held = firmware_->objects;
   return {{"uars", held.uars.size()},
           {"pds", held.pds.size()},
           {"xrcds", held.xrcds.size()},
@@ -128,7 +128,7 @@ void Card::write_init_segment(u64 offset, u32 value) {
 }
 
 void Card::write_uar(u32 uar, u32 offset, ConstBytes from) {
-  if (firmware_->objects->uars.lookup(uar) == nullptr) return;
+  if (firmware_->objects.uars.lookup(uar) == nullptr) return;
   if (from.size() == sizeof(u32) && (offset == hw::kUarEqArm || offset == hw::kUarEqUpdate)) {
     events_.doorbell(uar, load_be<u32>(from.data()), offset == hw::kUarEqArm);
   } else if (from.size() == sizeof(u64)) {
@@ -142,7 +142,7 @@ void Card::write_uar(u32 uar, u32 offset, ConstBytes from) {
 }
 
 void Card::completion_event(CqNumber cq) {
-  if (const CqRecord* record = firmware_->objects->cqs.lookup(raw(cq))) {
+  if (const CqRecord* record = firmware_->objects.cqs.lookup(raw(cq))) {
     events_.post_completion(hw::Cqc::CEqnOrApuElement::get(record->context), cq);
   }
 }

@@ -110,22 +110,21 @@ CapabilitySet default_capabilities(const CapabilitySet& maximum) {
   return set;
 }
 
-Checked<> commands::query_hca_cap(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_hca_cap(Exchange command) {
   const u32 op_mod = hw::QueryHcaCapIn::OpMod::get(command.in);
-  CapabilitySet& view =
-      (op_mod & 1) == raw(hw::CapabilityView::kCurrent) ? firmware.current : firmware.maximum;
+  CapabilitySet& view = (op_mod & 1) == raw(hw::CapabilityView::kCurrent) ? current : maximum;
   std::ranges::copy(TRY(select_capabilities(view, op_mod)),
                     hw::QueryHcaCapOut::Capability::of(command.out).begin());
   return {};
 }
 
-Checked<> commands::set_hca_cap(Firmware& firmware, Exchange command) {
-  TRY(require_boot_pages(firmware));
+Checked<> Firmware::set_hca_cap(Exchange command) {
+  TRY(require_pages(*this, kBootPages));
   const u32 op_mod = hw::SetHcaCapIn::OpMod::get(command.in);
   const ConstBytes wanted = hw::SetHcaCapIn::Capability::of(command.in);
-  CapabilitySet chosen = firmware.current;
+  CapabilitySet chosen = current;
   const Bytes caps = TRY(select_capabilities(chosen, op_mod));
-  const ConstBytes most = TRY(select_capabilities(firmware.maximum, op_mod));
+  const ConstBytes most = TRY(select_capabilities(maximum, op_mod));
   if (op_mod == capability_op_mod(hw::CapabilityType::kGeneral)) {
     TRY(choose_capability<Cap::LogMaxQp>("log_max_qp", caps, most, wanted));
     TRY(choose_capability<Cap::PkeyTableSize>("pkey_table_size", caps, most, wanted));
@@ -139,7 +138,7 @@ Checked<> commands::set_hca_cap(Firmware& firmware, Exchange command) {
   } else {
     return refuse(hw::Status::kBadParameter, "op_mod {:#x} names nothing that can be set", op_mod);
   }
-  firmware.current = chosen;
+  current = chosen;
   return {};
 }
 

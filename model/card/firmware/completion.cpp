@@ -48,14 +48,14 @@ Checked<> resize_cq(Firmware& firmware, CqNumber cq, Bytes context, ConstBytes i
 
 }  // namespace
 
-Checked<> commands::create_eq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_eq(Exchange command) {
   using hw::Eqc;
   const ConstBytes context = hw::CreateEqIn::EqContextEntry::of(command.in);
   const u32 log_size = Eqc::LogEqSize::get(context);
-  TRY(at_most("log_eq_size", log_size, firmware.cap<hw::CmdHcaCap::LogMaxEqSz>()));
+  TRY(at_most("log_eq_size", log_size, cap<hw::CmdHcaCap::LogMaxEqSz>()));
   TRY(at_most("intr", Eqc::Intr::get(context), kInterruptVectors - 1));
   TRY(must_be_zero("page_offset", Eqc::PageOffset::get(context)));
-  TRY(firmware.objects->uars.find(Eqc::UarPage::get(context)));
+  TRY(objects.uars.find(Eqc::UarPage::get(context)));
   const RingPages ring =
       TRY(RingPages::read(hw::CreateEqIn::Pas::of(command.in), Eqc::LogPageSize::get(context), 0,
                           hw::Eqe::kBytes << log_size));
@@ -67,63 +67,62 @@ Checked<> commands::create_eq(Firmware& firmware, Exchange command) {
   eq.vector = Eqc::Intr::get(context);
   eq.event_mask = load_be<u64>(hw::CreateEqIn::EventBitmask::of(command.in).data());
   for (const u64 page : eq.pages) {
-    if (u8 byte = 0; !firmware.adapter.dma_read(Iova{page}, writable_bytes_of(byte))) {
+    if (u8 byte = 0; !adapter.dma_read(Iova{page}, writable_bytes_of(byte))) {
       return refuse(hw::Status::kBadParameter, "the EQ's page {:#x} is not mapped for DMA", page);
     }
   }
-  for (const auto& [number, other] : firmware.events.table()) {
+  for (const auto& [number, other] : events.table()) {
     if ((other.event_mask & eq.event_mask) != 0) {
       return refuse(hw::Status::kBadParameter, "EQ {} already takes some of these events", number);
     }
   }
-  const u32 count = 1U << firmware.cap<hw::CmdHcaCap::LogMaxEq>();
-  hw::CreateEqOut::EqNumber::set(
-      command.out, TRY(firmware.events.table().add_numbered(1, 1 + count, std::move(eq))));
+  const u32 count = 1U << cap<hw::CmdHcaCap::LogMaxEq>();
+  hw::CreateEqOut::EqNumber::set(command.out,
+                                 TRY(events.table().add_numbered(1, 1 + count, std::move(eq))));
   return {};
 }
 
-Checked<> commands::destroy_eq(Firmware& firmware, Exchange command) {
-  return firmware.events.table().remove_numbered(hw::DestroyEqIn::EqNumber::get(command.in));
+Checked<> Firmware::destroy_eq(Exchange command) {
+  return events.table().remove_numbered(hw::DestroyEqIn::EqNumber::get(command.in));
 }
 
-Checked<> commands::create_cq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_cq(Exchange command) {
   const ConstBytes context = hw::CreateCqIn::CqContext::of(command.in);
   TRY(must_be_zero("cc", Cqc::Cc::get(context)));
   TRY(must_be_zero("cqe_comp_en", Cqc::CqeCompEn::get(context)));
   TRY(must_be_zero("cq_period_mode", Cqc::CqPeriodMode::get(context)));
-  const CqShape shape = TRY(read_cq_shape(firmware, context, hw::CreateCqIn::Pas::of(command.in)));
-  TRY(firmware.objects->uars.find(shape.config.uar));
-  TRY(firmware.objects->cqs.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxCq>()));
+  const CqShape shape = TRY(read_cq_shape(*this, context, hw::CreateCqIn::Pas::of(command.in)));
+  TRY(objects.uars.find(shape.config.uar));
+  TRY(objects.cqs.has_room(1U << cap<hw::CmdHcaCap::LogMaxCq>()));
   CqRecord record;
-  record.eq = TRY(firmware.events.table().use(Cqc::CEqnOrApuElement::get(context)));
+  record.eq = TRY(events.table().use(Cqc::CEqnOrApuElement::get(context)));
   std::ranges::copy(context, record.context.begin());
 
-  const CqNumber cq =
-      TRY(from_hardware(firmware.adapter.cqs().create(shape.config, shape.ring.list())));
-  apply_moderation(firmware, cq, context);
-  firmware.objects->cqs.add(raw(cq), std::move(record));
+  const CqNumber cq = TRY(from_hardware(adapter.cqs().create(shape.config, shape.ring.list())));
+  apply_moderation(*this, cq, context);
+  objects.cqs.add(raw(cq), std::move(record));
   hw::CreateCqOut::Cqn::set(command.out, cq);
   return {};
 }
 
-Checked<> commands::destroy_cq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::destroy_cq(Exchange command) {
   const u32 cq = hw::DestroyCqIn::Cqn::get(command.in);
-  TRY(firmware.objects->cqs.remove(cq));
-  firmware.adapter.cqs().destroy(CqNumber{cq});
+  TRY(objects.cqs.remove(cq));
+  adapter.cqs().destroy(CqNumber{cq});
   return {};
 }
 
-Checked<> commands::query_cq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_cq(Exchange command) {
   const u32 cq = hw::QueryCqIn::Cqn::get(command.in);
   const Bytes context = hw::QueryCqOut::CqContext::of(command.out);
-  std::ranges::copy(TRY(firmware.objects->cqs.find(cq))->context, context.begin());
-  Cqc::ProducerCounter::set(context, firmware.adapter.cqs().producer_counter(CqNumber{cq}));
+  std::ranges::copy(TRY(objects.cqs.find(cq))->context, context.begin());
+  Cqc::ProducerCounter::set(context, adapter.cqs().producer_counter(CqNumber{cq}));
   return {};
 }
 
-Checked<> commands::modify_cq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::modify_cq(Exchange command) {
   const CqNumber cq{hw::ModifyCqIn::Cqn::get(command.in)};
-  CqRecord& record = *TRY(firmware.objects->cqs.find(raw(cq)));
+  CqRecord& record = *TRY(objects.cqs.find(raw(cq)));
   const u32 op_mod = hw::ModifyCqIn::OpMod::get(command.in);
   const u32 select = hw::ModifyCqIn::ModifyFieldSelectResizeFieldSelect::get(command.in);
   TRY(at_most("op_mod", op_mod, raw(hw::CqChange::kResize)));
@@ -131,14 +130,14 @@ Checked<> commands::modify_cq(Firmware& firmware, Exchange command) {
   Context<Cqc> context = record.context;
   if (op_mod == raw(hw::CqChange::kResize)) {
     constexpr u32 kAll = hw::kSelectCqLogSize | hw::kSelectCqPageOffset | hw::kSelectCqLogPageSize;
-    TRY(in_range("resize_field_select", select, kAll, kAll));
-    TRY(resize_cq(firmware, cq, context, command.in));
+    TRY(must_be("resize_field_select", select, kAll));
+    TRY(resize_cq(*this, cq, context, command.in));
   } else {
     TRY(at_most("modify_field_select", select, hw::kSelectCqPeriod | hw::kSelectCqMaxCount));
     const ConstBytes change = hw::ModifyCqIn::CqContext::of(command.in);
     if ((select & hw::kSelectCqPeriod) != 0) copy_fields<Cqc::CqPeriod>(context, change);
     if ((select & hw::kSelectCqMaxCount) != 0) copy_fields<Cqc::CqMaxCount>(context, change);
-    apply_moderation(firmware, cq, context);
+    apply_moderation(*this, cq, context);
   }
   record.context = context;
   return {};

@@ -17,11 +17,11 @@ struct CommandRow {
   size_t in_bytes;
   size_t out_bytes;
   u8 phases;
-  CommandHandler* handler;
+  Firmware::Handler Firmware::* handler;
 };
 
 template <class In>
-constexpr CommandRow row(CommandHandler* handler, u8 phases = kRunning) {
+constexpr CommandRow row(Firmware::Handler Firmware::* handler, u8 phases = kRunning) {
   // A bare reply needs room for no more than its status and syndrome.
   const size_t out_bytes = std::is_same_v<typename In::Out, hw::MboxOut> ? 8 : In::Out::kBytes;
   // Older drivers, and rdma-core's, send an INIT_HCA that ends before the field for the owner's id.
@@ -30,65 +30,65 @@ constexpr CommandRow row(CommandHandler* handler, u8 phases = kRunning) {
 }
 
 constexpr std::array kCommandRows{
-    row<hw::EnableHcaIn>(commands::enable_hca, kDisabled),
-    row<hw::DisableHcaIn>(commands::disable_hca, kEnabled),
-    row<hw::QueryIssiIn>(commands::query_issi, kEnabled | kRunning),
-    row<hw::SetIssiIn>(commands::set_issi, kEnabled),
-    row<hw::QueryPagesIn>(commands::query_pages, kEnabled | kRunning),
-    row<hw::ManagePagesIn>(commands::manage_pages, kEnabled | kRunning),
-    row<hw::QueryHcaCapIn>(commands::query_hca_cap, kEnabled | kRunning),
-    row<hw::SetHcaCapIn>(commands::set_hca_cap, kEnabled),
-    row<hw::InitHcaIn>(commands::init_hca, kEnabled),
-    row<hw::TeardownHcaIn>(commands::teardown_hca),
-    row<hw::QueryAdapterIn>(commands::query_adapter, kEnabled | kRunning),
-    row<hw::AccessRegisterIn>(commands::access_register, kEnabled | kRunning),
-    row<hw::NopIn>(commands::accept, kEnabled | kRunning),
-    row<hw::SetDriverVersionIn>(commands::accept),
-    row<hw::QuerySpecialContextsIn>(commands::query_special_contexts),
-    row<hw::AllocUarIn>(commands::alloc_uar),
-    row<hw::DeallocUarIn>(commands::dealloc_uar),
-    row<hw::AllocPdIn>(commands::alloc_pd),
-    row<hw::DeallocPdIn>(commands::dealloc_pd),
-    row<hw::AllocXrcdIn>(commands::alloc_xrcd),
-    row<hw::DeallocXrcdIn>(commands::dealloc_xrcd),
-    row<hw::CreateEqIn>(commands::create_eq),
-    row<hw::DestroyEqIn>(commands::destroy_eq),
-    row<hw::CreateCqIn>(commands::create_cq),
-    row<hw::DestroyCqIn>(commands::destroy_cq),
-    row<hw::QueryCqIn>(commands::query_cq),
-    row<hw::ModifyCqIn>(commands::modify_cq),
-    row<hw::CreateMkeyIn>(commands::create_mkey),
-    row<hw::DestroyMkeyIn>(commands::destroy_mkey),
-    row<hw::QueryMkeyIn>(commands::query_mkey),
-    row<hw::AllocMemicIn>(commands::alloc_memic),
-    row<hw::DeallocMemicIn>(commands::dealloc_memic),
-    row<hw::CreateRmpIn>(commands::create_rmp),
-    row<hw::ModifyRmpIn>(commands::modify_rmp),
-    row<hw::QueryRmpIn>(commands::query_rmp),
-    row<hw::DestroyRmpIn>(commands::destroy_rmp),
-    row<hw::CreateXrcSrqIn>(commands::create_xrc_srq),
-    row<hw::ArmXrcSrqIn>(commands::arm_xrc_srq),
-    row<hw::QueryXrcSrqIn>(commands::query_xrc_srq),
-    row<hw::DestroyXrcSrqIn>(commands::destroy_xrc_srq),
-    row<hw::CreateQpIn>(commands::create_qp),
-    row<hw::DestroyQpIn>(commands::destroy_qp),
-    row<hw::QueryQpIn>(commands::query_qp),
-    row<hw::Rst2initQpIn>(commands::modify_qp),
-    row<hw::Init2initQpIn>(commands::modify_qp),
-    row<hw::Init2rtrQpIn>(commands::modify_qp),
-    row<hw::Rtr2rtsQpIn>(commands::modify_qp),
-    row<hw::Rts2rtsQpIn>(commands::modify_qp),
-    row<hw::Sqerr2rtsQpIn>(commands::modify_qp),
-    row<hw::Qp2errIn>(commands::qp_to_error),
-    row<hw::Qp2rstIn>(commands::qp_to_reset),
-    row<hw::AttachToMcgIn>(commands::attach_to_mcg),
-    row<hw::DetachFromMcgIn>(commands::detach_from_mcg),
-    row<hw::MadIfcIn>(commands::mad_ifc),
-    row<hw::QueryHcaVportContextIn>(commands::query_vport_context),
-    row<hw::ModifyHcaVportContextIn>(commands::modify_vport_context),
-    row<hw::QueryHcaVportGidIn>(commands::query_vport_gid),
-    row<hw::QueryHcaVportPkeyIn>(commands::query_vport_pkey),
-    row<hw::QueryVportCounterIn>(commands::query_vport_counter),
+    row<hw::EnableHcaIn>(&Firmware::enable_hca, kDisabled),
+    row<hw::DisableHcaIn>(&Firmware::disable_hca, kEnabled),
+    row<hw::QueryIssiIn>(&Firmware::query_issi, kEnabled | kRunning),
+    row<hw::SetIssiIn>(&Firmware::set_issi, kEnabled),
+    row<hw::QueryPagesIn>(&Firmware::query_pages, kEnabled | kRunning),
+    row<hw::ManagePagesIn>(&Firmware::manage_pages, kEnabled | kRunning),
+    row<hw::QueryHcaCapIn>(&Firmware::query_hca_cap, kEnabled | kRunning),
+    row<hw::SetHcaCapIn>(&Firmware::set_hca_cap, kEnabled),
+    row<hw::InitHcaIn>(&Firmware::init_hca, kEnabled),
+    row<hw::TeardownHcaIn>(&Firmware::teardown_hca),
+    row<hw::QueryAdapterIn>(&Firmware::query_adapter, kEnabled | kRunning),
+    row<hw::AccessRegisterIn>(&Firmware::access_register, kEnabled | kRunning),
+    row<hw::NopIn>(&Firmware::accept, kEnabled | kRunning),
+    row<hw::SetDriverVersionIn>(&Firmware::accept),
+    row<hw::QuerySpecialContextsIn>(&Firmware::query_special_contexts),
+    row<hw::AllocUarIn>(&Firmware::alloc_uar),
+    row<hw::DeallocUarIn>(&Firmware::dealloc_uar),
+    row<hw::AllocPdIn>(&Firmware::alloc_pd),
+    row<hw::DeallocPdIn>(&Firmware::dealloc_pd),
+    row<hw::AllocXrcdIn>(&Firmware::alloc_xrcd),
+    row<hw::DeallocXrcdIn>(&Firmware::dealloc_xrcd),
+    row<hw::CreateEqIn>(&Firmware::create_eq),
+    row<hw::DestroyEqIn>(&Firmware::destroy_eq),
+    row<hw::CreateCqIn>(&Firmware::create_cq),
+    row<hw::DestroyCqIn>(&Firmware::destroy_cq),
+    row<hw::QueryCqIn>(&Firmware::query_cq),
+    row<hw::ModifyCqIn>(&Firmware::modify_cq),
+    row<hw::CreateMkeyIn>(&Firmware::create_mkey),
+    row<hw::DestroyMkeyIn>(&Firmware::destroy_mkey),
+    row<hw::QueryMkeyIn>(&Firmware::query_mkey),
+    row<hw::AllocMemicIn>(&Firmware::alloc_memic),
+    row<hw::DeallocMemicIn>(&Firmware::dealloc_memic),
+    row<hw::CreateRmpIn>(&Firmware::create_rmp),
+    row<hw::ModifyRmpIn>(&Firmware::modify_rmp),
+    row<hw::QueryRmpIn>(&Firmware::query_rmp),
+    row<hw::DestroyRmpIn>(&Firmware::destroy_rmp),
+    row<hw::CreateXrcSrqIn>(&Firmware::create_xrc_srq),
+    row<hw::ArmXrcSrqIn>(&Firmware::arm_xrc_srq),
+    row<hw::QueryXrcSrqIn>(&Firmware::query_xrc_srq),
+    row<hw::DestroyXrcSrqIn>(&Firmware::destroy_xrc_srq),
+    row<hw::CreateQpIn>(&Firmware::create_qp),
+    row<hw::DestroyQpIn>(&Firmware::destroy_qp),
+    row<hw::QueryQpIn>(&Firmware::query_qp),
+    row<hw::Rst2initQpIn>(&Firmware::modify_qp),
+    row<hw::Init2initQpIn>(&Firmware::modify_qp),
+    row<hw::Init2rtrQpIn>(&Firmware::modify_qp),
+    row<hw::Rtr2rtsQpIn>(&Firmware::modify_qp),
+    row<hw::Rts2rtsQpIn>(&Firmware::modify_qp),
+    row<hw::Sqerr2rtsQpIn>(&Firmware::modify_qp),
+    row<hw::Qp2errIn>(&Firmware::qp_to_error),
+    row<hw::Qp2rstIn>(&Firmware::qp_to_reset),
+    row<hw::AttachToMcgIn>(&Firmware::attach_to_mcg),
+    row<hw::DetachFromMcgIn>(&Firmware::detach_from_mcg),
+    row<hw::MadIfcIn>(&Firmware::mad_ifc),
+    row<hw::QueryHcaVportContextIn>(&Firmware::query_vport_context),
+    row<hw::ModifyHcaVportContextIn>(&Firmware::modify_vport_context),
+    row<hw::QueryHcaVportGidIn>(&Firmware::query_vport_gid),
+    row<hw::QueryHcaVportPkeyIn>(&Firmware::query_vport_pkey),
+    row<hw::QueryVportCounterIn>(&Firmware::query_vport_counter),
 };
 
 // Firmware keeps these objects in the pages that the driver lends it.
@@ -141,14 +141,14 @@ Checked<> Firmware::execute(ConstBytes in, Bytes out) {
   if (needs_pages(opcode) && std::exchange(pages.denied, false)) {
     return refuse(Status::kLimitExceeded, "the driver has no more pages to lend");
   }
-  TRY(command->handler(*this, {in, out}));
+  TRY((this->*command->handler)({in, out}));
   offer_spare_pages(*this);
   return {};
 }
 
 void Firmware::destroy_objects() {
   adapter.reset();
-  objects = std::make_unique<Objects>();
+  std::exchange(objects, {});  // Assignment would end the used tables before their users.
   events.clear();
 }
 

@@ -1,7 +1,6 @@
 // The state that firmware's commands work on, and the commands.
 #pragma once
 
-#include <memory>
 #include <unordered_set>
 
 #include "hw/layout/caps.h"
@@ -18,6 +17,9 @@ struct CapabilitySet {
   Context<hw::CmdHcaCap> atomic{};
   Context<hw::CmdHcaCap> device_memory{};
 };
+
+inline constexpr u32 kBootPages = 6;
+inline constexpr u32 kInitPages = 70;  // The driver needs more than one mailbox to list so many.
 
 struct PageAccount {
   std::unordered_set<u64> held;
@@ -46,6 +48,22 @@ struct Firmware {
     return Capability::get(current.general);
   }
 
+  // Each of these serves the command of its name.
+  using Handler = Checked<>(Exchange);
+  Handler enable_hca, disable_hca, query_issi, set_issi, init_hca, teardown_hca, query_adapter,
+      query_special_contexts, accept, alloc_uar, dealloc_uar, alloc_pd, dealloc_pd, alloc_xrcd,
+      dealloc_xrcd;
+  Handler query_pages, manage_pages;
+  Handler query_hca_cap, set_hca_cap;
+  Handler create_eq, destroy_eq, create_cq, destroy_cq, query_cq, modify_cq;
+  Handler create_mkey, destroy_mkey, query_mkey, alloc_memic, dealloc_memic;
+  Handler create_rmp, modify_rmp, query_rmp, destroy_rmp, create_xrc_srq, arm_xrc_srq,
+      query_xrc_srq, destroy_xrc_srq;
+  Handler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;
+  Handler modify_qp, qp_to_error, qp_to_reset;
+  Handler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid, query_vport_pkey,
+      query_vport_counter, access_register;
+
   Adapter& adapter;
   Fabric& network;
   EventQueues& events;
@@ -56,14 +74,13 @@ struct Firmware {
   CapabilitySet maximum;
   CapabilitySet current;
   PageAccount pages;
-  std::unique_ptr<Objects> objects = std::make_unique<Objects>();
+  Objects objects;
 };
 
 CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count);
 CapabilitySet default_capabilities(const CapabilitySet& maximum);
 
-Checked<> require_boot_pages(const Firmware& firmware);
-Checked<> require_init_pages(const Firmware& firmware);
+Checked<> require_pages(const Firmware& firmware, size_t wanted);
 bool has_pages_for_another_object(Firmware& firmware);
 void offer_spare_pages(Firmware& firmware);
 
@@ -91,23 +108,4 @@ void copy_fields(Bytes to, ConstBytes from) {
   (Fields::set(to, Fields::get(from)), ...);
 }
 
-using CommandHandler = Checked<>(Firmware&, Exchange);
-
-namespace commands {
-
-CommandHandler enable_hca, disable_hca, query_issi, set_issi, init_hca, teardown_hca, query_adapter,
-    query_special_contexts, accept, alloc_uar, dealloc_uar, alloc_pd, dealloc_pd, alloc_xrcd,
-    dealloc_xrcd;
-CommandHandler query_pages, manage_pages;
-CommandHandler query_hca_cap, set_hca_cap;
-CommandHandler create_eq, destroy_eq, create_cq, destroy_cq, query_cq, modify_cq;
-CommandHandler create_mkey, destroy_mkey, query_mkey, alloc_memic, dealloc_memic;
-CommandHandler create_rmp, modify_rmp, query_rmp, destroy_rmp, create_xrc_srq, arm_xrc_srq,
-    query_xrc_srq, destroy_xrc_srq;
-CommandHandler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;
-CommandHandler modify_qp, qp_to_error, qp_to_reset;
-CommandHandler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid,
-    query_vport_pkey, query_vport_counter, access_register;
-
-}  // namespace commands
 }  // namespace uhca::model

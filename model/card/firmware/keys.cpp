@@ -77,12 +77,12 @@ Checked<Use> use_device_memory(Objects& objects, u64 start, u64 length) {
 
 }  // namespace
 
-Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_mkey(Exchange command) {
   const ConstBytes context = hw::CreateMkeyIn::MemoryKeyMkeyEntry::of(command.in);
   KeyConfig key = decode_key(context);
   TRY(must_be_zero("bsf_en", Mkc::BsfEn::get(context)));
-  TRY(in_range("lr", Mkc::Lr::get(context), 1, 1));
-  TRY(in_range("qpn", raw(key.qp), raw(kAnyQp), raw(kAnyQp)));
+  TRY(must_be("lr", Mkc::Lr::get(context), 1));
+  TRY(must_be("qpn", raw(key.qp), raw(kAnyQp)));
   if (key.length != 0) TRY(at_most("len", key.length - 1, ~key.start));
   if (key.free && !key.umr_enabled) {
     return refuse(hw::Status::kBadParameter, "a free key without umr_en can never be used");
@@ -97,7 +97,6 @@ Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
   }
   translation = translation.first(octwords * kOctwordBytes);
 
-  Objects& objects = *firmware.objects;
   KeyRecord record;
   record.umr_enabled = key.umr_enabled;
   record.pd = TRY(objects.pds.use(key.pd));
@@ -110,7 +109,7 @@ Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
       break;
     case KeyMode::kIndirect:
       TRY(at_most("translations_octword_size", key.translation_octwords,
-                  1U << firmware.cap<hw::CmdHcaCap::LogMaxKlmListSize>()));
+                  1U << cap<hw::CmdHcaCap::LogMaxKlmListSize>()));
       break;
     case KeyMode::kDeviceMemory:
       record.memory = TRY(use_device_memory(objects, key.start, key.length));
@@ -119,29 +118,28 @@ Checked<> commands::create_mkey(Firmware& firmware, Exchange command) {
     default:
       return refuse(hw::Status::kBadParameter, "the card has no access mode {}", raw(key.mode));
   }
-  TRY(objects.keys.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxMkey>()));
-  const u32 index = TRY(from_hardware(firmware.adapter.keys().create(key, translation)));
+  TRY(objects.keys.has_room(1U << cap<hw::CmdHcaCap::LogMaxMkey>()));
+  const u32 index = TRY(from_hardware(adapter.keys().create(key, translation)));
   objects.keys.add(index, std::move(record));
   hw::CreateMkeyOut::MkeyIndex::set(command.out, index);
   return {};
 }
 
-Checked<> commands::destroy_mkey(Firmware& firmware, Exchange command) {
+Checked<> Firmware::destroy_mkey(Exchange command) {
   const u32 index = hw::DestroyMkeyIn::MkeyIndex::get(command.in);
-  TRY(firmware.objects->keys.remove(index));
-  firmware.adapter.keys().destroy(index);
+  TRY(objects.keys.remove(index));
+  adapter.keys().destroy(index);
   return {};
 }
 
-Checked<> commands::query_mkey(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_mkey(Exchange command) {
   const u32 index = hw::QueryMkeyIn::MkeyIndex::get(command.in);
-  TRY(firmware.objects->keys.find(index));
-  encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out),
-             firmware.adapter.keys().query(index));
+  TRY(objects.keys.find(index));
+  encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out), adapter.keys().query(index));
   return {};
 }
 
-Checked<> commands::alloc_memic(Firmware& firmware, Exchange command) {
+Checked<> Firmware::alloc_memic(Exchange command) {
   using In = hw::AllocMemicIn;
   constexpr u64 kEnd = kDeviceMemoryOffset + kDeviceMemoryBytes;
   const u64 size = In::MemicSize::get(command.in);
@@ -151,9 +149,9 @@ Checked<> commands::alloc_memic(Firmware& firmware, Exchange command) {
   TRY(must_be_zero("memic_size modulo 64", size % kMemicUnit));
   TRY(in_range("range_start_addr", first, kDeviceMemoryOffset, kEnd));
   TRY(at_most("log_memic_addr_alignment", log_alignment,
-              hw::DeviceMemCap::LogMaxMemicAddrAlignment::get(firmware.current.device_memory)));
+              hw::DeviceMemCap::LogMaxMemicAddrAlignment::get(current.device_memory)));
 
-  auto& blocks = firmware.objects->device_memory;
+  auto& blocks = objects.device_memory;
   u64 address = align_up(first, kMemicUnit << log_alignment);
   for (const auto& [start, block] : blocks) {
     if (address + size <= start) break;
@@ -164,14 +162,13 @@ Checked<> commands::alloc_memic(Firmware& firmware, Exchange command) {
                   size);
   }
   blocks[address].size = size;
-  std::ranges::fill(firmware.adapter.device_memory().subspan(address - kDeviceMemoryOffset, size),
-                    0);
+  std::ranges::fill(adapter.device_memory().subspan(address - kDeviceMemoryOffset, size), 0);
   hw::AllocMemicOut::MemicStartAddr::set(command.out, address);
   return {};
 }
 
-Checked<> commands::dealloc_memic(Firmware& firmware, Exchange command) {
-  auto& blocks = firmware.objects->device_memory;
+Checked<> Firmware::dealloc_memic(Exchange command) {
+  auto& blocks = objects.device_memory;
   const auto block = blocks.find(hw::DeallocMemicIn::MemicStartAddr::get(command.in));
   if (block == blocks.end() ||
       block->second.size != hw::DeallocMemicIn::MemicSize::get(command.in)) {

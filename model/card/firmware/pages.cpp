@@ -7,8 +7,6 @@
 namespace uhca::model {
 namespace {
 
-constexpr u32 kBootPages = 6;
-constexpr u32 kInitPages = 70;  // The driver needs more than one mailbox to list so many.
 constexpr u32 kPagesPerRequest = 4;
 
 u32 pages_needed(const Firmware& firmware) {
@@ -23,12 +21,6 @@ u32 pages_for_objects(const Firmware& firmware, size_t objects) {
 
 u32 pages_short_of(const Firmware& firmware, size_t wanted) {
   return wanted - std::min(wanted, firmware.pages.held.size());
-}
-
-Checked<> require_pages(const Firmware& firmware, size_t wanted) {
-  if (pages_short_of(firmware, wanted) == 0) return {};
-  return refuse(hw::Status::kNoResources, "firmware needs {} pages, and has been lent {}", wanted,
-                firmware.pages.held.size());
 }
 
 void request_pages(Firmware& firmware, std::int32_t count) {
@@ -77,18 +69,16 @@ Checked<> return_pages(Firmware& firmware, Bytes out, u64 asked) {
 
 }  // namespace
 
-Checked<> require_boot_pages(const Firmware& firmware) {
-  return require_pages(firmware, kBootPages);
-}
-
-Checked<> require_init_pages(const Firmware& firmware) {
-  return require_pages(firmware, kBootPages + kInitPages);
+Checked<> require_pages(const Firmware& firmware, size_t wanted) {
+  if (pages_short_of(firmware, wanted) == 0) return {};
+  return refuse(hw::Status::kNoResources, "firmware needs {} pages, and has been lent {}", wanted,
+                firmware.pages.held.size());
 }
 
 bool has_pages_for_another_object(Firmware& firmware) {
   PageAccount& pages = firmware.pages;
   if (pages.denied || !firmware.events.anyone_wants(hw::EventType::kPageRequest)) return true;
-  pages.for_objects = pages_for_objects(firmware, firmware.objects->count() + 1);
+  pages.for_objects = pages_for_objects(firmware, firmware.objects.count() + 1);
   const u32 missing = pages_short_of(firmware, pages_needed(firmware));
   if (missing != 0 && !pages.requested) request_pages(firmware, missing);
   return missing == 0;
@@ -96,34 +86,34 @@ bool has_pages_for_another_object(Firmware& firmware) {
 
 void offer_spare_pages(Firmware& firmware) {
   PageAccount& pages = firmware.pages;
-  const u32 enough = pages_for_objects(firmware, firmware.objects->count() + 1);
+  const u32 enough = pages_for_objects(firmware, firmware.objects.count() + 1);
   if (pages.requested || pages.for_objects <= enough) return;
   pages.for_objects = enough;
   const auto spare = static_cast<std::int32_t>(pages.held.size() - pages_needed(firmware));
   if (spare > 0) request_pages(firmware, -spare);
 }
 
-Checked<> commands::query_pages(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_pages(Exchange command) {
   TRY(must_be_zero("function_id", hw::QueryPagesIn::FunctionId::get(command.in)));
   const u32 stage = hw::QueryPagesIn::OpMod::get(command.in);
   TRY(in_range("op_mod", stage, raw(hw::PageStage::kBoot), raw(hw::PageStage::kRegular)));
-  const std::array<u32, 3> wanted{kBootPages, kBootPages + kInitPages, pages_needed(firmware)};
-  hw::QueryPagesOut::NumPages::set(command.out, pages_short_of(firmware, wanted[stage - 1]));
+  const std::array<u32, 3> wanted{kBootPages, kBootPages + kInitPages, pages_needed(*this)};
+  hw::QueryPagesOut::NumPages::set(command.out, pages_short_of(*this, wanted[stage - 1]));
   return {};
 }
 
-Checked<> commands::manage_pages(Firmware& firmware, Exchange command) {
+Checked<> Firmware::manage_pages(Exchange command) {
   TRY(must_be_zero("function_id", hw::ManagePagesIn::FunctionId::get(command.in)));
   const u32 count = hw::ManagePagesIn::InputNumEntries::get(command.in);
-  const bool was_requested = std::exchange(firmware.pages.requested, false);
+  const bool was_requested = std::exchange(pages.requested, false);
   switch (static_cast<hw::PageAction>(hw::ManagePagesIn::OpMod::get(command.in))) {
     case hw::PageAction::kCannotGive:
-      firmware.pages.denied = was_requested;
+      pages.denied = was_requested;
       return {};
     case hw::PageAction::kGive:
-      return receive_pages(firmware, hw::ManagePagesIn::Pas::of(command.in), count);
+      return receive_pages(*this, hw::ManagePagesIn::Pas::of(command.in), count);
     case hw::PageAction::kTake:
-      return return_pages(firmware, command.out, count);
+      return return_pages(*this, command.out, count);
   }
   return refuse(hw::Status::kBadParameter, "op_mod is no action on pages");
 }

@@ -58,8 +58,7 @@ void report_counter(Bytes to, const PortCounters& counters, Counter counter) {
 
 Checked<> read_port_counters(Firmware& firmware, PortId port, Bytes contents) {
   using Group = hw::IbPortCntrsGrpDataLayout;
-  TRY(in_range("grp", hw::PpcntReg::Grp::get(contents), hw::kInfiniBandPortCounters,
-               hw::kInfiniBandPortCounters));
+  TRY(must_be("grp", hw::PpcntReg::Grp::get(contents), hw::kInfiniBandPortCounters));
   TRY(must_be_zero("clr", hw::PpcntReg::Clr::get(contents)));
   const PortCounters all = firmware.network.counters(port);
   const Bytes set = hw::PpcntReg::CounterSet::of(contents);
@@ -155,36 +154,36 @@ Checked<> write_firmware_register(Firmware& firmware, hw::RegisterId id, ConstBy
   if (id == hw::RegisterId::kHostEndianness && !firmware.quirks.virtual_function) {
     TRY(register_size(contents, hw::kHostEndiannessBytes));
     const u32 native = std::endian::native == std::endian::big ? 0x80 : 0;
-    return in_range("the host's endianness", contents[0], native, native);
+    return must_be("the host's endianness", contents[0], native);
   }
   return refuse(hw::Status::kBadParameter, "there is no register {:#x} to write", raw(id));
 }
 
 }  // namespace
 
-Checked<> commands::mad_ifc(Firmware& firmware, Exchange command) {
+Checked<> Firmware::mad_ifc(Exchange command) {
   using In = hw::MadIfcIn;
-  const PortId port = TRY(port_id(firmware, In::Port::get(command.in)));
+  const PortId port = TRY(port_id(*this, In::Port::get(command.in)));
   const Bytes mad = hw::MadIfcOut::ResponseMadPacket::of(command.out);
   std::ranges::copy(In::Mad::of(command.in), mad.begin());
-  if (firmware.quirks.virtual_function && ib::is_smp_class(ib::MadHeader::Class::get(mad))) {
+  if (quirks.virtual_function && ib::is_smp_class(ib::MadHeader::Class::get(mad))) {
     return refuse(hw::Status::kBadOpcode, "a virtual function has no subnet management interface");
   }
   const bool expects_reply = ib::MadHeader::Method::get(mad) != UMAD_METHOD_TRAP_REPRESS;
   const LocalMadOptions options{
       .ignore_mkey = (In::OpMod::get(command.in) & hw::kMadIgnoreMkey) != 0,
       .slid = static_cast<Lid>(In::RemoteLid::get(command.in))};
-  if (firmware.network.local_mad(port, mad, options) || !expects_reply) return {};
+  if (network.local_mad(port, mad, options) || !expects_reply) return {};
   return refuse(hw::Status::kBadPacket, "the port's agents discarded the MAD");
 }
 
-Checked<> commands::query_vport_context(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_vport_context(Exchange command) {
   using Vport = hw::HcaVportContext;
-  const PortId port = TRY(vport_id<hw::QueryHcaVportContextIn>(firmware, command.in));
-  const SmpAttribute node = ask_agent(firmware, port, UMAD_SM_ATTR_NODE_INFO);
-  const SmpAttribute info = port_info_of(firmware, port);
+  const PortId port = TRY(vport_id<hw::QueryHcaVportContextIn>(*this, command.in));
+  const SmpAttribute node = ask_agent(*this, port, UMAD_SM_ATTR_NODE_INFO);
+  const SmpAttribute info = port_info_of(*this, port);
   const Bytes vport = hw::QueryHcaVportContextOut::HcaVportContext::of(command.out);
-  Vport::HasSmi::set(vport, !firmware.quirks.virtual_function);
+  Vport::HasSmi::set(vport, !quirks.virtual_function);
   Vport::SystemImageGuid::set(vport, ib::NodeInfo::SystemImageGuid::get(node));
   Vport::NodeGuid::set(vport, ib::NodeInfo::NodeGuid::get(node));
   Vport::PortGuid::set(vport, ib::NodeInfo::PortGuid::get(node));
@@ -204,20 +203,20 @@ Checked<> commands::query_vport_context(Firmware& firmware, Exchange command) {
   return {};
 }
 
-Checked<> commands::modify_vport_context(Firmware& firmware, Exchange command) {
-  const PortId port = TRY(vport_id<hw::ModifyHcaVportContextIn>(firmware, command.in));
+Checked<> Firmware::modify_vport_context(Exchange command) {
+  const PortId port = TRY(vport_id<hw::ModifyHcaVportContextIn>(*this, command.in));
   const ConstBytes vport = hw::ModifyHcaVportContextIn::HcaVportContext::of(command.in);
   TRY(must_be_zero("field_select", hw::HcaVportContext::FieldSelect::get(vport)));
   const u32 select = hw::HcaVportContext::CapMask1FieldSelect::get(vport);
-  const u32 mask = PortInfo::CapabilityMask::get(port_info_of(firmware, port));
-  firmware.network.set_capability_mask(
+  const u32 mask = PortInfo::CapabilityMask::get(port_info_of(*this, port));
+  network.set_capability_mask(
       port, (mask & ~select) | (hw::HcaVportContext::CapMask1::get(vport) & select));
   return {};
 }
 
-Checked<> commands::query_vport_gid(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_vport_gid(Exchange command) {
   using In = hw::QueryHcaVportGidIn;
-  const HostPort port = firmware.network.host_port(TRY(vport_id<In>(firmware, command.in)));
+  const HostPort port = network.host_port(TRY(vport_id<In>(*this, command.in)));
   const Bytes list = hw::QueryHcaVportGidOut::Gid::of(command.out);
   const auto gids =
       TRY(table_entries(port.gids, In::GidIndex::get(command.in), list.size() / sizeof(Gid)));
@@ -226,9 +225,9 @@ Checked<> commands::query_vport_gid(Firmware& firmware, Exchange command) {
   return {};
 }
 
-Checked<> commands::query_vport_pkey(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_vport_pkey(Exchange command) {
   using In = hw::QueryHcaVportPkeyIn;
-  const HostPort port = firmware.network.host_port(TRY(vport_id<In>(firmware, command.in)));
+  const HostPort port = network.host_port(TRY(vport_id<In>(*this, command.in)));
   const Bytes list = hw::QueryHcaVportPkeyOut::Pkey::of(command.out);
   const auto pkeys =
       TRY(table_entries(port.pkeys, In::PkeyIndex::get(command.in), list.size() / sizeof(u32)));
@@ -236,12 +235,12 @@ Checked<> commands::query_vport_pkey(Firmware& firmware, Exchange command) {
   return {};
 }
 
-Checked<> commands::query_vport_counter(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_vport_counter(Exchange command) {
   using Out = hw::QueryVportCounterOut;
   using hw::TrafficCounter;
   TRY(must_be_zero("clear", hw::QueryVportCounterIn::Clear::get(command.in)));
   const PortCounters all =
-      firmware.network.counters(TRY(vport_id<hw::QueryVportCounterIn>(firmware, command.in)));
+      network.counters(TRY(vport_id<hw::QueryVportCounterIn>(*this, command.in)));
   // The port does not count multicast bytes apart, so all of them show as unicast.
   const Bytes received = Out::ReceivedIbUnicast::of(command.out);
   const Bytes sent = Out::TransmittedIbUnicast::of(command.out);
@@ -256,7 +255,7 @@ Checked<> commands::query_vport_counter(Firmware& firmware, Exchange command) {
   return {};
 }
 
-Checked<> commands::access_register(Firmware& firmware, Exchange command) {
+Checked<> Firmware::access_register(Exchange command) {
   using In = hw::AccessRegisterIn;
   const ConstBytes given = In::RegisterData::of(command.in);
   const Bytes answer = hw::AccessRegisterOut::RegisterData::of(command.out);
@@ -268,8 +267,8 @@ Checked<> commands::access_register(Firmware& firmware, Exchange command) {
   const u32 access = In::OpMod::get(command.in);
   TRY(at_most("op_mod", access, raw(hw::RegisterAccess::kRead)));
   return access == raw(hw::RegisterAccess::kRead)
-             ? read_firmware_register(firmware, id, answer.first(given.size()))
-             : write_firmware_register(firmware, id, given);
+             ? read_firmware_register(*this, id, answer.first(given.size()))
+             : write_firmware_register(*this, id, given);
 }
 
 }  // namespace uhca::model

@@ -100,7 +100,7 @@ Checked<Use> use_cq(Objects& objects, CqNumber cq, u32 scatter) {
 }
 
 Checked<> use_resources(Firmware& firmware, QpRecord& qp) {
-  Objects& objects = *firmware.objects;
+  Objects& objects = firmware.objects;
   const QpConfig& config = qp.config;
   // The driver gives a UMR QP its PD only with RST2INIT.
   if (config.service != Service::kUmr) qp.pd = TRY(objects.pds.use(config.pd));
@@ -127,38 +127,38 @@ Gid group_of(ConstBytes bytes) {
 
 }  // namespace
 
-Checked<> commands::create_qp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_qp(Exchange command) {
   const ConstBytes context = hw::CreateQpIn::Qpc::of(command.in);
-  TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
+  TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
   TRY(must_be_zero("wq_signature", Qpc::WqSignature::get(context)));
   TRY(must_be_zero("ts_format", Qpc::TsFormat::get(context)));
   QpRecord record;
-  record.config = TRY(decode_qp(firmware, context));
+  record.config = TRY(decode_qp(*this, context));
   std::ranges::copy(context, record.context.begin());
   const RingPages ring =
       TRY(RingPages::read(hw::CreateQpIn::Pas::of(command.in), Qpc::LogPageSize::get(context),
-                          Qpc::PageOffset::get(context), TRY(ring_bytes(firmware, record.config))));
-  TRY(use_resources(firmware, record));
-  TRY(firmware.objects->qps.has_room(1U << firmware.cap<hw::CmdHcaCap::LogMaxQp>()));
+                          Qpc::PageOffset::get(context), TRY(ring_bytes(*this, record.config))));
+  TRY(use_resources(*this, record));
+  TRY(objects.qps.has_room(1U << cap<hw::CmdHcaCap::LogMaxQp>()));
 
-  const QpNumber qp = TRY(from_hardware(firmware.adapter.create_qp(record.config, ring.list())));
-  firmware.objects->qps.add(raw(qp), std::move(record));
+  const QpNumber qp = TRY(from_hardware(adapter.create_qp(record.config, ring.list())));
+  objects.qps.add(raw(qp), std::move(record));
   hw::CreateQpOut::Qpn::set(command.out, qp);
   return {};
 }
 
-Checked<> commands::destroy_qp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::destroy_qp(Exchange command) {
   const u32 qp = hw::DestroyQpIn::Qpn::get(command.in);
-  TRY(firmware.objects->qps.remove(qp));
-  firmware.adapter.destroy_qp(QpNumber{qp});
+  TRY(objects.qps.remove(qp));
+  adapter.destroy_qp(QpNumber{qp});
   return {};
 }
 
-Checked<> commands::query_qp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_qp(Exchange command) {
   const u32 qp = hw::QueryQpIn::Qpn::get(command.in);
   const Bytes context = hw::QueryQpOut::Qpc::of(command.out);
-  std::ranges::copy(TRY(firmware.objects->qps.find(qp))->context, context.begin());
-  const QpStatus status = firmware.adapter.query_qp(QpNumber{qp});
+  std::ranges::copy(TRY(objects.qps.find(qp))->context, context.begin());
+  const QpStatus status = adapter.query_qp(QpNumber{qp});
   Qpc::State::set(context, status.state);
   Qpc::NextSendPsn::set(context, status.next_send_psn);
   Qpc::NextRcvPsn::set(context, status.next_receive_psn);
@@ -169,36 +169,36 @@ Checked<> commands::query_qp(Firmware& firmware, Exchange command) {
   return {};
 }
 
-Checked<> commands::attach_to_mcg(Firmware& firmware, Exchange command) {
+Checked<> Firmware::attach_to_mcg(Exchange command) {
   const u32 qp = hw::AttachToMcgIn::Qpn::get(command.in);
   const Gid gid = group_of(hw::AttachToMcgIn::MulticastGid::of(command.in));
-  QpRecord& record = *TRY(firmware.objects->qps.find(qp));
+  QpRecord& record = *TRY(objects.qps.find(qp));
   if (record.config.service != Service::kUd) {
     return refuse(hw::Status::kBadParameter, "QP {:#x} is not UD, so it cannot join a group", qp);
   }
-  TRY(in_range("the multicast GID's first byte", gid[0], 0xff, 0xff));
-  auto& groups = firmware.objects->groups;
+  TRY(must_be("the multicast GID's first byte", gid[0], 0xff));
+  auto& groups = objects.groups;
   const auto group = groups.find(gid);
   if (group != groups.end() && group->second.contains(qp)) return {};
-  if (group == groups.end() ? groups.size() >> firmware.cap<hw::CmdHcaCap::LogMaxMcg>() != 0
-                            : group->second.size() >= firmware.cap<hw::CmdHcaCap::MaxQpMcg>()) {
+  if (group == groups.end() ? groups.size() >> cap<hw::CmdHcaCap::LogMaxMcg>() != 0
+                            : group->second.size() >= cap<hw::CmdHcaCap::MaxQpMcg>()) {
     return refuse(hw::Status::kLimitExceeded, "the multicast table or the group is full");
   }
   groups[gid].emplace(qp, Use(&record));
-  firmware.adapter.attach_multicast(QpNumber{qp}, gid);
+  adapter.attach_multicast(QpNumber{qp}, gid);
   return {};
 }
 
-Checked<> commands::detach_from_mcg(Firmware& firmware, Exchange command) {
+Checked<> Firmware::detach_from_mcg(Exchange command) {
   const u32 qp = hw::DetachFromMcgIn::Qpn::get(command.in);
   const Gid gid = group_of(hw::DetachFromMcgIn::MulticastGid::of(command.in));
-  auto& groups = firmware.objects->groups;
+  auto& groups = objects.groups;
   const auto group = groups.find(gid);
   if (group == groups.end() || group->second.erase(qp) == 0) {
     return refuse(hw::Status::kBadResource, "QP {:#x} is not attached to that group", qp);
   }
   if (group->second.empty()) groups.erase(group);
-  firmware.adapter.detach_multicast(QpNumber{qp}, gid);
+  adapter.detach_multicast(QpNumber{qp}, gid);
   return {};
 }
 

@@ -90,11 +90,10 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
   TRY(valid_port(firmware, Ads::VhcaPortNum::get(path)));
   TRY(at_most("pkey_index", Ads::PkeyIndex::get(path), kHostPkeys - 1));
-  TRY(in_range("pm_state", Qpc::PmState::get(context), hw::kPathMigrated, hw::kPathMigrated));
+  TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
   TRY(at_most("deth_sqpn", Qpc::DethSqpn::get(context), 1));
   if (Qpc::Rae::get(context) != 0) {
-    TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard,
-                 hw::kAtomicModeStandard));
+    TRY(must_be("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard));
   }
   if (state == QpState::kInit) return {};
   TRY(in_range("mtu", Qpc::Mtu::get(context), 1, 5));
@@ -140,7 +139,7 @@ QpAttributes decode_attributes(ConstBytes context) {
 // A port has one QP0 and one QP1.
 Checked<> check_special_is_free(Firmware& firmware, Service service, u8 port) {
   if (service != Service::kSmi && service != Service::kGsi) return {};
-  for (const auto& [number, other] : firmware.objects->qps) {
+  for (const auto& [number, other] : firmware.objects.qps) {
     if (other.config.service == service && decode_attributes(other.context).port == port &&
         firmware.adapter.query_qp(QpNumber{number}).state != QpState::kReset) {
       return refuse(hw::Status::kResourceBusy, "QP {:#x} is already that special QP of port {}",
@@ -152,7 +151,7 @@ Checked<> check_special_is_free(Firmware& firmware, Service service, u8 port) {
 
 Checked<> leave_reset(Firmware& firmware, QpNumber qp, QpRecord& record, ConstBytes context) {
   TRY(check_special_is_free(firmware, record.config.service, decode_attributes(context).port));
-  record.pd = TRY(firmware.objects->pds.use(Qpc::Pd::get(context)));
+  record.pd = TRY(firmware.objects.pds.use(Qpc::Pd::get(context)));
   record.config.pd = Qpc::Pd::get(context);
   record.config.reserved_lkey = Qpc::Rlky::get(context) != 0;
   firmware.adapter.reconfigure_qp(qp, record.config);
@@ -166,7 +165,7 @@ Refused wrong_qp_state(Firmware& firmware, QpNumber qp) {
 }
 
 Checked<> force_state(Firmware& firmware, u32 number, QpState to) {
-  const QpRecord& record = *TRY(firmware.objects->qps.find(number));
+  const QpRecord& record = *TRY(firmware.objects.qps.find(number));
   const QpNumber qp{number};
   firmware.adapter.modify_qp(qp, firmware.adapter.query_qp(qp).state, to,
                              decode_attributes(record.context));
@@ -175,13 +174,13 @@ Checked<> force_state(Firmware& firmware, u32 number, QpState to) {
 
 }  // namespace
 
-Checked<> commands::modify_qp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::modify_qp(Exchange command) {
   using In = hw::Rst2initQpIn;
   const Transition& transition =
       *std::ranges::find(kQpTransitions, hw::opcode_of(command.in), &Transition::opcode);
   const QpNumber qp{In::Qpn::get(command.in)};
-  QpRecord& record = *TRY(firmware.objects->qps.find(raw(qp)));
-  if (firmware.adapter.query_qp(qp).state != transition.from) return wrong_qp_state(firmware, qp);
+  QpRecord& record = *TRY(objects.qps.find(raw(qp)));
+  if (adapter.query_qp(qp).state != transition.from) return wrong_qp_state(*this, qp);
 
   const Service service = record.config.service;
   const u32 options = In::OptParamMask::get(command.in);
@@ -192,22 +191,22 @@ Checked<> commands::modify_qp(Firmware& firmware, Exchange command) {
   Context<Qpc> context = record.context;
   take_required(transition.opcode, service, context, In::Qpc::of(command.in));
   take_options(options, context, In::Qpc::of(command.in));
-  TRY(check_qp_context(firmware, transition.to, context));
+  TRY(check_qp_context(*this, transition.to, context));
 
-  if (transition.from == QpState::kReset) TRY(leave_reset(firmware, qp, record, context));
-  if (!firmware.adapter.modify_qp(qp, transition.from, transition.to, decode_attributes(context))) {
-    return wrong_qp_state(firmware, qp);
+  if (transition.from == QpState::kReset) TRY(leave_reset(*this, qp, record, context));
+  if (!adapter.modify_qp(qp, transition.from, transition.to, decode_attributes(context))) {
+    return wrong_qp_state(*this, qp);
   }
   record.context = context;
   return {};
 }
 
-Checked<> commands::qp_to_error(Firmware& firmware, Exchange command) {
-  return force_state(firmware, hw::Qp2errIn::Qpn::get(command.in), QpState::kError);
+Checked<> Firmware::qp_to_error(Exchange command) {
+  return force_state(*this, hw::Qp2errIn::Qpn::get(command.in), QpState::kError);
 }
 
-Checked<> commands::qp_to_reset(Firmware& firmware, Exchange command) {
-  return force_state(firmware, hw::Qp2rstIn::Qpn::get(command.in), QpState::kReset);
+Checked<> Firmware::qp_to_reset(Exchange command) {
+  return force_state(*this, hw::Qp2rstIn::Qpn::get(command.in), QpState::kReset);
 }
 
 }  // namespace uhca::model

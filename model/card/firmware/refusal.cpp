@@ -27,15 +27,4 @@ Checked<> in_range(const char* field, u64 value, u64 least, u64 most) {
                     : fmt::format("{} is {}, outside {} to {}", field, value, least, most)});
 }
 
-Checked<> at_most(const char* field, u64 value, u64 limit) {
-  return in_range(field, value, 0, limit);
-}
-
-Checked<> must_be_zero(const char* field, u64 value) { return in_range(field, value, 0, 0); }
-
-Refused hardware_refusal(const Error& error) {
-  return refuse(error.code == ENOMEM ? hw::Status::kLimitExceeded : hw::Status::kBadParameter, "{}",
-                error.message);
-}
-
 }  // namespace uhca::model

@@ -24,16 +24,23 @@ Refused refuse(hw::Status status, fmt::format_string<Args...> format, Args&&... 
   return make_refusal(status, format, fmt::make_format_args(args...));
 }
 
-Checked<> at_most(const char* field, u64 value, u64 limit);
 Checked<> in_range(const char* field, u64 value, u64 least, u64 most);
-Checked<> must_be_zero(const char* field, u64 value);
+inline Checked<> at_most(const char* field, u64 value, u64 most) {
+  return in_range(field, value, 0, most);
+}
+inline Checked<> must_be(const char* field, u64 value, u64 only) {
+  return in_range(field, value, only, only);
+}
+inline Checked<> must_be_zero(const char* field, u64 value) { return must_be(field, value, 0); }
 
 // Turns an error from the adapter's tables into a refusal of the command.
-Refused hardware_refusal(const Error& error);
-
 template <class T>
 Checked<T> from_hardware(Result<T> result) {
-  if (!result) return hardware_refusal(result.error());
+  if (!result) {
+    const bool full = result.error().code == ENOMEM;
+    return refuse(full ? hw::Status::kLimitExceeded : hw::Status::kBadParameter, "{}",
+                  result.error().message);
+  }
   if constexpr (std::is_void_v<T>) {
     return {};
   } else {

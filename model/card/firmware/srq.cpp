@@ -29,7 +29,7 @@ Checked<SrqNumber> add_srq(Firmware& firmware, const SrqConfig& config, ConstByt
   TRY(check_srq_limit(config, limit));
   const RingPages ring = TRY(RingPages::read(memory.pages, memory.log_page_size, memory.page_offset,
                                              u64{1} << (config.log_size + config.log_stride)));
-  Objects& objects = *firmware.objects;
+  Objects& objects = firmware.objects;
   SrqRecord record;
   record.config = config;
   record.context.assign(context.begin(), context.end());
@@ -53,7 +53,7 @@ Checked<> arm_srq(Firmware& firmware, u32 srq, bool xrc, u32 limit) {
 
 Checked<> destroy_srq(Firmware& firmware, u32 srq, bool xrc) {
   TRY(find_srq(firmware, srq, xrc));
-  TRY(firmware.objects->srqs.remove(srq));
+  TRY(firmware.objects.srqs.remove(srq));
   firmware.adapter.destroy_srq(SrqNumber{srq});
   return {};
 }
@@ -61,16 +61,16 @@ Checked<> destroy_srq(Firmware& firmware, u32 srq, bool xrc) {
 }  // namespace
 
 Checked<SrqRecord*> find_srq(Firmware& firmware, u32 number, bool xrc) {
-  SrqRecord* record = TRY(firmware.objects->srqs.find(number));
+  SrqRecord* record = TRY(firmware.objects.srqs.find(number));
   if (record->config.xrc == xrc) return record;
   return refuse(hw::Status::kBadResource, "SRQ {:#x} is {} XRC SRQ", number, xrc ? "no" : "an");
 }
 
-Checked<> commands::create_rmp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_rmp(Exchange command) {
   const ConstBytes context = hw::CreateRmpIn::Ctx::of(command.in);
   const ConstBytes queue = hw::Rmpc::Wq::of(context);
-  TRY(in_range("state", hw::Rmpc::State::get(context), hw::kRmpReady, hw::kRmpReady));
-  TRY(in_range("wq_type", Wq::WqType::get(queue), hw::kWqLinkedList, hw::kWqLinkedList));
+  TRY(must_be("state", hw::Rmpc::State::get(context), hw::kRmpReady));
+  TRY(must_be("wq_type", Wq::WqType::get(queue), hw::kWqLinkedList));
   TRY(must_be_zero("wq_signature", Wq::WqSignature::get(queue)));
   const SrqConfig config{
       .log_size = static_cast<u8>(Wq::LogWqSz::get(queue)),
@@ -81,33 +81,32 @@ Checked<> commands::create_rmp(Firmware& firmware, Exchange command) {
   const SrqMemory memory{command.in.subspan(hw::CreateRmpIn::kBytes), Wq::LogWqPgSz::get(queue),
                          Wq::PageOffset::get(queue)};
   hw::CreateRmpOut::Rmpn::set(command.out,
-                              TRY(add_srq(firmware, config, context, memory, Wq::Lwm::get(queue))));
+                              TRY(add_srq(*this, config, context, memory, Wq::Lwm::get(queue))));
   return {};
 }
 
-Checked<> commands::modify_rmp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::modify_rmp(Exchange command) {
   using In = hw::ModifyRmpIn;
   const ConstBytes context = In::Ctx::of(command.in);
-  TRY(in_range("rmp_state", In::RmpState::get(command.in), hw::kRmpReady, hw::kRmpReady));
-  TRY(in_range("state", hw::Rmpc::State::get(context), hw::kRmpReady, hw::kRmpReady));
-  TRY(in_range("bitmask.lwm", hw::RmpBitmask::Lwm::get(In::Bitmask::of(command.in)), 1, 1));
-  return arm_srq(firmware, In::Rmpn::get(command.in), false,
-                 Wq::Lwm::get(hw::Rmpc::Wq::of(context)));
+  TRY(must_be("rmp_state", In::RmpState::get(command.in), hw::kRmpReady));
+  TRY(must_be("state", hw::Rmpc::State::get(context), hw::kRmpReady));
+  TRY(must_be("bitmask.lwm", hw::RmpBitmask::Lwm::get(In::Bitmask::of(command.in)), 1));
+  return arm_srq(*this, In::Rmpn::get(command.in), false, Wq::Lwm::get(hw::Rmpc::Wq::of(context)));
 }
 
-Checked<> commands::query_rmp(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_rmp(Exchange command) {
   const u32 srq = hw::QueryRmpIn::Rmpn::get(command.in);
   const Bytes context = hw::QueryRmpOut::RmpContext::of(command.out);
-  std::ranges::copy(TRY(find_srq(firmware, srq, false))->context, context.begin());
-  Wq::Lwm::set(hw::Rmpc::Wq::of(context), firmware.adapter.srqs().limit(SrqNumber{srq}));
+  std::ranges::copy(TRY(find_srq(*this, srq, false))->context, context.begin());
+  Wq::Lwm::set(hw::Rmpc::Wq::of(context), adapter.srqs().limit(SrqNumber{srq}));
   return {};
 }
 
-Checked<> commands::destroy_rmp(Firmware& firmware, Exchange command) {
-  return destroy_srq(firmware, hw::DestroyRmpIn::Rmpn::get(command.in), false);
+Checked<> Firmware::destroy_rmp(Exchange command) {
+  return destroy_srq(*this, hw::DestroyRmpIn::Rmpn::get(command.in), false);
 }
 
-Checked<> commands::create_xrc_srq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::create_xrc_srq(Exchange command) {
   const ConstBytes context = hw::CreateXrcSrqIn::XrcSrqContextEntry::of(command.in);
   TRY(must_be_zero("wq_signature", XrcSrqc::WqSignature::get(context)));
   const SrqConfig config{
@@ -124,26 +123,26 @@ Checked<> commands::create_xrc_srq(Firmware& firmware, Exchange command) {
   const SrqMemory memory{hw::CreateXrcSrqIn::Pas::of(command.in),
                          XrcSrqc::LogPageSize::get(context), XrcSrqc::PageOffset::get(context)};
   hw::CreateXrcSrqOut::XrcSrqn::set(
-      command.out, TRY(add_srq(firmware, config, context, memory, XrcSrqc::Lwm::get(context))));
+      command.out, TRY(add_srq(*this, config, context, memory, XrcSrqc::Lwm::get(context))));
   return {};
 }
 
-Checked<> commands::arm_xrc_srq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::arm_xrc_srq(Exchange command) {
   using In = hw::ArmXrcSrqIn;
-  TRY(in_range("op_mod", In::OpMod::get(command.in), hw::kArmXrcSrq, hw::kArmXrcSrq));
-  return arm_srq(firmware, In::XrcSrqn::get(command.in), true, In::Lwm::get(command.in));
+  TRY(must_be("op_mod", In::OpMod::get(command.in), hw::kArmXrcSrq));
+  return arm_srq(*this, In::XrcSrqn::get(command.in), true, In::Lwm::get(command.in));
 }
 
-Checked<> commands::query_xrc_srq(Firmware& firmware, Exchange command) {
+Checked<> Firmware::query_xrc_srq(Exchange command) {
   const u32 srq = hw::QueryXrcSrqIn::XrcSrqn::get(command.in);
   const Bytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(command.out);
-  std::ranges::copy(TRY(find_srq(firmware, srq, true))->context, context.begin());
-  XrcSrqc::Lwm::set(context, firmware.adapter.srqs().limit(SrqNumber{srq}));
+  std::ranges::copy(TRY(find_srq(*this, srq, true))->context, context.begin());
+  XrcSrqc::Lwm::set(context, adapter.srqs().limit(SrqNumber{srq}));
   return {};
 }
 
-Checked<> commands::destroy_xrc_srq(Firmware& firmware, Exchange command) {
-  return destroy_srq(firmware, hw::DestroyXrcSrqIn::XrcSrqn::get(command.in), true);
+Checked<> Firmware::destroy_xrc_srq(Exchange command) {
+  return destroy_srq(*this, hw::DestroyXrcSrqIn::XrcSrqn::get(command.in), true);
 }
 
 }  // namespace uhca::model
