@@ -29,14 +29,16 @@ class Parser {
 
 class Command {
  public:
+  Command(const char* name, const char* summary) : name(name), summary(summary) {}
   virtual ~Command() = default;
 
-  virtual const char* name() const = 0;
-  virtual const char* summary() const = 0;
-  virtual void declare(Parser& parser) = 0;
+  virtual void declare(Parser& /*parser*/) {}
 
   // Returns the exit status. An Error is printed, and gives kFailureStatus.
   virtual Result<int> run() = 0;
+
+  const char* const name;
+  const char* const summary;
 };
 
 // As env and timeout have it, so that uhca's own failure differs from most programs'.

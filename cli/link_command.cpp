@@ -46,8 +46,7 @@ Result<u64> parse_seed(const std::string& text) {
 
 class LinkCommand final : public Command {
  public:
-  const char* name() const override { return "link"; }
-  const char* summary() const override { return "Pull, restore or degrade cables"; }
+  LinkCommand() : Command("link", "Pull, restore or degrade cables") {}
 
   void declare(Parser& parser) override {
     parser.choice("action", {"down", "up", "fault"}, action_, "What to do to each cable");

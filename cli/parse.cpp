@@ -11,7 +11,7 @@ namespace {
 class SubcommandParser final : public Parser {
  public:
   SubcommandParser(CLI::App& app, Command& command)
-      : command_(&command), app_(app.add_subcommand(command.name(), command.summary())) {
+      : command_(&command), app_(app.add_subcommand(command.name, command.summary)) {
     command.declare(*this);
   }
 

@@ -16,10 +16,8 @@ bool print_explanation(ipc::Channel& channel) {
 
 class RunCommand final : public Command {
  public:
-  const char* name() const override { return "run"; }
-  const char* summary() const override {
-    return "Run a program on a node of the running fabric, or of a private one";
-  }
+  RunCommand()
+      : Command("run", "Run a program on a node of the running fabric, or of a private one") {}
 
   void declare(Parser& parser) override {
     parser.option("--node", "NAME", node_, "The host to run on; by default the first");

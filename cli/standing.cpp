@@ -7,10 +7,7 @@ namespace {
 
 class UpCommand final : public Command {
  public:
-  const char* name() const override { return "up"; }
-  const char* summary() const override {
-    return "Keep a fabric, or real cards, running in the background";
-  }
+  UpCommand() : Command("up", "Keep a fabric, or real cards, running in the background") {}
 
   void declare(Parser& parser) override {
     options_.declare(parser);
@@ -42,9 +39,7 @@ class UpCommand final : public Command {
 
 class DownCommand final : public Command {
  public:
-  const char* name() const override { return "down"; }
-  const char* summary() const override { return "Stop what `uhca up` started"; }
-  void declare(Parser& /*parser*/) override {}
+  DownCommand() : Command("down", "Stop what `uhca up` started") {}
 
   Result<int> run() override {
     const auto fabric = FabricHandle::join();
@@ -74,10 +69,7 @@ class DownCommand final : public Command {
 
 class EnvCommand final : public Command {
  public:
-  const char* name() const override { return "env"; }
-  const char* summary() const override {
-    return "Print the variables that put a shell or a service on a node";
-  }
+  EnvCommand() : Command("env", "Print the variables that put a shell or a service on a node") {}
 
   void declare(Parser& parser) override {
     parser.option("--node", "NAME", node_, "The host; by default the first");

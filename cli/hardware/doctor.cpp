@@ -117,8 +117,7 @@ const hw::Product* product_of(const PciFunction& function) {
 
 class DoctorCommand final : public Command {
  public:
-  const char* name() const override { return "doctor"; }
-  const char* summary() const override { return "Check that this machine can drive a real card"; }
+  DoctorCommand() : Command("doctor", "Check that this machine can drive a real card") {}
 
   void declare(Parser& parser) override {
     parser.option("card", "BDF", address_, "The card's PCI address; by default every ConnectX");

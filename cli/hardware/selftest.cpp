@@ -144,10 +144,7 @@ class Selftest {
 
 class SelftestCommand final : public Command {
  public:
-  const char* name() const override { return "selftest"; }
-  const char* summary() const override {
-    return "Exercise a device in loopback, and write a report";
-  }
+  SelftestCommand() : Command("selftest", "Exercise a device in loopback, and write a report") {}
 
   void declare(Parser& parser) override {
     parser.option("--vfio", "BDF", address_, "Test this card in place of the software one");

@@ -45,10 +45,8 @@ bool write_whole(std::FILE* file, std::string_view text) {
 
 class StatusCommand final : public Command {
  public:
-  const char* name() const override { return "status"; }
-  const char* summary() const override {
-    return "Show nodes, ports, clients, their objects and why things failed";
-  }
+  StatusCommand()
+      : Command("status", "Show nodes, ports, clients, their objects and why things failed") {}
 
   void declare(Parser& parser) override {
     parser.flag("--all", all_, "Show every row of long tables");

@@ -10,10 +10,7 @@ namespace {
 
 class VmCommand final : public Command {
  public:
-  const char* name() const override { return "vm"; }
-  const char* summary() const override {
-    return "Run a program in a QEMU guest that has the model as a PCI card";
-  }
+  VmCommand() : Command("vm", "Run a program in a QEMU guest that has the model as a PCI card") {}
 
   void declare(Parser& parser) override {
     parser.choice("--driver", {"linux", "vfio"}, job_.driver,
