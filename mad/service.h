@@ -26,6 +26,7 @@ class Service {
     std::unique_ptr<SpecialQps> qps;
     std::unique_ptr<Dispatcher> dispatcher;
   };
+
   hw::Device& device_;
   verbs::Host& host_;
   std::unique_ptr<verbs::Context> context_;

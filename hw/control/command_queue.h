@@ -5,10 +5,20 @@
 #include <vector>
 
 #include "hw/command_channel.h"
-#include "hw/control/device.h"
 #include "hw/dma_buffer.h"
+#include "hw/layout/command.h"
 
 namespace uhca::hw {
+
+// Sees each command with its reply. hw/trace/decode.h makes text of them.
+using CommandTrace = std::function<void(ConstBytes in, ConstBytes out)>;
+
+struct DeviceOptions {
+  Duration firmware_timeout = std::chrono::seconds(120);  // for firmware to boot
+  Duration command_timeout = std::chrono::seconds(60);
+  Duration health_interval = std::chrono::seconds(1);
+  CommandTrace trace;
+};
 
 class CommandQueue final : public CommandChannel {
  public:

@@ -1,9 +1,6 @@
 #include "hw/control/device.h"
 
 #include "hw/control/bring_up.h"
-#include "hw/control/command_queue.h"
-#include "hw/control/event_queue.h"
-#include "hw/control/init_segment.h"
 #include "hw/layout/caps.h"
 #include "hw/register.h"
 #include "hw/trace/decode.h"
@@ -46,169 +43,139 @@ bool only_releases(Opcode opcode) {
   }
 }
 
-class RunningDevice final : public Device {
- public:
-  RunningDevice(OwnerBus& bus, EventLoop& loop, DeviceOptions options)
-      : bus_(bus), loop_(loop), options_(std::move(options)) {}
-
-  ~RunningDevice() override {
-    // One way or the other, the device lets go of its memory before the members free it.
-    if (!started_ || !health_ || !stop()) (void)bus_.reset();
-  }
-
-  Result<> start() {
-    TRY(bus_.reset());
-    TRY(commands_.start());
-    info_ = TRY(bring_up(bus_, commands_, pages_));
-    TRY(create_event_queues());
-    schedule_health_check();
-    started_ = true;
-    return {};
-  }
-
-  Result<> execute(ConstBytes in, Bytes out) override {
-    if (health_) {
-      Result<> result = commands_.execute(in, out);
-      if (result || survives(result.error())) return result;
-    }
-    std::ranges::fill(out, 0);
-    if (only_releases(opcode_of(in))) return {};
-    return fail(EIO, "{}: {}", command_name(opcode_of(in)), health_.error().message);
-  }
-
-  OwnerBus& bus() override { return bus_; }
-  const DeviceInfo& info() const override { return info_; }
-  void set_listener(DeviceListener* listener) override { listener_ = listener; }
-  Result<bool> has_smi(u8 port) override { return port_has_smi(*this, info_, port); }
-  Result<> health() const override { return health_; }
-  size_t firmware_pages() const override { return pages_.lent(); }
-
-  void drain_events() override {
-    for (EventQueue* queue : {&completion_events_, &async_events_}) {
-      while (const std::optional<EqEntry> entry = queue->pop()) deliver(*entry);
-    }
-  }
-
-  Result<double> temperature() override {
-    std::array<u8, MtmpReg::kBytes> sensor{};
-    TRY(access_register(*this, RegisterAccess::kRead, RegisterId::kMtmp, sensor));
-    return static_cast<std::int16_t>(MtmpReg::Temperature::get(sensor)) / 8.0;
-  }
-
- private:
-  Result<> create_event_queues() {
-    uar_ = TRY(bus_.map_uar(AllocUarOut::Uar::get(TRY(Command<AllocUarIn>().run(commands_)))));
-    // A CQ has at most one event outstanding for each time that it is armed.
-    const u32 log_size = std::min(12U, CmdHcaCap::LogMaxEqSz::get(info_.general_caps));
-    control_interrupt_ = TRY(watch(kControlVector, [this] { control_interrupt(); }));
-    completion_interrupt_ = TRY(watch(kCompletionVector, [this] { completion_interrupt(); }));
-    TRY(async_events_.create(bus_, commands_, uar_, {log_size, kControlVector, kAsyncEvents}));
-    TRY(page_events_.create(
-        bus_, commands_, uar_,
-        {std::min(8U, log_size), kControlVector, event_mask(EventType::kPageRequest)}));
-    commands_.while_waiting([this] { serve_page_requests(); });
-    TRY(completion_events_.create(bus_, commands_, uar_, {log_size, kCompletionVector}));
-    info_.completion_eq = completion_events_.number();
-    return {};
-  }
-
-  Result<> stop() {
-    TRY(completion_events_.destroy(commands_));
-    TRY(page_events_.destroy(commands_));
-    TRY(async_events_.destroy(commands_));
-    TRY(Command<DeallocUarIn>().about(uar_.index).run(commands_));
-    return tear_down(commands_, pages_);
-  }
-
-  Result<std::unique_ptr<Interrupt>> watch(u32 vector, const std::function<void()>& handler) {
-    return bus_.connect(vector, loop_, [this, handler] {
-      if (health_) handler();
-    });
-  }
-
-  void control_interrupt() {
-    serve_page_requests();
-    drain_events();
-    page_events_.arm();
-    async_events_.arm();
-  }
-
-  void completion_interrupt() {
-    drain_events();
-    completion_events_.arm();
-  }
-
-  void serve_page_requests() {
-    while (const std::optional<EqEntry> entry = page_events_.pop()) {
-      // Firmware has been told of a failure, and fails the command that needed the pages.
-      (void)pages_.answer(
-          static_cast<std::int32_t>(PagesReqEvent::NumPages::get(Eqe::EventData::of(*entry))));
-    }
-  }
-
-  void deliver(const EqEntry& entry) {
-    if (listener_ == nullptr) return;
-    const ConstBytes data = Eqe::EventData::of(entry);
-    switch (const auto type = static_cast<EventType>(Eqe::EventType::get(entry))) {
-      case EventType::kCompletion:
-        return listener_->completion_event(CqNumber{CompEvent::CqNumber::get(data)});
-      case EventType::kPortChange:
-        return listener_->port_event(PortStateChangeEvent::PortNum::get(data),
-                                     static_cast<PortChange>(Eqe::EventSubType::get(entry)));
-      case EventType::kCqError:
-        return listener_->queue_event(type, CqError::Cqn::get(data));
-      default:
-        return listener_->queue_event(type, QpEvents::QpnRqnSqn::get(data));
-    }
-  }
-
-  void schedule_health_check() {
-    health_timer_ = loop_.after(options_.health_interval, [this] {
-      if (const Result<> health = heartbeat_.check(bus_); !health) return give_up(health.error());
-      schedule_health_check();
-    });
-  }
-
-  // Whether a command's failure was its own, rather than the whole device's.
-  bool survives(const Error& failure) {
-    if (failure.code != EIO && failure.code != ENODEV && failure.code != ETIMEDOUT) return true;
-    const Result<> health = check_health(bus_);
-    if (!health) give_up(health.error());
-    return health.has_value();
-  }
-
-  void give_up(const Error& cause) {
-    health_ = Failure(cause);
-    (void)bus_.reset();
-    health_timer_ = loop_.after({}, [this] {
-      if (listener_ != nullptr) listener_->fatal_error(health_.error().message);
-    });
-  }
-
-  OwnerBus& bus_;
-  EventLoop& loop_;
-  const DeviceOptions options_;
-  CommandQueue commands_{bus_, options_};
-  FirmwarePages pages_{bus_, commands_};
-  DeviceInfo info_;
-  Uar uar_;
-  EventQueue async_events_;
-  EventQueue page_events_;
-  EventQueue completion_events_;
-  std::unique_ptr<Interrupt> control_interrupt_;
-  std::unique_ptr<Interrupt> completion_interrupt_;
-  EventLoop::Handle health_timer_;
-  Heartbeat heartbeat_;
-  Result<> health_;
-  DeviceListener* listener_ = nullptr;
-  bool started_ = false;
-};
-
 }  // namespace
+
+Device::~Device() {
+  // One way or the other, the device lets go of its memory before the members free it.
+  if (!started_ || !health_ || !stop()) (void)bus_.reset();
+}
+
+Result<> Device::start() {
+  TRY(bus_.reset());
+  TRY(commands_.start());
+  info_ = TRY(bring_up(bus_, commands_, pages_));
+  TRY(create_event_queues());
+  schedule_health_check();
+  started_ = true;
+  return {};
+}
+
+Result<> Device::execute(ConstBytes in, Bytes out) {
+  if (health_) {
+    Result<> result = commands_.execute(in, out);
+    if (result || survives(result.error())) return result;
+  }
+  std::ranges::fill(out, 0);
+  if (only_releases(opcode_of(in))) return {};
+  return fail(EIO, "{}: {}", command_name(opcode_of(in)), health_.error().message);
+}
+
+Result<bool> Device::has_smi(u8 port) { return port_has_smi(*this, info_, port); }
+
+void Device::drain_events() {
+  for (EventQueue* queue : {&completion_events_, &async_events_}) {
+    while (const std::optional<EqEntry> entry = queue->pop()) deliver(*entry);
+  }
+}
+
+Result<double> Device::temperature() {
+  std::array<u8, MtmpReg::kBytes> sensor{};
+  TRY(access_register(*this, RegisterAccess::kRead, RegisterId::kMtmp, sensor));
+  return static_cast<std::int16_t>(MtmpReg::Temperature::get(sensor)) / 8.0;
+}
+
+Result<> Device::create_event_queues() {
+  uar_ = TRY(bus_.map_uar(AllocUarOut::Uar::get(TRY(Command<AllocUarIn>().run(commands_)))));
+  // A CQ has at most one event outstanding for each time that it is armed.
+  const u32 log_size = std::min(12U, CmdHcaCap::LogMaxEqSz::get(info_.general_caps));
+  control_interrupt_ = TRY(watch(kControlVector, [this] { control_interrupt(); }));
+  completion_interrupt_ = TRY(watch(kCompletionVector, [this] { completion_interrupt(); }));
+  TRY(async_events_.create(bus_, commands_, uar_, {log_size, kControlVector, kAsyncEvents}));
+  TRY(page_events_.create(
+      bus_, commands_, uar_,
+      {std::min(8U, log_size), kControlVector, event_mask(EventType::kPageRequest)}));
+  commands_.while_waiting([this] { serve_page_requests(); });
+  TRY(completion_events_.create(bus_, commands_, uar_, {log_size, kCompletionVector}));
+  info_.completion_eq = completion_events_.number();
+  return {};
+}
+
+Result<> Device::stop() {
+  TRY(completion_events_.destroy(commands_));
+  TRY(page_events_.destroy(commands_));
+  TRY(async_events_.destroy(commands_));
+  TRY(Command<DeallocUarIn>().about(uar_.index).run(commands_));
+  return tear_down(commands_, pages_);
+}
+
+Result<std::unique_ptr<Interrupt>> Device::watch(u32 vector, const std::function<void()>& handler) {
+  return bus_.connect(vector, loop_, [this, handler] {
+    if (health_) handler();
+  });
+}
+
+void Device::control_interrupt() {
+  serve_page_requests();
+  drain_events();
+  page_events_.arm();
+  async_events_.arm();
+}
+
+void Device::completion_interrupt() {
+  drain_events();
+  completion_events_.arm();
+}
+
+void Device::serve_page_requests() {
+  while (const std::optional<EqEntry> entry = page_events_.pop()) {
+    // Firmware has been told of a failure, and fails the command that needed the pages.
+    (void)pages_.answer(
+        static_cast<std::int32_t>(PagesReqEvent::NumPages::get(Eqe::EventData::of(*entry))));
+  }
+}
+
+void Device::deliver(const EqEntry& entry) {
+  if (listener_ == nullptr) return;
+  const ConstBytes data = Eqe::EventData::of(entry);
+  switch (const auto type = static_cast<EventType>(Eqe::EventType::get(entry))) {
+    case EventType::kCompletion:
+      return listener_->completion_event(CqNumber{CompEvent::CqNumber::get(data)});
+    case EventType::kPortChange:
+      return listener_->port_event(PortStateChangeEvent::PortNum::get(data),
+                                   static_cast<PortChange>(Eqe::EventSubType::get(entry)));
+    case EventType::kCqError:
+      return listener_->queue_event(type, CqError::Cqn::get(data));
+    default:
+      return listener_->queue_event(type, QpEvents::QpnRqnSqn::get(data));
+  }
+}
+
+void Device::schedule_health_check() {
+  health_timer_ = loop_.after(options_.health_interval, [this] {
+    if (const Result<> health = heartbeat_.check(bus_); !health) return give_up(health.error());
+    schedule_health_check();
+  });
+}
+
+// Whether a command's failure was its own, rather than the whole device's.
+bool Device::survives(const Error& failure) {
+  if (failure.code != EIO && failure.code != ENODEV && failure.code != ETIMEDOUT) return true;
+  const Result<> health = check_health(bus_);
+  if (!health) give_up(health.error());
+  return health.has_value();
+}
+
+void Device::give_up(const Error& cause) {
+  health_ = Failure(cause);
+  (void)bus_.reset();
+  health_timer_ = loop_.after({}, [this] {
+    if (listener_ != nullptr) listener_->fatal_error(health_.error().message);
+  });
+}
 
 Result<std::unique_ptr<Device>> Device::open(OwnerBus& bus, EventLoop& loop,
                                              DeviceOptions options) {
-  auto device = std::make_unique<RunningDevice>(bus, loop, std::move(options));
+  std::unique_ptr<Device> device(new Device(bus, loop, std::move(options)));
   if (const Result<> started = device->start(); !started) {
     return fail(started.error().code, "{}: {}", bus.identity().address, started.error().message);
   }

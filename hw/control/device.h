@@ -1,15 +1,11 @@
 // A ConnectX that is up: its command queue, firmware pages, event queues and health.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string>
-
-#include "base/event_loop.h"
-#include "hw/bus.h"
-#include "hw/command_channel.h"
+#include "hw/control/command_queue.h"
+#include "hw/control/event_queue.h"
+#include "hw/control/firmware_pages.h"
+#include "hw/control/init_segment.h"
 #include "hw/device_info.h"
-#include "hw/layout/eq.h"
 
 namespace uhca::hw {
 
@@ -27,36 +23,62 @@ class DeviceListener {
   virtual void fatal_error(const std::string& cause) = 0;
 };
 
-// Sees each command with its reply. hw/trace/decode.h makes text of them.
-using CommandTrace = std::function<void(ConstBytes in, ConstBytes out)>;
-
-struct DeviceOptions {
-  Duration firmware_timeout = std::chrono::seconds(120);  // for firmware to boot
-  Duration command_timeout = std::chrono::seconds(60);
-  Duration health_interval = std::chrono::seconds(1);
-  CommandTrace trace;
-};
-
 // For the event loop's thread only. execute() waits for firmware by polling.
-class Device : public CommandChannel {
+class Device final : public CommandChannel {
  public:
   // Resets the device and brings it up. The destructor tears it down; bus and loop outlive it.
   static Result<std::unique_ptr<Device>> open(OwnerBus& bus, EventLoop& loop,
                                               DeviceOptions options = {});
+  ~Device() override;
+  Result<> execute(ConstBytes in, Bytes out) override;
 
-  virtual OwnerBus& bus() = 0;
-  virtual const DeviceInfo& info() const = 0;
-  virtual void set_listener(DeviceListener* listener) = 0;
+  OwnerBus& bus() { return bus_; }
+  const DeviceInfo& info() const { return info_; }
+  void set_listener(DeviceListener* listener) { listener_ = listener; }
 
   // Delivers the events that the device has written so far. After destroying an object, call this
   // before its number is used again, so that no old event is taken for the new object's.
-  virtual void drain_events() = 0;
+  void drain_events();
 
   // Whether the port lets this function use QP0. A virtual function's may not.
-  virtual Result<bool> has_smi(u8 port) = 0;
-  virtual Result<double> temperature() = 0;   // in degrees Celsius
-  virtual Result<> health() const = 0;        // the cause, after a fatal error
-  virtual size_t firmware_pages() const = 0;  // lent to firmware now
+  Result<bool> has_smi(u8 port);
+  Result<double> temperature();                            // in degrees Celsius
+  Result<> health() const { return health_; }              // the cause, after a fatal error
+  size_t firmware_pages() const { return pages_.lent(); }  // lent to firmware now
+
+ private:
+  Device(OwnerBus& bus, EventLoop& loop, DeviceOptions options)
+      : bus_(bus), loop_(loop), options_(std::move(options)) {}
+
+  Result<> start();
+  Result<> create_event_queues();
+  Result<> stop();
+  Result<std::unique_ptr<Interrupt>> watch(u32 vector, const std::function<void()>& handler);
+  void control_interrupt();
+  void completion_interrupt();
+  void serve_page_requests();
+  void deliver(const EqEntry& entry);
+  void schedule_health_check();
+  bool survives(const Error& failure);
+  void give_up(const Error& cause);
+
+  OwnerBus& bus_;
+  EventLoop& loop_;
+  const DeviceOptions options_;
+  CommandQueue commands_{bus_, options_};
+  FirmwarePages pages_{bus_, commands_};
+  DeviceInfo info_;
+  Uar uar_;
+  EventQueue async_events_;
+  EventQueue page_events_;
+  EventQueue completion_events_;
+  std::unique_ptr<Interrupt> control_interrupt_;
+  std::unique_ptr<Interrupt> completion_interrupt_;
+  EventLoop::Handle health_timer_;
+  Heartbeat heartbeat_;
+  Result<> health_;
+  DeviceListener* listener_ = nullptr;
+  bool started_ = false;
 };
 
 }  // namespace uhca::hw

@@ -20,7 +20,7 @@ class Card final : private AdapterListener {
   // The bytes are in the order of the PCI transaction.
   void read_bar(u64 offset, Bytes to);
   void write_bar(u64 offset, ConstBytes from);
-  void on_interrupt(std::function<void(u32)> raise) { raise_ = std::move(raise); }
+  void on_interrupt(std::function<void(u32 vector)> raise) { raise_ = std::move(raise); }
   void reset();
   u16 pci_device() const { return quirks_.virtual_function ? 0x1018 : 0x1017; }
   // Runs the commands that are due, for a caller that keeps the event loop from running.
@@ -32,11 +32,11 @@ class Card final : private AdapterListener {
   std::map<std::string, u64> count_objects() const;
 
   // The card shows `trace` each command that firmware runs, with its reply.
-  void on_command(std::function<void(ConstBytes, ConstBytes)> trace) {
+  void on_command(std::function<void(ConstBytes in, ConstBytes out)> trace) {
     observers_.trace = std::move(trace);
   }
   // The card tells `sink` why firmware refused a command. The driver sees only the syndrome.
-  void on_refusal(std::function<void(std::string_view)> sink) {
+  void on_refusal(std::function<void(std::string_view cause)> sink) {
     observers_.refusal = std::move(sink);
   }
 
