@@ -5,14 +5,19 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
+#include <unordered_map>
 #include <utility>
+#include <vector>
 
+#include "base/fd.h"
 #include "base/result.h"
 #include "base/types.h"
 
 namespace uhca {
 
+using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::nanoseconds;
 
@@ -41,7 +46,7 @@ class EventLoop {
   };
 
   static Result<std::unique_ptr<EventLoop>> create();
-  ~EventLoop();
+  EventLoop(const EventLoop&) = delete;
 
   // Level-triggered. Destroy the handle before closing `fd`.
   Result<Handle> watch(int fd, u32 epoll_events, std::function<void(u32 events)> callback);
@@ -51,17 +56,29 @@ class EventLoop {
   [[nodiscard]] Handle after(Duration delay, std::function<void()> callback);
 
   void run();  // until stop()
-  void stop();
+  void stop() { stopped_ = true; }
   void run_once(Duration longest_wait);
 
  private:
-  struct State;
-  explicit EventLoop(std::unique_ptr<State> state);
+  struct Watch {
+    int fd;
+    std::shared_ptr<std::function<void(u32)>> callback;
+  };
+
+  EventLoop() = default;
+  std::function<void()>* find_deferred(u64 number);
   bool run_timers();  // false if none was due
   void run_deferred();
   void wait(Duration timeout);
 
-  std::unique_ptr<State> state_;
+  Fd epoll_;
+  u64 next_id_ = 1;
+  bool stopped_ = false;
+  std::unordered_map<u64, Watch> watches_;
+  std::unordered_map<u64, Clock::time_point> deadlines_;
+  std::map<std::pair<Clock::time_point, u64>, std::function<void()>> timers_;
+  std::vector<std::function<void()>> deferred_;
+  u64 first_deferred_ = 0;  // the number of its first entry
 };
 
 }  // namespace uhca

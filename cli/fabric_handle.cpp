@@ -14,8 +14,6 @@
 namespace uhca::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kStopPatience = 30s;
 constexpr Duration kStallPatience = 60s;  // and as long again for each thousand nodes
 

@@ -143,7 +143,6 @@ Result<> Loopback::await_completion(ibv_wc_status expected) {
 }
 
 Result<> Loopback::await(const char* what, const std::function<bool()>& happened) {
-  using namespace std::chrono_literals;
   constexpr auto kPatience = 10s;
   for (const auto deadline = Clock::now() + kPatience; !happened(); loop_.run_once(1ms)) {
     if (Clock::now() > deadline) return fail(ETIMEDOUT, "no {} came in {} s", what, kPatience / 1s);

@@ -112,7 +112,6 @@ class Selftest {
 
   // After a reset, a real link trains again and then waits for the subnet manager's next sweep.
   Result<ibv_port_attr> await_link(u8 port) {
-    using namespace std::chrono_literals;
     for (const auto deadline = Clock::now() + 40s;; loop_.run_once(100ms)) {
       const ibv_port_attr link = TRY(device::query_port(hca_->device(), port));
       if (link.state == IBV_PORT_ACTIVE || Clock::now() > deadline) return link;

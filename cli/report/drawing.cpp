@@ -15,8 +15,6 @@
 namespace uhca::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Past this many cables, dot's search for a layout takes minutes, and their labels are unreadable.
 constexpr size_t kMostArrangedCables = 200;
 constexpr Duration kGraphvizPatience = 120s;

@@ -14,8 +14,6 @@
 namespace uhca::cli {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kBootPatience = 10min;
 constexpr size_t kConsoleKept = 4096;
 

@@ -12,8 +12,6 @@
 namespace uhca::daemon {
 namespace {
 
-using namespace std::chrono_literals;
-
 // The daemon gives up on an OpenSM that dies this many times in a row, this soon after its start.
 constexpr int kMaxQuickDeaths = 3;
 constexpr Duration kQuickDeath = 10s;

@@ -148,7 +148,7 @@ bool CmStack::offer(IncomingRequest& request) {
 // win that race, but here both ends may share a CPU, so a request waits a moment for its listener.
 void CmStack::receive(IncomingRequest request) {
   if (offer(request)) return;
-  unclaimed_.push_back({std::move(request), Clock::now() + std::chrono::milliseconds(200)});
+  unclaimed_.push_back({std::move(request), Clock::now() + 200ms});
   if (!review_.pending()) review_unclaimed();
 }
 
@@ -165,7 +165,7 @@ void CmStack::review_unclaimed() {
     return true;
   });
   if (unclaimed_.empty()) return;
-  review_ = loop_.after(std::chrono::milliseconds(2), [this] { review_unclaimed(); });
+  review_ = loop_.after(2ms, [this] { review_unclaimed(); });
 }
 
 }  // namespace uhca::daemon

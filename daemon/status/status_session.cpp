@@ -13,7 +13,7 @@ constexpr size_t kPortsPerPage = 256;
 constexpr int kObjectsPerPage = 128;  // Each object costs a firmware command.
 
 std::string iso_time(std::chrono::system_clock::time_point time) {
-  const auto milliseconds = time.time_since_epoch() / std::chrono::milliseconds(1);
+  const auto milliseconds = time.time_since_epoch() / 1ms;
   return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(milliseconds / 1000), milliseconds % 1000);
 }
 

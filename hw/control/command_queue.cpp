@@ -156,7 +156,7 @@ Result<> CommandQueue::wait(u32 slot, Opcode opcode) {
     if (patience.long_wait()) TRY(check_health(bus_));
     if (!patience.wait() && firmware_owns(slot)) {
       return fail(ETIMEDOUT, "{}: firmware gave no answer in {} ms", command_name(opcode),
-                  options_.command_timeout / std::chrono::milliseconds(1));
+                  options_.command_timeout / 1ms);
     }
   }
   return {};

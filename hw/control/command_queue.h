@@ -14,9 +14,9 @@ namespace uhca::hw {
 using CommandTrace = std::function<void(ConstBytes in, ConstBytes out)>;
 
 struct DeviceOptions {
-  Duration firmware_timeout = std::chrono::seconds(120);  // for firmware to boot
-  Duration command_timeout = std::chrono::seconds(60);
-  Duration health_interval = std::chrono::seconds(1);
+  Duration firmware_timeout = 120s;  // for firmware to boot
+  Duration command_timeout = 60s;
+  Duration health_interval = 1s;
   CommandTrace trace;
 };
 

@@ -5,8 +5,6 @@
 namespace uhca::hw {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr u64 kHealthBufferOffset = InitialSeg::HealthBuffer::kBit / 8;
 
 // A read that no device answers gives all ones.

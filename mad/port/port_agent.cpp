@@ -6,7 +6,6 @@ namespace uhca::mad {
 namespace {
 
 using ib::MadHeader;
-using namespace std::chrono_literals;
 
 constexpr Duration kAckTimeout = 2s;
 constexpr Duration kTransferTimeout = 40s;  // without a new segment

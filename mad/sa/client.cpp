@@ -11,8 +11,6 @@
 namespace uhca::mad::sa {
 namespace {
 
-using namespace std::chrono_literals;
-
 // The SA drops questions during its first sweep, so several short tries beat one long one.
 constexpr Duration kPathTry = 250ms;
 constexpr Patience kJoinPatience{500ms, 19};

@@ -95,7 +95,7 @@ void Card::boot() {
 
 u32 Card::health_counter() const {
   if (halted()) return 0;
-  return Clock::now().time_since_epoch() / std::chrono::microseconds(100) & 0xffffff;
+  return Clock::now().time_since_epoch() / 100us & 0xffffff;
 }
 
 Context<InitialSeg> Card::init_segment() const {

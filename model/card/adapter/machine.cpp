@@ -14,8 +14,6 @@
 namespace uhca::model {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Stalled queues are looked at soon, and then less often for as long as some remain.
 constexpr Duration kFirstTick = 50us;
 constexpr Duration kSlowestTick = 2ms;

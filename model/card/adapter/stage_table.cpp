@@ -5,8 +5,6 @@
 namespace uhca::model {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Duration kStageTick = 4ms;
 constexpr u32 kMostQuietTicks = 250ms / kStageTick;
 

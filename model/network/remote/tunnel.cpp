@@ -8,8 +8,6 @@
 namespace uhca::model {
 namespace {
 
-using namespace std::chrono_literals;
-
 u32 digest_of(const Topology& topology) {
   std::vector<be64> words;
   for (const TopologyNode& node : topology.nodes) {
