@@ -70,6 +70,12 @@ struct Section {
     if (bytes.size() < (Bit + Width) / 8) return bytes.first(0);
     return bytes.subspan(Bit / 8, Width == 0 ? std::dynamic_extent : Width / 8);
   }
+
+  // Copies as much of `value` as the section holds.
+  static constexpr void set(Bytes bytes, const auto& value) {
+    const Bytes room = of(bytes);
+    std::copy_n(std::begin(value), std::min(std::size(value), room.size()), room.begin());
+  }
 };
 
 }  // namespace uhca

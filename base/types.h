@@ -1,10 +1,12 @@
 // The vocabulary of every layer: sized integers, byte spans, and numbers that must not be mixed.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 namespace uhca {
 
@@ -26,6 +28,20 @@ template <class T>
   requires std::is_trivially_copyable_v<T>
 Bytes writable_bytes_of(T& object) {
   return {reinterpret_cast<u8*>(&object), sizeof object};
+}
+
+// Copies a T from the front of `bytes`. What they are too short for keeps its default.
+template <class T>
+T from_bytes(ConstBytes bytes) {
+  T value{};
+  std::copy_n(bytes.begin(), std::min(bytes.size(), sizeof value),
+              writable_bytes_of(value).begin());
+  return value;
+}
+
+inline std::vector<u8> copy_of(ConstBytes bytes) { return {bytes.begin(), bytes.end()}; }
+inline void append(std::vector<u8>& to, ConstBytes bytes) {
+  to.insert(to.end(), bytes.begin(), bytes.end());
 }
 
 enum class Iova : u64 {};  // an address as the device sees it

@@ -110,8 +110,7 @@ void note_details(ConstBytes in, Object& object) {
       object.xrcd = Qpc::Xrcd::get(context);
     }
   } else if (opcode == Opcode::kAttachToMcg || opcode == Opcode::kDetachFromMcg) {
-    std::array<u8, 16> group{};
-    std::ranges::copy(AttachToMcgIn::MulticastGid::of(in), group.begin());
+    const auto group = from_bytes<std::array<u8, 16>>(AttachToMcgIn::MulticastGid::of(in));
     if (opcode == Opcode::kAttachToMcg) {
       object.groups.insert(group);
     } else {

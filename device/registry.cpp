@@ -56,10 +56,10 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
   switch (key.type) {
     case ObjectType::kQp:
       for (; !object.groups.empty(); object.groups.erase(object.groups.begin())) {
-        Command<DetachFromMcgIn> detach;
-        std::ranges::copy(*object.groups.begin(),
-                          detach.section<DetachFromMcgIn::MulticastGid>().begin());
-        TRY(detach.about(key.number).run(device_));
+        TRY(Command<DetachFromMcgIn>()
+                .about(key.number)
+                .set<DetachFromMcgIn::MulticastGid>(*object.groups.begin())
+                .perform(device_));
       }
       return Command<DestroyQpIn>().about(key.number).perform(device_);
     case ObjectType::kKey:

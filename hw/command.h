@@ -29,8 +29,8 @@ class Command {
     MboxIn::Opcode::set(bytes_, In::kOpcode);
   }
 
-  template <class F, class T>
-  Command& set(T value) {
+  template <class F>
+  Command& set(const auto& value) {
     F::set(bytes_, value);
     return *this;
   }

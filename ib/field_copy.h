@@ -16,9 +16,6 @@ struct ToFields {
   Bytes bytes;
 
   void operator()(auto field, auto value) const { field.set(bytes, value); }
-  void operator()(auto section, const Gid& gid) const {
-    std::copy_n(gid.begin(), section.of(bytes).size(), section.of(bytes).begin());
-  }
 };
 
 struct FromFields {

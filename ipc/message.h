@@ -65,14 +65,6 @@ class Incoming {
   std::span<Fd> descriptors() { return std::span(descriptors_).first(descriptor_count_); }
   Fd take_last_descriptor();
 
-  // False unless the body begins with a whole T.
-  template <class T>
-  bool read(T& value) const {
-    if (body().size() < sizeof value) return false;
-    std::memcpy(&value, buffer_, sizeof value);
-    return true;
-  }
-
  private:
   bool reserve(size_t size);
   int load_body(Fd file, size_t size);

@@ -17,9 +17,7 @@ int open_rdma_cm(ipc::DeviceAddress address, int flags) {
 
 template <class T>
 T field_at(ConstBytes body, size_t offset) {
-  T value{};
-  if (offset + sizeof value <= body.size()) std::memcpy(&value, &body[offset], sizeof value);
-  return value;
+  return offset + sizeof(T) <= body.size() ? from_bytes<T>(body.subspan(offset)) : T{};
 }
 
 // The channel holds a byte while it has events. Looking at it waits as the kernel's command would:

@@ -128,7 +128,9 @@ int control_umad(int fd, unsigned long request, void* argument) {
   if (error == ECONNRESET && code == IB_USER_MAD_UNREGISTER_AGENT) return 0;
   if (error != 0) return fail_with(error == ECONNRESET ? EIO : error);
   // Both forms of registration begin with the agent's id.
-  if (registers && !reply.read(*static_cast<u32*>(argument))) return fail_with(EIO);
+  if (!registers) return 0;
+  if (reply.body().size() < sizeof(u32)) return fail_with(EIO);
+  *static_cast<u32*>(argument) = from_bytes<u32>(reply.body());
   return 0;
 }
 

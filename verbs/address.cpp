@@ -56,7 +56,7 @@ Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, Byt
     Ads::HopLimit::set(path, attr.grh.hop_limit);
     Ads::Tclass::set(path, attr.grh.traffic_class);
     Ads::FlowLabel::set(path, attr.grh.flow_label);
-    std::ranges::copy(attr.grh.dgid.raw, Ads::RgidRip::of(path).begin());
+    Ads::RgidRip::set(path, attr.grh.dgid.raw);
   }
   return {};
 }

@@ -23,10 +23,9 @@ struct IpHeaderLayout {
 
 template <class Sockaddr>
 Result<Sockaddr> sockaddr_in_bytes(ConstBytes bytes) {
-  Sockaddr address;
-  if (bytes.size() < sizeof address) return fail(EINVAL, "the address is too short for its family");
-  std::memcpy(&address, bytes.data(), sizeof address);
-  return address;
+  if (bytes.size() < sizeof(Sockaddr))
+    return fail(EINVAL, "the address is too short for its family");
+  return from_bytes<Sockaddr>(bytes);
 }
 
 template <class Sockaddr>
@@ -45,12 +44,12 @@ Result<SocketAddress> SocketAddress::decode(ConstBytes sockaddr) {
     address.port = ntohs(in.sin_port);
   } else if (address.family == AF_INET6) {
     const auto in6 = TRY(sockaddr_in_bytes<sockaddr_in6>(sockaddr));
-    address.bytes = mad::sa::gid_from(in6.sin6_addr.s6_addr);
+    address.bytes = std::to_array(in6.sin6_addr.s6_addr);
     address.port = ntohs(in6.sin6_port);
     address.scope = in6.sin6_scope_id;
   } else if (address.family == AF_IB) {
     const auto ib = TRY(sockaddr_in_bytes<sockaddr_ib>(sockaddr));
-    address.bytes = mad::sa::gid_from(ib.sib_addr.sib_raw);
+    address.bytes = std::to_array(ib.sib_addr.sib_raw);
     address.pkey = ntohs(ib.sib_pkey);
     address.service_id = big_endian<u64>(ib.sib_sid);
     address.service_mask = big_endian<u64>(ib.sib_sid_mask);
@@ -67,7 +66,7 @@ size_t SocketAddress::encode(Bytes sockaddr) const {
   }
   if (family == AF_INET6) {
     sockaddr_in6 in6{.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_scope_id = scope};
-    mad::sa::put_gid(in6.sin6_addr.s6_addr, bytes);
+    std::ranges::copy(bytes, in6.sin6_addr.s6_addr);
     return put_sockaddr(sockaddr, in6);
   }
   if (family != AF_IB) return 0;
@@ -75,7 +74,7 @@ size_t SocketAddress::encode(Bytes sockaddr) const {
                  .sib_pkey = htons(pkey),
                  .sib_sid = big_endian(service_id),
                  .sib_sid_mask = big_endian(service_mask)};
-  mad::sa::put_gid(ib.sib_addr.sib_raw, bytes);
+  std::ranges::copy(bytes, ib.sib_addr.sib_raw);
   return put_sockaddr(sockaddr, ib);
 }
 
@@ -102,7 +101,7 @@ std::string SocketAddress::to_string() const {
 
 SocketAddress SocketAddress::unmapped() const {
   in6_addr in6{};
-  mad::sa::put_gid(in6.s6_addr, bytes);
+  std::ranges::copy(bytes, in6.s6_addr);
   if (family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&in6)) return *this;
   SocketAddress plain = ipv4(ipv4());
   plain.port = port;
@@ -125,7 +124,7 @@ std::optional<IpHeader> IpHeader::decode(ConstBytes private_data) {
     return std::nullopt;
   }
   const auto address_in = [ip_version](ConstBytes bytes) {
-    const SocketAddress address{.family = AF_INET6, .bytes = mad::sa::gid_from(bytes)};
+    const SocketAddress address{.family = AF_INET6, .bytes = from_bytes<mad::Gid>(bytes)};
     return ip_version == 4 ? SocketAddress::ipv4(address.ipv4()) : address;
   };
   IpHeader header{address_in(IpHeaderLayout::Source::of(private_data)),
@@ -138,8 +137,8 @@ std::array<u8, IpHeader::kBytes> IpHeader::encode() const {
   std::array<u8, kBytes> bytes{};
   IpHeaderLayout::IpVersion::set(bytes, source.family == AF_INET ? 4 : 6);
   IpHeaderLayout::SourcePort::set(bytes, source.port);
-  mad::sa::put_gid(IpHeaderLayout::Source::of(bytes), source.bytes);
-  mad::sa::put_gid(IpHeaderLayout::Destination::of(bytes), destination.bytes);
+  IpHeaderLayout::Source::set(bytes, source.bytes);
+  IpHeaderLayout::Destination::set(bytes, destination.bytes);
   return bytes;
 }
 

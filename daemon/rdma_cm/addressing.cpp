@@ -134,8 +134,9 @@ void Identifier::take_route(mad::sa::Path path) {
 Result<> Identifier::set_path(ConstBytes value) {
   if (state_ != State::kAddressResolved) return out_of_turn("has resolved an address");
   constexpr u32 kWanted = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
-  for (ib_path_rec_data entry; value.size() >= sizeof entry; value = value.subspan(sizeof entry)) {
-    std::memcpy(&entry, value.data(), sizeof entry);
+  for (; value.size() >= sizeof(ib_path_rec_data);
+       value = value.subspan(sizeof(ib_path_rec_data))) {
+    const auto entry = from_bytes<ib_path_rec_data>(value);
     if (entry.flags != kWanted) continue;
     take_route(mad::sa::Path::decode(bytes_of(entry.path_rec)));
     return {};

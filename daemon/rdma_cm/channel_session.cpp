@@ -31,9 +31,7 @@ struct WriteEvent {
 template <class Command>
 Result<Command> command_in(ConstBytes in, size_t least = sizeof(Command)) {
   if (in.size() < least) return fail(EINVAL, "the command is too short");
-  Command command{};
-  std::memcpy(&command, in.data(), std::min(in.size(), sizeof command));
-  return command;
+  return from_bytes<Command>(in);
 }
 
 ConstBytes sized(const __kernel_sockaddr_storage& storage, size_t size) {

@@ -35,7 +35,7 @@ Result<> CmPort::refresh() {
   view_.sm_lid = Lid{attr.sm_lid};
   view_.sm_sl = attr.sm_sl;
   view_.gids.clear();
-  for (const ibv_gid& gid : gids) view_.gids.push_back(mad::sa::gid_from(gid.raw));
+  for (const ibv_gid& gid : gids) view_.gids.push_back(std::to_array(gid.raw));
   return {};
 }
 

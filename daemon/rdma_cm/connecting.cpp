@@ -19,7 +19,6 @@ ConstBytes private_data_in(const rdma_ucm_conn_param& parameters) {
 }
 
 Offer offer_of(const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece, u32 first_psn) {
-  const ConstBytes data = private_data_in(parameters);
   return {.qp = QpNumber{parameters.qp_num & 0xffffff},
           .first_psn = first_psn,
           .responder_resources = parameters.responder_resources,
@@ -30,7 +29,7 @@ Offer offer_of(const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece, u
           .srq = parameters.srq != 0,
           .vendor_id = ece.vendor_id,
           .vendor_options = ece.attr_mod,
-          .private_data = {data.begin(), data.end()}};
+          .private_data = copy_of(private_data_in(parameters))};
 }
 
 template <class Parameters>
@@ -169,8 +168,8 @@ Result<> Identifier::reject(u8 reason, ConstBytes private_data) {
   }
   if (connection_) return connection_->reject(why, private_data);
   if (!inquiry_) return out_of_turn("has a request or a reply to reject");
-  return inquiry_->answer({.status = mad::cm::SidrStatus::kRejected,
-                           .private_data = {private_data.begin(), private_data.end()}});
+  return inquiry_->answer(
+      {.status = mad::cm::SidrStatus::kRejected, .private_data = copy_of(private_data)});
 }
 
 Result<> Identifier::disconnect() {
@@ -234,7 +233,7 @@ ib_uverbs_ah_attr Identifier::address_handle() const {
                            .is_global = path_.leaves_subnet(),
                            .port_num = port_->number()};
   if (path_.leaves_subnet()) {
-    mad::sa::put_gid(handle.grh.dgid, path_.dgid);
+    std::ranges::copy(path_.dgid, handle.grh.dgid);
     handle.grh.flow_label = path_.flow_label;
     handle.grh.sgid_index = port_->view().gid_index(path_.sgid).value_or(0);
     handle.grh.hop_limit = path_.hop_limit;

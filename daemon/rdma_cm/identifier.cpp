@@ -10,10 +10,8 @@ constexpr u32 kIpoibQkey = 0x0b1b;
 
 template <class T>
 Result<T> option_value(ConstBytes bytes) {
-  T value;
-  if (bytes.size() != sizeof value) return fail(EINVAL, "the option takes {} bytes", sizeof value);
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
+  if (bytes.size() != sizeof(T)) return fail(EINVAL, "the option takes {} bytes", sizeof(T));
+  return from_bytes<T>(bytes);
 }
 
 }  // namespace

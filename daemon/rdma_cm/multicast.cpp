@@ -64,7 +64,7 @@ void Identifier::joined(u32 membership, u64 uid, const Result<mad::sa::Member>& 
                     .static_rate = member->rate,
                     .is_global = 1,
                     .port_num = port_->number()}};
-    mad::sa::put_gid(event.record.param.ud.ah_attr.grh.dgid, member->mgid);
+    std::ranges::copy(member->mgid, event.record.param.ud.ah_attr.grh.dgid);
   } else {
     port_->hca().explain("rdma_cm: " + member.error().message, queue_->client().pid);
     event.record.event = raw(CmEventType::kMulticastError);

@@ -28,7 +28,7 @@ std::vector<u8> describe_addresses(const Identifier& identifier, const SocketAdd
   response.pkey = big_endian(identifier.path().pkey);
   response.src_size = source.encode(writable_bytes_of(response.src_addr));
   response.dst_size = destination.encode(writable_bytes_of(response.dst_addr));
-  return {bytes_of(response).begin(), bytes_of(response).end()};
+  return copy_of(bytes_of(response));
 }
 
 SocketAddress as_native(const Identifier& identifier, const SocketAddress& address,
@@ -42,11 +42,11 @@ SocketAddress as_native(const Identifier& identifier, const SocketAddress& addre
 
 std::vector<u8> describe_path(const Identifier& identifier) {
   const std::array<u32, 2> count{identifier.has_route() ? 1U : 0U, 0};
-  std::vector<u8> response(bytes_of(count).begin(), bytes_of(count).end());
+  std::vector<u8> response = copy_of(bytes_of(count));
   if (identifier.has_route()) {
     ib_path_rec_data entry{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL};
     identifier.path().encode(writable_bytes_of(entry.path_rec));
-    response.insert(response.end(), bytes_of(entry).begin(), bytes_of(entry).end());
+    append(response, bytes_of(entry));
   }
   return response;
 }
@@ -75,8 +75,8 @@ rdma_ucm_query_route_resp describe_route(const Identifier& identifier) {
             .rate = path.rate,
             .packet_life_time_selector = UMAD_SA_SELECTOR_EXACTLY,
             .packet_life_time = path.packet_life};
-  mad::sa::put_gid(record.dgid, path.dgid);
-  mad::sa::put_gid(record.sgid, path.sgid);
+  std::ranges::copy(path.dgid, record.dgid);
+  std::ranges::copy(path.sgid, record.sgid);
   return response;
 }
 

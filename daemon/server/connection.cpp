@@ -48,7 +48,7 @@ int Connection::join_pieces(ipc::Incoming& message) {
   std::vector<u8>& body = pieces_[header.status];
   if ((header.flags & ipc::kContinuation) == 0) body.clear();
   if (body.size() + header.size > ipc::kMaxBodyBytes) return EMSGSIZE;
-  body.insert(body.end(), message.body().begin(), message.body().end());
+  append(body, message.body());
   if ((header.flags & ipc::kContinued) != 0) return EAGAIN;
   return message.replace_body(pieces_.extract(header.status).mapped()) ? 0 : ENOMEM;
 }
@@ -64,8 +64,8 @@ bool Connection::send(const ipc::Outgoing& message) {
     return false;
   }
   Queued& queued = backlog_.emplace_back(message.header);
-  queued.body.assign(message.head.begin(), message.head.end());
-  queued.body.insert(queued.body.end(), message.tail.begin(), message.tail.end());
+  queued.body = copy_of(message.head);
+  append(queued.body, message.tail);
   for (const int fd : message.descriptors) {
     queued.descriptors.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   }

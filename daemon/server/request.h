@@ -41,20 +41,14 @@ class Request {
 
   template <class T>
   Result<T> read() {
-    static_assert(std::is_trivially_copyable_v<T>);
-    T value;
-    if (unread_.size() < sizeof value) {
-      return fail(EINVAL, "request {:#x} is too short", raw(op()));
-    }
-    std::memcpy(&value, unread_.data(), sizeof value);
-    unread_ = unread_.subspan(sizeof value);
-    return value;
+    if (unread_.size() < sizeof(T)) return fail(EINVAL, "request {:#x} is too short", raw(op()));
+    return from_bytes<T>(std::exchange(unread_, unread_.subspan(sizeof(T))));
   }
   ConstBytes rest() const { return unread_; }
   std::string_view text() const { return ipc::text_of(unread_); }
   Fd take_descriptor(size_t index);  // The result is empty if the client sent none.
 
-  void append(ConstBytes bytes) { body_.insert(body_.end(), bytes.begin(), bytes.end()); }
+  void append(ConstBytes bytes) { uhca::append(body_, bytes); }
   // Appends a value, for a handler that has nothing more to do.
   template <class T>
   Result<> answer(const T& value) {

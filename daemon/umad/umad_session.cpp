@@ -130,31 +130,24 @@ class UmadSession final : public Session {
 
   // The program's write() has returned already, so we report a refusal as a failed send's record.
   Result<> write(ConstBytes record) {
-    ib_user_mad_hdr header{};
-    std::ranges::copy(record.first(std::min(record.size(), header_bytes_)),
-                      writable_bytes_of(header).begin());
-    const ConstBytes body = record.subspan(std::min(record.size(), header_bytes_));
+    const size_t header_end = std::min(record.size(), header_bytes_);
+    const auto header = from_bytes<ib_user_mad_hdr>(record.first(header_end));
+    const ConstBytes body = record.subspan(header_end);
     if (const auto sent = send(header, body); !sent) {
       hca_.explain("umad_send: " + sent.error().message, connection_.peer().pid);
-      queue_failed(header, start_of(body), sent.error());
+      queue_failed(header, from_bytes<MadStart>(body), sent.error());
     }
     return {};
   }
 
   using MadStart = std::array<u8, ib::MadHeader::kBytes>;
 
-  static MadStart start_of(ConstBytes mad) {
-    MadStart start{};
-    std::ranges::copy(mad.first(std::min(mad.size(), start.size())), start.begin());
-    return start;
-  }
-
   Result<> send(const ib_user_mad_hdr& header, ConstBytes body) {
     mad::Agent* sender = TRY(agent(header.id));
-    mad::Message message{{body.begin(), body.end()}, address_in(header)};
+    mad::Message message{copy_of(body), address_in(header)};
     if (!ib::is_response(body)) ib::MadHeader::AgentId::set(message.bytes, sender->id());
     auto done = [this, header,
-                 start = start_of(message.bytes)](const Result<mad::Message>& outcome) {
+                 start = from_bytes<MadStart>(message.bytes)](const Result<mad::Message>& outcome) {
       // As in Linux, the only failure that the program hears of is a time-out.
       if (!outcome && outcome.error().code == ETIMEDOUT)
         queue_failed(header, start, outcome.error());

@@ -39,17 +39,14 @@ Result<Capabilities> query_capabilities(CommandChannel& commands, CapabilityType
   const Reply reply = TRY(Command<QueryHcaCapIn>()
                               .set<QueryHcaCapIn::OpMod>(capability_op_mod(type, view))
                               .run(commands));
-  Capabilities capabilities;
-  std::copy_n(QueryHcaCapOut::Capability::of(reply).begin(), capabilities.size(),
-              capabilities.begin());
-  return capabilities;
+  return from_bytes<Capabilities>(QueryHcaCapOut::Capability::of(reply));
 }
 
 Result<> set_capabilities(CommandChannel& commands, CapabilityType type, ConstBytes wanted) {
-  Command<SetHcaCapIn> set;
-  set.set<SetHcaCapIn::OpMod>(capability_op_mod(type));
-  std::ranges::copy(wanted, set.section<SetHcaCapIn::Capability>().begin());
-  return set.perform(commands);
+  return Command<SetHcaCapIn>()
+      .set<SetHcaCapIn::OpMod>(capability_op_mod(type))
+      .set<SetHcaCapIn::Capability>(wanted)
+      .perform(commands);
 }
 
 Result<> choose_atomic_capabilities(CommandChannel& commands) {
@@ -97,10 +94,10 @@ Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
 
 Result<> set_driver_version(CommandChannel& commands, const Capabilities& general) {
   if (CmdHcaCap::DriverVersion::get(general) == 0) return {};
-  Command<SetDriverVersionIn> set;
-  std::ranges::copy(std::string_view("Linux,uhca," UHCA_VERSION),
-                    set.section<SetDriverVersionIn::DriverVersion>().begin());
-  return set.perform(commands);
+  using In = SetDriverVersionIn;
+  return Command<In>()
+      .set<In::DriverVersion>(std::string_view("Linux,uhca," UHCA_VERSION))
+      .perform(commands);
 }
 
 Result<Reply> query_vport(CommandChannel& commands, const DeviceInfo& info, u8 port) {

@@ -117,8 +117,7 @@ Result<> CommandQueue::post(u32 slot, ConstBytes in, size_t out_bytes) {
   CmdQueueEntry::Type::set(posted, kCommandTransportPcie);
   CmdQueueEntry::InputLength::set(posted, in.size());
   CmdQueueEntry::OutputLength::set(posted, out_bytes);
-  std::ranges::copy(in.first(std::min(in.size(), kInlineBytes)),
-                    CmdQueueEntry::CommandInputInlineData::of(posted).begin());
+  CmdQueueEntry::CommandInputInlineData::set(posted, in);
   if (in.size() > kInlineBytes) InputMailbox::set(posted, boxes.input.iova());
   if (out_bytes > kInlineBytes) OutputMailbox::set(posted, boxes.output.iova());
   CmdQueueEntry::Token::set(posted, token_);

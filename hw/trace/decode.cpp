@@ -96,7 +96,7 @@ std::string decode_command(ConstBytes in, ConstBytes out) {
   const CommandInfo command = known != nullptr ? *known : CommandInfo{opcode, "", in.size()};
   std::string text = command_name(opcode);
 
-  std::vector<u8> rest(in.begin(), in.end());
+  std::vector<u8> rest = copy_of(in);
   MboxIn::Opcode::set(rest, 0);
   if (opcode == Opcode::kSetHcaCap &&
       MboxIn::OpMod::get(in) == capability_op_mod(CapabilityType::kGeneral)) {
@@ -111,13 +111,13 @@ std::string decode_command(ConstBytes in, ConstBytes out) {
   if (const Result<> status = check_reply(in, out); !status) {
     return text + " " + status.error().message;
   }
-  rest.assign(out.begin(), out.end());
+  rest = copy_of(out);
   take_fields(text, "", command.out, rest);
   return text;
 }
 
 std::string decode_capabilities(ConstBytes general) {
-  std::vector<u8> rest(general.begin(), general.end());
+  std::vector<u8> rest = copy_of(general);
   std::string text;
   take_fields(text, "", general_capability_fields(), rest);
   return text;

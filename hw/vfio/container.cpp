@@ -12,9 +12,8 @@ namespace {
 
 template <class T>
 T read_at(const std::vector<u8>& buffer, size_t offset) {
-  T value{};
-  if (offset + sizeof value <= buffer.size()) std::memcpy(&value, &buffer[offset], sizeof value);
-  return value;
+  return offset + sizeof(T) <= buffer.size() ? from_bytes<T>(ConstBytes(buffer).subspan(offset))
+                                             : T{};
 }
 
 // Below 4 GiB lie the interrupt window and the bridges' own ranges, which old kernels do not list.

@@ -134,7 +134,7 @@ class VfioOwnerBus final : public OwnerBus {
     if (!window) return fail(EUSERS, "the IOMMU has no addresses left for another client");
     grant.id = *window;
     const VfioGrant parameters{*window, window_size_, bar_.offset, bar_.size};
-    grant.parameters.assign(bytes_of(parameters).begin(), bytes_of(parameters).end());
+    grant.parameters = copy_of(bytes_of(parameters));
     return grant;
   }
 

@@ -159,14 +159,13 @@ void VfioProcessBus::write32(u64 offset, u32 value) {
 }
 
 Result<std::unique_ptr<Bus>> open_vfio_client(BusGrant grant) {
-  VfioGrant parameters;
   if (grant.kind != BusKind::kVfio || grant.descriptors.size() != 2 ||
-      grant.parameters.size() != sizeof parameters) {
+      grant.parameters.size() != sizeof(VfioGrant)) {
     return fail(EPROTO, "the daemon's grant is not one for VFIO");
   }
-  std::ranges::copy(grant.parameters, writable_bytes_of(parameters).begin());
   return std::make_unique<VfioProcessBus>(std::move(grant.descriptors[0]),
-                                          std::move(grant.descriptors[1]), parameters);
+                                          std::move(grant.descriptors[1]),
+                                          from_bytes<VfioGrant>(grant.parameters));
 }
 
 }  // namespace uhca::hw

@@ -19,10 +19,8 @@ struct Answer {
   // The T with which the body begins.
   template <class T>
   Result<T> as() const {
-    T value;
-    if (body.size() < sizeof value) return fail(EBADMSG, "the daemon's reply is too short");
-    std::memcpy(&value, body.data(), sizeof value);
-    return value;
+    if (body.size() < sizeof(T)) return fail(EBADMSG, "the daemon's reply is too short");
+    return from_bytes<T>(body);
   }
 };
 

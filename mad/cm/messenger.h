@@ -38,19 +38,18 @@ struct Messenger {
 
 template <class PrivateData>
 Result<> put_private_data(Message& message, ConstBytes data) {
-  const Bytes room = PrivateData::of(message.bytes);
-  if (data.size() > room.size()) {
+  constexpr size_t kRoom = PrivateData::kWidth / 8;
+  if (data.size() > kRoom) {
     return fail(EINVAL, "{} bytes of private data do not fit in the message's {}", data.size(),
-                room.size());
+                kRoom);
   }
-  std::ranges::copy(data, room.begin());
+  PrivateData::set(message.bytes, data);
   return {};
 }
 
 template <class PrivateData>
 std::vector<u8> private_data_of(const Message& message) {
-  const ConstBytes data = PrivateData::of(message.bytes);
-  return {data.begin(), data.end()};
+  return copy_of(PrivateData::of(message.bytes));
 }
 
 // Sends a message again and again until it is stopped or the retries run out.

@@ -92,7 +92,7 @@ Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ConstBytes bytes) 
   if (hop.action != ib::Hop::kLocal) {
     return fail(EINVAL, "the directed route does not start at port {}", transceiver_.port_number());
   }
-  local_.push_back({{mad.begin(), mad.end()}, neighbor});
+  local_.push_back({copy_of(mad), neighbor});
   if (!local_turn_.pending()) local_turn_ = loop_.after({}, [this] { serve_local(); });
   return {};
 }

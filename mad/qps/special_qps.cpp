@@ -98,14 +98,15 @@ Result<Address> SpecialQps::sender_of(QpNumber qp, const ibv_wc& wc, const ibv_g
 MadQueue::Arrival SpecialQps::arrival_on(QpNumber qp) {
   return [this, qp](const ibv_wc& wc, const ibv_grh& grh, ConstBytes mad) {
     const auto from = sender_of(qp, wc, grh);
-    if (from && sink_) sink_(qp, {{mad.begin(), mad.end()}, *from});
+    if (from && sink_) sink_(qp, {copy_of(mad), *from});
   };
 }
 
 bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
   hw::Command<hw::MadIfcIn> command;
-  command.set<hw::MadIfcIn::Port>(port_).set<hw::MadIfcIn::RemoteLid>(requester);
-  std::ranges::copy(mad, command.section<hw::MadIfcIn::Mad>().begin());
+  command.set<hw::MadIfcIn::Port>(port_)
+      .set<hw::MadIfcIn::RemoteLid>(requester)
+      .set<hw::MadIfcIn::Mad>(mad);
   // Firmware fails the command for a MAD that it discards, such as one with a wrong M_Key.
   const auto reply = command.run(device_);
   if (!reply || !ib::is_get_or_set(mad)) return false;

@@ -47,16 +47,6 @@ void copy_member_record(auto& member, auto copy) {
 
 }  // namespace
 
-Gid gid_from(ConstBytes bytes) {
-  Gid gid{};
-  if (bytes.size() >= gid.size()) std::copy_n(bytes.begin(), gid.size(), gid.begin());
-  return gid;
-}
-
-void put_gid(Bytes bytes, const Gid& gid) {
-  if (bytes.size() >= gid.size()) std::ranges::copy(gid, bytes.begin());
-}
-
 std::string to_string(const Gid& gid) {
   std::array<char, INET6_ADDRSTRLEN> text{};
   return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());

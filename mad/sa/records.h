@@ -64,8 +64,6 @@ struct Member {
   u8 join_state = 0;  // UMAD_SA_MCM_JOIN_STATE_*
 };
 
-Gid gid_from(ConstBytes bytes);  // zero if there are too few
-void put_gid(Bytes bytes, const Gid& gid);
 std::string to_string(const Gid& gid);
 
 }  // namespace uhca::mad::sa

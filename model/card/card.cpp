@@ -132,11 +132,9 @@ void Card::write_uar(u32 uar, u32 offset, ConstBytes from) {
   if (from.size() == sizeof(u32) && (offset == hw::kUarEqArm || offset == hw::kUarEqUpdate)) {
     events_.doorbell(uar, load_be<u32>(from.data()), offset == hw::kUarEqArm);
   } else if (from.size() == sizeof(u64)) {
-    u64 stored = 0;
-    std::ranges::copy(from, writable_bytes_of(stored).begin());
     const bool send = offset >= hw::kUarSendDoorbell && offset % kSendDoorbellSpacing == 0;
     if (send || offset == hw::kUarCqDoorbell) {
-      adapter_.uar_write(uar, send ? hw::kUarSendDoorbell : offset, stored);
+      adapter_.uar_write(uar, send ? hw::kUarSendDoorbell : offset, from_bytes<u64>(from));
     }
   }
 }

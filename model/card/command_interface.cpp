@@ -126,8 +126,7 @@ void CommandInterface::run(Pending& command) {
 }
 
 DeliveryStatus CommandInterface::store_reply(Pending& command, ConstBytes out) {
-  std::copy_n(out.begin(), std::min(out.size(), hw::kInlineBytes),
-              CmdQueueEntry::CommandOutputInlineData::of(command.entry).begin());
+  CmdQueueEntry::CommandOutputInlineData::set(command.entry, out);
   for (size_t block = 0; block < command.output_mailboxes.size(); ++block) {
     const Iova address = command.output_mailboxes[block];
     Context<CmdIfBox> box;

@@ -166,12 +166,10 @@ class ProcessBus final : public hw::Bus {
 }  // namespace
 
 Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
-  GrantParameters parameters;
-  if (grant.parameters.size() == sizeof parameters) {
-    std::ranges::copy(grant.parameters, writable_bytes_of(parameters).begin());
-  }
-  if (parameters.layout != kArenaLayout || grant.descriptors.size() != 2 ||
-      parameters.adapter >= kMaxAdapters || parameters.window >= kMaxWindows) {
+  const auto parameters = from_bytes<GrantParameters>(grant.parameters);
+  if (grant.parameters.size() != sizeof parameters || parameters.layout != kArenaLayout ||
+      grant.descriptors.size() != 2 || parameters.adapter >= kMaxAdapters ||
+      parameters.window >= kMaxWindows) {
     return fail(EPROTO, "the daemon and the provider are of different builds: restart the fabric");
   }
   Attachment* attachment = TRY(Attachment::join(

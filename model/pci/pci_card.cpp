@@ -34,17 +34,17 @@ Result<> PciCard::handle(const ProxyMessage& message) {
     case ProxyCommand::kMemoryMap:
       return map_memory(message);
     case ProxyCommand::kConfigWrite:
-      write_config(message.as<ProxyConfigAccess>());
+      write_config(from_bytes<ProxyConfigAccess>(message.payload));
       return {};
     case ProxyCommand::kConfigRead: {
-      const auto access = message.as<ProxyConfigAccess>();
+      const auto access = from_bytes<ProxyConfigAccess>(message.payload);
       proxy_.reply(config_.read(access.offset, access.length));
       return {};
     }
     case ProxyCommand::kBarWrite:
     case ProxyCommand::kBarRead:
-      proxy_.reply(TRY(
-          access_bar(message.as<ProxyBarAccess>(), message.command == ProxyCommand::kBarWrite)));
+      proxy_.reply(TRY(access_bar(from_bytes<ProxyBarAccess>(message.payload),
+                                  message.command == ProxyCommand::kBarWrite)));
       return {};
     case ProxyCommand::kLegacyInterrupt:  // The card has no interrupt pin.
       return {};
@@ -59,7 +59,7 @@ Result<> PciCard::handle(const ProxyMessage& message) {
 
 Result<> PciCard::map_memory(const ProxyMessage& message) {
   if (message.descriptors.empty()) return {};
-  const auto map = message.as<ProxyMemoryMap>();
+  const auto map = from_bytes<ProxyMemoryMap>(message.payload);
   std::vector<GuestRegion> regions;
   for (size_t i = 0; i < std::min(message.descriptors.size(), ProxyMemoryMap::kMaxRegions); ++i) {
     regions.push_back({map.addresses[i], map.sizes[i], map.file_offsets[i]});

@@ -46,13 +46,6 @@ struct ProxyMessage {
   ProxyCommand command{};
   std::array<u8, sizeof(ProxyMemoryMap)> payload{};
   std::vector<Fd> descriptors;
-
-  template <class T>
-  T as() const {
-    T value;
-    std::memcpy(&value, payload.data(), sizeof value);
-    return value;
-  }
 };
 
 class ProxyLink {

@@ -55,9 +55,7 @@ QpOptions without_unused_parts(QpOptions options) {
 
 template <class In>
 Result<> change_membership(Host& host, QpNumber qp, ConstBytes group) {
-  auto command = hw::Command<In>().about(qp);
-  std::ranges::copy(group, command.template section<typename In::MulticastGid>().begin());
-  return command.perform(host);
+  return hw::Command<In>().about(qp).template set<typename In::MulticastGid>(group).perform(host);
 }
 
 Result<const XrcPlaceholders*> xrc_placeholders(Context& context) {

@@ -121,7 +121,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     const GrantParameters parameters{kArenaLayout, indices_[host], window,
                                      processes_.reaches(window)};
     grant.id = parameters.window;
-    grant.parameters.assign(bytes_of(parameters).begin(), bytes_of(parameters).end());
+    grant.parameters = copy_of(bytes_of(parameters));
     return grant;
   }
 

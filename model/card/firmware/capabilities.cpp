@@ -113,8 +113,7 @@ CapabilitySet default_capabilities(const CapabilitySet& maximum) {
 Checked<> Firmware::query_hca_cap(Exchange command) {
   const u32 op_mod = hw::QueryHcaCapIn::OpMod::get(command.in);
   CapabilitySet& view = (op_mod & 1) == raw(hw::CapabilityView::kCurrent) ? current : maximum;
-  std::ranges::copy(TRY(select_capabilities(view, op_mod)),
-                    hw::QueryHcaCapOut::Capability::of(command.out).begin());
+  hw::QueryHcaCapOut::Capability::set(command.out, TRY(select_capabilities(view, op_mod)));
   return {};
 }
 

@@ -29,9 +29,7 @@ SmpAttribute ask_agent(Firmware& firmware, PortId port, u16 attribute, u32 modif
   ib::MadBuffer mad{};
   ib::make_smp_get(mad, attribute, modifier);
   firmware.network.local_mad(port, mad, {.ignore_mkey = true});
-  SmpAttribute data;
-  std::ranges::copy(ib::Smp::Data::of(mad), data.begin());
-  return data;
+  return from_bytes<SmpAttribute>(ib::Smp::Data::of(mad));
 }
 
 SmpAttribute port_info_of(Firmware& firmware, PortId port) {

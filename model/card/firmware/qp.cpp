@@ -119,12 +119,6 @@ Checked<> use_resources(Firmware& firmware, QpRecord& qp) {
   return {};
 }
 
-Gid group_of(ConstBytes bytes) {
-  Gid group;
-  std::ranges::copy(bytes, group.begin());
-  return group;
-}
-
 }  // namespace
 
 Checked<> Firmware::create_qp(Exchange command) {
@@ -171,7 +165,7 @@ Checked<> Firmware::query_qp(Exchange command) {
 
 Checked<> Firmware::attach_to_mcg(Exchange command) {
   const u32 qp = hw::AttachToMcgIn::Qpn::get(command.in);
-  const Gid gid = group_of(hw::AttachToMcgIn::MulticastGid::of(command.in));
+  const Gid gid = from_bytes<Gid>(hw::AttachToMcgIn::MulticastGid::of(command.in));
   QpRecord& record = *TRY(objects.qps.find(qp));
   if (record.config.service != Service::kUd) {
     return refuse(hw::Status::kBadParameter, "QP {:#x} is not UD, so it cannot join a group", qp);
@@ -191,7 +185,7 @@ Checked<> Firmware::attach_to_mcg(Exchange command) {
 
 Checked<> Firmware::detach_from_mcg(Exchange command) {
   const u32 qp = hw::DetachFromMcgIn::Qpn::get(command.in);
-  const Gid gid = group_of(hw::DetachFromMcgIn::MulticastGid::of(command.in));
+  const Gid gid = from_bytes<Gid>(hw::DetachFromMcgIn::MulticastGid::of(command.in));
   auto& groups = objects.groups;
   const auto group = groups.find(gid);
   if (group == groups.end() || group->second.erase(qp) == 0) {

@@ -77,7 +77,7 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
     copy_fields<Qpc::RemoteQpn, Qpc::NextRcvPsn, Qpc::LogRraMax, Qpc::MinRnrNak>(context, change);
     copy_fields<Ads::Rlid, Ads::Mlid, Ads::Sl, Ads::Grh, Ads::SrcAddrIndex, Ads::StatRate,
                 Ads::HopLimit, Ads::Tclass, Ads::FlowLabel>(path, new_path);
-    std::ranges::copy(Ads::RgidRip::of(new_path), Ads::RgidRip::of(path).begin());
+    Ads::RgidRip::set(path, Ads::RgidRip::of(new_path));
   } else if (opcode == hw::Opcode::kRtr2rtsQp) {
     copy_fields<Qpc::NextSendPsn, Qpc::LogSraMax, Qpc::RetryCount, Qpc::RnrRetry,
                 Qpc::LogAckReqFreq>(context, change);

@@ -32,7 +32,7 @@ Checked<SrqNumber> add_srq(Firmware& firmware, const SrqConfig& config, ConstByt
   Objects& objects = firmware.objects;
   SrqRecord record;
   record.config = config;
-  record.context.assign(context.begin(), context.end());
+  record.context = copy_of(context);
   record.needs[0] = TRY(objects.pds.use(config.pd));
   if (config.xrc) {
     record.needs[1] = TRY(objects.xrcds.use(config.xrcd));

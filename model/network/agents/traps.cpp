@@ -42,9 +42,9 @@ void describe_offender(Bytes details, const Packet& packet, u32 key) {
   Field<kRest, 4>::set(details, packet.sl);
   Field<kRest + 8, 24>::set(details, packet.source_qp);
   Field<kRest + 40, 24>::set(details, packet.dest_qp);
-  if (!packet.grh || details.empty()) return;
-  std::ranges::copy(packet.grh->source, Section<kRest + 64, 128>::of(details).begin());
-  std::ranges::copy(packet.grh->destination, Section<kRest + 192, 128>::of(details).begin());
+  if (!packet.grh) return;
+  Section<kRest + 64, 128>::set(details, packet.grh->source);
+  Section<kRest + 192, 128>::set(details, packet.grh->destination);
 }
 
 struct SwitchPkeyNotice {
@@ -126,7 +126,7 @@ void Traps::send(Key key) {
                             .sl = end.sm_sl,
                             .dlid = end.sm_lid,
                             .slid = end.lid,
-                            .payload = {trap.smp.begin(), trap.smp.end()}});
+                            .payload = copy_of(trap.smp)});
 }
 
 void Traps::repress(PortId port, u64 transaction_id) {

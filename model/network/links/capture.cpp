@@ -52,7 +52,7 @@ Result<std::unique_ptr<Capture>> Capture::create(EventLoop& loop, const std::str
 
 Capture::Capture(EventLoop& loop, std::string path, Fd file)
     : loop_(loop), path_(std::move(path)), file_(std::move(file)) {
-  append(bytes_of(PcapHeader{}));
+  append(buffer_, bytes_of(PcapHeader{}));
 }
 
 void Capture::write(ConstBytes frame) {
@@ -63,11 +63,11 @@ void Capture::write(ConstBytes frame) {
   const auto nanoseconds = static_cast<u32>(now.tv_nsec);
   const auto length = static_cast<u16>(sizeof(ErfRecord) + frame.size());
   const u64 time = u64{seconds} << 32 | (u64{nanoseconds} << 32) / 1'000'000'000;
-  append(bytes_of(PcapRecord{seconds, nanoseconds, length, length}));
-  append(bytes_of(ErfRecord{.time = std::byteswap(big_endian(time)),
-                            .record_length = be16{length},
-                            .wire_length = be16{static_cast<u16>(frame.size())}}));
-  append(frame);
+  append(buffer_, bytes_of(PcapRecord{seconds, nanoseconds, length, length}));
+  append(buffer_, bytes_of(ErfRecord{.time = std::byteswap(big_endian(time)),
+                                     .record_length = be16{length},
+                                     .wire_length = be16{static_cast<u16>(frame.size())}}));
+  append(buffer_, frame);
   if (buffer_.size() >= kCaptureBufferBytes) static_cast<void>(flush());
 }
 

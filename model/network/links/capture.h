@@ -22,8 +22,6 @@ class Capture {
   Result<> flush();
 
  private:
-  void append(ConstBytes bytes) { buffer_.insert(buffer_.end(), bytes.begin(), bytes.end()); }
-
   EventLoop& loop_;
   std::string path_;
   Fd file_;

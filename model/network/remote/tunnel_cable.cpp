@@ -34,8 +34,8 @@ TunnelCable::TunnelCable(const Setting& setting, PortId port) : setting_(setting
 TunnelCable::Header TunnelCable::header() const {
   const PortId far = *setting_.fabric.topology()[port_.node].ports[port_.number].peer;
   Header header{};
-  std::ranges::copy(patience_ > 0 ? peer_ : kBroadcast, Frame::Destination::of(header).begin());
-  std::ranges::copy(setting_.ethernet.address(), Frame::Source::of(header).begin());
+  Frame::Destination::set(header, patience_ > 0 ? peer_ : kBroadcast);
+  Frame::Source::set(header, setting_.ethernet.address());
   Frame::EtherType::set(header, Frame::kEtherType);
   Frame::Version::set(header, Frame::kVersion);
   Frame::Node::set(header, far.node);
@@ -117,7 +117,7 @@ void TunnelCable::receive_piece(ConstBytes frame) {
 
   // A packet that has lost a piece fails its CRC, and the port counts it.
   if (offset == 0 && !partial_.empty()) setting_.fabric.lead_in(port_, std::exchange(partial_, {}));
-  if (partial_.size() < kLongestPacket) partial_.insert(partial_.end(), piece.begin(), piece.end());
+  if (partial_.size() < kLongestPacket) append(partial_, piece);
   if (Frame::IsLast::get(frame) == 0) return;
   setting_.fabric.lead_in(port_, partial_);
   partial_.clear();
