@@ -8,17 +8,22 @@
 
 namespace uhca {
 
+// Starts a mutex that processes share, and that tells its next holder of the last one's death.
+inline void make_robust(pthread_mutex_t& mutex) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  pthread_mutex_init(&mutex, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
 // A flag in shared memory that the kernel raises when its holder dies. It is a robust mutex that
 // nobody ever waits for. Its first word has FUTEX_OWNER_DIED once it is raised.
 class DeathFlag {
  public:
   void hold() {
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&mutex_, &attributes);
-    pthread_mutexattr_destroy(&attributes);
+    make_robust(mutex_);
     (void)pthread_mutex_trylock(&mutex_);  // Nobody else has seen it yet.
   }
 

@@ -19,11 +19,6 @@ Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::Owne
   return hca;
 }
 
-Hca::Hca(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus, std::unique_ptr<hw::Device> device)
-    : bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_), host_(*this) {}
-
-Hca::~Hca() { device_->set_listener(nullptr); }
-
 template <class Tell>
 void Hca::tell_listeners(ObjectKey key, Tell tell) {
   const Object* object = registry_.find(key);

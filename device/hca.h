@@ -20,7 +20,7 @@ class Hca final : private hw::DeviceListener {
   static Result<std::unique_ptr<Hca>> open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
                                            std::string name, Explain explain,
                                            hw::DeviceOptions options = {});
-  ~Hca() override;
+  ~Hca() override { device_->set_listener(nullptr); }
 
   const std::string& name() const { return name_; }
   u8 port_count() const { return device_->info().port_count; }
@@ -37,7 +37,8 @@ class Hca final : private hw::DeviceListener {
   void explain(std::string_view cause, pid_t client = 0) { explain_(cause, client); }
 
  private:
-  Hca(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus, std::unique_ptr<hw::Device> device);
+  Hca(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus, std::unique_ptr<hw::Device> device)
+      : bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_) {}
 
   void completion_event(CqNumber cq) override;
   void queue_event(hw::EventType event, u32 number) override;
@@ -56,7 +57,7 @@ class Hca final : private hw::DeviceListener {
   std::unique_ptr<hw::OwnerBus> bus_;
   std::unique_ptr<hw::Device> device_;
   Registry registry_;
-  LocalHost host_;
+  LocalHost host_{registry_, [this](std::string_view cause) { explain(cause); }};
   std::unique_ptr<mad::Service> management_;
 };
 

@@ -1,27 +1,6 @@
 #include "device/local_host.h"
 
-#include <fcntl.h>
-
-#include "device/hca.h"
-
 namespace uhca::device {
-
-LocalHost::LocalHost(Hca& hca) : hca_(hca), ledger_(hca.registry(), [] {}) {}
-
-hw::Bus& LocalHost::bus() { return hca_.device().bus(); }
-const hw::DeviceInfo& LocalHost::info() const { return hca_.device().info(); }
-
-Result<ibv_port_attr> LocalHost::query_port(u8 port) {
-  return device::query_port(hca_.device(), port);
-}
-
-Result<std::vector<ibv_gid>> LocalHost::query_gids(u8 port) {
-  return device::query_gids(hca_.device(), port);
-}
-
-Result<std::vector<u16>> LocalHost::query_pkeys(u8 port) {
-  return device::query_pkeys(hca_.device(), port);
-}
 
 Result<> LocalHost::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
   Object* held = TRY(ledger_.held(object));
@@ -43,18 +22,8 @@ Result<verbs::EventCounts> LocalHost::unsubscribe(verbs::ObjectId object) {
   return verbs::EventCounts{};
 }
 
-Result<u32> LocalHost::open_xrcd(const verbs::XrcdRequest& request) {
-  return ledger_.open_xrcd(Fd(fcntl(request.fd, F_DUPFD_CLOEXEC, 0)), request.open_flags);
-}
-
-Result<> LocalHost::open_xrc_target(u32 xrcd, QpNumber qp) {
-  return ledger_.open_xrc_target(xrcd, qp);
-}
-
 void LocalHost::annotate(verbs::ObjectId object, std::string_view note) {
   if (const auto held = ledger_.held(object)) (*held)->note = note;
 }
-
-void LocalHost::explain(std::string_view cause) { hca_.explain(cause); }
 
 }  // namespace uhca::device

@@ -1,36 +1,49 @@
 // The verbs::Host of the daemon's own queue pairs: QP0 and QP1.
 #pragma once
 
+#include <fcntl.h>
+
 #include "device/ledger.h"
+#include "device/port_query.h"
 
 namespace uhca::device {
 
-class Hca;
-
 class LocalHost final : public verbs::Host {
  public:
-  explicit LocalHost(Hca& hca);
+  using Explain = std::function<void(std::string_view cause)>;
+
+  LocalHost(Registry& registry, Explain explain)
+      : device_(registry.device()), explain_(std::move(explain)), ledger_(registry, [] {}) {}
 
   Result<> execute(ConstBytes in, Bytes out) override { return ledger_.execute(in, out); }
-  hw::Bus& bus() override;
-  const hw::DeviceInfo& info() const override;
-  Result<ibv_port_attr> query_port(u8 port) override;
-  Result<std::vector<ibv_gid>> query_gids(u8 port) override;
-  Result<std::vector<u16>> query_pkeys(u8 port) override;
+  hw::Bus& bus() override { return device_.bus(); }
+  const hw::DeviceInfo& info() const override { return device_.info(); }
+  Result<ibv_port_attr> query_port(u8 port) override { return device::query_port(device_, port); }
+  Result<std::vector<ibv_gid>> query_gids(u8 port) override {
+    return device::query_gids(device_, port);
+  }
+  Result<std::vector<u16>> query_pkeys(u8 port) override {
+    return device::query_pkeys(device_, port);
+  }
   // `channel_fd` is a non-blocking eventfd or pipe. There is nobody to take async events.
   Result<> subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) override;
   Result<verbs::EventCounts> unsubscribe(verbs::ObjectId object) override;
-  Result<u32> open_xrcd(const verbs::XrcdRequest& request) override;
-  Result<> open_xrc_target(u32 xrcd, QpNumber qp) override;
+  Result<u32> open_xrcd(const verbs::XrcdRequest& request) override {
+    return ledger_.open_xrcd(Fd(fcntl(request.fd, F_DUPFD_CLOEXEC, 0)), request.open_flags);
+  }
+  Result<> open_xrc_target(u32 xrcd, QpNumber qp) override {
+    return ledger_.open_xrc_target(xrcd, qp);
+  }
   void annotate(verbs::ObjectId object, std::string_view note) override;
-  void explain(std::string_view cause) override;
+  void explain(std::string_view cause) override { explain_(cause); }
 
  private:
   struct Channel : Listener {
     Fd fd;
   };
 
-  Hca& hca_;
+  hw::Device& device_;
+  Explain explain_;
   std::map<u32, std::shared_ptr<Channel>> channels_;  // by CQ
   Ledger ledger_;
 };

@@ -8,6 +8,7 @@
 #include "hw/command.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
+#include "hw/register.h"
 
 namespace uhca::device {
 namespace {
@@ -60,13 +61,12 @@ Result<hw::Command<In>> port_command(const hw::Device& device, u8 port) {
   return hw::Command<In>().template set<typename In::PortNum>(count > 1 ? port : 0);
 }
 
-Result<std::vector<u8>> read_register(hw::Device& device, hw::RegisterId id, ConstBytes contents) {
-  hw::Command<hw::AccessRegisterIn> access(contents.size());
-  access.set<hw::AccessRegisterIn::OpMod>(hw::RegisterAccess::kRead)
-      .set<hw::AccessRegisterIn::RegisterId>(id);
-  std::ranges::copy(contents, access.tail().begin());
-  const hw::Reply reply = TRY(access.run(device, contents.size()));
-  return std::vector(reply.begin() + hw::AccessRegisterOut::kBytes, reply.end());
+// `contents` selects what to read.
+template <size_t Size>
+Result<std::array<u8, Size>> read_register(hw::Device& device, hw::RegisterId id,
+                                           std::array<u8, Size> contents) {
+  TRY(hw::access_register(device, hw::RegisterAccess::kRead, id, contents));
+  return contents;
 }
 
 template <class Register>
@@ -185,12 +185,10 @@ Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device&
   };
 }
 
-u32 link_rate(const ibv_port_attr& port) {
-  return by_bit(kLaneSpeeds, port.active_speed).rate * by_bit(kLaneCounts, port.active_width);
-}
-
 std::string describe_link_rate(const ibv_port_attr& port) {
-  const u32 rate = link_rate(port);
+  // This is in units of 100 Mb/s, as Linux computes it for the port's `rate` file.
+  const u32 rate =
+      by_bit(kLaneSpeeds, port.active_speed).rate * by_bit(kLaneCounts, port.active_width);
   return fmt::format("{}{} Gb/sec ({}X {})", rate / 10, rate % 10 != 0 ? ".5" : "",
                      by_bit(kLaneCounts, port.active_width),
                      by_bit(kLaneSpeeds, port.active_speed).name);

@@ -18,8 +18,6 @@ Result<std::string> query_node_description(hw::Device& device);
 // Under the names that Linux gives them in sysfs.
 Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device& device, u8 port);
 
-// In units of 100 Mb/s, as Linux computes it for the port's `rate` file.
-u32 link_rate(const ibv_port_attr& port);
 std::string describe_link_rate(const ibv_port_attr& port);  // "100 Gb/sec (4X EDR)"
 
 }  // namespace uhca::device

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <array>
 
 #include "base/types.h"
@@ -26,6 +28,10 @@ struct DeviceInfo {
   std::array<u8, 256> general_caps{};
   std::array<u8, 256> atomic_caps{};
   std::array<u8, 256> memory_caps{};
+
+  std::string firmware_version() const {
+    return fmt::format("{}.{}.{:04}", firmware_major, firmware_minor, firmware_patch);
+  }
 };
 
 }  // namespace uhca::hw

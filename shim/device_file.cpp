@@ -37,10 +37,9 @@ const Tracked* entry_for(int fd) {
 }
 
 u64 identity_of(int fd) {
-  const int saved = errno;
+  const KeptErrno kept;
   struct stat status{};
   syscall(SYS_fstat, fd, &status);  // libc's would have the kernel look at an empty path
-  errno = saved;
   return status.st_ino ^ status.st_dev << 40;
 }
 

@@ -20,14 +20,13 @@ void read_environment() {
   const char* fabric = secure_getenv(ipc::kFabricVariable);
   const char* node = secure_getenv(ipc::kNodeVariable);
   if (fabric == nullptr || fabric[0] != '/' || node == nullptr) return;
-  const int saved = errno;
+  const KeptErrno kept;
   char* end = nullptr;
   the_placement.node = std::strtoul(node, &end, 10);
   placed = end != node && *end == '\0' &&
            print_to(the_placement.socket_path, "%s/%s", fabric, ipc::kSocketName) &&
            print_to(the_placement.root, "%s/%s%u", fabric, ipc::kNodeDirectoryPrefix,
                     the_placement.node);
-  errno = saved;
 }
 
 // Before the program can change its environment. Another library's constructor may ask earlier.

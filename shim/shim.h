@@ -9,6 +9,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "base/kept_errno.h"
 #include "ipc/message.h"
 
 // Marks a function that takes the place of libc's.
@@ -28,10 +29,9 @@ Function* next() {
   static constinit std::atomic<void*> cached = nullptr;
   void* function = cached.load(std::memory_order_relaxed);
   if (function == nullptr) {
-    const int saved = errno;
+    const KeptErrno kept;
     function = dlsym(RTLD_NEXT, Name.name);
     cached.store(function, std::memory_order_relaxed);
-    errno = saved;
   }
   return reinterpret_cast<Function*>(function);
 }

@@ -48,7 +48,7 @@ void Redirected::refresh() const {
       std::strstr(file, "/ports/") != nullptr || std::strstr(file, "/node_desc") != nullptr;
   if (in_table || !changes) return;
 
-  const int saved = errno;
+  const KeptErrno kept;
   if (Fd daemon; ipc::connect(placement()->socket_path.data(), daemon) == 0) {
     const ipc::DeviceAddress address{.node = placement()->node};
     const ipc::Outgoing request{{ipc::Op::kRefreshFile}, bytes_of(address), ipc::text_bytes(file)};
@@ -57,7 +57,6 @@ void Redirected::refresh() const {
       ipc::receive_within(daemon.get(), reply, kRefreshTimeoutMs);
     }
   }
-  errno = saved;
 }
 
 char* without_root(char* resolved) {

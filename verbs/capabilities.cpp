@@ -43,8 +43,7 @@ unsigned device_flags(ConstBytes caps) {
 }
 
 void describe_identity(const hw::DeviceInfo& info, ibv_device_attr& attr) {
-  fmt::format_to_n(attr.fw_ver, sizeof attr.fw_ver - 1, "{}.{}.{:04}", info.firmware_major,
-                   info.firmware_minor, info.firmware_patch);
+  info.firmware_version().copy(attr.fw_ver, sizeof attr.fw_ver - 1);
   attr.node_guid = big_endian(raw(info.node_guid));
   attr.sys_image_guid = big_endian(raw(info.system_image_guid));
   attr.vendor_id = 0x02c9;  // Mellanox's IEEE identifier

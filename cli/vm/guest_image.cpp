@@ -39,6 +39,13 @@ Result<std::string> resolved_path(const char* path) {
   return resolved.data();
 }
 
+// Whether NAME=value is one of those that `uhca run` sets, which mean nothing to a guest.
+bool places_on_host_fabric(std::string_view variable) {
+  const std::string_view name = variable.substr(0, variable.find('='));
+  return name == "LD_PRELOAD" || name == "RDMAV_DRIVERS" || name == "UHCA_FABRIC" ||
+         name == "UHCA_NODE";
+}
+
 Result<std::string> job_script(const GuestJob& job) {
   const std::string uhca = quoted_for_shell(TRY(resolved_path("/proc/self/exe")));
   std::string command =
@@ -69,12 +76,6 @@ void append_cpio_file(std::string& archive, std::string_view name, std::string_v
 }
 
 }  // namespace
-
-bool places_on_host_fabric(std::string_view variable) {
-  const std::string_view name = variable.substr(0, variable.find('='));
-  return name == "LD_PRELOAD" || name == "RDMAV_DRIVERS" || name == "UHCA_FABRIC" ||
-         name == "UHCA_NODE";
-}
 
 Result<GuestImage> make_guest_image(const GuestJob& job) {
   const std::string cache = TRY(guest_cache());

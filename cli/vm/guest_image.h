@@ -20,9 +20,6 @@ struct GuestImage {
   Fd initrd;
 };
 
-// Whether NAME=value is one of those that `uhca run` sets, which mean nothing to a guest.
-bool places_on_host_fabric(std::string_view variable);
-
 // The first use downloads the kernel into a cache.
 Result<GuestImage> make_guest_image(const GuestJob& job);
 

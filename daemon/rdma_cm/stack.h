@@ -20,7 +20,6 @@ class CmStack {
 
   u32 node() const { return node_; }
   const AddressBook& addresses() const { return addresses_; }
-  const std::vector<std::unique_ptr<CmPort>>& ports() const { return ports_; }
   CmPort& default_port() const;  // It is the first active port, or else the first.
   CmPort* port_with(const mad::Gid& gid) const;
 

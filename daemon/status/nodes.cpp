@@ -34,8 +34,7 @@ Device describe_device(device::Hca& hca, const software::Card* software) {
   const hw::DeviceInfo& info = card.info();
   Device device{.name = hca.name(),
                 .pci_address = card.bus().identity().address,
-                .firmware = fmt::format("{}.{}.{:04}", info.firmware_major, info.firmware_minor,
-                                        info.firmware_patch),
+                .firmware = info.firmware_version(),
                 .firmware_pages = card.firmware_pages(),
                 .objects = hca.registry().objects().size()};
   if (software != nullptr) device.firmware_objects = software->count_objects();

@@ -14,18 +14,8 @@ using device::ObjectType;
 using hw::Qpc;
 
 const char* service_name(hw::ServiceType service) {
-  switch (service) {
-    case hw::ServiceType::kRc:
-      return "RC";
-    case hw::ServiceType::kUc:
-      return "UC";
-    case hw::ServiceType::kUd:
-      return "UD";
-    case hw::ServiceType::kXrc:
-      return "XRC";
-    default:
-      return "other";
-  }
+  static constexpr std::array kNames{"RC", "UC", "UD", "XRC"};
+  return raw(service) < kNames.size() ? kNames[raw(service)] : "other";
 }
 
 WorkQueue work_queue(u32 log_size, u16 posted, u16 consumed) {

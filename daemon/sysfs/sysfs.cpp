@@ -146,8 +146,7 @@ void Sysfs::put_identity(device::Hca& hca) {
   files_.put(device + "node_type", "1: CA");
   files_.put(device + "node_guid", in_quads(raw(info.node_guid)));
   files_.put(device + "sys_image_guid", in_quads(raw(info.system_image_guid)));
-  files_.put(device + "fw_ver", fmt::format("{}.{}.{:04}", info.firmware_major, info.firmware_minor,
-                                            info.firmware_patch));
+  files_.put(device + "fw_ver", info.firmware_version());
   files_.put(device + "hw_rev", fmt::format("{:x}", info.pci_revision));
   files_.put(device + "hca_type", fmt::format("MT{}", info.pci_device));
   files_.put(device + "board_id", info.board_id.data());

@@ -61,11 +61,9 @@ struct CmdQueueEntry : Sized<0x40> {
   using Type = Field<0x0, 8>;
   using InputLength = Field<0x20, 32>;
   using InputMailboxPointer6332 = Field<0x40, 32>;
-  using InputMailboxPointer319 = Field<0x60, 23>;
   using CommandInputInlineData = Section<0x80, 0x80>;
   using CommandOutputInlineData = Section<0x100, 0x80>;
   using OutputMailboxPointer6332 = Field<0x180, 32>;
-  using OutputMailboxPointer319 = Field<0x1a0, 23>;
   using OutputLength = Field<0x1c0, 32>;
   using Token = Field<0x1e0, 8>;
   using Signature = Field<0x1e8, 8>;
@@ -76,7 +74,6 @@ struct CmdQueueEntry : Sized<0x40> {
 struct CmdIfBox : Sized<0x240> {
   using MailboxData = Section<0x0, 0x1000>;
   using NextPointer6332 = Field<0x1180, 32>;
-  using NextPointer3110 = Field<0x11a0, 22>;
   using BlockNumber = Field<0x11c0, 32>;
   using Token = Field<0x11e8, 8>;
   using CtrlSignature = Field<0x11f0, 8>;

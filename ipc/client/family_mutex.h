@@ -1,11 +1,12 @@
 // A mutex that forked children share, as they share the socket that it guards.
 #pragma once
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <cerrno>
 #include <new>
+
+#include "base/death_flag.h"
 
 namespace uhca::ipc {
 
@@ -16,12 +17,7 @@ class FamilyMutex {
         mmap(nullptr, sizeof *mutex_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) throw std::bad_alloc();
     mutex_ = static_cast<pthread_mutex_t*>(page);
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(mutex_, &attributes);
-    pthread_mutexattr_destroy(&attributes);
+    make_robust(*mutex_);
   }
   FamilyMutex(const FamilyMutex&) = delete;
   FamilyMutex& operator=(const FamilyMutex&) = delete;

@@ -10,20 +10,14 @@ namespace {
 
 constexpr int kAcknowledgementSeconds = 5;
 
-timespec in_milliseconds(long delay) {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  const long nanoseconds = time.tv_nsec + delay % 1000 * 1'000'000;
-  return {time.tv_sec + delay / 1000 + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-}
-
-// Returns what is still owed after `patience` milliseconds.
+// Returns what is still owed after `patience`.
 verbs::EventCounts wait_for_acknowledgements(const Acknowledgements& done, verbs::EventCounts read,
-                                             long patience) {
+                                             Duration patience) {
   const auto shortfall = [](u32 due, u32 paid) {
     return static_cast<u32>(std::max<int>(due - paid, 0));
   };
-  const timespec deadline = in_milliseconds(patience);
+  const auto end = (std::chrono::steady_clock::now() + patience).time_since_epoch();
+  const timespec deadline{end / 1s, end % 1s / 1ns};
   verbs::EventCounts owed;
   pthread_mutex_lock(&done.mutex);
   do {
@@ -77,13 +71,13 @@ bool Session::await(const Acknowledgements& acknowledgements, verbs::EventCounts
                     verbs::ObjectId id) const {
   static constexpr std::array<std::string_view, 3> kVerbs = {"destroy_cq", "destroy_qp",
                                                              "destroy_srq"};
-  verbs::EventCounts owed = wait_for_acknowledgements(acknowledgements, read, 100);
+  verbs::EventCounts owed = wait_for_acknowledgements(acknowledgements, read, 100ms);
   if (owed.async + owed.completion == 0) return true;
   host_->refuse(0, "{} {:#x}: waiting up to {} s for {} unacknowledged events; call {}",
                 kVerbs[raw(id.kind)], id.number, kAcknowledgementSeconds,
                 owed.async + owed.completion,
                 owed.completion != 0 ? "ibv_ack_cq_events" : "ibv_ack_async_event");
-  owed = wait_for_acknowledgements(acknowledgements, read, kAcknowledgementSeconds * 1000L);
+  owed = wait_for_acknowledgements(acknowledgements, read, kAcknowledgementSeconds * 1s);
   return owed.async + owed.completion == 0;
 }
 

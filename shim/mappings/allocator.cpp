@@ -5,7 +5,6 @@
 #include <malloc.h>
 #include <sys/syscall.h>
 
-#include "base/kept_errno.h"
 #include "shim/mappings/watch.h"
 
 extern "C" void* __curbrk;

@@ -35,14 +35,13 @@ Line read_line(const char* file) {
 }
 
 void read_interface() {
-  const int saved = errno;
+  const KeptErrno kept;
   the_interface.host_number = std::strtoul(read_line(ipc::kHostNumberFile).data(), nullptr, 10);
   the_interface.flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST;
   const Line address = read_line("address");
   for (size_t i = 0; i < kHardwareAddressBytes; ++i) {
     the_interface.hardware_address[i] = std::strtoul(&address[i * 3], nullptr, 16);
   }
-  errno = saved;
 }
 
 // What getifaddrs adds to libc's list, in one allocation that begins with its first entry.

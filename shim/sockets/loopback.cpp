@@ -28,10 +28,9 @@ sockaddr_in6 loopback_of(sa_family_t family, u32 host, in_port_t port) {
 
 // So that the peer sees this host's address, and not 127.0.0.1. A bound socket refuses.
 void bind_to_own_address(int fd, sa_family_t family) {
-  const int saved = errno;
+  const KeptErrno kept;
   const sockaddr_in6 own = loopback_of(family, interface()->host_number, 0);
   UHCA_NEXT(bind)(fd, reinterpret_cast<const sockaddr*>(&own), sizeof own);
-  errno = saved;
 }
 
 template <class Call>

@@ -68,21 +68,25 @@ void take_unless_zero(ConstBytes in, u8& value) {
   if (Setting::get(in) != 0) value = Setting::get(in);
 }
 
+// Pairs the settings of a link that a manager reads back just as it wrote them.
+void copy_link_settings(auto& port, bool is_switch, auto copy) {
+  copy(PortInfo::VlHighLimit{}, port.vl_high_limit);
+  copy(PortInfo::LocalPhysicalErrors{}, port.physical_error_threshold);
+  copy(PortInfo::OverrunErrors{}, port.overrun_threshold);
+  if (!is_switch) return;
+  copy(PortInfo::VlStallCount{}, port.vl_stall_count);
+  copy(PortInfo::HoqLife{}, port.hoq_life);
+  copy(PortInfo::EnforceInbound{}, port.enforce_inbound);
+  copy(PortInfo::EnforceOutbound{}, port.enforce_outbound);
+}
+
 void write_link(Subnet& subnet, PortId id, ConstBytes in) {
   Port& port = subnet[id];
   port.enabled = *wanted_modes(in, port);
   take_unless_zero<PortInfo::LinkDownDefaultState>(in, port.link_down_default);
   take_unless_zero<PortInfo::NeighborMtu>(in, port.neighbor_mtu);
   take_unless_zero<PortInfo::OperationalVls>(in, port.operational_vls);
-  port.vl_high_limit = PortInfo::VlHighLimit::get(in);
-  port.physical_error_threshold = PortInfo::LocalPhysicalErrors::get(in);
-  port.overrun_threshold = PortInfo::OverrunErrors::get(in);
-  if (subnet[id.node].is_switch) {
-    port.vl_stall_count = PortInfo::VlStallCount::get(in);
-    port.hoq_life = PortInfo::HoqLife::get(in);
-    port.enforce_inbound = PortInfo::EnforceInbound::get(in) != 0;
-    port.enforce_outbound = PortInfo::EnforceOutbound::get(in) != 0;
-  }
+  copy_link_settings(port, subnet[id.node].is_switch, FromFields{in});
 
   const u32 physical = PortInfo::PhysicalState::get(in);
   const u32 state = PortInfo::State::get(in);
@@ -125,7 +129,7 @@ void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   if (PortInfo::ClientReregister::get(in) != 0) subnet.port_event(id, PortEvent::kReregister);
 }
 
-void read_link(const Port& port, Bytes out) {
+void read_link(const Port& port, bool is_switch, Bytes out) {
   const LinkModes active = active_modes(port.rate);
   PortInfo::WidthEnabled::set(out, port.enabled.widths);
   PortInfo::WidthSupported::set(out, port.supported.widths);
@@ -143,15 +147,9 @@ void read_link(const Port& port, Bytes out) {
   PortInfo::MtuCap::set(out, kLargestMtu);
   PortInfo::VlCap::set(out, kEightVls);
   PortInfo::OperationalVls::set(out, port.operational_vls);
-  PortInfo::VlHighLimit::set(out, port.vl_high_limit);
   PortInfo::VlArbitrationHighCap::set(out, kArbitrationEntries);
   PortInfo::VlArbitrationLowCap::set(out, kArbitrationEntries);
-  PortInfo::VlStallCount::set(out, port.vl_stall_count);
-  PortInfo::HoqLife::set(out, port.hoq_life);
-  PortInfo::EnforceInbound::set(out, port.enforce_inbound);
-  PortInfo::EnforceOutbound::set(out, port.enforce_outbound);
-  PortInfo::LocalPhysicalErrors::set(out, port.physical_error_threshold);
-  PortInfo::OverrunErrors::set(out, port.overrun_threshold);
+  copy_link_settings(port, is_switch, ToFields{out});
 }
 
 void read_end(const EndPort& end, bool is_switch, Bytes out) {
@@ -163,7 +161,6 @@ void read_end(const EndPort& end, bool is_switch, Bytes out) {
   PortInfo::PkeyViolations::set(out, end.pkey_violations);
   PortInfo::QkeyViolations::set(out, end.qkey_violations);
   PortInfo::GuidCap::set(out, is_switch ? 1 : kHostGids);
-  PortInfo::SubnetTimeout::set(out, end.subnet_timeout);
   PortInfo::ResponseTime::set(out, kResponseTime);
 }
 
@@ -184,7 +181,7 @@ MadStatus serve_port_info(const AttributeRequest& request) {
     subnet.paths_changed();
   }
   PortInfo::LocalPort::set(request.out, request.entry.number);
-  read_link(port, request.out);
+  read_link(port, request.node().is_switch, request.out);
   if (port.end != nullptr) read_end(*port.end, request.node().is_switch, request.out);
   return valid ? MadStatus::kOk : MadStatus::kInvalid;
 }
