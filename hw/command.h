@@ -11,15 +11,11 @@
 #include <vector>
 
 #include "hw/command_channel.h"
-#include "hw/layout/command.h"
+#include "hw/layout/mailbox.h"
 
 namespace uhca::hw {
 
 using Reply = std::vector<u8>;
-
-// A command about one QP, CQ, SRQ, key, UAR or domain has the object's number here, and so has the
-// reply that makes one.
-using ObjectNumber = Field<0x48, 24>;
 
 template <class In>
 class Command {

@@ -28,6 +28,10 @@ using InputMailbox = Field<CmdQueueEntry::InputMailboxPointer6332::kBit, 64>;
 using OutputMailbox = Field<CmdQueueEntry::OutputMailboxPointer6332::kBit, 64>;
 using NextMailbox = Field<CmdIfBox::NextPointer6332::kBit, 64>;
 
+// A command about one QP, CQ, SRQ, key, UAR or domain has the object's number here, and so has the
+// reply that makes one.
+using ObjectNumber = Field<0x48, 24>;
+
 // A signature makes the exclusive or of the bytes that it covers all ones.
 constexpr u8 missing_parity(ConstBytes bytes) {
   u8 missing = 0xff;

@@ -16,7 +16,7 @@ from layouts import read_layouts  # noqa: E402
 HELPERS = {"mailbox.h", "products.h", "tables.h"}
 HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name not in HELPERS)
 OURS = "".join(header.read_text() for header in HEADERS)
-COMMAND = (ROOT / "hw/command.h").read_text()
+MAILBOX = (ROOT / "hw/layout/mailbox.h").read_text()
 OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xrcd"}
 
 # Linux repeats the common header in each command.
@@ -150,7 +150,7 @@ class Layouts(unittest.TestCase):
                 self.assertEqual(differences(layout), [])
 
     def test_every_command_has_its_object_s_number_where_object_number_says(self):
-        declared = re.search(r"ObjectNumber = Field<(\w+), (\w+)>", COMMAND)
+        declared = re.search(r"ObjectNumber = Field<(\w+), (\w+)>", MAILBOX)
         places = {
             (member.bit, member.width)
             for layout in self.layouts.values()

@@ -101,19 +101,18 @@ Checked<> Firmware::create_cq(Exchange command) {
   const CqNumber cq = TRY(from_hardware(adapter.cqs().create(shape.config, shape.ring.list())));
   apply_moderation(*this, cq, context);
   objects.cqs.add(raw(cq), std::move(record));
-  hw::CreateCqOut::Cqn::set(command.out, cq);
-  return {};
+  return command.made(cq);
 }
 
 Checked<> Firmware::destroy_cq(Exchange command) {
-  const u32 cq = hw::DestroyCqIn::Cqn::get(command.in);
+  const u32 cq = command.object();
   TRY(objects.cqs.remove(cq));
   adapter.cqs().destroy(CqNumber{cq});
   return {};
 }
 
 Checked<> Firmware::query_cq(Exchange command) {
-  const u32 cq = hw::QueryCqIn::Cqn::get(command.in);
+  const u32 cq = command.object();
   const Bytes context = hw::QueryCqOut::CqContext::of(command.out);
   std::ranges::copy(TRY(objects.cqs.find(cq))->context, context.begin());
   Cqc::ProducerCounter::set(context, adapter.cqs().producer_counter(CqNumber{cq}));
@@ -121,7 +120,7 @@ Checked<> Firmware::query_cq(Exchange command) {
 }
 
 Checked<> Firmware::modify_cq(Exchange command) {
-  const CqNumber cq{hw::ModifyCqIn::Cqn::get(command.in)};
+  const CqNumber cq{command.object()};
   CqRecord& record = *TRY(objects.cqs.find(raw(cq)));
   const u32 op_mod = hw::ModifyCqIn::OpMod::get(command.in);
   const u32 select = hw::ModifyCqIn::ModifyFieldSelectResizeFieldSelect::get(command.in);

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "hw/layout/caps.h"
+#include "hw/layout/mailbox.h"
 #include "model/card/firmware/event_queues.h"
 #include "model/card/firmware/quirks.h"
 
@@ -32,6 +33,13 @@ struct PageAccount {
 struct Exchange {
   ConstBytes in;
   Bytes out;
+
+  u32 object() const { return hw::ObjectNumber::get(in); }
+  // Replies with the number of the object that the command has made.
+  Checked<> made(auto number) const {
+    hw::ObjectNumber::set(out, number);
+    return {};
+  }
 };
 
 struct Firmware {

@@ -71,23 +71,21 @@ Checked<> Firmware::query_special_contexts(Exchange command) {
 }
 
 Checked<> Firmware::alloc_uar(Exchange command) {
-  hw::AllocUarOut::Uar::set(command.out, TRY(objects.uars.add_numbered(kFirstUar, kMaxUars)));
-  return {};
+  return command.made(TRY(objects.uars.add_numbered(kFirstUar, kMaxUars)));
 }
 
 Checked<> Firmware::dealloc_uar(Exchange command) {
-  return objects.uars.remove_numbered(hw::DeallocUarIn::Uar::get(command.in));
+  return objects.uars.remove_numbered(command.object());
 }
 
 // Numbers start at 1, so that a field that a driver forgot names nothing.
 Checked<> Firmware::alloc_pd(Exchange command) {
   const u32 count = 1U << cap<hw::CmdHcaCap::LogMaxPd>();
-  hw::AllocPdOut::Pd::set(command.out, TRY(objects.pds.add_numbered(1, 1 + count)));
-  return {};
+  return command.made(TRY(objects.pds.add_numbered(1, 1 + count)));
 }
 
 Checked<> Firmware::dealloc_pd(Exchange command) {
-  const u32 pd = hw::DeallocPdIn::Pd::get(command.in);
+  const u32 pd = command.object();
   if (TRY(objects.pds.find(pd))->users != 0) {
     // A UMR WQE moves a key to another PD without telling firmware, so firmware asks the adapter.
     for (auto& [index, key] : objects.keys) {
@@ -100,12 +98,11 @@ Checked<> Firmware::dealloc_pd(Exchange command) {
 
 Checked<> Firmware::alloc_xrcd(Exchange command) {
   const u32 count = 1U << cap<hw::CmdHcaCap::LogMaxXrcd>();
-  hw::AllocXrcdOut::Xrcd::set(command.out, TRY(objects.xrcds.add_numbered(1, 1 + count)));
-  return {};
+  return command.made(TRY(objects.xrcds.add_numbered(1, 1 + count)));
 }
 
 Checked<> Firmware::dealloc_xrcd(Exchange command) {
-  return objects.xrcds.remove_numbered(hw::DeallocXrcdIn::Xrcd::get(command.in));
+  return objects.xrcds.remove_numbered(command.object());
 }
 
 }  // namespace uhca::model

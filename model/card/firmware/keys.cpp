@@ -121,19 +121,18 @@ Checked<> Firmware::create_mkey(Exchange command) {
   TRY(objects.keys.has_room(1U << cap<hw::CmdHcaCap::LogMaxMkey>()));
   const u32 index = TRY(from_hardware(adapter.keys().create(key, translation)));
   objects.keys.add(index, std::move(record));
-  hw::CreateMkeyOut::MkeyIndex::set(command.out, index);
-  return {};
+  return command.made(index);
 }
 
 Checked<> Firmware::destroy_mkey(Exchange command) {
-  const u32 index = hw::DestroyMkeyIn::MkeyIndex::get(command.in);
+  const u32 index = command.object();
   TRY(objects.keys.remove(index));
   adapter.keys().destroy(index);
   return {};
 }
 
 Checked<> Firmware::query_mkey(Exchange command) {
-  const u32 index = hw::QueryMkeyIn::MkeyIndex::get(command.in);
+  const u32 index = command.object();
   TRY(objects.keys.find(index));
   encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out), adapter.keys().query(index));
   return {};

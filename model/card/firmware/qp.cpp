@@ -137,19 +137,18 @@ Checked<> Firmware::create_qp(Exchange command) {
 
   const QpNumber qp = TRY(from_hardware(adapter.create_qp(record.config, ring.list())));
   objects.qps.add(raw(qp), std::move(record));
-  hw::CreateQpOut::Qpn::set(command.out, qp);
-  return {};
+  return command.made(qp);
 }
 
 Checked<> Firmware::destroy_qp(Exchange command) {
-  const u32 qp = hw::DestroyQpIn::Qpn::get(command.in);
+  const u32 qp = command.object();
   TRY(objects.qps.remove(qp));
   adapter.destroy_qp(QpNumber{qp});
   return {};
 }
 
 Checked<> Firmware::query_qp(Exchange command) {
-  const u32 qp = hw::QueryQpIn::Qpn::get(command.in);
+  const u32 qp = command.object();
   const Bytes context = hw::QueryQpOut::Qpc::of(command.out);
   std::ranges::copy(TRY(objects.qps.find(qp))->context, context.begin());
   const QpStatus status = adapter.query_qp(QpNumber{qp});
@@ -164,7 +163,7 @@ Checked<> Firmware::query_qp(Exchange command) {
 }
 
 Checked<> Firmware::attach_to_mcg(Exchange command) {
-  const u32 qp = hw::AttachToMcgIn::Qpn::get(command.in);
+  const u32 qp = command.object();
   const Gid gid = from_bytes<Gid>(hw::AttachToMcgIn::MulticastGid::of(command.in));
   QpRecord& record = *TRY(objects.qps.find(qp));
   if (record.config.service != Service::kUd) {
@@ -184,7 +183,7 @@ Checked<> Firmware::attach_to_mcg(Exchange command) {
 }
 
 Checked<> Firmware::detach_from_mcg(Exchange command) {
-  const u32 qp = hw::DetachFromMcgIn::Qpn::get(command.in);
+  const u32 qp = command.object();
   const Gid gid = from_bytes<Gid>(hw::DetachFromMcgIn::MulticastGid::of(command.in));
   auto& groups = objects.groups;
   const auto group = groups.find(gid);

@@ -178,7 +178,7 @@ Checked<> Firmware::modify_qp(Exchange command) {
   using In = hw::Rst2initQpIn;
   const Transition& transition =
       *std::ranges::find(kQpTransitions, hw::opcode_of(command.in), &Transition::opcode);
-  const QpNumber qp{In::Qpn::get(command.in)};
+  const QpNumber qp{command.object()};
   QpRecord& record = *TRY(objects.qps.find(raw(qp)));
   if (adapter.query_qp(qp).state != transition.from) return wrong_qp_state(*this, qp);
 
@@ -202,11 +202,11 @@ Checked<> Firmware::modify_qp(Exchange command) {
 }
 
 Checked<> Firmware::qp_to_error(Exchange command) {
-  return force_state(*this, hw::Qp2errIn::Qpn::get(command.in), QpState::kError);
+  return force_state(*this, command.object(), QpState::kError);
 }
 
 Checked<> Firmware::qp_to_reset(Exchange command) {
-  return force_state(*this, hw::Qp2rstIn::Qpn::get(command.in), QpState::kReset);
+  return force_state(*this, command.object(), QpState::kReset);
 }
 
 }  // namespace uhca::model

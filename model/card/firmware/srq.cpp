@@ -80,9 +80,7 @@ Checked<> Firmware::create_rmp(Exchange command) {
   };
   const SrqMemory memory{command.in.subspan(hw::CreateRmpIn::kBytes), Wq::LogWqPgSz::get(queue),
                          Wq::PageOffset::get(queue)};
-  hw::CreateRmpOut::Rmpn::set(command.out,
-                              TRY(add_srq(*this, config, context, memory, Wq::Lwm::get(queue))));
-  return {};
+  return command.made(TRY(add_srq(*this, config, context, memory, Wq::Lwm::get(queue))));
 }
 
 Checked<> Firmware::modify_rmp(Exchange command) {
@@ -91,11 +89,11 @@ Checked<> Firmware::modify_rmp(Exchange command) {
   TRY(must_be("rmp_state", In::RmpState::get(command.in), hw::kRmpReady));
   TRY(must_be("state", hw::Rmpc::State::get(context), hw::kRmpReady));
   TRY(must_be("bitmask.lwm", hw::RmpBitmask::Lwm::get(In::Bitmask::of(command.in)), 1));
-  return arm_srq(*this, In::Rmpn::get(command.in), false, Wq::Lwm::get(hw::Rmpc::Wq::of(context)));
+  return arm_srq(*this, command.object(), false, Wq::Lwm::get(hw::Rmpc::Wq::of(context)));
 }
 
 Checked<> Firmware::query_rmp(Exchange command) {
-  const u32 srq = hw::QueryRmpIn::Rmpn::get(command.in);
+  const u32 srq = command.object();
   const Bytes context = hw::QueryRmpOut::RmpContext::of(command.out);
   std::ranges::copy(TRY(find_srq(*this, srq, false))->context, context.begin());
   Wq::Lwm::set(hw::Rmpc::Wq::of(context), adapter.srqs().limit(SrqNumber{srq}));
@@ -103,7 +101,7 @@ Checked<> Firmware::query_rmp(Exchange command) {
 }
 
 Checked<> Firmware::destroy_rmp(Exchange command) {
-  return destroy_srq(*this, hw::DestroyRmpIn::Rmpn::get(command.in), false);
+  return destroy_srq(*this, command.object(), false);
 }
 
 Checked<> Firmware::create_xrc_srq(Exchange command) {
@@ -122,19 +120,17 @@ Checked<> Firmware::create_xrc_srq(Exchange command) {
   };
   const SrqMemory memory{hw::CreateXrcSrqIn::Pas::of(command.in),
                          XrcSrqc::LogPageSize::get(context), XrcSrqc::PageOffset::get(context)};
-  hw::CreateXrcSrqOut::XrcSrqn::set(
-      command.out, TRY(add_srq(*this, config, context, memory, XrcSrqc::Lwm::get(context))));
-  return {};
+  return command.made(TRY(add_srq(*this, config, context, memory, XrcSrqc::Lwm::get(context))));
 }
 
 Checked<> Firmware::arm_xrc_srq(Exchange command) {
   using In = hw::ArmXrcSrqIn;
   TRY(must_be("op_mod", In::OpMod::get(command.in), hw::kArmXrcSrq));
-  return arm_srq(*this, In::XrcSrqn::get(command.in), true, In::Lwm::get(command.in));
+  return arm_srq(*this, command.object(), true, In::Lwm::get(command.in));
 }
 
 Checked<> Firmware::query_xrc_srq(Exchange command) {
-  const u32 srq = hw::QueryXrcSrqIn::XrcSrqn::get(command.in);
+  const u32 srq = command.object();
   const Bytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(command.out);
   std::ranges::copy(TRY(find_srq(*this, srq, true))->context, context.begin());
   XrcSrqc::Lwm::set(context, adapter.srqs().limit(SrqNumber{srq}));
@@ -142,7 +138,7 @@ Checked<> Firmware::query_xrc_srq(Exchange command) {
 }
 
 Checked<> Firmware::destroy_xrc_srq(Exchange command) {
-  return destroy_srq(*this, hw::DestroyXrcSrqIn::XrcSrqn::get(command.in), true);
+  return destroy_srq(*this, command.object(), true);
 }
 
 }  // namespace uhca::model
