@@ -6,9 +6,6 @@
 
 namespace uhca::verbs {
 
-Context::Context(Host& host)
-    : host_(host), capabilities_(host.info()), keys_(&host.bus()), records_(host.bus()) {}
-
 Result<std::unique_ptr<Context>> Context::open(Host& host) {
   if (hw::CmdHcaCap::CqeVersion::get(host.info().general_caps) != 1) {
     return fail(EOPNOTSUPP, "the device's CQEs carry no user index; update its firmware");

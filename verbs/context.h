@@ -48,7 +48,8 @@ class Context {
   u8 next_key_variant() { return key_variant_++; }
 
  private:
-  explicit Context(Host& host);
+  explicit Context(Host& host)
+      : host_(host), capabilities_(host.info()), keys_(&host.bus()), records_(host.bus()) {}
 
   Host& host_;
   Capabilities capabilities_;

@@ -66,9 +66,6 @@ Result<> Loopback::send() {
   return transfer(IBV_WR_SEND, 0);
 }
 
-Result<> Loopback::write() { return transfer(IBV_WR_RDMA_WRITE, mr_->key()); }
-Result<> Loopback::read() { return transfer(IBV_WR_RDMA_READ, mr_->key()); }
-
 Result<> Loopback::refuse_bad_key() {
   return transfer(IBV_WR_RDMA_WRITE, mr_->key() ^ 1, IBV_WC_REM_ACCESS_ERR);
 }

@@ -14,8 +14,8 @@ class Loopback {
 
   Result<> connect(u8 port);
   Result<> send();
-  Result<> write();
-  Result<> read();
+  Result<> write() { return transfer(IBV_WR_RDMA_WRITE, mr_->key()); }
+  Result<> read() { return transfer(IBV_WR_RDMA_READ, mr_->key()); }
   Result<> atomics();
   Result<> interrupt();
   Result<> refuse_bad_key();  // leaves the queue pairs in error

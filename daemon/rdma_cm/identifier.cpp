@@ -16,16 +16,6 @@ Result<T> option_value(ConstBytes bytes) {
 
 }  // namespace
 
-Identifier::Identifier(CmStack& stack, CmEventQueue& queue, u32 number, u64 uid, u16 space,
-                       u8 qp_type)
-    : stack_(stack),
-      queue_(&queue),
-      number_(number),
-      uid_(uid),
-      space_(space),
-      qp_type_(qp_type),
-      first_psn_(arc4random() & 0xffffff) {}
-
 Identifier::~Identifier() {
   if (holds_port_) stack_.unbind(*this);
 }

@@ -39,7 +39,14 @@ class Identifier {
     bool one_family = false;
   };
 
-  Identifier(CmStack& stack, CmEventQueue& queue, u32 number, u64 uid, u16 space, u8 qp_type);
+  Identifier(CmStack& stack, CmEventQueue& queue, u32 number, u64 uid, u16 space, u8 qp_type)
+      : stack_(stack),
+        queue_(&queue),
+        number_(number),
+        uid_(uid),
+        space_(space),
+        qp_type_(qp_type),
+        first_psn_(arc4random() & 0xffffff) {}
   Identifier(const Identifier&) = delete;
   ~Identifier();
 

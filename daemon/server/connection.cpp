@@ -8,9 +8,6 @@ Result<> Session::handle(Request& request) {
   return fail(EINVAL, "request {:#x} does not belong on this connection", raw(request.op()));
 }
 
-Connection::Connection(EventLoop& loop, Fd socket, ucred peer, Handler handler)
-    : loop_(loop), socket_(std::move(socket)), peer_(peer), handler_(std::move(handler)) {}
-
 Result<> Connection::start(std::function<void()> on_closed) {
   on_closed_ = std::move(on_closed);
   watch_ = TRY(loop_.watch(socket_.get(), EPOLLIN, [this](u32 events) {
@@ -73,8 +70,6 @@ bool Connection::send(const ipc::Outgoing& message) {
   await_room();
   return true;
 }
-
-void Connection::await_room() { loop_.change_events(watch_, EPOLLIN | EPOLLOUT); }
 
 void Connection::flush() {
   while (!backlog_.empty()) {

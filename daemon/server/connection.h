@@ -33,7 +33,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static constexpr size_t kMaxBacklogBytes = size_t{256} << 20;
 
   // `handler` serves requests until there is a session.
-  Connection(EventLoop& loop, Fd socket, ucred peer, Handler handler);
+  Connection(EventLoop& loop, Fd socket, ucred peer, Handler handler)
+      : loop_(loop), socket_(std::move(socket)), peer_(peer), handler_(std::move(handler)) {}
   Result<> start(std::function<void()> on_closed);
 
   const ucred& peer() const { return peer_; }
@@ -50,7 +51,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Sends a message, now or when there is room. Returns false if the connection is closing.
   bool send(const ipc::Outgoing& message);
   size_t backlog() const { return backlog_.size(); }  // It counts messages.
-  void await_room();
+  void await_room() { loop_.change_events(watch_, EPOLLIN | EPOLLOUT); }
 
   // The event loop closes the connection later, so a session may call this on its own connection.
   void close();

@@ -58,8 +58,6 @@ Result<> Heartbeat::check(Bus& bus) {
   return {};
 }
 
-bool Patience::long_wait() const { return Clock::now() - start_ > 1ms; }
-
 bool Patience::wait() {
   // The device gets one more turn after the deadline, in case this process was the one that
   // stalled.

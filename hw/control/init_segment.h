@@ -35,7 +35,7 @@ class Patience {
   Patience(OwnerBus& bus, Duration timeout) : bus_(bus), timeout_(timeout) {}
 
   bool wait();  // false once the time is up
-  bool long_wait() const;
+  bool long_wait() const { return Clock::now() - start_ > 1ms; }
 
  private:
   OwnerBus& bus_;

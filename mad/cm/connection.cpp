@@ -347,10 +347,6 @@ void Connection::enter(State state) {
   }
 }
 
-void Connection::tell(const Event& event) const {
-  if (listener_) listener_(event);
-}
-
 void Connection::abandon() {
   abandoned_ = true;
   listener_ = nullptr;

@@ -107,7 +107,9 @@ class Connection {
   void send_mra(Subject subject) const;
   void repeat_until_answered(Message message, State state, Event if_unanswered);
   void enter(State state);
-  void tell(const Event& event) const;
+  void tell(const Event& event) const {
+    if (listener_) listener_(event);
+  }
   void abandon();
 
   Manager& manager_;

@@ -17,14 +17,6 @@ u64 transaction_of(const Message& message) { return MadHeader::TransactionId::ge
 
 }  // namespace
 
-PortAgent::PortAgent(EventLoop& loop, Dispatcher& dispatcher, u32 id,
-                     const Registration& registration, Receiver receiver)
-    : loop_(loop),
-      dispatcher_(dispatcher),
-      id_(id),
-      registration_(registration),
-      receiver_(std::move(receiver)) {}
-
 PortAgent::~PortAgent() { dispatcher_.unregister(id_); }
 
 Result<SendId> PortAgent::send(Message message, Patience patience, Completion done) {

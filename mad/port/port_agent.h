@@ -15,7 +15,12 @@ class Dispatcher;
 class PortAgent final : public Agent {
  public:
   PortAgent(EventLoop& loop, Dispatcher& dispatcher, u32 id, const Registration& registration,
-            Receiver receiver);
+            Receiver receiver)
+      : loop_(loop),
+        dispatcher_(dispatcher),
+        id_(id),
+        registration_(registration),
+        receiver_(std::move(receiver)) {}
   ~PortAgent() override;
 
   u32 id() const override { return id_; }

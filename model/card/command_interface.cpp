@@ -17,10 +17,6 @@ constexpr size_t kLongestMessage = size_t{64} << 20;
 
 }  // namespace
 
-bool CommandInterface::checks_signatures() const {
-  return firmware_.cap<hw::CmdHcaCap::CmdifChecksum>() == 3;
-}
-
 void CommandInterface::doorbell(u32 slots) {
   for (u32 slot = 0; queue_ && slot < 1U << kLogEntries; ++slot) {
     if ((slots >> slot & 1) == 0) continue;

@@ -36,7 +36,7 @@ class CommandInterface {
   };
 
   Iova entry_address(u32 slot) const { return *queue_ + (slot << kLogStride); }
-  bool checks_signatures() const;
+  bool checks_signatures() const { return firmware_.cap<hw::CmdHcaCap::CmdifChecksum>() == 3; }
   hw::DeliveryStatus fetch(Pending& command);
   hw::DeliveryStatus follow_chain(Pending& command, bool input);
   void run(Pending& command);

@@ -31,15 +31,9 @@ verbs::EventCounts wait_for_acknowledgements(const Acknowledgements& done, verbs
 
 }  // namespace
 
-Session::Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
-                 std::unique_ptr<verbs::Context> context)
-    : layout_(layout), process_(getpid()), host_(std::move(host)), context_(std::move(context)) {}
-
 Session::~Session() {
   while (!handles_.empty()) handles_.erase(handles_.begin());
 }
-
-bool Session::is_ours() const { return getpid() == process_; }
 
 void Session::forget_lost_descriptors() const {
   if (!command_file_.is_at(handle_->cmd_fd)) handle_->cmd_fd = -1;

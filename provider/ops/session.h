@@ -46,7 +46,8 @@ struct Acknowledgements {
 class Session {
  public:
   Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
-          std::unique_ptr<verbs::Context> context);
+          std::unique_ptr<verbs::Context> context)
+      : layout_(layout), process_(getpid()), host_(std::move(host)), context_(std::move(context)) {}
   ~Session();
 
   // The context takes the session, and holds it just past its own end.
@@ -62,7 +63,7 @@ class Session {
   const abi::Layout& layout() const { return layout_; }
   verbs::Host& host() const { return *host_; }
   verbs::Context& context() const { return *context_; }
-  bool is_ours() const;  // false in a forked child
+  bool is_ours() const { return getpid() == process_; }  // false in a forked child
 
   // Keeps libibverbs from closing the context's descriptors if their numbers have been reused.
   void forget_lost_descriptors() const;

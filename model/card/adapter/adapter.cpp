@@ -196,8 +196,6 @@ void Adapter::destroy_qp(QpNumber number) {
   }
 }
 
-void Adapter::attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
-
 void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
   groups_[group].erase(raw(qp));
   if (groups_[group].empty()) groups_.erase(group);

@@ -57,7 +57,7 @@ class Adapter final : private Endpoint {
   QpStatus query_qp(QpNumber qp);
   void destroy_qp(QpNumber qp);
 
-  void attach_multicast(QpNumber qp, const Gid& group);
+  void attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
   void detach_multicast(QpNumber qp, const Gid& group);
 
   // The machine calls these.

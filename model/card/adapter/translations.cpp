@@ -5,8 +5,6 @@
 
 namespace uhca::model {
 
-Translations::Translations(Core& core) : core_(core) { space_.release(0, kTranslationOctwords); }
-
 Result<u32> Translations::allocate(u32 octwords) {
   octwords = std::max(octwords, 1U);
   const auto list = space_.allocate(octwords);

@@ -10,7 +10,7 @@ namespace uhca::model {
 
 class Translations {
  public:
-  explicit Translations(Core& core);
+  explicit Translations(Core& core) : core_(core) { space_.release(0, kTranslationOctwords); }
 
   // Returns the first octword of a zeroed list.
   Result<u32> allocate(u32 octwords);

@@ -27,10 +27,6 @@ void copy_link_offer(auto& offer, auto copy) {
 
 }  // namespace
 
-TunnelCable::TunnelCable(const Setting& setting, PortId port) : setting_(setting), port_(port) {
-  setting_.fabric.lead_out(port_, this);
-}
-
 TunnelCable::Header TunnelCable::header() const {
   const PortId far = *setting_.fabric.topology()[port_.node].ports[port_.number].peer;
   Header header{};

@@ -21,7 +21,9 @@ class TunnelCable final : public RemoteCable {
   static constexpr std::chrono::milliseconds kHelloInterval{100};
   static constexpr u32 kSilentIntervals = 30;
 
-  TunnelCable(const Setting& setting, PortId port);
+  TunnelCable(const Setting& setting, PortId port) : setting_(setting), port_(port) {
+    setting_.fabric.lead_out(port_, this);
+  }
   TunnelCable(const TunnelCable&) = delete;
   ~TunnelCable() override { setting_.fabric.lead_out(port_, nullptr); }
 

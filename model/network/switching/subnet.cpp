@@ -81,20 +81,4 @@ void Subnet::set_state(PortId id, ib::PortState state) {
   if (state == ib::PortState::kActive) port_event(id, PortEvent::kActive);
 }
 
-void Subnet::collect_traffic() const {
-  if (observer_ != nullptr) observer_->collect_traffic();
-}
-
-void Subnet::paths_changed() const {
-  if (observer_ != nullptr) observer_->paths_changed();
-}
-
-void Subnet::port_updated(PortId id) const {
-  if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_updated(id.number);
-}
-
-void Subnet::port_event(PortId id, PortEvent event) const {
-  if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_event(id.number, event);
-}
-
 }  // namespace uhca::model

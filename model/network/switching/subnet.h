@@ -31,11 +31,19 @@ class Subnet {
   void set_state(PortId id, ib::PortState state);
 
   void observe(PathObserver* observer) { observer_ = observer; }
-  void collect_traffic() const;
-  void paths_changed() const;
+  void collect_traffic() const {
+    if (observer_ != nullptr) observer_->collect_traffic();
+  }
+  void paths_changed() const {
+    if (observer_ != nullptr) observer_->paths_changed();
+  }
   // Tells a host's adapter, if it has one, to look at its port again.
-  void port_updated(PortId id) const;
-  void port_event(PortId id, PortEvent event) const;
+  void port_updated(PortId id) const {
+    if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_updated(id.number);
+  }
+  void port_event(PortId id, PortEvent event) const {
+    if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_event(id.number, event);
+  }
 
  private:
   bool agree_on_rate(Port& near);
