@@ -24,8 +24,6 @@ struct Field {
   static constexpr unsigned kWidth = Width;
   static constexpr u64 kMax = ~u64{0} >> (64 - Width);
 
-  static constexpr bool fits(u64 value) { return value <= kMax; }
-
   // A field past the end of a short buffer reads as zero and ignores writes.
   static constexpr Value get(ConstBytes bytes) {
     return bytes.size() < kEnd ? 0 : static_cast<Value>(load(bytes) >> kShift & kMax);

@@ -19,10 +19,6 @@ Result<Answer> Channel::call(Op op, ConstBytes head, ConstBytes tail,
   return receive(op == Op::kOpenVerbs ? Brings::kDescriptors : Brings::kBytes);
 }
 
-Result<> Channel::tell(Op op, ConstBytes head, ConstBytes tail) {
-  return send({{op, kNoReply}, head, tail});
-}
-
 Result<> Channel::send(const Outgoing& message) {
   if (broken_by_ != 0) return broken(broken_by_);
   const int error = send_within(socket_.get(), message, kReplyTimeoutMs);

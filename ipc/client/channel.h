@@ -32,8 +32,6 @@ class Channel {
 
   Result<Answer> call(Op op, ConstBytes head = {}, ConstBytes tail = {},
                       std::span<const int> descriptors = {});
-  // Sends a request that has no reply.
-  Result<> tell(Op op, ConstBytes head = {}, ConstBytes tail = {});
   // The next message; a reply with a bad status becomes its Error.
   Result<Answer> receive(Brings brings = Brings::kBytes);
 

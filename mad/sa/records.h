@@ -14,8 +14,6 @@ struct SaMad {
 };
 
 struct Path {
-  static constexpr size_t kBytes = 64;
-
   // The bits of the component mask.
   static constexpr u64 kServiceId = 3;
   static constexpr u64 kDgid = 1 << 2;
