@@ -8,6 +8,7 @@
 
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "base/observers.h"
 #include "base/result.h"
 #include "base/types.h"
 #include "hw/doorbell.h"
@@ -74,11 +75,6 @@ struct PciIdentity {
   int numa_node = -1;
 };
 
-class Interrupt {
- public:
-  virtual ~Interrupt() = default;
-};
-
 // What the one process that owns the device has besides.
 class OwnerBus : public Bus {
  public:
@@ -86,8 +82,8 @@ class OwnerBus : public Bus {
   virtual Result<> reset() = 0;
 
   // Has `loop` call `handler` after each interrupt of the vector, for as long as the result lives.
-  virtual Result<std::unique_ptr<Interrupt>> connect(u32 vector, EventLoop& loop,
-                                                     std::function<void()> handler) = 0;
+  virtual Result<ObserverToken> connect(u32 vector, EventLoop& loop,
+                                        std::function<void()> handler) = 0;
 
   // Called on every turn of a loop that waits for the device.
   virtual void idle() = 0;
@@ -96,6 +92,16 @@ class OwnerBus : public Bus {
   virtual Result<BusGrant> admit(pid_t client, Fd memory) = 0;
   // Releases what the client left mapped. Destroy its objects first.
   virtual void evict(u64 grant_id) = 0;
+
+  // The owner's own memory goes through the same kind of bus as a client's.
+  Result<DmaRange> allocate(size_t size) final { return own_->allocate(size); }
+  void free(const DmaRange& range) final { own_->free(range); }
+  Result<Iova> map(const DmaRequest& request) final { return own_->map(request); }
+  void unmap(Iova iova) final { own_->unmap(iova); }
+  std::string describe(Iova iova) final { return own_->describe(iova); }
+
+ protected:
+  std::unique_ptr<Bus> own_;
 };
 
 }  // namespace uhca::hw

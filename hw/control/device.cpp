@@ -108,7 +108,7 @@ Result<> Device::stop() {
   return tear_down(commands_, pages_);
 }
 
-Result<std::unique_ptr<Interrupt>> Device::watch(u32 vector, const std::function<void()>& handler) {
+Result<ObserverToken> Device::watch(u32 vector, const std::function<void()>& handler) {
   return bus_.connect(vector, loop_, [this, handler] {
     if (health_) handler();
   });

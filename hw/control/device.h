@@ -53,7 +53,7 @@ class Device final : public CommandChannel {
   Result<> start();
   Result<> create_event_queues();
   Result<> stop();
-  Result<std::unique_ptr<Interrupt>> watch(u32 vector, const std::function<void()>& handler);
+  Result<ObserverToken> watch(u32 vector, const std::function<void()>& handler);
   void control_interrupt();
   void completion_interrupt();
   void serve_page_requests();
@@ -72,8 +72,8 @@ class Device final : public CommandChannel {
   EventQueue async_events_;
   EventQueue page_events_;
   EventQueue completion_events_;
-  std::unique_ptr<Interrupt> control_interrupt_;
-  std::unique_ptr<Interrupt> completion_interrupt_;
+  ObserverToken control_interrupt_;
+  ObserverToken completion_interrupt_;
   EventLoop::Handle health_timer_;
   Heartbeat heartbeat_;
   Result<> health_;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/range_allocator.h"
 #include "hw/vfio/container.h"
 #include "hw/vfio/process_bus.h"
 #include "hw/vfio/vfio.h"
@@ -51,10 +52,6 @@ Result<Fd> duplicate_descriptor(const Fd& fd) {
   return copy;
 }
 
-struct VfioInterrupt final : Interrupt {
-  EventLoop::Handle watch;
-};
-
 class VfioOwnerBus final : public OwnerBus {
  public:
   VfioOwnerBus(PciIdentity identity, VfioDevice vfio)
@@ -66,7 +63,10 @@ class VfioOwnerBus final : public OwnerBus {
   }
 
   // Clients may hold the device open for longer.
-  ~VfioOwnerBus() override { (void)allow_dma(false); }
+  ~VfioOwnerBus() override {
+    (void)allow_dma(false);
+    own_.reset();
+  }
 
   Result<> start() {
     bar_ = TRY(region_info(vfio_.device.get(), VFIO_PCI_BAR0_REGION_INDEX));
@@ -86,11 +86,6 @@ class VfioOwnerBus final : public OwnerBus {
     return {};
   }
 
-  Result<DmaRange> allocate(size_t size) override { return own_->allocate(size); }
-  void free(const DmaRange& range) override { own_->free(range); }
-  Result<Iova> map(const DmaRequest& request) override { return own_->map(request); }
-  void unmap(Iova iova) override { own_->unmap(iova); }
-  std::string describe(Iova iova) override { return own_->describe(iova); }
   Result<Uar> map_uar(u32 index) override { return own_->map_uar(index); }
   const PciIdentity& identity() const override { return identity_; }
   void idle() override {}
@@ -110,20 +105,19 @@ class VfioOwnerBus final : public OwnerBus {
     return allow_dma(true);
   }
 
-  Result<std::unique_ptr<Interrupt>> connect(u32 vector, EventLoop& loop,
-                                             std::function<void()> handler) override {
+  Result<ObserverToken> connect(u32 vector, EventLoop& loop,
+                                std::function<void()> handler) override {
     if (vector >= kVfioVectors) return fail(EINVAL, "there is no interrupt vector {}", vector);
     if (vectors_.empty()) {
       vectors_ = TRY(connect_interrupts(vfio_.device.get(), VFIO_PCI_MSIX_IRQ_INDEX, kVfioVectors));
     }
     const int fd = vectors_[vector].get();
-    auto interrupt = std::make_unique<VfioInterrupt>();
-    interrupt->watch = TRY(loop.watch(fd, EPOLLIN, [fd, handler = std::move(handler)](u32) {
-      eventfd_t count = 0;
-      eventfd_read(fd, &count);
-      handler();
-    }));
-    return interrupt;
+    return std::make_shared<EventLoop::Handle>(
+        TRY(loop.watch(fd, EPOLLIN, [fd, handler = std::move(handler)](u32) {
+          eventfd_t count = 0;
+          eventfd_read(fd, &count);
+          handler();
+        })));
   }
 
   Result<BusGrant> admit(pid_t /*client*/, Fd /*memory*/) override {
@@ -170,7 +164,6 @@ class VfioOwnerBus final : public OwnerBus {
   RangeAllocator windows_;
   vfio_region_info bar_{};
   vfio_region_info config_{};
-  std::unique_ptr<Bus> own_;
   std::vector<Fd> vectors_;
   std::vector<Fd> alarms_;
   bool used_ = false;

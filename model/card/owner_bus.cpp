@@ -28,13 +28,13 @@ class OwnerUar final : public hw::UarTrap {
 };
 
 // The card and its driver share a thread, so an interrupt needs no descriptor.
-class CardInterrupt final : public hw::Interrupt {
+class CardInterrupt {
  public:
   CardInterrupt(CardInterrupt*& line, EventLoop& loop, std::function<void()> handler)
       : line_(line), loop_(loop), handler_(std::move(handler)) {
     line_ = this;
   }
-  ~CardInterrupt() override { line_ = nullptr; }
+  ~CardInterrupt() { line_ = nullptr; }
 
   void raise() {
     if (!call_.pending()) call_ = loop_.after({}, [this] { handler_(); });
@@ -51,11 +51,8 @@ class CardBus final : public hw::OwnerBus {
  public:
   CardBus(Card& card, Machine& machine, hw::PciIdentity identity, u64 grant_id,
           std::unique_ptr<hw::Bus> memory)
-      : card_(card),
-        machine_(machine),
-        identity_(std::move(identity)),
-        grant_id_(grant_id),
-        memory_(std::move(memory)) {
+      : card_(card), machine_(machine), identity_(std::move(identity)), grant_id_(grant_id) {
+    own_ = std::move(memory);
     card_.on_interrupt([this](u32 vector) {
       if (interrupts_[vector] != nullptr) interrupts_[vector]->raise();
     });
@@ -64,18 +61,12 @@ class CardBus final : public hw::OwnerBus {
   ~CardBus() override {
     card_.on_interrupt({});
     card_.reset();
-    memory_.reset();
+    own_.reset();
     machine_.evict(grant_id_);
   }
 
-  Result<hw::DmaRange> allocate(size_t size) override { return memory_->allocate(size); }
-  void free(const hw::DmaRange& range) override { memory_->free(range); }
-  Result<Iova> map(const hw::DmaRequest& request) override { return memory_->map(request); }
-  void unmap(Iova iova) override { memory_->unmap(iova); }
-  std::string describe(Iova iova) override { return memory_->describe(iova); }
-
   Result<hw::Uar> map_uar(u32 index) override {
-    const hw::Uar engine = TRY(memory_->map_uar(index));
+    const hw::Uar engine = TRY(own_->map_uar(index));
     return hw::Uar{.index = index, .trap = &uars_.try_emplace(index, card_, engine).first->second};
   }
 
@@ -94,10 +85,10 @@ class CardBus final : public hw::OwnerBus {
     return {};
   }
 
-  Result<std::unique_ptr<hw::Interrupt>> connect(u32 vector, EventLoop& loop,
-                                                 std::function<void()> handler) override {
+  Result<ObserverToken> connect(u32 vector, EventLoop& loop,
+                                std::function<void()> handler) override {
     if (vector >= kInterruptVectors) return fail(EINVAL, "the card has no interrupt {}", vector);
-    return std::make_unique<CardInterrupt>(interrupts_[vector], loop, std::move(handler));
+    return std::make_shared<CardInterrupt>(interrupts_[vector], loop, std::move(handler));
   }
 
   // While the driver waits, the event loop cannot run the card's timers, so the bus does it.
@@ -113,7 +104,6 @@ class CardBus final : public hw::OwnerBus {
   Machine& machine_;
   hw::PciIdentity identity_;
   u64 grant_id_;
-  std::unique_ptr<hw::Bus> memory_;
   std::map<u32, OwnerUar> uars_;
   std::array<CardInterrupt*, kInterruptVectors> interrupts_{};
 };
