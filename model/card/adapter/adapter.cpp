@@ -81,15 +81,11 @@ Result<QpNumber> Adapter::create_qp(const QpConfig& config, const PageList& page
     qps_.recycle(number);
     return true;
   });
-  const auto number = qps_.take();
-  if (!number) {
-    translations_.release(ring.pages);
-    return fail(ENOMEM, "all {} QPs are in use", 1 << kLogMaxQps);
-  }
+  const u32 number = TRY(translations_.take_number(qps_, "QPs", ring.pages));
 
   // The epochs and tallies go on counting, for the sake of workers that resume late.
-  Qp& qp = core_.state.qps[*number];
-  qp.number = *number;
+  Qp& qp = core_.state.qps[number];
+  qp.number = number;
   qp.config = config;
   qp.attributes = {};
   qp.ring = ring;
@@ -97,7 +93,7 @@ Result<QpNumber> Adapter::create_qp(const QpConfig& config, const PageList& page
   qp.send_queue_offset = receive_bytes;
   qp.stalled.store(false);
   qp.epoch.fetch_add(1);
-  return QpNumber{*number};
+  return QpNumber{number};
 }
 
 void Adapter::reconfigure_qp(QpNumber number, const QpConfig& config) {

@@ -12,19 +12,15 @@ u64 cq_bytes(const CqConfig& config) { return u64{1} << (config.log_size + confi
 Result<CqNumber> CqTable::create(const CqConfig& config, const PageList& pages) {
   const Record record = TRY(translations_.make_record(config.doorbell_record));
   const Ring ring = TRY(translations_.make_ring(pages, cq_bytes(config)));
-  const auto number = numbers_.take();
-  if (!number) {
-    translations_.release(ring.pages);
-    return fail(ENOMEM, "all {} CQs are in use", 1 << kLogMaxCqs);
-  }
-  Cq& cq = core_.state.cqs[*number];
+  const u32 number = TRY(translations_.take_number(numbers_, "CQs", ring.pages));
+  Cq& cq = core_.state.cqs[number];
   wipe(cq);
   cq.config = config;
   cq.ring = ring;
   cq.record = record;
   cq.arming.store({.sequence = 3});  // A driver's first sequence number is 0.
   cq.status.store(CqStatus::kReady);
-  return CqNumber{*number};
+  return CqNumber{number};
 }
 
 Result<> CqTable::resize(CqNumber number, const CqConfig& config, const PageList& pages) {

@@ -1,7 +1,6 @@
 // Completion queues, and their events.
 #pragma once
 
-#include "model/card/adapter/number_pool.h"
 #include "model/card/adapter/stage_table.h"
 #include "model/card/adapter/translations.h"
 

@@ -66,18 +66,14 @@ Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
   // UMR.
   const u32 list =
       config.free && translation.empty() ? kNoList : TRY(translations_.allocate(octwords));
-  const auto index = indices_.take();
-  if (!index) {
-    translations_.release(list);
-    return fail(ENOMEM, "all {} memory keys are in use", 1 << kLogMaxKeys);
-  }
+  const u32 index = TRY(translations_.take_number(indices_, "memory keys", list));
   if (list != kNoList) std::ranges::copy(translation, translations_.bytes(list).begin());
-  Key& key = core_.state.keys[*index];
+  Key& key = core_.state.keys[index];
   key.translation = list;
   key.config = config;
   key.config.translation_octwords = octwords;
   key.usable.store(!config.free);
-  return *index;
+  return index;
 }
 
 void KeyTable::suspend(Key& key) {

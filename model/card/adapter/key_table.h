@@ -1,7 +1,6 @@
 // Memory keys, and the two things that change them: UMR WQEs and sends with invalidate.
 #pragma once
 
-#include "model/card/adapter/number_pool.h"
 #include "model/card/adapter/translations.h"
 #include "model/transport/rings/send_queue.h"
 

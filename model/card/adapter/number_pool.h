@@ -34,6 +34,7 @@ class NumberPool {
   }
 
   bool in_use(u32 number) const { return number < used_.size() && used_[number]; }
+  u32 end() const { return end_; }
 
   template <class Visitor>
   void for_each(Visitor visit) const {

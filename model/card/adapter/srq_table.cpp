@@ -6,18 +6,14 @@ Result<SrqNumber> SrqTable::create(const SrqConfig& config, const PageList& page
   const Record record = TRY(translations_.make_record(config.doorbell_record));
   const Ring ring =
       TRY(translations_.make_ring(pages, u64{1} << (config.log_size + config.log_stride)));
-  const auto number = numbers_.take();
-  if (!number) {
-    translations_.release(ring.pages);
-    return fail(ENOMEM, "all {} SRQs are in use", 1 << kLogMaxSrqs);
-  }
-  Srq& srq = core_.state.srqs[*number];
+  const u32 number = TRY(translations_.take_number(numbers_, "SRQs", ring.pages));
+  Srq& srq = core_.state.srqs[number];
   wipe(srq);
   srq.config = config;
   srq.ring = ring;
   srq.record = record;
   srq.usable.store(true);
-  return SrqNumber{*number};
+  return SrqNumber{number};
 }
 
 void SrqTable::arm(SrqNumber number, u16 limit) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "model/card/adapter/number_pool.h"
 #include "model/card/adapter/translations.h"
 
 namespace uhca::model {

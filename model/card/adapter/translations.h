@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/range_allocator.h"
+#include "model/card/adapter/number_pool.h"
 #include "model/transport/privileged/core.h"
 
 namespace uhca::model {
@@ -16,6 +17,12 @@ class Translations {
   Result<u32> allocate(u32 octwords);
   void release(u32 list);
   Bytes bytes(u32 list);
+  // Numbers a new object, or else releases the list that was made for it.
+  Result<u32> take_number(NumberPool& pool, const char* kind, u32 list) {
+    if (const auto number = pool.take()) return *number;
+    release(list);
+    return fail(ENOMEM, "all {} {} are in use", pool.end(), kind);
+  }
 
   // Both check that the device can reach the memory.
   Result<Ring> make_ring(const PageList& pages, u64 size);
