@@ -1,7 +1,6 @@
 #include "base/result.h"
 
 #include <array>
-#include <cstring>
 
 namespace uhca::detail {
 

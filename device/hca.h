@@ -7,7 +7,6 @@
 #include "base/observers.h"
 #include "device/failure_flag.h"
 #include "device/local_host.h"
-#include "device/port_query.h"
 #include "device/registry.h"
 #include "mad/service.h"
 

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
-
 #include "hw/command.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/hca.h"

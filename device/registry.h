@@ -1,8 +1,6 @@
 // The objects that a device holds for its clients, and the clearing up after those that have gone.
 #pragma once
 
-#include <sys/types.h>
-
 #include <functional>
 #include <list>
 #include <map>

@@ -1,7 +1,6 @@
 // An InfiniBand packet, with its headers decoded.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <vector>
 

@@ -1,6 +1,5 @@
 #include "shim/spare_descriptors.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/wait.h>

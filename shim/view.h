@@ -2,8 +2,6 @@
 // subsystem's absolute paths there.
 #pragma once
 
-#include <climits>
-
 #include "shim/shim.h"
 
 namespace uhca::shim {

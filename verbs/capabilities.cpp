@@ -1,7 +1,5 @@
 #include "verbs/capabilities.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "hw/layout/caps.h"

@@ -1,6 +1,5 @@
 // The fabric in Graphviz's language: hosts in the bottom row, and switches by their distance from
 // it.
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include <csignal>
 #include <cstdlib>
 
 #include "base/child.h"

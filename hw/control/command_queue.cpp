@@ -1,7 +1,6 @@
 #include "hw/control/command_queue.h"
 
 #include "hw/barrier.h"
-#include "hw/command.h"
 #include "hw/control/init_segment.h"
 #include "hw/layout/mailbox.h"
 #include "hw/trace/decode.h"

@@ -2,8 +2,6 @@
 // messages.
 #pragma once
 
-#include <algorithm>
-
 #include "mad/cm/messages.h"
 #include "mad/port/agent.h"
 #include "mad/sa/records.h"

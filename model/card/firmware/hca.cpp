@@ -1,8 +1,6 @@
 // Bring-up and teardown, and the objects that are only a number.
 #include "hw/layout/hca.h"
 
-#include <algorithm>
-
 #include "model/card/firmware/firmware.h"
 
 namespace uhca::model {

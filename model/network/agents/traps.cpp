@@ -1,7 +1,5 @@
 #include "model/network/agents/traps.h"
 
-#include <algorithm>
-
 namespace uhca::model {
 namespace {
 

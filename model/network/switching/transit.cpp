@@ -1,7 +1,5 @@
 #include "model/network/switching/transit.h"
 
-#include <algorithm>
-
 #include "ib/codec.h"
 
 namespace uhca::model {
