@@ -124,8 +124,8 @@ Result<> register_provider() {
   const abi::Layout& layout = g_layout.emplace(TRY(abi::Layout::probe(library)));
 
   layout.place(g_ops, {{"free_context", free_context}});
-  for (const auto add : {add_device_ops, add_memory_ops, add_cq_ops, add_srq_ops, add_qp_ops}) {
-    add(layout, g_ops);
+  for (const auto ops : {device_ops, memory_ops, cq_ops, srq_ops, qp_ops}) {
+    layout.place(g_ops, ops());
   }
   register_driver(&kDeviceOps);
   return {};

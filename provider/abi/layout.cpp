@@ -142,7 +142,7 @@ Result<Layout> Layout::probe(const Library& library) {
               kReleases.front().number, kReleases.back().number);
 }
 
-void Layout::place(OpTable& table, std::initializer_list<Op> ops) const {
+void Layout::place(OpTable& table, const Ops& ops) const {
   for (const Op& op : ops) {
     if (const size_t index = slot_index(release_, op.name); index < kMaxSlots) {
       table[index] = op.function;

@@ -2,8 +2,8 @@
 // layouts share one, so the layout is found by experiment and must match a known one exactly.
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
+#include <vector>
 
 #include "base/result.h"
 #include "provider/abi/private.h"
@@ -29,6 +29,7 @@ struct Op {
   std::string_view name;
   void* function;
 };
+using Ops = std::vector<Op>;
 
 class Layout {
  public:
@@ -37,7 +38,7 @@ class Layout {
   int release() const { return release_; }  // the first that has this layout
 
   // Skips those that this release lacks. libibverbs answers EOPNOTSUPP for a slot left empty.
-  void place(OpTable& table, std::initializer_list<Op> ops) const;
+  void place(OpTable& table, const Ops& ops) const;
 
   // Takes `cmd_fd`. Zeroed memory of at least a pointer's size follows the ibv_context.
   ibv_context* create_context(ibv_device* device, int cmd_fd, const OpTable& ops) const;

@@ -62,8 +62,7 @@ int destroy_cq(ibv_cq* cq) {
 }
 
 int resize_cq(ibv_cq* cq, int entries) {
-  return run_verb(cq->context, "resize_cq", cq->handle, [&](Session& session) -> Result<> {
-    verbs::Cq& object = *TRY(object_of(session, cq));
+  return run_on(cq, "resize_cq", [&](verbs::Cq& object) -> Result<> {
     TRY(object.resize(entries));
     cq->cqe = object.capacity();
     return {};
@@ -92,15 +91,11 @@ void cq_event(ibv_cq* cq) noexcept {
 
 }  // namespace
 
-void add_cq_ops(const abi::Layout& layout, abi::OpTable& table) {
-  layout.place(table, {{"create_cq", create_cq},
-                       {"create_cq_ex", create_cq_ex},
-                       {"destroy_cq", destroy_cq},
-                       {"resize_cq", resize_cq},
-                       {"modify_cq", modify_cq},
-                       {"poll_cq", poll_cq},
-                       {"req_notify_cq", req_notify_cq},
-                       {"cq_event", cq_event}});
+abi::Ops cq_ops() {
+  return {{"create_cq", create_cq},         {"create_cq_ex", create_cq_ex},
+          {"destroy_cq", destroy_cq},       {"resize_cq", resize_cq},
+          {"modify_cq", modify_cq},         {"poll_cq", poll_cq},
+          {"req_notify_cq", req_notify_cq}, {"cq_event", cq_event}};
 }
 
 }  // namespace uhca::provider

@@ -160,19 +160,19 @@ void PdHandle::free(void* memory, verbs::RingKind kind) {
   callbacks.free(this, callbacks.pd_context, memory, resource_type(kind));
 }
 
-void add_device_ops(const abi::Layout& layout, abi::OpTable& table) {
-  layout.place(table, {{"query_device_ex", query_device_ex},
-                       {"query_port", query_port},
-                       {"query_rt_values", query_rt_values},
-                       {"alloc_pd", alloc_pd},
-                       {"alloc_parent_domain", alloc_parent_domain},
-                       {"dealloc_pd", dealloc_pd},
-                       {"alloc_td", alloc_td},
-                       {"dealloc_td", dealloc_td},
-                       {"open_xrcd", open_xrcd},
-                       {"close_xrcd", close_xrcd},
-                       {"create_ah", create_ah},
-                       {"destroy_ah", destroy_ah}});
+abi::Ops device_ops() {
+  return {{"query_device_ex", query_device_ex},
+          {"query_port", query_port},
+          {"query_rt_values", query_rt_values},
+          {"alloc_pd", alloc_pd},
+          {"alloc_parent_domain", alloc_parent_domain},
+          {"dealloc_pd", dealloc_pd},
+          {"alloc_td", alloc_td},
+          {"dealloc_td", dealloc_td},
+          {"open_xrcd", open_xrcd},
+          {"close_xrcd", close_xrcd},
+          {"create_ah", create_ah},
+          {"destroy_ah", destroy_ah}};
 }
 
 }  // namespace uhca::provider

@@ -90,6 +90,16 @@ auto object_of(Session& session, Public* argument)
   return handle != nullptr ? handle->object.get() : nullptr;
 }
 
+// Runs a control verb on the queue behind a checked handle.
+template <class Queue, class Body>
+int run_on(Queue* queue, std::string_view verb, Body body) {
+  u32 number = queue->handle;
+  if constexpr (requires { queue->qp_num; }) number = queue->qp_num;
+  return run_verb(queue->context, verb, number, [&](Session& session) -> Result<> {
+    return body(*TRY(object_of(session, queue)));
+  });
+}
+
 void install_work_requests(QpHandle& qp);  // ibv_wr_*
 void install_polling(CqHandle& cq);        // ibv_start_poll and its companions
 

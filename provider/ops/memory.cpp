@@ -200,18 +200,13 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, u64 offset, size_t length, unsigned ac
 
 }  // namespace
 
-void add_memory_ops(const abi::Layout& layout, abi::OpTable& table) {
-  layout.place(table, {{"reg_mr", reg_mr},
-                       {"reg_mr_ex", reg_mr_ex},
-                       {"rereg_mr", rereg_mr},
-                       {"alloc_null_mr", alloc_null_mr},
-                       {"dereg_mr", dereg_mr},
-                       {"alloc_mw", alloc_mw},
-                       {"dealloc_mw", dealloc_mw},
-                       {"bind_mw", bind_mw},
-                       {"alloc_dm", alloc_dm},
-                       {"free_dm", free_dm},
-                       {"reg_dm_mr", reg_dm_mr}});
+abi::Ops memory_ops() {
+  return {{"reg_mr", reg_mr},         {"reg_mr_ex", reg_mr_ex},
+          {"rereg_mr", rereg_mr},     {"alloc_null_mr", alloc_null_mr},
+          {"dereg_mr", dereg_mr},     {"alloc_mw", alloc_mw},
+          {"dealloc_mw", dealloc_mw}, {"bind_mw", bind_mw},
+          {"alloc_dm", alloc_dm},     {"free_dm", free_dm},
+          {"reg_dm_mr", reg_dm_mr}};
 }
 
 }  // namespace uhca::provider

@@ -1,14 +1,14 @@
-// The provider's operations, by subject. Each puts its own into the table.
+// The provider's operations, by subject.
 #pragma once
 
 #include "provider/ops/session.h"
 
 namespace uhca::provider {
 
-void add_device_ops(const abi::Layout& layout, abi::OpTable& table);
-void add_memory_ops(const abi::Layout& layout, abi::OpTable& table);
-void add_cq_ops(const abi::Layout& layout, abi::OpTable& table);
-void add_srq_ops(const abi::Layout& layout, abi::OpTable& table);
-void add_qp_ops(const abi::Layout& layout, abi::OpTable& table);
+abi::Ops device_ops();
+abi::Ops memory_ops();
+abi::Ops cq_ops();
+abi::Ops srq_ops();
+abi::Ops qp_ops();
 
 }  // namespace uhca::provider

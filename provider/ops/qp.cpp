@@ -134,26 +134,19 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
   });
 }
 
-// Runs a verb on the QP behind a checked handle.
-template <class Body>
-int run_on_qp(ibv_qp* qp, std::string_view verb, Body body) {
-  return run_verb(qp->context, verb, qp->qp_num,
-                  [&](Session& session) -> Result<> { return body(*TRY(object_of(session, qp))); });
-}
-
 int destroy_qp(ibv_qp* qp) {
-  return run_on_qp(qp, "destroy_qp", [&](verbs::Qp&) {
+  return run_on(qp, "destroy_qp", [&](verbs::Qp&) {
     return Session::of(qp->context)
         .retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
   });
 }
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
-  return run_on_qp(qp, "modify_qp", [&](verbs::Qp& object) { return object.modify(*attr, mask); });
+  return run_on(qp, "modify_qp", [&](verbs::Qp& object) { return object.modify(*attr, mask); });
 }
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init_attr) {
-  return run_on_qp(qp, "query_qp", [&](verbs::Qp& object) -> Result<> {
+  return run_on(qp, "query_qp", [&](verbs::Qp& object) -> Result<> {
     *attr = TRY(object.query());
     *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,         qp->srq,
                   attr->cap,      qp->qp_type, object.signals_all()};
@@ -162,13 +155,13 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init
 }
 
 int attach_mcast(ibv_qp* qp, const ibv_gid* group, u16 lid) {
-  return run_on_qp(qp, "attach_mcast",
-                   [&](verbs::Qp& object) { return object.attach(*group, Lid{lid}); });
+  return run_on(qp, "attach_mcast",
+                [&](verbs::Qp& object) { return object.attach(*group, Lid{lid}); });
 }
 
 int detach_mcast(ibv_qp* qp, const ibv_gid* group, u16 lid) {
-  return run_on_qp(qp, "detach_mcast",
-                   [&](verbs::Qp& object) { return object.detach(*group, Lid{lid}); });
+  return run_on(qp, "detach_mcast",
+                [&](verbs::Qp& object) { return object.detach(*group, Lid{lid}); });
 }
 
 int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
@@ -181,17 +174,11 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
 
 }  // namespace
 
-void add_qp_ops(const abi::Layout& layout, abi::OpTable& table) {
-  layout.place(table, {{"create_qp", create_qp},
-                       {"create_qp_ex", create_qp_ex},
-                       {"open_qp", open_qp},
-                       {"destroy_qp", destroy_qp},
-                       {"modify_qp", modify_qp},
-                       {"query_qp", query_qp},
-                       {"attach_mcast", attach_mcast},
-                       {"detach_mcast", detach_mcast},
-                       {"post_send", post_send},
-                       {"post_recv", post_recv}});
+abi::Ops qp_ops() {
+  return {{"create_qp", create_qp},       {"create_qp_ex", create_qp_ex}, {"open_qp", open_qp},
+          {"destroy_qp", destroy_qp},     {"modify_qp", modify_qp},       {"query_qp", query_qp},
+          {"attach_mcast", attach_mcast}, {"detach_mcast", detach_mcast}, {"post_send", post_send},
+          {"post_recv", post_recv}};
 }
 
 }  // namespace uhca::provider

@@ -70,16 +70,14 @@ int destroy_srq(ibv_srq* srq) {
 }
 
 int modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
-  return run_verb(srq->context, "modify_srq", srq->handle, [&](Session& session) -> Result<> {
-    verbs::Srq& object = *TRY(object_of(session, srq));
+  return run_on(srq, "modify_srq", [&](verbs::Srq& object) -> Result<> {
     if (mask & ~IBV_SRQ_LIMIT) return fail(EINVAL, "a ConnectX changes only an SRQ's limit");
     return mask != 0 ? object.arm(attr->srq_limit) : Result<>();
   });
 }
 
 int query_srq(ibv_srq* srq, ibv_srq_attr* attr) {
-  return run_verb(srq->context, "query_srq", srq->handle, [&](Session& session) -> Result<> {
-    verbs::Srq& object = *TRY(object_of(session, srq));
+  return run_on(srq, "query_srq", [&](verbs::Srq& object) -> Result<> {
     *attr = TRY(object.query());
     return {};
   });
@@ -96,14 +94,11 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept 
 
 }  // namespace
 
-void add_srq_ops(const abi::Layout& layout, abi::OpTable& table) {
-  layout.place(table, {{"create_srq", create_srq},
-                       {"create_srq_ex", create_srq_ex},
-                       {"destroy_srq", destroy_srq},
-                       {"modify_srq", modify_srq},
-                       {"query_srq", query_srq},
-                       {"get_srq_num", get_srq_num},
-                       {"post_srq_recv", post_srq_recv}});
+abi::Ops srq_ops() {
+  return {{"create_srq", create_srq},      {"create_srq_ex", create_srq_ex},
+          {"destroy_srq", destroy_srq},    {"modify_srq", modify_srq},
+          {"query_srq", query_srq},        {"get_srq_num", get_srq_num},
+          {"post_srq_recv", post_srq_recv}};
 }
 
 }  // namespace uhca::provider
