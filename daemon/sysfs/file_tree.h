@@ -18,6 +18,7 @@ class FileTree {
   // Writes `line` and a newline. A reader sees the old contents or the new, never a mixture, unless
   // the file system is full.
   void put(const std::string& path, std::string_view line);
+  void put(const std::string& path, long number) { put(path, std::to_string(number)); }
   void link(const std::string& path, const std::string& target);
   void directory(const std::string& path);
 

@@ -70,22 +70,22 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
   struct stat null{};
   if (stat(kCharacterDevice, &null) != 0) return fail_errno("cannot find {}", kCharacterDevice);
   const std::string uverbs = fmt::format("sys/class/infiniband_verbs/uverbs{}/", address.unit);
-  files_.put("sys/class/infiniband_verbs/abi_version", std::to_string(IB_USER_VERBS_ABI_VERSION));
+  files_.put("sys/class/infiniband_verbs/abi_version", IB_USER_VERBS_ABI_VERSION);
   files_.put(uverbs + "ibdev", hca.name());
-  files_.put(uverbs + "abi_version", "1");
+  files_.put(uverbs + "abi_version", 1);
   files_.put(uverbs + "dev", fmt::format("{}:{}", major(null.st_rdev), minor(null.st_rdev)));
   files_.link(uverbs + "device", "../../../" + function_directory(hca));
   files_.link(fmt::format("dev/infiniband/uverbs{}", address.unit), kCharacterDevice);
 
-  files_.put("sys/class/misc/rdma_cm/abi_version", std::to_string(RDMA_USER_CM_ABI_VERSION));
+  files_.put("sys/class/misc/rdma_cm/abi_version", RDMA_USER_CM_ABI_VERSION);
   files_.link("dev/infiniband/rdma_cm", kCharacterDevice);
 
-  files_.put("sys/class/infiniband_mad/abi_version", std::to_string(IB_UMAD_ABI_VERSION));
+  files_.put("sys/class/infiniband_mad/abi_version", IB_UMAD_ABI_VERSION);
   for (u8 port = 1; port <= hca.port_count(); ++port) {
     for (const char* kind : {"umad", "issm"}) {
       const std::string name = fmt::format("{}{}", kind, first_umad + port - 1);
       files_.put("sys/class/infiniband_mad/" + name + "/ibdev", hca.name());
-      files_.put("sys/class/infiniband_mad/" + name + "/port", std::to_string(port));
+      files_.put("sys/class/infiniband_mad/" + name + "/port", port);
       files_.link("dev/infiniband/" + name, kCharacterDevice);
     }
     const bool has_smi = TRY(hca.device().has_smi(port));
@@ -102,16 +102,16 @@ Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
   std::string address = "00:00:00:00";  // IPoIB has its QP's number in these bytes.
   const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
   for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
-  files_.put(interface + ipc::kHostNumberFile, std::to_string(host_number));
+  files_.put(interface + ipc::kHostNumberFile, host_number);
   files_.put(interface + "address", address);
-  files_.put(interface + "type", std::to_string(ARPHRD_INFINIBAND));
-  files_.put(interface + "ifindex", std::to_string(ipc::kInterfaceIndex));
-  files_.put(interface + "mtu", std::to_string(ipc::kInterfaceMtu));
+  files_.put(interface + "type", ARPHRD_INFINIBAND);
+  files_.put(interface + "ifindex", ipc::kInterfaceIndex);
+  files_.put(interface + "mtu", ipc::kInterfaceMtu);
   files_.put(interface + "operstate", "up");
   files_.put(interface + "mode", "datagram");
   files_.put(interface + "pkey", "0xffff");
   files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
-  files_.put(interface + "dev_port", std::to_string(port - 1));
+  files_.put(interface + "dev_port", port - 1);
   files_.link(interface + "device", "../..");
   files_.link(fmt::format("sys/class/net/{}", ipc::kInterfaceName), "../../" + place);
   return files_.check();
@@ -125,7 +125,7 @@ void Sysfs::put_pci_function(device::Hca& hca) {
   files_.put(function + "vendor", vendor);
   files_.put(function + "device", fmt::format("{:#06x}", pci.device));
   files_.put(function + "revision", fmt::format("{:#04x}", pci.revision));
-  files_.put(function + "numa_node", std::to_string(pci.numa_node));
+  files_.put(function + "numa_node", pci.numa_node);
 
   // We copy a real card's CPUs and link from the kernel, and give a software card a ConnectX-5's.
   const std::string real = "/sys/bus/pci/devices/" + pci_address(hca) + "/";
@@ -186,9 +186,9 @@ Result<> Sysfs::put_state(device::Hca& hca, u8 port) {
   files_.put(directory + "phys_state",
              fmt::format("{}: {}", attr.phys_state, kPhysicalStateNames[physical]));
   files_.put(directory + "lid", fmt::format("{:#x}", attr.lid));
-  files_.put(directory + "lid_mask_count", std::to_string(attr.lmc));
+  files_.put(directory + "lid_mask_count", attr.lmc);
   files_.put(directory + "sm_lid", fmt::format("{:#x}", attr.sm_lid));
-  files_.put(directory + "sm_sl", std::to_string(attr.sm_sl));
+  files_.put(directory + "sm_sl", attr.sm_sl);
   files_.put(directory + "cap_mask", fmt::format("{:#010x}", attr.port_cap_flags));
   files_.put(directory + "rate", device::describe_link_rate(attr));
   files_.put(directory + "link_layer", "InfiniBand");

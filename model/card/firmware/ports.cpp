@@ -79,7 +79,14 @@ u32 speed_bit(ConstBytes info) {
   return extended != 0 ? extended << 4 : PortInfo::SpeedActive::get(info);
 }
 
-Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
+Checked<> register_size(ConstBytes contents, size_t bytes) {
+  if (contents.size() >= bytes) return {};
+  return refuse(hw::Status::kBadInputLength, "the register has {} bytes, not {}", bytes,
+                contents.size());
+}
+
+Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes contents, size_t bytes) {
+  TRY(register_size(contents, bytes));
   // Every port register has the port's number where PCAP has it.
   const PortId port = TRY(port_id(firmware, hw::PcapReg::LocalPort::get(contents)));
   const SmpAttribute info = port_info_of(firmware, port);
@@ -100,25 +107,16 @@ Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes conten
   return {};
 }
 
-Checked<> register_size(ConstBytes contents, size_t bytes) {
-  if (contents.size() >= bytes) return {};
-  return refuse(hw::Status::kBadInputLength, "the register has {} bytes, not {}", bytes,
-                contents.size());
-}
-
 Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
   constexpr u32 kChipCelsius = 45;  // Software does not warm up.
   switch (id) {
     case hw::RegisterId::kPmtu:
     case hw::RegisterId::kPvlc:
-      TRY(register_size(contents, hw::PmtuReg::kBytes));
-      return read_port_register(firmware, id, contents);
+      return read_port_register(firmware, id, contents, hw::PmtuReg::kBytes);
     case hw::RegisterId::kPtys:
-      TRY(register_size(contents, hw::PtysReg::kBytes));
-      return read_port_register(firmware, id, contents);
+      return read_port_register(firmware, id, contents, hw::PtysReg::kBytes);
     case hw::RegisterId::kPpcnt:
-      TRY(register_size(contents, hw::PpcntReg::kBytes));
-      return read_port_register(firmware, id, contents);
+      return read_port_register(firmware, id, contents, hw::PpcntReg::kBytes);
     case hw::RegisterId::kNodeDescription:
       TRY(register_size(contents, hw::kNodeDescriptionBytes));
       std::ranges::copy(ask_agent(firmware, TRY(port_id(firmware, 1)), UMAD_SM_ATTR_NODE_DESC),
