@@ -18,64 +18,45 @@ namespace {
 enum class Effect : u8 { kCreates, kUses, kDestroys };
 
 struct ObjectCommand {
-  hw::Opcode opcode;
   Effect effect;
   ObjectType type;
   size_t in_bytes;
   size_t out_bytes;
   u64 (*number)(ConstBytes);  // from the output of a command that creates, else from the input
 };
+using ObjectCommands = std::map<hw::Opcode, ObjectCommand>;
 
 template <class In, class Number = hw::ObjectNumber>
-constexpr ObjectCommand object_command(Effect effect, ObjectType type) {
-  return {In::kOpcode, effect,          type,
-          In::kBytes,  In::Out::kBytes, [](ConstBytes bytes) -> u64 { return Number::get(bytes); }};
+void add_command(ObjectCommands& all, Effect effect, ObjectType type) {
+  const auto number = [](ConstBytes bytes) -> u64 { return Number::get(bytes); };
+  all[In::kOpcode] = {effect, type, In::kBytes, In::Out::kBytes, number};
 }
 
-const ObjectCommand* find_object_command(hw::Opcode opcode) {
+template <class Creates, class Destroys, class... Uses>
+void add_commands(ObjectCommands& all, ObjectType type) {
+  add_command<Creates>(all, Effect::kCreates, type);
+  add_command<Destroys>(all, Effect::kDestroys, type);
+  (add_command<Uses>(all, Effect::kUses, type), ...);
+}
+
+ObjectCommands object_commands() {
   using namespace hw;
   using enum Effect;
   using enum ObjectType;
-  static constexpr std::array kCommands{
-      object_command<CreateQpIn>(kCreates, kQp),
-      object_command<Rst2initQpIn>(kUses, kQp),
-      object_command<Init2initQpIn>(kUses, kQp),
-      object_command<Init2rtrQpIn>(kUses, kQp),
-      object_command<Rtr2rtsQpIn>(kUses, kQp),
-      object_command<Rts2rtsQpIn>(kUses, kQp),
-      object_command<Sqerr2rtsQpIn>(kUses, kQp),
-      object_command<Qp2errIn>(kUses, kQp),
-      object_command<Qp2rstIn>(kUses, kQp),
-      object_command<QueryQpIn>(kUses, kQp),
-      object_command<AttachToMcgIn>(kUses, kQp),
-      object_command<DetachFromMcgIn>(kUses, kQp),
-      object_command<DestroyQpIn>(kDestroys, kQp),
-      object_command<CreateMkeyIn>(kCreates, kKey),
-      object_command<QueryMkeyIn>(kUses, kKey),
-      object_command<DestroyMkeyIn>(kDestroys, kKey),
-      object_command<CreateRmpIn>(kCreates, kSrq),
-      object_command<ModifyRmpIn>(kUses, kSrq),
-      object_command<QueryRmpIn>(kUses, kSrq),
-      object_command<DestroyRmpIn>(kDestroys, kSrq),
-      object_command<CreateXrcSrqIn>(kCreates, kXrcSrq),
-      object_command<ArmXrcSrqIn>(kUses, kXrcSrq),
-      object_command<QueryXrcSrqIn>(kUses, kXrcSrq),
-      object_command<DestroyXrcSrqIn>(kDestroys, kXrcSrq),
-      object_command<CreateCqIn>(kCreates, kCq),
-      object_command<ModifyCqIn>(kUses, kCq),
-      object_command<QueryCqIn>(kUses, kCq),
-      object_command<DestroyCqIn>(kDestroys, kCq),
-      object_command<AllocMemicIn, AllocMemicOut::MemicStartAddr>(kCreates, kDeviceMemory),
-      object_command<DeallocMemicIn, DeallocMemicIn::MemicStartAddr>(kDestroys, kDeviceMemory),
-      object_command<AllocXrcdIn>(kCreates, kXrcd),
-      object_command<DeallocXrcdIn>(kDestroys, kXrcd),
-      object_command<AllocPdIn>(kCreates, kPd),
-      object_command<DeallocPdIn>(kDestroys, kPd),
-      object_command<AllocUarIn>(kCreates, kUar),
-      object_command<DeallocUarIn>(kDestroys, kUar),
-  };
-  const auto* found = std::ranges::find(kCommands, opcode, &ObjectCommand::opcode);
-  return found == kCommands.end() ? nullptr : found;
+  ObjectCommands all;
+  add_commands<CreateQpIn, DestroyQpIn, QueryQpIn, Rst2initQpIn, Init2initQpIn, Init2rtrQpIn,
+               Rtr2rtsQpIn, Rts2rtsQpIn, Sqerr2rtsQpIn, Qp2errIn, Qp2rstIn, AttachToMcgIn,
+               DetachFromMcgIn>(all, kQp);
+  add_commands<CreateMkeyIn, DestroyMkeyIn, QueryMkeyIn>(all, kKey);
+  add_commands<CreateRmpIn, DestroyRmpIn, QueryRmpIn, ModifyRmpIn>(all, kSrq);
+  add_commands<CreateXrcSrqIn, DestroyXrcSrqIn, QueryXrcSrqIn, ArmXrcSrqIn>(all, kXrcSrq);
+  add_commands<CreateCqIn, DestroyCqIn, QueryCqIn, ModifyCqIn>(all, kCq);
+  add_commands<AllocXrcdIn, DeallocXrcdIn>(all, kXrcd);
+  add_commands<AllocPdIn, DeallocPdIn>(all, kPd);
+  add_commands<AllocUarIn, DeallocUarIn>(all, kUar);
+  add_command<AllocMemicIn, AllocMemicOut::MemicStartAddr>(all, kCreates, kDeviceMemory);
+  add_command<DeallocMemicIn, DeallocMemicIn::MemicStartAddr>(all, kDestroys, kDeviceMemory);
+  return all;
 }
 
 bool changes_nothing(ConstBytes in) {
@@ -126,26 +107,28 @@ Result<> Ledger::execute(ConstBytes in, Bytes out) {
     return fail(EINVAL, "a command or its output is shorter than its header");
   }
   const hw::Opcode opcode = hw::opcode_of(in);
-  const ObjectCommand* command = find_object_command(opcode);
-  if (command == nullptr) {
+  // This is never destroyed, because a static object may still run commands at exit.
+  static const auto& commands = *new ObjectCommands(object_commands());
+  if (!commands.contains(opcode)) {
     if (changes_nothing(in)) return registry_.device().execute(in, out);
     return fail(EPERM, "command {:#x} is for the device's owner alone", raw(opcode));
   }
-  if (in.size() < command->in_bytes || out.size() < command->out_bytes) {
+  const ObjectCommand& command = commands.at(opcode);
+  if (in.size() < command.in_bytes || out.size() < command.out_bytes) {
     return fail(EINVAL, "command {:#x} or its output is too short", raw(opcode));
   }
 
-  if (command->effect == Effect::kCreates) {
+  if (command.effect == Effect::kCreates) {
     TRY(registry_.device().execute(in, out));
-    const ObjectKey key{command->type, command->number(out)};
+    const ObjectKey key{command.type, command.number(out)};
     note_details(in, registry_.add(key));
     holdings_[key] = 1;
     return {};
   }
 
-  const ObjectKey key{command->type, command->number(in)};
+  const ObjectKey key{command.type, command.number(in)};
   Object* object = TRY(held(key));
-  if (command->effect == Effect::kUses) {
+  if (command.effect == Effect::kUses) {
     TRY(registry_.device().execute(in, out));
     note_details(in, *object);
     return {};

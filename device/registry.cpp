@@ -51,34 +51,34 @@ Result<> Registry::release(ObjectKey key) {
 
 Result<> Registry::destroy(ObjectKey key, Object& object) {
   using namespace hw;
+  using enum ObjectType;
+  const auto send = [&](auto command) { return command.about(key.number).perform(device_); };
   switch (key.type) {
-    case ObjectType::kQp:
+    case kQp:
       for (; !object.groups.empty(); object.groups.erase(object.groups.begin())) {
-        TRY(Command<DetachFromMcgIn>()
-                .about(key.number)
-                .set<DetachFromMcgIn::MulticastGid>(*object.groups.begin())
-                .perform(device_));
+        TRY(send(
+            Command<DetachFromMcgIn>().set<DetachFromMcgIn::MulticastGid>(*object.groups.begin())));
       }
-      return Command<DestroyQpIn>().about(key.number).perform(device_);
-    case ObjectType::kKey:
-      return Command<DestroyMkeyIn>().about(key.number).perform(device_);
-    case ObjectType::kSrq:
-      return Command<DestroyRmpIn>().about(key.number).perform(device_);
-    case ObjectType::kXrcSrq:
-      return Command<DestroyXrcSrqIn>().about(key.number).perform(device_);
-    case ObjectType::kCq:
-      return Command<DestroyCqIn>().about(key.number).perform(device_);
-    case ObjectType::kDeviceMemory:
+      return send(Command<DestroyQpIn>());
+    case kKey:
+      return send(Command<DestroyMkeyIn>());
+    case kSrq:
+      return send(Command<DestroyRmpIn>());
+    case kXrcSrq:
+      return send(Command<DestroyXrcSrqIn>());
+    case kCq:
+      return send(Command<DestroyCqIn>());
+    case kDeviceMemory:
       return Command<DeallocMemicIn>()
           .set<DeallocMemicIn::MemicStartAddr>(key.number)
           .set<DeallocMemicIn::MemicSize>(object.bytes)
           .perform(device_);
-    case ObjectType::kXrcd:
-      return Command<DeallocXrcdIn>().about(key.number).perform(device_);
-    case ObjectType::kPd:
-      return Command<DeallocPdIn>().about(key.number).perform(device_);
-    case ObjectType::kUar:
-      return Command<DeallocUarIn>().about(key.number).perform(device_);
+    case kXrcd:
+      return send(Command<DeallocXrcdIn>());
+    case kPd:
+      return send(Command<DeallocPdIn>());
+    case kUar:
+      return send(Command<DeallocUarIn>());
   }
   std::unreachable();
 }
