@@ -166,7 +166,7 @@ class SelftestCommand final : public Command {
     Selftest(*loop, report).run(address_, plan);
     report.announce(fmt::format("{}; the report is in {}", report.passed() ? "passed" : "failed",
                                 report_path_));
-    if (!report.written()) return Failure(report.written().error());
+    TRY(report.written());
     return report.passed() ? 0 : 1;
   }
 

@@ -9,24 +9,25 @@ namespace uhca::hw {
 namespace {
 
 const char* delivery_text(DeliveryStatus status) {
+  using enum DeliveryStatus;
   switch (status) {
-    case DeliveryStatus::kBadSignature:
+    case kBadSignature:
       return "bad signature";
-    case DeliveryStatus::kBadToken:
+    case kBadToken:
       return "bad token";
-    case DeliveryStatus::kBadBlockNumber:
+    case kBadBlockNumber:
       return "bad mailbox number";
-    case DeliveryStatus::kBadOutputPointer:
+    case kBadOutputPointer:
       return "bad output pointer";
-    case DeliveryStatus::kBadInputPointer:
+    case kBadInputPointer:
       return "bad input pointer";
-    case DeliveryStatus::kBadInputLength:
+    case kBadInputLength:
       return "bad input length";
-    case DeliveryStatus::kBadOutputLength:
+    case kBadOutputLength:
       return "bad output length";
-    case DeliveryStatus::kReservedNotZero:
+    case kReservedNotZero:
       return "a reserved field is set";
-    case DeliveryStatus::kBadType:
+    case kBadType:
       return "bad entry type";
     default:
       return "internal error";

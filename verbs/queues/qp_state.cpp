@@ -184,7 +184,7 @@ Result<> Qp::refresh() {
     attributes_.qp_state = IBV_QPS_ERR;
     return {};
   }
-  if (!reply) return Failure(reply.error());
+  TRY(reply);
   const ConstBytes qpc = hw::QueryQpOut::Qpc::of(*reply);
   attributes_.qp_state = verbs_state(static_cast<hw::QpcState>(Qpc::State::get(qpc)));
   attributes_.sq_psn = Qpc::NextSendPsn::get(qpc);

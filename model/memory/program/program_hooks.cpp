@@ -10,13 +10,15 @@ namespace uhca::model {
 namespace {
 
 // Runs `action` under the lock, but not for the bus's own calls, which pass through the shim too.
-template <class Action>
-void from_hook(bool concerned, Action action) noexcept {
-  if (!concerned || ProcessLock::held_here()) return;
+// If it does not finish, the result is the type's zero, and the call itself goes ahead.
+template <class Action, class Outcome = std::invoke_result_t<Action>>
+Outcome from_hook(bool concerned, Action action) noexcept {
+  if (!concerned || ProcessLock::held_here()) return Outcome();
   try {
     const ProcessLock lock;
-    action();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the call itself goes ahead
+    return action();
+  } catch (const std::bad_alloc&) {
+    return Outcome();
   }
 }
 
@@ -104,10 +106,8 @@ Remap prepare_to_remap(Range range, u64 new_length, bool may_move) {
 
 Remap on_prepare_to_remap(u64 address, u64 length, u64 new_length, bool may_move) {
   const Range range = range_at(address, length);
-  Remap outcome = Remap::kGoAhead;
-  from_hook(may_be_of_interest(range),
-            [&] { outcome = prepare_to_remap(range, new_length, may_move); });
-  return outcome;
+  return from_hook(may_be_of_interest(range),
+                   [&] { return prepare_to_remap(range, new_length, may_move); });
 }
 
 void on_remapped(u64 from, u64 length, u64 to, u64 new_length) {
@@ -118,9 +118,7 @@ void on_remapped(u64 from, u64 length, u64 to, u64 new_length) {
 
 bool on_is_disguised(u64 address, u64 length) {
   const Range range = range_at(address, length);
-  bool disguised = false;
-  from_hook(may_be_of_interest(range), [&] { disguised = is_disguised(range); });
-  return disguised;
+  return from_hook(may_be_of_interest(range), [&] { return is_disguised(range); });
 }
 
 u64 on_mapping_length(u64 address) {
@@ -175,9 +173,7 @@ bool lock_all_but_views(int flags) {
 }
 
 bool on_lock_all(int flags) {
-  bool locked = false;
-  from_hook(true, [&] { locked = lock_all_but_views(flags); });
-  return locked;
+  return from_hook(true, [&] { return lock_all_but_views(flags); });
 }
 
 constexpr MemoryHooks kHooks{.registrations = &AddressSpace::registrations,
