@@ -10,7 +10,6 @@ namespace uhca::hw {
 
 // What bring-up learned about a device. Plain data, so that it can be sent to a client.
 struct DeviceInfo {
-  u16 pci_vendor = 0;
   u16 pci_device = 0;
   u8 pci_revision = 0;
   u8 port_count = 0;
@@ -21,9 +20,7 @@ struct DeviceInfo {
   Guid system_image_guid{};
   std::array<char, 17> board_id{};
   EqNumber completion_eq{};
-  u32 reserved_lkey = 0;  // from QUERY_SPECIAL_CONTEXTS, as are the next two
-  u32 null_key = 0;
-  u32 dump_fill_key = 0;
+  u32 dump_fill_key = 0;  // from QUERY_SPECIAL_CONTEXTS
   // The current capabilities, as QUERY_HCA_CAP returns them.
   std::array<u8, 256> general_caps{};
   std::array<u8, 256> atomic_caps{};

@@ -127,7 +127,6 @@ Result<> read_guids(CommandChannel& commands, DeviceInfo& info) {
 }
 
 Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info) {
-  info.pci_vendor = bus.identity().vendor;
   info.pci_device = bus.identity().device;
   info.pci_revision = bus.identity().revision;
   info.firmware_major = read_register<InitialSeg::FwRevMajor>(bus);
@@ -140,8 +139,6 @@ Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info
       info.board_id.begin());
 
   const Reply keys = TRY(Command<QuerySpecialContextsIn>().run(commands));
-  info.reserved_lkey = QuerySpecialContextsOut::ResdLkey::get(keys);
-  info.null_key = QuerySpecialContextsOut::NullMkey::get(keys);
   info.dump_fill_key = QuerySpecialContextsOut::DumpFillMkey::get(keys);
   return read_guids(commands, info);
 }
