@@ -65,10 +65,10 @@ struct Firmware {
   Handler query_hca_cap, set_hca_cap;
   Handler create_eq, destroy_eq, create_cq, destroy_cq, query_cq, modify_cq;
   Handler create_mkey, destroy_mkey, query_mkey, alloc_memic, dealloc_memic;
-  Handler create_rmp, modify_rmp, query_rmp, destroy_rmp, create_xrc_srq, arm_xrc_srq,
-      query_xrc_srq, destroy_xrc_srq;
+  Handler create_rmp, modify_rmp, query_rmp, create_xrc_srq, arm_xrc_srq, query_xrc_srq,
+      destroy_srq;
   Handler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;
-  Handler modify_qp, qp_to_error, qp_to_reset;
+  Handler modify_qp, stop_qp;
   Handler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid, query_vport_pkey,
       query_vport_counter, access_register;
 

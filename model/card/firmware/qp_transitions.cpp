@@ -164,14 +164,6 @@ Refused wrong_qp_state(Firmware& firmware, QpNumber qp) {
                 kNames[raw(firmware.adapter.query_qp(qp).state)]);
 }
 
-Checked<> force_state(Firmware& firmware, u32 number, QpState to) {
-  const QpRecord& record = *TRY(firmware.objects.qps.find(number));
-  const QpNumber qp{number};
-  firmware.adapter.modify_qp(qp, firmware.adapter.query_qp(qp).state, to,
-                             decode_attributes(record.context));
-  return {};
-}
-
 }  // namespace
 
 Checked<> Firmware::modify_qp(Exchange command) {
@@ -201,12 +193,14 @@ Checked<> Firmware::modify_qp(Exchange command) {
   return {};
 }
 
-Checked<> Firmware::qp_to_error(Exchange command) {
-  return force_state(*this, command.object(), QpState::kError);
-}
-
-Checked<> Firmware::qp_to_reset(Exchange command) {
-  return force_state(*this, command.object(), QpState::kReset);
+// 2ERR and 2RST apply in any state.
+Checked<> Firmware::stop_qp(Exchange command) {
+  const QpNumber qp{command.object()};
+  const QpRecord& record = *TRY(objects.qps.find(raw(qp)));
+  const bool reset = hw::opcode_of(command.in) == hw::Opcode::k2rstQp;
+  adapter.modify_qp(qp, adapter.query_qp(qp).state, reset ? QpState::kReset : QpState::kError,
+                    decode_attributes(record.context));
+  return {};
 }
 
 }  // namespace uhca::model

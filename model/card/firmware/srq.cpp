@@ -51,13 +51,6 @@ Checked<> arm_srq(Firmware& firmware, u32 srq, bool xrc, u32 limit) {
   return {};
 }
 
-Checked<> destroy_srq(Firmware& firmware, u32 srq, bool xrc) {
-  TRY(find_srq(firmware, srq, xrc));
-  TRY(firmware.objects.srqs.remove(srq));
-  firmware.adapter.destroy_srq(SrqNumber{srq});
-  return {};
-}
-
 }  // namespace
 
 Checked<SrqRecord*> find_srq(Firmware& firmware, u32 number, bool xrc) {
@@ -100,10 +93,6 @@ Checked<> Firmware::query_rmp(Exchange command) {
   return {};
 }
 
-Checked<> Firmware::destroy_rmp(Exchange command) {
-  return destroy_srq(*this, command.object(), false);
-}
-
 Checked<> Firmware::create_xrc_srq(Exchange command) {
   const ConstBytes context = hw::CreateXrcSrqIn::XrcSrqContextEntry::of(command.in);
   TRY(must_be_zero("wq_signature", XrcSrqc::WqSignature::get(context)));
@@ -137,8 +126,12 @@ Checked<> Firmware::query_xrc_srq(Exchange command) {
   return {};
 }
 
-Checked<> Firmware::destroy_xrc_srq(Exchange command) {
-  return destroy_srq(*this, command.object(), true);
+Checked<> Firmware::destroy_srq(Exchange command) {
+  const u32 srq = command.object();
+  TRY(find_srq(*this, srq, hw::opcode_of(command.in) == hw::Opcode::kDestroyXrcSrq));
+  TRY(objects.srqs.remove(srq));
+  adapter.destroy_srq(SrqNumber{srq});
+  return {};
 }
 
 }  // namespace uhca::model
