@@ -1,4 +1,3 @@
-// The bodies of a verbs session's messages.
 #pragma once
 
 #include "hw/bus.h"

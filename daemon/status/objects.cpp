@@ -23,7 +23,6 @@ WorkQueue work_queue(u32 log_size, u16 posted, u16 consumed) {
 }
 
 Result<Qp> describe_qp(hw::Device& device, u32 number) {
-  static constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
   const hw::Reply reply = TRY(hw::Command<hw::QueryQpIn>().about(number).run(device));
   const ConstBytes context = hw::QueryQpOut::Qpc::of(reply);
   const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
@@ -31,7 +30,7 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
   const u32 state = Qpc::State::get(context);
   Qp qp{.number = number,
         .type = service_name(service),
-        .state = state < kStates.size() ? kStates[state] : "other",
+        .state = state < hw::kQpcStateNames.size() ? hw::kQpcStateNames[state] : "other",
         .port = hw::Ads::VhcaPortNum::get(path),
         .send_cq = Qpc::CqnSnd::get(context),
         .receive_cq = Qpc::CqnRcv::get(context),

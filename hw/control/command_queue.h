@@ -1,4 +1,3 @@
-// The queue on which firmware takes commands.
 #pragma once
 
 #include <functional>

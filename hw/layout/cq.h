@@ -1,4 +1,3 @@
-// Completion queues.
 #pragma once
 
 #include "hw/layout/command.h"

@@ -14,6 +14,8 @@ enum class QpcState : u8 {
   kSqDrained = 5,
   kError = 6
 };
+inline constexpr std::array kQpcStateNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
+
 enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp1 = 8, kUmr = 12 };
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 

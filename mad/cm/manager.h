@@ -19,7 +19,6 @@ class Manager {
   static Result<std::unique_ptr<Manager>> create(EventLoop& loop, Port& port, const PortView& view,
                                                  Listeners listeners, Timing timing = {});
 
-  // Connects to the path's service.
   Result<Connection::Handle> connect(const sa::Path& path, Service service, Offer offer);
   Lookups& lookups() { return lookups_; }
 

@@ -1,4 +1,3 @@
-// Completion queues.
 #include "provider/ops/handles.h"
 
 namespace uhca::provider {

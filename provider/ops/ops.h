@@ -1,4 +1,3 @@
-// The provider's operations, by subject.
 #pragma once
 
 #include "provider/ops/session.h"

@@ -55,7 +55,6 @@ constexpr std::array<Rule, 6> kRules = {{
 }};
 // clang-format on
 
-// The attributes of a mask, by name.
 std::string names_in(u32 mask) {
   static constexpr std::array<std::string_view, 21> kNames = {"STATE",
                                                               "CUR_STATE",

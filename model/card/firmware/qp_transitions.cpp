@@ -159,9 +159,8 @@ Checked<> leave_reset(Firmware& firmware, QpNumber qp, QpRecord& record, ConstBy
 }
 
 Refused wrong_qp_state(Firmware& firmware, QpNumber qp) {
-  constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
   return refuse(hw::Status::kBadQpState, "QP {:#x} is in state {}", raw(qp),
-                kNames[raw(firmware.adapter.query_qp(qp).state)]);
+                hw::kQpcStateNames[raw(firmware.adapter.query_qp(qp).state)]);
 }
 
 }  // namespace
