@@ -35,7 +35,7 @@ class EngineUar final : public hw::UarTrap {
     if (adapter_.stalled_uars[index_].load(std::memory_order_relaxed) ||
         cursor_.load(std::memory_order_relaxed) != 0) [[unlikely]]
       return resume();
-    relax_cpu();  // the caller is spinning on a line that another core will write
+    relax_cpu();  // The caller spins on a cache line that another core will write.
   }
 
   void finish_withheld(u32 cq, u32 wanted) noexcept override {
@@ -57,7 +57,7 @@ class EngineUar final : public hw::UarTrap {
   AdapterState& adapter_;
   u32 adapter_index_ = adapter_.index;
   u32 index_;
-  std::atomic<u32> cursor_ = 0;  // of resume_stalled()
+  std::atomic<u32> cursor_ = 0;  // resume_stalled() goes on from here.
 };
 
 // The address space calls this before the program changes its mappings or forks.

@@ -79,7 +79,7 @@ class Fabric {
   // back, and so does a copy of a multicast packet.
   void transmit(PortId from, Packet packet) { transit_.send(from, std::move(packet)); }
 
-  // Whether so many packets are on their way that a sender whom no ACK paces should wait.
+  // Says whether so many packets are on their way that a sender whom no ACK paces should wait.
   bool congested() const;
 
   // Finds a flow's path by following the tables, and changes nothing.

@@ -29,8 +29,8 @@ class Adapter final : private Endpoint {
 
   NodeId node() const { return core_.node; }
   void set_listener(AdapterListener* listener) { core_.events.set_listener(listener); }
-  void use_guest_memory(GuestMemory* memory);  // nullptr goes back to processes
-  void reset();                                // destroys every object
+  void use_guest_memory(GuestMemory* memory);  // Null goes back to processes.
+  void reset();                                // This destroys every object.
 
   // While set, a doorbell only takes note, and the daemon does the work afterwards.
   void defer_doorbells(bool defer);

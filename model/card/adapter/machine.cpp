@@ -232,9 +232,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   Processes processes_;
   std::unique_ptr<Worker> worker_;
   std::function<void(NodeId, std::string_view)> explanations_;
-  std::map<u32, RangeAllocator> stage_spaces_;  // by window
+  std::map<u32, RangeAllocator> stage_spaces_;  // Each window has one.
   std::map<NodeId, u32> indices_;
-  std::vector<std::unique_ptr<Adapter>> adapters_{1};  // by index, from 1
+  std::vector<std::unique_ptr<Adapter>> adapters_{1};  // No adapter has index 0.
   EventLoop::Handle wake_watch_;
   EventLoop::Handle serving_;
   EventLoop::Handle tick_;

@@ -15,8 +15,8 @@ namespace uhca::model {
 class Processes {
  public:
   struct Hooks {
-    std::function<void()> exited;  // its workers will never go on
-    std::function<void()> closed;  // and nothing refers to its window any more
+    std::function<void()> exited;  // A process's workers will never go on.
+    std::function<void()> closed;  // Nothing refers to a process's window any more.
   };
 
   Processes(EventLoop& loop, Arena& arena, Hooks hooks)
@@ -25,13 +25,13 @@ class Processes {
   // Counts a use of the process's window, and returns the window.
   Result<u32> admit(pid_t pid, Fd memory);
   void release(u32 window);
-  bool reaches(u32 window) const;  // whether the daemon may copy the process's memory
+  bool reaches(u32 window) const;  // The daemon may copy the process's memory.
   bool has_lost_its_memory(u32 window) const;
   int memory_fd(u32 window) const;
 
  private:
   struct Process {
-    pid_t pid = 0;  // zero once it has exited
+    pid_t pid = 0;  // This is zero once the process has exited.
     u32 uses = 0;
     Fd memory;
     Fd exit;

@@ -24,7 +24,7 @@ class StageTable {
     u32 produced = 0;  // These two are as they were at the last tick.
     u32 consumed = 0;
     u32 quiet_ticks = 0;
-    u32 landings = 0;  // by the daemon, since the owner last made one
+    u32 landings = 0;  // The daemon has made these since the owner last made one.
   };
   struct Ban {
     Duration length{};

@@ -91,7 +91,7 @@ struct CqRecord : FirmwareObject {
 
 struct SrqRecord : FirmwareObject {
   SrqConfig config;
-  std::vector<u8> context;  // an Rmpc or an XrcSrqc
+  std::vector<u8> context;  // This is an Rmpc or an XrcSrqc.
   std::array<Use, 3> needs;
 };
 
@@ -117,12 +117,12 @@ struct Objects {
   ObjectTable<FirmwareObject> uars{"UAR"};
   ObjectTable<FirmwareObject> pds{"PD"};
   ObjectTable<FirmwareObject> xrcds{"XRC domain"};
-  std::map<u64, MemoryRecord> device_memory;  // by address in the BAR
+  std::map<u64, MemoryRecord> device_memory;  // The key is the address in the BAR.
   ObjectTable<KeyRecord> keys{"memory key"};
   ObjectTable<CqRecord> cqs{"CQ"};
   ObjectTable<SrqRecord> srqs{"SRQ"};
   ObjectTable<QpRecord> qps{"QP"};
-  std::map<Gid, std::map<u32, Use>> groups;  // the QPs attached to each multicast group
+  std::map<Gid, std::map<u32, Use>> groups;  // Each multicast group has these QPs.
 
   size_t count() const { return keys.size() + cqs.size() + srqs.size() + qps.size(); }
 };

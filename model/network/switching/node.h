@@ -84,7 +84,7 @@ struct Port {
 struct Node {
   bool is_switch = false;
   bool discovered = false;
-  std::vector<Port> ports;  // by number
+  std::vector<Port> ports;  // The index is the port's number.
   Endpoint* endpoint = nullptr;
   std::string description;
 
