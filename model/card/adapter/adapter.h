@@ -1,4 +1,4 @@
-// One adapter's transport hardware, as its firmware controls it. Daemon only.
+// One adapter's transport hardware, as its firmware controls it. Only the daemon has one.
 #pragma once
 
 #include "model/card/adapter/cq_table.h"
@@ -14,7 +14,7 @@ class GuestMemory {
  public:
   virtual ~GuestMemory() = default;
 
-  // The bytes from `iova` to the end of its page or further; empty if the IOMMU refuses.
+  // Returns the bytes from `iova` to the end of its page or further, or none if the IOMMU refuses.
   virtual Bytes translate(Iova iova, bool write) = 0;
 };
 
@@ -38,7 +38,8 @@ class Adapter final : private Endpoint {
   bool dma_read(Iova from, Bytes to);
   bool dma_write(Iova to, ConstBytes from);
 
-  // A send or CQ doorbell that arrives through the BAR. `stored` holds the bytes of the store.
+  // Serves a send or CQ doorbell that arrives through the BAR. `stored` holds the bytes of the
+  // store.
   void uar_write(u32 uar, u32 offset, u64 stored);
   u64 clock() const;
   Bytes device_memory() { return core_.state.device_memory; }
@@ -50,9 +51,9 @@ class Adapter final : private Endpoint {
 
   // QP0 and QP1 have ordinary numbers, and become a port's special QPs by their service in INIT.
   Result<QpNumber> create_qp(const QpConfig& config, const PageList& ring);
-  // For the fields of the configuration that RESET to INIT sets again. The ring stays.
+  // Takes the fields of the configuration that RESET to INIT sets again. The ring stays.
   void reconfigure_qp(QpNumber qp, const QpConfig& config);
-  // False if an error moved the QP out of `from` first. To RESET and to ERROR always succeed.
+  // Returns false if an error moved the QP out of `from` first. It can always enter RESET or ERROR.
   bool modify_qp(QpNumber qp, QpState from, QpState to, const QpAttributes& attributes);
   QpStatus query_qp(QpNumber qp);
   void destroy_qp(QpNumber qp);

@@ -11,7 +11,7 @@ class CqTable {
   CqTable(Core& core, Translations& translations) : core_(core), translations_(translations) {}
 
   Result<CqNumber> create(const CqConfig& config, const PageList& ring);
-  // Ends the old ring with a resize CQE. EINVAL if the new one cannot hold the unpolled entries.
+  // Ends the old ring with a resize CQE. It gives EINVAL if the unpolled entries will not fit.
   Result<> resize(CqNumber number, const CqConfig& config, const PageList& ring);
   u32 producer_counter(CqNumber number) {
     return core_.state.cq(number).claim.word.load().counter();

@@ -9,7 +9,7 @@ namespace {
 
 constexpr u32 kNoList = ~u32{0};
 
-// What mlx5dv.h does not name.
+// mlx5dv.h does not name these.
 constexpr u8 kUmrCheckInUse = 1 << 6;
 constexpr u64 kUmrMaskPageSize = 1 << 1;
 constexpr u64 kUmrMaskPd = 1 << 7;

@@ -12,7 +12,7 @@ class KeyTable {
 
   // `translation` is the command's list of pages or indirect entries, as sent. Returns the index.
   Result<u32> create(const KeyConfig& config, ConstBytes translation);
-  KeyConfig query(u32 index) { return core_.state.keys[index].config; }  // UMR WQEs change it
+  KeyConfig query(u32 index) { return core_.state.keys[index].config; }  // UMRs change it.
   void destroy(u32 index);
   void destroy_all();
 

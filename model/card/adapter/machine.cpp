@@ -18,7 +18,7 @@ namespace {
 constexpr Duration kFirstTick = 50us;
 constexpr Duration kSlowestTick = 2ms;
 
-// Nanoseconds per tick of the clock, in 32.32 fixed point.
+// Returns the nanoseconds per tick of the clock, in 32.32 fixed point.
 u64 measure_clock_scale() {
   struct Sample {
     u64 ticks;

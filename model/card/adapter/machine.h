@@ -1,4 +1,4 @@
-// The memory that a fabric's processes share, and the adapters that live in it. Daemon only.
+// The memory that a fabric's processes share, and the adapters that live in it.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,8 @@ class Machine {
   // Attaches an adapter to a host at first use. It lives as long as the machine.
   virtual Result<Adapter*> adapter(NodeId host) = 0;
 
-  // As hw::OwnerBus's. The daemon admits its own pid too. model/card/program_bus.h takes the grant.
+  // These serve hw::OwnerBus, for the daemon's own pid too. model/card/program_bus.h takes the
+  // grant.
   virtual Result<hw::BusGrant> admit(NodeId host, pid_t client, Fd memory) = 0;
   virtual void evict(u64 grant_id) = 0;
 

@@ -43,7 +43,7 @@ Result<u32> Processes::admit(pid_t pid, Fd memory) {
   return window;
 }
 
-// The first that has most of its room for shared pages left, or else any. Zero if there is none.
+// Returns the first free window with most of its room for shared pages left, or else any, or zero.
 u32 Processes::free_window() const {
   u32 worn = 0;
   for (u32 window = 1; window < kMaxWindows; ++window) {

@@ -14,9 +14,9 @@ class StageTable {
 
   // Opens the CQ's stage if a sender has asked for it.
   void review(u32 number);
-  // Lands all messages and frees the stage. False if the owner's memory is out of reach.
+  // Lands all messages and frees the stage. Returns false if the owner's memory is out of reach.
   bool close(u32 number);
-  // For a CQ that no worker uses any more.
+  // Frees the stage of a CQ that no worker uses any more.
   void forget(u32 number);
 
  private:

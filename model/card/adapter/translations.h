@@ -29,7 +29,7 @@ class Translations {
   Result<Record> make_record(Iova iova);
 
  private:
-  // Where a range of IOVAs lies in the arena, or null if it is not all in one place there.
+  // Returns where a range of IOVAs lies in the arena, or null if it is not all in one place there.
   Result<ArenaAddress> locate(Iova iova, u64 size);
 
   Core& core_;
