@@ -130,6 +130,7 @@ UHCA_INLINE Guarded guarded_copy_fixed(const Guard& guard, void* to, const void*
 UHCA_INLINE Guarded guarded_copy_lines(const Guard& guard, u8* to, const u8* from, u64 size) {
   UHCA_GUARDED(
       "xorl %%eax, %%eax\n"
+      ".p2align 6\n"  // The loop is slower if it lies across two cache lines.
       "5: movups (%[from], %%rax), %%xmm0\nmovups 16(%[from], %%rax), %%xmm1\n"
       "movups 32(%[from], %%rax), %%xmm2\nmovups 48(%[from], %%rax), %%xmm3\n"
       "movups %%xmm0, (%[to], %%rax)\nmovups %%xmm1, 16(%[to], %%rax)\n"

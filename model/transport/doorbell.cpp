@@ -94,8 +94,10 @@ void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u
 }
 
 void ring_rest(Worker& worker, Connection& connection) noexcept {
-  if (is_biased(worker, connection))
+  if (u32 budget = kStepsPerDoorbell; is_biased(worker, connection)) {
+    if (drain_fast(worker, connection, budget)) return worker.leave();
     return run_claimed(worker, *connection.adapter, *connection.qp);
+  }
   connection.biased_under = Connection::kUnbiased;
   worker.leave();
   ring(worker, *connection.adapter, *connection.qp, connection.uar);

@@ -45,4 +45,15 @@ UHCA_INLINE Step send_fast(Worker& worker, Connection& connection) {
   return Step::kRefused;
 }
 
+// Repeats send_fast() for all but the last of the budget. Returns whether the queue is then empty.
+UHCA_INLINE bool drain_fast(Worker& worker, Connection& connection, u32& budget) {
+  const SendState& send = connection.qp->send;
+  if ((send.delivered | send.waiting_until) != 0) return false;
+  for (; budget > 1 && is_current(worker, connection); --budget) {
+    if (backlog(connection) == 0) return true;
+    if (send_fast(worker, connection) > Step::kAgain) break;
+  }
+  return false;
+}
+
 }  // namespace uhca::model

@@ -21,25 +21,12 @@ Step check_start(Worker& worker, SendWqe& wqe, Position at) {
   return at.packet == 0 ? check_buffer(worker, wqe.data, wqe.length) : Step::kDone;
 }
 
-// Repeats the fast step for all but the last of the budget. Returns whether the queue is then
-// empty.
-UHCA_INLINE bool drain_fast(Worker& worker, Connection& connection, u32& budget) {
-  for (; budget > 1 && is_current(worker, connection); --budget) {
-    if (backlog(connection) == 0) return true;
-    if (send_fast(worker, connection) > Step::kAgain) break;
-  }
-  return false;
-}
-
 }  // namespace
 
 Halt Requester::run(u32 budget) {
   for (; budget != 0; --budget) {
-    if (Connection* connection = find_connection(worker_, adapter_.index, qp_.number);
-        connection != nullptr && (send_.delivered | send_.waiting_until) == 0 &&
-        drain_fast(worker_, *connection, budget)) {
-      return Halt::kEmpty;
-    }
+    Connection* connection = find_connection(worker_, adapter_.index, qp_.number);
+    if (connection != nullptr && drain_fast(worker_, *connection, budget)) return Halt::kEmpty;
     switch (step()) {
       case Step::kDone:
       case Step::kAgain:
@@ -213,7 +200,7 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
 }
 
 // Sends the next packet of a reliable transmission. responses.cpp moves the head after it.
-[[gnu::noinline]] Step Requester::send_ahead() {
+[[gnu::noinline, gnu::flatten]] Step Requester::send_ahead() {
   Transmission& sent = transmission();
   Position& next = sent.next;
   if (psn_distance(head().psn(), next.psn()) >= kMostPacketsInFlight) return rest();

@@ -4,13 +4,14 @@
 
 namespace uhca::model {
 
-Step Answers::execute(Request request, ConstBytes payload, Response& response) {
+Step Answers::execute(Request& request, ConstBytes payload, Response& response) {
   u64 original = 0;
   const Buffer buffer =
       Buffer::of(is_atomic(request.operation) ? bytes_of(original).data() : payload.data());
   request.buffer = &buffer;
   request.unanswered = std::ranges::count(replies_, false, &Reply::repeated);
   const Step step = respond(worker_, adapter_, qp_, request, response);
+  request.buffer = nullptr;
   if (!reliable(request.transport)) return step;
 
   if (step == Step::kEmpty) {
@@ -20,7 +21,6 @@ Step Answers::execute(Request request, ConstBytes payload, Response& response) {
     if (!std::exchange(silenced_, true)) nak_ = {kSequenceNak, qp_.sequence.load().psn()};
   } else if (step == Step::kDone) {
     silenced_ &= response.duplicate;
-    request.buffer = nullptr;
     if (request.operation == Operation::kRead || response.has_original) {
       owe({request, original, response.duplicate});
     } else {

@@ -14,7 +14,7 @@ class Answers {
       : worker_(worker), adapter_(adapter), qp_(qp) {}
 
   // Calls respond(). A READ is checked whole here, and its bytes move in take().
-  Step execute(Request request, ConstBytes payload, Response& response);
+  Step execute(Request& request, ConstBytes payload, Response& response);
 
   // Adds what is owed to `packets`, with no more than `most` of them for replies. After kRefused
   // the READ in `refused` has failed, and nothing more is owed.

@@ -42,14 +42,14 @@ PacketKind kind_of(const Request& request) {
       ->kind;
 }
 
-Packet addressed_packet(const Request& request) {
-  return {.sl = request.sl,
-          .dlid = request.dlid,
-          .slid = request.slid,
-          .grh = request.grh,
-          .transport = request.transport,
-          .pkey = request.pkey,
-          .dest_qp = request.dest_qp};
+void add_addresses(const Request& request, Packet& packet) {
+  packet.sl = request.sl;
+  packet.dlid = request.dlid;
+  packet.slid = request.slid;
+  if (request.grh) packet.grh = *request.grh;
+  packet.transport = request.transport;
+  packet.pkey = request.pkey;
+  packet.dest_qp = request.dest_qp;
 }
 
 void add_extended_headers(const Request& request, Packet& packet) {
@@ -72,7 +72,7 @@ void add_extended_headers(const Request& request, Packet& packet) {
 
 }  // namespace
 
-std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
+[[gnu::flatten]] std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
   const auto* meaning = std::ranges::find(kMeanings, packet.kind, &Meaning::kind);
   if (meaning == kMeanings.end() || !extended_headers(packet.transport, packet.kind).valid ||
       packet.dma_length > 1U << kLogMaxMessage) {
@@ -93,6 +93,7 @@ std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
                  .dlid = packet.dlid,
                  .pkey = packet.pkey,
                  .grh = packet.grh,
+                 .dest_qp = packet.dest_qp,
                  .psn = packet.psn & kPsnMask,
                  .packets = read ? packets_for(packet.dma_length, log_mtu) : 1,
                  .length = read ? 0 : static_cast<u32>(packet.payload.size()),
@@ -104,11 +105,14 @@ std::optional<Request> request_in(const Packet& packet, u8 port, u32 log_mtu) {
                  .rkey = packet.rkey,
                  .address = packet.address,
                  .swap_or_add = packet.swap_or_add,
-                 .compare = packet.compare};
+                 .compare = packet.compare,
+                 .unanswered = 0,
+                 .buffer = nullptr,
+                 .offset = 0};
 }
 
 Step make_packet(Worker& worker, const Qp& qp, const Request& request, Packet& packet) {
-  packet = addressed_packet(request);
+  add_addresses(request, packet);
   packet.kind = kind_of(request);
   packet.psn = request.psn;
   packet.solicited = request.last && request.solicited;
@@ -128,7 +132,8 @@ Packet response_from(const AdapterState& adapter, const Qp& qp, PacketKind kind,
                      u8 syndrome) {
   Request addresses{.transport = transport_of(qp.config.service)};
   address(adapter, qp, {}, addresses);
-  Packet packet = addressed_packet(addresses);
+  Packet packet;
+  add_addresses(addresses, packet);
   packet.kind = kind;
   packet.psn = psn;
   packet.syndrome = syndrome;

@@ -6,7 +6,7 @@
 namespace uhca::model {
 
 void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
-  const std::optional<Request> request = request_in(packet, port, log_mtu_bytes(qp.attributes.mtu));
+  std::optional<Request> request = request_in(packet, port, log_mtu_bytes(qp.attributes.mtu));
   if (!request) return;
   Answers& answers = answers_.try_emplace(qp.number, core_.worker, core_.state, qp).first->second;
   // A READ's last segment leaves before a later request can change its bytes, as on a clean path.

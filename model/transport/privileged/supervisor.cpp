@@ -81,7 +81,11 @@ void Supervisor::receive_response(Qp& qp, const Packet& response) {
   if (!wire || wire->transmission.phase == Transmission::Phase::kClosed) return;
   Requester requester(core_.worker, core_.state, qp, &*wire);
   const Step step = core_.engine.insist([&] { return requester.take_response(response); });
-  step == Step::kRefused ? fail_send(qp) : run_sends(qp);
+  if (step == Step::kRefused) return fail_send(qp);
+  run_sends(qp);
+  // The peer may have answered the message by now. One more look at the alerts finds its doorbell
+  // sooner than the system call that would wake the daemon.
+  core_.worker.wake_daemon();
 }
 
 void Supervisor::note_drop(const Qp& qp, const std::string& cause) {

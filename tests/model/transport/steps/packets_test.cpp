@@ -63,7 +63,8 @@ class Steps : public testing::TestWithParam<u32>, public Wire {
   Packets give_responder(const Packets& requests) {
     for (const Packet& packet : requests) {
       Response response{};
-      if (answers_.execute(*request_in(packet, 1, 8), packet.payload, response) == Step::kRefused)
+      Request request = *request_in(packet, 1, 8);
+      if (answers_.execute(request, packet.payload, response) == Step::kRefused)
         objection_ = response.objection;
     }
     Packets responses;
