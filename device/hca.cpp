@@ -80,6 +80,8 @@ void Hca::lid_changed(u8 port) {
   if (new_manager) events_.notify(port, IBV_EVENT_SM_CHANGE);
 }
 
+void Hca::warning(const std::string& cause) { explain(fmt::format("{}: {}", name_, cause)); }
+
 void Hca::fatal_error(const std::string& cause) {
   explain(fmt::format("{} has failed: {}", name_, cause));
   failure_->raise();

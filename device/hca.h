@@ -42,6 +42,7 @@ class Hca final : private hw::DeviceListener {
   void completion_event(CqNumber cq) override;
   void queue_event(hw::EventType event, u32 number) override;
   void port_event(u8 port, hw::PortChange change) override;
+  void warning(const std::string& cause) override;
   void fatal_error(const std::string& cause) override;
 
   void lid_changed(u8 port);

@@ -90,6 +90,9 @@ void note_details(ConstBytes in, Object& object) {
     if (Qpc::St::get(context) == raw(ServiceType::kXrc) && Qpc::NoSq::get(context) != 0) {
       object.xrcd = Qpc::Xrcd::get(context);
     }
+  } else if (opcode == Opcode::kRst2initQp || opcode == Opcode::k2errQp ||
+             opcode == Opcode::k2rstQp) {
+    object.left_reset = opcode != Opcode::k2rstQp;
   } else if (opcode == Opcode::kAttachToMcg || opcode == Opcode::kDetachFromMcg) {
     const auto group = from_bytes<std::array<u8, 16>>(AttachToMcgIn::MulticastGid::of(in));
     if (opcode == Opcode::kAttachToMcg) {

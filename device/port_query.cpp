@@ -2,18 +2,18 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "base/byte_order.h"
+#include "device/port_mads.h"
 #include "hw/command.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
+#include "hw/local_smp.h"
 #include "hw/register.h"
 
 namespace uhca::device {
 namespace {
 
-constexpr u16 kWholeTable = 0xffff;
 constexpr u32 kInfiniBandProtocol = 1;  // PtysReg::ProtoMask
 
 struct LaneSpeed {
@@ -53,12 +53,17 @@ u32 pkey_table_size(const hw::DeviceInfo& info) {
   return 128U << std::min(hw::CmdHcaCap::PkeyTableSize::get(info.general_caps), 5U);
 }
 
-// A command about one port. That of a one-port device leaves the number out.
-template <class In>
-Result<hw::Command<In>> port_command(const hw::Device& device, u8 port) {
+Result<> check_port(const hw::Device& device, u8 port) {
   const u8 count = device.info().port_count;
   if (port == 0 || port > count) return fail(EINVAL, "no port {}: the device has {}", port, count);
-  return hw::Command<In>().template set<typename In::PortNum>(count > 1 ? port : 0);
+  return {};
+}
+
+// A command about one port. That of a one-port device leaves the number out.
+template <class In>
+hw::Command<In> port_command(const hw::Device& device, u8 port) {
+  return hw::Command<In>().template set<typename In::PortNum>(device.info().port_count > 1 ? port
+                                                                                           : 0);
 }
 
 // `contents` selects what to read.
@@ -76,12 +81,10 @@ std::array<u8, Register::kBytes> port_register(u8 port) {
   return contents;
 }
 
-}  // namespace
-
-Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
+Result<ibv_port_attr> query_virtual_port(hw::Device& device, u8 port) {
   using namespace hw;
   using Vport = HcaVportContext;
-  const hw::Reply reply = TRY(TRY(port_command<QueryHcaVportContextIn>(device, port)).run(device));
+  const hw::Reply reply = TRY(port_command<QueryHcaVportContextIn>(device, port).run(device));
   const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
   auto protocol = port_register<PtysReg>(port);
   PtysReg::ProtoMask::set(protocol, kInfiniBandProtocol);
@@ -96,10 +99,8 @@ Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
   attr.active_mtu = verbs_mtu(PmtuReg::OperMtu::get(mtu));
   attr.gid_tbl_len = gid_table_size(device.info());
   attr.port_cap_flags = Vport::CapMask1::get(vport);
-  attr.max_msg_sz = 1U << CmdHcaCap::LogMaxMsg::get(device.info().general_caps);
   attr.bad_pkey_cntr = Vport::PkeyViolationCounter::get(vport);
   attr.qkey_viol_cntr = Vport::QkeyViolationCounter::get(vport);
-  attr.pkey_tbl_len = pkey_table_size(device.info());
   attr.lid = Vport::Lid::get(vport);
   attr.sm_lid = Vport::SmLid::get(vport);
   attr.lmc = Vport::Lmc::get(vport);
@@ -110,37 +111,59 @@ Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
   attr.active_width = verbs_width(PtysReg::IbLinkWidthOper::get(link));
   attr.active_speed = PtysReg::IbProtoOper::get(link);
   attr.phys_state = Vport::PortPhysicalState::get(vport);
-  attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
-  attr.flags = Vport::GrhRequired::get(vport) != 0 ? IBV_QPF_GRH_REQUIRED : 0;
   if ((attr.port_cap_flags & IBV_PORT_CAP_MASK2_SUP) != 0) {
     attr.port_cap_flags2 = Vport::CapMask2::get(vport);
   }
   return attr;
 }
 
+}  // namespace
+
+Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
+  TRY(check_port(device, port));
+  const hw::DeviceInfo& info = device.info();
+  ibv_port_attr attr = TRY(info.has_virtual_ports() ? query_virtual_port(device, port)
+                                                    : query_port_by_mad(device, port));
+  attr.max_msg_sz = 1U << hw::CmdHcaCap::LogMaxMsg::get(info.general_caps);
+  attr.pkey_tbl_len = pkey_table_size(info);
+  attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+  attr.flags = info.requires_grh(port) ? IBV_QPF_GRH_REQUIRED : 0;
+  return attr;
+}
+
+// This and the next ask for one entry at a time, since Linux never asks for a whole table.
 Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port) {
-  std::vector<ibv_gid> gids(gid_table_size(device.info()));
-  const size_t bytes = gids.size() * sizeof(ibv_gid);
-  auto query = TRY(port_command<hw::QueryHcaVportGidIn>(device, port));
-  const hw::Reply reply =
-      TRY(query.set<hw::QueryHcaVportGidIn::GidIndex>(kWholeTable).run(device, bytes));
-  std::memcpy(gids.data(), hw::QueryHcaVportGidOut::Gid::of(reply).data(), bytes);
+  using In = hw::QueryHcaVportGidIn;
+  TRY(check_port(device, port));
+  if (!device.info().has_virtual_ports()) return query_gids_by_mad(device, port);
+  std::vector<ibv_gid> gids;
+  while (gids.size() < gid_table_size(device.info())) {
+    const hw::Reply reply = TRY(
+        port_command<In>(device, port).set<In::GidIndex>(gids.size()).run(device, sizeof(ibv_gid)));
+    gids.push_back(from_bytes<ibv_gid>(In::Out::Gid::of(reply)));
+  }
   return gids;
 }
 
 Result<std::vector<u16>> query_pkeys(hw::Device& device, u8 port) {
-  std::vector<u16> pkeys(pkey_table_size(device.info()));
-  auto query = TRY(port_command<hw::QueryHcaVportPkeyIn>(device, port));
-  query.set<hw::QueryHcaVportPkeyIn::PkeyIndex>(kWholeTable);
-  const hw::Reply reply = TRY(query.run(device, pkeys.size() * sizeof(u32)));
-  const ConstBytes entries = hw::QueryHcaVportPkeyOut::Pkey::of(reply);
-  for (size_t i = 0; i < pkeys.size(); ++i) pkeys[i] = load_be<u32>(&entries[i * sizeof(u32)]);
+  using In = hw::QueryHcaVportPkeyIn;
+  TRY(check_port(device, port));
+  const u32 count = pkey_table_size(device.info());
+  if (!device.info().has_virtual_ports()) return query_pkeys_by_mad(device, port, count);
+  std::vector<u16> pkeys;
+  while (pkeys.size() < count) {
+    const hw::Reply reply = TRY(
+        port_command<In>(device, port).set<In::PkeyIndex>(pkeys.size()).run(device, sizeof(u32)));
+    pkeys.push_back(load_be<u32>(In::Out::Pkey::of(reply).data()));
+  }
   return pkeys;
 }
 
 Result<std::string> query_node_description(hw::Device& device) {
-  const auto text = TRY(read_register(device, hw::RegisterId::kNodeDescription,
-                                      std::array<u8, hw::kNodeDescriptionBytes>{}));
+  const hw::SmpData text =
+      TRY(device.info().has_virtual_ports()
+              ? read_register(device, hw::RegisterId::kNodeDescription, hw::SmpData{})
+              : hw::get_attribute(device, 1, UMAD_SM_ATTR_NODE_DESC));
   return std::string(text.begin(), std::ranges::find(text, 0));
 }
 
@@ -148,7 +171,8 @@ Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device&
   using namespace hw;
   using Errors = IbPortCntrsGrpDataLayout;
   using Out = QueryVportCounterOut;
-  const hw::Reply traffic = TRY(TRY(port_command<QueryVportCounterIn>(device, port)).run(device));
+  TRY(check_port(device, port));
+  const hw::Reply traffic = TRY(port_command<QueryVportCounterIn>(device, port).run(device));
   auto group = port_register<PpcntReg>(port);
   PpcntReg::Grp::set(group, kInfiniBandPortCounters);
   const auto counters = TRY(read_register(device, RegisterId::kPpcnt, group));

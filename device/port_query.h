@@ -1,4 +1,5 @@
-// What firmware knows of a port. These commands serve virtual functions too, unlike MAD_IFC.
+// What firmware knows of a port. A card with ib_virt tells it through the virtual port, and any
+// other through MADs.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -59,6 +59,8 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
         TRY(send(
             Command<DetachFromMcgIn>().set<DetachFromMcgIn::MulticastGid>(*object.groups.begin())));
       }
+      // In RESET the card has stopped work on the rings. If that fails, so will the destruction.
+      if (object.left_reset) (void)send(Command<Qp2rstIn>());
       return send(Command<DestroyQpIn>());
     case kKey:
       return send(Command<DestroyMkeyIn>());

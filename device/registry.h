@@ -35,6 +35,7 @@ struct Listener {
 struct Object {
   u32 holders = 1;                      // only XRC domains and their target QPs can have more
   u32 bytes = 0;                        // of device memory
+  bool left_reset = false;              // A QP may be in another state than RESET.
   std::optional<u32> xrcd;              // of an XRC target QP
   std::set<std::array<u8, 16>> groups;  // that a QP is attached to
   std::string note;                     // the client's, for `uhca status`

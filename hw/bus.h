@@ -12,6 +12,7 @@
 #include "base/result.h"
 #include "base/types.h"
 #include "hw/doorbell.h"
+#include "hw/layout/health.h"
 
 namespace uhca::hw {
 
@@ -73,13 +74,23 @@ struct PciIdentity {
   u16 device = 0;
   u8 revision = 0;
   int numa_node = -1;
+  // These two are known once the function has been opened.
+  bool has_reset = false;
+  bool relaxed_ordering = false;  // PCI's device control allows it.
 };
 
 // What the one process that owns the device has besides.
 class OwnerBus : public Bus {
  public:
   virtual const PciIdentity& identity() const = 0;
+  // Resets this one function, if its identity says that it can be.
   virtual Result<> reset() = 0;
+  // Turns bus mastering on or off.
+  virtual Result<> allow_dma(bool allow) = 0;
+
+  // These fail on a virtual function, which has no gateway.
+  virtual Result<u32> read_gateway(GatewayRegister which) = 0;
+  virtual Result<> write_gateway(GatewayRegister which, u32 value) = 0;
 
   // Has `loop` call `handler` after each interrupt of the vector, for as long as the result lives.
   virtual Result<ObserverToken> connect(u32 vector, EventLoop& loop,

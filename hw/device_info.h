@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/types.h"
+#include "hw/layout/caps.h"
 
 namespace uhca::hw {
 
@@ -12,7 +13,10 @@ namespace uhca::hw {
 struct DeviceInfo {
   u16 pci_device = 0;
   u8 pci_revision = 0;
+  bool pci_relaxed_ordering = false;
   u8 port_count = 0;
+  Clocks qp_clocks{};
+  u16 ports_needing_grh = 0;  // Bit n stands for port n.
   u16 firmware_major = 0;
   u16 firmware_minor = 0;
   u16 firmware_patch = 0;
@@ -25,6 +29,9 @@ struct DeviceInfo {
   std::array<u8, 256> general_caps{};
   std::array<u8, 256> atomic_caps{};
   std::array<u8, 256> memory_caps{};
+
+  bool has_virtual_ports() const { return CmdHcaCap::IbVirt::get(general_caps) != 0; }
+  bool requires_grh(u8 port) const { return (ports_needing_grh >> port & 1) != 0; }
 
   std::string firmware_version() const {
     return fmt::format("{}.{}.{:04}", firmware_major, firmware_minor, firmware_patch);

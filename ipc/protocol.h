@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 4;
+inline constexpr u32 kVersion = 5;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory

@@ -1,5 +1,9 @@
 #include "verbs/address.h"
 
+#include <algorithm>
+#include <array>
+#include <optional>
+
 #include "hw/layout/qp.h"
 
 namespace uhca::verbs {
@@ -15,21 +19,44 @@ Result<> check_address(const Context& context, const ibv_ah_attr& attr) {
   return {};
 }
 
-// The device's codes for the rates up to 120 Gb/s are the verbs' plus five. Zero is the link's
-// rate.
-u32 rate_code(const Context& context, u8 rate) {
-  if (rate < IBV_RATE_2_5_GBPS || rate > IBV_RATE_120_GBPS) return 0;
-  const u32 code = rate + 5;
-  return (context.capabilities().static_rates >> code & 1) != 0 ? code : 0;
+Result<> check_data_address(const Context& context, const ibv_ah_attr& attr) {
+  TRY(check_address(context, attr));
+  if (attr.is_global || !context.host().info().requires_grh(attr.port_num)) return {};
+  return fail(EINVAL, "port {} requires a GRH: set is_global and the peer's GID", attr.port_num);
 }
 
-}  // namespace
+constexpr u8 kRate800Gbps = 23;  // Older libibverbs has no name for it.
 
-Result<AddressHandle> make_address_handle(const Context& context, const ibv_ah_attr& attr) {
-  TRY(check_address(context, attr));
+// Returns the device's code for a rate, where it has one.
+std::optional<u32> exact_rate_code(u8 rate) {
+  constexpr std::array kFirstCodes{IBV_RATE_MAX,      IBV_RATE_56_GBPS,  IBV_RATE_25_GBPS,
+                                   IBV_RATE_100_GBPS, IBV_RATE_200_GBPS, IBV_RATE_50_GBPS,
+                                   IBV_RATE_400_GBPS};
+  if (rate >= IBV_RATE_2_5_GBPS && rate <= IBV_RATE_120_GBPS) return rate + 5;
+  const auto* found = std::ranges::find(kFirstCodes, rate);
+  return found != kFirstCodes.end() ? std::optional<u32>(found - kFirstCodes.begin())
+                                    : std::nullopt;
+}
+
+// As under Linux, a rate that the device lacks gives way to the one before it in ibv_rate, which is
+// not always slower. Zero is the link's rate.
+Result<u32> rate_code(const Context& context, u8 rate) {
+  if (rate == IBV_RATE_MAX || rate == kRate800Gbps) return 0;
+  if (rate < IBV_RATE_2_5_GBPS || rate > kRate800Gbps) {
+    return fail(EINVAL, "static_rate {} is no ibv_rate", rate);
+  }
+  for (; rate >= IBV_RATE_2_5_GBPS; --rate) {
+    const std::optional<u32> code = exact_rate_code(rate);
+    if (code && (context.capabilities().static_rates >> *code & 1) != 0) return *code;
+  }
+  return 0;
+}
+
+AddressHandle encode_address(const Context& context, const ibv_ah_attr& attr) {
   AddressHandle handle{};
   mlx5_wqe_av& vector = handle.vector;
-  vector.stat_rate_sl = rate_code(context, attr.static_rate) << 4 | attr.sl;
+  // Unlike a QP, an address handle takes an unknown rate for the link's, as rdma-core's does.
+  vector.stat_rate_sl = rate_code(context, attr.static_rate).value_or(0) << 4 | attr.sl;
   vector.fl_mlid = attr.src_path_bits & 0x7f;
   vector.rlid = big_endian(attr.dlid);
   if (attr.is_global) {
@@ -43,13 +70,25 @@ Result<AddressHandle> make_address_handle(const Context& context, const ibv_ah_a
   return handle;
 }
 
+}  // namespace
+
+Result<AddressHandle> make_address_handle(const Context& context, const ibv_ah_attr& attr) {
+  TRY(check_data_address(context, attr));
+  return encode_address(context, attr);
+}
+
+Result<AddressHandle> make_smp_address_handle(const Context& context, const ibv_ah_attr& attr) {
+  TRY(check_address(context, attr));
+  return encode_address(context, attr);
+}
+
 Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, Bytes path) {
   using hw::Ads;
-  TRY(check_address(context, attr));
+  TRY(check_data_address(context, attr));
   Ads::Rlid::set(path, attr.dlid);
   Ads::Mlid::set(path, attr.src_path_bits);
   Ads::Sl::set(path, attr.sl);
-  Ads::StatRate::set(path, rate_code(context, attr.static_rate));
+  Ads::StatRate::set(path, TRY(rate_code(context, attr.static_rate)));
   if (attr.is_global) {
     Ads::Grh::set(path, true);
     Ads::SrcAddrIndex::set(path, attr.grh.sgid_index);

@@ -8,6 +8,8 @@ namespace uhca::verbs {
 
 // For ibv_send_wr::wr.ud.ah. A post copies it, so it need not outlive the call.
 Result<AddressHandle> make_address_handle(const Context& context, const ibv_ah_attr& attr);
+// An SMP has no GRH, even on a port that requires one of all else.
+Result<AddressHandle> make_smp_address_handle(const Context& context, const ibv_ah_attr& attr);
 
 // Into the address path of a QP context.
 Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, Bytes path);

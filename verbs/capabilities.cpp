@@ -63,6 +63,8 @@ Capabilities::Capabilities(const hw::DeviceInfo& info) {
   static_rates = Cap::StatRateSupport::get(caps);
   scatter_to_cqe = Cap::SctrDataCqe::get(caps) != 0;
   relaxed_writes = Cap::RelaxedOrderingWrite::get(caps) != 0;
+  relaxed_reads = Cap::RelaxedOrderingRead::get(caps) != 0 ||
+                  (Cap::RelaxedOrderingReadPciEnabled::get(caps) != 0 && info.pci_relaxed_ordering);
   edits_atomic_right = Cap::UmrModifyAtomicDisabled::get(caps) == 0;
   blocks_own_multicast = Cap::BlockLbMc::get(caps) != 0;
   null_key = Cap::DumpFillMkey::get(caps) ? info.dump_fill_key : 0;
@@ -101,7 +103,9 @@ Capabilities::Capabilities(const hw::DeviceInfo& info) {
   device.device_cap_flags_ex = attr.device_cap_flags;
   device.phys_port_cnt_ex = info.port_count;
   device.hca_core_clock = Cap::DeviceFrequencyKhz::get(caps);
-  device.completion_timestamp_mask = device.hca_core_clock != 0 ? INT64_MAX : 0;
+  if (device.hca_core_clock != 0 && info.qp_clocks != hw::Clocks::kRealTime) {
+    device.completion_timestamp_mask = INT64_MAX;
+  }
   if (Cap::CqModeration::get(caps)) {
     device.cq_mod_caps = {hw::Cqc::CqMaxCount::kMax, hw::Cqc::CqPeriod::kMax};
   }

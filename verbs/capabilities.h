@@ -19,6 +19,7 @@ struct Capabilities {
   u16 static_rates = 0;
   bool scatter_to_cqe = false;
   bool relaxed_writes = false;
+  bool relaxed_reads = false;
   bool edits_atomic_right = false;  // of a live key
   bool blocks_own_multicast = false;
   u32 null_key = 0;  // zero if the device has none

@@ -52,6 +52,7 @@ class Host : public hw::CommandChannel, public Explainer {
   virtual Result<EventCounts> unsubscribe(ObjectId object) = 0;
 
   // Shared objects are counted: DEALLOC_XRCD and DESTROY_QP reach the device with the last holder.
+  // The host resets a QP before it destroys it.
   virtual Result<u32> open_xrcd(const XrcdRequest& request) = 0;
   virtual Result<> open_xrc_target(u32 xrcd, QpNumber qp) = 0;
 

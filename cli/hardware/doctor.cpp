@@ -63,6 +63,9 @@ void check_memlock(Findings& findings) {
 // A ConnectX takes its PCI class from its port's link type.
 void check_link_type(Findings& findings, const PciFunction& card) {
   constexpr u32 kEthernetClass = 0x0200;
+  if (const Result<> taken = hw::check_product(card); !taken) {
+    return findings.bad("link type", taken.error().message, {});
+  }
   if (card.pci_class != kEthernetClass) return Findings::good("link type", "InfiniBand");
   findings.bad("link type", "the port is in Ethernet mode; mstconfig is in the package mstflint",
                {fmt::format("sudo mstconfig -d {} set LINK_TYPE_P{}=IB && sudo reboot",

@@ -38,10 +38,15 @@ Result<> Loopback::connect_one(verbs::Qp& qp, const verbs::Qp& peer, u8 port,
                                const ibv_port_attr& link) {
   TRY(qp.modify({.qp_state = IBV_QPS_INIT, .qp_access_flags = kLoopbackAccess, .port_num = port},
                 IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+  ibv_ah_attr path{.dlid = link.lid, .port_num = port};
+  if ((link.flags & IBV_QPF_GRH_REQUIRED) != 0) {
+    path.is_global = 1;
+    path.grh = {.dgid = TRY(host_.query_gids(port)).at(0), .hop_limit = 1};
+  }
   TRY(qp.modify({.qp_state = IBV_QPS_RTR,
                  .path_mtu = link.active_mtu,
                  .dest_qp_num = raw(peer.number()),
-                 .ah_attr = {.dlid = link.lid, .port_num = port},
+                 .ah_attr = path,
                  .max_dest_rd_atomic = 1,
                  .min_rnr_timer = 12},
                 IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |

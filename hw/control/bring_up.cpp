@@ -1,10 +1,11 @@
 #include "hw/control/bring_up.h"
 
 #include "hw/control/init_segment.h"
+#include "hw/control/timeouts.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/products.h"
+#include "hw/local_smp.h"
 #include "hw/register.h"
-#include "ib/mad.h"
 #include "ib/subnet.h"
 
 namespace uhca::hw {
@@ -27,8 +28,7 @@ Result<> set_issi(CommandChannel& commands) {
 
 // The byte order in which atomic operations see this host's memory. It is the whole card's.
 Result<> set_host_endianness(CommandChannel& commands, const PciIdentity& identity) {
-  const Product* product = find_product(identity.vendor, identity.device);
-  if (product != nullptr && product->virtual_function) return {};
+  if (is_virtual_function(identity.vendor, identity.device)) return {};
   std::array<u8, kHostEndiannessBytes> contents{};
   contents[0] = std::endian::native == std::endian::big ? 0x80 : 0;
   return access_register(commands, RegisterAccess::kWrite, RegisterId::kHostEndianness, contents);
@@ -88,6 +88,10 @@ Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
   if (CmdHcaCap::DeviceMemory::get(info.general_caps) != 0) {
     info.memory_caps = TRY(query_capabilities(commands, CapabilityType::kDeviceMemory));
   }
+  info.qp_clocks = static_cast<Clocks>(
+      CmdHcaCap::Roce::get(info.general_caps) != 0
+          ? RoceCap::QpTsFormat::get(TRY(query_capabilities(commands, CapabilityType::kRoce)))
+          : CmdHcaCap::SqTsFormat::get(info.general_caps));
   info.port_count = CmdHcaCap::NumPorts::get(info.general_caps);
   return {};
 }
@@ -107,20 +111,20 @@ Result<Reply> query_vport(CommandChannel& commands, const DeviceInfo& info, u8 p
       .run(commands);
 }
 
-// A card that virtualizes InfiniBand keeps the GUIDs in its virtual port. Others answer an SMP.
-Result<> read_guids(CommandChannel& commands, DeviceInfo& info) {
-  if (CmdHcaCap::IbVirt::get(info.general_caps) != 0) {
-    const Reply reply = TRY(query_vport(commands, info, 1));
+// A card that virtualizes InfiniBand describes itself through its virtual ports.
+Result<> read_virtual_ports(CommandChannel& commands, DeviceInfo& info) {
+  for (u8 port = 1; port <= info.port_count; ++port) {
+    const Reply reply = TRY(query_vport(commands, info, port));
     const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
     info.node_guid = Guid{HcaVportContext::NodeGuid::get(vport)};
     info.system_image_guid = Guid{HcaVportContext::SystemImageGuid::get(vport)};
-    return {};
+    info.ports_needing_grh |= HcaVportContext::GrhRequired::get(vport) << port;
   }
-  Command<MadIfcIn> query;
-  query.set<MadIfcIn::OpMod>(kMadIgnoreMkey | kMadIgnoreBkey).set<MadIfcIn::Port>(1);
-  ib::make_smp_get(query.section<MadIfcIn::Mad>(), UMAD_SM_ATTR_NODE_INFO);
-  const Reply reply = TRY(query.run(commands));
-  const ConstBytes node = ib::Smp::Data::of(MadIfcOut::ResponseMadPacket::of(reply));
+  return {};
+}
+
+Result<> read_node_info(CommandChannel& commands, DeviceInfo& info) {
+  const SmpData node = TRY(get_attribute(commands, 1, UMAD_SM_ATTR_NODE_INFO));
   info.node_guid = Guid{ib::NodeInfo::NodeGuid::get(node)};
   info.system_image_guid = Guid{ib::NodeInfo::SystemImageGuid::get(node)};
   return {};
@@ -129,6 +133,7 @@ Result<> read_guids(CommandChannel& commands, DeviceInfo& info) {
 Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info) {
   info.pci_device = bus.identity().device;
   info.pci_revision = bus.identity().revision;
+  info.pci_relaxed_ordering = bus.identity().relaxed_ordering;
   info.firmware_major = read_register<InitialSeg::FwRevMajor>(bus);
   info.firmware_minor = read_register<InitialSeg::FwRevMinor>(bus);
   info.firmware_patch = read_register<InitialSeg::FwRevSubminor>(bus);
@@ -140,16 +145,20 @@ Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info
 
   const Reply keys = TRY(Command<QuerySpecialContextsIn>().run(commands));
   info.dump_fill_key = QuerySpecialContextsOut::DumpFillMkey::get(keys);
-  return read_guids(commands, info);
+  return info.has_virtual_ports() ? read_virtual_ports(commands, info)
+                                  : read_node_info(commands, info);
 }
 
 }  // namespace
 
-Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePages& pages) {
+Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePages& pages,
+                            DeviceOptions& options) {
+  TRY(check_product(bus.identity().vendor, bus.identity().device));
   DeviceInfo info;
   TRY(Command<EnableHcaIn>().run(commands));
   TRY(set_issi(commands));
   TRY(pages.satisfy(PageStage::kBoot));
+  TRY(adopt_other_timeouts(bus, commands, options));
   TRY(set_host_endianness(commands, bus.identity()));
   const Capabilities chosen = TRY(choose_capabilities(commands, bus.identity()));
   TRY(pages.satisfy(PageStage::kInit));
@@ -160,14 +169,14 @@ Result<DeviceInfo> bring_up(OwnerBus& bus, CommandChannel& commands, FirmwarePag
   return info;
 }
 
-Result<> tear_down(CommandChannel& commands, FirmwarePages& pages) {
+Result<> tear_down(CommandChannel& commands, FirmwarePages& pages, const DeviceOptions& options) {
   TRY(Command<TeardownHcaIn>().run(commands));
-  TRY(pages.reclaim_all());
+  TRY(pages.reclaim_all(options.reclaim_timeout));
   return Command<DisableHcaIn>().perform(commands);
 }
 
 Result<bool> port_has_smi(CommandChannel& commands, const DeviceInfo& info, u8 port) {
-  if (CmdHcaCap::IbVirt::get(info.general_caps) == 0) return true;
+  if (!info.has_virtual_ports()) return true;
   const Reply reply = TRY(query_vport(commands, info, port));
   return HcaVportContext::HasSmi::get(QueryHcaVportContextOut::HcaVportContext::of(reply)) != 0;
 }

@@ -2,6 +2,7 @@
 
 #include "hw/barrier.h"
 #include "hw/control/init_segment.h"
+#include "hw/control/timeouts.h"
 #include "hw/layout/mailbox.h"
 #include "hw/trace/decode.h"
 
@@ -41,7 +42,7 @@ Bytes mailbox_at(const DmaBuffer& chain, size_t block) {
 }  // namespace
 
 Result<> CommandQueue::start() {
-  TRY(wait_for_firmware(bus_, options_.firmware_timeout));
+  TRY(wait_for_firmware(bus_, options_.boot_timeout));
   const u32 revision = read_register<InitialSeg::CmdInterfaceRev>(bus_);
   if (revision != kCommandInterfaceRevision) {
     return fail(ENOTSUP, "firmware has command interface revision {}, and the driver needs {}",
@@ -57,11 +58,13 @@ Result<> CommandQueue::start() {
   entries_ = TRY(DmaBuffer::allocate(bus_, kPageSize));
   slots_.resize(size_t{1} << log_size);
 
+  TRY(bus_.allow_dma(true));
   // Firmware takes the address when its low half is written.
   order_writes_before_doorbell();
   bus_.write32(kRegisterOf<InitialSeg::CmdqPhyAddr6332>, raw(entries_.iova()) >> 32);
   bus_.write32(kRegisterOf<InitialSeg::CmdqPhyAddr3112>, static_cast<u32>(raw(entries_.iova())));
-  return wait_for_firmware(bus_, options_.firmware_timeout);
+  adopt_command_timeouts(bus_, options_);
+  return wait_for_firmware(bus_, options_.queue_timeout);
 }
 
 Result<> CommandQueue::execute(ConstBytes in, Bytes out) {

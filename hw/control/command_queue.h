@@ -4,26 +4,17 @@
 #include <vector>
 
 #include "hw/command_channel.h"
+#include "hw/control/options.h"
 #include "hw/dma_buffer.h"
 #include "hw/layout/command.h"
 
 namespace uhca::hw {
 
-// Sees each command with its reply. hw/trace/decode.h makes text of them.
-using CommandTrace = std::function<void(ConstBytes in, ConstBytes out)>;
-
-struct DeviceOptions {
-  Duration firmware_timeout = 120s;  // for firmware to boot
-  Duration command_timeout = 60s;
-  Duration health_interval = 1s;
-  CommandTrace trace;
-};
-
 class CommandQueue final : public CommandChannel {
  public:
-  CommandQueue(OwnerBus& bus, const DeviceOptions& options) : bus_(bus), options_(options) {}
+  CommandQueue(OwnerBus& bus, DeviceOptions& options) : bus_(bus), options_(options) {}
 
-  // Hands the queue to firmware, and waits until it is ready.
+  // Turns DMA on, hands the queue to firmware, and waits until it is ready.
   Result<> start();
 
   // Firmware may need pages to finish a command. `serve` runs during each wait and may send
@@ -48,7 +39,7 @@ class CommandQueue final : public CommandChannel {
   void collect(u32 slot, Bytes out) const;
 
   OwnerBus& bus_;
-  const DeviceOptions& options_;
+  DeviceOptions& options_;
   std::function<void()> serve_;
   DmaBuffer entries_;
   std::vector<Slot> slots_;

@@ -1,6 +1,7 @@
 #include "hw/control/device.h"
 
 #include "hw/control/bring_up.h"
+#include "hw/control/reset.h"
 #include "hw/layout/caps.h"
 #include "hw/register.h"
 #include "hw/trace/decode.h"
@@ -47,13 +48,13 @@ bool only_releases(Opcode opcode) {
 
 Device::~Device() {
   // One way or the other, the device lets go of its memory before the members free it.
-  if (!started_ || !health_ || !stop()) (void)bus_.reset();
+  if (health_ && (!started_ || !stop())) (void)reset_device(bus_, options_.reset_timeout);
 }
 
 Result<> Device::start() {
-  TRY(bus_.reset());
+  TRY(reset_device(bus_, options_.reset_timeout));
   TRY(commands_.start());
-  info_ = TRY(bring_up(bus_, commands_, pages_));
+  info_ = TRY(bring_up(bus_, commands_, pages_, options_));
   TRY(create_event_queues());
   schedule_health_check();
   started_ = true;
@@ -105,7 +106,7 @@ Result<> Device::stop() {
   TRY(page_events_.destroy(commands_));
   TRY(async_events_.destroy(commands_));
   TRY(Command<DeallocUarIn>().about(uar_.index).run(commands_));
-  return tear_down(commands_, pages_);
+  return tear_down(commands_, pages_, options_);
 }
 
 Result<ObserverToken> Device::watch(u32 vector, const std::function<void()>& handler) {
@@ -152,7 +153,10 @@ void Device::deliver(const EqEntry& entry) {
 
 void Device::schedule_health_check() {
   health_timer_ = loop_.after(options_.health_interval, [this] {
-    if (const Result<> health = heartbeat_.check(bus_); !health) return give_up(health.error());
+    if (const Result<> health = check_health(bus_); !health) return give_up(health.error());
+    if (const auto trouble = health_watch_.look(bus_); trouble && listener_ != nullptr) {
+      listener_->warning(*trouble);
+    }
     schedule_health_check();
   });
 }
@@ -167,7 +171,9 @@ bool Device::survives(const Error& failure) {
 
 void Device::give_up(const Error& cause) {
   health_ = Failure(cause);
-  (void)bus_.reset();
+  if (const Result<> reset = reset_device(bus_, options_.reset_timeout); !reset) {
+    health_ = fail(cause.code, "{}; {}", cause.message, reset.error().message);
+  }
   health_timer_ = loop_.after({}, [this] {
     if (listener_ != nullptr) listener_->fatal_error(health_.error().message);
   });

@@ -18,6 +18,8 @@ class DeviceListener {
   // `number` is the CQ's, SRQ's or QP's, as the event implies.
   virtual void queue_event(EventType event, u32 number) = 0;
   virtual void port_event(u8 port, PortChange change) = 0;
+  // Firmware is in trouble, but the device goes on.
+  virtual void warning(const std::string& cause) = 0;
   // Called once. The device has been reset and does no more DMA. From now on, commands that
   // release or stop an object succeed without reaching it, and the rest fail with EIO.
   virtual void fatal_error(const std::string& cause) = 0;
@@ -64,7 +66,7 @@ class Device final : public CommandChannel {
 
   OwnerBus& bus_;
   EventLoop& loop_;
-  const DeviceOptions options_;
+  DeviceOptions options_;
   CommandQueue commands_{bus_, options_};
   FirmwarePages pages_{bus_, commands_};
   DeviceInfo info_;
@@ -75,7 +77,7 @@ class Device final : public CommandChannel {
   ObserverToken control_interrupt_;
   ObserverToken completion_interrupt_;
   EventLoop::Handle health_timer_;
-  Heartbeat heartbeat_;
+  HealthWatch health_watch_;
   Result<> health_;
   DeviceListener* listener_ = nullptr;
   bool started_ = false;

@@ -1,6 +1,7 @@
 #include "hw/control/firmware_pages.h"
 
 #include "hw/command.h"
+#include "hw/control/init_segment.h"
 
 namespace uhca::hw {
 namespace {
@@ -27,32 +28,46 @@ Result<> FirmwarePages::answer(std::int32_t count) {
   return {};
 }
 
-Result<> FirmwarePages::reclaim_all() {
+// Firmware may still be emptying its pages, and returns none until it has.
+Result<> FirmwarePages::reclaim_all(Duration timeout) {
   while (!lent_.empty()) {
-    if (TRY(take(std::min<size_t>(lent_.size(), kPagesPerCommand))) == 0) {
-      return fail(EBUSY, "firmware keeps {} pages after teardown", lent_.size());
+    Patience patience(bus_, timeout);
+    while (TRY(take(std::min<size_t>(lent_.size(), kPagesPerCommand))) == 0) {
+      if (!patience.wait()) {
+        return fail(EBUSY, "firmware keeps {} pages after teardown", lent_.size());
+      }
     }
   }
   return {};
 }
 
+Result<> FirmwarePages::stock(u32 count) {
+  if (spare_.size() >= count) return {};
+  const size_t missing = count - spare_.size();
+  const auto block = std::make_shared<Block>(TRY(DmaBuffer::allocate(bus_, missing * kPageSize)));
+  for (size_t i = 0; i < missing; ++i)
+    spare_.emplace(raw(block->memory.iova() + i * kPageSize), block);
+  return {};
+}
+
 Result<> FirmwarePages::give(u32 count) {
-  Result<DmaBuffer> memory = DmaBuffer::allocate(bus_, count * kPageSize);
-  if (!memory) {
+  if (Result<> stocked = stock(count); !stocked) {
     // Firmware would otherwise wait for ever, and with it the command that needs the pages.
     TRY(Command<ManagePagesIn>().set<ManagePagesIn::OpMod>(PageAction::kCannotGive).run(commands_));
-    return Failure(std::move(memory).error());
+    return stocked;
   }
-  const auto block = std::make_shared<DmaBuffer>(*std::move(memory));
   Command<ManagePagesIn> manage(count * sizeof(u64));
   manage.set<ManagePagesIn::OpMod>(PageAction::kGive).set<ManagePagesIn::InputNumEntries>(count);
-  // They count as lent even if the command fails: after a time-out, firmware may have them.
   for (u32 i = 0; i < count; ++i) {
-    const u64 address = raw(block->iova() + i * kPageSize);
-    store_be<u64>(&manage.tail()[i * sizeof(u64)], address);
-    lent_.emplace(address, block);
+    auto page = spare_.extract(spare_.begin());
+    store_be<u64>(&manage.tail()[i * sizeof(u64)], page.key());
+    ++page.mapped()->lent;
+    lent_.insert(std::move(page));
   }
-  return manage.perform(commands_);
+  Result<> given = manage.perform(commands_);
+  // After a time-out firmware may have the pages, so then they stay lent.
+  if (!given && given.error().code != ETIMEDOUT) TRY(put_back(manage.tail()));
+  return given;
 }
 
 Result<u32> FirmwarePages::take(u32 count) {
@@ -64,13 +79,22 @@ Result<u32> FirmwarePages::take(u32 count) {
   if (returned > count) {
     return fail(EIO, "firmware returned {} pages when asked for {}", returned, count);
   }
-  for (u32 i = 0; i < returned; ++i) {
-    const u64 address = load_be<u64>(&ManagePagesOut::Pas::of(reply)[i * sizeof(u64)]);
-    if (lent_.erase(address) == 0) {
-      return fail(EIO, "firmware returned page {:#x}, which it was not lent", address);
-    }
-  }
+  TRY(put_back(ManagePagesOut::Pas::of(reply).first(returned * sizeof(u64))));
   return returned;
+}
+
+Result<> FirmwarePages::put_back(ConstBytes list) {
+  for (; !list.empty(); list = list.subspan(sizeof(u64))) {
+    const u64 address = load_be<u64>(list.data());
+    auto page = lent_.extract(address);
+    if (!page) return fail(EIO, "firmware returned page {:#x}, which it was not lent", address);
+    const std::shared_ptr<Block> block = page.mapped();
+    spare_.insert(std::move(page));
+    if (--block->lent != 0) continue;
+    const u64 first = raw(block->memory.iova());
+    spare_.erase(spare_.lower_bound(first), spare_.lower_bound(first + block->memory.size()));
+  }
+  return {};
 }
 
 }  // namespace uhca::hw

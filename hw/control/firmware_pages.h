@@ -1,8 +1,8 @@
 // Firmware keeps its objects in host memory, which it borrows a page at a time.
 #pragma once
 
+#include <map>
 #include <memory>
-#include <unordered_map>
 
 #include "hw/command_channel.h"
 #include "hw/dma_buffer.h"
@@ -12,24 +12,36 @@ namespace uhca::hw {
 
 class FirmwarePages {
  public:
-  FirmwarePages(Bus& bus, CommandChannel& commands) : bus_(bus), commands_(commands) {}
+  FirmwarePages(OwnerBus& bus, CommandChannel& commands) : bus_(bus), commands_(commands) {}
 
   // Asks what firmware needs for a stage of bring-up, and lends it.
   Result<> satisfy(PageStage stage);
   // Answers a page request event. A negative count offers pages back.
   Result<> answer(std::int32_t count);
-  Result<> reclaim_all();
+  // Fails once firmware has returned nothing for so long.
+  Result<> reclaim_all(Duration timeout);
 
   size_t lent() const { return lent_.size(); }
 
  private:
+  // A block is freed when none of its pages is lent. Until then the others are lent first.
+  struct Block {
+    explicit Block(DmaBuffer memory) : memory(std::move(memory)) {}
+
+    DmaBuffer memory;
+    u32 lent = 0;
+  };
+  using Pages = std::map<u64, std::shared_ptr<Block>>;  // by address
+
+  Result<> stock(u32 count);
   Result<> give(u32 count);
   Result<u32> take(u32 count);
+  Result<> put_back(ConstBytes list);
 
-  Bus& bus_;
+  OwnerBus& bus_;
   CommandChannel& commands_;
-  // By address. A block is freed when the last of its pages has come back.
-  std::unordered_map<u64, std::shared_ptr<DmaBuffer>> lent_;
+  Pages lent_;
+  Pages spare_;
 };
 
 }  // namespace uhca::hw

@@ -7,15 +7,42 @@ namespace {
 
 constexpr u64 kHealthBufferOffset = InitialSeg::HealthBuffer::kBit / 8;
 
-// A read that no device answers gives all ones.
-Result<> check_presence(Bus& bus) {
-  if (read_register<HealthBuffer::FwVersion>(bus, kHealthBufferOffset) != ~u32{0}) return {};
-  return fail(ENODEV, "the card does not answer on the PCI bus: it has failed or been removed");
+u32 health_syndrome(Bus& bus) {
+  return read_register<HealthBuffer::Synd>(bus, kHealthBufferOffset);
+}
+
+const char* syndrome_text(u32 syndrome) {
+  switch (syndrome) {
+    case 0x0:
+      return "none";
+    case 0x1:
+      return "an error in firmware";
+    case 0x7:
+      return "a core does not answer";
+    case 0x8:
+    case 0xb:
+    case 0xf:
+      return "an error in hardware";
+    case 0x9:
+      return "a bad checksum";
+    case 0xa:
+      return "firmware cannot reach its pages";
+    case 0xc:
+      return "an event queue has overrun";
+    case 0xd:
+    case 0xe:
+      return "a bad event queue";
+    case 0x10:
+      return "too hot";
+    default:
+      return "unknown";
+  }
 }
 
 std::string health_report(Bus& bus) {
-  return fmt::format("syndrome {:#x}, extended {:#x}, core {}, assertion at {:#x} from {:#x}",
-                     read_register<HealthBuffer::Synd>(bus, kHealthBufferOffset),
+  const u32 syndrome = health_syndrome(bus);
+  return fmt::format("syndrome {:#x} ({}), extended {:#x}, core {}, assertion at {:#x} from {:#x}",
+                     syndrome, syndrome_text(syndrome),
                      read_register<HealthBuffer::ExtSynd>(bus, kHealthBufferOffset),
                      read_register<HealthBuffer::IriscIndex>(bus, kHealthBufferOffset),
                      read_register<HealthBuffer::AssertExistptr>(bus, kHealthBufferOffset),
@@ -23,6 +50,17 @@ std::string health_report(Bus& bus) {
 }
 
 }  // namespace
+
+// A read that no device answers gives all ones.
+Result<> check_presence(Bus& bus) {
+  if (read_register<HealthBuffer::FwVersion>(bus, kHealthBufferOffset) != ~u32{0}) return {};
+  return fail(ENODEV, "the card does not answer on the PCI bus: it has failed or been removed");
+}
+
+bool asks_for_reset(Bus& bus) {
+  return read_register<HealthBuffer::Rfr>(bus, kHealthBufferOffset) != 0 &&
+         health_syndrome(bus) != 0;
+}
 
 Result<> wait_for_firmware(OwnerBus& bus, Duration timeout) {
   Patience patience(bus, timeout);
@@ -37,25 +75,23 @@ Result<> wait_for_firmware(OwnerBus& bus, Duration timeout) {
 
 Result<> check_health(Bus& bus) {
   TRY(check_presence(bus));
-  if (const u32 mode = read_register<InitialSeg::NicInterface>(bus); mode != 0) {
-    return fail(EIO, "firmware has disabled the function (interface mode {})", mode);
-  }
-  // A syndrome alone may be a warning, such as for heat.
-  if (read_register<HealthBuffer::Rfr>(bus, kHealthBufferOffset) != 0 &&
-      read_register<HealthBuffer::Synd>(bus, kHealthBufferOffset) != 0) {
+  const InterfaceMode mode = interface_mode(bus);
+  if (mode == InterfaceMode::kDisabled) return fail(EIO, "firmware has disabled the function");
+  if (mode == InterfaceMode::kResetting) return fail(EIO, "another function is resetting the card");
+  if (asks_for_reset(bus))
     return fail(EIO, "firmware reports a fatal error: {}", health_report(bus));
-  }
   return {};
 }
 
-Result<> Heartbeat::check(Bus& bus) {
+std::optional<std::string> HealthWatch::look(Bus& bus) {
   constexpr u32 kMostMisses = 6;
-  TRY(check_health(bus));
   const u32 count = bus.read32(kHealthCounterOffset);
-  misses_ = count == last_count_ ? misses_ + 1 : 0;
-  last_count_ = count;
-  if (misses_ >= kMostMisses) return fail(EIO, "firmware has stopped: {}", health_report(bus));
-  return {};
+  misses_ = std::exchange(last_count_, count) == count ? misses_ + 1 : 0;
+  const u32 syndrome = health_syndrome(bus);
+  const bool is_new = std::exchange(last_syndrome_, syndrome) != syndrome && syndrome != 0;
+  if (misses_ == kMostMisses) return "firmware's heartbeat has stopped: " + health_report(bus);
+  if (is_new) return "firmware reports " + health_report(bus);
+  return std::nullopt;
 }
 
 bool Patience::wait() {

@@ -1,6 +1,8 @@
 // The registers at the start of BAR 0: firmware's revision, readiness and health.
 #pragma once
 
+#include <optional>
+
 #include "base/event_loop.h"
 #include "hw/bus.h"
 #include "hw/layout/interface.h"
@@ -15,18 +17,27 @@ u32 read_register(Bus& bus, u64 base = 0) {
 
 Result<> wait_for_firmware(OwnerBus& bus, Duration timeout);
 
+inline InterfaceMode interface_mode(Bus& bus) {
+  return static_cast<InterfaceMode>(read_register<InterfaceModeField>(bus));
+}
+
+// Fails if the card has left the bus.
+Result<> check_presence(Bus& bus);
+bool asks_for_reset(Bus& bus);
+
 // Fails if the card has left the bus, or firmware says that it cannot go on.
 Result<> check_health(Bus& bus);
 
-// Firmware advances a counter for as long as it runs.
-class Heartbeat {
+// Watches for the troubles that a card outlives: a syndrome, and a heartbeat that has stopped.
+class HealthWatch {
  public:
-  // check_health(), which also fails once the counter has stood still for several calls.
-  Result<> check(Bus& bus);
+  // Call this at each interval. It returns each trouble once, when it begins.
+  std::optional<std::string> look(Bus& bus);
 
  private:
   u32 last_count_ = 0;
-  u32 misses_ = 0;
+  u64 misses_ = 0;
+  u32 last_syndrome_ = 0;
 };
 
 // Paces a loop that polls the device: it spins at first, since most commands take microseconds.

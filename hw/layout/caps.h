@@ -5,7 +5,7 @@
 
 namespace uhca::hw {
 
-enum class CapabilityType : u16 { kGeneral = 0, kAtomic = 3, kDeviceMemory = 15 };
+enum class CapabilityType : u16 { kGeneral = 0, kAtomic = 3, kRoce = 4, kDeviceMemory = 15 };
 enum class CapabilityView : u16 { kMaximum = 0, kCurrent = 1 };
 
 // The OpMod of QUERY_HCA_CAP; that of SET_HCA_CAP has no view.
@@ -16,7 +16,11 @@ constexpr u16 capability_op_mod(CapabilityType type,
 
 enum class PortType : u8 { kInfiniBand = 0, kEthernet = 1 };
 
+// Which clocks can stamp a CQE. A QP names one of them in Qpc::TsFormat.
+enum class Clocks : u8 { kFreeRunning = 0, kRealTime = 1, kBoth = 2 };
+
 struct CmdHcaCap : Sized<0x100> {
+  using Dtor = Field<0x22, 1>;
   using LogMaxSrqSz = Field<0x80, 8>;
   using LogMaxQpSz = Field<0x88, 8>;
   using LogMaxQp = Field<0x9b, 5>;
@@ -25,7 +29,7 @@ struct CmdHcaCap : Sized<0x100> {
   using LogMaxCq = Field<0xdb, 5>;
   using LogMaxEqSz = Field<0xe0, 8>;
   using RelaxedOrderingWrite = Field<0xe8, 1>;
-  using RelaxedOrderingRead = Field<0xe9, 1>;
+  using RelaxedOrderingReadPciEnabled = Field<0xe9, 1>;
   using RelaxedOrderingWriteUmr = Field<0xd0, 1>;
   using RelaxedOrderingReadUmr = Field<0xd1, 1>;
   using LogMaxMkey = Field<0xea, 6>;
@@ -55,6 +59,7 @@ struct CmdHcaCap : Sized<0x100> {
   using UmrIndirectMkeyDisabled = Field<0x209, 1>;
   using CmdifChecksum = Field<0x210, 2>;
   using SctrDataCqe = Field<0x215, 1>;
+  using Roce = Field<0x21d, 1>;
   using Atomic = Field<0x21e, 1>;
   using CqOi = Field<0x220, 1>;
   using CqResize = Field<0x221, 1>;
@@ -79,10 +84,13 @@ struct CmdHcaCap : Sized<0x100> {
   using MaxWqeSzRq = Field<0x2b0, 16>;
   using MaxQpMcg = Field<0x2e7, 25>;
   using LogMaxMcg = Field<0x318, 8>;
+  using RelaxedOrderingRead = Field<0x32a, 1>;
   using LogMaxPd = Field<0x32b, 5>;
   using LogMaxXrcd = Field<0x33b, 5>;
   using LogMaxRmp = Field<0x383, 5>;
   using LogMaxWqSz = Field<0x3db, 5>;
+  using SqTsFormat = Field<0x440, 2>;
+  using RqTsFormat = Field<0x442, 2>;
   using LogUarPageSz = Field<0x490, 16>;
   using DeviceFrequencyMhz = Field<0x4c0, 32>;
   using DeviceFrequencyKhz = Field<0x4e0, 32>;
@@ -98,6 +106,10 @@ struct AtomicCaps : Sized<0x100> {
   using SupportedAtomicReq8BEndiannessMode1 = Field<0x46, 1>;
   using AtomicOperations = Field<0x90, 16>;
   using AtomicSizeQp = Field<0xb0, 16>;
+};
+
+struct RoceCap : Sized<0x100> {
+  using QpTsFormat = Field<0x1e, 2>;
 };
 
 struct DeviceMemCap : Sized<0x100> {

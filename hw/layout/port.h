@@ -109,6 +109,7 @@ enum class RegisterId : u16 {
   kNodeDescription = 0x6001,
   kHostEndianness = 0x7004,
   kMtmp = 0x900a,
+  kDtor = 0xc00e,
 };
 
 struct AccessRegisterOut : Sized<0x10> {
@@ -172,7 +173,24 @@ struct PpcntReg : Sized<0x100> {
 inline constexpr size_t kNodeDescriptionBytes = 64;
 inline constexpr size_t kHostEndiannessBytes = 16;  // the first is 0x80 on a big-endian host
 
-// Newer than Linux 6.1's header, so unchecked.
+struct DefaultTimeout : Sized<0x4> {
+  using ToMultiplier = Field<0x0, 3>;  // The unit is a millisecond, second, minute or hour.
+  using ToValue = Field<0xc, 20>;
+};
+
+struct DtorReg : Sized<0x40> {
+  using PcieToggleTo = Nested<DefaultTimeout, 0x20>;
+  using HealthPollTo = Nested<DefaultTimeout, 0xa0>;
+  using FullCrdumpTo = Nested<DefaultTimeout, 0xc0>;
+  using FwResetTo = Nested<DefaultTimeout, 0xe0>;
+  using FlushOnErrTo = Nested<DefaultTimeout, 0x100>;
+  using PciSyncUpdateTo = Nested<DefaultTimeout, 0x120>;
+  using TearDownTo = Nested<DefaultTimeout, 0x140>;
+  using FsmReactivateTo = Nested<DefaultTimeout, 0x160>;
+  using ReclaimPagesTo = Nested<DefaultTimeout, 0x180>;
+  using ReclaimVfsPagesTo = Nested<DefaultTimeout, 0x1a0>;
+};
+
 struct MtmpReg : Sized<0x20> {
   using SensorIndex = Field<0x14, 12>;  // 0 is the chip's own
   using Temperature = Field<0x30, 16>;  // signed, in eighths of a degree Celsius

@@ -17,6 +17,7 @@ enum class QpcState : u8 {
 inline constexpr std::array kQpcStateNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
 
 enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp1 = 8, kUmr = 12 };
+enum class TimestampFormat : u8 { kFreeRunning = 0, kDefault = 1, kRealTime = 2 };
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 
 inline constexpr u32 kPathMigrated = 3;          // PmState

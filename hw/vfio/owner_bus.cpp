@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/range_allocator.h"
@@ -74,7 +75,8 @@ class VfioOwnerBus final : public OwnerBus {
     if ((bar_.flags & VFIO_REGION_INFO_FLAG_MMAP) == 0) {
       return fail(ENOTSUP, "VFIO does not let BAR 0 be mapped");
     }
-    TRY(allow_dma(true));
+    TRY(allow_dma(false));
+    TRY(read_abilities());
     own_ = TRY(open_vfio_client(TRY(admit(getpid(), Fd()))));
     TRY(own_->map_uar(0));  // the init segment; read32 could not say why it has none
     // The first says that the kernel wants the card back, and the second that its link has failed.
@@ -100,9 +102,8 @@ class VfioOwnerBus final : public OwnerBus {
   // The kernel has reset the function on opening it, and each reset takes 100 ms.
   Result<> reset() override {
     if (!std::exchange(used_, false)) return {};
-    TRY(allow_dma(false));
     if (ioctl(vfio_.device.get(), VFIO_DEVICE_RESET) != 0) return fail_errno("resetting the card");
-    return allow_dma(true);
+    return {};
   }
 
   Result<ObserverToken> connect(u32 vector, EventLoop& loop,
@@ -138,16 +139,68 @@ class VfioOwnerBus final : public OwnerBus {
     windows_.release(grant_id, window_size_);
   }
 
+  Result<> allow_dma(bool allow) override {
+    const u16 others = TRY(read_config<u16>(PCI_COMMAND)) & ~PCI_COMMAND_MASTER;
+    return write_config<u16>(PCI_COMMAND,
+                             others | PCI_COMMAND_MEMORY | (allow ? PCI_COMMAND_MASTER : 0));
+  }
+
+  Result<u32> read_gateway(GatewayRegister which) override {
+    return read_config<u32>(TRY(gateway()) + raw(which));
+  }
+
+  Result<> write_gateway(GatewayRegister which, u32 value) override {
+    return write_config(TRY(gateway()) + raw(which), value);
+  }
+
  private:
-  Result<> allow_dma(bool allow) {
-    const off_t place = config_.offset + PCI_COMMAND;
-    u8 command = 0;  // the low byte
-    if (pread(vfio_.device.get(), &command, 1, place) == 1) {
-      command =
-          (command & ~PCI_COMMAND_MASTER) | PCI_COMMAND_MEMORY | (allow ? PCI_COMMAND_MASTER : 0);
-      if (pwrite(vfio_.device.get(), &command, 1, place) == 1) return {};
+  // Configuration space is little-endian, as are the hosts that uhca runs on.
+  template <class Word>
+  Result<Word> read_config(u32 offset) const {
+    static_assert(std::endian::native == std::endian::little);
+    Word value = 0;
+    if (pread(vfio_.device.get(), &value, sizeof value, config_.offset + offset) == sizeof value) {
+      return value;
     }
-    return fail_errno("setting bus mastering");
+    return fail_errno("reading PCI configuration space at {:#x}", offset);
+  }
+
+  template <class Word>
+  Result<> write_config(u32 offset, Word value) const {
+    if (pwrite(vfio_.device.get(), &value, sizeof value, config_.offset + offset) == sizeof value) {
+      return {};
+    }
+    return fail_errno("writing PCI configuration space at {:#x}", offset);
+  }
+
+  // Returns zero if the function has no such capability.
+  Result<u32> find_capability(u8 id) const {
+    constexpr u32 kLongestList = 48;
+    u32 place = TRY(read_config<u8>(PCI_CAPABILITY_LIST));
+    for (u32 seen = 0; place != 0 && seen < kLongestList; ++seen) {
+      if (TRY(read_config<u8>(place + PCI_CAP_LIST_ID)) == id) return place;
+      place = TRY(read_config<u8>(place + PCI_CAP_LIST_NEXT));
+    }
+    return 0;
+  }
+
+  Result<> read_abilities() {
+    vfio_device_info info{.argsz = sizeof info};
+    if (ioctl(vfio_.device.get(), VFIO_DEVICE_GET_INFO, &info) != 0) {
+      return fail_errno("asking about the device");
+    }
+    identity_.has_reset = (info.flags & VFIO_DEVICE_FLAGS_RESET) != 0;
+    if (const u32 express = TRY(find_capability(PCI_CAP_ID_EXP)); express != 0) {
+      identity_.relaxed_ordering =
+          (TRY(read_config<u16>(express + PCI_EXP_DEVCTL)) & PCI_EXP_DEVCTL_RELAX_EN) != 0;
+    }
+    gateway_ = TRY(find_capability(PCI_CAP_ID_VNDR));
+    return {};
+  }
+
+  Result<u32> gateway() const {
+    if (gateway_ == 0) return fail(ENOTSUP, "the function has no gateway");
+    return gateway_;
   }
 
   bool removed() {
@@ -158,12 +211,13 @@ class VfioOwnerBus final : public OwnerBus {
     return removed_;
   }
 
-  const PciIdentity identity_;
+  PciIdentity identity_;
   const VfioDevice vfio_;
   const u64 window_size_;
   RangeAllocator windows_;
   vfio_region_info bar_{};
   vfio_region_info config_{};
+  u32 gateway_ = 0;  // This is its place in configuration space, or zero if there is none.
   std::vector<Fd> vectors_;
   std::vector<Fd> alarms_;
   bool used_ = false;

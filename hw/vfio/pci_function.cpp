@@ -71,10 +71,7 @@ Result<PciFunction> read_pci_function(std::string_view address) {
 }
 
 Result<> check_product(const PciFunction& function) {
-  const PciIdentity& identity = function.identity;
-  if (find_product(identity.vendor, identity.device) != nullptr) return {};
-  return fail(ENODEV, "device {:04x}:{:04x} is no ConnectX-5, -6 or -7", identity.vendor,
-              identity.device);
+  return check_product(function.identity.vendor, function.identity.device);
 }
 
 std::vector<PciFunction> list_pci_functions() {

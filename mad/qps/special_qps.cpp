@@ -66,8 +66,11 @@ Result<> SpecialQps::send(QpNumber qp, const Address& to, const ib::MadBuffer& m
                 .traffic_class = to.global->traffic_class};
     std::ranges::copy(to.global->gid, path.grh.dgid.raw);
   }
+  if (qp == ib::kSmiQp) {
+    return qp0_->send(
+        {TRY(verbs::make_smp_address_handle(pd_.context(), path)), ib::kSmiQp, 0, mad});
+  }
   const auto handle = TRY(verbs::make_address_handle(pd_.context(), path));
-  if (qp == ib::kSmiQp) return qp0_->send({handle, ib::kSmiQp, 0, mad});
   return TRY(gsi_sender(to.pkey_index))->send({handle, to.qp, to.qkey, mad});
 }
 

@@ -52,7 +52,7 @@ class Backend final : public software::Backend {
   }
 
   Result<> start(const software::Options& options, const software::Listeners& listeners) {
-    machine_ = TRY(Machine::create(loop_, fabric_));
+    machine_ = TRY(Machine::create(loop_, fabric_, quirks_.generation.clock_khz));
     machine_->on_explanation([this, tell = listeners.refused](NodeId node, std::string_view cause) {
       tell(fabric_.name(node), cause);
     });

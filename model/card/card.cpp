@@ -10,9 +10,8 @@ namespace {
 
 using hw::InitialSeg;
 
-constexpr u32 kFirmwareMajor = 16;  // This is a ConnectX-5's version.
-constexpr u32 kFirmwareMinor = 35;
-constexpr u32 kFirmwarePatch = 1000;
+constexpr Duration kChipResetTime = 20ms;
+constexpr u8 kHotSyndrome = 0x10;
 constexpr u64 kSendDoorbellSpacing = 0x100;
 
 // Serves a BAR read at `offset`, if it lies within `region`, which starts at `base` in the BAR.
@@ -28,6 +27,8 @@ Card::Card(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter,
     : loop_(loop), machine_(machine), network_(network), adapter_(adapter), quirks_(quirks) {
   adapter_.set_listener(this);
   adapter_.defer_doorbells(quirks_.deferred_doorbells);
+  adapter_.act_as_virtual_function(quirks_.virtual_function);
+  adapter_.require_grh(quirks_.requires_grh);
   boot();
 }
 
@@ -38,20 +39,30 @@ Card::~Card() {
 
 Result<std::unique_ptr<hw::OwnerBus>> Card::open_bus() {
   return open_owner_bus(*this, machine_,
-                        {network_.name(adapter_.node()), hw::kMellanoxPciVendor, pci_device()});
+                        {.address = network_.name(adapter_.node()),
+                         .vendor = hw::kMellanoxPciVendor,
+                         .device = quirks_.pci_device(),
+                         .has_reset = quirks_.function_reset,
+                         .relaxed_ordering = true});
 }
 
 void Card::read_bar(u64 offset, Bytes to) {
   std::ranges::fill(to, unplugged_ ? 0xff : 0);
   if (unplugged_) return;
   read_region(init_segment(), 0, offset, to);
+  if (quirks_.states_timeouts()) {
+    // A count of milliseconds needs no multiplier.
+    const u32 command_ms = quirks_.stated_timeout_ms != 0 ? quirks_.stated_timeout_ms : 60'000;
+    read_region(bytes_of(be32{command_ms}), hw::kCommandTimeoutOffset, offset, to);
+    read_region(bytes_of(be32{2'000}), hw::kQueueTimeoutOffset, offset, to);
+  }
   read_region(bytes_of(be64{adapter_.clock()}), hw::kInternalTimerOffset, offset, to);
   read_region(bytes_of(be32{health_counter()}), hw::kHealthCounterOffset, offset, to);
   read_region(adapter_.device_memory(), kDeviceMemoryOffset, offset, to);
 }
 
 void Card::write_bar(u64 offset, ConstBytes from) {
-  if (halted()) return;
+  if (unplugged_ || (halted() && offset >= kPageSize)) return;
   if (offset >= kDeviceMemoryOffset) {
     const u64 place = offset - kDeviceMemoryOffset;
     if (place + from.size() > kDeviceMemoryBytes) return;
@@ -64,8 +75,15 @@ void Card::write_bar(u64 offset, ConstBytes from) {
 }
 
 void Card::reset() {
-  firmware_->destroy_objects();
+  // Under a virtual function, the host's own driver is taken to have restarted firmware.
+  const u8 crash_syndrome = quirks_.virtual_function ? 0 : firmware_->crash_syndrome;
   boot();
+  firmware_->crash_syndrome = crash_syndrome;
+}
+
+void Card::allow_dma(bool allow) {
+  dma_allowed_ = allow;
+  if (!allow) firmware_->destroy_objects();
 }
 
 void Card::unplug() {
@@ -87,43 +105,64 @@ std::map<std::string, u64> Card::count_objects() const {
 }
 
 void Card::boot() {
+  if (firmware_) firmware_->destroy_objects();
   commands_.reset();
   firmware_.emplace(adapter_, network_, events_, quirks_);
   commands_.emplace(loop_, *firmware_, observers_);
   queue_address_ = 0;
+  mode_ = hw::InterfaceMode::kDisabled;
 }
 
 u32 Card::health_counter() const {
-  if (halted()) return 0;
+  if (halted() || !quirks_.heartbeat) return 0;
   return Clock::now().time_since_epoch() / 100us & 0xffffff;
 }
 
 Context<InitialSeg> Card::init_segment() const {
   Context<InitialSeg> segment{};
-  InitialSeg::FwRevMajor::set(segment, kFirmwareMajor);
-  InitialSeg::FwRevMinor::set(segment, kFirmwareMinor);
-  InitialSeg::FwRevSubminor::set(segment, kFirmwarePatch);
+  const auto [major, minor, patch] = quirks_.generation.firmware;
+  InitialSeg::FwRevMajor::set(segment, major);
+  InitialSeg::FwRevMinor::set(segment, minor);
+  InitialSeg::FwRevSubminor::set(segment, patch);
   InitialSeg::CmdInterfaceRev::set(segment, hw::kCommandInterfaceRevision);
   InitialSeg::CmdqPhyAddr6332::set(segment, queue_address_ >> 32);
   InitialSeg::CmdqPhyAddr3112::set(segment, queue_address_ >> 12);
   InitialSeg::LogCmdqSize::set(segment, CommandInterface::kLogEntries);
   InitialSeg::LogCmdqStride::set(segment, CommandInterface::kLogStride);
+  hw::InterfaceModeField::set(segment, resetting() ? hw::InterfaceMode::kResetting : mode_);
+  InitialSeg::Initializing::set(segment, resetting());
+  hw::FirmwareResetSupported::set(segment, true);
   const Bytes health = InitialSeg::HealthBuffer::of(segment);
-  hw::HealthBuffer::FwVersion::set(health,
-                                   kFirmwareMajor << 24 | kFirmwareMinor << 16 | kFirmwarePatch);
-  hw::HealthBuffer::Synd::set(health, firmware_->crash_syndrome);
-  hw::HealthBuffer::Rfr::set(health, firmware_->crash_syndrome != 0);
+  const u8 crash = firmware_->crash_syndrome;
+  hw::HealthBuffer::FwVersion::set(health, major << 24 | minor << 16 | patch);
+  hw::HealthBuffer::Synd::set(health, crash == 0 && quirks_.hot ? kHotSyndrome : crash);
+  hw::HealthBuffer::Rfr::set(health, crash != 0);
   return segment;
 }
 
 void Card::write_init_segment(u64 offset, u32 value) {
+  if (resetting()) return;
   if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr6332>) {
     queue_address_ = u64{value} << 32;
   } else if (offset == hw::kRegisterOf<InitialSeg::CmdqPhyAddr3112>) {
-    queue_address_ = align_down(queue_address_, u64{1} << 32) | align_down(value, kPageSize);
-    commands_->set_queue(Iova{queue_address_});
-  } else if (offset == hw::kRegisterOf<InitialSeg::CommandDoorbellVector>) {
+    write_mode(static_cast<hw::InterfaceMode>(value >> 8 & hw::InterfaceModeField::kMax),
+               align_down(value, kPageSize));
+  } else if (offset == hw::kRegisterOf<InitialSeg::CommandDoorbellVector> && !halted()) {
     commands_->doorbell(value);
+  }
+}
+
+void Card::write_mode(hw::InterfaceMode mode, u32 address) {
+  if (mode == hw::InterfaceMode::kResetting) {
+    if (!gateway_.reset_semaphore_taken()) return;
+    boot();
+    end_of_reset_ = Clock::now() + kChipResetTime;
+  } else if (mode == hw::InterfaceMode::kDisabled) {
+    reset();
+  } else {
+    mode_ = mode;
+    queue_address_ = align_down(queue_address_, u64{1} << 32) | address;
+    commands_->set_queue(Iova{queue_address_});
   }
 }
 

@@ -1,9 +1,10 @@
-// A software ConnectX-5 as its host sees it: BAR 0, interrupts and a reset line.
+// A software ConnectX as its host sees it: BAR 0, the gateway, interrupts and a reset line.
 #pragma once
 
 #include "hw/layout/products.h"
 #include "model/card/adapter/machine.h"
 #include "model/card/command_interface.h"
+#include "model/card/gateway.h"
 
 namespace uhca::model {
 
@@ -21,8 +22,12 @@ class Card final : private AdapterListener {
   void read_bar(u64 offset, Bytes to);
   void write_bar(u64 offset, ConstBytes from);
   void on_interrupt(std::function<void(u32 vector)> raise) { raise_ = std::move(raise); }
+  // A reset of the function does not restart firmware that has crashed.
   void reset();
-  u16 pci_device() const { return quirks_.virtual_function ? 0x1018 : 0x1017; }
+  // Without DMA the card loses its queues, and fetches no command.
+  void allow_dma(bool allow);
+  const Quirks& quirks() const { return quirks_; }
+  Gateway& gateway() { return gateway_; }
   // Runs the commands that are due, for a caller that keeps the event loop from running.
   void advance() {
     if (!halted()) commands_->advance();
@@ -48,10 +53,12 @@ class Card final : private AdapterListener {
  private:
   Card(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter, const Quirks& quirks);
   void boot();
-  bool halted() const { return unplugged_ || firmware_->crash_syndrome != 0; }
+  bool halted() const { return unplugged_ || !dma_allowed_ || firmware_->crash_syndrome != 0; }
+  bool resetting() const { return Clock::now() < end_of_reset_; }
   u32 health_counter() const;
   Context<hw::InitialSeg> init_segment() const;
   void write_init_segment(u64 offset, u32 value);
+  void write_mode(hw::InterfaceMode mode, u32 address);
   void write_uar(u32 uar, u32 offset, ConstBytes from);
   void completion_event(CqNumber cq) override;
   void queue_event(QueueEvent event, u32 number) override;
@@ -69,7 +76,11 @@ class Card final : private AdapterListener {
                       }};
   std::optional<Firmware> firmware_;
   std::optional<CommandInterface> commands_;
+  Gateway gateway_;
   u64 queue_address_ = 0;
+  hw::InterfaceMode mode_{};
+  Clock::time_point end_of_reset_;
+  bool dma_allowed_ = true;
   bool unplugged_ = false;
 };
 

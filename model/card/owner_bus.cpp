@@ -61,6 +61,7 @@ class CardBus final : public hw::OwnerBus {
   ~CardBus() override {
     card_.on_interrupt({});
     card_.reset();
+    card_.allow_dma(true);
     own_.reset();
     machine_.evict(grant_id_);
   }
@@ -81,7 +82,22 @@ class CardBus final : public hw::OwnerBus {
   const hw::PciIdentity& identity() const override { return identity_; }
 
   Result<> reset() override {
+    if (!identity_.has_reset) return fail(ENOTSUP, "the function has no reset");
     card_.reset();
+    return {};
+  }
+
+  Result<> allow_dma(bool allow) override {
+    card_.allow_dma(allow);
+    return {};
+  }
+
+  Result<u32> read_gateway(hw::GatewayRegister which) override {
+    return TRY(gateway())->read(which);
+  }
+
+  Result<> write_gateway(hw::GatewayRegister which, u32 value) override {
+    TRY(gateway())->write(which, value);
     return {};
   }
 
@@ -100,6 +116,11 @@ class CardBus final : public hw::OwnerBus {
   void evict(u64 grant_id) override { machine_.evict(grant_id); }
 
  private:
+  Result<Gateway*> gateway() {
+    if (card_.quirks().virtual_function) return fail(ENOTSUP, "the function has no gateway");
+    return &card_.gateway();
+  }
+
   Card& card_;
   Machine& machine_;
   hw::PciIdentity identity_;

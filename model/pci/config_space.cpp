@@ -10,16 +10,24 @@ namespace {
 constexpr u32 kExpressCapability = 0x60;
 constexpr u32 kMsixCapability = 0x9c;
 constexpr u32 kGatewayCapability = 0xc0;
+constexpr u32 kEthernetClass = 0x0200;
 constexpr u32 kInfiniBandClass = 0x0207;
+
+std::optional<hw::GatewayRegister> gateway_register_at(u32 offset, u32 length) {
+  const u32 place = offset - kGatewayCapability;
+  if (length != sizeof(u32) || place == 0 || place >= hw::kGatewayBytes) return std::nullopt;
+  return hw::GatewayRegister{place};
+}
 
 }  // namespace
 
-ConfigSpace::ConfigSpace(u16 device_id) {
+ConfigSpace::ConfigSpace(Card& card) {
+  const Quirks& quirks = card.quirks();
   define(PCI_VENDOR_ID, 2, hw::kMellanoxPciVendor);
-  define(PCI_DEVICE_ID, 2, device_id);
+  define(PCI_DEVICE_ID, 2, quirks.pci_device());
   define(PCI_COMMAND, 2, 0, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_INTX_DISABLE);
   define(PCI_STATUS, 2, PCI_STATUS_CAP_LIST);
-  define(PCI_CLASS_DEVICE, 2, kInfiniBandClass);
+  define(PCI_CLASS_DEVICE, 2, quirks.has_infiniband() ? kInfiniBandClass : kEthernetClass);
   define(PCI_CACHE_LINE_SIZE, 1, 0, 0xff);
   // A card's BAR has 64 bits, but QEMU's proxy follows only the low half.
   define(PCI_BASE_ADDRESS_0, 4, PCI_BASE_ADDRESS_MEM_PREFETCH, ~static_cast<u32>(kBarBytes - 1));
@@ -28,27 +36,26 @@ ConfigSpace::ConfigSpace(u16 device_id) {
 
   define(kExpressCapability, 2, kMsixCapability << 8 | PCI_CAP_ID_EXP);
   define(kExpressCapability + PCI_EXP_FLAGS, 2, PCI_EXP_TYPE_ENDPOINT << 4 | 2);
-  define(kExpressCapability + PCI_EXP_DEVCAP, 4, PCI_EXP_DEVCAP_FLR | PCI_EXP_DEVCAP_RBER);
-  define(kExpressCapability + PCI_EXP_DEVCTL, 2, PCI_EXP_DEVCTL_READRQ_512B,
-         ~u32{PCI_EXP_DEVCTL_BCR_FLR});
+  define(kExpressCapability + PCI_EXP_DEVCAP, 4,
+         (quirks.function_reset ? PCI_EXP_DEVCAP_FLR : 0) | PCI_EXP_DEVCAP_RBER);
+  define(kExpressCapability + PCI_EXP_DEVCTL, 2,
+         PCI_EXP_DEVCTL_READRQ_512B | PCI_EXP_DEVCTL_RELAX_EN, ~u32{PCI_EXP_DEVCTL_BCR_FLR});
   constexpr u32 kGen3x16 = 16 << PCI_EXP_LNKSTA_NLW_SHIFT | PCI_EXP_LNKSTA_CLS_8_0GB;
   define(kExpressCapability + PCI_EXP_LNKCAP, 4, kGen3x16);
   define(kExpressCapability + PCI_EXP_LNKSTA, 2, kGen3x16);
   define(kExpressCapability + PCI_EXP_LNKCAP2, 4,
          PCI_EXP_LNKCAP2_SLS_2_5GB | PCI_EXP_LNKCAP2_SLS_5_0GB | PCI_EXP_LNKCAP2_SLS_8_0GB);
 
-  define(kMsixCapability, 2, kGatewayCapability << 8 | PCI_CAP_ID_MSIX);
+  define(kMsixCapability, 1, PCI_CAP_ID_MSIX);
   define(kMsixCapability + PCI_MSIX_FLAGS, 2, kInterruptVectors - 1,
          PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL);
   define(kMsixCapability + PCI_MSIX_TABLE, 4, kMsixTableOffset);
   define(kMsixCapability + PCI_MSIX_PBA, 4, kMsixPendingOffset);
 
-  // This is Mellanox's gateway to the chip's own address spaces. Its selector always reports that
-  // there is no such space, and its semaphore accepts the one ticket.
-  define(kGatewayCapability, 4, 0x18 << 16 | PCI_CAP_ID_VNDR);
-  define(kGatewayCapability + 0x4, 4, 0, 0xffff);
-  define(kGatewayCapability + 0x8, 4, 1);
-  define(kGatewayCapability + 0xc, 4, 0, ~u32{0});
+  if (quirks.virtual_function) return;
+  gateway_ = &card.gateway();
+  define(kMsixCapability + PCI_CAP_LIST_NEXT, 1, kGatewayCapability);
+  define(kGatewayCapability, 4, hw::kGatewayBytes << 16 | PCI_CAP_ID_VNDR);
 }
 
 void ConfigSpace::define(u32 offset, u32 length, u32 value, u32 writable) {
@@ -60,6 +67,9 @@ void ConfigSpace::define(u32 offset, u32 length, u32 value, u32 writable) {
 
 u32 ConfigSpace::read(u32 offset, u32 length) const {
   if (length > sizeof(u32) || offset > kBytes - length) return ~u32{0};
+  if (const auto which = gateway_register_at(offset, length); which && gateway_ != nullptr) {
+    return gateway_->read(*which);
+  }
   u32 value = 0;
   for (u32 i = 0; i < length; ++i) value |= u32{values_[offset + i]} << 8 * i;
   return value;
@@ -67,6 +77,9 @@ u32 ConfigSpace::read(u32 offset, u32 length) const {
 
 bool ConfigSpace::write(u32 offset, u32 length, u32 value) {
   if (length > sizeof(u32) || offset > kBytes - length) return false;
+  if (const auto which = gateway_register_at(offset, length); which && gateway_ != nullptr) {
+    gateway_->write(*which, value);
+  }
   bool reset = false;
   for (u32 place = offset; place < offset + length; ++place, value >>= 8) {
     values_[place] = (values_[place] & ~writable_[place]) | (value & writable_[place]);

@@ -1,4 +1,4 @@
-// The PCI configuration space of a ConnectX-5, with MSI-X and function-level reset.
+// The PCI configuration space of a ConnectX, with MSI-X, function-level reset and the gateway.
 #pragma once
 
 #include <array>
@@ -7,13 +7,16 @@
 
 namespace uhca::model {
 
+class Card;
+class Gateway;
+
 // A real card has the MSI-X table and its pending bits at these places in BAR 0.
 inline constexpr u64 kMsixTableOffset = 0x2000;
 inline constexpr u64 kMsixPendingOffset = 0x3000;
 
 class ConfigSpace {
  public:
-  explicit ConfigSpace(u16 device_id);
+  explicit ConfigSpace(Card& card);
 
   u32 read(u32 offset, u32 length) const;
   // Returns true if the write asks for a function-level reset.
@@ -29,6 +32,7 @@ class ConfigSpace {
 
   void define(u32 offset, u32 length, u32 value, u32 writable = 0);
 
+  Gateway* gateway_ = nullptr;  // A virtual function has none.
   std::array<u8, kBytes> values_{};
   std::array<u8, kBytes> writable_{};
 };

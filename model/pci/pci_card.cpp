@@ -9,7 +9,7 @@ PciCard::PciCard(EventLoop& loop, Card& card, Fd proxy, Fd qtest)
       card_(card),
       proxy_(std::move(proxy)),
       qtest_(loop, std::move(qtest)),
-      config_(card.pci_device()) {
+      config_(card) {
   card_.adapter().use_guest_memory(&iommu_);
   card_.on_interrupt([this](u32 vector) {
     if (config_.msix_enabled()) msix_pending_ |= u64{1} << vector;
@@ -113,7 +113,7 @@ Result<u64> PciCard::access_bar(ProxyBarAccess access, bool write) {
 
 void PciCard::reset_function() {
   card_.reset();
-  config_ = ConfigSpace(card_.pci_device());
+  config_ = ConfigSpace(card_);
   iommu_.connect(std::nullopt);
   msix_table_ = {};
   msix_pending_ = 0;

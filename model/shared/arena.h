@@ -50,7 +50,7 @@ struct FabricState {
   // This advances when any key, mapping, QP, port or route changes, which empties every worker's
   // caches.
   alignas(128) std::atomic<u64> generation;
-  u64 clock_scale;  // A tick is this many nanoseconds, in 32.32 fixed point.
+  u64 clock_scale;  // A tick is this many cycles of the adapters' clock, in 32.32 fixed point.
   DeathFlag daemon_dead;
   bool forces_barriers;  // The daemon has membarrier(2).
 

@@ -61,7 +61,8 @@ class Responder {
     }
     const PortState& port = adapter_.ports[request_.port];
     if (request_.grh && !is_multicast(request_.dlid) &&
-        std::ranges::find(port.gids, request_.grh->destination) == port.gids.end()) {
+        std::ranges::find(port.gids, request_.grh->destination) == port.gids.end() &&
+        !is_for_administrator()) {
       return object(Objection::kWrongGid);
     }
     if (!pkeys_match(request_.pkey, port.pkeys[qp_.attributes.pkey_index]) &&
@@ -74,6 +75,12 @@ class Responder {
       alert(worker_, adapter_, adapter_.alerted_qps, qp_.number);
     }
     return Step::kDone;
+  }
+
+  // A host that must send a GRH names the subnet administrator by a well-known GUID.
+  bool is_for_administrator() const {
+    return qp_.config.service == Service::kGsi &&
+           load_be<u64>(&request_.grh->destination[8]) == 0x0200'0000'0000'0002;
   }
 
   // QP0 is in no partition, and QP1 is in all of its port's.

@@ -16,6 +16,10 @@ Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr) {
                  IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
   TRY(check_mask("wc_flags", attr.wc_flags,
                  u64{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP));
+  if ((attr.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0 &&
+      session.context().capabilities().device.completion_timestamp_mask == 0) {
+    return fail(EOPNOTSUPP, "the card has no free-running clock to stamp completions with");
+  }
   if (attr.comp_vector != 0) {
     return fail(EINVAL, "the only completion vector is 0, not {}",
                 static_cast<int>(attr.comp_vector));

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "hw/layout/caps.h"
+#include "hw/vfio/pci_function.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {
@@ -20,13 +21,14 @@ TEST_F(Driver, LearnsWhatTheCardIs) {
   EXPECT_EQ(must(device->temperature()), 45);
 }
 
+// Firmware's first answer after TEARDOWN_HCA has no pages.
 TEST_F(Driver, TearsDownInOrderAndComesUpAgain) {
   start();
   commands.clear();
   device.reset();
-  EXPECT_EQ(commands,
-            (std::vector<std::string>{"DESTROY_EQ", "DESTROY_EQ", "DESTROY_EQ", "DEALLOC_UAR",
-                                      "TEARDOWN_HCA", "MANAGE_PAGES", "DISABLE_HCA"}));
+  EXPECT_EQ(commands, (std::vector<std::string>{"DESTROY_EQ", "DESTROY_EQ", "DESTROY_EQ",
+                                                "DEALLOC_UAR", "TEARDOWN_HCA", "MANAGE_PAGES",
+                                                "MANAGE_PAGES", "DISABLE_HCA"}));
   EXPECT_EQ(last_status, Status::kOk);  // so every page came back, as it was lent
   EXPECT_TRUE(Device::open(*bus, *loop));
 }
@@ -41,6 +43,12 @@ TEST_F(Driver, ReadsAVirtualFunctionFromItsVirtualPort) {
 TEST_F(Driver, NamesAnEthernetPort) {
   plug("ethernet");
   EXPECT_TRUE(fails_with(Device::open(*bus, *loop), ENOTSUP, "Ethernet mode"));
+}
+
+TEST_F(Driver, OffersNoInfiniBandOnAConnectX6Dx) {
+  plug("cx6dx");
+  EXPECT_TRUE(fails_with(Device::open(*bus, *loop), ENOTSUP, "ConnectX-6 Dx has no InfiniBand"));
+  EXPECT_TRUE(fails_with(check_product({.identity = bus->identity()}), ENOTSUP, "no InfiniBand"));
 }
 
 TEST_F(Driver, DecodesARefusal) {
@@ -79,6 +87,34 @@ TEST_F(Driver, LendsPagesWhileACommandWaitsAndTakesThemBack) {
   EXPECT_EQ(device->firmware_pages(), at_start + 40);
   for (const u32 cq : cqs) must(Command<DestroyCqIn>().set<DestroyCqIn::Cqn>(cq).run(*device));
   EXPECT_TRUE(eventually([&] { return device->firmware_pages() == at_start + 4; }));
+}
+
+TEST_F(Driver, LendsReturnedPagesAgain) {
+  std::set<u64> lent;
+  options.trace = [&lent](ConstBytes in, ConstBytes /*out*/) {
+    if (opcode_of(in) != Opcode::kManagePages) return;
+    const ConstBytes list = ManagePagesIn::Pas::of(in);
+    for (size_t at = 0; at < list.size(); at += sizeof(u64)) lent.insert(load_be<u64>(&list[at]));
+  };
+  start("pages=2");
+  const size_t at_start = device->firmware_pages();
+  for (int round = 0; round < 3; ++round) {
+    std::vector<u32> cqs(20);
+    std::ranges::generate(cqs, [this] { return create_cq(); });
+    for (const u32 cq : cqs) must(Command<DestroyCqIn>().about(cq).run(*device));
+    ASSERT_TRUE(eventually([&] { return device->firmware_pages() == at_start + 4; }));
+  }
+  EXPECT_EQ(lent.size(), at_start + 40);
+  device.reset();
+}
+
+TEST_F(Driver, DoesNotCountPagesThatFirmwareRefused) {
+  start("pages=1,fickle");
+  const size_t at_start = device->firmware_pages();
+  for (int i = 0; i < 3; ++i) create_cq();
+  EXPECT_EQ(device->firmware_pages(), at_start + 12);
+  device.reset();
+  EXPECT_EQ(commands.back(), "DISABLE_HCA");
 }
 
 TEST_F(Driver, OutlivesACommandThatNeverReturns) {
@@ -140,6 +176,9 @@ TEST(Quirks, RefuseWhatTheyDoNotKnow) {
   EXPECT_TRUE(fails_with(model::Quirks::parse("small,slow"), EINVAL, "'slow' is no quirk"));
   EXPECT_TRUE(fails_with(model::Quirks::parse("late=2ms"), EINVAL, "positive number"));
   EXPECT_TRUE(fails_with(model::Quirks::parse("stuck=WAIT"), EINVAL, "no command"));
+  EXPECT_TRUE(fails_with(model::Quirks::parse("clock=slow"), EINVAL, "free, real or both"));
+  EXPECT_TRUE(fails_with(model::Quirks::parse("no_ib_virt,grh"), EINVAL, "rules out"));
+  EXPECT_TRUE(fails_with(model::Quirks::parse("timeout=2000000"), EINVAL, "at most"));
 }
 
 }  // namespace

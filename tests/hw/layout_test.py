@@ -13,7 +13,7 @@ sys.path.insert(0, str(ROOT / "hw/layout"))
 from layouts import read_layouts  # noqa: E402
 
 # These headers declare no layout of their own.
-HELPERS = {"mailbox.h", "products.h", "tables.h"}
+HELPERS = {"health.h", "mailbox.h", "products.h", "tables.h"}
 HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name not in HELPERS)
 OURS = "".join(header.read_text() for header in HEADERS)
 MAILBOX = (ROOT / "hw/layout/mailbox.h").read_text()
@@ -21,7 +21,14 @@ OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xr
 
 # Linux repeats the common header in each command.
 STANDS_FOR = {"MboxIn": "DeallocPdIn", "MboxOut": "DeallocPdOut"}
-NEWER_THAN_LINUX_6_1 = {"MtmpReg"}
+# Linux 6.1 lacks the temperature register, and has one bit for relaxed reads where 6.12 has two.
+NOT_IN_LINUX_6_1 = {
+    "MtmpReg",
+    "CmdHcaCap.RelaxedOrderingRead",
+    "CmdHcaCap.RelaxedOrderingReadPciEnabled",
+}
+# Here we keep to 6.1. Linux 6.12 has added a bit at the top of one, and bytes to the other.
+WIDER_IN_LINUX_6_12 = {"Mkc.LogPageSize", "QueryQpOut.kBytes"}
 
 # Our enumerations: the prefix of Linux's names, and Linux's word wherever ours is another.
 ENUMERATIONS = {
@@ -133,9 +140,11 @@ class Layouts(unittest.TestCase):
         self.assertGreater(declared, 400)
 
     def test_every_field_is_where_linux_has_it(self):
-        for name in self.layouts.keys() - NEWER_THAN_LINUX_6_1:
+        excused = WIDER_IN_LINUX_6_12 if plain("MtmpReg") in BODIES else NOT_IN_LINUX_6_1
+        for name in self.layouts.keys() - excused:
             with self.subTest(name):
-                self.assertEqual(differences(self.layouts[name]), [])
+                wrong = {f"{name}.{member}" for member in differences(self.layouts[name])}
+                self.assertEqual(wrong - excused, set())
 
     def test_a_field_that_is_one_bit_off_is_found(self):
         layout = copy.deepcopy(self.layouts["Qpc"])

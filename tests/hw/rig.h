@@ -34,8 +34,8 @@ testing::AssertionResult fails_with(const Result<T>& result, int code, std::stri
 
 class CardRig : public testing::Test, public DeviceListener {
  protected:
-  void plug(std::string_view quirks = "") {
-    fabric = std::make_unique<model::Fabric>(*loop, must(model::load_topology("")));
+  void plug(std::string_view quirks = "", const std::string& topology = "") {
+    fabric = std::make_unique<model::Fabric>(*loop, must(model::load_topology(topology)));
     must(fabric->manage_statically());
     machine = must(model::Machine::create(*loop, *fabric));
     card = must(
@@ -90,11 +90,13 @@ class CardRig : public testing::Test, public DeviceListener {
   void completion_event(CqNumber /*cq*/) override {}
   void queue_event(EventType /*event*/, u32 /*number*/) override {}
   void port_event(u8 port, PortChange change) override { port_events.emplace_back(port, change); }
+  void warning(const std::string& cause) override { warnings.push_back(cause); }
   void fatal_error(const std::string& cause) override { fatal_errors.push_back(cause); }
 
   std::vector<std::string> commands;
   Status last_status{};
   std::vector<std::pair<u8, PortChange>> port_events;
+  std::vector<std::string> warnings;
   std::vector<std::string> fatal_errors;
   DeviceOptions options{.health_interval = 5ms};
   std::unique_ptr<EventLoop> loop = must(EventLoop::create());

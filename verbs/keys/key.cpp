@@ -124,8 +124,10 @@ Result<> Mr::create_key(const Extent& extent, u32 access) {
   Mkc::Rr::set(mkc, (access & IBV_ACCESS_REMOTE_READ) != 0);
   Mkc::Rw::set(mkc, (access & IBV_ACCESS_REMOTE_WRITE) != 0);
   Mkc::A::set(mkc, (access & IBV_ACCESS_REMOTE_ATOMIC) != 0);
-  Mkc::RelaxedOrderingWrite::set(
-      mkc, (access & IBV_ACCESS_RELAXED_ORDERING) != 0 && context.capabilities().relaxed_writes);
+  if ((access & IBV_ACCESS_RELAXED_ORDERING) != 0) {
+    Mkc::RelaxedOrderingWrite::set(mkc, context.capabilities().relaxed_writes);
+    Mkc::RelaxedOrderingRead::set(mkc, context.capabilities().relaxed_reads);
+  }
   Mkc::StartAddr::set(mkc, on_device ? extent.place.address : extent.start);
   Mkc::Len::set(mkc, extent.length);
   if (!on_device) {

@@ -23,6 +23,15 @@ hw::ServiceType service_of(QpType type) {
   return kServices[raw(type)];
 }
 
+// Programs read timestamps of the free-running clock. The driver's own QPs take whichever clock the
+// card prefers, but a card that has only the one knows no other code.
+hw::TimestampFormat timestamp_format(hw::Clocks clocks, QpType type) {
+  const bool read = !is_special(type) && type != QpType::kUmr && type != QpType::kXrcReceive;
+  return clocks == hw::Clocks::kFreeRunning || (clocks == hw::Clocks::kBoth && read)
+             ? hw::TimestampFormat::kFreeRunning
+             : hw::TimestampFormat::kDefault;
+}
+
 Result<> check_parts(const QpOptions& options) {
   if (options.type == QpType::kXrcReceive) {
     if (options.xrcd == nullptr) return fail(EINVAL, "an XRC receive QP needs an XRC domain");
@@ -175,6 +184,7 @@ Result<> Qp::create_in_device(const QpShape& shape) {
   TRY(write_identity(qpc));
   Qpc::UserIndex::set(qpc, user_index_.value());
   Qpc::DbrAddr::set(qpc, record_.iova());
+  Qpc::TsFormat::set(qpc, timestamp_format(context_.host().info().qp_clocks, type()));
   Qpc::Fre::set(qpc, type() == QpType::kUmr);
   Qpc::BlockLbMc::set(qpc, options_.block_own_multicast);
   Qpc::LogPageSize::set(qpc, ring_.pages().log_pages());
@@ -214,10 +224,6 @@ Result<> Qp::destroy() {
   if (!groups_.empty() && !context_.host().failed()) {
     return fail(EBUSY, "it is still attached to {} multicast groups; detach it first",
                 groups_.size());
-  }
-  // In RESET the device has let go of the rings. Others may still be using a shared QP.
-  if (object_ && type() != QpType::kXrcReceive && attributes_.qp_state != IBV_QPS_RESET) {
-    (void)hw::Command<hw::Qp2rstIn>().about(number()).run(context_.host());
   }
   TRY(object_.destroy());
   return user_index_.release();

@@ -215,6 +215,9 @@ void Adapter::receive(u8 port, const Packet& packet) {
   u32 number = raw(packet.dest_qp);
   // QP0 takes nothing but VL 15, which reaches nothing else.
   if ((number == 0) != (packet.vl == kManagementVl)) return;
+  if (number == 1 && requires_grh_ && !packet.grh) {
+    return core_.engine.explain(core_.node, "a MAD was dropped: the port requires a GRH");
+  }
   const bool special = number <= 1;
   if (special) number = special_qps_[port][number];
   if (!qps_.in_use(number) || special != (special_slot(core_.state.qps[number]) != nullptr)) {

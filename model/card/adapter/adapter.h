@@ -34,6 +34,9 @@ class Adapter final : private Endpoint {
 
   // While set, a doorbell only takes note, and the daemon does the work afterwards.
   void defer_doorbells(bool defer);
+  // Such a port shares its LID with others, so a MAD for QP1 finds it only by its GID.
+  void require_grh(bool required) { requires_grh_ = required; }
+  void act_as_virtual_function(bool is_virtual) { is_virtual_ = is_virtual; }
 
   bool dma_read(Iova from, Bytes to);
   bool dma_write(Iova to, ConstBytes from);
@@ -73,6 +76,7 @@ class Adapter final : private Endpoint {
   void receive(u8 port, const Packet& packet) override;
   void port_updated(u8 port) override;
   void port_event(u8 port, PortEvent event) override { core_.events.port(port, event); }
+  bool is_virtual_function() const override { return is_virtual_; }
 
   void reset_qp(Qp& qp);
   bool vacate(Qp& qp);
@@ -93,6 +97,8 @@ class Adapter final : private Endpoint {
   std::map<Gid, std::set<u32>> groups_;
   GuestMemory* guest_ = nullptr;
   bool deferring_ = false;
+  bool requires_grh_ = false;
+  bool is_virtual_ = false;
 };
 
 }  // namespace uhca::model

@@ -77,8 +77,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     network_.observe(nullptr);
   }
 
-  Result<> start() {
-    fabric_.clock_scale = measure_clock_scale();
+  Result<> start(u32 clock_khz) {
+    fabric_.clock_scale = measure_clock_scale() * clock_khz / 1'000'000;
     fabric_.forces_barriers = can_force_barriers();
     fabric_.generation.store(1);
     worker_ = Worker::create(*arena_, TRY(processes_.admit(getpid(), {})), this);
@@ -243,9 +243,9 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
 
 }  // namespace
 
-Result<std::unique_ptr<Machine>> Machine::create(EventLoop& loop, Fabric& network) {
+Result<std::unique_ptr<Machine>> Machine::create(EventLoop& loop, Fabric& network, u32 clock_khz) {
   auto machine = std::make_unique<SharedMachine>(loop, network, TRY(create_arena()));
-  TRY(machine->start());
+  TRY(machine->start(clock_khz));
   return machine;
 }
 

@@ -13,7 +13,8 @@ namespace uhca::model {
 
 class Machine {
  public:
-  static Result<std::unique_ptr<Machine>> create(EventLoop& loop, Fabric& network);
+  static Result<std::unique_ptr<Machine>> create(EventLoop& loop, Fabric& network,
+                                                 u32 clock_khz = kClockKhz);
   virtual ~Machine() = default;
 
   // Attaches an adapter to a host at first use. It lives as long as the machine.

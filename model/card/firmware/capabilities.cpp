@@ -40,15 +40,12 @@ void describe_limits(Bytes caps, bool small) {
   Cap::MaxIndirection::set(caps, 1);
 }
 
-void describe_features(Bytes caps, const Quirks& quirks, u8 port_count) {
+void describe_features(Bytes caps, u8 port_count) {
   set_flags<Cap::Rc, Cap::Uc, Cap::Ud, Cap::Xrc, Cap::Atomic, Cap::Pkv, Cap::Qkv, Cap::Imaicl,
             Cap::SctrDataCqe, Cap::CqOi, Cap::CqResize, Cap::CqModeration, Cap::CqeVersion,
-            Cap::NullMkey, Cap::DumpFillMkey, Cap::DeviceMemory, Cap::RelaxedOrderingRead,
-            Cap::RelaxedOrderingWrite, Cap::RelaxedOrderingReadUmr, Cap::RelaxedOrderingWriteUmr,
-            Cap::UmrExtendedTranslationOffset, Cap::VportCounters, Cap::DriverVersion,
-            Cap::UmemUid0, Cap::BlockLbMc, Cap::SetDethSqpn>(caps);
-  Cap::PortType::set(caps, quirks.ethernet ? hw::PortType::kEthernet : hw::PortType::kInfiniBand);
-  Cap::IbVirt::set(caps, quirks.virtual_function);
+            Cap::NullMkey, Cap::DumpFillMkey, Cap::DeviceMemory, Cap::RelaxedOrderingReadPciEnabled,
+            Cap::RelaxedOrderingWrite, Cap::UmrExtendedTranslationOffset, Cap::VportCounters,
+            Cap::DriverVersion, Cap::UmemUid0, Cap::BlockLbMc, Cap::SetDethSqpn>(caps);
   Cap::NumPorts::set(caps, port_count);
   static_assert(kHostGids == 8 && kHostPkeys == 128, "the table sizes whose code is zero");
   Cap::LocalCaAckDelay::set(caps, 16);
@@ -57,8 +54,27 @@ void describe_features(Bytes caps, const Quirks& quirks, u8 port_count) {
   Cap::UarSz::set(caps, std::countr_zero(kDeviceMemoryOffset) - 20);
   Cap::LogBfRegSize::set(caps, 9);  // This spaces the doorbells. The card has no BlueFlame.
   Cap::NumOfUarsPerPage::set(caps, 1);
-  Cap::DeviceFrequencyKhz::set(caps, kClockKhz);
-  Cap::DeviceFrequencyMhz::set(caps, kClockKhz / 1000);
+}
+
+void describe_profile(CapabilitySet& set, const Quirks& quirks) {
+  const Bytes caps = set.general;
+  const Generation& generation = quirks.generation;
+  Cap::PortType::set(caps,
+                     quirks.has_infiniband() ? hw::PortType::kInfiniBand : hw::PortType::kEthernet);
+  Cap::IbVirt::set(caps, quirks.ib_virt());
+  Cap::Dtor::set(caps, quirks.states_timeouts());
+  Cap::StatRateSupport::set(caps, generation.static_rates);
+  Cap::RelaxedOrderingRead::set(caps, generation.relaxes_reads_alone);
+  Cap::RelaxedOrderingReadUmr::set(caps, generation.edits_relaxed_ordering);
+  Cap::RelaxedOrderingWriteUmr::set(caps, generation.edits_relaxed_ordering);
+  Cap::DeviceFrequencyKhz::set(caps, generation.clock_khz);
+  Cap::DeviceFrequencyMhz::set(caps, generation.clock_khz / 1000);
+  Cap::SqTsFormat::set(caps, quirks.clocks);
+  Cap::RqTsFormat::set(caps, quirks.clocks);
+  // Linux takes the clock of a program's QP from RoCE's capabilities alone, so a card that lacks
+  // the usual clock must have them. They offer no version of RoCE.
+  Cap::Roce::set(caps, quirks.clocks == hw::Clocks::kRealTime);
+  hw::RoceCap::QpTsFormat::set(set.roce, quirks.clocks);
 }
 
 Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
@@ -69,6 +85,8 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
       return set.atomic;
     case hw::CapabilityType::kDeviceMemory:
       return set.device_memory;
+    case hw::CapabilityType::kRoce:
+      if (Cap::Roce::get(set.general) != 0) return set.roce;
   }
   return refuse(hw::Status::kBadParameter, "the card has no capabilities of type {}", op_mod >> 1);
 }
@@ -86,7 +104,8 @@ Checked<> choose_capability(const char* name, Bytes current, ConstBytes most, Co
 CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
   CapabilitySet set;
   describe_limits(set.general, quirks.small_capabilities);
-  describe_features(set.general, quirks, port_count);
+  describe_features(set.general, port_count);
+  describe_profile(set, quirks);
 
   hw::AtomicCaps::AtomicOperations::set(set.atomic, hw::kAtomicCompareSwap | hw::kAtomicFetchAdd);
   hw::AtomicCaps::AtomicSizeQp::set(set.atomic, hw::kAtomicSize8Bytes);

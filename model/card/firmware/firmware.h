@@ -1,7 +1,7 @@
 // The state that firmware's commands work on, and the commands.
 #pragma once
 
-#include <unordered_set>
+#include <set>
 
 #include "hw/layout/caps.h"
 #include "hw/layout/mailbox.h"
@@ -16,6 +16,7 @@ enum Phase : u8 { kDisabled = 1, kEnabled = 2, kRunning = 4 };
 struct CapabilitySet {
   Context<hw::CmdHcaCap> general{};
   Context<hw::CmdHcaCap> atomic{};
+  Context<hw::CmdHcaCap> roce{};
   Context<hw::CmdHcaCap> device_memory{};
 };
 
@@ -23,10 +24,12 @@ inline constexpr u32 kBootPages = 6;
 inline constexpr u32 kInitPages = 70;  // The driver needs more than one mailbox to list so many.
 
 struct PageAccount {
-  std::unordered_set<u64> held;
+  std::set<u64> held;
   u32 for_objects = 0;     // Firmware has asked for this many since INIT_HCA.
   bool requested = false;  // A page request event awaits the driver's answer.
   bool denied = false;     // The driver has answered that it has no pages to give.
+  bool refused = false;    // A fickle card has refused the last lot.
+  bool busy = false;       // Firmware has yet to finish with the pages of what it has torn down.
 };
 
 // One command. Both buffers hold at least their layout's fixed part, and `out` starts as zeros.

@@ -49,7 +49,7 @@ Checked<> Firmware::init_hca(Exchange /*command*/) {
 Checked<> Firmware::teardown_hca(Exchange command) {
   TRY(must_be_zero("profile", hw::TeardownHcaIn::Profile::get(command.in)));
   destroy_objects();
-  pages = {.held = std::move(pages.held)};
+  pages = {.held = std::move(pages.held), .busy = true};
   phase = kEnabled;
   return {};
 }

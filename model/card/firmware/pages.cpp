@@ -33,7 +33,7 @@ Checked<> receive_pages(Firmware& firmware, ConstBytes list, u64 count) {
   if (list.size() < count * sizeof(u64)) {
     return refuse(hw::Status::kBadInputLength, "the command is too short for {} pages", count);
   }
-  std::unordered_set<u64> pages;
+  std::set<u64> pages;
   for (u64 i = 0; i < count; ++i) {
     const u64 page = load_be<u64>(&list[i * sizeof(u64)]);
     if (page % kPageSize != 0 || firmware.pages.held.contains(page) || !pages.insert(page).second) {
@@ -52,10 +52,14 @@ Checked<> return_pages(Firmware& firmware, Bytes out, u64 asked) {
   if (list.size() < asked * sizeof(u64)) {
     return refuse(hw::Status::kBadOutputLength, "the reply is too short for {} pages", asked);
   }
+  if (std::exchange(firmware.pages.busy, false)) return {};
   auto& held = firmware.pages.held;
+  // The pages that firmware no longer needs are scattered among the others.
+  std::vector<u64> order(held.begin(), held.end());
+  std::ranges::stable_partition(order, [](u64 page) { return page / kPageSize % 2 != 0; });
   u32 count = 0;
   for (; count < asked && held.size() > pages_needed(firmware); ++count) {
-    const u64 page = held.extract(held.begin()).value();
+    const u64 page = held.extract(order[count]).value();
     u64 stamp = 0;
     if (!firmware.adapter.dma_read(Iova{page}, writable_bytes_of(stamp)) || stamp != page) {
       return refuse(hw::Status::kInternalError, "page {:#x} was unmapped or changed while lent",
@@ -111,6 +115,8 @@ Checked<> Firmware::manage_pages(Exchange command) {
       pages.denied = was_requested;
       return {};
     case hw::PageAction::kGive:
+      pages.refused = was_requested && quirks.fickle && !pages.refused;
+      if (pages.refused) return refuse(hw::Status::kBadResourceState, "it wants other pages now");
       return receive_pages(*this, hw::ManagePagesIn::Pas::of(command.in), count);
     case hw::PageAction::kTake:
       return return_pages(*this, command.out, count);

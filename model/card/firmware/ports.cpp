@@ -25,6 +25,19 @@ Checked<PortId> vport_id(const Firmware& firmware, ConstBytes in) {
   return port_id(firmware, std::max(In::PortNum::get(in), 1U));
 }
 
+// A card keeps a port's settings either in its virtual port or with its subnet management agent.
+Checked<> require_ib_virt(const Firmware& firmware, bool wanted = true) {
+  if (firmware.quirks.ib_virt() == wanted) return {};
+  return refuse(hw::Status::kBadOpcode, "this is for a card {} ib_virt",
+                wanted ? "with" : "without");
+}
+
+// These are the bits of the port's capability mask that stand for the host's own services.
+u32 host_capability_bits(const Firmware& firmware) {
+  constexpr u32 kAgents = 0x009b'0000;  // The CM, SNMP, devices, vendors' classes and booting.
+  return kAgents | (firmware.quirks.has_smi() ? ib::kIsSm : 0);
+}
+
 SmpAttribute ask_agent(Firmware& firmware, PortId port, u16 attribute, u32 modifier = 0) {
   ib::MadBuffer mad{};
   ib::make_smp_get(mad, attribute, modifier);
@@ -107,6 +120,24 @@ Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes conten
   return {};
 }
 
+void state_timeouts(Bytes contents) {
+  using hw::DtorReg;
+  const auto seconds = [](Bytes timeout, u32 count) {
+    hw::DefaultTimeout::ToMultiplier::set(timeout, 1);
+    hw::DefaultTimeout::ToValue::set(timeout, count);
+  };
+  seconds(DtorReg::PcieToggleTo::of(contents), 2);
+  seconds(DtorReg::HealthPollTo::of(contents), 2);
+  seconds(DtorReg::FullCrdumpTo::of(contents), 60);
+  seconds(DtorReg::FwResetTo::of(contents), 60);
+  seconds(DtorReg::FlushOnErrTo::of(contents), 2);
+  seconds(DtorReg::PciSyncUpdateTo::of(contents), 2);
+  seconds(DtorReg::TearDownTo::of(contents), 10);
+  seconds(DtorReg::FsmReactivateTo::of(contents), 5);
+  seconds(DtorReg::ReclaimPagesTo::of(contents), 5);
+  seconds(DtorReg::ReclaimVfsPagesTo::of(contents), 120);
+}
+
 Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
   constexpr u32 kChipCelsius = 45;  // Software does not warm up.
   switch (id) {
@@ -117,7 +148,13 @@ Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes co
       return read_port_register(firmware, id, contents, hw::PtysReg::kBytes);
     case hw::RegisterId::kPpcnt:
       return read_port_register(firmware, id, contents, hw::PpcntReg::kBytes);
+    case hw::RegisterId::kDtor:
+      if (!firmware.quirks.states_timeouts()) break;
+      TRY(register_size(contents, hw::DtorReg::kBytes));
+      state_timeouts(contents);
+      return {};
     case hw::RegisterId::kNodeDescription:
+      TRY(require_ib_virt(firmware));
       TRY(register_size(contents, hw::kNodeDescriptionBytes));
       std::ranges::copy(ask_agent(firmware, TRY(port_id(firmware, 1)), UMAD_SM_ATTR_NODE_DESC),
                         contents.begin());
@@ -128,12 +165,14 @@ Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes co
       hw::MtmpReg::Temperature::set(contents, kChipCelsius * 8);
       return {};
     default:
-      return refuse(hw::Status::kBadParameter, "there is no register {:#x} to read", raw(id));
+      break;
   }
+  return refuse(hw::Status::kBadParameter, "there is no register {:#x} to read", raw(id));
 }
 
 Checked<> write_firmware_register(Firmware& firmware, hw::RegisterId id, ConstBytes contents) {
   if (id == hw::RegisterId::kPcap) {
+    TRY(require_ib_virt(firmware, false));
     TRY(register_size(contents, hw::PcapReg::kBytes));
     firmware.network.set_capability_mask(
         TRY(port_id(firmware, hw::PcapReg::LocalPort::get(contents))),
@@ -162,8 +201,12 @@ Checked<> Firmware::mad_ifc(Exchange command) {
   const PortId port = TRY(port_id(*this, In::Port::get(command.in)));
   const Bytes mad = hw::MadIfcOut::ResponseMadPacket::of(command.out);
   std::ranges::copy(In::Mad::of(command.in), mad.begin());
-  if (quirks.virtual_function && ib::is_smp_class(ib::MadHeader::Class::get(mad))) {
+  const u32 mad_class = ib::MadHeader::Class::get(mad);
+  if (!quirks.has_smi() && ib::is_smp_class(mad_class)) {
     return refuse(hw::Status::kBadOpcode, "a virtual function has no subnet management interface");
+  }
+  if (quirks.virtual_function && mad_class == UMAD_CLASS_PERF_MGMT) {
+    return refuse(hw::Status::kBadOpcode, "a virtual function has no performance agent");
   }
   const bool expects_reply = ib::MadHeader::Method::get(mad) != UMAD_METHOD_TRAP_REPRESS;
   const LocalMadOptions options{
@@ -179,10 +222,14 @@ Checked<> Firmware::query_vport_context(Exchange command) {
   const SmpAttribute node = ask_agent(*this, port, UMAD_SM_ATTR_NODE_INFO);
   const SmpAttribute info = port_info_of(*this, port);
   const Bytes vport = hw::QueryHcaVportContextOut::HcaVportContext::of(command.out);
-  Vport::HasSmi::set(vport, !quirks.virtual_function);
   Vport::SystemImageGuid::set(vport, ib::NodeInfo::SystemImageGuid::get(node));
   Vport::NodeGuid::set(vport, ib::NodeInfo::NodeGuid::get(node));
+  // Linux 6.12 asks every card for these two, and only one with ib_virt for the rest.
+  if (!quirks.ib_virt()) return {};
+  Vport::HasSmi::set(vport, quirks.has_smi());
+  Vport::GrhRequired::set(vport, quirks.requires_grh);
   Vport::PortGuid::set(vport, ib::NodeInfo::PortGuid::get(node));
+  Vport::CapMask1FieldSelect::set(vport, host_capability_bits(*this));
   Vport::PortPhysicalState::set(vport, PortInfo::PhysicalState::get(info));
   Vport::PortState::set(vport, PortInfo::State::get(info));
   Vport::VportState::set(vport, PortInfo::State::get(info));
@@ -200,10 +247,15 @@ Checked<> Firmware::query_vport_context(Exchange command) {
 }
 
 Checked<> Firmware::modify_vport_context(Exchange command) {
+  TRY(require_ib_virt(*this));
   const PortId port = TRY(vport_id<hw::ModifyHcaVportContextIn>(*this, command.in));
   const ConstBytes vport = hw::ModifyHcaVportContextIn::HcaVportContext::of(command.in);
   TRY(must_be_zero("field_select", hw::HcaVportContext::FieldSelect::get(vport)));
   const u32 select = hw::HcaVportContext::CapMask1FieldSelect::get(vport);
+  if (const u32 fixed = select & ~host_capability_bits(*this); fixed != 0) {
+    return refuse(hw::Status::kBadParameter, "capabilities {:#x} are not the host's to change",
+                  fixed);
+  }
   const u32 mask = PortInfo::CapabilityMask::get(port_info_of(*this, port));
   network.set_capability_mask(
       port, (mask & ~select) | (hw::HcaVportContext::CapMask1::get(vport) & select));
@@ -212,6 +264,7 @@ Checked<> Firmware::modify_vport_context(Exchange command) {
 
 Checked<> Firmware::query_vport_gid(Exchange command) {
   using In = hw::QueryHcaVportGidIn;
+  TRY(require_ib_virt(*this));
   const HostPort port = network.host_port(TRY(vport_id<In>(*this, command.in)));
   const Bytes list = hw::QueryHcaVportGidOut::Gid::of(command.out);
   const auto gids =
@@ -223,6 +276,7 @@ Checked<> Firmware::query_vport_gid(Exchange command) {
 
 Checked<> Firmware::query_vport_pkey(Exchange command) {
   using In = hw::QueryHcaVportPkeyIn;
+  TRY(require_ib_virt(*this));
   const HostPort port = network.host_port(TRY(vport_id<In>(*this, command.in)));
   const Bytes list = hw::QueryHcaVportPkeyOut::Pkey::of(command.out);
   const auto pkeys =

@@ -12,7 +12,7 @@ using hw::Qpc;
 Checked<Service> read_service(const Firmware& firmware, ConstBytes context) {
   switch (const auto service = static_cast<Service>(Qpc::St::get(context))) {
     case Service::kSmi:
-      if (firmware.quirks.virtual_function) break;
+      if (!firmware.quirks.has_smi()) break;
       [[fallthrough]];
     case Service::kRc:
     case Service::kUc:
@@ -37,6 +37,14 @@ Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) 
     return Qpc::NoSq::get(context) != 0 ? ReceiveSource::kXrcSrq : ReceiveSource::kNone;
   }
   return refuse(hw::Status::kBadParameter, "rq_type {} does not suit the service", raw(type));
+}
+
+// A card with only the free-running clock is older than the field, and takes nothing but zero.
+Checked<> check_timestamp_format(hw::Clocks clocks, u32 format) {
+  using enum hw::TimestampFormat;
+  return in_range("ts_format", format,
+                  raw(clocks == hw::Clocks::kRealTime ? kDefault : kFreeRunning),
+                  raw(clocks == hw::Clocks::kFreeRunning ? kFreeRunning : kRealTime));
 }
 
 Checked<u8> scatter_bytes(u32 code, u32 up_to_32, u32 up_to_64) {
@@ -125,7 +133,7 @@ Checked<> Firmware::create_qp(Exchange command) {
   const ConstBytes context = hw::CreateQpIn::Qpc::of(command.in);
   TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
   TRY(must_be_zero("wq_signature", Qpc::WqSignature::get(context)));
-  TRY(must_be_zero("ts_format", Qpc::TsFormat::get(context)));
+  TRY(check_timestamp_format(quirks.clocks, Qpc::TsFormat::get(context)));
   QpRecord record;
   record.config = TRY(decode_qp(*this, context));
   std::ranges::copy(context, record.context.begin());
@@ -142,6 +150,11 @@ Checked<> Firmware::create_qp(Exchange command) {
 
 Checked<> Firmware::destroy_qp(Exchange command) {
   const u32 qp = command.object();
+  TRY(objects.qps.find(qp));
+  if (const QpState state = adapter.query_qp(QpNumber{qp}).state; state != QpState::kReset) {
+    return refuse(hw::Status::kBadQpState, "QP {:#x} is in state {}, and 2RST must come first", qp,
+                  hw::kQpcStateNames[raw(state)]);
+  }
   TRY(objects.qps.remove(qp));
   adapter.destroy_qp(QpNumber{qp});
   return {};

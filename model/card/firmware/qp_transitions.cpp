@@ -100,6 +100,14 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   TRY(in_range("log_msg_max", Qpc::LogMsgMax::get(context), 1, firmware.cap<Cap::LogMaxMsg>()));
   TRY(at_most("log_rra_max", Qpc::LogRraMax::get(context), firmware.cap<Cap::LogMaxRaResQp>()));
   TRY(at_most("log_sra_max", Qpc::LogSraMax::get(context), firmware.cap<Cap::LogMaxRaReqQp>()));
+  if (const u32 rate = Ads::StatRate::get(path);
+      (firmware.cap<Cap::StatRateSupport>() >> rate & 1) == 0) {
+    return refuse(hw::Status::kBadParameter, "the card has no static rate of code {}", rate);
+  }
+  if (firmware.quirks.requires_grh && Ads::Grh::get(path) == 0 &&
+      is_connected_service(static_cast<Service>(Qpc::St::get(context)))) {
+    return refuse(hw::Status::kBadParameter, "the port requires a GRH, and the path has none");
+  }
   return at_most("src_addr_index", Ads::SrcAddrIndex::get(path), kHostGids - 1);
 }
 

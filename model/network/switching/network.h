@@ -38,6 +38,8 @@ class Endpoint {
   // Anything in host_port() may have changed.
   virtual void port_updated(u8 port) = 0;
   virtual void port_event(u8 port, PortEvent event) = 0;
+  // The driver of a virtual function answers performance queries itself.
+  virtual bool is_virtual_function() const { return false; }
 };
 
 // On a clean path the transport bypasses the fabric, so the fabric must tell it of these moments.

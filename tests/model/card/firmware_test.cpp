@@ -75,10 +75,10 @@ TEST_F(BareCard, AllowsEachCommandOnlyAtItsStageOfBringUp) {
   EXPECT_EQ(run<InitHcaIn>(), Status::kOk);
   EXPECT_EQ(run<AllocPdIn>(), Status::kOk);
   EXPECT_EQ(run<SetHcaCapIn>(), Status::kBadSystemState);
-  EXPECT_TRUE(fails_with(pages->reclaim_all(), EBUSY, "keeps"));
+  EXPECT_TRUE(fails_with(pages->reclaim_all(5ms), EBUSY, "keeps"));
   EXPECT_EQ(run<TeardownHcaIn>(), Status::kOk);
   EXPECT_EQ(run<DisableHcaIn>(), Status::kBadResourceState);
-  must(pages->reclaim_all());
+  must(pages->reclaim_all(5s));
   EXPECT_EQ(run<DisableHcaIn>(), Status::kOk);
 }
 
