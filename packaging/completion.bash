@@ -19,6 +19,8 @@ _uhca_words() {
     echo "${BASH_REMATCH[1]//,/ }"
   elif [[ $value && $option == --node ]]; then
     _uhca_nodes "$uhca"
+  elif [[ $value && $option == --kernel ]]; then
+    apt-cache pkgnames linux-image- 2>/dev/null | grep -x '[[:alnum:].+-]*-amd64'
   elif [[ $value == GROUP ]]; then
     compgen -g | grep -x '[[:alnum:]_.-]*'
   elif [[ $value ]]; then

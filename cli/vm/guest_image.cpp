@@ -10,28 +10,15 @@
 #include <cstdlib>
 
 #include "cli/program.h"
+#include "cli/vm/kernel_cache.h"
 #include "software/backend.h"
 
 namespace uhca::cli {
 namespace {
 
-constexpr std::string_view kPrepareScript =
-#include "cli/vm/prepare_guest.sh.inc"
-    ;
 constexpr std::string_view kInitScript =
 #include "cli/vm/guest_init.sh.inc"
     ;
-
-Result<std::string> guest_cache() {
-  constexpr std::array<std::array<const char*, 2>, 3> kPlaces{{{"UHCA_GUEST_CACHE", ""},
-                                                               {"XDG_CACHE_HOME", "/uhca/guest"},
-                                                               {"HOME", "/.cache/uhca/guest"}}};
-  for (const auto& [variable, below] : kPlaces) {
-    const char* base = std::getenv(variable);
-    if (base != nullptr && *base != '\0') return std::string(base) + below;
-  }
-  return fail(ENOENT, "there is no home to keep the guest's kernel in: set UHCA_GUEST_CACHE");
-}
 
 Result<std::string> resolved_path(const char* path) {
   std::array<char, PATH_MAX> resolved{};
@@ -78,12 +65,8 @@ void append_cpio_file(std::string& archive, std::string_view name, std::string_v
 }  // namespace
 
 Result<GuestImage> make_guest_image(const GuestJob& job) {
-  const std::string cache = TRY(guest_cache());
-  const std::string base_path = cache + "/base.cpio";
-  if (access(base_path.c_str(), R_OK) != 0 &&
-      TRY(supervise({"sh", "-c", std::string(kPrepareScript), "prepare_guest", cache}, {})) != 0) {
-    return fail(ENOENT, "the guest's kernel could not be prepared in {}", cache);
-  }
+  const std::string kernel = TRY(cached_kernel(job.kernel_package));
+  const std::string base_path = kernel + "/base.cpio";
   const Fd base(open(base_path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!base) return fail_errno("cannot read {}", base_path);
 
@@ -92,7 +75,7 @@ Result<GuestImage> make_guest_image(const GuestJob& job) {
   append_cpio_file(archive, "job", TRY(job_script(job)));
   append_cpio_file(archive, "TRAILER!!!", {});
 
-  GuestImage image{cache + "/vmlinux", Fd(memfd_create("uhca-initrd", MFD_CLOEXEC))};
+  GuestImage image{kernel + "/vmlinux", Fd(memfd_create("uhca-initrd", MFD_CLOEXEC))};
   ssize_t copied = 0;
   while ((copied = sendfile(image.initrd.get(), base.get(), nullptr, INT_MAX)) > 0) {
   }

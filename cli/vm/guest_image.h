@@ -11,6 +11,7 @@ namespace uhca::cli {
 
 struct GuestJob {
   std::string driver;  // linux or vfio
+  std::string kernel_package;
   bool network = false;
   std::vector<std::string> program;
 };

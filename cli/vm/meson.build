@@ -6,4 +6,4 @@ foreach script : ['guest_init.sh', 'prepare_guest.sh']
     command: ['sed', '-e', '1s/^/R"script(/', '-e', '$a)script"', '@INPUT@'],
     capture: true)
 endforeach
-cli_sources += files('guest_image.cpp', 'qemu.cpp', 'relay.cpp', 'vm.cpp')
+cli_sources += files('guest_image.cpp', 'kernel_cache.cpp', 'qemu.cpp', 'relay.cpp', 'vm.cpp')

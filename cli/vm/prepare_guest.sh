@@ -1,10 +1,17 @@
 #!/bin/sh
-# usage: prepare_guest.sh DIRECTORY
-# Makes DIRECTORY/vmlinux and DIRECTORY/base.cpio from Debian's kernel package, which it downloads
-# and unpacks but does not install, and from busybox.
+# usage: prepare_guest.sh CACHE ENTRY PACKAGE
+# Makes vmlinux and base.cpio in CACHE/ENTRY, from busybox and from one of Debian's kernels, which it
+# unpacks but does not install. PACKAGE is a name to download, or an absolute path.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
-directory=$1
+cache=$1
+entry=$2
+package=$3
+
+# The guest gets these and whatever they depend on.
+modules='virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay configfs
+  mlx5_core mlx5_ib ib_umad ib_uverbs rdma_ucm ib_ipoib vfio-pci vfio_iommu_type1
+  nvme-rdma nvmet-rdma brd'
 
 die() {
   echo "uhca: $*" >&2
@@ -15,51 +22,104 @@ need() {
   command -v "$1" >/dev/null || die "the guest needs $1: apt-get install $2"
 }
 
-mkdir -p "$directory"
-cd "$directory"
+# Prints a package's name and those of the kernel's parts that it depends on. The first may be a
+# meta-package, and the image and the modules may have a package each.
+parts_of() {
+  echo "$1"
+  for part in $(LC_ALL=C apt-cache depends "$1" |
+    sed -En 's/^ *Depends: (linux-(image|binary|modules)-[^ ]*)$/\1/p'); do
+    parts_of "$part"
+  done
+}
+
+download() {
+  apt-cache -o APT::Cmd::Pattern-Only=true show "$package" 2>/dev/null | grep -qxF "Package: $package" ||
+    die "apt knows of no package $package: run apt-get update, or give --kernel the path of a .deb"
+  echo "uhca: fetching $package for the guest, once, into $cache" >&2
+  parts_of "$package" | sort -u | xargs apt-get -qq download 2>log ||
+    die "cannot download $package: $(cat log)"
+}
+
+# Packages keep their modules in /lib or in /usr/lib, and so does kmod. The tree answers to both.
+unpack() {
+  mkdir -p tree/usr/lib
+  ln -s usr/lib tree/lib
+  for file; do
+    architecture=$(dpkg-deb --field "$file" Architecture 2>log) ||
+      die "$package is not a Debian package: $(cat log)"
+    [ "$architecture" = amd64 ] || die "$package is for $architecture, and the guest is amd64"
+    dpkg-deb --fsys-tarfile "$file" | tar -x -C tree --keep-directory-symlink ||
+      die "cannot unpack $package"
+  done
+  image=$(find tree/boot tree/usr/lib/modules -maxdepth 2 -type f -name 'vmlinuz*' 2>/dev/null | head -n 1)
+  [ -n "$image" ] || die "$package holds no kernel"
+  [ -d tree/lib/modules ] || die "$package holds no modules"
+  version=$(ls tree/lib/modules)
+}
+
+number_in_image() { od -An -tu"$2" -j"$1" -N"$2" "$image"; }
+
+decompress() {
+  case $(od -An -tx1 -N4 "$1") in
+  ' fd 37 7a 58') xz -dc <"$1" ;;
+  ' 28 b5 2f fd') need zstd zstd && zstd -qdc <"$1" ;;
+  ' 7f 45 4c 46') cat "$1" ;;
+  *) die "$package is compressed with neither xz nor zstd" ;;
+  esac
+}
+
+# An emulated processor takes seconds to decompress a kernel, and QEMU can start the bare one. The
+# offsets are those of the x86 boot protocol, and the payload ends with four bytes of size.
+extract_kernel() {
+  start=$((($(number_in_image 497 1) + 1) * 512 + $(number_in_image 584 4)))
+  tail -c +$((start + 1)) "$image" | head -c $(($(number_in_image 588 4) - 4)) >payload
+  decompress payload >entry/vmlinux
+}
+
+extract_modules() {
+  depmod -b tree "$version"
+  for module in $modules; do
+    modprobe --config /dev/null --dirname tree --set-version "$version" --show-depends "$module" \
+      >>needed 2>log || die "$package lacks the module $module, which the guest needs"
+  done
+  kept=root/lib/modules/$version
+  mkdir -p "$kept"
+  sed -n 's|^insmod .*/\(kernel/.*\.ko[.a-z]*\) *$|\1|p' needed | sort -u | while read -r path; do
+    mkdir -p "$kept/${path%/*}"
+    decompress "tree/lib/modules/$version/$path" >"$kept/${path%.ko*}.ko"
+  done
+  for list in order builtin builtin.modinfo; do cp "tree/lib/modules/$version/modules.$list" "$kept"; done
+  depmod -b root "$version"
+}
+
+cd "$cache"
 exec 9>lock
-flock -w 600 9 || die "another process is still preparing the guest in $directory"
-[ ! -f base.cpio ] || exit 0
+flock -w 600 9 || die "another process is still preparing a guest in $cache"
+[ ! -f "$entry/base.cpio" ] || exit 0
 
 need busybox busybox-static
 need depmod kmod
 need xz xz-utils
 ! ldd "$(command -v busybox)" >/dev/null 2>&1 || die "busybox must be static: apt-get install busybox-static"
 
-rm -rf work
-mkdir -p work/root/bin work/root/sbin
-trap 'rm -rf work' EXIT
+work=$PWD/work
+rm -rf "$work" "$entry"
+trap 'rm -rf "$work"' EXIT
+mkdir -p work/entry work/root/bin work/root/sbin work/root/usr/lib
+cd work
+ln -s usr/lib root/lib
 
-package=${UHCA_KERNEL_PACKAGE:-}
-if [ -z "$package" ]; then
-  name=$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')
-  [ -n "$name" ] || die "apt knows of no kernel: run apt-get update, or set UHCA_KERNEL_PACKAGE"
-  echo "uhca: fetching $name for the guest, once, into $directory" >&2
-  (cd work && apt-get -qq download "$name" 2>log) || die "cannot download $name: $(cat work/log)"
-  package=$(echo work/*.deb)
-fi
+case $package in
+/*) unpack "$package" ;;
+*)
+  download
+  unpack ./*.deb
+  ;;
+esac
+extract_kernel
+extract_modules
 
-set --
-for part in drivers/char/virtio_console drivers/infiniband/core/ drivers/infiniband/hw/mlx5/ \
-  drivers/infiniband/ulp/ipoib/ drivers/net/ethernet/mellanox/mlx5/ \
-  drivers/net/ethernet/mellanox/mlxfw/ drivers/net/net_failover drivers/net/virtio_net \
-  drivers/pci/controller/ drivers/vfio/ drivers/virtio/ fs/9p/ fs/configfs/ fs/fscache/ fs/netfs/ \
-  fs/overlayfs/ net/9p/ net/core/failover net/psample/ net/tls/ virt/lib/; do
-  set -- "$@" "*/kernel/$part*"
-done
-dpkg-deb --fsys-tarfile "$package" |
-  tar -x -C work/root --wildcards './boot/vmlinuz-*' '*/modules.*' "$@"
-depmod -b work/root "$(ls work/root/lib/modules)"
-
-# An emulated processor takes seconds to decompress a kernel, and QEMU can start the bare one.
-image=$(echo work/root/boot/vmlinuz-*)
-setup_sectors=$(od -An -tu1 -j497 -N1 "$image")
-payload_offset=$(od -An -tu4 -j584 -N4 "$image")
-tail -c +$(((setup_sectors + 1) * 512 + payload_offset + 1)) "$image" |
-  xz -dc --single-stream >vmlinux
-rm -r work/root/boot
-
-cp "$(command -v busybox)" work/root/bin/busybox
-ln -s /bin/busybox work/root/sbin/modprobe
-(cd work/root && find . | busybox cpio -o -H newc -R 0:0 >../base.cpio 2>/dev/null)
-mv work/base.cpio base.cpio
+cp "$(command -v busybox)" root/bin/busybox
+ln -s /bin/busybox root/sbin/modprobe
+(cd root && find . | busybox cpio -o -H newc -R 0:0 2>/dev/null) >entry/base.cpio
+mv entry "../$entry"

@@ -15,6 +15,8 @@ class VmCommand final : public Command {
   void declare(Parser& parser) override {
     parser.choice("--driver", {"linux", "vfio"}, job_.driver,
                   "Linux's own mlx5 drivers, or uhca's over vfio-pci");
+    parser.option("--kernel", "PACKAGE", job_.kernel_package,
+                  "The guest's kernel: a Debian package's name, or the path of a .deb");
     parser.option("--node", "NAME", node_,
                   "The host whose card the guest gets; by default the first");
     fabric_options_.declare(parser);

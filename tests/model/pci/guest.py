@@ -1,4 +1,4 @@
-"""A fabric of the test's own, with a guest on host0 whose shell the test types into."""
+"""A fabric of the test's own, with guests whose shells the test types into."""
 
 import queue
 import threading
@@ -10,17 +10,36 @@ from harness import Process, Sandbox, await_line
 
 PATIENCE_SECONDS = 400
 CARD = "0000:00:04.0"
+LINUX_6_12 = "linux-image-6.12-amd64"
 
 
 class Guest(Sandbox):
-    def boot(self, driver: str, *fabric_options: str) -> None:
+    def boot(
+        self, driver: str, *fabric_options: str, kernel: str | None = None, node: str = "host0"
+    ) -> None:
+        """Starts a fabric and the guest. The first command waits until the guest is up."""
         self.use_own_home()
         # The fabric, and with it the guest, ends with this process even if that is killed.
         holder = ("sh", "-c", 'echo "$UHCA_FABRIC"; exec cat')
         fabric = self.start(self.command, "run", "--node", "host1", *fabric_options, "--", *holder)
         self.cleanup.callback(fabric.communicate, timeout=PATIENCE_SECONDS)
         self.environment["UHCA_FABRIC"] = await_line(fabric, "^/")
-        options = ("--driver", driver, "--network", "--trace", self.home / "trace")
+        self.start_vm(driver, kernel, node)
+
+    def neighbour(self, driver: str, *, kernel: str | None = None, node: str = "host1") -> "Guest":
+        """Starts another guest on this guest's fabric. It ends before this one does."""
+        other = self.cleanup.enter_context(Guest())
+        own = other.environment
+        other.environment = dict(self.environment)
+        # A sandbox's last act is to stop the fabric that its environment names.
+        other.cleanup.callback(setattr, other, "environment", own)
+        other.start_vm(driver, kernel, node)
+        return other
+
+    def start_vm(self, driver: str, kernel: str | None, node: str) -> None:
+        options = ["--driver", driver, "--node", node, "--network", "--trace", self.home / "trace"]
+        if kernel:
+            options += ["--kernel", kernel]
         self.vm = self.start(self.command, "vm", *options, "--", "bash", errors="replace")
         self.cleanup.callback(self.vm.wait, PATIENCE_SECONDS)
         self.cleanup.callback(self.vm.terminate)
