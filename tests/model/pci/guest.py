@@ -1,5 +1,6 @@
 """A fabric of the test's own, with guests whose shells the test types into."""
 
+import contextlib
 import queue
 import threading
 import time
@@ -57,7 +58,13 @@ class Guest(Sandbox):
         self.lines.put(None)
 
     def type(self, line: str) -> None:
-        print(line.rstrip("\n"), file=self.vm.stdin, flush=True)
+        assert self.vm.stdin
+        try:
+            print(line.rstrip("\n"), file=self.vm.stdin, flush=True)
+        except (BrokenPipeError, ValueError):
+            # The guest has gone, and `run` reports that together with its last output.
+            with contextlib.suppress(BrokenPipeError):
+                self.vm.stdin.close()
 
     def run(
         self, command: str, status: int = 0, on_line: Callable[[str], object] | None = None
