@@ -55,6 +55,8 @@ unpack() {
   [ -n "$image" ] || die "$package holds no kernel"
   [ -d tree/lib/modules ] || die "$package holds no modules"
   version=$(ls tree/lib/modules)
+  dpkg --compare-versions "$version" ge 6.1 ||
+    die "$package holds Linux $version, and the guest needs 6.1 or later"
 }
 
 number_in_image() { od -An -tu"$2" -j"$1" -N"$2" "$image"; }
@@ -71,6 +73,7 @@ decompress() {
 # An emulated processor takes seconds to decompress a kernel, and QEMU can start the bare one. The
 # offsets are those of the x86 boot protocol, and the payload ends with four bytes of size.
 extract_kernel() {
+  [ "$(tail -c +515 "$image" | head -c 4)" = HdrS ] || die "the kernel in $package is not an x86 image"
   start=$((($(number_in_image 497 1) + 1) * 512 + $(number_in_image 584 4)))
   tail -c +$((start + 1)) "$image" | head -c $(($(number_in_image 588 4) - 4)) >payload
   decompress payload >entry/vmlinux

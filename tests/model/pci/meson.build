@@ -8,3 +8,8 @@ test('vm', harness_python, args: files('vm_test.py'),
   # Meson's setting would make QEMU's crash in boot more likely.
   env: harness_environment + {'MALLOC_PERTURB_': '0'},
   suite: 'vm', is_parallel: false, timeout: 1200)
+test('nvme', harness_python, args: files('nvme_test.py'), depends: product,
+  env: harness_environment + {'MALLOC_PERTURB_': '0'},
+  suite: 'vm', is_parallel: false, timeout: 1200)
+test('guest kernels', harness_python, args: files('kernel_test.py'), depends: product,
+  env: harness_environment, suite: 'vm', timeout: 300)
