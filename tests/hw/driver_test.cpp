@@ -111,8 +111,9 @@ TEST_F(Driver, LendsReturnedPagesAgain) {
 TEST_F(Driver, DoesNotCountPagesThatFirmwareRefused) {
   start("pages=1,fickle");
   const size_t at_start = device->firmware_pages();
-  for (int i = 0; i < 3; ++i) create_cq();
+  const std::array cqs{create_cq(), create_cq(), create_cq()};
   EXPECT_EQ(device->firmware_pages(), at_start + 12);
+  for (const u32 cq : cqs) must(Command<DestroyCqIn>().about(cq).run(*device));
   device.reset();
   EXPECT_EQ(commands.back(), "DISABLE_HCA");
 }

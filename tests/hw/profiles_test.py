@@ -3,7 +3,7 @@
 import unittest
 
 from harness import Sandbox, find
-from profiles import PROFILES, has, pci_device, perftest_options
+from profiles import EXHAUSTIVE, PROFILES, has, pci_device, perftest_options
 
 PROGRAMS = ("send_lat", "send_bw -c UD", "write_bw", "read_bw", "atomic_lat")
 
@@ -18,12 +18,12 @@ class Profiles(unittest.TestCase):
                 self.assertEqual("QUERY_HCA_VPORT" in report, not has(profile, "no_ib_virt"))
 
     def test_perftest(self):
-        for profile in PROFILES:
+        for turn, profile in enumerate(PROFILES):
             with self.subTest(profile), Sandbox() as box:
                 box.up("--quirks", profile)
                 device = find(r"vendor_part_id:\s+(\d+)", box.on("host0", "ibv_devinfo"))
                 self.assertEqual(int(device), pci_device(profile))
-                for program in PROGRAMS:
+                for program in PROGRAMS if EXHAUSTIVE else [PROGRAMS[turn % len(PROGRAMS)]]:
                     command = f"ib_{program} -n 200{perftest_options(profile)}"
                     self.assertIn("#bytes", box.both_ends(command, "host1", "host0"))
 

@@ -1,6 +1,10 @@
 """The cards that the model can play, as lists of quirks."""
 
 import itertools
+import os
+
+# Without this, a test that is slow on each profile takes turns.
+EXHAUSTIVE = os.environ.get("UHCA_TEST_PROFILES") == "all"
 
 PROFILES = [
     ",".join(filter(None, words))

@@ -87,9 +87,10 @@ Checked<> read_port_counters(Firmware& firmware, PortId port, Bytes contents) {
 }
 
 // PTYS has one bit for each speed: SDR, DDR, QDR, FDR10, and then the extended ones.
-u32 speed_bit(ConstBytes info) {
-  const u32 extended = PortInfo::ExtendedSpeedActive::get(info);
-  return extended != 0 ? extended << 4 : PortInfo::SpeedActive::get(info);
+u32 speed_bit(ConstBytes info, ConstBytes mellanox_info) {
+  if (const u32 extended = PortInfo::ExtendedSpeedActive::get(info)) return extended << 4;
+  if (const u32 fdr10 = ib::MellanoxPortInfo::SpeedActive::get(mellanox_info)) return fdr10 << 3;
+  return PortInfo::SpeedActive::get(info);
 }
 
 Checked<> register_size(ConstBytes contents, size_t bytes) {
@@ -111,7 +112,8 @@ Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes conten
     // PortInfo's bits are in the order 1x, 4x, 8x, 12x, 2x, and PTYS's 1x, 2x, 4x, 8x, 12x.
     const u32 width = PortInfo::WidthActive::get(info);
     hw::PtysReg::IbLinkWidthOper::set(contents, width == 1 ? 1 : width == 16 ? 2 : width << 1);
-    hw::PtysReg::IbProtoOper::set(contents, speed_bit(info));
+    const SmpAttribute own = ask_agent(firmware, port, UMAD_SM_ATTR_MLNX_EXT_PORT_INFO);
+    hw::PtysReg::IbProtoOper::set(contents, speed_bit(info, own));
   } else if (id == hw::RegisterId::kPvlc) {
     hw::PvlcReg::VlHwCap::set(contents, PortInfo::VlCap::get(info));
   } else {
