@@ -230,9 +230,9 @@ ib_uverbs_ah_attr Identifier::address_handle() const {
                            .sl = path_.sl,
                            .src_path_bits = port_->view().path_bits(path_.slid),
                            .static_rate = path_.rate,
-                           .is_global = path_.leaves_subnet(),
+                           .is_global = path_.has_grh(),
                            .port_num = port_->number()};
-  if (path_.leaves_subnet()) {
+  if (path_.has_grh()) {
     std::ranges::copy(path_.dgid, handle.grh.dgid);
     handle.grh.flow_label = path_.flow_label;
     handle.grh.sgid_index = port_->view().gid_index(path_.sgid).value_or(0);

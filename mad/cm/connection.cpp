@@ -12,6 +12,7 @@ using enum Connection::State;
 using Kind = Event::Kind;
 
 constexpr u32 kExtendedService = 3;  // Req::ServiceType; Req::ExtendedServiceType 1 is then XRC
+constexpr u8 kLongestTime = 31;      // No field of a message can state a longer time.
 constexpr u8 kLongestTimeWait = 24;  // a peer may ask for hours
 
 // Two packet lifetimes and the responder's delay, to the nearest power of two.
@@ -51,10 +52,15 @@ sa::Path path_back(const Message& message, const PortView& view) {
   std::swap(path.slid, path.dlid);
   std::swap(path.sgid, path.dgid);
   path.packet_life = std::max(Req::AckTimeout::get(req), 1U) - 1;
-  if (Req::SubnetLocal::get(req) == 0) {
+  // The way back has a GRH if the REQ came with one, whatever hop limit the REQ names.
+  path.hop_limit = message.address.global ? message.address.global->hop_limit : 0;
+  // A sender beyond a router may leave the LIDs to us, and the REQ's packet has them.
+  if (path.dlid == ib::kPermissiveLid) {
     path.dlid = message.address.lid;
-    path.slid = static_cast<Lid>(raw(view.lid) | message.address.path_bits);
     path.sl = message.address.sl;
+  }
+  if (path.slid == ib::kPermissiveLid) {
+    path.slid = static_cast<Lid>(raw(view.lid) | message.address.path_bits);
   }
   return path;
 }
@@ -318,7 +324,10 @@ void Connection::send_mra(Subject subject) const {
 
 void Connection::repeat_until_answered(Message message, State state, Event if_unanswered) {
   enter(state);
-  repeater_.start(std::move(message), time_of(timing_.response_timeout), timing_.retries,
+  // The time-out that a REQ gives the passive end already allows for the way there and back.
+  const Duration travel =
+      active_ ? 2 * time_of(std::min(path_.packet_life, kLongestTime)) : Duration{};
+  repeater_.start(std::move(message), time_of(timing_.response_timeout) + travel, timing_.retries,
                   [this, event = std::move(if_unanswered)] {
                     if (state_ == kDreqSent) {
                       enter(kTimeWait);
@@ -350,7 +359,9 @@ void Connection::enter(State state) {
 void Connection::abandon() {
   abandoned_ = true;
   listener_ = nullptr;
-  if (state_ == kClosed) {
+  // An XRC target QP belongs to its domain, and serves other processes after this one has left.
+  const bool outlives_user = state_ == kEstablished && service_ == Service::kXrc && !active_;
+  if (state_ == kClosed || outlives_user) {
     enter(kClosed);
   } else if (!reject(state_ == kReqSent ? Reason::kTimeout : Reason::kConsumer)) {
     disconnect();

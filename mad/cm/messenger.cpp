@@ -5,6 +5,7 @@ namespace uhca::mad::cm {
 Message Messenger::compose(u16 attribute, u64 transaction, const Address& to, u32 local_id,
                            u32 remote_id) {
   Message message{.bytes = std::vector<u8>(ib::kMadBytes), .address = to};
+  message.address.qp = ib::kGsiQp;  // A peer's CM listens there, whichever QP it sends from.
   ib::start_mad(message.bytes, UMAD_CLASS_CM, kClassVersion, UMAD_METHOD_SEND, attribute,
                 transaction);
   LocalId::set(message.bytes, local_id);
@@ -23,7 +24,7 @@ Result<Address> Messenger::address_of(const sa::Path& path) const {
                   .sl = path.sl,
                   .path_bits = view.path_bits(path.slid),
                   .pkey_index = *pkey_index};
-  if (path.leaves_subnet()) {
+  if (path.has_grh()) {
     address.global = {path.dgid, path.flow_label, *gid_index, path.hop_limit, path.traffic_class};
   }
   return address;

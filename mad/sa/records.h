@@ -26,6 +26,7 @@ struct Path {
   static Path decode(ConstBytes record);
   void encode(Bytes record) const;  // as one reversible path
 
+  bool has_grh() const { return hop_limit > 0; }
   bool leaves_subnet() const { return hop_limit > 1; }
   bool operator==(const Path&) const = default;
 

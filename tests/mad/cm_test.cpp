@@ -86,14 +86,14 @@ class Cm : public testing::Test {
     return message;
   }
 
-  Connection& connect(u32 qp = 0x11) {
+  Connection& connect(u32 qp = 0x11, Service service = Service::kRc) {
     const Offer offer{.qp = QpNumber{qp},
                       .first_psn = 0x123456,
                       .responder_resources = 4,
                       .initiator_depth = 8,
                       .retry_count = 6,
                       .private_data = {'h', 'i'}};
-    return client.hold(*client.manager->connect(path, Service::kRc, offer));
+    return client.hold(*client.manager->connect(path, service, offer));
   }
 
   void reply() {
@@ -102,8 +102,8 @@ class Cm : public testing::Test {
         {.qp = QpNumber{0x22}, .responder_resources = 2, .initiator_depth = 1}));
   }
 
-  Connection& establish() {
-    Connection& active = connect();
+  Connection& establish(Service service = Service::kRc) {
+    Connection& active = connect(0x11, service);
     reply();
     carry(server, UMAD_CM_ATTR_REP);
     EXPECT_TRUE(active.confirm());
@@ -111,15 +111,15 @@ class Cm : public testing::Test {
     return active;
   }
 
-  const sa::Path path{.service_id = 0x1061234,
-                      .dgid = {2},
-                      .sgid = {1},
-                      .dlid = Lid{2},
-                      .slid = Lid{1},
-                      .pkey = 0xffff,
-                      .sl = 3,
-                      .mtu = 4,
-                      .packet_life = 5};
+  sa::Path path{.service_id = 0x1061234,
+                .dgid = {2},
+                .sgid = {1},
+                .dlid = Lid{2},
+                .slid = Lid{1},
+                .pkey = 0xffff,
+                .sl = 3,
+                .mtu = 4,
+                .packet_life = 5};
   std::unique_ptr<EventLoop> loop = *EventLoop::create();
   End client{*loop, 1};
   End server{*loop, 2};
@@ -140,6 +140,79 @@ TEST_F(Cm, AgreesOnBothEndsParameters) {
   EXPECT_EQ(active.remote().qp, QpNumber{0x22});
   EXPECT_EQ(active.initiator_depth(), 2);
   EXPECT_EQ(active.responder_resources(), 1);
+}
+
+TEST_F(Cm, AHopLimitOfOneNeedsAGrhButStaysInTheSubnet) {
+  path.hop_limit = 1;
+  connect();
+  const Message req = take(client, UMAD_CM_ATTR_REQ);
+  ASSERT_TRUE(req.address.global);
+  EXPECT_EQ(req.address.global->gid, path.dgid);
+  EXPECT_EQ(Req::SubnetLocal::get(req.bytes), 1U);
+  EXPECT_EQ(Req::LocalLid::get(req.bytes), 1U);
+
+  const auto token = client.manager->lookups().ask(path, {}, [](const auto&) {});
+  EXPECT_TRUE(take(client, UMAD_CM_ATTR_SIDR_REQ).address.global);
+}
+
+TEST_F(Cm, ThePassiveEndUsesAGrhOnlyIfTheRequestCameWithOne) {
+  connect(0x11);
+  Message req = take(client, UMAD_CM_ATTR_REQ);
+  req.address.global = {.gid = path.sgid, .hop_limit = 0xff};
+  server.receiver(req);
+  EXPECT_EQ(server.held.at(0)->path().hop_limit, 0xff);
+
+  connect(0x12);
+  req = take(client, UMAD_CM_ATTR_REQ);
+  Req::HopLimit::set(req.bytes, 1);
+  server.receiver(req);
+  EXPECT_EQ(server.held.at(1)->path().hop_limit, 0);
+}
+
+TEST_F(Cm, ARoutedRequestGetsItsLidsFromThePacketUnlessItNamesThem) {
+  path.hop_limit = 2;
+  for (const bool named : {false, true}) {
+    connect(0x11 + named);
+    Message req = take(client, UMAD_CM_ATTR_REQ);
+    EXPECT_EQ(Lid(Req::LocalLid::get(req.bytes)), ib::kPermissiveLid);
+    if (named) Req::LocalLid::set(req.bytes, 70);
+    req.address.lid = Lid{9};
+    req.address.sl = 5;
+    server.receiver(req);
+    const sa::Path& back = server.held.at(named)->path();
+    EXPECT_EQ(raw(back.dlid), named ? 70 : 9);
+    EXPECT_EQ(back.sl, named ? path.sl : 5);
+    EXPECT_EQ(back.slid, server.view.lid);
+  }
+}
+
+TEST_F(Cm, RepliesToQp1WhicheverQpSentTheRequest) {
+  connect();
+  Message req = take(client, UMAD_CM_ATTR_REQ);
+  req.address.qp = QpNumber{0x48};
+  server.receiver(req);
+  ASSERT_TRUE(server.held.at(0)->accept({}));
+  EXPECT_EQ(take(server, UMAD_CM_ATTR_REP).address.qp, ib::kGsiQp);
+}
+
+// Timers fire in the order of their deadlines, so the load on the machine does not matter.
+TEST_F(Cm, AllowsForThePacketLifetimeBeforeItRepeatsARequest) {
+  path.packet_life = 30;
+  connect();
+  bool later = false;
+  const auto timer = loop->after(2 * time_of(kBrisk.response_timeout), [&] { later = true; });
+  run_until([&] { return later; });
+  EXPECT_EQ(client.sent.size(), 1U);
+}
+
+TEST_F(Cm, AnXrcTargetStaysConnectedWhenItsUserLeaves) {
+  establish(Service::kXrc);
+  server.held.clear();
+  EXPECT_TRUE(server.sent.empty());
+  run_until([&] { return server.manager->connection_count() == 0; });
+  client.held.clear();
+  carry(client, UMAD_CM_ATTR_DREQ);
+  take(server, UMAD_CM_ATTR_DREP);
 }
 
 TEST_F(Cm, RepeatsARequestAndThenGivesUp) {
