@@ -107,6 +107,8 @@ void Dispatcher::receive(QpNumber qp, Message message) {
       qp != qp_of_class(MadHeader::Class::get(mad))) {
     return;
   }
+  // A trap that firmware raises before the port has a LID names no port that could be answered.
+  if (MadHeader::Method::get(mad) == UMAD_METHOD_TRAP && message.address.lid == Lid{}) return;
   // Only a switch passes a directed route on.
   if (ib::is_directed(mad) &&
       ib::advance(mad, transceiver_.port_number()).action != ib::Hop::kLocal) {

@@ -15,6 +15,11 @@ constexpr size_t kMostSends = 65'536;
 
 u64 transaction_of(const Message& message) { return MadHeader::TransactionId::get(message.bytes); }
 
+// The virtual ports of one adapter share a LID.
+bool same_port(const Address& a, const Address& b) {
+  return a.global && b.global ? a.global->gid == b.global->gid : a.lid == b.lid;
+}
+
 }  // namespace
 
 PortAgent::~PortAgent() { dispatcher_.unregister(id_); }
@@ -104,7 +109,7 @@ void PortAgent::set_timeout(SendId id, Duration timeout) {
   start_timer(found->second);
 }
 
-// Requesters choose transaction ids, so those of our responses are unique only for each LID.
+// Requesters choose transaction ids, so those of our responses are unique only for each port.
 PortAgent::Send* PortAgent::find_send(const Message& reply) {
   const auto [first, last] = by_transaction_.equal_range(transaction_of(reply));
   for (auto entry = first; entry != last; ++entry) {
@@ -112,7 +117,7 @@ PortAgent::Send* PortAgent::find_send(const Message& reply) {
     const bool we_asked = !ib::is_response(sent.bytes);
     if (MadHeader::Class::get(sent.bytes) == MadHeader::Class::get(reply.bytes) &&
         we_asked == ib::is_response(reply.bytes) &&
-        (we_asked || sent.address.lid == reply.address.lid)) {
+        (we_asked || same_port(sent.address, reply.address))) {
       return entry->second;
     }
   }
@@ -148,11 +153,12 @@ void PortAgent::receive_rmpp(Message message) {
   if (known_version && type == RmppType::kData) return receive_segment(std::move(message));
 
   Send* send = find_send(message);
-  if (send != nullptr && !send->transferring()) send = nullptr;
   if (known_version && type == RmppType::kAck) {
-    if (send != nullptr) receive_ack(*send, message);
-    return;
+    if (send == nullptr || !send->rmpp) return;
+    // The receiver repeats its last acknowledgement until it hears that the direction has turned.
+    return send->transferring() ? receive_ack(*send, message) : turn_direction(message);
   }
+  if (send != nullptr && !send->transferring()) send = nullptr;
   if (type != RmppType::kStop && type != RmppType::kAbort) {
     const RmppStatus status = known_version ? RmppStatus::kBadType : RmppStatus::kBadVersion;
     transmit_control(message.address, rmpp_reply(message.bytes, RmppType::kAbort, status));
@@ -178,12 +184,16 @@ void PortAgent::receive_ack(Send& send, const Message& ack) {
     if (!send.awaits_response() || ib::is_response(send.message.bytes)) {
       return finish(send, Message{});
     }
-    // In a two-sided transfer, acknowledging the last acknowledgement turns the direction round.
-    ib::MadBuffer turn = rmpp_reply(ack.bytes, RmppType::kAck, RmppStatus::kNormal);
-    RmppHeader::WindowLast::set(turn, 1);
-    transmit_control(ack.address, turn);
+    turn_direction(ack);
   }
   start_timer(send);
+}
+
+// In a two-sided transfer, acknowledging the last acknowledgement turns the direction round.
+void PortAgent::turn_direction(const Message& last_ack) {
+  ib::MadBuffer turn = rmpp_reply(last_ack.bytes, RmppType::kAck, RmppStatus::kNormal);
+  RmppHeader::WindowLast::set(turn, 1);
+  transmit_control(last_ack.address, turn);
 }
 
 void PortAgent::receive_segment(Message message) {

@@ -64,6 +64,7 @@ class PortAgent final : public Agent {
   void receive_rmpp(Message message);
   void receive_segment(Message message);
   void receive_ack(Send& send, const Message& ack);
+  void turn_direction(const Message& last_ack);
   static TransferKey key_of(const Message& message);
 
   EventLoop& loop_;

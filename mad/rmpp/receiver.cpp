@@ -31,9 +31,10 @@ RmppReceiver::Step RmppReceiver::take(ConstBytes segment) {
 
   const size_t header = rmpp_header_bytes(segment);
   complete_ = RmppHeader::Last::get(segment) != 0;
-  const size_t end =
-      complete_ ? RmppHeader::kEnd + RmppHeader::PayloadLength::get(segment) : ib::kMadBytes;
-  if (end < header || end > ib::kMadBytes) return give_up(RmppType::kAbort, RmppStatus::kBadLength);
+  // As under Linux, a last segment that claims more than it can hold counts as full.
+  const size_t claimed = RmppHeader::kEnd + RmppHeader::PayloadLength::get(segment);
+  const size_t end = complete_ ? std::min(claimed, ib::kMadBytes) : ib::kMadBytes;
+  if (end < header) return give_up(RmppType::kAbort, RmppStatus::kBadLength);
   if (message_.size() + end > kMaxMessageBytes) {
     return give_up(RmppType::kStop, RmppStatus::kNoResources);
   }

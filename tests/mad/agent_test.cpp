@@ -244,6 +244,43 @@ TEST_F(MadAgents, ARawAgentSeesSegmentsAndMayStopTheSender) {
   EXPECT_EQ(outcome->error().code, ECONNABORTED);
 }
 
+TEST_F(MadAgents, ATrapFromLidZeroReachesNoAgent) {
+  Registration traps = serving(UMAD_CLASS_SUBN_LID_ROUTED);
+  traps.methods.set(UMAD_METHOD_TRAP);
+  const auto keep = [this](Message trap) { requests.push_back(std::move(trap)); };
+  const auto manager = far.register_agent(traps, keep).value();
+  Message trap = message_of(UMAD_CLASS_SUBN_LID_ROUTED, UMAD_METHOD_TRAP, 1);
+  far_port.sink(ib::kSmiQp, trap);
+  trap.address.lid = Lid{0};
+  far_port.sink(ib::kSmiQp, trap);
+  EXPECT_EQ(requests.size(), 1U);
+}
+
+TEST_F(MadAgents, ARepeatedLastAcknowledgementTurnsTheDirectionAgain) {
+  ask(*client, long_message(kVendorClass, UMAD_METHOD_GET, client->new_transaction_id(), 8), {30s});
+  const ib::MadBuffer ack = RmppReceiver().take(near_port.sent.at(0).second).reply.value();
+  for (int i = 0; i < 2; ++i) {
+    near_port.sent.clear();
+    near_port.sink(ib::kGsiQp, {copy_of(ack), {.lid = Lid{1}}});
+    ASSERT_EQ(near_port.sent.size(), 1U) << i;
+    EXPECT_EQ(RmppHeader::Type::get(near_port.sent[0].second), raw(RmppType::kAck));
+    EXPECT_EQ(RmppHeader::Segment::get(near_port.sent[0].second), 0U);
+  }
+}
+
+TEST_F(MadAgents, VirtualPortsThatShareALidAreToldApartByGid) {
+  const auto server = server_of(UMAD_CLASS_SUBN_ADM, Rmpp::kManaged);
+  std::vector<u8> finished;
+  Message response = long_message(UMAD_CLASS_SUBN_ADM, UMAD_METHOD_GET_RESP, 7, 8);
+  for (const u8 gid : {1, 2}) {
+    response.address.global = {.gid = {gid}};
+    ASSERT_TRUE(server->send(response, {}, [&, gid](const auto&) { finished.push_back(gid); }));
+  }
+  const ib::MadBuffer ack = RmppReceiver().take(far_port.sent.at(1).second).reply.value();
+  far_port.sink(ib::kGsiQp, {copy_of(ack), response.address});
+  EXPECT_EQ(finished, std::vector<u8>{2});
+}
+
 TEST_F(MadAgents, SurviveRandomSegments) {
   const auto server = server_of(UMAD_CLASS_SUBN_ADM, Rmpp::kManaged);
   std::mt19937 random(9);
@@ -282,14 +319,25 @@ TEST(RmppSteps, TheWindowOpensAfterTheFirstSegmentAndBadAcknowledgementsAbort) {
   EXPECT_EQ(sender.acknowledge(ack), RmppStatus::kSegmentTooBig);
 }
 
-TEST(RmppSteps, ALastSegmentsLengthMustFitIt) {
+TEST(RmppSteps, ALastSegmentsLengthMustCoverItsHeaders) {
   const Message message = long_message(UMAD_CLASS_SUBN_ADM, 0x92, 1, 8);
-  for (const u32 length : {0U, 19U, 221U, 0xffff'ffe0U, ~0U}) {
+  for (const u32 length : {0U, 19U}) {
     ib::MadBuffer only = RmppSender(message.bytes).next().value();
     RmppHeader::PayloadLength::set(only, length);
     const auto step = RmppReceiver().take(only);
     EXPECT_EQ(step.progress, RmppReceiver::Progress::kFailed) << length;
     EXPECT_EQ(RmppHeader::Status::get(step.reply.value()), raw(RmppStatus::kBadLength));
+  }
+}
+
+TEST(RmppSteps, ALastSegmentThatClaimsTooMuchIsFull) {
+  const Message message = long_message(UMAD_CLASS_SUBN_ADM, 0x92, 1, 8);
+  for (const u32 length : {221U, 0xffff'ffe0U, ~0U}) {
+    ib::MadBuffer only = RmppSender(message.bytes).next().value();
+    RmppHeader::PayloadLength::set(only, length);
+    RmppReceiver receiver;
+    EXPECT_EQ(receiver.take(only).progress, RmppReceiver::Progress::kComplete) << length;
+    EXPECT_EQ(receiver.release().size(), ib::kMadBytes);
   }
 }
 
