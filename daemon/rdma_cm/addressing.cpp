@@ -31,7 +31,8 @@ void Identifier::attach(CmPort& port, const mad::Gid& gid) {
   path_.pkey = (source().pkey & 0x7fff) != 0 ? source().pkey : port.default_pkey();
 }
 
-Result<> Identifier::bind(const SocketAddress& address) {
+Result<> Identifier::bind(const Source& source) {
+  const SocketAddress& address = source.address;
   if (state_ != State::kIdle) return out_of_turn("is not bound");
   std::optional<mad::Gid> gid;
   // As under Linux, loopback names no device. libfabric takes that as its cue to look for ib0.
@@ -51,13 +52,14 @@ Result<> Identifier::bind(const SocketAddress& address) {
   binding.address.service_mask = ~u64{0};
   binding_ = binding;
   holds_port_ = true;
+  path_.traffic_class = source.traffic_class;
   state_ = State::kBound;
   if (gid) attach(*stack_.port_with(*gid), *gid);
   return {};
 }
 
 Result<> Identifier::listen(u32 backlog) {
-  if (state_ == State::kIdle) TRY(bind({.family = AF_INET}));
+  if (state_ == State::kIdle) TRY(bind({.address = {.family = AF_INET}}));
   if (state_ != State::kBound) return out_of_turn("is at most bound");
   if (binding_.reusable) TRY(stack_.check_alone(*this));
   binding_.reusable = false;
@@ -66,12 +68,12 @@ Result<> Identifier::listen(u32 backlog) {
   return {};
 }
 
-Result<> Identifier::resolve_address(const std::optional<SocketAddress>& from,
+Result<> Identifier::resolve_address(const std::optional<Source>& from,
                                      const SocketAddress& given) {
   // getaddrinfo cannot see ib0, so it maps IPv4 addresses on a machine that has only IPv6.
   const SocketAddress to = state_ == State::kIdle && !from ? given.unmapped() : given;
   if (state_ == State::kIdle)
-    TRY(bind(from.value_or(SocketAddress{.family = to.family, .pkey = to.pkey})));
+    TRY(bind(from.value_or(Source{.address = {.family = to.family, .pkey = to.pkey}})));
   if (state_ != State::kBound) return out_of_turn("is at most bound");
   if (source().family != to.family) return fail(EINVAL, "the two addresses differ in family");
   destination_ = to;
@@ -92,8 +94,10 @@ Result<> Identifier::find_destination() {
 
   if (port_ == nullptr) {
     CmPort* own = gid ? stack_.port_with(*gid) : nullptr;
-    attach(own != nullptr ? *own : stack_.default_port(),
-           own != nullptr ? *gid : stack_.default_port().view().gids.at(0));
+    CmPort& port = own != nullptr ? *own
+                   : gid          ? stack_.port_towards(*gid, source().pkey)
+                                  : stack_.default_port();
+    attach(port, own != nullptr ? *gid : port.view().gids.at(0));
   }
   path_.dgid = gid.value_or(path_.sgid);
   if (source().is_wildcard()) {
@@ -118,7 +122,9 @@ Result<> Identifier::resolve_route(Duration timeout) {
     }
     take_route(*path);
   };
-  question_ = TRY(port_->administrator().find_path(path_, timeout, answered));
+  mad::sa::Path wanted = path_;
+  if (source().family == AF_INET) wanted.qos_class = type_of_service_;
+  question_ = TRY(port_->administrator().find_path(wanted, timeout, answered));
   state_ = State::kResolvingRoute;
   return {};
 }

@@ -1,5 +1,6 @@
 #include "daemon/rdma_cm/channel_session.h"
 
+#include <infiniband/ib.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -38,10 +39,18 @@ ConstBytes sized(const __kernel_sockaddr_storage& storage, size_t size) {
   return bytes_of(storage).first(std::min(size, sizeof storage));
 }
 
+Result<Identifier::Source> source_in(ConstBytes sockaddr) {
+  static_assert(offsetof(sockaddr_in6, sin6_flowinfo) == offsetof(sockaddr_ib, sib_flowinfo));
+  using TrafficClass = Field<offsetof(sockaddr_in6, sin6_flowinfo) * 8 + 4, 8>;
+  Identifier::Source source{.address = TRY(SocketAddress::decode(sockaddr))};
+  if (source.address.family != AF_INET) source.traffic_class = TrafficClass::get(sockaddr);
+  return source;
+}
+
 Result<> resolve(Identifier& identifier, ConstBytes source, ConstBytes destination) {
-  std::optional<SocketAddress> from;
+  std::optional<Identifier::Source> from;
   if (source.size() >= sizeof(sa_family_t) && (source[0] != 0 || source[1] != 0)) {
-    from = TRY(SocketAddress::decode(source));
+    from = TRY(source_in(source));
   }
   return identifier.resolve_address(from, TRY(SocketAddress::decode(destination)));
 }
@@ -49,6 +58,12 @@ Result<> resolve(Identifier& identifier, ConstBytes source, ConstBytes destinati
 ino_t inode_of(const Fd& fd) {
   struct stat status{};
   return fstat(fd.get(), &status) == 0 ? status.st_ino : 0;
+}
+
+void explain_refusal(const CmStack& stack, const CmEventQueue& queue, u32 command,
+                     const Error& error) {
+  stack.default_port().hca().explain(fmt::format("rdma_{}: {}", kCallNames[command], error.message),
+                                     queue.client().pid);
 }
 
 class ChannelSession final : public Session {
@@ -67,14 +82,14 @@ class ChannelSession final : public Session {
     auto outcome = run(header.cmd, request.rest(), request);
     queue_.settle(client_end.get());
     if (!outcome && header.cmd != RDMA_USER_CM_CMD_GET_EVENT) {
-      stack_.default_port().hca().explain(
-          fmt::format("rdma_{}: {}", kCallNames[header.cmd], outcome.error().message),
-          queue_.client().pid);
+      explain_refusal(stack_, queue_, header.cmd, outcome.error());
     }
     return outcome;
   }
 
  private:
+  using Answer = Result<std::vector<u8>>;
+
   Result<Identifier*> find(u32 number) const { return stack_.find(number, queue_); }
 
   Result<> run(u32 command, ConstBytes in, Request& request) {
@@ -100,11 +115,11 @@ class ChannelSession final : public Session {
 
       case RDMA_USER_CM_CMD_BIND_IP: {
         const auto c = TRY(command_in<rdma_ucm_bind_ip>(in));
-        return TRY(find(c.id))->bind(TRY(SocketAddress::decode(bytes_of(c.addr))));
+        return TRY(find(c.id))->bind(TRY(source_in(bytes_of(c.addr))));
       }
       case RDMA_USER_CM_CMD_BIND: {
         const auto c = TRY(command_in<rdma_ucm_bind>(in));
-        return TRY(find(c.id))->bind(TRY(SocketAddress::decode(sized(c.addr, c.addr_size))));
+        return TRY(find(c.id))->bind(TRY(source_in(sized(c.addr, c.addr_size))));
       }
       case RDMA_USER_CM_CMD_RESOLVE_IP: {
         const auto c = TRY(command_in<rdma_ucm_resolve_ip>(in));
@@ -137,7 +152,10 @@ class ChannelSession final : public Session {
       }
       case RDMA_USER_CM_CMD_ACCEPT: {
         const auto c = TRY(command_in<rdma_ucm_accept>(in, offsetof(rdma_ucm_accept, ece)));
-        return TRY(find(c.id))->accept(c.uid, c.conn_param, c.ece);
+        return run_with_qkey(command, c.id, request, [c](Identifier& identifier) -> Answer {
+          TRY(identifier.accept(c.uid, c.conn_param, c.ece));
+          return {};
+        });
       }
       case RDMA_USER_CM_CMD_REJECT: {
         const auto c = TRY(command_in<rdma_ucm_reject>(in));
@@ -151,7 +169,10 @@ class ChannelSession final : public Session {
       }
       case RDMA_USER_CM_CMD_INIT_QP_ATTR: {
         const auto c = TRY(command_in<rdma_ucm_init_qp_attr>(in));
-        return request.answer(TRY(TRY(find(c.id))->qp_attributes(c.qp_state)));
+        return run_with_qkey(command, c.id, request, [c](const Identifier& identifier) -> Answer {
+          const ib_uverbs_qp_attr attr = TRY(identifier.qp_attributes(c.qp_state));
+          return copy_of(bytes_of(attr));
+        });
       }
 
       case RDMA_USER_CM_CMD_JOIN_IP_MCAST: {
@@ -167,6 +188,25 @@ class ChannelSession final : public Session {
       default:
         return fail(EOPNOTSUPP, "this is not supported");
     }
+  }
+
+  // The program's call waits while the identifier asks for its Q_Key. The identifier may migrate
+  // meanwhile, so the callback does not use this session.
+  Result<> run_with_qkey(u32 command, u32 id, Request& request,
+                         const std::function<Answer(Identifier&)>& step) {
+    Identifier& identifier = *TRY(find(id));
+    const auto reply = std::make_shared<std::optional<Reply>>();
+    const auto finish = [&stack = stack_, &identifier, command, step, reply] {
+      const Answer answer = step(identifier);
+      if (!answer) explain_refusal(stack, identifier.queue(), command, answer.error());
+      answer ? (*reply)->send(*answer) : (*reply)->send(answer.error());
+    };
+    if (identifier.await_qkey(finish)) {
+      *reply = request.defer();
+    } else {
+      request.append(TRY(step(identifier)));
+    }
+    return {};
   }
 
   Result<> create_id(const rdma_ucm_create_id& command, Request& request) {

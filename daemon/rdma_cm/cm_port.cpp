@@ -45,6 +45,7 @@ void CmPort::port_event(ibv_event_type event) {
       event == IBV_EVENT_SM_CHANGE || event == IBV_EVENT_CLIENT_REREGISTER) {
     sa_client_->memberships_lost();
   }
+  if (event == IBV_EVENT_PKEY_CHANGE) sa_client_->pkeys_changed();
 }
 
 }  // namespace uhca::daemon

@@ -64,6 +64,7 @@ void Identifier::migrate_to(CmEventQueue& queue) {
 void Identifier::device_removed() {
   state_ = State::kRemoved;
   question_.reset();
+  qkey_queries_.clear();
   connection_.reset();
   inquiry_.reset();
   post(CmEventType::kDeviceRemoval);
@@ -75,7 +76,7 @@ Result<> Identifier::set_option(u32 level, u32 name, ConstBytes value) {
     return fail(ENOSYS, "there is no option {} at level {}", name, level);
   switch (name) {
     case RDMA_OPTION_ID_TOS:
-      path_.traffic_class = TRY(option_value<u8>(value));
+      type_of_service_ = TRY(option_value<u8>(value));
       return {};
     case RDMA_OPTION_ID_REUSEADDR: {
       const bool reusable = TRY(option_value<int>(value)) != 0;

@@ -32,6 +32,11 @@ class Identifier {
     kRemoved,
   };
 
+  struct Source {
+    SocketAddress address;
+    u8 traffic_class = 0;  // It is from the flow information of an AF_INET6 or AF_IB address.
+  };
+
   struct Binding {
     u16 space = 0;  // It is one of RDMA_PS_*.
     SocketAddress address;
@@ -70,8 +75,8 @@ class Identifier {
   void device_removed();
 
   Result<> set_option(u32 level, u32 name, ConstBytes value);
-  Result<> bind(const SocketAddress& address);
-  Result<> resolve_address(const std::optional<SocketAddress>& from, const SocketAddress& to);
+  Result<> bind(const Source& source);
+  Result<> resolve_address(const std::optional<Source>& from, const SocketAddress& to);
   Result<> resolve_route(Duration timeout);
   Result<> listen(u32 backlog);
 
@@ -84,12 +89,18 @@ class Identifier {
   Result<> notify(u32 async_event);
   Result<ib_uverbs_qp_attr> qp_attributes(u32 qp_state) const;
 
+  // In RDMA_PS_IPOIB, qp_attributes() and accept() need the Q_Key of the IPoIB broadcast group.
+  // This calls `then` once the SA has been asked for it, or returns false if there is no need or
+  // no SA. `then` is dropped if the identifier is destroyed first.
+  bool await_qkey(std::function<void()> then);
+
   Result<u32> join(const SocketAddress& group, bool send_only, u64 uid);
   bool has_membership(u32 number) const { return memberships_.contains(number); }
   u32 leave(u32 membership);  // It returns how many of the membership's events were reported.
 
  private:
   struct Membership {
+    ObserverToken broadcast_query;
     ObserverToken token;
     u32 events_reported = 0;
   };
@@ -107,6 +118,9 @@ class Identifier {
   void watch_connection();
   void connection_event(const mad::cm::Event& event);
   void lookup_answered(const Result<mad::cm::LookupAnswer>& answer);
+  Result<ObserverToken> find_broadcast_group(mad::sa::Administrator::GroupCallback done);
+  Result<> join_like(const mad::sa::Member& broadcast, mad::sa::Member wanted, u32 membership,
+                     u64 uid);
   void joined(u32 membership, u64 uid, const Result<mad::sa::Member>& member);
   ib_uverbs_ah_attr address_handle() const;
 
@@ -126,11 +140,13 @@ class Identifier {
   CmPort* port_ = nullptr;
   mad::sa::Path path_;
   bool has_route_ = false;
+  u8 type_of_service_ = 0;
   u32 backlog_ = 0;  // This many more requests may wait.
 
   u32 first_psn_;
   bool disconnected_ = false;
   std::optional<u32> qkey_;
+  std::vector<ObserverToken> qkey_queries_;
   std::optional<u8> ack_timeout_;
   ObserverToken question_;  // It holds a query to the SA, or to the peer's datagram service.
   mad::cm::Connection::Handle connection_;

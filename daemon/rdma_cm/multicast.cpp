@@ -26,7 +26,34 @@ mad::Gid mgid_of(const SocketAddress& group, u16 space, u16 pkey) {
   return mgid;
 }
 
+mad::Gid broadcast_mgid(u16 pkey) {
+  mad::Gid mgid{0xff, 0x12, 0x40, 0x1b};
+  store_be<u16>(&mgid[4], pkey | 0x8000);
+  store_be<u32>(&mgid[12], ~u32{0});
+  return mgid;
+}
+
 }  // namespace
+
+// Linux knows this group because its IPoIB interface is a member. Here the SA is asked each time.
+// A partition that has no such group gets one with zeros and the usual Q_Key.
+Result<ObserverToken> Identifier::find_broadcast_group(mad::sa::Administrator::GroupCallback done) {
+  return port_->administrator().find_group(
+      broadcast_mgid(path_.pkey), [this, done = std::move(done)](Result<mad::sa::Member> group) {
+        if (!group && group.error().code == EINVAL) group = mad::sa::Member{.qkey = qkey()};
+        if (group && space_ == RDMA_PS_IPOIB && !qkey_) qkey_ = group->qkey;
+        done(std::move(group));
+      });
+}
+
+bool Identifier::await_qkey(std::function<void()> then) {
+  if (space_ != RDMA_PS_IPOIB || qkey_ || port_ == nullptr || state_ == State::kRemoved) {
+    return false;
+  }
+  auto query = find_broadcast_group([then = std::move(then)](const auto&) { then(); });
+  if (query) qkey_queries_.push_back(std::move(*query));
+  return query.has_value();
+}
 
 Result<u32> Identifier::join(const SocketAddress& group, bool send_only, u64 uid) {
   if (port_ == nullptr || !is_datagram() ||
@@ -37,14 +64,34 @@ Result<u32> Identifier::join(const SocketAddress& group, bool send_only, u64 uid
   const mad::sa::Member wanted{
       .mgid = mgid_of(group, space_, path_.pkey),
       .port_gid = path_.sgid,
-      .qkey = qkey(),
       .pkey = path_.pkey,
       .join_state = u8(send_only ? UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER
                                  : UMAD_SA_MCM_JOIN_STATE_FULL_MEMBER)};
-  auto token = TRY(port_->administrator().join(
-      wanted, [this, number, uid](const auto& member) { joined(number, uid, member); }));
-  memberships_[number].token = std::move(token);
+  auto query = TRY(find_broadcast_group([this, wanted, number, uid](const auto& broadcast) {
+    if (!broadcast) return joined(number, uid, broadcast);
+    if (auto sent = join_like(*broadcast, wanted, number, uid); !sent) {
+      joined(number, uid, Failure(std::move(sent).error()));
+    }
+  }));
+  memberships_[number].broadcast_query = std::move(query);
   return number;
+}
+
+// The SA refuses a join that disagrees with the group, so all hosts copy the broadcast group.
+Result<> Identifier::join_like(const mad::sa::Member& broadcast, mad::sa::Member wanted,
+                               u32 membership, u64 uid) {
+  wanted.qkey = qkey();
+  wanted.sl = broadcast.sl;
+  wanted.traffic_class = broadcast.traffic_class;
+  wanted.flow_label = broadcast.flow_label;
+  if (space_ == RDMA_PS_IPOIB) {
+    wanted.mtu = broadcast.mtu;
+    wanted.rate = broadcast.rate;
+    wanted.hop_limit = broadcast.hop_limit;
+  }
+  memberships_.at(membership).token = TRY(port_->administrator().join(
+      wanted, [this, membership, uid](const auto& member) { joined(membership, uid, member); }));
+  return {};
 }
 
 void Identifier::joined(u32 membership, u64 uid, const Result<mad::sa::Member>& member) {

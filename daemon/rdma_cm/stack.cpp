@@ -1,5 +1,7 @@
 #include "daemon/rdma_cm/stack.h"
 
+#include "base/byte_order.h"
+
 namespace uhca::daemon {
 namespace {
 
@@ -50,6 +52,15 @@ CmPort* CmStack::port_with(const mad::Gid& gid) const {
     if (port->view().gid_index(gid)) return port.get();
   }
   return nullptr;
+}
+
+CmPort& CmStack::port_towards(const mad::Gid& gid, u16 pkey) const {
+  for (const auto& port : ports_) {
+    const mad::PortView& view = port->view();
+    const bool member = (pkey & 0x7fff) == 0 || view.pkey_index(pkey);
+    if (view.active && member && view.subnet_prefix() == load_be<u64>(gid.data())) return *port;
+  }
+  return default_port();
 }
 
 Result<Identifier*> CmStack::create(CmEventQueue& queue, u64 uid, u16 space, u8 qp_type) {

@@ -22,6 +22,8 @@ class CmStack {
   const AddressBook& addresses() const { return addresses_; }
   CmPort& default_port() const;  // It is the first active port, or else the first.
   CmPort* port_with(const mad::Gid& gid) const;
+  // Prefers an active port in the GID's subnet and in the partition, unless the P_Key is zero.
+  CmPort& port_towards(const mad::Gid& gid, u16 pkey) const;
 
   const std::map<u32, std::unique_ptr<Identifier>>& identifiers() const { return identifiers_; }
   Result<Identifier*> create(CmEventQueue& queue, u64 uid, u16 space, u8 qp_type);

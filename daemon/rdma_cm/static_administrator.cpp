@@ -35,7 +35,16 @@ Result<ObserverToken> StaticAdministrator::find_path(const mad::sa::Path& wanted
       loop_.after({}, [this, wanted, done = std::move(done)] { done(trace(wanted)); }));
 }
 
-Result<ObserverToken> StaticAdministrator::join(const mad::sa::Member& wanted, JoinCallback done) {
+Result<ObserverToken> StaticAdministrator::find_group(const mad::Gid& mgid, GroupCallback done) {
+  return std::make_shared<EventLoop::Handle>(loop_.after({}, [this, mgid, done = std::move(done)] {
+    const auto found = groups_.find(mgid);
+    const auto group = found != groups_.end() ? found->second.lock() : nullptr;
+    if (group != nullptr) return done(*group);
+    done(fail(EINVAL, "there is no group {}", mad::sa::to_string(mgid)));
+  }));
+}
+
+Result<ObserverToken> StaticAdministrator::join(const mad::sa::Member& wanted, GroupCallback done) {
   std::erase_if(groups_, [](const auto& entry) { return entry.second.expired(); });
   mad::sa::Member member = wanted;
   if (member.mgid == mad::Gid{}) {

@@ -15,7 +15,8 @@ class StaticAdministrator final : public mad::sa::Administrator {
 
   Result<ObserverToken> find_path(const mad::sa::Path& wanted, Duration timeout,
                                   PathCallback done) override;
-  Result<ObserverToken> join(const mad::sa::Member& wanted, JoinCallback done) override;
+  Result<ObserverToken> find_group(const mad::Gid& mgid, GroupCallback done) override;
+  Result<ObserverToken> join(const mad::sa::Member& wanted, GroupCallback done) override;
 
  private:
   Result<mad::sa::Path> trace(mad::sa::Path path);

@@ -13,13 +13,16 @@ namespace {
 
 // The SA drops questions during its first sweep, so several short tries beat one long one.
 constexpr Duration kPathTry = 250ms;
-constexpr Patience kJoinPatience{500ms, 19};
+constexpr Patience kGroupPatience{500ms, 19};
 
 constexpr u64 kMemberIdentity =
     UMAD_SA_MCM_COMP_MASK_MGID | UMAD_SA_MCM_COMP_MASK_PORT_GID | UMAD_SA_MCM_COMP_MASK_JOIN_STATE;
 constexpr u64 kGroupDefinition = UMAD_SA_MCM_COMP_MASK_QKEY | UMAD_SA_MCM_COMP_MASK_PKEY |
                                  UMAD_SA_MCM_COMP_MASK_SL | UMAD_SA_MCM_COMP_MASK_FLOW_LABEL |
                                  UMAD_SA_MCM_COMP_MASK_TCLASS;
+constexpr u64 kGroupLimits = UMAD_SA_MCM_COMP_MASK_MTU_SEL | UMAD_SA_MCM_COMP_MASK_MTU |
+                             UMAD_SA_MCM_COMP_MASK_RATE_SEL | UMAD_SA_MCM_COMP_MASK_RATE |
+                             UMAD_SA_MCM_COMP_MASK_HOP_LIMIT;
 
 template <class Record>
 Result<Record> record_in(const Result<Message>& response, std::string_view subject) {
@@ -86,7 +89,7 @@ Result<SendId> Client::ask(u8 method, u16 attribute, u64 components, const Recor
 Result<ObserverToken> Client::find_path(const Path& wanted, Duration timeout, PathCallback done) {
   const u64 components = Path::kServiceId | Path::kDgid | Path::kSgid | Path::kPkey |
                          Path::kReversible | Path::kPathCount |
-                         (wanted.traffic_class != 0 ? Path::kTrafficClass : 0);
+                         (wanted.qos_class ? Path::kQosClass : Path::kTrafficClass);
   const Patience patience{kPathTry, static_cast<u32>(std::max(timeout / kPathTry, 1L) - 1)};
   auto question = std::make_shared<Question>(*agent_);
   question->send =
@@ -97,39 +100,65 @@ Result<ObserverToken> Client::find_path(const Path& wanted, Duration timeout, Pa
   return question;
 }
 
-Result<ObserverToken> Client::join(const Member& wanted, JoinCallback done) {
+Result<ObserverToken> Client::find_group(const Gid& mgid, GroupCallback done) {
+  auto question = std::make_shared<Question>(*agent_);
+  question->send = TRY(ask(UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, UMAD_SA_MCM_COMP_MASK_MGID,
+                           Member{.mgid = mgid}, kGroupPatience,
+                           [done = std::move(done), mgid](const Result<Message>& response) {
+                             done(record_in<Member>(response, "the group " + to_string(mgid)));
+                           }));
+  return question;
+}
+
+Result<ObserverToken> Client::join(const Member& wanted, GroupCallback done) {
   auto membership = std::make_shared<Membership>(*this);
   const auto answered = [this, self = membership.get(), done = std::move(done),
                          mgid = wanted.mgid](const Result<Message>& response) {
     const auto member = record_in<Member>(response, "the group " + to_string(mgid));
     if (member) {
       if (!self->counted) count_in(*self, *member);
-      self->on_loss = losses_.add([self, done] {
-        self->on_loss.reset();
-        done(fail(ENETRESET, "the subnet manager has dropped the port's multicast groups"));
-      });
+      watch(*self, member->pkey, done);
     }
     done(member);
   };
-  membership->send = TRY(ask(UMAD_METHOD_SET, UMAD_SA_ATTR_MCMEMBER_REC,
-                             kMemberIdentity | kGroupDefinition, wanted, kJoinPatience, answered));
+  const u64 components = kMemberIdentity | kGroupDefinition | (wanted.mtu != 0 ? kGroupLimits : 0);
+  membership->send = TRY(ask(UMAD_METHOD_SET, UMAD_SA_ATTR_MCMEMBER_REC, components, wanted,
+                             kGroupPatience, answered));
   // Counted from now, so that another program's leaving cannot undo a join that is on its way.
   if (wanted.mgid != Gid{}) count_in(*membership, wanted);
   return membership;
 }
 
+void Client::watch(Membership& membership, u16 pkey, GroupCallback done) {
+  membership.on_loss = upheavals_.add([this, &membership, pkey, index = view_.pkey_index(pkey),
+                                       done = std::move(done)](Upheaval upheaval) {
+    if (upheaval == Upheaval::kNewPkeys && view_.pkey_index(pkey) == index) return;
+    membership.on_loss.reset();
+    done(upheaval == Upheaval::kNewPkeys
+             ? fail(ENETRESET, "the subnet manager has moved the group's P_Key {:#06x}", pkey)
+             : fail(ENETRESET, "the subnet manager has dropped the port's multicast groups"));
+  });
+}
+
 void Client::count_in(Membership& membership, const Member& member) {
   membership.counted = member;
-  ++member_counts_[{member.mgid, member.join_state}];
+  const GroupAndState key{member.mgid, member.join_state};
+  ++member_counts_[key];
+  leaves_.erase(key);  // A repeat of an earlier leave would undo this join.
 }
 
 void Client::leave(const Member& member) {
-  const auto count = member_counts_.find({member.mgid, member.join_state});
+  const GroupAndState key{member.mgid, member.join_state};
+  const auto count = member_counts_.find(key);
   if (--count->second > 0) return;
   member_counts_.erase(count);
-  // Sent once: a repeat could overtake the port's next join.
-  (void)ask(UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_MCMEMBER_REC, kMemberIdentity, member,
-            {kJoinPatience.timeout, 0}, [](const Result<Message>&) {});
+  const auto send =
+      ask(UMAD_SA_METHOD_DELETE, UMAD_SA_ATTR_MCMEMBER_REC, kMemberIdentity, member, kGroupPatience,
+          [this, key](const Result<Message>&) { leaves_.erase(key); });
+  if (!send) return;
+  auto question = std::make_shared<Question>(*agent_);
+  question->send = *send;
+  leaves_[key] = std::move(question);
 }
 
 }  // namespace uhca::mad::sa

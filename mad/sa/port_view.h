@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/byte_order.h"
 #include "ib/transport.h"
 
 namespace uhca::mad {
@@ -21,6 +22,7 @@ struct PortView {
   std::vector<Gid> gids;
   std::vector<u16> pkeys;
 
+  u64 subnet_prefix() const { return load_be<u64>(gids.at(0).data()); }
   u8 path_bits(Lid own) const { return raw(own) & ((1U << lmc) - 1); }
 
   std::optional<u8> gid_index(const Gid& gid) const {

@@ -11,9 +11,14 @@ namespace {
 // A PathRecord's other fields, which say how a query is to be matched.
 using Reversible = Field<392, 1>;
 using PathCount = Field<393, 7>;
+using QosClass = Field<416, 12>;
 using MtuSelector = Field<432, 2>;
 using RateSelector = Field<440, 2>;
 using PacketLifeSelector = Field<448, 2>;
+
+// An MCMemberRecord has its selectors elsewhere.
+using GroupMtuSelector = Field<304, 2>;
+using GroupRateSelector = Field<336, 2>;
 
 void copy_path_record(auto& path, auto copy) {
   copy(Field<0, 64>{}, path.service_id);
@@ -36,6 +41,7 @@ void copy_member_record(auto& member, auto copy) {
   copy(Section<128, 128>{}, member.port_gid);
   copy(Field<256, 32>{}, member.qkey);
   copy(Field<288, 16>{}, member.mlid);
+  copy(Field<306, 6>{}, member.mtu);
   copy(Field<312, 8>{}, member.traffic_class);
   copy(Field<320, 16>{}, member.pkey);
   copy(Field<338, 6>{}, member.rate);
@@ -62,6 +68,7 @@ void Path::encode(Bytes record) const {
   copy_path_record(*this, ib::ToFields{record});
   Reversible::set(record, true);
   PathCount::set(record, 1);
+  QosClass::set(record, qos_class.value_or(0));
   MtuSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
   RateSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
   PacketLifeSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
@@ -73,6 +80,11 @@ Member Member::decode(ConstBytes record) {
   return member;
 }
 
-void Member::encode(Bytes record) const { copy_member_record(*this, ib::ToFields{record}); }
+void Member::encode(Bytes record) const {
+  copy_member_record(*this, ib::ToFields{record});
+  if (mtu == 0) return;
+  GroupMtuSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
+  GroupRateSelector::set(record, UMAD_SA_SELECTOR_EXACTLY);
+}
 
 }  // namespace uhca::mad::sa

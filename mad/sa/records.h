@@ -22,6 +22,7 @@ struct Path {
   static constexpr u64 kReversible = 1 << 11;
   static constexpr u64 kPathCount = 1 << 12;
   static constexpr u64 kPkey = 1 << 13;
+  static constexpr u64 kQosClass = 1 << 14;
 
   static Path decode(ConstBytes record);
   void encode(Bytes record) const;  // as one reversible path
@@ -43,6 +44,7 @@ struct Path {
   u8 mtu = 0;  // 1 is 256 bytes, 5 is 4096
   u8 rate = 0;
   u8 packet_life = 0;
+  std::optional<u16> qos_class;  // A query that has this leaves the traffic class to the SA.
 };
 
 // One port's membership of a multicast group.
@@ -56,6 +58,7 @@ struct Member {
   Lid mlid{};
   u16 pkey = 0;
   u8 traffic_class = 0;
+  u8 mtu = 0;  // A join with zero leaves this, the rate and the hop limit to the SA.
   u8 rate = 0;
   u8 sl = 0;
   u32 flow_label = 0;

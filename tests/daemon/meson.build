@@ -21,6 +21,13 @@ test('rdma_cm', uhca,
   args: ['run', '--sm', 'opensm', '--', rdma_cm_test],
   depends: [provider, shim], suite: 'fabric', timeout: 600)
 
+rdma_cm_policy_test = executable('rdma_cm_policy_test', 'rdma_cm_policy_test.cpp',
+  include_directories: root,
+  dependencies: [dependency('librdmacm'), ibverbs, gtest_main],
+  override_options: unoptimised)
+test('rdma_cm policies', harness_python, args: [files('rdma_cm_stock_test.py'), 'Policies'],
+  env: harness_environment, depends: product + [rdma_cm_policy_test], suite: 'stock', timeout: 300)
+
 mpi_check = executable('mpi_check', 'mpi_check.cpp',
   dependencies: dependency('ompi-c', include_type: 'system'),
   override_options: ['optimization=0', 'b_sanitize=none'])

@@ -4,7 +4,7 @@ import re
 import time
 import unittest
 
-from harness import MPIRUN, PATIENCE, Case, await_line, built, finish, free_port
+from harness import MPIRUN, PATIENCE, Case, await_line, built, finish, free_port, until
 
 HOST0 = "198.19.0.1"
 HOST0_IPV6 = "fd75:6863:6100::1"
@@ -137,6 +137,61 @@ class WithoutOpenSm(Pairs):
 
     def test_multicast(self):
         self.mckey()
+
+
+class Policies(Case):
+    """OpenSM has the settings that rdma_cm_policy_test.cpp expects."""
+
+    TOPOLOGY = """
+        Switch 4 "edge"
+        [1] "host0"[1]
+        [2] "host0"[2]
+        [3] "host1"[1]
+
+        Hca 2 "host0"
+        Hca 1 "host1"
+    """
+    PARTITIONS = (
+        "Default=0x7fff, ipoib, sl=3, Q_Key=0x5151, mtu=5, rate=7, TClass=32, FlowLabel=9"
+        " : ALL=full;\n"
+        "Plain=0x0011 : ALL=full;\n"
+        "Second=0x0022 : {second_port}=full;\n"
+    )
+    QOS = """
+        qos-levels
+            qos-level
+                name: default
+                sl: 3
+            end-qos-level
+            qos-level
+                name: urgent
+                sl: 5
+            end-qos-level
+        end-qos-levels
+        qos-match-rules
+            qos-match-rule
+                qos-class: 40
+                qos-level-name: urgent
+            end-qos-match-rule
+        end-qos-match-rules
+    """
+
+    def check(self, suite):
+        output = self.on("host0", f"{built('rdma_cm_policy_test')} --gtest_filter={suite}.*")
+        self.assertRegex(output, r"PASSED +\] [1-9]")
+
+    def test_under_opensm(self):
+        (self.home / "topology").write_text(self.TOPOLOGY)
+        self.up("--topology", "topology", sm="none")
+        second_port = self.on("host0", "ibstat -p").split()[1]
+        (self.home / "partitions").write_text(self.PARTITIONS.format(second_port=second_port))
+        (self.home / "qos").write_text(self.QOS)
+        self.start_on("host1", "opensm -f opensm.log -P partitions -Q -Y qos")
+        until("both ports are up", lambda: self.on("host0", "ibstat").count("State: Active") == 2)
+        self.check("Policy")
+
+    def test_under_the_static_manager(self):
+        self.up().check("StaticPolicy")
 
 
 class OpenMpi(Case):

@@ -9,3 +9,9 @@ test('cm protocol',
     dependencies: [mad_cm, gtest_main],
     override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
+
+test('sa client',
+  executable('sa_client_test', 'sa_test.cpp',
+    dependencies: [mad_cm, gtest_main],
+    override_options: unoptimised),
+  suite: 'unit', protocol: 'gtest', timeout: 120)
