@@ -2,7 +2,6 @@
 
 #include "hw/layout/caps.h"
 #include "hw/register.h"
-#include "ib/subnet.h"
 
 namespace uhca::mad {
 
@@ -24,20 +23,20 @@ bool Service::completion_event(CqNumber cq) {
 }
 
 // A device that has virtual ports keeps the capability mask in their context.
-Result<> Service::set_is_sm(u8 port, bool is_sm) {
-  const u32 bit = is_sm ? ib::kIsSm : 0;
+Result<> Service::set_capabilities(u8 port, u32 mask, bool present) {
+  const u32 bits = present ? mask : 0;
   if (hw::CmdHcaCap::IbVirt::get(host_.info().general_caps) != 0) {
     hw::Command<hw::ModifyHcaVportContextIn> modify;
     modify.set<hw::ModifyHcaVportContextIn::PortNum>(host_.info().port_count > 1 ? port : 0);
     const Bytes vport = modify.section<hw::ModifyHcaVportContextIn::HcaVportContext>();
-    hw::HcaVportContext::CapMask1::set(vport, bit);
-    hw::HcaVportContext::CapMask1FieldSelect::set(vport, ib::kIsSm);
+    hw::HcaVportContext::CapMask1::set(vport, bits);
+    hw::HcaVportContext::CapMask1FieldSelect::set(vport, mask);
     return modify.perform(device_);
   }
-  const u32 others = TRY(host_.query_port(port)).port_cap_flags & ~ib::kIsSm;
+  const u32 others = TRY(host_.query_port(port)).port_cap_flags & ~mask;
   std::array<u8, hw::PcapReg::kBytes> contents{};
   hw::PcapReg::LocalPort::set(contents, port);
-  store_be<u32>(hw::PcapReg::PortCapabilityMask::of(contents).data(), others | bit);
+  store_be<u32>(hw::PcapReg::PortCapabilityMask::of(contents).data(), others | bits);
   return hw::access_register(device_, hw::RegisterAccess::kWrite, hw::RegisterId::kPcap, contents);
 }
 

@@ -13,7 +13,8 @@ class Service {
                                                  verbs::Host& host);
 
   Port& port(u8 number) { return *ports_.at(number - 1).dispatcher; }
-  Result<> set_is_sm(u8 port, bool is_sm);
+  // Sets or clears bits of PortInfo's CapabilityMask, such as ib::kIsSm.
+  Result<> set_capabilities(u8 port, u32 mask, bool present);
 
   // The device's owner passes these events on. False if the CQ is somebody else's.
   bool completion_event(CqNumber cq);

@@ -1,6 +1,7 @@
 #include "daemon/rdma_cm/cm_port.h"
 
 #include "hw/layout/caps.h"
+#include "ib/subnet.h"
 
 namespace uhca::daemon {
 
@@ -15,7 +16,18 @@ Result<> CmPort::start(EventLoop& loop, mad::cm::Manager::Listeners listeners) {
   events_ = hca_.events().add([this](u8 number, ibv_event_type event) {
     if (number == number_) port_event(event);
   });
+  announce_manager(true);
   return {};
+}
+
+CmPort::~CmPort() {
+  if (manager_ != nullptr && hca_.device().health()) announce_manager(false);
+}
+
+// Connections work without IsCMSupported, so a function that may not change it still gets a CM.
+void CmPort::announce_manager(bool running) {
+  const auto done = hca_.management().set_capabilities(number_, ib::kHasConnectionManager, running);
+  if (!done) hca_.explain("cannot change the port's IsCMSupported: " + done.error().message);
 }
 
 mad::sa::Administrator& CmPort::administrator() {

@@ -11,6 +11,8 @@ class CmPort {
  public:
   CmPort(device::Hca& hca, u8 number, StaticAdministrator* static_administrator)
       : hca_(hca), number_(number), static_administrator_(static_administrator) {}
+  CmPort(const CmPort&) = delete;
+  ~CmPort();
   Result<> start(EventLoop& loop, mad::cm::Manager::Listeners listeners);
 
   device::Hca& hca() const { return hca_; }
@@ -24,6 +26,7 @@ class CmPort {
 
  private:
   Result<> refresh();
+  void announce_manager(bool running);
   void port_event(ibv_event_type event);
 
   device::Hca& hca_;

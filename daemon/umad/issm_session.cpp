@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/umad/umad.h"
+#include "ib/subnet.h"
 
 namespace uhca::daemon {
 namespace {
@@ -14,7 +15,7 @@ class IssmSession final : public Session {
 
   ~IssmSession() override {
     if (waiting_) return;
-    static_cast<void>(port_.hca->management().set_is_sm(port_.number, false));
+    static_cast<void>(port_.hca->management().set_capabilities(port_.number, ib::kIsSm, false));
     for (IssmSession* next : on_port(server_, port_)) {
       if (next != this && next->take()) break;
     }
@@ -29,7 +30,8 @@ class IssmSession final : public Session {
   bool holds() const { return !waiting_; }
 
   bool take() {
-    if (const auto set = port_.hca->management().set_is_sm(port_.number, true); !set) {
+    const auto set = port_.hca->management().set_capabilities(port_.number, ib::kIsSm, true);
+    if (!set) {
       waiting_->send(set.error());
       return false;
     }

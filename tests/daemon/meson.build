@@ -28,6 +28,12 @@ rdma_cm_policy_test = executable('rdma_cm_policy_test', 'rdma_cm_policy_test.cpp
 test('rdma_cm policies', harness_python, args: [files('rdma_cm_stock_test.py'), 'Policies'],
   env: harness_environment, depends: product + [rdma_cm_policy_test], suite: 'stock', timeout: 300)
 
+test('management port',
+  executable('management_port_test', 'port_test.cpp',
+    dependencies: [daemon, model, gtest_main],
+    override_options: unoptimised),
+  suite: 'unit', protocol: 'gtest', timeout: 120)
+
 mpi_check = executable('mpi_check', 'mpi_check.cpp',
   dependencies: dependency('ompi-c', include_type: 'system'),
   override_options: ['optimization=0', 'b_sanitize=none'])
