@@ -1,6 +1,7 @@
 mad_library = static_library('mad',
   files(
     'qps/mad_queue.cpp',
+    'qps/performance.cpp',
     'qps/special_qps.cpp',
     'port/dispatcher.cpp',
     'port/port_agent.cpp',

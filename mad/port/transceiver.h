@@ -19,7 +19,7 @@ class Transceiver {
   // Queues a MAD. Like any datagram, it may then be lost.
   virtual Result<> send(QpNumber qp, const Address& to, const ib::MadBuffer& mad) = 0;
 
-  // MAD_IFC. True if `mad` now holds a response.
+  // Has firmware, or its counters, answer a MAD. True if `mad` now holds a response.
   virtual bool ask_firmware(Bytes mad, Lid requester) = 0;
 };
 

@@ -5,6 +5,7 @@
 #include "hw/command.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
+#include "mad/qps/performance.h"
 
 namespace uhca::mad {
 namespace {
@@ -106,6 +107,9 @@ MadQueue::Arrival SpecialQps::arrival_on(QpNumber qp) {
 }
 
 bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
+  if (asks_for_counters(device_.info(), mad)) {
+    return answer_from_counters(device_, port_, mad).has_value();
+  }
   hw::Command<hw::MadIfcIn> command;
   command.set<hw::MadIfcIn::Port>(port_)
       .set<hw::MadIfcIn::RemoteLid>(requester)

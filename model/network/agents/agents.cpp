@@ -49,7 +49,12 @@ void Agents::arrived(PortId entry, Packet& packet) {
 bool Agents::for_adapter(PortId entry, const Packet& packet) {
   const Node& node = subnet_[entry.node];
   const bool mad = is_mad(packet);
-  if (node.is_switch || (mad && ib::is_for_firmware(packet.payload))) return false;
+  if (node.is_switch) return false;
+  if (mad && ib::is_for_firmware(packet.payload)) {
+    // A LID names the physical port, whose agents answer. Only a GID names a virtual function.
+    return packet.dest_qp == ib::kGsiQp && packet.grh && node.endpoint != nullptr &&
+           node.endpoint->is_virtual_function();
+  }
   if (node.endpoint == nullptr && mad && on_unattended_host &&
       MadHeader::Method::get(packet.payload) == UMAD_METHOD_SEND) {
     on_unattended_host(entry.node);

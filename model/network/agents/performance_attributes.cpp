@@ -1,59 +1,49 @@
 // The performance agent: two views, saturating and 64-bit, of one set of counters.
-#include <algorithm>
-
+#include "ib/performance.h"
 #include "model/network/agents/attributes.h"
 
 namespace uhca::model {
 namespace {
 
-constexpr u16 kPortCountersAttribute = 0x12;
-constexpr u16 kExtendedCountersAttribute = 0x1d;
-constexpr u16 kCanSelectAllPorts = 1U << 8;
-constexpr u16 kHasExtendedCounters = 1U << 9;
 constexpr u32 kAllPorts = 0xff;
 
-using PortSelect = Field<8, 8>;
-using CounterSelect = Field<16, 16>;
+using PortSelect = ib::CounterSelection::Port;
+using CounterSelect = ib::CounterSelection::Counters;
 
 struct CounterField {
   Counter counter;
   void (*store)(Bytes out, u64 value);
 };
 
-template <unsigned Bit, unsigned Width>
-void store_saturated(Bytes out, u64 value) {
-  Field<Bit, Width>::set(out, std::min(value, Field<Bit, Width>::kMax));
-}
-
 // Each table is in the order of CounterSelect's bits.
 constexpr CounterField kPortCounterFields[] = {
-    {Counter::kSymbolErrors, store_saturated<32, 16>},
-    {Counter::kLinkErrorRecoveries, store_saturated<48, 8>},
-    {Counter::kLinkDowned, store_saturated<56, 8>},
-    {Counter::kRcvErrors, store_saturated<64, 16>},
-    {Counter::kRcvRemotePhysicalErrors, store_saturated<80, 16>},
-    {Counter::kRcvSwitchRelayErrors, store_saturated<96, 16>},
-    {Counter::kXmitDiscards, store_saturated<112, 16>},
-    {Counter::kXmitConstraintErrors, store_saturated<128, 8>},
-    {Counter::kRcvConstraintErrors, store_saturated<136, 8>},
-    {Counter::kLocalLinkIntegrityErrors, store_saturated<152, 4>},
-    {Counter::kBufferOverruns, store_saturated<156, 4>},
-    {Counter::kVl15Dropped, store_saturated<176, 16>},
-    {Counter::kXmitBytes, store_saturated<192, 32>},
-    {Counter::kRcvBytes, store_saturated<224, 32>},
-    {Counter::kXmitPackets, store_saturated<256, 32>},
-    {Counter::kRcvPackets, store_saturated<288, 32>},
+    {Counter::kSymbolErrors, ib::store_saturated<ib::PortCounters::SymbolErrors>},
+    {Counter::kLinkErrorRecoveries, ib::store_saturated<ib::PortCounters::LinkErrorRecoveries>},
+    {Counter::kLinkDowned, ib::store_saturated<ib::PortCounters::LinkDowned>},
+    {Counter::kRcvErrors, ib::store_saturated<ib::PortCounters::RcvErrors>},
+    {Counter::kRcvRemotePhysicalErrors, ib::store_saturated<ib::PortCounters::RcvRemotePhysicalErrors>},
+    {Counter::kRcvSwitchRelayErrors, ib::store_saturated<ib::PortCounters::RcvSwitchRelayErrors>},
+    {Counter::kXmitDiscards, ib::store_saturated<ib::PortCounters::XmitDiscards>},
+    {Counter::kXmitConstraintErrors, ib::store_saturated<ib::PortCounters::XmitConstraintErrors>},
+    {Counter::kRcvConstraintErrors, ib::store_saturated<ib::PortCounters::RcvConstraintErrors>},
+    {Counter::kLocalLinkIntegrityErrors, ib::store_saturated<ib::PortCounters::LocalLinkIntegrityErrors>},
+    {Counter::kBufferOverruns, ib::store_saturated<ib::PortCounters::BufferOverruns>},
+    {Counter::kVl15Dropped, ib::store_saturated<ib::PortCounters::Vl15Dropped>},
+    {Counter::kXmitBytes, ib::store_saturated<ib::PortCounters::XmitData>},
+    {Counter::kRcvBytes, ib::store_saturated<ib::PortCounters::RcvData>},
+    {Counter::kXmitPackets, ib::store_saturated<ib::PortCounters::XmitPackets>},
+    {Counter::kRcvPackets, ib::store_saturated<ib::PortCounters::RcvPackets>},
 };
 
 constexpr CounterField kExtendedCounterFields[] = {
-    {Counter::kXmitBytes, store_saturated<64, 64>},
-    {Counter::kRcvBytes, store_saturated<128, 64>},
-    {Counter::kXmitPackets, store_saturated<192, 64>},
-    {Counter::kRcvPackets, store_saturated<256, 64>},
-    {Counter::kUnicastXmitPackets, store_saturated<320, 64>},
-    {Counter::kUnicastRcvPackets, store_saturated<384, 64>},
-    {Counter::kMulticastXmitPackets, store_saturated<448, 64>},
-    {Counter::kMulticastRcvPackets, store_saturated<512, 64>},
+    {Counter::kXmitBytes, ib::store_saturated<ib::ExtendedCounters::XmitData>},
+    {Counter::kRcvBytes, ib::store_saturated<ib::ExtendedCounters::RcvData>},
+    {Counter::kXmitPackets, ib::store_saturated<ib::ExtendedCounters::XmitPackets>},
+    {Counter::kRcvPackets, ib::store_saturated<ib::ExtendedCounters::RcvPackets>},
+    {Counter::kUnicastXmitPackets, ib::store_saturated<ib::ExtendedCounters::UnicastXmitPackets>},
+    {Counter::kUnicastRcvPackets, ib::store_saturated<ib::ExtendedCounters::UnicastRcvPackets>},
+    {Counter::kMulticastXmitPackets, ib::store_saturated<ib::ExtendedCounters::MulticastXmitPackets>},
+    {Counter::kMulticastRcvPackets, ib::store_saturated<ib::ExtendedCounters::MulticastRcvPackets>},
 };
 
 MadStatus serve_counters(const AttributeRequest& request, std::span<const CounterField> fields) {
@@ -85,7 +75,7 @@ MadStatus serve_performance_class(const AttributeRequest& request) {
   if (request.set) return MadStatus::kUnsupported;
   ib::ClassPortInfo::BaseVersion::set(request.out, 1);
   ib::ClassPortInfo::ClassVersion::set(request.out, 1);
-  ib::ClassPortInfo::CapabilityMask::set(request.out, kCanSelectAllPorts | kHasExtendedCounters);
+  ib::ClassPortInfo::CapabilityMask::set(request.out, ib::kCanSelectAllPorts | ib::kHasExtendedCounters);
   ib::ClassPortInfo::ResponseTime::set(request.out, 18);
   return MadStatus::kOk;
 }
@@ -96,9 +86,9 @@ MadStatus serve_performance_attribute(u16 attribute, const AttributeRequest& req
   switch (attribute) {
     case UMAD_ATTR_CLASS_PORT_INFO:
       return serve_performance_class(request);
-    case kPortCountersAttribute:
+    case ib::kPortCountersAttribute:
       return serve_counters(request, kPortCounterFields);
-    case kExtendedCountersAttribute:
+    case ib::kExtendedCountersAttribute:
       return serve_counters(request, kExtendedCounterFields);
     default:
       return MadStatus::kUnsupported;
