@@ -6,6 +6,8 @@
 namespace uhca::ib {
 
 inline constexpr u64 kDefaultGidPrefix = 0xfe80'0000'0000'0000;
+// Under a subnet's prefix, this names the subnet administrator, wherever that runs.
+inline constexpr u64 kAdministratorGuid = 0x0200'0000'0000'0002;
 inline constexpr u16 kDefaultPkey = 0xffff;
 inline constexpr u32 kUnicastLids = 0xc000;  // also the first multicast LID
 inline constexpr size_t kPkeysPerBlock = 32;

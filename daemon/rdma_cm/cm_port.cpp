@@ -42,6 +42,7 @@ Result<> CmPort::refresh() {
   const auto gids = TRY(device::query_gids(hca_.device(), number_));
   view_.pkeys = TRY(device::query_pkeys(hca_.device(), number_));
   view_.active = attr.state == IBV_PORT_ACTIVE;
+  view_.requires_grh = (attr.flags & IBV_QPF_GRH_REQUIRED) != 0;
   view_.lid = Lid{attr.lid};
   view_.lmc = attr.lmc;
   view_.sm_lid = Lid{attr.sm_lid};

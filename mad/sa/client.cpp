@@ -24,6 +24,13 @@ constexpr u64 kGroupLimits = UMAD_SA_MCM_COMP_MASK_MTU_SEL | UMAD_SA_MCM_COMP_MA
                              UMAD_SA_MCM_COMP_MASK_RATE_SEL | UMAD_SA_MCM_COMP_MASK_RATE |
                              UMAD_SA_MCM_COMP_MASK_HOP_LIMIT;
 
+Gid administrator_gid(const PortView& view) {
+  Gid gid{};
+  store_be<u64>(gid.data(), view.subnet_prefix());
+  store_be<u64>(&gid[8], ib::kAdministratorGuid);
+  return gid;
+}
+
 template <class Record>
 Result<Record> record_in(const Result<Message>& response, std::string_view subject) {
   if (!response) {
@@ -79,6 +86,7 @@ Result<SendId> Client::ask(u8 method, u16 attribute, u64 components, const Recor
                   .address = {.lid = view_.sm_lid,
                               .sl = view_.sm_sl,
                               .pkey_index = view_.pkey_index(ib::kDefaultPkey).value_or(0)}};
+  if (view_.requires_grh) message.address.global = {.gid = administrator_gid(view_)};
   ib::start_mad(message.bytes, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, method, attribute,
                 agent_->new_transaction_id());
   SaMad::ComponentMask::set(message.bytes, components);

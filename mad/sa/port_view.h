@@ -15,6 +15,7 @@ struct PortView {
   Guid node_guid{};
   u8 ack_delay = 0;  // the adapter's, as 4.096 us times two to this power
   bool active = false;
+  bool requires_grh = false;  // The port neither sends nor takes a packet without one.
   Lid lid{};
   u8 lmc = 0;
   Lid sm_lid{};

@@ -69,6 +69,22 @@ TEST_F(SaClient, AsksForAPathByOneOfItsTwoClasses) {
   EXPECT_EQ(asked.at(1).components() & kClasses, 1U << 10);
 }
 
+TEST_F(SaClient, NamesTheAdministratorByGidOnlyIfThePortRequiresAGrh) {
+  const auto plain = client->find_path({}, 1s, {});
+  EXPECT_FALSE(asked.at(0).message.address.global);
+
+  view.requires_grh = true;
+  const auto path = client->find_path({}, 1s, {});
+  const auto group = client->find_group({}, {});
+  join().reset();
+  ASSERT_EQ(asked.size(), 5U);
+  for (size_t i = 1; i < asked.size(); ++i) {
+    const GlobalRoute route = asked[i].message.address.global.value_or(GlobalRoute{});
+    EXPECT_EQ(to_string(route.gid), "fe80::5:200:0:0:2") << "question " << i;
+    EXPECT_EQ(asked[i].message.address.lid, view.sm_lid);
+  }
+}
+
 TEST_F(SaClient, LosesOnlyTheGroupsWhosePkeyHasMoved) {
   const std::array memberships{join(0xffff), join(0x8001), join(0x8002)};
   view.pkeys = {0xffff, 0x8002};
