@@ -41,9 +41,6 @@ Result<> Dispatcher::check(const Registration& wanted) const {
   if (wanted.qp != ib::kSmiQp && wanted.qp != ib::kGsiQp) {
     return fail(EINVAL, "an agent uses QP0 or QP1, not QP {}", raw(wanted.qp));
   }
-  if (wanted.qp == ib::kSmiQp && !transceiver_.has_qp0()) {
-    return fail(EPROTONOSUPPORT, "this function may not use QP0: run on the physical function");
-  }
   if (management_class == 0) return {};
   if (management_class > UMAD_CLASS_VENDOR_RANGE2_END && !ib::is_smp_class(management_class)) {
     return fail(EINVAL, "management class {:#x} is reserved", management_class);
@@ -80,6 +77,10 @@ Result<std::unique_ptr<Agent>> Dispatcher::register_agent(const Registration& re
 }
 
 Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ConstBytes bytes) {
+  // Registering is allowed, because perfquery and its kin do so for QP0 whether they need it or not.
+  if (qp == ib::kSmiQp && !transceiver_.has_qp0()) {
+    return fail(EPERM, "this function may not use QP0: run on the physical function");
+  }
   ib::MadBuffer mad{};
   std::ranges::copy(bytes, mad.begin());
   if (!ib::is_directed(mad) || ib::starts_by_lid(mad)) return transceiver_.send(qp, to, mad);

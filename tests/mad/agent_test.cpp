@@ -149,6 +149,18 @@ TEST_F(MadAgents, ARequestThatNobodyServesIsRefusedAtOnce) {
   EXPECT_TRUE(requests.empty());
 }
 
+TEST_F(MadAgents, RegisterOnAFunctionWithNoQp0ButSendNoSmp) {
+  far_port.smi = false;
+  const auto agent = far.register_agent({.qp = ib::kSmiQp}, {});
+  ASSERT_TRUE(agent);
+  for (const u8 routing : {UMAD_CLASS_SUBN_LID_ROUTED, UMAD_CLASS_SUBN_DIRECTED_ROUTE}) {
+    const auto sent = (*agent)->send(message_of(routing, UMAD_METHOD_GET, 1));
+    ASSERT_FALSE(sent);
+    EXPECT_EQ(sent.error().code, EPERM);
+  }
+  EXPECT_TRUE(far_port.sent.empty());
+}
+
 TEST_F(MadAgents, RefuseBadRegistrationsAndLengths) {
   auto first = server_of(UMAD_CLASS_CM);
   EXPECT_FALSE(far.register_agent(serving(UMAD_CLASS_CM), {}));
@@ -157,8 +169,6 @@ TEST_F(MadAgents, RefuseBadRegistrationsAndLengths) {
   EXPECT_FALSE(far.register_agent(serving(UMAD_CLASS_CM, Rmpp::kManaged), {}));
   EXPECT_FALSE(far.register_agent({.management_class = UMAD_CLASS_SUBN_LID_ROUTED}, {}));
   EXPECT_FALSE(far.register_agent({.management_class = kVendorClass}, {}));
-  far_port.smi = false;
-  EXPECT_EQ(far.register_agent({.qp = ib::kSmiQp}, {}).error().code, EPROTONOSUPPORT);
 
   EXPECT_FALSE(client->send(message_of(UMAD_CLASS_CM, UMAD_METHOD_SEND, 1, 23)));
   EXPECT_FALSE(client->send(message_of(UMAD_CLASS_CM, UMAD_METHOD_SEND, 1, 257)));
