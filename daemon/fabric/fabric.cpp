@@ -137,7 +137,15 @@ Result<u32> Fabric::opensm_host() const {
 }
 
 Result<> Fabric::start_opensm() {
-  const u32 host = TRY(node(TRY(opensm_host())))->index();
+  const u32 host = TRY(opensm_host());
+  bool has_qp0 = false;
+  for (const auto [hca, port] : TRY(node(host))->ports()) {
+    has_qp0 |= TRY(hca->device().has_smi(port));
+  }
+  if (!has_qp0) {
+    return fail(EPERM, "a virtual function has no QP0 for OpenSM: use --sm {}",
+                backend_ ? "static" : "none");
+  }
   opensm_ = TRY(OpenSm::start(loop_, directory_, host, explainer(host)));
   return {};
 }
