@@ -1,6 +1,5 @@
 #include "mad/service.h"
 
-#include "hw/layout/caps.h"
 #include "hw/register.h"
 
 namespace uhca::mad {
@@ -25,9 +24,18 @@ bool Service::completion_event(CqNumber cq) {
 // A device that has virtual ports keeps the capability mask in their context.
 Result<> Service::set_capabilities(u8 port, u32 mask, bool present) {
   const u32 bits = present ? mask : 0;
-  if (hw::CmdHcaCap::IbVirt::get(host_.info().general_caps) != 0) {
+  if (host_.info().has_virtual_ports()) {
+    const u8 number = host_.info().port_count > 1 ? port : 0;
+    hw::Command<hw::QueryHcaVportContextIn> query;
+    const hw::Reply now = TRY(query.set<hw::QueryHcaVportContextIn::PortNum>(number).run(device_));
+    const u32 changeable = hw::HcaVportContext::CapMask1FieldSelect::get(
+        hw::QueryHcaVportContextOut::HcaVportContext::of(now));
+    if ((mask & ~changeable) != 0) {
+      return fail(EINVAL, "this function may not change port {}'s capabilities {:#x}", port,
+                  mask & ~changeable);
+    }
     hw::Command<hw::ModifyHcaVportContextIn> modify;
-    modify.set<hw::ModifyHcaVportContextIn::PortNum>(host_.info().port_count > 1 ? port : 0);
+    modify.set<hw::ModifyHcaVportContextIn::PortNum>(number);
     const Bytes vport = modify.section<hw::ModifyHcaVportContextIn::HcaVportContext>();
     hw::HcaVportContext::CapMask1::set(vport, bits);
     hw::HcaVportContext::CapMask1FieldSelect::set(vport, mask);
