@@ -50,6 +50,7 @@ void Hca::queue_event(hw::EventType event, u32 number) {
 
 void Hca::port_event(u8 port, hw::PortChange change) {
   if (port == 0 || port > port_count()) return;
+  management_->port_changed(port);
   switch (change) {
     case hw::PortChange::kActive:
       return events_.notify(port, IBV_EVENT_PORT_ACTIVE);
@@ -59,7 +60,6 @@ void Hca::port_event(u8 port, hw::PortChange change) {
     case hw::PortChange::kLidChanged:
       return lid_changed(port);
     case hw::PortChange::kPkeysChanged:
-      management_->pkeys_changed(port);
       return events_.notify(port, IBV_EVENT_PKEY_CHANGE);
     case hw::PortChange::kGuidsChanged:
       return events_.notify(port, IBV_EVENT_GID_CHANGE);

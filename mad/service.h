@@ -18,7 +18,8 @@ class Service {
 
   // The device's owner passes these events on. False if the CQ is somebody else's.
   bool completion_event(CqNumber cq);
-  void pkeys_changed(u8 port) { ports_.at(port - 1).qps->forget_pkeys(); }
+  // A port that is not active may change its tables with no event, so any event makes them stale.
+  void port_changed(u8 port) { ports_.at(port - 1).qps->forget_tables(); }
 
  private:
   Service(hw::Device& device, verbs::Host& host) : device_(device), host_(host) {}

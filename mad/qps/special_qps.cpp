@@ -39,6 +39,11 @@ bool SpecialQps::completion_event(CqNumber cq) {
   return owner != nullptr;
 }
 
+void SpecialQps::forget_tables() {
+  pkeys_.clear();
+  gids_.clear();
+}
+
 Result<std::span<const u16>> SpecialQps::pkeys() {
   if (pkeys_.empty()) pkeys_ = TRY(host_.query_pkeys(port_));
   return pkeys_;
@@ -87,13 +92,13 @@ Result<Address> SpecialQps::sender_of(QpNumber qp, const ibv_wc& wc, const ibv_g
   if (entry != table.end()) from.pkey_index = entry - table.begin();
   if ((wc.wc_flags & IBV_WC_GRH) == 0) return from;
 
-  const std::vector<ibv_gid> gids = TRY(host_.query_gids(port_));
+  if (gids_.empty()) gids_ = TRY(host_.query_gids(port_));
   const auto ours = std::ranges::find_if(
-      gids, [&grh](const ibv_gid& gid) { return std::ranges::equal(gid.raw, grh.dgid.raw); });
+      gids_, [&grh](const ibv_gid& gid) { return std::ranges::equal(gid.raw, grh.dgid.raw); });
   const u32 flow = big_endian(grh.version_tclass_flow);
   from.global = {.gid = std::to_array(grh.sgid.raw),
                  .flow_label = flow & 0xf'ffff,
-                 .gid_index = static_cast<u8>(ours == gids.end() ? 0 : ours - gids.begin()),
+                 .gid_index = static_cast<u8>(ours == gids_.end() ? 0 : ours - gids_.begin()),
                  .hop_limit = 0xff,
                  .traffic_class = static_cast<u8>(flow >> 20)};
   return from;

@@ -21,7 +21,7 @@ class SpecialQps final : public Transceiver {
 
   // False if the CQ is not one of this port's.
   bool completion_event(CqNumber cq);
-  void forget_pkeys() { pkeys_.clear(); }
+  void forget_tables();
 
  private:
   SpecialQps(hw::Device& device, verbs::Pd& pd, u8 port)
@@ -36,7 +36,9 @@ class SpecialQps final : public Transceiver {
   verbs::Host& host_;
   u8 port_;
   Sink sink_;
+  // These copies of the port's tables are empty until a MAD needs them.
   std::vector<u16> pkeys_;
+  std::vector<ibv_gid> gids_;
   std::unique_ptr<MadQueue> qp0_;
   std::map<u16, std::unique_ptr<MadQueue>> gsi_;  // by P_Key index; the first is QP1 itself
 };
