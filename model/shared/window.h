@@ -31,13 +31,13 @@ enum class Backing : u8 {
 
 // An entry of the model's IOMMU.
 struct PageEntry {
-  static constexpr u64 kMostFollowing = (1 << 24) - 1;
+  static constexpr u64 kMostFollowing = (1 << 23) - 1;
 
   Backing backing : 3;
   bool writable : 1;
   bool held : 1;       // The process is changing its mapping of the page, and DMA has to wait.
-  u64 following : 24;  // This many further pages continue this one.
-  u64 page : 35;
+  u64 following : 23;  // This many further pages continue this one.
+  u64 page : 36;       // On arm64, the addresses of a program have 48 bits.
 };
 static_assert(sizeof(PageEntry) == 8);
 

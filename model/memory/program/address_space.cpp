@@ -12,7 +12,7 @@ namespace uhca::model {
 namespace {
 
 constexpr u64 kLargestQueueAlignment = u64{2} << 20;
-constexpr u64 kUserAddressEnd = u64{1} << 47;  // A PageEntry can name no page beyond this.
+constexpr u64 kUserAddressEnd = u64{1} << 48;  // A PageEntry can name no page beyond this.
 
 std::unexpected<BusRefusal> refusal(int code, const char* cause) {
   return std::unexpected(BusRefusal{code, cause});
