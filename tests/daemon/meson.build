@@ -34,8 +34,10 @@ test('management port',
     override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
+# A cross build cannot run stock programs, so it does without Open MPI and its Fortran compiler.
 mpi_check = executable('mpi_check', 'mpi_check.cpp',
-  dependencies: dependency('ompi-c', include_type: 'system'),
+  dependencies: dependency('ompi-c', include_type: 'system',
+    required: not meson.is_cross_build(), disabler: true),
   override_options: ['optimization=0', 'b_sanitize=none'])
 foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm'], 'Open MPI': ['OpenMpi']}
   test(name, harness_python,
