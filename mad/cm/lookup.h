@@ -1,6 +1,7 @@
 // Service ID resolution (SIDR): how a datagram client learns its server's QP number and Q_Key.
 #pragma once
 
+#include <cstdlib>
 #include <map>
 #include <set>
 
@@ -59,7 +60,8 @@ class Lookups {
 
   const Messenger& messenger_;
   Listener listener_;
-  u32 last_request_ = 0;
+  // Virtual ports share a LID, so a server can tell their requests apart only by these numbers.
+  u32 last_request_ = arc4random();
   std::map<u32, Question*> questions_;
   std::set<Asker> open_inquiries_;
 };

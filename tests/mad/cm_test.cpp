@@ -186,6 +186,15 @@ TEST_F(Cm, ARoutedRequestGetsItsLidsFromThePacketUnlessItNamesThem) {
   }
 }
 
+TEST_F(Cm, LookupsFromTwoPortsWithOneLidAreBothHeard) {
+  End neighbor{*loop, 1};
+  for (End* asker : {&client, &neighbor}) {
+    const auto token = asker->manager->lookups().ask(path, {}, [](const auto&) {});
+    server.receiver(take(*asker, UMAD_CM_ATTR_SIDR_REQ));
+  }
+  EXPECT_EQ(server.inquiries.size(), 2U);
+}
+
 TEST_F(Cm, RepliesToQp1WhicheverQpSentTheRequest) {
   connect();
   Message req = take(client, UMAD_CM_ATTR_REQ);
