@@ -65,7 +65,7 @@ void FabricOptions::declare(Parser& parser) {
   parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
   parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS GID`, for rdma_cm");
-  parser.option("--quirks", "LIST", quirks, "Make the software cards slow or awkward");
+  parser.option("--quirks", "LIST", quirks, "Choose the kind of software card, or make it awkward");
 }
 
 Result<daemon::Options> FabricOptions::resolve() const {

@@ -6,7 +6,10 @@ The model accepts some mistakes that firmware would not, and Linux's commands ar
 import re
 from collections.abc import Iterator
 
-Traces = dict[tuple[str, str], list[str]]  # by the phase and the driver
+Traces = dict[str, list[str]]  # One driver's commands, by what it was doing.
+
+# These are subjects of tour.cpp.
+SUBJECTS = ("RC", "UC", "UD", "SRQ", "XRC", "resize", "multicast", "events", "abandon")
 
 # These hold object numbers and addresses, so only whether they are set can be compared.
 NUMBERS = re.compile(

@@ -2,8 +2,10 @@
 
 import contextlib
 import queue
+import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -93,3 +95,19 @@ class Guest(Sandbox):
     def trace(self) -> list[str]:
         """The commands that the card has run so far, decoded."""
         return (self.home / "trace").read_text().splitlines()
+
+    def live_objects(self) -> Counter[str]:
+        """How many objects of each kind the card holds."""
+        count: Counter[str] = Counter()
+        for line in self.trace():
+            if match := re.match(r"(CREATE|ALLOC|DESTROY|DEALLOC)_(\w+)(?!.* failed: )", line):
+                count[match[2]] += 1 if match[1] in ("CREATE", "ALLOC") else -1
+        return +count
+
+    def kernel_warnings(self) -> list[str]:
+        """What the kernel has logged as a warning or worse, since it first spoke of mlx5_core."""
+        log = self.run("cat /tmp/kernel-log 2>/dev/null; dmesg -x").splitlines()
+        first = next(i for i, line in enumerate(log) if "mlx5_core" in line)
+        mild = ("kern  :info", "kern  :debug", "kern  :notice")
+        # A busy host makes the guest's timer late.
+        return [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]

@@ -22,6 +22,20 @@ Owned<T> made(T* object, int (*destroy)(T*)) {
 
 class Tour {
  public:
+  void reliable_connection() {
+    const auto qp = device_.create_qp({.send_cq = cq_.get(),
+                                       .recv_cq = cq_.get(),
+                                       .cap = {kDepth, kDepth, 1, 1, 0},
+                                       .qp_type = IBV_QPT_RC});
+    connect(qp.get(), device_.address_of(*qp),
+            {.mtu = IBV_MTU_1024, .retries = 6, .reads = 2, .service_level = 1});
+  }
+
+  void registration() {
+    const Pages pages(25 * kPageSize);
+    device_.register_memory(pages.bytes());
+  }
+
   void datagrams() {
     const auto qp = device_.create_qp(cq_.get(), kDepth, IBV_QPT_UD);
     connect(qp.get(), {});
@@ -32,7 +46,7 @@ class Tour {
     must(move_to(qp.get(), IBV_QPS_ERR));
   }
 
-  // The path has a GRH and a static rate, which the connection of rc_peer lacks.
+  // The path has a GRH and a static rate, which the reliable connection lacks.
   void unreliable_connection() {
     const auto qp = device_.create_qp(cq_.get(), kDepth, IBV_QPT_UC);
     Link link{.gid = ibv_gid{}};
@@ -140,6 +154,7 @@ class Tour {
 int main(int argc, char** argv) try {
   using uhca::test::Tour;
   const std::map<std::string_view, void (Tour::*)()> subjects{
+      {"RC", &Tour::reliable_connection}, {"registration", &Tour::registration},
       {"UD", &Tour::datagrams},     {"UC", &Tour::unreliable_connection},
       {"SRQ", &Tour::shared_queue}, {"XRC", &Tour::extended_connection},
       {"resize", &Tour::resize},    {"multicast", &Tour::multicast},

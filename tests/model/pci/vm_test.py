@@ -14,18 +14,15 @@ import sys
 import tempfile
 import threading
 import unittest
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import comparison
 from guest import CARD, PATIENCE_SECONDS, Guest
 from harness import BUILD, built, free_port, install, public_directory
 
 TESTS = Path(__file__).resolve().parents[2]
 UHCA = built("uhca")
 RC_PEER = built("rc_peer")
-TRACES = {}
 
 
 class EitherDriver:
@@ -36,7 +33,6 @@ class EitherDriver:
         cls.guest = cls.enterClassContext(Guest())
         cls.guest.boot(cls.driver, "--sm", "none")
         cls.state_at_boot = cls.guest.run("ibv_devinfo")
-        TRACES["bring-up", cls.driver] = cls.guest.trace()
         cls.guest.run("opensm -f /tmp/opensm.log -d2 </dev/null >/dev/null & opensm=$!")
         cls.guest.run("await grep -qs 'SUBNET UP' /tmp/opensm.log")
 
@@ -53,7 +49,6 @@ class EitherDriver:
         self.assertIn("SMINFO_MASTER", self.guest.on("host1", "sminfo"))
 
     def test_rc_traffic_with_our_driver_outside(self):
-        start = len(self.guest.trace())
         outside = self.guest.outside(RC_PEER)
         said = []
 
@@ -77,7 +72,6 @@ class EitherDriver:
             outside.stdin.close()
         inwards.join()
         self.assertEqual((outside.wait(), said), (0, []))
-        TRACES["connection", self.driver] = self.guest.trace()[start:]
 
     def test_stock_pingpong_with_our_driver_outside(self):
         command = f"ibv_rc_pingpong -c -n 20 -p {free_port()}"
@@ -151,12 +145,7 @@ class Linux(EitherDriver, unittest.TestCase):
     def test_modules_load_and_unload_with_no_warning(self):
         self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
         self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
-        log = self.guest.run("cat /tmp/kernel-log 2>/dev/null; dmesg -x").splitlines()
-        first = next(i for i, line in enumerate(log) if "mlx5_core" in line)
-        mild = ("kern  :info", "kern  :debug", "kern  :notice")
-        # A busy host makes the guest's timer late.
-        loud = [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
-        self.assertFalse(loud, "\n".join(loud))
+        self.assertEqual(self.guest.kernel_warnings(), [])
 
     def test_a_software_fabric_where_only_declared_tracers_may_trace(self):
         self.guest.run("echo 1 >/proc/sys/kernel/yama/ptrace_scope")
@@ -174,24 +163,17 @@ class Vfio(EitherDriver, unittest.TestCase):
     device = "uhca0"
     left_out = ()
 
-    def live_objects(self):
-        count = Counter()
-        for line in self.guest.trace():
-            if match := re.match(r"(CREATE|ALLOC|DESTROY|DEALLOC)_(\w+)(?!.* failed: )", line):
-                count[match[2]] += 1 if match[1] in ("CREATE", "ALLOC") else -1
-        return +count
-
     def test_a_killed_client_leaves_no_object_and_no_pinned_page(self):
         self.guest.run("sleep 1")  # for the daemon to clear up after the last test
-        objects, pages = self.live_objects(), int(self.guest.run("pinned_pages"))
+        objects, pages = self.guest.live_objects(), int(self.guest.run("pinned_pages"))
         self.guest.run("echo 3 >/proc/sys/vm/nr_hugepages")
         self.guest.run(f"'{RC_PEER}' hold >/tmp/held & held=$!; await grep -qs holding /tmp/held")
-        self.assertEqual((self.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
+        self.assertEqual((self.guest.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
         self.assertGreater(int(self.guest.run("pinned_pages")), pages + 290)
         self.assertRegex(self.guest.run("cat /proc/meminfo"), r"HugePages_Free: +2\n")
         self.guest.run(f"kill -9 $held; await has_pinned {pages}")
         self.guest.run("await grep -q 'HugePages_Free: *3' /proc/meminfo")
-        self.assertEqual(self.live_objects(), objects)
+        self.assertEqual(self.guest.live_objects(), objects)
 
     def test_uhca_down_tears_the_card_down(self):
         self.guest.run(f"kill $opensm; wait $opensm; '{UHCA}' down && await has_pinned 0")
@@ -200,12 +182,6 @@ class Vfio(EitherDriver, unittest.TestCase):
     def test_selftest(self):
         self.guest.run(f"bare '{UHCA}' selftest --vfio 00:04.0 --report /tmp/report")
         self.assertIn("RTR2RTS_QP qpn=", self.guest.run("cat /tmp/report"))
-
-    def test_rdma_core_s_own_vfio_driver_registers_memory(self):
-        start = len(self.guest.trace())
-        self.guest.run(f"bare '{BUILD}/tests/model/pci/rdma_core_vfio' {CARD}")
-        TRACES["registration", "linux"] = self.guest.trace()[start:]
-        self.assertRegex("\n".join(self.guest.trace()[start:]), "(?m)^CREATE_MKEY.*-> mkey_index=")
 
     def test_doctor_s_cures_work_for_an_ordinary_user(self):
         self.guest.run(f"cp '{UHCA}' /run/uhca-copy; ulimit -l 64")
@@ -252,13 +228,6 @@ class Command(unittest.TestCase):
         self.assertEqual((done.stdout.count("\0"), done.returncode), (300000, 7))
 
 
-class Comparison(unittest.TestCase):
-    def test_our_commands_are_linux_s_but_for_the_listed_differences(self):
-        TRACES["registration", "vfio"] = TRACES["connection", "vfio"]
-        unexplained = comparison.unexplained(TRACES)
-        self.assertFalse(unexplained, "\n".join(unexplained))
-
-
 def run_class(tests):
     names = [
         name for base in reversed(tests.__mro__) for name in vars(base) if name.startswith("test_")
@@ -280,4 +249,4 @@ def run_class(tests):
 if __name__ == "__main__":
     with ThreadPoolExecutor(2) as guests:
         passed = list(guests.map(run_class, (Vfio, Linux, Command)))
-    sys.exit(0 if all([*passed, run_class(Comparison)]) else 1)
+    sys.exit(0 if all(passed) else 1)
