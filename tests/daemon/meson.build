@@ -39,7 +39,8 @@ mpi_check = executable('mpi_check', 'mpi_check.cpp',
   dependencies: dependency('ompi-c', include_type: 'system',
     required: not meson.is_cross_build(), disabler: true),
   override_options: ['optimization=0', 'b_sanitize=none'])
-foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm'], 'Open MPI': ['OpenMpi']}
+foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm', 'PortsThatRequireAGrh'],
+    'Open MPI': ['OpenMpi']}
   test(name, harness_python,
     args: [files('rdma_cm_stock_test.py'), classes],
     env: harness_environment,

@@ -139,6 +139,21 @@ class WithoutOpenSm(Pairs):
         self.mckey()
 
 
+class PortsThatRequireAGrh(Pairs):
+    def programs(self):
+        self.rping(HOST0)
+        self.meet("udaddy", f"udaddy -s {HOST0}", "data transfers complete")
+        self.mckey()
+
+    def test_under_opensm(self):
+        self.up("--quirks", "cx7,grh", sm="opensm")
+        self.programs()
+
+    def test_virtual_functions(self):
+        self.up("--quirks", "vf,grh")
+        self.programs()
+
+
 class Policies(Case):
     """OpenSM has the settings that rdma_cm_policy_test.cpp expects."""
 
