@@ -133,7 +133,7 @@ class DoctorCommand final : public Command {
     check_iommu(findings);
     check_memlock(findings);
     if (cards.empty()) {
-      findings.bad("card", "there is no ConnectX-5, -6 or -7; the software fabric needs none:",
+      findings.bad("card", "there is no ConnectX-5, -6 or -7 with InfiniBand; the software fabric needs none:",
                    {"uhca run -- ibv_devinfo"});
     }
     for (const PciFunction& card : cards) {
@@ -152,7 +152,7 @@ class DoctorCommand final : public Command {
   Result<std::vector<PciFunction>> find_cards() const {
     if (address_.empty()) {
       std::vector<PciFunction> cards = hw::list_pci_functions();
-      std::erase_if(cards, [](const PciFunction& card) { return product_of(card) == nullptr; });
+      std::erase_if(cards, [](const PciFunction& card) { return !hw::check_product(card); });
       return cards;
     }
     const PciFunction card = TRY(hw::read_pci_function(address_));

@@ -196,8 +196,8 @@ class ChannelSession final : public Session {
                          const std::function<Answer(Identifier&)>& step) {
     Identifier& identifier = *TRY(find(id));
     const auto reply = std::make_shared<std::optional<Reply>>();
-    const auto finish = [&stack = stack_, &identifier, command, step, reply] {
-      const Answer answer = step(identifier);
+    const auto finish = [&stack = stack_, &identifier, command, step, reply](const auto& group) {
+      const Answer answer = group ? step(identifier) : Failure(group.error());
       if (!answer) explain_refusal(stack, identifier.queue(), command, answer.error());
       answer ? (*reply)->send(*answer) : (*reply)->send(answer.error());
     };

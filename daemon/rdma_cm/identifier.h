@@ -92,7 +92,7 @@ class Identifier {
   // In RDMA_PS_IPOIB, qp_attributes() and accept() need the Q_Key of the IPoIB broadcast group.
   // This calls `then` once the SA has been asked for it, or returns false if there is no need or
   // no SA. `then` is dropped if the identifier is destroyed first.
-  bool await_qkey(std::function<void()> then);
+  bool await_qkey(mad::sa::Administrator::GroupCallback then);
 
   Result<u32> join(const SocketAddress& group, bool send_only, u64 uid);
   bool has_membership(u32 number) const { return memberships_.contains(number); }

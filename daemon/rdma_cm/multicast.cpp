@@ -40,17 +40,17 @@ mad::Gid broadcast_mgid(u16 pkey) {
 Result<ObserverToken> Identifier::find_broadcast_group(mad::sa::Administrator::GroupCallback done) {
   return port_->administrator().find_group(
       broadcast_mgid(path_.pkey), [this, done = std::move(done)](Result<mad::sa::Member> group) {
-        if (!group && group.error().code == EINVAL) group = mad::sa::Member{.qkey = qkey()};
+        if (!group && group.error().code == ENOENT) group = mad::sa::Member{.qkey = qkey()};
         if (group && space_ == RDMA_PS_IPOIB && !qkey_) qkey_ = group->qkey;
         done(std::move(group));
       });
 }
 
-bool Identifier::await_qkey(std::function<void()> then) {
+bool Identifier::await_qkey(mad::sa::Administrator::GroupCallback then) {
   if (space_ != RDMA_PS_IPOIB || qkey_ || port_ == nullptr || state_ == State::kRemoved) {
     return false;
   }
-  auto query = find_broadcast_group([then = std::move(then)](const auto&) { then(); });
+  auto query = find_broadcast_group(std::move(then));
   if (query) qkey_queries_.push_back(std::move(*query));
   return query.has_value();
 }

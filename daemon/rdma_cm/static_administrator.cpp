@@ -40,7 +40,7 @@ Result<ObserverToken> StaticAdministrator::find_group(const mad::Gid& mgid, Grou
     const auto found = groups_.find(mgid);
     const auto group = found != groups_.end() ? found->second.lock() : nullptr;
     if (group != nullptr) return done(*group);
-    done(fail(EINVAL, "there is no group {}", mad::sa::to_string(mgid)));
+    done(fail(ENOENT, "there is no group {}", mad::sa::to_string(mgid)));
   }));
 }
 

@@ -90,7 +90,8 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
     }
     const bool has_smi = TRY(hca.device().has_smi(port));
     files_.put(port_directory(hca, port) + "has_smi", has_smi ? "1" : "0");
-    TRY(put_counters(hca, port));
+    // Linux does not read the counters at start, so a card that hides them must still come up.
+    if (const Result<> put = put_counters(hca, port); !put) hca.explain(put.error().message);
     TRY(refresh_port(hca, port));
   }
   return files_.check();

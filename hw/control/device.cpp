@@ -52,7 +52,7 @@ Device::~Device() {
 }
 
 Result<> Device::start() {
-  TRY(reset_device(bus_, options_.reset_timeout));
+  TRY(reset_device(bus_, options_.restart_timeout));
   TRY(commands_.start());
   info_ = TRY(bring_up(bus_, commands_, pages_, options_));
   TRY(create_event_queues());
@@ -164,7 +164,11 @@ void Device::schedule_health_check() {
 // Whether a command's failure was its own, rather than the whole device's.
 bool Device::survives(const Error& failure) {
   if (failure.code != EIO && failure.code != ENODEV && failure.code != ETIMEDOUT) return true;
-  const Result<> health = check_health(bus_);
+  Result<> health = check_health(bus_);
+  // Linux would go on, but each of its commands holds up one thread, and ours hold up all clients.
+  if (health && failure.code == ETIMEDOUT && !health_watch_.has_beaten(bus_)) {
+    health = fail(EIO, "{}, and its heartbeat has stopped", failure.message);
+  }
   if (!health) give_up(health.error());
   return health.has_value();
 }

@@ -51,11 +51,7 @@ Result<> FirmwarePages::stock(u32 count) {
 }
 
 Result<> FirmwarePages::give(u32 count) {
-  if (Result<> stocked = stock(count); !stocked) {
-    // Firmware would otherwise wait for ever, and with it the command that needs the pages.
-    TRY(Command<ManagePagesIn>().set<ManagePagesIn::OpMod>(PageAction::kCannotGive).run(commands_));
-    return stocked;
-  }
+  if (const Result<> stocked = stock(count); !stocked) return decline(stocked.error());
   Command<ManagePagesIn> manage(count * sizeof(u64));
   manage.set<ManagePagesIn::OpMod>(PageAction::kGive).set<ManagePagesIn::InputNumEntries>(count);
   for (u32 i = 0; i < count; ++i) {
@@ -64,10 +60,19 @@ Result<> FirmwarePages::give(u32 count) {
     ++page.mapped()->lent;
     lent_.insert(std::move(page));
   }
-  Result<> given = manage.perform(commands_);
-  // After a time-out firmware may have the pages, so then they stay lent.
-  if (!given && given.error().code != ETIMEDOUT) TRY(put_back(manage.tail()));
-  return given;
+  Reply reply(ManagePagesOut::kBytes);
+  Result<> given = commands_.execute(manage.bytes(), reply);
+  // Firmware that is late or has failed may have the pages, so then they stay lent.
+  if (given || given.error().code == ETIMEDOUT || !check_health(bus_)) return given;
+  TRY(put_back(manage.tail()));
+  const bool refused = MboxOut::Status::get(reply) != 0;
+  return refused ? given : decline(given.error());
+}
+
+// Firmware would otherwise wait for ever, and with it the command that needs the pages.
+Result<> FirmwarePages::decline(const Error& cause) {
+  TRY(Command<ManagePagesIn>().set<ManagePagesIn::OpMod>(PageAction::kCannotGive).run(commands_));
+  return Failure(cause);
 }
 
 Result<u32> FirmwarePages::take(u32 count) {

@@ -35,6 +35,7 @@ class FirmwarePages {
 
   Result<> stock(u32 count);
   Result<> give(u32 count);
+  Result<> decline(const Error& cause);
   Result<u32> take(u32 count);
   Result<> put_back(ConstBytes list);
 

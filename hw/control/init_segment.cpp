@@ -85,13 +85,17 @@ Result<> check_health(Bus& bus) {
 
 std::optional<std::string> HealthWatch::look(Bus& bus) {
   constexpr u32 kMostMisses = 6;
-  const u32 count = bus.read32(kHealthCounterOffset);
-  misses_ = std::exchange(last_count_, count) == count ? misses_ + 1 : 0;
+  misses_ = has_beaten(bus) ? 0 : misses_ + 1;
   const u32 syndrome = health_syndrome(bus);
   const bool is_new = std::exchange(last_syndrome_, syndrome) != syndrome && syndrome != 0;
   if (misses_ == kMostMisses) return "firmware's heartbeat has stopped: " + health_report(bus);
   if (is_new) return "firmware reports " + health_report(bus);
   return std::nullopt;
+}
+
+bool HealthWatch::has_beaten(Bus& bus) {
+  const u32 count = bus.read32(kHealthCounterOffset);
+  return std::exchange(last_count_, count) != count;
 }
 
 bool Patience::wait() {

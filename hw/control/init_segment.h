@@ -33,6 +33,8 @@ class HealthWatch {
  public:
   // Call this at each interval. It returns each trouble once, when it begins.
   std::optional<std::string> look(Bus& bus);
+  // Whether the heartbeat has moved since either of these was last called.
+  bool has_beaten(Bus& bus);
 
  private:
   u32 last_count_ = 0;

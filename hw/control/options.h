@@ -16,6 +16,7 @@ struct DeviceOptions {
   Duration command_timeout = 60s;
   Duration reclaim_timeout = 5s;  // for the next page to come back after teardown
   Duration reset_timeout = 2s;
+  Duration restart_timeout = 60s;  // for a reset before bring-up, which no client waits for
   Duration health_interval = 1s;
   CommandTrace trace;
 };

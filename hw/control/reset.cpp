@@ -77,6 +77,7 @@ Result<> restart_firmware(OwnerBus& bus, Duration timeout) {
   // A gateway that does not work says nothing of other functions, so it does not stop the reset.
   const Result<bool> taken = LockedGateway(bus, timeout).set_reset_semaphore(true);
   if (taken && !*taken) {
+    if (await_disabled(bus, timeout)) return {};
     return fail(EBUSY, "firmware has failed, and another function of the card is resetting it");
   }
   // The previous holder of the semaphore may have just finished.

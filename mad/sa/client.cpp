@@ -31,14 +31,16 @@ Gid administrator_gid(const PortView& view) {
   return gid;
 }
 
+// `absent` is the error's code if the administrator has no such record.
 template <class Record>
-Result<Record> record_in(const Result<Message>& response, std::string_view subject) {
+Result<Record> record_in(const Result<Message>& response, std::string_view subject,
+                         int absent = EINVAL) {
   if (!response) {
     return fail(response.error().code, "the subnet administrator did not answer about {}", subject);
   }
   const u32 status = ib::MadHeader::Status::get(response->bytes);
   if (status == UMAD_SA_STATUS_NO_RECORDS << 8) {
-    return fail(EINVAL, "the subnet administrator has no record of {}", subject);
+    return fail(absent, "the subnet administrator has no record of {}", subject);
   }
   if (status != 0) {
     return fail(EINVAL, "the subnet administrator refused {} with status {:#06x}", subject, status);
@@ -113,7 +115,7 @@ Result<ObserverToken> Client::find_group(const Gid& mgid, GroupCallback done) {
   question->send = TRY(ask(UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, UMAD_SA_MCM_COMP_MASK_MGID,
                            Member{.mgid = mgid}, kGroupPatience,
                            [done = std::move(done), mgid](const Result<Message>& response) {
-                             done(record_in<Member>(response, "the group " + to_string(mgid)));
+                             done(record_in<Member>(response, "the group " + to_string(mgid), ENOENT));
                            }));
   return question;
 }

@@ -22,7 +22,7 @@ class Administrator {
   virtual Result<ObserverToken> find_path(const Path& wanted, Duration timeout,
                                           PathCallback done) = 0;
 
-  // Describes a group without joining it. `done` gets EINVAL if there is no such group.
+  // Describes a group without joining it. `done` gets ENOENT if there is no such group.
   virtual Result<ObserverToken> find_group(const Gid& mgid, GroupCallback done) = 0;
 
   // Creates the group if need be. `done` is called again, with ENETRESET, if the membership is

@@ -12,6 +12,10 @@ test('umad', uhca,
   args: ['run', '--sm', 'static', '--', umad_test],
   depends: [provider, shim],
   suite: 'fabric', timeout: 120)
+test('umad on a virtual function', uhca,
+  args: ['run', '--sm', 'static', '--quirks', 'vf', '--', umad_test, '--gtest_filter=*Performance*'],
+  depends: [provider, shim],
+  suite: 'fabric', timeout: 120)
 
 rdma_cm_test = executable('rdma_cm_test', files('rdma_cm_test.cpp') + message_sources,
   include_directories: root,

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "base/fd.h"
+#include "ib/performance.h"
 #include "mad/rmpp/segment.h"
 
 namespace uhca::mad {
@@ -92,6 +93,33 @@ TEST_F(Umad, AMadWithAGrhArrivesWithTheSendersGid) {
   EXPECT_EQ(from.grh_present, 1);
   EXPECT_TRUE(from.ib_gid.global.interface_id == port.port_guid);
   EXPECT_EQ(from.lid, to.lid);
+}
+
+// A GID leads to a virtual function itself, whose firmware answers no performance MAD.
+TEST_F(Umad, APerformanceGetThatNamesTheGidIsAnswered) {
+  const umad_port_t port = own_port();
+  const int agent = umad_register(file, UMAD_CLASS_PERF_MGMT, 1, 0, nullptr);
+  Record got(ib::kMadBytes);
+  const auto get = [&](u16 attribute) {
+    Record sent = request(ib::kMadBytes);
+    std::ranges::fill(sent.mad(), 0);
+    ib::start_mad(sent.mad(), UMAD_CLASS_PERF_MGMT, 1, UMAD_METHOD_GET, attribute, attribute);
+    ib::CounterSelection::Port::set(ib::PerformanceMad::Data::of(sent.mad()), 1);
+    ib_mad_addr_t& to = *umad_get_mad_addr(sent.storage.data());
+    to.grh_present = 1;
+    to.ib_gid.global = {port.gid_prefix, port.port_guid};
+    EXPECT_EQ(umad_send(file, agent, sent.storage.data(), sent.length, kPatienceMs / 10, 0), 0);
+    EXPECT_EQ(receive(got), agent);
+    EXPECT_EQ(umad_status(got.storage.data()), 0);
+    EXPECT_EQ(MadHeader::Status::get(got.mad()), 0U);
+    return ib::PerformanceMad::Data::of(got.mad());
+  };
+  EXPECT_NE(ib::ClassPortInfo::CapabilityMask::get(get(UMAD_ATTR_CLASS_PORT_INFO)) &
+                ib::kHasExtendedCounters,
+            0U);
+  const u64 packets = ib::PortCounters::RcvPackets::get(get(ib::kPortCountersAttribute));
+  EXPECT_GT(packets, 0U);
+  EXPECT_GT(ib::ExtendedCounters::RcvPackets::get(get(ib::kExtendedCountersAttribute)), packets);
 }
 
 TEST_F(Umad, AnUnansweredOrRefusedRequestComesBackWithItsStatus) {

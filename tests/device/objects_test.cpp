@@ -79,5 +79,12 @@ TEST_F(Objects, WithRelaxedOrderingRelaxReadsAndWrites) {
   EXPECT_THAT(last("CREATE_MKEY"), Not(HasSubstr("relaxed")));
 }
 
+TEST_F(Objects, OfAConnectX5RelaxReadsOnlyIfPciAllows) {
+  open();
+  hw::DeviceInfo info = hca->device().info();
+  info.pci_relaxed_ordering = false;
+  EXPECT_FALSE(verbs::Capabilities(info).relaxed_reads);
+}
+
 }  // namespace
 }  // namespace uhca::device

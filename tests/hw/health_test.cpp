@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "hw/control/command_queue.h"
+#include "hw/control/timeouts.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {
@@ -45,6 +46,15 @@ TEST_F(Health, AStoppedHeartbeatIsReportedOnceAndNoMore) {
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("heartbeat")));
   EXPECT_THAT(fatal_errors, ElementsAre());
   EXPECT_TRUE(cq_command().run(*device));
+}
+
+// Otherwise each later command would hold the daemon up for as long again.
+TEST_F(Health, AStoppedHeartbeatIsFatalOnceACommandIsLost) {
+  start("no_heartbeat,stuck=ALLOC_PD,timeout=300");
+  EXPECT_FALSE(Command<AllocPdIn>().run(*device));
+  ASSERT_FALSE(device->health());
+  ASSERT_TRUE(eventually([&] { return !fatal_errors.empty(); }));
+  EXPECT_THAT(fatal_errors, ElementsAre(HasSubstr("heartbeat")));
 }
 
 TEST_F(Health, ASyndromeAloneIsReportedOnceAndNoMore) {
@@ -96,6 +106,7 @@ TEST_F(Health, FirmwareThatCrashedUnderAnEarlierDriverIsRestarted) {
 }
 
 TEST_F(Health, TheResetIsLeftToTheHolderOfTheSemaphore) {
+  options.reset_timeout = options.restart_timeout = 50ms;
   start();
   write_reset_semaphore(77);
   card->crash(0x8);
@@ -103,7 +114,14 @@ TEST_F(Health, TheResetIsLeftToTheHolderOfTheSemaphore) {
   EXPECT_EQ(syndrome(), 0x8U);
   EXPECT_TRUE(card->gateway().reset_semaphore_taken());
   device.reset();
-  EXPECT_TRUE(fails_with(Device::open(*bus, *loop), EBUSY, "another function"));
+  EXPECT_TRUE(fails_with(Device::open(*bus, *loop, options), EBUSY, "another function"));
+}
+
+TEST_F(Health, BringUpOutwaitsASlowRestart) {
+  options.reset_timeout = 1us;
+  plug();
+  card->crash(0x8);
+  EXPECT_TRUE(Device::open(*bus, *loop, options));
 }
 
 TEST_F(Health, AVirtualFunctionResetsOnlyItself) {
@@ -131,6 +149,25 @@ TEST_F(Health, FirmwaresOwnTimeOutReplacesOurs) {
 TEST_F(Health, FirmwaresOwnTimeOutMayBeTheShorter) {
   start("stuck=ALLOC_PD,timeout=300");
   EXPECT_TRUE(fails_with(Command<AllocPdIn>().run(*device), ETIMEDOUT, "no answer in 300 ms"));
+}
+
+TEST_F(Health, FirmwareStatesItsOtherTimeOutsInARegister) {
+  start("cx7");
+  DeviceOptions adopted{.reclaim_timeout = 1h, .reset_timeout = 1h};
+  must(adopt_other_timeouts(*bus, *device, adopted));
+  EXPECT_EQ(adopted.reclaim_timeout, 5s);
+  EXPECT_EQ(adopted.reset_timeout, 2s);
+}
+
+// Until the card has been reset, it may still use the pages.
+TEST_F(Health, PagesStayLentIfFirmwareFailsWhileTakingThem) {
+  plug("crash=MANAGE_PAGES");
+  CommandQueue queue(*bus, options);
+  must(queue.start());
+  must(Command<EnableHcaIn>().run(queue));
+  FirmwarePages pages(*bus, queue);
+  EXPECT_TRUE(fails_with(pages.answer(4), EIO, "fatal error"));
+  EXPECT_EQ(pages.lent(), 4U);
 }
 
 }  // namespace

@@ -60,6 +60,19 @@ class SaClient : public testing::Test, public Port {
   std::unique_ptr<Client> client = Client::create(*this, view).value();
 };
 
+TEST_F(SaClient, TellsAnAbsentGroupFromARefusal) {
+  for (const auto& [status, expected] :
+       {std::pair{UMAD_SA_STATUS_NO_RECORDS, ENOENT}, {UMAD_SA_STATUS_NO_RESOURCES, EINVAL}}) {
+    int code = 0;
+    const auto question =
+        client->find_group({}, [&code](const Result<Member>& group) { code = group.error().code; });
+    Message answer = asked.back().message;
+    ib::MadHeader::Status::set(answer.bytes, status << 8);
+    asked.back().done(answer);
+    EXPECT_EQ(code, expected);
+  }
+}
+
 TEST_F(SaClient, AsksForAPathByOneOfItsTwoClasses) {
   constexpr u64 kClasses = Path::kQosClass | Path::kTrafficClass;
   const auto by_qos = client->find_path({.qos_class = 0x28}, 1s, {});

@@ -162,19 +162,12 @@ Result<> Qp::make_queues(const QpShape& shape) {
 // The fields that CREATE_QP sets and every transition repeats.
 Result<> Qp::write_identity(Bytes qpc) const {
   const Pd* pd = pd_.get();
-  const Cq* send_cq = options_.send_cq;
-  const Cq* receive_cq = options_.receive_cq;
-  if (is_xrc(type())) {
-    const XrcPlaceholders* none = TRY(xrc_placeholders(context_));
-    if (pd == nullptr) pd = none->pd.get();
-    if (send_cq == nullptr) send_cq = none->cq.get();
-    if (receive_cq == nullptr) receive_cq = none->cq.get();
-  }
+  if (pd == nullptr) pd = TRY(xrc_placeholders(context_))->pd.get();
   Qpc::St::set(qpc, service_of(type()));
   Qpc::PmState::set(qpc, hw::kPathMigrated);
   Qpc::Pd::set(qpc, pd->number());
-  Qpc::CqnSnd::set(qpc, raw(send_cq->number()));
-  Qpc::CqnRcv::set(qpc, raw(receive_cq->number()));
+  if (options_.send_cq != nullptr) Qpc::CqnSnd::set(qpc, raw(options_.send_cq->number()));
+  if (options_.receive_cq != nullptr) Qpc::CqnRcv::set(qpc, raw(options_.receive_cq->number()));
   return {};
 }
 
@@ -182,7 +175,9 @@ Result<> Qp::create_in_device(const QpShape& shape) {
   hw::Command<hw::CreateQpIn> command(ring_.pages().list_bytes());
   const Bytes qpc = command.section<hw::CreateQpIn::Qpc>();
   TRY(write_identity(qpc));
-  Qpc::UserIndex::set(qpc, user_index_.value());
+  // An XRC target has no index, because its CQEs carry that of the SRQ.
+  Qpc::UserIndex::set(qpc,
+                      type() == QpType::kXrcReceive ? Qpc::UserIndex::kMax : user_index_.value());
   Qpc::DbrAddr::set(qpc, record_.iova());
   Qpc::TsFormat::set(qpc, timestamp_format(context_.host().info().qp_clocks, type()));
   Qpc::Fre::set(qpc, type() == QpType::kUmr);
@@ -199,6 +194,8 @@ Result<> Qp::create_in_device(const QpShape& shape) {
     Qpc::RqType::set(qpc, hw::RqType::kSrq);
     Qpc::SrqnRmpnXrqn::set(qpc, none->srq->number());
     Qpc::Xrcd::set(qpc, xrcd_ ? xrcd_->number() : none->xrcd->number());
+    Qpc::CqnRcv::set(qpc, raw(none->cq->number()));
+    if (options_.send_cq == nullptr) Qpc::CqnSnd::set(qpc, raw(none->cq->number()));
   } else if (srq_) {
     Qpc::RqType::set(qpc, hw::RqType::kSrq);
     Qpc::SrqnRmpnXrqn::set(qpc, srq_->number());

@@ -188,7 +188,8 @@ Checked<> write_firmware_register(Firmware& firmware, hw::RegisterId id, ConstBy
                                      {text, strnlen(text, hw::kNodeDescriptionBytes)});
     return {};
   }
-  if (id == hw::RegisterId::kHostEndianness && !firmware.quirks.virtual_function) {
+  // Linux writes this on a physical function, and rdma-core's VFIO driver on any.
+  if (id == hw::RegisterId::kHostEndianness) {
     TRY(register_size(contents, hw::kHostEndiannessBytes));
     const u32 native = std::endian::native == std::endian::big ? 0x80 : 0;
     return must_be("the host's endianness", contents[0], native);

@@ -9,11 +9,10 @@ namespace {
 
 using hw::Qpc;
 
-Checked<Service> read_service(const Firmware& firmware, ConstBytes context) {
+// Linux makes QP0 even on a function that may not use it.
+Checked<Service> read_service(ConstBytes context) {
   switch (const auto service = static_cast<Service>(Qpc::St::get(context))) {
     case Service::kSmi:
-      if (!firmware.quirks.has_smi()) break;
-      [[fallthrough]];
     case Service::kRc:
     case Service::kUc:
     case Service::kUd:
@@ -22,8 +21,7 @@ Checked<Service> read_service(const Firmware& firmware, ConstBytes context) {
     case Service::kUmr:
       return service;
   }
-  return refuse(hw::Status::kBadParameter, "this function has no service type {}",
-                Qpc::St::get(context));
+  return refuse(hw::Status::kBadParameter, "there is no service type {}", Qpc::St::get(context));
 }
 
 Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) {
@@ -54,8 +52,8 @@ Checked<u8> scatter_bytes(u32 code, u32 up_to_32, u32 up_to_64) {
   return refuse(hw::Status::kBadParameter, "{:#x} is no way to scatter to a CQE", code);
 }
 
-Checked<QpConfig> decode_qp(const Firmware& firmware, ConstBytes context) {
-  const Service service = TRY(read_service(firmware, context));
+Checked<QpConfig> decode_qp(ConstBytes context) {
+  const Service service = TRY(read_service(context));
   return QpConfig{
       .service = service,
       .receive_source = TRY(read_receive_source(service, context)),
@@ -135,7 +133,7 @@ Checked<> Firmware::create_qp(Exchange command) {
   TRY(must_be_zero("wq_signature", Qpc::WqSignature::get(context)));
   TRY(check_timestamp_format(quirks.clocks, Qpc::TsFormat::get(context)));
   QpRecord record;
-  record.config = TRY(decode_qp(*this, context));
+  record.config = TRY(decode_qp(context));
   std::ranges::copy(context, record.context.begin());
   const RingPages ring =
       TRY(RingPages::read(hw::CreateQpIn::Pas::of(command.in), Qpc::LogPageSize::get(context),

@@ -29,7 +29,7 @@ def record(card: str, driver: str) -> comparison.Traces:
         guest.boot(driver, "--sm", "static", "--quirks", quirks, kernel=kernel)
         guest.run("await sh -c 'ibv_devinfo | grep -q PORT_ACTIVE'")
         traces = {"start": guest.trace()}
-        for subject in (*comparison.SUBJECTS, "registration"):
+        for subject in comparison.SUBJECTS + (("registration",) if driver == "vfio" else ()):
             traces[subject] = commands_of(guest, f"'{TOUR}' {subject}")
         start = len(guest.trace())
         guest.run("rmmod mlx5_ib mlx5_core" if driver == "linux" else f"'{UHCA}' down")

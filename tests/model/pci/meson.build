@@ -4,13 +4,17 @@ tour = executable('tour', 'tour.cpp', dependencies: plain_endpoint, override_opt
 rdma_core_vfio = executable('rdma_core_vfio', 'rdma_core_vfio.cpp',
   dependencies: [ibverbs, dependency('libmlx5')])
 
-test('vm', harness_python, args: files('vm_test.py'),
-  depends: product + test_programs + [verbs_test, rc_peer, tour, rdma_core_vfio, manual],
-  # Meson's setting would make QEMU's crash in boot more likely.
-  env: harness_environment + {'MALLOC_PERTURB_': '0'},
-  suite: 'vm', is_parallel: false, timeout: 1200)
-test('nvme', harness_python, args: files('nvme_test.py'), depends: product,
-  env: harness_environment + {'MALLOC_PERTURB_': '0'},
-  suite: 'vm', is_parallel: false, timeout: 1200)
+guest_scripts = {
+  'vm': ['vm_test.py', test_programs + [verbs_test, rc_peer, tour, manual]],
+  'commands beside Linux': ['comparison_test.py', [tour, rdma_core_vfio]],
+  'Linux on each profile': ['profiles_test.py', []],
+  'nvme': ['nvme_test.py', []],
+}
+foreach name, script : guest_scripts
+  test(name, harness_python, args: files(script[0]), depends: product + script[1],
+    # Meson's setting would make QEMU's crash in boot more likely.
+    env: harness_environment + {'MALLOC_PERTURB_': '0'},
+    suite: 'vm', is_parallel: false, timeout: 2400)
+endforeach
 test('guest kernels', harness_python, args: files('kernel_test.py'), depends: product,
   env: harness_environment, suite: 'vm', timeout: 300)

@@ -6,6 +6,7 @@ A boot is slow, so each class boots once, and its tests run in the order of the 
 """
 
 import io
+import json
 import os
 import re
 import socket
@@ -17,12 +18,30 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from guest import CARD, PATIENCE_SECONDS, Guest
-from harness import BUILD, built, free_port, install, public_directory
+from guest import CARD, LINUX_6_12, PATIENCE_SECONDS, Guest
+from harness import BUILD, built, find, free_port, install, public_directory
 
 TESTS = Path(__file__).resolve().parents[2]
 UHCA = built("uhca")
 RC_PEER = built("rc_peer")
+TOUR = built("tour")
+
+# The tests of verbs_test that cannot pass on Linux's driver.
+NOT_FOR_LINUX = (
+    # Linux gives a thread domain only to a card with BlueFlame.
+    "*ThreadDomain*",
+    # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
+    "Xrc.*AnOpenedQp*",
+)
+
+
+def check_verbs(guest, driver):
+    left_out = ":".join(NOT_FOR_LINUX if driver == "linux" else ())
+    command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{left_out}'"
+    # The kernel rightly logs the mistakes that these tests make on purpose.
+    guest.run("dmesg -x --read-clear >/tmp/kernel-log")
+    output = guest.run(command + " --gtest_brief=1 && dmesg --clear")
+    assert int(find(r"PASSED +\] (\d+)", output)) > 60 and "SKIPPED" not in output, output
 
 
 class EitherDriver:
@@ -96,23 +115,12 @@ class EitherDriver:
             self.pair(f"ib_{operation}_bw -F -n 20 -t 8", r"#bytes.*\n +(65536|8) +20 ")
 
     def test_device_neutral_verbs(self):
-        command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{':'.join(self.left_out)}'"
-        # The kernel rightly logs the mistakes that these tests make on purpose.
-        self.guest.run("dmesg -x --read-clear >/tmp/kernel-log")
-        output = self.guest.run(command + " --gtest_brief=1 && dmesg --clear")
-        self.assertGreater(int(re.search(r"PASSED +\] (\d+)", output)[1]), 60)
-        self.assertNotIn("SKIPPED", output)
+        check_verbs(self.guest, self.driver)
 
 
 class Linux(EitherDriver, unittest.TestCase):
     driver = "linux"
     device = "mlx5_0"
-    left_out = (
-        # Linux gives a thread domain only to a card with BlueFlame.
-        "*ThreadDomain*",
-        # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
-        "Xrc.*AnOpenedQp*",
-    )
 
     def test_rping_between_linux_s_cm_and_ours(self):
         # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
@@ -142,6 +150,13 @@ class Linux(EitherDriver, unittest.TestCase):
             "bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125)
         )
 
+    def test_doctor_passes_over_a_card_with_no_infiniband(self):
+        script = f"""cd /sys/bus/pci/devices && mount -t tmpfs cards . && cd "$PWD" &&
+            mkdir {CARD} && echo 0x15b3 >{CARD}/vendor && echo 0x101f >{CARD}/device &&
+            "{UHCA}" doctor"""
+        output = self.guest.run(f"unshare --mount sh -c '{script}'", status=1)
+        self.assertIn("there is no ConnectX-5, -6 or -7 with InfiniBand", output)
+
     def test_modules_load_and_unload_with_no_warning(self):
         self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")
         self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")
@@ -161,7 +176,6 @@ class Linux(EitherDriver, unittest.TestCase):
 class Vfio(EitherDriver, unittest.TestCase):
     driver = "vfio"
     device = "uhca0"
-    left_out = ()
 
     def test_a_killed_client_leaves_no_object_and_no_pinned_page(self):
         self.guest.run("sleep 1")  # for the daemon to clear up after the last test
@@ -201,6 +215,47 @@ class Vfio(EitherDriver, unittest.TestCase):
         self.guest.run(f"echo 1 >/sys/bus/pci/devices/{CARD}/remove & removal=$!")
         self.guest.run("await grep -q IBV_EVENT_DEVICE_FATAL /tmp/events")
         self.guest.run(f"kill $watcher; '{UHCA}' down && wait $removal")
+
+
+class NewerKernel(unittest.TestCase):
+    def check(self, driver):
+        with Guest() as guest:
+            guest.boot(driver, "--sm", "static", "--quirks", "cx7,clock=both", kernel=LINUX_6_12)
+            self.assertRegex(guest.run("uname -r"), r"^6\.12\.")
+            check_verbs(guest, driver)
+
+    def test_verbs_on_linux_s_driver(self):
+        self.check("linux")
+
+    def test_verbs_on_vfio(self):
+        self.check("vfio")
+
+
+class Resets(unittest.TestCase):
+    """VFIO cannot reset this card, and its firmware halts when asked for an XRC domain."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.guest = cls.enterClassContext(Guest())
+        cls.guest.boot("vfio", "--sm", "static", "--quirks", "no_reset,crash=ALLOC_XRCD")
+
+    def check_that_a_new_daemon_works(self):
+        self.guest.run(f"await '{UHCA}' up --vfio {CARD}")
+        self.assertIn("5 iters in", self.guest.run("pair ibv_rc_pingpong -c -n 5"))
+
+    def test_a_killed_daemon_s_card_is_taken_over(self):
+        self.guest.run(f"! test -e /sys/bus/pci/devices/{CARD}/reset")
+        daemon = json.loads(self.guest.run(f"'{UHCA}' status --json"))["daemon_pid"]
+        self.guest.run(f"kill -9 {daemon}")
+        self.check_that_a_new_daemon_works()
+
+    def test_firmware_that_asks_for_a_reset_is_restarted(self):
+        self.guest.run("stdbuf -oL ibv_asyncwatch >/tmp/events & watcher=$!")
+        self.guest.run("await grep -qs 'async event FD' /tmp/events")
+        self.guest.run(f"'{TOUR}' XRC", status=1)
+        self.guest.run("await grep -q IBV_EVENT_DEVICE_FATAL /tmp/events")
+        self.guest.run(f"kill $watcher; '{UHCA}' down")
+        self.check_that_a_new_daemon_works()
 
 
 class Command(unittest.TestCase):
@@ -248,5 +303,5 @@ def run_class(tests):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(2) as guests:
-        passed = list(guests.map(run_class, (Vfio, Linux, Command)))
+        passed = list(guests.map(run_class, (Vfio, Linux, NewerKernel, Resets, Command)))
     sys.exit(0 if all(passed) else 1)

@@ -8,6 +8,7 @@ subnet_scripts = [
   ['opensm', 'Administration'],
   ['tools', 'OnTheLargeSwitch'],
   ['tools', 'OnASmallTree'],
+  ['tools', 'OnAVirtualFunction'],
   ['capture', 'Captures'],
 ]
 

@@ -140,5 +140,18 @@ class OnASmallTree(Case):
         self.assertEqual(field("LinkDownedCounter", self.on("host1", "perfquery")), "0")
 
 
+class OnAVirtualFunction(Case):
+    def test_perfquery_needs_no_qp0(self) -> None:
+        self.up("--quirks", "vf")
+        self.both_ends("ib_write_bw -s 4096 -n 100", "host1", "host0")
+        words = int(field("PortXmitData", self.on("host0", "perfquery -x")))
+        self.assertAlmostEqual(words * 4, 409_600, delta=20_000)
+
+    def test_the_node_starts_though_its_counters_cannot_be_read(self) -> None:
+        self.up("--quirks", "vf,stuck=QUERY_VPORT_COUNTER,timeout=1000")
+        self.assertIn("PORT_ACTIVE", self.on("host0", "ibv_devinfo"))
+        self.assertIn("QUERY_VPORT_COUNTER", self.uhca("status"))
+
+
 if __name__ == "__main__":
     unittest.main()
