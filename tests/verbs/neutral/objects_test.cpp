@@ -49,7 +49,8 @@ TEST_F(Objects, SizesPastTheLimitsAreRefused) {
   EXPECT_EQ(ibv_create_cq(context_, 1, nullptr, nullptr, context_->num_comp_vectors), nullptr);
 
   ibv_cq* queue = cq();
-  const u32 too_deep = limits.max_qp_wr + 1;
+  // Linux 6.12 reports the depth for the largest WQEs, and allows smaller ones a ConnectX's 2^15.
+  const u32 too_deep = std::max(limits.max_qp_wr, 1 << 15) + 1;
   for (const ibv_qp_cap& cap : std::initializer_list<ibv_qp_cap>{{too_deep, 1, 1, 1, 0},
                                                                  {1, too_deep, 1, 1, 0},
                                                                  {1, 1, 200, 1, 0},
