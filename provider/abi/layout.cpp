@@ -39,13 +39,14 @@ constexpr std::array<Slot, 93> kSlots = {{
 }};
 // clang-format on
 
-// The first release of each layout, and the size of its verbs_context.
+// The first release of each layout, and the size of its verbs_context without the ibv_context that
+// ends it. That holds a mutex, whose size depends on the processor.
 struct Release {
   int number;
-  size_t context_bytes;
+  size_t own_bytes;
 };
 constexpr std::array<Release, 5> kReleases = {
-    {{44, 648}, {59, 672}, {62, 680}, {64, 696}, {65, 696}}};
+    {{44, 320}, {59, 344}, {62, 352}, {64, 368}, {65, 368}}};
 
 constexpr size_t kContextAllocation = 4096;
 
@@ -134,7 +135,7 @@ Result<Layout> Layout::probe(const Library& library) {
   for (void*& marker : markers) marker = &marker;
   library.set_ops(start, markers.data());
   for (const Release& release : kReleases) {
-    if (release.context_bytes == probe.sz && has_slots_of(release.number, probe, markers)) {
+    if (release.own_bytes + sizeof(ibv_context) == probe.sz && has_slots_of(release.number, probe, markers)) {
       return Layout(library, release.number, probe.sz, TRY(find_qp_mask(library)));
     }
   }
