@@ -147,7 +147,8 @@ class SelftestCommand final : public Command {
 
   void declare(Parser& parser) override {
     parser.option("--vfio", "BDF", address_, "Test this card in place of the software one");
-    parser.option("--quirks", "LIST", quirks_, "Choose the kind of software card, or make it awkward");
+    parser.option("--quirks", "LIST", quirks_,
+                  "Choose the kind of software card, or make it awkward");
     parser.option("--report", "FILE", report_path_, "Where the results and the command trace go");
   }
 

@@ -131,7 +131,8 @@ Result<> Identifier::resolve_route(Duration timeout) {
 
 void Identifier::take_route(mad::sa::Path path) {
   path.service_id = path_.service_id;
-  // An SA that knows nothing of virtual ports offers a path with no GRH, which this port may refuse.
+  // An SA that knows nothing of virtual ports offers a path with no GRH, which this port may
+  // refuse.
   if (port_->view().requires_grh && !path.has_grh()) path.hop_limit = 1;
   path_ = path;
   has_route_ = true;

@@ -77,7 +77,8 @@ Result<std::unique_ptr<Agent>> Dispatcher::register_agent(const Registration& re
 }
 
 Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ConstBytes bytes) {
-  // Registering is allowed, because perfquery and its kin do so for QP0 whether they need it or not.
+  // Registering is allowed, because perfquery and its kin do so for QP0 whether they need it or
+  // not.
   if (qp == ib::kSmiQp && !transceiver_.has_qp0()) {
     return fail(EPERM, "this function may not use QP0: run on the physical function");
   }

@@ -112,11 +112,11 @@ Result<ObserverToken> Client::find_path(const Path& wanted, Duration timeout, Pa
 
 Result<ObserverToken> Client::find_group(const Gid& mgid, GroupCallback done) {
   auto question = std::make_shared<Question>(*agent_);
-  question->send = TRY(ask(UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, UMAD_SA_MCM_COMP_MASK_MGID,
-                           Member{.mgid = mgid}, kGroupPatience,
-                           [done = std::move(done), mgid](const Result<Message>& response) {
-                             done(record_in<Member>(response, "the group " + to_string(mgid), ENOENT));
-                           }));
+  question->send = TRY(ask(
+      UMAD_METHOD_GET, UMAD_SA_ATTR_MCMEMBER_REC, UMAD_SA_MCM_COMP_MASK_MGID, Member{.mgid = mgid},
+      kGroupPatience, [done = std::move(done), mgid](const Result<Message>& response) {
+        done(record_in<Member>(response, "the group " + to_string(mgid), ENOENT));
+      }));
   return question;
 }
 

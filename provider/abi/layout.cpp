@@ -135,7 +135,8 @@ Result<Layout> Layout::probe(const Library& library) {
   for (void*& marker : markers) marker = &marker;
   library.set_ops(start, markers.data());
   for (const Release& release : kReleases) {
-    if (release.own_bytes + sizeof(ibv_context) == probe.sz && has_slots_of(release.number, probe, markers)) {
+    if (release.own_bytes + sizeof(ibv_context) == probe.sz &&
+        has_slots_of(release.number, probe, markers)) {
       return Layout(library, release.number, probe.sz, TRY(find_qp_mask(library)));
     }
   }

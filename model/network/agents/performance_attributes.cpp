@@ -21,12 +21,14 @@ constexpr CounterField kPortCounterFields[] = {
     {Counter::kLinkErrorRecoveries, ib::store_saturated<ib::PortCounters::LinkErrorRecoveries>},
     {Counter::kLinkDowned, ib::store_saturated<ib::PortCounters::LinkDowned>},
     {Counter::kRcvErrors, ib::store_saturated<ib::PortCounters::RcvErrors>},
-    {Counter::kRcvRemotePhysicalErrors, ib::store_saturated<ib::PortCounters::RcvRemotePhysicalErrors>},
+    {Counter::kRcvRemotePhysicalErrors,
+     ib::store_saturated<ib::PortCounters::RcvRemotePhysicalErrors>},
     {Counter::kRcvSwitchRelayErrors, ib::store_saturated<ib::PortCounters::RcvSwitchRelayErrors>},
     {Counter::kXmitDiscards, ib::store_saturated<ib::PortCounters::XmitDiscards>},
     {Counter::kXmitConstraintErrors, ib::store_saturated<ib::PortCounters::XmitConstraintErrors>},
     {Counter::kRcvConstraintErrors, ib::store_saturated<ib::PortCounters::RcvConstraintErrors>},
-    {Counter::kLocalLinkIntegrityErrors, ib::store_saturated<ib::PortCounters::LocalLinkIntegrityErrors>},
+    {Counter::kLocalLinkIntegrityErrors,
+     ib::store_saturated<ib::PortCounters::LocalLinkIntegrityErrors>},
     {Counter::kBufferOverruns, ib::store_saturated<ib::PortCounters::BufferOverruns>},
     {Counter::kVl15Dropped, ib::store_saturated<ib::PortCounters::Vl15Dropped>},
     {Counter::kXmitBytes, ib::store_saturated<ib::PortCounters::XmitData>},
@@ -42,7 +44,8 @@ constexpr CounterField kExtendedCounterFields[] = {
     {Counter::kRcvPackets, ib::store_saturated<ib::ExtendedCounters::RcvPackets>},
     {Counter::kUnicastXmitPackets, ib::store_saturated<ib::ExtendedCounters::UnicastXmitPackets>},
     {Counter::kUnicastRcvPackets, ib::store_saturated<ib::ExtendedCounters::UnicastRcvPackets>},
-    {Counter::kMulticastXmitPackets, ib::store_saturated<ib::ExtendedCounters::MulticastXmitPackets>},
+    {Counter::kMulticastXmitPackets,
+     ib::store_saturated<ib::ExtendedCounters::MulticastXmitPackets>},
     {Counter::kMulticastRcvPackets, ib::store_saturated<ib::ExtendedCounters::MulticastRcvPackets>},
 };
 
@@ -75,7 +78,8 @@ MadStatus serve_performance_class(const AttributeRequest& request) {
   if (request.set) return MadStatus::kUnsupported;
   ib::ClassPortInfo::BaseVersion::set(request.out, 1);
   ib::ClassPortInfo::ClassVersion::set(request.out, 1);
-  ib::ClassPortInfo::CapabilityMask::set(request.out, ib::kCanSelectAllPorts | ib::kHasExtendedCounters);
+  ib::ClassPortInfo::CapabilityMask::set(request.out,
+                                         ib::kCanSelectAllPorts | ib::kHasExtendedCounters);
   ib::ClassPortInfo::ResponseTime::set(request.out, 18);
   return MadStatus::kOk;
 }

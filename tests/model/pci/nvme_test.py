@@ -125,14 +125,18 @@ class Nvme(unittest.TestCase):
 
     def check_health(self, guest: Guest) -> None:
         log = guest.run("dmesg")
-        self.assertNotRegex(log, "WARNING|BUG|Call Trace|blocked for more|failed to drain|error cqe")
+        self.assertNotRegex(
+            log, "WARNING|BUG|Call Trace|blocked for more|failed to drain|error cqe"
+        )
         self.assertEqual(guest.run("cat /proc/sys/kernel/tainted"), "0\n", log)
         self.assertEqual([command for command in guest.trace() if " failed: " in command], [])
 
     def test_a_disk_is_written_and_read_across_cable_pulls(self) -> None:
         self.initiator.run(f"echo {CONNECTION} >/dev/nvme-fabrics && await test -b /dev/nvme0n1")
 
-        self.copy_across_a_cable_pull(f"if={self.data} iflag=fullblock of=/dev/nvme0n1 oflag=direct")
+        self.copy_across_a_cable_pull(
+            f"if={self.data} iflag=fullblock of=/dev/nvme0n1 oflag=direct"
+        )
         self.target.run(f"cmp /dev/ram0 {self.data}")
         self.copy_across_a_cable_pull("if=/dev/nvme0n1 iflag=direct of=/run/copy")
         self.initiator.run(f"cmp /run/copy {self.data}")

@@ -155,10 +155,10 @@ int main(int argc, char** argv) try {
   using uhca::test::Tour;
   const std::map<std::string_view, void (Tour::*)()> subjects{
       {"RC", &Tour::reliable_connection}, {"registration", &Tour::registration},
-      {"UD", &Tour::datagrams},     {"UC", &Tour::unreliable_connection},
-      {"SRQ", &Tour::shared_queue}, {"XRC", &Tour::extended_connection},
-      {"resize", &Tour::resize},    {"multicast", &Tour::multicast},
-      {"events", &Tour::events},    {"abandon", &Tour::abandon}};
+      {"UD", &Tour::datagrams},           {"UC", &Tour::unreliable_connection},
+      {"SRQ", &Tour::shared_queue},       {"XRC", &Tour::extended_connection},
+      {"resize", &Tour::resize},          {"multicast", &Tour::multicast},
+      {"events", &Tour::events},          {"abandon", &Tour::abandon}};
   uhca::test::require(argc == 2 && subjects.contains(argv[1]), "naming a subject");
   alarm(300);
   (Tour().*subjects.at(argv[1]))();

@@ -182,7 +182,9 @@ class Vfio(EitherDriver, unittest.TestCase):
         objects, pages = self.guest.live_objects(), int(self.guest.run("pinned_pages"))
         self.guest.run("echo 3 >/proc/sys/vm/nr_hugepages")
         self.guest.run(f"'{RC_PEER}' hold >/tmp/held & held=$!; await grep -qs holding /tmp/held")
-        self.assertEqual((self.guest.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"})
+        self.assertEqual(
+            (self.guest.live_objects() - objects).keys(), {"UAR", "PD", "MKEY", "CQ", "QP"}
+        )
         self.assertGreater(int(self.guest.run("pinned_pages")), pages + 290)
         self.assertRegex(self.guest.run("cat /proc/meminfo"), r"HugePages_Free: +2\n")
         self.guest.run(f"kill -9 $held; await has_pinned {pages}")
