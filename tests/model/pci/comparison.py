@@ -46,8 +46,8 @@ EXPLAINED = {
     r".*: CREATE_QP: qpc.log_rq_size": "Our receive rings have slack, so that a post does not "
     "store to the cache line that the device reads next.",
     r"(UC|SRQ|events): CREATE_QP.*: qpc.log_sq_size": "Each library sizes a ring by its own WQEs.",
-    r".*: CREATE_(RMP|XRC_SRQ): .*(log_wq_sz|log_xrc_srq_size)": "rdma-core doubles an SRQ, to keep "
-    "spare entries for its wait queue.",
+    r".*: CREATE_(RMP|XRC_SRQ): .*(log_wq_sz|log_xrc_srq_size)": "rdma-core doubles an SRQ, to "
+    "keep spare entries for its wait queue.",
     r"XRC: CREATE_XRC_SRQ: .*db_record_addr_h": "Linux's addresses are below 4 GiB.",
     r"XRC: \w+_(PD|XRCD|CQ|XRC_SRQ) #2: only we": "These are placeholders for the XRC QPs. We make "
     "them when a client first needs them, and Linux has one set for the device.",
