@@ -23,7 +23,7 @@ Result<std::string> make_cache_directory() {
   for (const auto& [variable, below] : kPlaces) {
     const char* base = std::getenv(variable);
     if (base == nullptr || *base == '\0') continue;
-    const std::string cache = std::string(base) + below;
+    std::string cache = std::string(base) + below;
     std::error_code error;
     std::filesystem::create_directories(cache, error);
     if (error) return fail(error.value(), "cannot keep kernels in {}: {}", cache, error.message());
@@ -76,7 +76,7 @@ Result<std::string> cached_kernel(std::string package) {
   const std::string cache = TRY(make_cache_directory());
   const KernelSource source = TRY(find_source(package));
   const std::string entry = entry_name(source);
-  const std::string directory = cache + "/" + entry;
+  std::string directory = cache + "/" + entry;
   if (access((directory + "/base.cpio").c_str(), R_OK) == 0) return directory;
   const std::vector<std::string> prepare{
       "sh", "-c", std::string(kPrepareScript), "prepare_guest", cache, entry, source.package};

@@ -117,9 +117,13 @@ TEST_F(Umad, APerformanceGetThatNamesTheGidIsAnswered) {
   EXPECT_NE(ib::ClassPortInfo::CapabilityMask::get(get(UMAD_ATTR_CLASS_PORT_INFO)) &
                 ib::kHasExtendedCounters,
             0U);
-  const u64 packets = ib::PortCounters::RcvPackets::get(get(ib::kPortCountersAttribute));
-  EXPECT_GT(packets, 0U);
-  EXPECT_GT(ib::ExtendedCounters::RcvPackets::get(get(ib::kExtendedCountersAttribute)), packets);
+  // The Gets stay inside the card, and this one leaves by the cable.
+  const u64 before = ib::PortCounters::XmitPackets::get(get(ib::kPortCountersAttribute));
+  Record stray = request(ib::kMadBytes, 999);
+  ASSERT_EQ(umad_send(file, client, stray.storage.data(), stray.length, 0, 0), 0);
+  EXPECT_EQ(ib::PortCounters::XmitPackets::get(get(ib::kPortCountersAttribute)), before + 1);
+  EXPECT_EQ(ib::ExtendedCounters::XmitPackets::get(get(ib::kExtendedCountersAttribute)),
+            before + 1);
 }
 
 TEST_F(Umad, AnUnansweredOrRefusedRequestComesBackWithItsStatus) {
