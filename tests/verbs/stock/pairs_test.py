@@ -44,11 +44,13 @@ def perftest_other():
             yield f"ib_{operation}_bw -n 200 {option}"
 
 
-def ucx():
+def ucx(usage):
+    # A build with MPI wants to run as an MPI job, unless its input is a terminal.
+    program = "ucx_perftest -P 0" if "MPI mode" in usage else "ucx_perftest"
     for test in ["tag_lat", "ucp_put_bw", "ucp_get", "ucp_fadd"]:
-        yield f"env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t {test} -n 30 -w 2"
+        yield f"env UCX_TLS=rc_verbs,ud_verbs {program} -t {test} -n 30 -w 2"
     for transports in ["rc_verbs,ud_verbs", "ud_verbs"]:
-        yield f"env UCX_TLS={transports} ucx_perftest -t tag_bw -s 200000 -n 10 -w 2"
+        yield f"env UCX_TLS={transports} {program} -t tag_bw -s 200000 -n 10 -w 2"
 
 
 class Pairs(Case):
@@ -68,7 +70,7 @@ class Pairs(Case):
         self.check(perftest_other(), "#bytes")
 
     def test_ucx(self):
-        self.check(ucx(), "Final:")
+        self.check(ucx(self.attempt("ucx_perftest", "-h")[1]), "Final:")
 
 
 if __name__ == "__main__":

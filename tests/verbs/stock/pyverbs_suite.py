@@ -4,6 +4,7 @@ Usage: uhca run -- /usr/bin/python3 pyverbs_suite.py pyverbs-passing.txt
 Any failure or error fails the run, and so does a listed test that is skipped or missing.
 """
 
+import gc
 import gzip
 import importlib
 import sys
@@ -33,14 +34,26 @@ def unpack(package: Path) -> None:
         (package / shipped.name.removesuffix(".gz")).write_bytes(plain)
 
 
+def find_interfaces_in_sysfs() -> None:
+    """Given a port, newer tests ask `rdma link`, whose netlink socket reaches only the kernel."""
+    case = importlib.import_module("tests.base").RDMATestCase
+    in_sysfs = case.get_net_name
+    case.get_net_name = staticmethod(lambda device, _port=None: in_sysfs(device))
+
+
 def main() -> int:
     expected = set(Path(sys.argv.pop()).read_text().split())
     with tempfile.TemporaryDirectory() as directory:
         unpack(Path(directory) / "tests")
         sys.path[:0] = [directory, f"{directory}/tests"]
         importlib.import_module("args_parser").parser.parse_args()
+        find_interfaces_in_sysfs()
         suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
+        # A context knows its CQs by weak references, which Python clears before it frees a cycle.
+        # pyverbs would then destroy a CQ after its context, so no cycle may be collected.
+        gc.disable()
         result = unittest.TextTestRunner(verbosity=2, resultclass=Passes).run(suite)
+        gc.freeze()
     for name in sorted(expected - Passes.passed):
         print("no longer passes:", name)
     for name in sorted(Passes.passed - expected):
