@@ -1,6 +1,7 @@
 #include "model/transport/responder.h"
 
 #include "ib/grh.h"
+#include "ib/subnet.h"
 #include "model/transport/rings/stage.h"
 
 namespace uhca::model {
@@ -80,7 +81,7 @@ class Responder {
   // A host that must send a GRH names the subnet administrator by a well-known GUID.
   bool is_for_administrator() const {
     return qp_.config.service == Service::kGsi &&
-           load_be<u64>(&request_.grh->destination[8]) == 0x0200'0000'0000'0002;
+           load_be<u64>(&request_.grh->destination[8]) == ib::kAdministratorGuid;
   }
 
   // QP0 is in no partition, and QP1 is in all of its port's.
