@@ -223,7 +223,7 @@ class NewerKernel(unittest.TestCase):
     def check(self, driver):
         with Guest() as guest:
             guest.boot(driver, "--sm", "static", "--quirks", "cx7,clock=both", kernel=LINUX_6_12)
-            self.assertRegex(guest.run("uname -r"), r"^6\.12\.")
+            self.assertRegex(guest.run("uname -r"), r"(?m)^6\.12\.")
             check_verbs(guest, driver)
 
     def test_verbs_on_linux_s_driver(self):
