@@ -54,6 +54,7 @@ privileged_sources = stepped_sources + files(
   'transport/privileged/core.cpp',
   'transport/privileged/daemon_wire.cpp',
   'transport/privileged/errors.cpp',
+  'transport/privileged/overdue.cpp',
   'transport/privileged/receiver.cpp',
   'transport/privileged/route_table.cpp',
   'transport/privileged/supervisor.cpp',

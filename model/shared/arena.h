@@ -65,6 +65,11 @@ struct FabricState {
   // owner of the window may share pages there.
   std::array<std::atomic<u64>, kMaxWindows> retired_bytes;
   std::array<WorkerSlot, kMaxWorkers> workers;
+
+  // This advances when a strict QP has news for its inspector (strictness.h).
+  alignas(128) std::atomic<u32> incidents;
+  // The adapter with this index was the last to have each unicast LID.
+  alignas(128) std::array<std::atomic<u16>, 0xc000> adapters_by_lid;
 };
 
 struct AdapterState;

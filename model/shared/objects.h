@@ -7,6 +7,7 @@
 #include "model/shared/arena.h"
 #include "model/shared/bias.h"
 #include "model/shared/config.h"
+#include "model/shared/strictness.h"
 #include "model/shared/words.h"
 
 namespace uhca::model {
@@ -135,6 +136,7 @@ struct alignas(128) Qp {
   std::atomic<QpState> state;
   std::atomic<bool> stalled;       // The QP is in AdapterState::stalled.
   std::atomic<bool> heard;         // A packet has arrived in RTR.
+  std::atomic<bool> strict;        // Its inspector sets this while the QP is in RESET.
   std::atomic<u32> epoch;          // This advances when the send queue starts afresh.
   std::atomic<u32> receive_epoch;  // This advances when the responder does.
   Users users;
@@ -153,6 +155,7 @@ struct alignas(128) Qp {
   std::atomic<u32> starved_at;  // An unreliable sender last gave up waiting at this MSN.
 
   alignas(64) std::array<AtomicResult, 1 << kLogMaxReadsInFlight> atomics;
+  Strictness strictness;
 };
 
 struct alignas(64) Key {
@@ -228,7 +231,7 @@ struct AdapterState {
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 1;
+inline constexpr u64 kArenaRevision = 2;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);

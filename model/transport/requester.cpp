@@ -1,6 +1,7 @@
 #include "model/transport/requester.h"
 
 #include "model/transport/fast_path.h"
+#include "model/transport/strict.h"
 #include "model/transport/traffic.h"
 
 namespace uhca::model {
@@ -57,7 +58,7 @@ Halt Requester::run(u32 budget) {
   if (phase() == Phase::kOpen && is_reliable()) return send_ahead();
 
   SendWqe wqe;
-  const Step read = read_send_wqe(worker_, adapter_, qp_, send_.head, wqe);
+  const Step read = read_allowed(send_.head, wqe);
   if (read == Step::kEmpty && phase() == Phase::kOpen) return rest();
   STEP(read);
   if (wqe.is_local()) [[unlikely]]
@@ -66,7 +67,21 @@ Halt Requester::run(u32 budget) {
     STEP(send_head(wqe, generation));
     if (send_.delivered < wqe.packets) return Step::kDone;
   }
+  if (is_strict() && withholds_completion(wqe)) [[unlikely]]
+    return Step::kEmpty;
   return retire(worker_, adapter_, qp_, wqe, wqe.packets, wqe.length);
+}
+
+Step Requester::read_allowed(u16 counter, SendWqe& wqe) {
+  if (is_strict() && allowance().sendable == counter) [[unlikely]]
+    return Step::kEmpty;
+  return read_send_wqe(worker_, adapter_, qp_, counter, wqe);
+}
+
+bool Requester::withholds_completion(const SendWqe& wqe) const {
+  const Allowance allowed = allowance();
+  return allowed.withholds && allowed.sendable == static_cast<u16>(send_.head + wqe.blocks()) &&
+         phase() == Phase::kClosed;
 }
 
 [[gnu::noinline]] Step Requester::execute_local(const SendWqe& wqe) {
@@ -110,6 +125,8 @@ Step Requester::send_head(SendWqe& wqe, u64 generation) {
 
 Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   Request& request = wqe.request;
+  if (is_strict() && has_reply_data(request.operation) && allowance().as_packets) [[unlikely]]
+    return Step::kRefused;
   Callee callee{};
   STEP(find_callee(request, key, callee));
   STEP(check_start(worker_, wqe, head()));
@@ -118,7 +135,8 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   Response response;
   const Step step = respond(worker_, *callee.adapter, *callee.qp, request, response);
   if (step == Step::kEmpty) [[unlikely]] {
-    STEP(reliable(request.transport) ? wait_for_credit(*callee.qp) : wait_or_drop(*callee.qp));
+    STEP(reliable(request.transport) ? wait_for_credit(*callee.qp)
+                                     : wait_or_drop(*callee.qp, request));
   } else {
     STEP(step);
     if (is_atomic(request.operation) && !response.has_original) return Step::kRefused;
@@ -164,7 +182,9 @@ Step Requester::find_callee(Request& request, RouteKey key, Callee& callee) {
 
 // With end-to-end credits the message goes as soon as a receive is posted, and the RNR timer only
 // measures out the retries. When none is left the message goes as a packet, to draw the last NAK.
+// Where either QP is strict, it goes as a packet at once.
 Step Requester::wait_for_credit(const Qp& responder) {
+  if (is_strict() || responder.strict.load()) return Step::kRefused;
   if (qp_.attributes.rnr_retry == kEndlessRnrRetry) return wait(Halt::kNoReceive);
   if (const u64 now = worker_.now_ns(); now >= send_.waiting_until) {
     if (!spend_rnr_retry()) return Step::kRefused;
@@ -174,8 +194,16 @@ Step Requester::wait_for_credit(const Qp& responder) {
 }
 
 // Returns kDone to drop the segment. A QP that has received nothing since the last drop, or ever,
-// is no stream, and the requester does not wait for it.
-Step Requester::wait_or_drop(Qp& responder) {
+// is no stream, and the requester does not wait for it. Nor does it where either QP is strict.
+Step Requester::wait_or_drop(Qp& responder, const Request& request) {
+  if (is_strict()) {
+    note_undelivered(worker_.fabric(), qp_);
+    return Step::kDone;
+  }
+  if (responder.strict.load()) {
+    note_dropped(worker_.fabric(), responder, request.slid, qp_.number);
+    return Step::kDone;
+  }
   const u32 received = responder.sequence.load().msn();
   if (responder.starved_at.load() == received) return Step::kDone;
   const u64 now = worker_.now_ns();
@@ -211,8 +239,7 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
                                                                                       : step;
   };
   SendWqe wqe;
-  if (const Step step = read_send_wqe(worker_, adapter_, qp_, next.wqe, wqe); step != Step::kDone)
-    return settled(step);
+  if (const Step step = read_allowed(next.wqe, wqe); step != Step::kDone) return settled(step);
   if (wqe.is_local() || !passes_checkpoint()) return rest();
   const bool fetches = has_reply_data(wqe.request.operation);
   if ((wqe.fenced() && next.packet == 0 && sent.replies_due != 0) ||
@@ -234,6 +261,7 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
 bool Requester::passes_checkpoint() {
   Transmission& sent = transmission();
   if (psn_before(sent.next.psn(), sent.checkpoint)) return true;
+  if (is_strict() && sent.replies_due != 0) return true;  // The next request may pass those.
   if (wire_->learn_route(route_key(qp_.attributes, qp_.attributes.path)).clean) return false;
   sent.checkpoint = psn_add(sent.next.psn(), kSegmentPackets);
   return true;

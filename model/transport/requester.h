@@ -44,12 +44,14 @@ class Requester {
   };
 
   Step step();
+  Step read_allowed(u16 counter, SendWqe& wqe);
+  bool withholds_completion(const SendWqe& wqe) const;
   Step execute_local(const SendWqe& wqe);
   Step send_head(SendWqe& wqe, u64 generation);
   Step call(SendWqe& wqe, RouteKey key, u64 generation);
   Step find_callee(Request& request, RouteKey key, Callee& callee);
   Step wait_for_credit(const Qp& responder);
-  Step wait_or_drop(Qp& responder);
+  Step wait_or_drop(Qp& responder, const Request& request);
   void count_traffic(const Request& request, RouteEntry& route);
 
   Step send_ahead();
@@ -67,6 +69,8 @@ class Requester {
   Transmission& transmission() const { return wire_->transmission; }
   Phase phase() const { return wire_ != nullptr ? transmission().phase : Phase::kClosed; }
   bool is_reliable() const { return reliable(transport_of(qp_.config.service)); }
+  bool is_strict() const { return qp_.strict.load(std::memory_order_relaxed); }
+  Allowance allowance() const { return qp_.strictness.allowance.load(); }
   Position head() const { return {send_.head, send_.head_psn, send_.delivered}; }
 
   Step wait(Halt halt) {

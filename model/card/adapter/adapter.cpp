@@ -92,6 +92,7 @@ Result<QpNumber> Adapter::create_qp(const QpConfig& config, const PageList& page
   qp.record = record;
   qp.send_queue_offset = receive_bytes;
   qp.stalled.store(false);
+  qp.strict.store(false);
   qp.epoch.fetch_add(1);
   return QpNumber{number};
 }
@@ -234,6 +235,10 @@ void Adapter::port_updated(u8 number) {
   if (number > kMaxPorts) return;
   const HostPort port = core_.engine.network().host_port({core_.node, number});
   core_.state.ports[number] = {port.lid, port.lmc, port.mtu, port.pkeys, port.gids};
+  auto& indices = core_.worker.fabric().adapters_by_lid;
+  for (u32 lid = raw(port.lid); lid < raw(port.lid) + (1U << port.lmc) && lid < indices.size();
+       ++lid)
+    indices[lid].store(core_.state.index);
   core_.engine.invalidate_caches();
 }
 

@@ -54,6 +54,8 @@ void Supervisor::fail_with_cq(Qp& qp, const Fault& fault) {
   core_.explain(qp, describe(core_.state, fault));
   if (core_.state.cq(CqNumber{fault.key}).status.exchange(CqStatus::kUnusable) !=
       CqStatus::kUnusable) {
+    qp.strictness.overran.store(1 + fault.key);
+    core_.worker.fabric().incidents.fetch_add(1);
     core_.events.queue(QueueEvent::kCqError, fault.key);
   }
   if (notes_[qp.number].in_error) return;

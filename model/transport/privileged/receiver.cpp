@@ -2,6 +2,7 @@
 
 #include "model/transport/privileged/causes.h"
 #include "model/transport/privileged/packets.h"
+#include "model/transport/strict.h"
 
 namespace uhca::model {
 
@@ -10,7 +11,9 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
   if (!request) return;
   Answers& answers = answers_.try_emplace(qp.number, core_.worker, core_.state, qp).first->second;
   // A READ's last segment leaves before a later request can change its bytes, as on a clean path.
-  if (request->operation != Operation::kRead && answers.owes_read()) answer(qp);
+  // A card need not wait for that, and so a strict QP does not.
+  if (request->operation != Operation::kRead && answers.owes_read() && !qp.strict.load())
+    answer(qp);
 
   Response response{};
   const Step step =
@@ -29,11 +32,22 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
     if (!answers.owes()) refuse(qp, *request, objection);
   } else if (step == Step::kEmpty && !reliable(request->transport)) {
     supervisor_.note_drop(qp, "no receive posted on " + core_.name_of(qp));
+    if (qp.strict.load()) tell_inspector_of_drop(qp, *request);
   }
   if (!answers.owes()) return;
   owing_.insert(qp.number);
   if (!end_of_turn_.pending())
     end_of_turn_ = core_.engine.loop().after(Duration::zero(), [this] { answer_all(); });
+}
+
+// A strict sender on this machine has looked for the receive itself, unless it sent to a group. A
+// member that only sends to its group is not to blame for having no receive for its own messages.
+void Receiver::tell_inspector_of_drop(Qp& qp, const Request& request) {
+  const QpNumber source =
+      request.transport == Transport::kUd ? request.source_qp : qp.attributes.remote_qp;
+  const Qp* sender = find_local_qp(core_.worker.arena(), request.slid, source).qp;
+  if (is_multicast(request.dlid) ? sender != &qp : sender == nullptr || !sender->strict.load())
+    note_dropped(core_.worker.fabric(), qp, request.slid, raw(source));
 }
 
 void Receiver::forget(const Qp& qp) {

@@ -15,6 +15,7 @@ class Receiver {
   void forget(const Qp& qp);
 
  private:
+  void tell_inspector_of_drop(Qp& qp, const Request& request);
   void answer_all();
   bool answer(Qp& qp, u32 most = kSegmentPackets);
   Step send_answers(const Qp& qp, u32 most, Request& refused, Response& response);

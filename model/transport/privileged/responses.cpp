@@ -73,6 +73,7 @@ Step Requester::take_nak(u8 syndrome) {
 
   if (sent.phase == Phase::kPaused) return Step::kDone;
   if (!spend_rnr_retry()) return fail(MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR);
+  qp_.strictness.rnr_naks.fetch_add(1);
   sent.retries = 0;
   sent.phase = Phase::kPaused;
   go_back(sent, head());

@@ -47,6 +47,13 @@ void Supervisor::revisit(Qp& qp) {
   qp.stalled.store(false);
   if (qp.state.load() == QpState::kReset) return;
   if (qp.state.load() != QpState::kRts) return service(qp);
+  if (Allowance allowance = qp.strictness.allowance.load();
+      qp.strict.load() && allowance.holds_back()) {
+    const bool taken_over =
+        notes_[qp.number].watch.is_overdue(core_.worker.fabric(), qp, allowance) &&
+        qp.strictness.allowance.compare_exchange_strong(allowance, allowance.in_full());
+    return taken_over ? service(qp) : stall(core_.worker, core_.state, qp);
+  }
 
   const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
   const u32 signs = std::atomic_ref(qp.send.runs).load(std::memory_order_relaxed) << 16 | head;

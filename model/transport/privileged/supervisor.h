@@ -6,6 +6,7 @@
 
 #include "model/transport/privileged/causes.h"
 #include "model/transport/privileged/daemon_wire.h"
+#include "model/transport/privileged/overdue.h"
 
 namespace uhca::model {
 
@@ -32,6 +33,7 @@ class Supervisor {
     u32 signs_of_life = 0;
     std::string last_drop;
     std::optional<DaemonWire> wire;
+    OverdueWatch watch;
   };
 
   bool claim_sends(Qp& qp);

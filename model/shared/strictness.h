@@ -1,0 +1,42 @@
+// What the engine and a program's inspector (model/strict/) tell each other about a *strict* QP,
+// one that its program made under --strict.
+#pragma once
+
+#include <atomic>
+
+#include "base/types.h"
+
+namespace uhca::model {
+
+// How much of a strict send queue the requester may carry out. The inspector extends it as the
+// program polls, and the daemon does if the program does not. The counters are those of WQEs.
+struct alignas(8) Allowance {
+  u16 posted = 0;           // The inspector has seen the WQEs before this one.
+  u16 sendable = 0;         // The requester may send those before this one,
+  bool withholds = false;   // though it may not yet complete the last of them.
+  bool as_packets = false;  // READs and atomics go as packets, so that later requests pass them.
+  u16 unused = 0;
+
+  bool holds_back() const { return sendable != posted || withholds; }
+  Allowance in_full() const { return {.posted = posted, .sendable = posted}; }
+  bool operator==(const Allowance&) const = default;
+};
+
+// The sender of the last unreliable message that a QP dropped, and how many it has dropped.
+struct Drops {
+  u64 source_qp : 24;
+  u64 source_lid : 16;
+  u64 count : 24;
+};
+
+struct Strictness {
+  std::atomic<Allowance> allowance;
+  std::atomic<u64> allowed_at;   // The inspector last changed the allowance at this monotonic time,
+  std::atomic<u32> poster;       // in the thread that has this worker's slot.
+  std::atomic<u32> rnr_naks;     // The requester has received this many.
+  std::atomic<u32> undelivered;  // This is 1 + the counter of its last WQE that found no receive.
+  std::atomic<u32> overran;      // This is 1 + the number of the CQ that its completion found full.
+  std::atomic<Drops> drops;      // These are of messages whose senders have no inspector to tell.
+};
+
+}  // namespace uhca::model

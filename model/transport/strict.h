@@ -1,0 +1,41 @@
+// What the engine does for strict QPs (shared/strictness.h) on both forms of delivery.
+#pragma once
+
+#include "model/shared/objects.h"
+
+namespace uhca::model {
+
+struct LocalQp {
+  AdapterState* adapter = nullptr;
+  Qp* qp = nullptr;  // It is null if the address is not that of a QP on this machine.
+};
+
+// Finds a QP by its address, whether or not a clean path leads there.
+inline LocalQp find_local_qp(Arena& arena, Lid lid, QpNumber number) {
+  const auto& indices = arena.fabric().adapters_by_lid;
+  const u32 index = raw(lid) < indices.size() ? indices[raw(lid)].load() : 0;
+  AdapterState* adapter = index != 0 ? arena.adapter(index) : nullptr;
+  if (adapter == nullptr || raw(number) >= adapter->qps.size()) return {};
+  Qp& qp = adapter->qp(number);
+  const PortState& port = adapter->ports[qp.attributes.port];
+  if (qp.state.load() == QpState::kReset || raw(port.lid) >> port.lmc != raw(lid) >> port.lmc)
+    return {};
+  return {adapter, &qp};
+}
+
+// Tells a strict sender's inspector that the WQE at the head has found no receive.
+inline void note_undelivered(FabricState& fabric, Qp& sender) {
+  sender.strictness.undelivered.store(1 + sender.send.head);
+  fabric.incidents.fetch_add(1);
+}
+
+// Tells a strict receiver's inspector that it has dropped a message for want of a receive.
+inline void note_dropped(FabricState& fabric, Qp& receiver, Lid source_lid, u32 source_qp) {
+  std::atomic<Drops>& drops = receiver.strictness.drops;
+  Drops before = drops.load();
+  while (!drops.compare_exchange_weak(before, {source_qp, raw(source_lid), before.count + 1U})) {
+  }
+  fabric.incidents.fetch_add(1);
+}
+
+}  // namespace uhca::model
