@@ -50,4 +50,10 @@ struct MemoryHooks {
 inline constexpr const char* kWatchMemorySymbol = "uhca_watch_memory";
 using WatchMemory = void(const MemoryHooks* hooks);
 
+// Under --strict the shim also tells of each block that the program frees or resizes, and of each
+// range that it unmaps. `how` is "freed", for example.
+using FreeHook = void(u64 address, u64 length, const char* how) noexcept;
+inline constexpr const char* kWatchFreesSymbol = "uhca_watch_frees";
+using WatchFrees = void(FreeHook* hook);
+
 }  // namespace uhca

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <optional>
@@ -18,6 +19,12 @@ inline std::string_view take_until(std::string_view& text, std::string_view sepa
   const std::string_view item = text.substr(0, text.find_first_of(separators));
   text.remove_prefix(std::min(item.size() + 1, text.size()));
   return item;
+}
+
+// Replaces the control characters, on which a terminal would act.
+inline std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return text;
 }
 
 // Gives nothing unless the whole of `text` is a number that fits in a T.

@@ -16,6 +16,9 @@ class Parser {
   virtual void flag(const char* name, bool& target, const char* help) = 0;
   virtual void option(const char* name, const char* value_name, std::string& target,
                       const char* help) = 0;
+  // The target gets `implied` if the option comes with no value.
+  virtual void optional_value(const char* name, const char* value_name, const char* implied,
+                              std::string& target, const char* help) = 0;
   virtual void list(const char* name, const char* value_name, std::vector<std::string>& target,
                     const char* help) = 0;
   virtual void choice(const char* name, std::vector<std::string> choices, std::string& target,

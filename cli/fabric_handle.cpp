@@ -100,9 +100,11 @@ Result<ipc::Channel> FabricHandle::connect() const {
   return ipc::Channel::connect(path_ + "/" + ipc::kSocketName);
 }
 
-Result<std::vector<daemon::Variable>> FabricHandle::environment(const std::string& node) const {
+Result<FabricHandle::Placement> FabricHandle::place(const std::string& node) const {
   const auto answer = TRY(TRY(connect()).call(ipc::Op::kPrepareNode, ipc::text_bytes(node)));
-  return daemon::node_environment(path_, TRY(answer.as<u32>()));
+  const auto prepared = TRY(answer.as<ipc::PreparedNode>());
+  return Placement{TRY(daemon::node_environment(path_, prepared.index)),
+                   prepared.is_strict != 0 ? std::optional(prepared.strict) : std::nullopt};
 }
 
 Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {

@@ -31,8 +31,13 @@ class FabricHandle {
 
   Result<ipc::Channel> connect() const;
 
-  // Brings a node up, and returns the variables of its programs. An empty name means the first.
-  Result<std::vector<daemon::Variable>> environment(const std::string& node) const;
+  // What a node's programs get.
+  struct Placement {
+    std::vector<daemon::Variable> environment;
+    std::optional<ipc::StrictSettings> strict;  // These are the settings of `uhca up`.
+  };
+  // Brings a node up. An empty name means the first.
+  Result<Placement> place(const std::string& node) const;
 
   // Unless it is `lasting`, the capture ends with the channel, or with a second kCapture on it.
   Result<ipc::Channel> capture(const std::string& file, bool lasting) const;

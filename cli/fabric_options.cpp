@@ -77,7 +77,9 @@ Result<daemon::Options> FabricOptions::resolve() const {
   if (is_part && (local.empty() || dpdk.empty() || !cards.empty())) {
     return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
   }
-  daemon::Options options{.cards = cards};
+  daemon::Options options{.cards = cards, .strict = TRY(strict.resolve())};
+  if (options.strict && !cards.empty())
+    return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
   if (cards.empty()) options.plan = TRY(plan_software_fabric(*this));
   options.manager = TRY(choose_manager(manager, !cards.empty()));
   if (!device_name.empty()) {

@@ -1,7 +1,7 @@
 // The options that say what fabric to start, which several subcommands share.
 #pragma once
 
-#include "cli/command.h"
+#include "cli/strict_options.h"
 #include "daemon/fabric/options.h"
 
 namespace uhca::cli {
@@ -18,6 +18,7 @@ struct FabricOptions {
   std::string dpdk;
   std::string dpdk_eal;
   std::string dpdk_mtu;
+  StrictOptions strict;
 
   void declare(Parser& parser);
   bool any_given() const { return *this != FabricOptions{}; }

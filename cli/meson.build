@@ -12,8 +12,12 @@ cli_sources = files(
   'link_command.cpp',
   'main.cpp',
   'program.cpp',
-  'run.cpp',
   'standing.cpp',
+  'strict_options.cpp',
+  'run/explanations.cpp',
+  'run/misuses.cpp',
+  'run/places.cpp',
+  'run/run.cpp',
 )
 subdir('report')
 subdir('vm')

@@ -24,6 +24,14 @@ class SubcommandParser final : public Parser {
     app_->add_option(name, target, help)->type_name(value_name);
   }
 
+  void optional_value(const char* name, const char* value_name, const char* implied,
+                      std::string& target, const char* help) override {
+    app_->add_option(name, target, help)
+        ->type_name(value_name)
+        ->expected(0, 1)
+        ->default_str(implied);
+  }
+
   void list(const char* name, const char* value_name, std::vector<std::string>& target,
             const char* help) override {
     app_->add_option(name, target, help)->type_name(value_name);

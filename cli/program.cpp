@@ -5,7 +5,6 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include <array>
 #include <csignal>
 
 #include "base/child.h"
@@ -44,7 +43,8 @@ void become(const std::vector<std::string>& program,
 }
 
 Result<int> supervise(const std::vector<std::string>& program,
-                      const std::vector<daemon::Variable>& environment, const Sideline& sideline) {
+                      const std::vector<daemon::Variable>& environment,
+                      const std::vector<Sideline>& sidelines) {
   const sigset_t forwarded = forwarded_signals();
   sigset_t inherited_mask;
   sigprocmask(SIG_BLOCK, &forwarded, &inherited_mask);
@@ -59,15 +59,17 @@ Result<int> supervise(const std::vector<std::string>& program,
     become(program, environment);
   }
 
-  std::array watched{pollfd{.fd = signals.get(), .events = POLLIN},
-                     pollfd{.fd = sideline.fd, .events = POLLIN}};
+  std::vector watched{pollfd{.fd = signals.get(), .events = POLLIN}};
+  for (const Sideline& sideline : sidelines) watched.push_back({sideline.fd, POLLIN});
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (poll(watched.data(), watched.size(), -1) <= 0) continue;
     for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) == sizeof info;) {
       if (needs_forwarding(info, child)) kill(child, static_cast<int>(info.ssi_signo));
     }
-    if (watched[1].revents != 0 && !sideline.ready()) watched[1].fd = -1;
+    for (size_t index = 1; index < watched.size(); ++index) {
+      if (watched[index].revents != 0 && !sidelines[index - 1].ready()) watched[index].fd = -1;
+    }
   }
   return status;
 }

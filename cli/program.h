@@ -21,7 +21,7 @@ struct Sideline {
 // blocked afterwards, so that none interrupts the clearing up.
 Result<int> supervise(const std::vector<std::string>& program,
                       const std::vector<daemon::Variable>& environment,
-                      const Sideline& sideline = {});
+                      const std::vector<Sideline>& sidelines = {});
 
 std::string quoted_for_shell(std::string_view text);
 

@@ -11,6 +11,7 @@ class UpCommand final : public Command {
 
   void declare(Parser& parser) override {
     options_.declare(parser);
+    options_.strict.declare(parser);
     parser.list("--vfio", "BDF", options_.cards, "Drive these cards, which are bound to vfio-pci");
     parser.option("--local", "NODES", options_.local,
                   "Run only these nodes here, as in 'leaf0,host[0-3]'");
@@ -77,7 +78,9 @@ class EnvCommand final : public Command {
   }
 
   Result<int> run() override {
-    for (const auto& [name, value] : TRY(TRY(FabricHandle::join())->environment(node_))) {
+    auto [environment, strict] = TRY(TRY(FabricHandle::join())->place(node_));
+    add_variables(strict, environment);
+    for (const auto& [name, value] : environment) {
       fmt::print("{}{}={}\n", plain_ ? "" : "export ", name,
                  plain_ ? value : quoted_for_shell(value));
     }

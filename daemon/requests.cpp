@@ -4,6 +4,7 @@
 #include "daemon/rdma_cm/channel_session.h"
 #include "daemon/status/status_session.h"
 #include "daemon/umad/umad.h"
+#include "daemon/uverbs/misuse_watcher.h"
 #include "daemon/uverbs/verbs_session.h"
 
 namespace uhca::daemon {
@@ -36,6 +37,23 @@ class ExplanationWatcher final : public Session {
   ObserverToken token_;
 };
 
+Result<> prepare_node(Fabric& fabric, Request& request) {
+  const u32 index = TRY(fabric.node(TRY(fabric.find_node(request.text()))))->index();
+  const std::optional<ipc::StrictSettings>& strict = fabric.options().strict;
+  return request.answer(
+      ipc::PreparedNode{index, strict.has_value(), strict.value_or(ipc::StrictSettings{})});
+}
+
+Result<> watch_misuses(Fabric& fabric, Request& request) {
+  if (!fabric.backend())
+    return fail(EOPNOTSUPP, "--strict needs a software card, and this daemon drives real ones");
+  const u64 run = TRY(request.read<u64>());
+  Connection& connection = request.connection();
+  connection.adopt(
+      std::make_unique<MisuseWatcher>(fabric.loop(), fabric.server(), connection, run));
+  return {};
+}
+
 // Serves a request that begins with the address of one of a node's devices or device files.
 Result<> dispatch_to_node(Fabric& fabric, Request& request) {
   using enum ipc::Op;
@@ -48,7 +66,8 @@ Result<> dispatch_to_node(Fabric& fabric, Request& request) {
     return {};
   }
   connection.set_node(index);
-  if (request.op() == kOpenVerbs) return open_verbs(fabric.server(), *TRY(node.hca(unit)), request);
+  if (request.op() == kOpenVerbs)
+    return open_verbs(fabric.server(), node.name(), *TRY(node.hca(unit)), request);
   if (request.op() == kOpenUmad) return open_umad(TRY(node.port(unit)), request);
   if (request.op() == kOpenIssm) return open_issm(fabric.server(), TRY(node.port(unit)), request);
   return open_rdma_cm(fabric.server(), node.cm(), request);
@@ -61,7 +80,7 @@ Result<> dispatch(Fabric& fabric, Request& request) {
   Connection& connection = request.connection();
   switch (request.op()) {
     case kPrepareNode:
-      return request.answer(TRY(fabric.node(TRY(fabric.find_node(request.text()))))->index());
+      return prepare_node(fabric, request);
     case kAwaitActive:
       return request.answer(TRY(fabric.await_subnet()));
     case kShutdown:
@@ -69,6 +88,8 @@ Result<> dispatch(Fabric& fabric, Request& request) {
     case kWatchExplanations:
       connection.adopt(std::make_unique<ExplanationWatcher>(fabric.explanations(), connection));
       return {};
+    case kWatchMisuses:
+      return watch_misuses(fabric, request);
     case kCapture:
       return capture(fabric, request);
     case kLendCard:

@@ -3,7 +3,7 @@ message_sources = files('message.cpp')
 # The provider and the command link this.
 daemon_client = declare_dependency(
   link_with: static_library('daemon_client',
-    message_sources + files('client/channel.cpp', 'client/client.cpp'),
+    message_sources + files('client/channel.cpp', 'client/client.cpp', 'strict.cpp'),
     dependencies: hw),
   dependencies: hw)
 

@@ -6,11 +6,12 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 5;
+inline constexpr u32 kVersion = 6;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
 inline constexpr const char* kNodeVariable = "UHCA_NODE";      // the node's index
+inline constexpr const char* kStrictVariable = "UHCA_STRICT";  // the seed of --strict
 
 // In the runtime directory, node N's view of /sys and /dev lies under "nodeN".
 inline constexpr const char* kSocketName = "socket";
@@ -22,7 +23,7 @@ inline constexpr const char* kEndpointFile = "uhca_endpoint";
 // Each comment gives the request's body, then the reply's.
 enum class Op : u16 {
   // On any connection that has no session: daemon/requests.cpp has the table.
-  kPrepareNode = 1,    // name, or nothing for the first node -> u32 index
+  kPrepareNode = 1,    // name, or nothing for the first node -> PreparedNode
   kAwaitActive,        // -> Progress; the first starts OpenSM
   kShutdown,           // the connection closes when the daemon has gone
   kWatchExplanations,  // each one then arrives as a kExplain message
@@ -31,13 +32,14 @@ enum class Op : u16 {
   kOpenEventChannel,   // u64 inode of the client's end; bare event records follow
   kOpenVerbs,          // DeviceAddress; the async channel, /proc/self/mem
   // -> VerbsGrant, the bus's parameters; the bus's descriptors, the failure page
-  kLendCard,     // a host's name, or nothing; QEMU's proxy and qtest sockets, a trace file if any
-  kOpenRdmaCm,   // DeviceAddress
-  kOpenUmad,     // DeviceAddress
-  kOpenIssm,     // IssmRequest; the reply comes once the file is this client's
-  kChangeLinks,  // LinkRequest, the ports' names
-  kStatus,       // -> a page of the packed report; ask again until one is empty
-  kExplainFor,   // DeviceAddress, text; from a client that has lost its session
+  kLendCard,      // a host's name, or nothing; QEMU's proxy and qtest sockets, a trace file if any
+  kOpenRdmaCm,    // DeviceAddress
+  kOpenUmad,      // DeviceAddress
+  kOpenIssm,      // IssmRequest; the reply comes once the file is this client's
+  kChangeLinks,   // LinkRequest, the ports' names
+  kStatus,        // -> a page of the packed report; ask again until one is empty
+  kExplainFor,    // DeviceAddress, text; from a client that has lost its session
+  kWatchMisuses,  // u64, the run's id; kMisuse messages follow. Asked again -> MisuseCount[]
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -50,6 +52,7 @@ enum class Op : u16 {
   kOpenXrcTarget,    // XrcTarget
   kAnnotate,         // verbs::ObjectId, text
   kExplain,          // text
+  kMisuse,           // MisuseReport; no reply
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

@@ -36,8 +36,22 @@ model_bus_library = static_library('model_bus',
     'memory/program/shared_pages.cpp',
   ),
   dependencies: base)
+model_strict_library = static_library('model_strict',
+  files(
+    'strict/ends.cpp',
+    'strict/inspection.cpp',
+    'strict/inspector.cpp',
+    'strict/loans.cpp',
+    'strict/ordering.cpp',
+    'strict/pacer.cpp',
+    'strict/reading.cpp',
+    'strict/sends.cpp',
+    'strict/work.cpp',
+  ),
+  override_options: ['unity=on', 'unity_size=100'],
+  dependencies: [base, dependency('libxxhash').partial_dependency(compile_args: true)])
 model_engine = declare_dependency(
-  link_with: [model_bus_library, model_engine_library],
+  link_with: [model_bus_library, model_strict_library, model_engine_library],
   dependencies: base)
 
 # The rest runs in the daemon alone.

@@ -17,6 +17,7 @@ constexpr std::array kPrivateAbis = {34, 57, 59, 64, 65};
 
 std::optional<abi::Layout> g_layout;
 abi::OpTable g_ops;
+abi::OpTable g_strict_ops;
 
 // Runs a call from libibverbs. A failure is printed and sets errno, and nothing else changes errno.
 template <class Action>
@@ -57,11 +58,15 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
 }
 
 Result<ibv_context*> open_context(ibv_device* device, Fd cmd_fd) {
+  const std::optional<ipc::StrictSettings> settings = TRY(ipc::StrictSettings::from_environment());
   std::unique_ptr<ipc::Client> client = TRY(ipc::Client::open(device->ibdev_path, open_bus));
   Fd async_fd = client->release_async_fd();
   std::unique_ptr<verbs::Context> verbs = TRY(verbs::Context::open(*client));
-  auto session = std::make_unique<Session>(*g_layout, std::move(client), std::move(verbs));
-  ibv_context* context = g_layout->create_context(device, cmd_fd.release(), g_ops);
+  auto strict = settings ? TRY(StrictContext::open(*client, *verbs, *settings)) : nullptr;
+  auto session =
+      std::make_unique<Session>(*g_layout, std::move(client), std::move(verbs), std::move(strict));
+  ibv_context* context =
+      g_layout->create_context(device, cmd_fd.release(), settings ? g_strict_ops : g_ops);
   if (context == nullptr) return fail_errno("cannot allocate a context");
   context->async_fd = async_fd.release();
   context->num_comp_vectors = 1;
@@ -127,6 +132,8 @@ Result<> register_provider() {
   for (const auto ops : {device_ops, memory_ops, cq_ops, srq_ops, qp_ops}) {
     layout.place(g_ops, ops());
   }
+  g_strict_ops = g_ops;
+  layout.place(g_strict_ops, inspected_ops());
   register_driver(&kDeviceOps);
   return {};
 }

@@ -10,6 +10,12 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant /*grant*/) {
               "program with a uhca that was built with -Dmodel=enabled");
 }
 
+Result<std::unique_ptr<hw::Inspector>> open_inspector(hw::Bus& /*bus*/,
+                                                      hw::InspectedDriver& /*driver*/,
+                                                      u64 /*seed*/) {
+  return fail(EOPNOTSUPP, "--strict needs a software card: unset UHCA_STRICT");
+}
+
 Result<Plan> make_plan(const Options& /*options*/) {
   return fail(EOPNOTSUPP,
               "this uhca was built without the model, so it has no software fabric: drive a real "

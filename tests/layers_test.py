@@ -12,15 +12,16 @@ from pathlib import Path, PurePosixPath
 # Every folder of the product, from the top. A file may include from its own folder and from those
 # that come later, reading left to right and then down.
 LAYERS = """
-    provider  provider/ops  provider/abi
+    provider  provider/ops  provider/strict  provider/abi
     shim/sockets  shim/mappings  shim
-    cli/vm  cli/hardware  cli/report  cli
+    cli/vm  cli/hardware  cli/report  cli/run  cli
     daemon  daemon/status  daemon/fabric
         daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/sysfs  daemon/ip  daemon/server
 
     model/backend
     model/pci
     model/card  model/card/firmware  model/card/adapter
+    model/strict
     model/transport/privileged  model/transport  model/transport/rings
     model/memory/program  model/memory
     model/network/dpdk  model/network/remote  model/network  model/network/agents
@@ -45,6 +46,7 @@ MODEL_MAY_INCLUDE = (
     "hw/layout/",
     "hw/bus.h",
     "hw/doorbell.h",
+    "hw/inspector.h",
     "hw/barrier.h",
     "ib/",
     "base/",

@@ -30,7 +30,7 @@ Result<std::string> resolved_path(const char* path) {
 bool places_on_host_fabric(std::string_view variable) {
   const std::string_view name = variable.substr(0, variable.find('='));
   return name == "LD_PRELOAD" || name == "RDMAV_DRIVERS" || name == "UHCA_FABRIC" ||
-         name == "UHCA_NODE";
+         name == "UHCA_NODE" || name.starts_with("UHCA_STRICT");
 }
 
 Result<std::string> job_script(const GuestJob& job) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "daemon/ip/address_book.h"
+#include "ipc/strict.h"
 #include "software/backend.h"
 
 namespace uhca::daemon {
@@ -17,6 +18,7 @@ struct Options {
   std::string device_name = "uhca0";
   std::optional<gid_t> group;  // The members of this group may connect too.
   std::vector<AddressEntry> addresses;
+  std::optional<ipc::StrictSettings> strict;  // Every program that is placed on a node gets these.
 };
 
 }  // namespace uhca::daemon

@@ -4,12 +4,12 @@
 #include <fmt/core.h>
 #include <sys/types.h>
 
-#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <string>
 
 #include "base/observers.h"
+#include "base/text.h"
 
 namespace uhca::daemon {
 
@@ -21,10 +21,8 @@ struct Explanation {
 
   // Returns "host0[1234]: cause", with no control character that a terminal would act on.
   std::string line() const {
-    std::string text = client != 0 ? fmt::format("{}[{}]: {}", node, client, cause)
-                                   : fmt::format("{}: {}", node, cause);
-    std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-    return text;
+    return printable(client != 0 ? fmt::format("{}[{}]: {}", node, client, cause)
+                                 : fmt::format("{}: {}", node, cause));
   }
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/server/server.h"
 
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -49,6 +50,13 @@ Result<std::unique_ptr<Server>> Server::listen(EventLoop& loop, const std::strin
 // others.
 Server::~Server() {
   while (!connections_.empty()) connections_.extract(std::prev(connections_.end()));
+}
+
+bool Server::has_unread_requests() const {
+  return std::ranges::any_of(connections_, [](const auto& entry) {
+    int bytes = 0;
+    return ioctl(entry.second->fd(), FIONREAD, &bytes) == 0 && bytes > 0;
+  });
 }
 
 std::set<pid_t> Server::clients_of(u32 node) const {

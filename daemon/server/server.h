@@ -27,6 +27,8 @@ class Server {
     return found;
   }
 
+  // Says whether any client has sent a request that has yet to be served.
+  bool has_unread_requests() const;
   // Returns the processes that have a device file of the node open.
   std::set<pid_t> clients_of(u32 node) const;
   // Ends the node's sessions at once, so none of those sessions may call it.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "daemon/uverbs/misuse_watcher.h"
 #include "ipc/verbs_messages.h"
 
 namespace uhca::daemon {
@@ -34,7 +35,7 @@ Result<> answer_with_table(Request& request, const std::vector<T>& table) {
 
 }  // namespace
 
-Result<> open_verbs(Server& server, device::Hca& hca, Request& request) {
+Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca, Request& request) {
   TRY(hca.device().health());
   auto async_events = TRY(EventChannel::find(server, request.take_descriptor(0)));
   Fd failure_page(fcntl(hca.failure_page(), F_DUPFD_CLOEXEC, 0));
@@ -47,13 +48,14 @@ Result<> open_verbs(Server& server, device::Hca& hca, Request& request) {
   for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));
   request.attach(std::move(failure_page));
   request.connection().adopt(
-      std::make_unique<VerbsSession>(hca, client, grant.id, std::move(async_events), server));
+      std::make_unique<VerbsSession>(node, hca, client, grant.id, std::move(async_events), server));
   return {};
 }
 
-VerbsSession::VerbsSession(device::Hca& hca, pid_t client, u64 grant,
+VerbsSession::VerbsSession(std::string node, device::Hca& hca, pid_t client, u64 grant,
                            std::shared_ptr<EventChannel> async_events, Server& server)
     : server_(server),
+      node_(std::move(node)),
       hca_(hca),
       client_(client),
       async_events_(std::move(async_events)),
@@ -90,6 +92,8 @@ Result<> VerbsSession::handle(Request& request) {
     case ipc::Op::kExplain:
       hca_.explain(request.text(), client_);
       return {};
+    case ipc::Op::kMisuse:
+      return pass_on_misuse(request);
     default:
       return Session::handle(request);
   }
@@ -140,6 +144,15 @@ Result<> VerbsSession::unsubscribe(Request& request) {
 Result<> VerbsSession::annotate(Request& request) {
   device::Object* object = TRY(ledger_.held(TRY(request.read<verbs::ObjectId>())));
   object->note = request.text().substr(0, kMaxNoteLength);
+  return {};
+}
+
+Result<> VerbsSession::pass_on_misuse(Request& request) {
+  auto report = TRY(request.read<ipc::MisuseReport>());
+  report.process = {};
+  report.process.assign(fmt::format("{}[{}]", node_, client_));
+  if (!MisuseWatcher::deliver(server_, report))
+    hca_.explain(fmt::format("misuse: {}: {}", report.kind.view(), report.text.view()), client_);
   return {};
 }
 

@@ -11,7 +11,7 @@ namespace uhca::daemon {
 
 class VerbsSession final : public Session {
  public:
-  VerbsSession(device::Hca& hca, pid_t client, u64 grant,
+  VerbsSession(std::string node, device::Hca& hca, pid_t client, u64 grant,
                std::shared_ptr<EventChannel> async_events, Server& server);
 
   Result<> handle(Request& request) override;
@@ -32,8 +32,10 @@ class VerbsSession final : public Session {
   Result<> subscribe(Request& request);
   Result<> unsubscribe(Request& request);
   Result<> annotate(Request& request);
+  Result<> pass_on_misuse(Request& request);
 
   Server& server_;
+  std::string node_;
   device::Hca& hca_;
   pid_t client_;
   std::shared_ptr<EventChannel> async_events_;
@@ -44,6 +46,6 @@ class VerbsSession final : public Session {
   ObserverToken device_events_;
 };
 
-Result<> open_verbs(Server& server, device::Hca& hca, Request& request);
+Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca, Request& request);
 
 }  // namespace uhca::daemon

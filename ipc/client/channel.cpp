@@ -40,7 +40,7 @@ Result<Answer> Channel::receive(Brings brings) {
   if (message.header().status != 0) {
     return fail(message.header().status, "{}", text_of(message.body()));
   }
-  Answer answer{.body = copy_of(message.body())};
+  Answer answer{.body = copy_of(message.body()), .op = message.header().op};
   for (Fd& descriptor : message.descriptors()) answer.descriptors.push_back(std::move(descriptor));
   return answer;
 }

@@ -13,6 +13,7 @@ namespace uhca::ipc {
 struct Answer {
   std::vector<u8> body;
   std::vector<Fd> descriptors;
+  Op op{};
 
   std::string_view text() const { return text_of(body); }
 

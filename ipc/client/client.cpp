@@ -140,6 +140,11 @@ void Client::annotate(verbs::ObjectId object, std::string_view note) {
   tell(channel_.fd(), Op::kAnnotate, bytes_of(object), note);
 }
 
+bool Client::report_misuse(const MisuseReport& report) {
+  constexpr int kPatienceMs = 5000;
+  return send_within(channel_.fd(), {{Op::kMisuse, kNoReply}, bytes_of(report)}, kPatienceMs) == 0;
+}
+
 void Client::explain(std::string_view cause) {
   const KeptErrno kept;  // a poll that succeeds may explain a completion
   if (const int socket = channel_.fd(); socket >= 0) {

@@ -7,6 +7,7 @@
 
 #include "ipc/client/channel.h"
 #include "ipc/client/family_mutex.h"
+#include "ipc/strict.h"
 #include "verbs/host.h"
 
 namespace uhca::ipc {
@@ -38,6 +39,9 @@ class Client final : public verbs::Host {
   void annotate(verbs::ObjectId object, std::string_view note) override;
   void explain(std::string_view cause) override;
   const std::atomic<u32>& failure() const override { return *failure_; }
+
+  // Takes no lock and allocates nothing. Returns false if the daemon cannot be told.
+  bool report_misuse(const MisuseReport& report);
 
  private:
   struct Unmap {

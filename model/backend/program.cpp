@@ -8,4 +8,9 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
   return model::open_bus(std::move(grant));
 }
 
+Result<std::unique_ptr<hw::Inspector>> open_inspector(hw::Bus& bus, hw::InspectedDriver& driver,
+                                                      u64 seed) {
+  return model::open_inspector(bus, driver, seed);
+}
+
 }  // namespace uhca::software

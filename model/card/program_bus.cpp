@@ -6,6 +6,7 @@
 #include "model/card/adapter/grant.h"
 #include "model/memory/program/attachment.h"
 #include "model/shared/clock.h"
+#include "model/strict/inspector.h"
 #include "model/transport/doorbell.h"
 #include "model/transport/rings/stage.h"
 
@@ -136,6 +137,10 @@ class ProcessBus final : public hw::Bus {
     if (u8* word = device_memory(offset)) store_be<u32>(word, value);
   }
 
+  std::unique_ptr<hw::Inspector> inspect(hw::InspectedDriver& driver, u64 seed) {
+    return make_inspector(attachment_, adapter_, driver, seed);
+  }
+
  private:
   static constexpr BusRefusal kForked{
       EPERM, "the device was opened before fork: open it again in the child"};
@@ -181,6 +186,12 @@ Result<std::unique_ptr<hw::Bus>> open_bus(hw::BusGrant grant) {
     memory.add_adapter(*adapter, parameters.reachable != 0, land_all_staged);
   });
   return std::make_unique<ProcessBus>(*attachment, *adapter);
+}
+
+Result<std::unique_ptr<hw::Inspector>> open_inspector(hw::Bus& bus, hw::InspectedDriver& driver,
+                                                      u64 seed) {
+  if (auto* ours = dynamic_cast<ProcessBus*>(&bus)) return ours->inspect(driver, seed);
+  return fail(EOPNOTSUPP, "--strict needs a software card: unset UHCA_STRICT");
 }
 
 }  // namespace uhca::model

@@ -39,6 +39,7 @@ Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr) {
   cq->handle = cq->issue(raw(cq->object->number()));
   cq->cqe = cq->object->capacity();
   install_polling(*cq);
+  if (session.strict() != nullptr) inspect_polling(*cq);
   TRY(session.subscribe(id_of(*cq), static_cast<ibv_cq_ex*>(cq.get()),
                         attr.channel != nullptr ? attr.channel->fd : -1));
   return session.keep(std::move(cq));

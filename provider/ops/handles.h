@@ -46,6 +46,8 @@ struct CqHandle final : Handle, ibv_cq_ex {
   std::unique_ptr<verbs::Cq> object;
   ibv_wc current{};  // between ibv_start_poll and ibv_end_poll
   u64 timestamp = 0;
+  u64 completions = 0;   // Under --strict, the program has polled this many,
+  u32 polls_missed = 0;  // and this many polls have not been shown the next.
 };
 
 struct SrqHandle final : Handle, ibv_srq {
@@ -102,5 +104,10 @@ int run_on(Queue* queue, std::string_view verb, Body body) {
 
 void install_work_requests(QpHandle& qp);  // ibv_wr_*
 void install_polling(CqHandle& cq);        // ibv_start_poll and its companions
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) noexcept;
+
+// Under --strict these follow the two that install, and replace some of their calls.
+void inspect_work_requests(QpHandle& handle);
+void inspect_polling(CqHandle& cq);
 
 }  // namespace uhca::provider

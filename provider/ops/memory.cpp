@@ -38,6 +38,11 @@ struct DmHandle final : Handle, ibv_dm {
 
 verbs::DeviceMemory& memory_of(ibv_dm* dm) { return *static_cast<DmHandle&>(*dm).object; }
 
+void inspect_deregistration(Session& session, const ibv_mr& mr) {
+  if (StrictContext* strict = session.strict())
+    strict->inspector().deregistering(mr.lkey, {static_cast<const u8*>(mr.addr), mr.length});
+}
+
 ibv_mr* reg_mr(ibv_pd* pd, void* address, size_t length, u64 start, int access) {
   return run_verb(pd->context, "reg_mr", [&](Session& session) -> Result<ibv_mr*> {
     PdHandle& domain = *TRY(checked(session, pd));
@@ -70,6 +75,7 @@ int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, size_t length, i
     if (pd == nullptr) return fail(EINVAL, "the new protection domain is null");
     if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = mr->access;
     PdHandle& domain = *TRY(checked(session, pd));
+    inspect_deregistration(session, *mr);
     u64 start = reinterpret_cast<u64>(address);
     if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) == 0) {
       if (TRY(handle.object->change(domain.pd(), access))) {
@@ -107,7 +113,10 @@ int dereg_mr(abi::Mr* mr) {
   return run_verb(mr->context, "dereg_mr", mr->lkey, [&](Session& session) -> Result<> {
     auto& handle = static_cast<MrHandle&>(*mr);
     TRY(handle.check(mr->handle));
-    if (handle.object) TRY(handle.object->destroy());
+    if (handle.object) {
+      inspect_deregistration(session, *mr);
+      TRY(handle.object->destroy());
+    }
     session.drop(handle);
     return {};
   });
@@ -135,20 +144,6 @@ int dealloc_mw(ibv_mw* mw) {
     session.drop(handle);
     return {};
   });
-}
-
-// For a window of type 1, whose keys the driver chooses.
-int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) noexcept {
-  verbs::SendQueue& queue = ours(qp).object->send_queue();
-  if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) {
-    return queue.refuse(EINVAL, "only a window of type 2 can be zero-based");
-  }
-  ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
-  wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
-  ibv_send_wr* bad_wr = nullptr;
-  if (const int error = queue.post(&wr, &bad_wr)) return error;
-  mw->rkey = wr.bind_mw.rkey;
-  return 0;
 }
 
 int memcpy_to_dm(ibv_dm* dm, u64 offset, const void* from, size_t length) {
@@ -199,6 +194,20 @@ ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* dm, u64 offset, size_t length, unsigned ac
 }
 
 }  // namespace
+
+// For a window of type 1, whose keys the driver chooses.
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) noexcept {
+  verbs::SendQueue& queue = ours(qp).object->send_queue();
+  if (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED) {
+    return queue.refuse(EINVAL, "only a window of type 2 can be zero-based");
+  }
+  ibv_send_wr wr{.wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  wr.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  ibv_send_wr* bad_wr = nullptr;
+  if (const int error = queue.post(&wr, &bad_wr)) return error;
+  mw->rkey = wr.bind_mw.rkey;
+  return 0;
+}
 
 abi::Ops memory_ops() {
   return {{"reg_mr", reg_mr},         {"reg_mr_ex", reg_mr_ex},

@@ -9,5 +9,6 @@ abi::Ops memory_ops();
 abi::Ops cq_ops();
 abi::Ops srq_ops();
 abi::Ops qp_ops();
+abi::Ops inspected_ops();  // Under --strict these take the place of their namesakes.
 
 }  // namespace uhca::provider

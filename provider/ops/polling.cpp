@@ -1,5 +1,4 @@
-// ibv_start_poll, ibv_next_poll and ibv_end_poll. The caller is the CQ's resident in between.
-#include "provider/ops/handles.h"
+#include "provider/ops/polling.h"
 
 namespace uhca::provider {
 namespace {
@@ -19,6 +18,10 @@ template <class Sharing>
   return true;
 }
 
+void end_poll(ibv_cq_ex* cq) noexcept { ours(cq).object->datapath().residence().leave(); }
+
+}  // namespace
+
 int next_poll(ibv_cq_ex* base) noexcept {
   CqHandle& cq = ours(base);
   const verbs::CompletionQueue& queue = cq.object->datapath();
@@ -26,26 +29,6 @@ int next_poll(ibv_cq_ex* base) noexcept {
   const bool taken = queue.alone() ? take_next<verbs::Exclusive>(cq) : take_next<verbs::Shared>(cq);
   return taken ? 0 : ENOENT;
 }
-
-template <class Doorbell>
-int start_poll(ibv_cq_ex* base, ibv_poll_cq_attr* attr) noexcept {
-  verbs::CompletionQueue& queue = ours(base).object->datapath();
-  if (attr->comp_mask != 0) [[unlikely]]
-    return errno = EINVAL;
-  if (!queue.has_entry() && !queue.failed()) {
-    Doorbell::idle(queue.uar());
-    return ENOENT;
-  }
-  queue.residence().enter(queue.alone());
-  const int error = next_poll(base);
-  if (error != 0) [[unlikely]]
-    queue.residence().leave();
-  return error;
-}
-
-void end_poll(ibv_cq_ex* cq) noexcept { ours(cq).object->datapath().residence().leave(); }
-
-}  // namespace
 
 void install_polling(CqHandle& cq) {
   cq.start_poll = hw::with_doorbell(cq.object->datapath().uar(),

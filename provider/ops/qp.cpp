@@ -79,6 +79,8 @@ Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_t
   pthread_mutex_init(&base.mutex, nullptr);
   pthread_cond_init(&base.cond, nullptr);
   TRY(session.subscribe(id_of(*qp), &base));
+  if (StrictContext* strict = session.strict(); strict != nullptr && type != IBV_QPT_XRC_RECV)
+    strict->inspector().add_qp(qp->object->number(), qp->object->capacity().max_send_wr);
   return &session.keep(std::move(qp))->qp_base;
 }
 
@@ -98,6 +100,7 @@ Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr) {
   qp->qp_base.srq = options.srq != nullptr ? attr.srq : nullptr;
   if (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
     install_work_requests(*qp);
+    if (session.strict() != nullptr) inspect_work_requests(*qp);
     session.layout().mark_extended(*qp);
   }
   attr.cap = qp->object->capacity();
@@ -135,14 +138,24 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
 }
 
 int destroy_qp(ibv_qp* qp) {
-  return run_on(qp, "destroy_qp", [&](verbs::Qp&) {
-    return Session::of(qp->context)
-        .retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
+  return run_on(qp, "destroy_qp", [&](verbs::Qp& object) {
+    Session& session = Session::of(qp->context);
+    if (StrictContext* strict = session.strict()) strict->inspector().remove_qp(object.number());
+    return session.retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
   });
 }
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
-  return run_on(qp, "modify_qp", [&](verbs::Qp& object) { return object.modify(*attr, mask); });
+  return run_on(qp, "modify_qp", [&](verbs::Qp& object) -> Result<> {
+    const StrictContext* strict = Session::of(qp->context).strict();
+    if (strict == nullptr) return object.modify(*attr, mask);
+    const ibv_qp_state state = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
+    strict->inspector().changing_qp(object.number(),
+                                    state == IBV_QPS_RESET || state == IBV_QPS_ERR);
+    TRY(object.modify(*attr, mask));
+    if (state == IBV_QPS_RESET) strict->inspector().reset_qp(object.number());
+    return {};
+  });
 }
 
 int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*mask*/, ibv_qp_init_attr* init_attr) {

@@ -32,6 +32,7 @@ verbs::EventCounts wait_for_acknowledgements(const Acknowledgements& done, verbs
 }  // namespace
 
 Session::~Session() {
+  strict_.reset();
   while (!handles_.empty()) handles_.erase(handles_.begin());
 }
 

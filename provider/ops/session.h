@@ -8,7 +8,7 @@
 #include "base/no_cancellation.h"
 #include "base/private_fd.h"
 #include "provider/abi/layout.h"
-#include "verbs/context.h"
+#include "provider/strict/strict_context.h"
 
 namespace uhca::provider {
 
@@ -46,8 +46,12 @@ struct Acknowledgements {
 class Session {
  public:
   Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
-          std::unique_ptr<verbs::Context> context)
-      : layout_(layout), process_(getpid()), host_(std::move(host)), context_(std::move(context)) {}
+          std::unique_ptr<verbs::Context> context, std::unique_ptr<StrictContext> strict)
+      : layout_(layout),
+        process_(getpid()),
+        host_(std::move(host)),
+        context_(std::move(context)),
+        strict_(std::move(strict)) {}
   ~Session();
 
   // The context takes the session, and holds it just past its own end.
@@ -63,7 +67,8 @@ class Session {
   const abi::Layout& layout() const { return layout_; }
   verbs::Host& host() const { return *host_; }
   verbs::Context& context() const { return *context_; }
-  bool is_ours() const { return getpid() == process_; }  // false in a forked child
+  StrictContext* strict() const { return strict_.get(); }  // null without --strict
+  bool is_ours() const { return getpid() == process_; }    // false in a forked child
 
   // Keeps libibverbs from closing the context's descriptors if their numbers have been reused.
   void forget_lost_descriptors() const;
@@ -118,6 +123,7 @@ class Session {
   pid_t process_;
   std::unique_ptr<verbs::Host> host_;
   std::unique_ptr<verbs::Context> context_;
+  std::unique_ptr<StrictContext> strict_;
   std::mutex subscriptions_mutex_;  // a destroyed object's number may be reused at once
   std::mutex handles_mutex_;
   std::map<Key, std::unique_ptr<Handle>> handles_;

@@ -25,6 +25,18 @@ constinit std::atomic<void (*)(void*)> next_free = nullptr;
   next_free.load()(block);
 }
 
+void tell_of_block(void* block, const char* how) {
+  if (FreeHook* hook = free_hook.load(std::memory_order_acquire);
+      hook != nullptr && block != nullptr)
+    hook(reinterpret_cast<u64>(block), malloc_usable_size(block), how);
+}
+
+// This takes the place of `next_free` under --strict, so other programs pay nothing for it.
+void tell_and_free(void* block) {
+  tell_of_block(block, "freed");
+  UHCA_NEXT(free)(block);
+}
+
 [[gnu::constructor]] void resolve_allocator() {
   resolve_and_free(nullptr);
   UHCA_NEXT(realloc);
@@ -188,7 +200,14 @@ UHCA_INTERPOSE void free(void* block) noexcept {
   release(block);
 }
 
+UHCA_INTERPOSE void uhca_watch_frees(uhca::FreeHook* hook) {
+  resolve_and_free(nullptr);
+  free_hook.store(hook);
+  next_free.store(tell_and_free);
+}
+
 UHCA_INTERPOSE void* realloc(void* block, size_t size) noexcept {
+  tell_of_block(block, "reallocated");
   const uhca::MemoryHooks* hooks = allocator_hooks.load(std::memory_order_acquire);
   if (hooks == nullptr) return UHCA_NEXT(realloc)(block, size);
   if (has_own_mapping(block)) return resize_mapping(block, size);

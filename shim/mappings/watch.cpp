@@ -27,6 +27,7 @@ u64 whole_pages(u64 length) { return align_up(length, kPageSize); }
 
 constinit std::atomic<const MemoryHooks*> memory_hooks = nullptr;
 constinit std::atomic<const MemoryHooks*> allocator_hooks = nullptr;
+constinit std::atomic<FreeHook*> free_hook = nullptr;
 
 PendingChange::PendingChange(u64 address, u64 length)
     : hooks_(hooks_for(address, length)), address_(address) {
@@ -40,6 +41,8 @@ PendingChange::PendingChange(u64 address, u64 length)
 
 void PendingChange::report(MemoryChange change, int argument, u64 kept) {
   if (kept >= length_) return;
+  if (FreeHook* hook = free_hook.load(); hook != nullptr && change == MemoryChange::kUnmapped)
+    hook(address_ + kept, length_ - kept, "unmapped");
   hooks_->changed(address_ + kept, length_ - kept, change, argument, registrations_);
   length_ = kept;
 }

@@ -15,6 +15,7 @@
 namespace uhca::shim {
 
 extern constinit std::atomic<const MemoryHooks*> memory_hooks;
+extern constinit std::atomic<FreeHook*> free_hook;
 
 // Pages that are about to change. The device is held off them for as long as this lives. No signal
 // handler runs meanwhile, since one that never returned would leave them held.

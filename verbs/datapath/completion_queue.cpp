@@ -51,6 +51,14 @@ void CompletionQueue::arm(bool solicited_only) {
   });
 }
 
+std::optional<mlx5_cqe64> CompletionQueue::peek() const {
+  const u64 first = consumed();
+  const CqRing& ring = *ring_.load(std::memory_order_acquire);
+  if (u8 op_own; !ring.is_ready(first, op_own)) return std::nullopt;
+  hw::order_reads_from_device();
+  return ring.at(first);
+}
+
 bool CompletionQueue::enter_as_guest() {
   ++guests_;
   if (!frozen_) return true;

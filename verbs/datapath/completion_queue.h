@@ -7,6 +7,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 
 #include "hw/doorbell.h"
 #include "verbs/datapath/completion.h"
@@ -107,6 +108,9 @@ class CompletionQueue {
     ask_for_withheld(1);
     return ring.is_ready(consumed(), op_own);
   }
+
+  // Returns a copy of the next CQE. No other thread may be polling.
+  std::optional<mlx5_cqe64> peek() const;
 
   // Takes up to `count` completions. `timestamp`, if given, receives that of the last.
   template <class Sharing>

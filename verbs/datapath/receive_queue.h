@@ -98,8 +98,13 @@ class SharedReceiveQueue : public WorkQueue {
     return is_filled(order_[end & index_mask()].load(std::memory_order_acquire), place_of(end));
   }
 
+  // Returns the index of the WQE that the request at a cursor takes.
+  UHCA_INLINE u16 index_at(Cursor at) const {
+    return order_[at & index_mask()].load(std::memory_order_acquire);
+  }
+
   UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
-    const u16 index = order_[at & index_mask()].load(std::memory_order_acquire);
+    const u16 index = index_at(at);
     const u16 next = order_[end & index_mask()].load(std::memory_order_relaxed);
     u8* wqe = ring() + (u32{index} << log_stride());
     store_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index), next);

@@ -38,6 +38,7 @@ class Qp {
   const ibv_qp_cap& capacity() const { return options_.capacity; }  // at least what was asked
   bool signals_all() const { return options_.signal_all; }
   SendQueue& send_queue() { return *send_; }
+  ReceiveQueue& receive_queue() { return *receive_; }
 
   // As ibv_post_send and ibv_post_recv. A datagram's `ah` points to an AddressHandle.
   UHCA_INLINE int post_send(ibv_send_wr* wr, ibv_send_wr** bad_wr) {

@@ -11,6 +11,10 @@ struct Range {
   u64 start = 0;
   u64 end = 0;
 
+  static Range of(ConstBytes bytes) {
+    const auto first = reinterpret_cast<u64>(bytes.data());
+    return {first, first + bytes.size()};
+  }
   static Range pages_of(const void* address, u64 length) {
     const auto first = reinterpret_cast<u64>(address);
     return {align_down(first, kPageSize), align_up(first + length, kPageSize)};

@@ -1,18 +1,11 @@
 #include <sys/wait.h>
 
 #include "cli/fabric_handle.h"
-#include "cli/program.h"
+#include "cli/run/explanations.h"
+#include "cli/run/misuses.h"
 
 namespace uhca::cli {
 namespace {
-
-// False at the end of the explanations: an empty message, or the daemon's end.
-bool print_explanation(ipc::Channel& channel) {
-  const auto message = channel.receive();
-  if (!message || message->body.empty()) return false;
-  report(message->text());
-  return true;
-}
 
 class RunCommand final : public Command {
  public:
@@ -24,6 +17,7 @@ class RunCommand final : public Command {
     fabric_options_.declare(parser);
     parser.option("--capture", "FILE", capture_file_, "Write every packet to a pcap file");
     parser.flag("--explain", explain_, "Print the cause of each refused verb and error completion");
+    strict_options_.declare(parser);
     parser.program(program_);
   }
 
@@ -32,15 +26,17 @@ class RunCommand final : public Command {
  private:
   // Returns waitpid's status, with a private fabric gone.
   Result<int> run_on_fabric() {
+    const auto inherited = TRY(ipc::StrictSettings::from_environment());
     const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
-    const auto environment = TRY(fabric->environment(node_));
+    auto [environment, fabrics] = TRY(fabric->place(node_));
+    const auto strict = TRY(strict_options_.resolve(inherited ? inherited : fabrics));
+    add_variables(strict, environment);
     std::optional<ipc::Channel> capture;
     if (!capture_file_.empty()) capture = TRY(fabric->capture(capture_file_, false));
     TRY(fabric->await_active());
-    if (!fabric->started_here() && !capture && !explain_) become(program_, environment);
+    if (!fabric->started_here() && !capture && !explain_ && !strict) become(program_, environment);
 
-    const int status =
-        TRY(explain_ ? run_explained(*fabric, environment) : supervise(program_, environment));
+    const int status = TRY(run_watched(*fabric, std::move(environment), strict));
     if (capture) {
       const auto ended = capture->call(ipc::Op::kCapture);
       if (!ended) report(fmt::format("{} is incomplete: {}", capture_file_, ended.error().message));
@@ -49,20 +45,26 @@ class RunCommand final : public Command {
     return status;
   }
 
-  Result<int> run_explained(const FabricHandle& fabric,
-                            const std::vector<daemon::Variable>& environment) {
-    ipc::Channel channel = TRY(fabric.connect());
-    TRY(channel.call(ipc::Op::kWatchExplanations));
-    const auto print = [&channel] { return print_explanation(channel); };
-    const int status = TRY(supervise(program_, environment, {channel.fd(), print}));
-    if (ipc::send_within(channel.fd(), {{ipc::Op::kWatchExplanations}}, 0) == 0) {
-      while (print()) {
-      }
-    }
-    return status;
+  Result<int> run_watched(const FabricHandle& fabric, std::vector<daemon::Variable> environment,
+                          const std::optional<ipc::StrictSettings>& strict) {
+    std::optional<ExplanationWatch> explanations;
+    std::optional<MisuseWatch> misuses;
+    if (explain_) explanations = TRY(ExplanationWatch::start(TRY(fabric.connect())));
+    if (strict) misuses = TRY(MisuseWatch::start(TRY(fabric.connect()), environment));
+    std::vector sidelines = explanations ? explanations->sidelines() : std::vector<Sideline>();
+    if (misuses) sidelines.push_back(misuses->sideline());
+
+    const int status = TRY(supervise(program_, environment, sidelines));
+    if (explanations) explanations->finish();
+    const size_t found = misuses ? misuses->finish() : 0;
+    if (found == 0 || status != 0) return status;
+    report(fmt::format("exiting with {}: --strict={} has {} finding{}", kMisuseStatus, strict->seed,
+                       found, found == 1 ? "" : "s"));
+    return W_EXITCODE(kMisuseStatus, 0);
   }
 
   FabricOptions fabric_options_;
+  StrictOptions strict_options_;
   std::string node_;
   std::string capture_file_;
   bool explain_ = false;

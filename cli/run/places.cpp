@@ -1,0 +1,78 @@
+#include "cli/run/places.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/child.h"
+#include "base/text.h"
+
+namespace uhca::cli {
+namespace {
+
+constexpr size_t kMostPlaces = 3;
+constexpr Duration kSymbolPatience = 10s;
+
+// Returns a function's name and a place on alternate lines, or nothing if addr2line cannot run.
+Result<std::string> run_addr2line(std::string_view file, u64 offset) {
+  const Fd output(memfd_create("addr2line", MFD_CLOEXEC));
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (!output || !null) return fail_errno("cannot run addr2line");
+  const pid_t child = TRY(fork_dependent());
+  if (child == 0) {
+    dup2(null.get(), STDIN_FILENO);
+    dup2(output.get(), STDOUT_FILENO);
+    dup2(null.get(), STDERR_FILENO);
+    execute({"addr2line", "--functions", "--inlines", "--demangle", "--basenames",
+             fmt::format("--exe={}", file), fmt::format("{:#x}", offset)});
+    _exit(EXIT_FAILURE);
+  }
+  reap(child, kSymbolPatience);
+  return read_text_file(fmt::format("/proc/self/fd/{}", output.get()));
+}
+
+// The headers of libibverbs and librdmacm wrap a post in small functions of their own.
+bool is_wrapper(std::string_view function, std::string_view where) {
+  return function.starts_with("ibv_post_") || function.starts_with("ibv_wr_") ||
+         where.starts_with("verbs.h:") || where.starts_with("rdma_verbs.h:");
+}
+
+}  // namespace
+
+const std::vector<Places::Place>& Places::places_at(const ipc::CodeAddress& address) {
+  const std::string_view file = address.file.view();
+  const auto [entry, fresh] = known_.try_emplace({std::string(file), address.offset});
+  std::vector<Place>& places = entry->second;
+  if (!fresh) return places;
+
+  const std::string binary =
+      fmt::format("{}+{:#x}", file.substr(file.rfind('/') + 1), address.offset);
+  const std::string output = run_addr2line(file, address.offset).value_or("");
+  for (std::string_view rest = output; !rest.empty();) {
+    const std::string_view function = take_until(rest, "\n");
+    std::string_view where = take_until(rest, "\n");
+    where = where.substr(0, where.rfind(" (discriminator "));
+    const bool has_line = !where.starts_with("??") && !where.ends_with('?');
+    places.push_back(
+        {std::string(function == "??" ? "" : function), has_line ? std::string(where) : binary});
+  }
+  if (places.empty()) places.push_back({"", binary});
+  return places;
+}
+
+std::string Places::describe(const ipc::MisuseReport::Deed& deed) {
+  std::vector<std::string> calls;
+  bool past_the_program = false;
+  for (const ipc::CodeAddress& frame : deed.frames) {
+    const std::string_view file = frame.file.view();
+    if (file.empty() || file.ends_with("/libc.so.6")) break;
+    for (const auto& [function, where] : places_at(frame)) {
+      if (past_the_program || calls.size() == kMostPlaces || is_wrapper(function, where)) continue;
+      calls.push_back(function.empty() ? where : fmt::format("{} at {}", function, where));
+      past_the_program = function == "main";
+    }
+  }
+  if (calls.empty()) return {};
+  return fmt::format("{} in {}", deed.action.view(), fmt::join(calls, ", from "));
+}
+
+}  // namespace uhca::cli

@@ -1,0 +1,108 @@
+#include "model/strict/inspection.h"
+
+#include <dlfcn.h>
+
+#include "model/strict/ends.h"
+
+namespace uhca::model {
+namespace {
+
+constinit Inspection* latest = nullptr;
+
+Send* send_at(SendRecord& record, u16 counter) {
+  const auto found = std::ranges::find(record.sends, counter, &Send::start);
+  return found != record.sends.end() ? &*found : nullptr;
+}
+
+// Returns the request whose completion did not fit in the CQ.
+Culprit culprit_of_overrun(ContextRecord& context, SendRecord& record, u32 cq) {
+  const Qp& qp = record.qp;
+  const Send* send = raw(qp.config.send_cq) == cq ? send_at(record, qp.send.head) : nullptr;
+  if (send != nullptr) return *send;
+  const ReceiveCursor cursor = qp.cursor.load();
+  const auto receive = context.receives.find(
+      cursor.holds() ? ContextRecord::ReceiveKey{{true, cursor.held_srq()}, cursor.held_index()}
+                     : ContextRecord::ReceiveKey{{false, qp.number}, cursor.taken()});
+  return receive != context.receives.end() ? Culprit(receive->second) : record.culprit();
+}
+
+void review(ContextRecord& context, SendRecord& record) {
+  Strictness& noted = record.qp.strictness;
+  if (const u32 counter = noted.undelivered.exchange(0); counter != 0) {
+    if (Send* send = send_at(record, counter - 1)) report_no_receive(*send);
+  }
+  if (const u32 cq = noted.overran.exchange(0); cq != 0) {
+    culprit_of_overrun(context, record, cq - 1)
+        .report(hw::Misuse::kCqOverflow, {},
+                "its completion overflowed CQ {:#x}, which holds {}, and that ends every QP that "
+                "uses the CQ; make the CQ as large as all that can complete before a poll",
+                cq - 1, (1U << context.adapter.cqs[cq - 1].config.log_size) - 1);
+  }
+  const Drops drops = noted.drops.exchange({});
+  for (u32 count = drops.count; count != 0; --count) {
+    record.culprit().report(hw::Misuse::kNoReceive, {},
+                            "it had no receive posted for an unreliable message from LID {} QP "
+                            "{:#x}, so a card drops that in silence; post the receive first",
+                            u64{drops.source_lid}, u64{drops.source_qp});
+  }
+}
+
+}  // namespace
+
+Inspection* Inspection::current() {
+  return latest != nullptr && latest->owner_ == process_identity() ? latest : nullptr;
+}
+
+Inspection& Inspection::of_this_process(u64 seed) {
+  if (current() == nullptr) latest = new (take_own_memory(sizeof(Inspection))) Inspection(seed);
+  return *latest;
+}
+
+void Inspection::watch_program() {
+  [[maybe_unused]] static const bool watching = [] {
+    if (auto* watch = reinterpret_cast<WatchFrees*>(dlsym(RTLD_DEFAULT, kWatchFreesSymbol)))
+      watch(on_free);
+    return std::atexit(on_exit) == 0;
+  }();
+}
+
+void Inspection::review_incidents(ContextRecord& context) {
+  if (!context.has_news()) return;
+  context.incidents = context.attachment.arena().fabric().incidents.load();
+  for (auto& [number, record] : context.qps) review(context, record);
+}
+
+// A program that exits has left its functions, and their buffers with them. So a buffer that was
+// still whole at a poll is not checked again then.
+void Inspection::conclude(ContextRecord& context, bool exiting) {
+  Worker& worker = context.attachment.worker();
+  for (auto& [number, record] : context.qps)
+    sends.check_buffers(worker, record, exiting ? record.unchecked : 0);
+  sends.release_all(worker);
+  review_incidents(context);
+}
+
+bool Inspection::is_live(const Work& work) const {
+  if (work.queue.shared) return true;
+  const QpState state = contexts.at(work.driver)->adapter.qps[work.queue.number].state.load();
+  return state == QpState::kRts || (work.role == Work::Role::kReceive && state != QpState::kError);
+}
+
+void Inspection::on_free(u64 address, u64 length, const char* how) noexcept {
+  const Range range{address, address + length};
+  if (!may_be_of_interest(range) || ProcessLock::held_here()) return;
+  const ProcessLock lock;
+  Inspection* inspection = current();
+  if (inspection == nullptr) return;
+  while (const Work* work = inspection->recall(range, [](const Work&) { return true; }))
+    report_freed(*work, {how, work->driver->call_site()});
+}
+
+void Inspection::on_exit() noexcept {
+  const ProcessLock lock;
+  Inspection* inspection = current();
+  if (inspection == nullptr) return;
+  for (const auto& [driver, context] : inspection->contexts) inspection->conclude(*context, true);
+}
+
+}  // namespace uhca::model

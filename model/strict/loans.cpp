@@ -1,0 +1,72 @@
+#include "model/strict/loans.h"
+
+#include "model/strict/reading.h"
+
+namespace uhca::model {
+namespace {
+
+const char* how_to_wait(const Work& work) {
+  if (work.role == Work::Role::kReceive) return "poll its completion or destroy its queue first";
+  return static_cast<const Send&>(work).signalled
+             ? "poll its completion first"
+             : "it is unsignalled, so poll a later request's completion first";
+}
+
+}  // namespace
+
+void Loans::begin(Work& work) {
+  for (const Work::Piece& piece : work.pieces) indices_[raw(work.role)].add(piece.memory, work);
+}
+
+void Loans::end(Work& work) {
+  for (const Work::Piece& piece : work.pieces) indices_[raw(work.role)].remove(piece.memory, work);
+  work.pieces.clear();
+  if (work.role == Work::Role::kSource) static_cast<Send&>(work).digest.reset();
+}
+
+bool Loans::overlaps(const Work& work, Work::Role role) const {
+  return std::ranges::any_of(work.pieces, [&](const Work::Piece& piece) {
+    return indices_[raw(role)].find(piece.memory, WorkIndex::Among::kNewest,
+                                    [](const Work&) { return true; }) != nullptr;
+  });
+}
+
+void Loans::check_unchanged(Worker& worker, const SendRecord& record, Send& send) {
+  if (!send.digest || !record.is_live()) return;
+  const Reading now = digest(worker, record.accessor(Right::kLocalRead), send.segments);
+  if (now.outcome == Reading::Outcome::kUnmapped) {
+    report_freed(send, {});
+    return end(send);
+  }
+  if (now.outcome != Reading::Outcome::kPresent || now.digest == send.digest) return;
+  send.digest.reset();
+  // The card may have made the change itself, once it had read the buffer: a later READ has brought
+  // its result there, or the peer its answer.
+  const bool was_sent =
+      send.ordinal < record.released || record.qp.strictness.allowance.load() != record.published;
+  if (was_sent && (overlaps(send, Work::Role::kResult) ||
+                   (overlaps(send, Work::Role::kReceive) &&
+                    record.qp.sequence.load().msn() != send.messages_heard))) {
+    return;
+  }
+  send.report(hw::Misuse::kChangedBuffer, {},
+              "the buffer of a {} was changed before the request completed, and a card may read it "
+              "until then; {}, or post it with IBV_SEND_INLINE",
+              send.name, how_to_wait(send));
+}
+
+void report_freed(const Work& work, const hw::Deed& how) {
+  work.report(hw::Misuse::kFreedBuffer, how,
+              "the buffer of a {} was {} before the request completed, and a card may use it until "
+              "then; {}",
+              work.name, how.action.empty() ? "unmapped" : how.action, how_to_wait(work));
+}
+
+void report_deregistered(const Work& work, const hw::Deed& how) {
+  work.report(hw::Misuse::kDeregisteredBuffer, how,
+              "the buffer of a {} was deregistered before the request completed, and a card needs "
+              "its lkey until then; {}",
+              work.name, how_to_wait(work));
+}
+
+}  // namespace uhca::model

@@ -1,0 +1,52 @@
+// A request *lends* its buffer to the card until the program has polled its completion. This keeps
+// a process's loans, and finds what the program does to that memory too soon.
+#pragma once
+
+#include "model/strict/send_record.h"
+
+namespace uhca::model {
+
+struct LentReceive : Work {
+  // Many programs end by deregistering buffers that are still posted, when no message can come any
+  // more. So that is noted here, and is a misuse only if one does come.
+  std::optional<hw::Deed> deregistration;
+};
+
+class Loans {
+ public:
+  // The work's role and pieces are set. It must stay where it is until its loan ends.
+  void begin(Work& work);
+  void end(Work& work);
+
+  // Returns a READ or an atomic whose result has yet to arrive in the range, and that `wanted`
+  // accepts.
+  template <class Wanted>
+  const Work* find_result(Range range, Wanted wanted) const {
+    return indices_[raw(Work::Role::kResult)].find(range, WorkIndex::Among::kNewest, wanted);
+  }
+  bool overlaps(const Work& work, Work::Role role) const;
+
+  // Ends, and returns, one loan of memory in the range that `wanted` accepts.
+  template <class Wanted>
+  Work* recall(Range range, Wanted wanted) {
+    for (const WorkIndex& index : indices_) {
+      if (Work* work = index.find(range, WorkIndex::Among::kAll, wanted)) {
+        end(*work);
+        return work;
+      }
+    }
+    return nullptr;
+  }
+
+  // Reports a source whose bytes are no longer those that were posted.
+  void check_unchanged(Worker& worker, const SendRecord& record, Send& send);
+
+ private:
+  std::array<WorkIndex, 3> indices_;  // There is one for each role.
+};
+
+// `how` is "freed", for example.
+void report_freed(const Work& work, const hw::Deed& how);
+void report_deregistered(const Work& work, const hw::Deed& how);
+
+}  // namespace uhca::model
