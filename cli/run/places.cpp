@@ -30,6 +30,18 @@ Result<std::string> run_addr2line(std::string_view file, u64 offset) {
   return read_text_file(fmt::format("/proc/self/fd/{}", output.get()));
 }
 
+// Shortens "(anonymous namespace)::Peer::send(int) const" to "Peer::send".
+std::string plain_name(std::string_view function) {
+  std::string name;
+  int depth = 0;
+  for (const char c : function) {
+    depth += c == '(' ? 1 : 0;
+    if (depth == 0 && !(c == ':' && (name.empty() || name.ends_with("::")))) name += c;
+    depth -= c == ')' ? 1 : 0;
+  }
+  return name == "??" ? "" : name.substr(0, name.size() - (name.ends_with(" const") ? 6 : 0));
+}
+
 // The headers of libibverbs and librdmacm wrap a post in small functions of their own.
 bool is_wrapper(std::string_view function, std::string_view where) {
   return function.starts_with("ibv_post_") || function.starts_with("ibv_wr_") ||
@@ -52,8 +64,7 @@ const std::vector<Places::Place>& Places::places_at(const ipc::CodeAddress& addr
     std::string_view where = take_until(rest, "\n");
     where = where.substr(0, where.rfind(" (discriminator "));
     const bool has_line = !where.starts_with("??") && !where.ends_with('?');
-    places.push_back(
-        {std::string(function == "??" ? "" : function), has_line ? std::string(where) : binary});
+    places.push_back({plain_name(function), has_line ? std::string(where) : binary});
   }
   if (places.empty()) places.push_back({"", binary});
   return places;
