@@ -48,8 +48,8 @@ struct Deed {
 
 struct Finding {
   Misuse kind{};
-  std::string_view text;  // It names the queue, the request, the rule and the cure.
-  std::array<Deed, 2> deeds;
+  std::string_view text;      // It names the queue, the request, the rule and the cure.
+  std::array<Deed, 2> deeds;  // The first is the one at fault.
 };
 
 // What an inspector needs of the driver. It calls these from any thread, even inside the program's
@@ -77,8 +77,9 @@ class Inspector {
  public:
   virtual ~Inspector() = default;
 
-  // A QP is added while it is in RESET. `depth` is its max_send_wr.
-  virtual void add_qp(QpNumber qp, u32 depth) = 0;
+  // A QP is added while it is in RESET. `depth` is its max_send_wr. `orders_events` says that its
+  // sends have a CQ of their own, with a channel.
+  virtual void add_qp(QpNumber qp, u32 depth, bool orders_events) = 0;
   // This comes before a QP changes. `ends` says that it is to be reset or put in error.
   virtual void changing_qp(QpNumber qp, bool ends) = 0;
   virtual void reset_qp(QpNumber qp) = 0;
@@ -96,7 +97,7 @@ class Inspector {
                               const CallSite& site) = 0;
 
   // This comes before each poll, and needs no order with the other calls.
-  virtual void polling() = 0;
+  virtual void polling(CqNumber cq) = 0;
   // Returns how many polls may miss a CQE, which is the `ordinal`th of a CQ that has no channel.
   virtual u32 polls_to_miss(const mlx5_cqe64& cqe, u64 ordinal) const = 0;
   virtual void polled(const mlx5_cqe64& cqe, u64 wr_id) = 0;

@@ -62,7 +62,7 @@ struct MisuseReport {
   };
 
   RunIds runs{};
-  u64 fingerprint = 0;       // It is the same for all misuses of one kind by the same calls.
+  u64 fingerprint = 0;       // It is the same for all misuses of one kind by the same call.
   u64 is_for_outer_run = 0;  // The daemon sets this if a run further in prints the misuse.
   FixedText<24> kind;
   FixedText<96> process;  // The daemon sets this to "host0[1234]", for example.

@@ -18,15 +18,16 @@ Result<MisuseWatch> MisuseWatch::start(ipc::Channel channel,
 }
 
 void MisuseWatch::print(const ipc::MisuseReport& misuse) {
-  std::string places;
-  for (const ipc::MisuseReport::Deed& deed : misuse.deeds) {
-    if (const std::string place = places_.describe(deed); !place.empty()) places += "; " + place;
-  }
-  Line& line = lines_[printable(fmt::format("{}{}", misuse.kind.view(), places))];
+  const auto place_of = [this](const ipc::MisuseReport::Deed& deed) {
+    const std::string place = places_.describe(deed);
+    return place.empty() ? place : "; " + place;
+  };
+  const std::string place = place_of(misuse.deeds[0]);
+  Line& line = lines_[printable(fmt::format("{}{}", misuse.kind.view(), place))];
   fingerprints_[misuse.fingerprint] = &line;
   if (misuse.is_for_outer_run != 0 || std::exchange(line.printed, true)) return;
-  report(printable(fmt::format("misuse: {}: {} ({}{})", misuse.kind.view(), misuse.text.view(),
-                               misuse.process.view(), places)));
+  report(printable(fmt::format("misuse: {}: {} ({}{}{})", misuse.kind.view(), misuse.text.view(),
+                               misuse.process.view(), place, place_of(misuse.deeds[1]))));
 }
 
 // Returns false at the end: the counts, or the daemon's death.

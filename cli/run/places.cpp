@@ -1,5 +1,6 @@
 #include "cli/run/places.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -28,6 +29,16 @@ Result<std::string> run_addr2line(std::string_view file, u64 offset) {
   }
   reap(child, kSymbolPatience);
   return read_text_file(fmt::format("/proc/self/fd/{}", output.get()));
+}
+
+// Without one, addr2line names whichever exported function comes before the address.
+bool has_symbol_table(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  Elf64_Ehdr header{};
+  if (pread(file.get(), &header, sizeof header, 0) != sizeof header) return false;
+  std::vector<Elf64_Shdr> sections(header.e_shnum);
+  return pread(file.get(), sections.data(), std::span(sections).size_bytes(), header.e_shoff) > 0 &&
+         std::ranges::count(sections, SHT_SYMTAB, &Elf64_Shdr::sh_type) != 0;
 }
 
 // Shortens "(anonymous namespace)::Peer::send(int) const" to "Peer::send".
@@ -64,7 +75,8 @@ const std::vector<Places::Place>& Places::places_at(const ipc::CodeAddress& addr
     std::string_view where = take_until(rest, "\n");
     where = where.substr(0, where.rfind(" (discriminator "));
     const bool has_line = !where.starts_with("??") && !where.ends_with('?');
-    places.push_back({plain_name(function), has_line ? std::string(where) : binary});
+    places.push_back({has_line || has_symbol_table(entry->first.first) ? plain_name(function) : "",
+                      has_line ? std::string(where) : binary});
   }
   if (places.empty()) places.push_back({"", binary});
   return places;

@@ -47,7 +47,7 @@ void Ends::compare() const {
   if (request_.transport == Transport::kUd || std::exchange(record_.ends_compared, true)) return;
   const QpAttributes& theirs = peer_.attributes;
   if (ours_.mtu != theirs.mtu) {
-    send_.report(hw::Misuse::kMtuMismatch, {},
+    send_.report(hw::Misuse::kMtuMismatch,
                  "its path MTU is {} and that of its peer, QP {:#x}, is {}, so a longer message "
                  "than the smaller one fails; give both ends the same path_mtu",
                  1U << log_mtu_bytes(ours_.mtu), peer_.number, 1U << log_mtu_bytes(theirs.mtu));
@@ -55,14 +55,14 @@ void Ends::compare() const {
   if (!reliable(request_.transport)) return;
   // The peer may have been connected to this QP before a reset, and have moved on from its rq_psn.
   if (ours_.send_psn != theirs.receive_psn && ours_.send_psn != peer_.sequence.load().psn()) {
-    send_.report(hw::Misuse::kPsnMismatch, {},
+    send_.report(hw::Misuse::kPsnMismatch,
                  "its first PSN is {:#x} and its peer, QP {:#x}, expects {:#x}, so messages are "
                  "refused or lost; make each end's sq_psn the other's rq_psn",
                  ours_.send_psn, peer_.number, theirs.receive_psn);
   }
   if (ours_.log_initiator_depth > theirs.log_responder_depth &&
       (theirs.remote_read || theirs.remote_atomic)) {
-    send_.report(hw::Misuse::kDepthMismatch, {},
+    send_.report(hw::Misuse::kDepthMismatch,
                  "its max_rd_atomic lets {} READs and atomics be in flight, and its peer, QP "
                  "{:#x}, takes {}; make it no more than the peer's max_dest_rd_atomic",
                  1U << ours_.log_initiator_depth, peer_.number, 1U << theirs.log_responder_depth);
@@ -73,7 +73,7 @@ void Ends::check_access() const {
   if (request_.operation == Operation::kSend) return;
   const RemoteAccess access = access_for(request_.operation);
   if (!(peer_.attributes.*access.granted)) {
-    return send_.report(hw::Misuse::kAccessMismatch, {},
+    return send_.report(hw::Misuse::kAccessMismatch,
                         "its peer, QP {:#x}, does not grant the access that a {} needs; give the "
                         "peer {} in qp_access_flags{}",
                         peer_.number, send_.name, access.flag,
@@ -87,12 +87,12 @@ void Ends::check_access() const {
   const Reading::Outcome outcome = probe(worker_, accessor, {&range, 1});
   const bool in_guest = (xrc ? srq->record : peer_.record).direct == ArenaAddress{};
   if (outcome == Reading::Outcome::kNoRight) {
-    send_.report(hw::Misuse::kAccessMismatch, {},
+    send_.report(hw::Misuse::kAccessMismatch,
                  "rkey {:#x} does not grant the access that a {} needs; have the peer register the "
                  "region with {}",
                  request_.rkey, send_.name, access.flag);
   } else if (outcome == Reading::Outcome::kUnmapped && !in_guest) {
-    send_.report(hw::Misuse::kUnmappedRegion, {},
+    send_.report(hw::Misuse::kUnmappedRegion,
                  "a {} uses rkey {:#x} at {:#x}, whose memory the peer has unmapped or replaced "
                  "since it registered it, and a card would use the old pages; have the peer "
                  "register the new memory",
@@ -104,7 +104,7 @@ void Ends::check_read_depth() const {
   const u32 in_flight = std::min(record_.unfenced_fetches, 1U << ours_.log_initiator_depth);
   const u32 allowed = 1U << peer_.attributes.log_responder_depth;
   if (!has_reply_data(request_.operation) || in_flight <= allowed) return;
-  send_.report(hw::Misuse::kTooManyReads, {},
+  send_.report(hw::Misuse::kTooManyReads,
                "{} READs and atomics may be in flight, and its peer, QP {:#x}, takes {} before it "
                "fails the connection; make max_rd_atomic no more than the peer's "
                "max_dest_rd_atomic",
@@ -135,7 +135,7 @@ bool Ends::check_receive() const {
   if (!reliable(request_.transport)) {
     report_no_receive(send_);
   } else if (ours_.rnr_retry == 0) {
-    send_.report(hw::Misuse::kNoReceive, {},
+    send_.report(hw::Misuse::kNoReceive,
                  "a {} found no receive posted, and with an rnr_retry of 0 that fails the "
                  "connection; have the peer post its receive first, or raise rnr_retry",
                  send_.name);
@@ -152,7 +152,7 @@ bool has_room(Worker& worker, const AdapterState& adapter, const Cq& cq, u64 com
 
 void report_no_receive(Send& send) {
   if (std::exchange(send.blamed_for_no_receive, true)) return;
-  send.report(hw::Misuse::kNoReceive, {},
+  send.report(hw::Misuse::kNoReceive,
               "an unreliable {} found no receive posted, so a card drops it in silence; have the "
               "peer post its receive first, and send no more than it has posted",
               send.name);

@@ -33,14 +33,14 @@ void review(ContextRecord& context, SendRecord& record) {
   }
   if (const u32 cq = noted.overran.exchange(0); cq != 0) {
     culprit_of_overrun(context, record, cq - 1)
-        .report(hw::Misuse::kCqOverflow, {},
+        .report(hw::Misuse::kCqOverflow,
                 "its completion overflowed CQ {:#x}, which holds {}, and that ends every QP that "
                 "uses the CQ; make the CQ as large as all that can complete before a poll",
                 cq - 1, (1U << context.adapter.cqs[cq - 1].config.log_size) - 1);
   }
   const Drops drops = noted.drops.exchange({});
   for (u32 count = drops.count; count != 0; --count) {
-    record.culprit().report(hw::Misuse::kNoReceive, {},
+    record.culprit().report(hw::Misuse::kNoReceive,
                             "it had no receive posted for an unreliable message from LID {} QP "
                             "{:#x}, so a card drops that in silence; post the receive first",
                             u64{drops.source_lid}, u64{drops.source_qp});
@@ -88,14 +88,31 @@ bool Inspection::is_live(const Work& work) const {
   return state == QpState::kRts || (work.role == Work::Role::kReceive && state != QpState::kError);
 }
 
+void Inspection::note_loss(Work& work, const Loss& loss) {
+  if (work.role != Work::Role::kReceive) return report_loss(work, loss);
+  static_cast<LentReceive&>(work).loss = loss;
+  if (work.queue.shared) return;  // Only its completion shows that an SRQ is still in use.
+  contexts.at(work.driver)->qps_with_losses.insert(work.queue.number);
+  idle = false;
+}
+
+void Inspection::report_lost_receives(ContextRecord& context, u32 qp) {
+  if (context.qps_with_losses.erase(qp) == 0) return;
+  const bool live = context.adapter.qps[qp].state.load() != QpState::kError;
+  const auto end = context.receives.lower_bound({{false, qp + 1}, 0});
+  for (auto next = context.receives.lower_bound({{false, qp}, 0}); live && next != end; ++next) {
+    if (const auto loss = std::exchange(next->second.loss, std::nullopt))
+      report_loss(next->second, *loss);
+  }
+}
+
 void Inspection::on_free(u64 address, u64 length, const char* how) noexcept {
   const Range range{address, address + length};
   if (!may_be_of_interest(range) || ProcessLock::held_here()) return;
   const ProcessLock lock;
   Inspection* inspection = current();
   if (inspection == nullptr) return;
-  while (const Work* work = inspection->recall(range, [](const Work&) { return true; }))
-    report_freed(*work, {how, work->driver->call_site()});
+  inspection->take_back(range, [](const Work&) { return true; }, hw::Misuse::kFreedBuffer, how);
 }
 
 void Inspection::on_exit() noexcept {

@@ -16,6 +16,7 @@ struct ContextRecord {
   OwnMap<u32, SendRecord> qps;
   OwnMap<ReceiveKey, LentReceive> receives;
   OwnMap<u32, u32> xrc_srqs;       // The key is the user index, by which a CQE names the SRQ.
+  OwnSet<u32> qps_with_losses;     // Some of their receives have one that is not yet reported.
   std::atomic<u32> incidents = 0;  // FabricState::incidents had this value at the last review.
 
   bool has_news() const { return incidents != attachment.arena().fabric().incidents; }
@@ -34,11 +35,23 @@ class Inspection {
   static void review_incidents(ContextRecord& context);
   // Finishes and checks the context's requests, before the context or the process ends.
   void conclude(ContextRecord& context, bool exiting);
-  // Returns one request whose QP is alive, and that has lent memory in the range.
+  // Ends the loans of memory in the range that `wanted` accepts, and sees to their reports.
   template <class Wanted>
-  Work* recall(Range range, Wanted wanted) {
-    return loans.recall(range, [&](const Work& work) { return wanted(work) && is_live(work); });
+  void take_back(Range range, Wanted wanted, hw::Misuse kind, std::string_view action) {
+    const auto at_risk = [&](const Work& work) { return wanted(work) && is_live(work); };
+    std::optional<hw::CallSite> site;
+    while (Work* work = loans.recall(range, at_risk)) {
+      if (!site) site = work->driver->call_site();
+      note_loss(*work, {kind, {action, *site}});
+    }
   }
+  bool has_nothing_for_polls() const {
+    return sends.is_idle() && std::ranges::all_of(contexts, [](const auto& each) {
+             return each.second->qps_with_losses.empty();
+           });
+  }
+  // Reports the losses of a QP's receives, since the program is using the QP.
+  static void report_lost_receives(ContextRecord& context, u32 qp);
 
   const Liberties liberties;
   Loans loans;
@@ -50,6 +63,7 @@ class Inspection {
  private:
   explicit Inspection(u64 seed) : liberties(seed) {}
   bool is_live(const Work& work) const;
+  void note_loss(Work& work, const Loss& loss);
   static void on_free(u64 address, u64 length, const char* how) noexcept;
   static void on_exit() noexcept;
 

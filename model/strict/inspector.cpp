@@ -33,12 +33,12 @@ class ContextInspector final : public hw::Inspector {
     record_.reset();
   }
 
-  void add_qp(QpNumber number, u32 depth) override {
+  void add_qp(QpNumber number, u32 depth, bool orders_events) override {
     inspect([&](Worker&) {
       Qp& qp = record_->adapter.qp(number);
       std::construct_at(&qp.strictness);
       record_->qps.emplace(raw(number), SendRecord{record_->driver, record_->adapter, qp,
-                                                   inspection_->qps_made++, depth});
+                                                   inspection_->qps_made++, depth, orders_events});
       qp.strict.store(true);
     });
   }
@@ -71,25 +71,20 @@ class ContextInspector final : public hw::Inspector {
   }
 
   void deregistering(u32 lkey, ConstBytes memory) override {
-    const hw::Deed deed{"deregistered", record_->driver.call_site()};
     const auto uses_key = [&](const Work& work) {
       return work.driver == &record_->driver &&
              std::ranges::count(work.pieces, lkey, &Work::Piece::lkey) != 0;
     };
     inspect([&](Worker& worker) {
-      while (Work* work = inspection_->recall(Range::of(memory), uses_key)) {
-        if (work->role == Work::Role::kReceive) {
-          static_cast<LentReceive*>(work)->deregistration = deed;
-        } else {
-          report_deregistered(*work, deed);
-        }
-      }
+      inspection_->take_back(Range::of(memory), uses_key, hw::Misuse::kDeregisteredBuffer,
+                             "deregistered");
       sends().release_all(worker);
     });
   }
 
   void posted_send(QpNumber qp, u16 start, u16 end, u64 wr_id, const hw::CallSite& site) override {
     inspect(qp, [&](Worker& worker, SendRecord& record) {
+      Inspection::report_lost_receives(*record_, raw(qp));
       Send send;
       static_cast<Culprit&>(send) = {&record.driver, {false, raw(qp)}, wr_id, {"posted", site}};
       send.start = start;
@@ -114,14 +109,21 @@ class ContextInspector final : public hw::Inspector {
       static_cast<Culprit&>(receive) = {&record_->driver, queue, request.wr_id, {"posted", site}};
       receive.name = "receive";
       receive.role = Work::Role::kReceive;
-      receive.deregistration.reset();
+      receive.loss.reset();
       lend(worker, receive, {request.sg_list, static_cast<size_t>(request.num_sge)});
     });
   }
 
-  void polling() override {
+  void polling(CqNumber cq) override {
     if (inspection_->idle && !record_->has_news()) return;
-    inspect([&](Worker& worker) { sends().count_poll(worker); });
+    inspect([&](Worker& worker) {
+      for (auto next = record_->qps_with_losses.begin(); next != record_->qps_with_losses.end();) {
+        const u32 qp = *next++;
+        if (record_->adapter.qps[qp].config.receive_cq == cq)
+          Inspection::report_lost_receives(*record_, qp);
+      }
+      sends().count_poll(worker);
+    });
   }
 
   // Once a QP has failed, its program may count on finding all of its completions.
@@ -159,7 +161,7 @@ class ContextInspector final : public hw::Inspector {
     Inspection::review_incidents(*record_);
     action(worker);
     Inspection::review_incidents(*record_);
-    inspection_->idle = sends().is_idle();
+    inspection_->idle = inspection_->has_nothing_for_polls();
   }
 
   template <class Action>
@@ -203,14 +205,14 @@ class ContextInspector final : public hw::Inspector {
     const auto found = record_->receives.find({queue, big_endian(cqe.wqe_counter)});
     if (found == record_->receives.end() || found->second.wr_id != wr_id) return;
     LentReceive& receive = found->second;
-    if (receive.deregistration && !is_flush(cqe))
-      report_deregistered(receive, *receive.deregistration);
+    if (receive.loss && !is_flush(cqe)) report_loss(receive, *receive.loss);
     loans().end(receive);
     record_->receives.erase(found);
   }
 
   void forget(SendRecord& record) {
     sends().forget(record);
+    record_->qps_with_losses.erase(record.qp.number);
     forget_receives({false, record.qp.number});
   }
 

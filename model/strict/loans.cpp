@@ -35,7 +35,7 @@ void Loans::check_unchanged(Worker& worker, const SendRecord& record, Send& send
   if (!send.digest || !record.is_live()) return;
   const Reading now = digest(worker, record.accessor(Right::kLocalRead), send.segments);
   if (now.outcome == Reading::Outcome::kUnmapped) {
-    report_freed(send, {});
+    report_loss(send, {hw::Misuse::kFreedBuffer});
     return end(send);
   }
   if (now.outcome != Reading::Outcome::kPresent || now.digest == send.digest) return;
@@ -49,24 +49,18 @@ void Loans::check_unchanged(Worker& worker, const SendRecord& record, Send& send
                     record.qp.sequence.load().msn() != send.messages_heard))) {
     return;
   }
-  send.report(hw::Misuse::kChangedBuffer, {},
+  send.report(hw::Misuse::kChangedBuffer,
               "the buffer of a {} was changed before the request completed, and a card may read it "
               "until then; {}, or post it with IBV_SEND_INLINE",
               send.name, how_to_wait(send));
 }
 
-void report_freed(const Work& work, const hw::Deed& how) {
-  work.report(hw::Misuse::kFreedBuffer, how,
+void report_loss(const Work& work, const Loss& loss) {
+  const bool known = !loss.deed.action.empty();
+  work.report(loss.kind, known ? loss.deed : work.post, known ? work.post : hw::Deed{},
               "the buffer of a {} was {} before the request completed, and a card may use it until "
               "then; {}",
-              work.name, how.action.empty() ? "unmapped" : how.action, how_to_wait(work));
-}
-
-void report_deregistered(const Work& work, const hw::Deed& how) {
-  work.report(hw::Misuse::kDeregisteredBuffer, how,
-              "the buffer of a {} was deregistered before the request completed, and a card needs "
-              "its lkey until then; {}",
-              work.name, how_to_wait(work));
+              work.name, known ? loss.deed.action : "unmapped", how_to_wait(work));
 }
 
 }  // namespace uhca::model

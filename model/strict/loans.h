@@ -6,10 +6,16 @@
 
 namespace uhca::model {
 
+// How the program has taken back a buffer that it had lent.
+struct Loss {
+  hw::Misuse kind;
+  hw::Deed deed;  // It is empty if no call was seen to do it.
+};
+
 struct LentReceive : Work {
-  // Many programs end by deregistering buffers that are still posted, when no message can come any
-  // more. So that is noted here, and is a misuse only if one does come.
-  std::optional<hw::Deed> deregistration;
+  // Many programs end by freeing buffers that are still posted, when no message will come any more.
+  // So that is only noted here, and reported if the program goes on to use the queue.
+  std::optional<Loss> loss;
 };
 
 class Loans {
@@ -45,8 +51,6 @@ class Loans {
   std::array<WorkIndex, 3> indices_;  // There is one for each role.
 };
 
-// `how` is "freed", for example.
-void report_freed(const Work& work, const hw::Deed& how);
-void report_deregistered(const Work& work, const hw::Deed& how);
+void report_loss(const Work& work, const Loss& loss);
 
 }  // namespace uhca::model

@@ -16,7 +16,7 @@ void check_source(const Loans& loans, const SendRecord& record, const Send& send
       return !is_ours(work) || work.ordinal >= record.last_fence;
     });
     if (fetch == nullptr) continue;
-    return send.report(hw::Misuse::kMissingFence, post_of_earlier(*fetch),
+    return send.report(hw::Misuse::kMissingFence, send.post, post_of_earlier(*fetch),
                        "a {} sends the result of an earlier {} (QP {:#x} wr_id {}), which may not "
                        "have arrived; {}",
                        send.name, fetch->name, fetch->queue.number, fetch->wr_id.value_or(0),
@@ -32,7 +32,7 @@ void check_target(const SendRecord& record, const Send& send, Range target, u32 
         return work.ordinal >= record.last_fence && static_cast<const Send&>(work).rkey == rkey;
       });
   if (read == nullptr) return;
-  send.report(hw::Misuse::kMissingFence, post_of_earlier(*read),
+  send.report(hw::Misuse::kMissingFence, send.post, post_of_earlier(*read),
               "a {} changes the remote bytes of an earlier READ (wr_id {}), which may return the "
               "new ones; post it with IBV_SEND_FENCE, or poll that one's completion first",
               send.name, read->wr_id.value_or(0));
@@ -71,7 +71,7 @@ void check_inline_order(const Loans& loans, Culprit culprit, Range data) {
   if (fetch == nullptr) return;
   culprit.post = {"posted", culprit.driver->call_site()};
   culprit.report(
-      hw::Misuse::kMissingFence, post_of_earlier(*fetch),
+      hw::Misuse::kMissingFence, culprit.post, post_of_earlier(*fetch),
       "its inline data is the result of an earlier {} (QP {:#x} wr_id {}), which may not "
       "have arrived; poll that one's completion first, as a post copies inline data at "
       "once, fence or no fence",

@@ -38,6 +38,9 @@ struct SendRecord {
   Qp& qp;
   u64 ordinal;  // The process had made this many QPs before.
   u32 depth;
+  // The event of a send's completion is never to follow that of the peer's answer. A card may let
+  // it, but perftest 4.5 takes whichever event is next to be the send's.
+  bool orders_events;
 
   std::deque<Send, OwnHeap<Send>> sends;  // The program has yet to learn that these completed.
   u64 retired = 0;                        // This is the ordinal of the first of them.

@@ -35,7 +35,7 @@ void add_piece(Work& work, u32 lkey, u64 address, u32 length) {
 }
 
 void report_unmapped_region(const Work& work) {
-  work.report(hw::Misuse::kUnmappedRegion, {},
+  work.report(hw::Misuse::kUnmappedRegion,
               "a {} uses a region whose memory has been unmapped or replaced since it was "
               "registered, and a card would use the old pages; register the new memory",
               work.name);
@@ -49,7 +49,7 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
   send.signalled = wqe.bytes != nullptr && wqe.signaled();
   record.signalled += send.signalled ? 1 : 0;
   if (record.signalled == 0 && record.sends.size() == record.depth && record.is_live()) {
-    send.report(hw::Misuse::kUnsignalledQueue, {},
+    send.report(hw::Misuse::kUnsignalledQueue,
                 "the send queue is full of {} unsignalled requests, so no completion will ever "
                 "free a place in it; post at least one in every {} with IBV_SEND_SIGNALED",
                 record.depth, record.depth);
@@ -67,7 +67,7 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
     if (may_be_late(worker, record, send, request)) {
       const RequestLiberties taken = liberties_.of_request(record.ordinal, send.ordinal);
       send.starts_at = pacer_.polls() + taken.polls_before_start;
-      send.completes_at = pacer_.polls() + taken.polls_before_completion;
+      if (!record.orders_events) send.completes_at = pacer_.polls() + taken.polls_before_completion;
       send.lets_others_pass = taken.lets_others_pass && send.role == Work::Role::kResult;
     }
   } else if (read == Step::kDone && wqe.fenced()) {

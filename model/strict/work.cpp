@@ -2,8 +2,8 @@
 
 namespace uhca::model {
 
-void Culprit::report_formatted(hw::Misuse kind, const hw::Deed& other, fmt::string_view format,
-                               fmt::format_args args) const {
+void Culprit::report_formatted(hw::Misuse kind, const std::array<hw::Deed, 2>& deeds,
+                               fmt::string_view format, fmt::format_args args) const {
   // The longest finding is far shorter than this, so the buffer never allocates.
   fmt::basic_memory_buffer<char, 1024> text;
   const auto end = std::back_inserter(text);
@@ -12,7 +12,7 @@ void Culprit::report_formatted(hw::Misuse kind, const hw::Deed& other, fmt::stri
   if (wr_id > 9) fmt::format_to(end, " ({:#x})", *wr_id);  // Many are pointers.
   fmt::format_to(end, ": ");
   fmt::vformat_to(end, format, args);
-  driver->report({kind, {text.data(), text.size()}, {post, other}});
+  driver->report({kind, {text.data(), text.size()}, deeds});
 }
 
 }  // namespace uhca::model

@@ -16,16 +16,20 @@ struct Culprit {
   std::optional<u64> wr_id;
   hw::Deed post;
 
-  // `other` is a second call that had a part in the misuse.
   template <class... Args>
-  void report(hw::Misuse kind, const hw::Deed& other, fmt::format_string<Args...> format,
-              Args&&... args) const {
-    report_formatted(kind, other, format, fmt::make_format_args(args...));
+  void report(hw::Misuse kind, fmt::format_string<Args...> format, Args&&... args) const {
+    report_formatted(kind, {post}, format, fmt::make_format_args(args...));
+  }
+  // This is for a misuse that took two calls.
+  template <class... Args>
+  void report(hw::Misuse kind, const hw::Deed& at_fault, const hw::Deed& earlier,
+              fmt::format_string<Args...> format, Args&&... args) const {
+    report_formatted(kind, {at_fault, earlier}, format, fmt::make_format_args(args...));
   }
 
  private:
-  void report_formatted(hw::Misuse kind, const hw::Deed& other, fmt::string_view format,
-                        fmt::format_args args) const;
+  void report_formatted(hw::Misuse kind, const std::array<hw::Deed, 2>& deeds,
+                        fmt::string_view format, fmt::format_args args) const;
 };
 
 struct Work : Culprit {

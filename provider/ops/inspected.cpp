@@ -109,7 +109,7 @@ bool inspect_completion(CqHandle& cq, Take take) {
 
 int inspected_poll_cq(ibv_cq* base, int count, ibv_wc* wc) noexcept {
   CqHandle& cq = ours(base);
-  strict_of(base->context).inspector().polling();
+  strict_of(base->context).inspector().polling(ours(base).object->number());
   int taken = 0;
   const auto take = [&] { return cq.object->poll(1, wc + taken) == 1 ? wc + taken : nullptr; };
   while (taken < count && inspect_completion(cq, take)) ++taken;
@@ -128,7 +128,7 @@ int inspected_next_poll(ibv_cq_ex* base) noexcept {
 void inspect_polling(CqHandle& cq) {
   cq.next_poll = inspected_next_poll;
   cq.start_poll = [](ibv_cq_ex* base, ibv_poll_cq_attr* attr) noexcept {
-    strict_of(base->context).inspector().polling();
+    strict_of(base->context).inspector().polling(ours(base).object->number());
     return start_poll<hw::TrappedDoorbell, inspected_next_poll>(base, attr);
   };
 }

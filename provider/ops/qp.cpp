@@ -79,8 +79,10 @@ Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_t
   pthread_mutex_init(&base.mutex, nullptr);
   pthread_cond_init(&base.cond, nullptr);
   TRY(session.subscribe(id_of(*qp), &base));
-  if (StrictContext* strict = session.strict(); strict != nullptr && type != IBV_QPT_XRC_RECV)
-    strict->inspector().add_qp(qp->object->number(), qp->object->capacity().max_send_wr);
+  if (StrictContext* strict = session.strict(); strict != nullptr && type != IBV_QPT_XRC_RECV) {
+    strict->inspector().add_qp(qp->object->number(), qp->object->capacity().max_send_wr,
+                               base.send_cq != base.recv_cq && base.send_cq->channel != nullptr);
+  }
   return &session.keep(std::move(qp))->qp_base;
 }
 

@@ -71,14 +71,16 @@ std::optional<u64> StrictContext::locate(u32 lkey, u64 address, u32 length) cons
 
 void StrictContext::report(const hw::Finding& finding) {
   if (settings_.ignores(finding.kind)) return;
+  const auto describe = [this](const hw::Deed& deed, ipc::MisuseReport::Deed& described) {
+    described.action.assign(deed.action);
+    std::ranges::transform(deed.site, described.frames.begin(),
+                           [this](uintptr_t frame) { return sites_.locate(frame); });
+  };
   ipc::MisuseReport report;
   report.kind.assign(hw::kMisuseNames[raw(finding.kind)]);
-  for (size_t deed = 0; deed < finding.deeds.size(); ++deed) {
-    report.deeds[deed].action.assign(finding.deeds[deed].action);
-    std::ranges::transform(finding.deeds[deed].site, report.deeds[deed].frames.begin(),
-                           [this](uintptr_t frame) { return sites_.locate(frame); });
-  }
+  describe(finding.deeds[0], report.deeds[0]);
   report.fingerprint = std::hash<std::string_view>()(ipc::text_of(bytes_of(report)));
+  describe(finding.deeds[1], report.deeds[1]);
   report.runs = runs_;
   report.text.assign(finding.text);
   if (runs_[0] != 0 && client_.report_misuse(report)) return;

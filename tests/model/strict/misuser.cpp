@@ -157,6 +157,15 @@ void deregistered_receive(bool cured) {
   in_order(cured, receive, [&] { mr.reset(); });
 }
 
+// No message ever comes, but the wrong program looks for one.
+void freed_idle_receive(bool cured) {
+  const Rig rig;
+  auto pages = std::make_optional<Pages>(kPageSize);
+  const auto mr = rig.device.register_memory(pages->bytes());
+  post_receive(rig.b.qp.get(), part(*mr, 0, kLength), kGuilty);
+  in_order(cured, [&] { poll(rig.b.cq.get()); }, [&] { pages.reset(); });
+}
+
 // The memory behind the local or the remote region is replaced, as a stale cache would miss.
 void replaced(bool cured, bool remote) {
   Rig rig;
@@ -317,6 +326,7 @@ std::vector<Program> programs() {
       {"freed-buffer", "unmapped-in-flight", unmapped_in_flight},
       {"freed-buffer", "freed-receive", with(freed_receive, false)},
       {"freed-buffer", "freed-shared-receive", with(freed_receive, true)},
+      {"freed-buffer", "freed-idle-receive", freed_idle_receive},
       {"deregistered-buffer", "deregistered", with(deregistered, IBV_SEND_SIGNALED)},
       {"deregistered-buffer", "deregistered-unsignalled", with(deregistered, 0)},
       {"deregistered-buffer", "deregistered-receive", deregistered_receive},
