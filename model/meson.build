@@ -48,7 +48,7 @@ model_strict_library = static_library('model_strict',
     'strict/sends.cpp',
     'strict/work.cpp',
   ),
-  override_options: ['unity=on', 'unity_size=100'],
+  override_options: ['unity=on', 'unity_size=100', 'optimization=3'],  # for xxHash's loops
   dependencies: [base, dependency('libxxhash').partial_dependency(compile_args: true)])
 model_engine = declare_dependency(
   link_with: [model_bus_library, model_strict_library, model_engine_library],

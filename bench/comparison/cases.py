@@ -67,7 +67,7 @@ def ucx_over_verbs(ordinary: Fabric) -> list[Case]:
     return cases
 
 
-def harder_cases(fabric: Fabric, delayed: Fabric) -> list[Case]:
+def harder_cases(fabric: Fabric, delayed: Fabric, strict: Fabric) -> list[Case]:
     cases = []
     for size, target in [(8, 2.0), (1024, None)]:
         name, send = f"ib_send_lat {size} B", measure(fabric.perftest, "ib_send_lat", size)
@@ -78,6 +78,9 @@ def harder_cases(fabric: Fabric, delayed: Fabric) -> list[Case]:
         whole = measure(fabric.perftest, program, size)
         name = f"{program} {size} B"
         cases.append(Case(f"{name}, as packets", packets, name, whole, "_lat" in program, None))
+    send = measure(fabric.perftest, "ib_send_bw", 4096)
+    checked = measure(strict.perftest, "ib_send_bw", 4096, count="200000")
+    cases.append(Case("ib_send_bw 4096 B, --strict", checked, "without", send, False, 1 / 20))
     return cases
 
 

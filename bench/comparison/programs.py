@@ -128,7 +128,9 @@ class Fabric:
     def environment(self, end: int) -> Environment:
         self.start()
         text = self.uhca("run", "--node", self.hosts[end], "--", "env", "-0")
-        return dict(item.split("=", 1) for item in text.split("\0") if item)
+        variables = dict(item.split("=", 1) for item in text.split("\0") if item)
+        variables.pop("UHCA_STRICT_RUNS", None)  # That run has ended.
+        return variables
 
     def perftest(self, program: str, size: int, *options: str, count: str = "") -> float:
         latency = program.endswith("_lat")

@@ -23,8 +23,11 @@ const char* name_of(Operation operation) {
 }
 
 bool has_same_buffer(const Send& first, const Send& second) {
-  return std::ranges::equal(std::as_bytes(std::span(first.segments)),
-                            std::as_bytes(std::span(second.segments)));
+  return std::ranges::equal(first.segments, second.segments,
+                            [](const auto& one, const auto& other) {
+                              return one.addr == other.addr && one.byte_count == other.byte_count &&
+                                     one.lkey == other.lkey;
+                            });
 }
 
 }  // namespace
@@ -133,16 +136,23 @@ void Sends::count_poll(Worker& worker) {
   pacer_.count_poll(worker);
 }
 
-void Sends::check_buffers(Worker& worker, SendRecord& record, u64 first) {
-  for (u64 each = std::max(first, record.retired); each < record.posted(); ++each)
-    loans_.check_unchanged(worker, record, record.at(each));
+void Sends::check_buffers(Worker& worker, SendRecord& record, u64 first, u64 end) {
+  // A stream often sends one buffer many times, which then is read once.
+  const Send* whole = nullptr;
+  for (u64 each = std::max(first, record.retired); each < std::min(end, record.posted()); ++each) {
+    Send& send = record.at(each);
+    if (whole != nullptr && whole->digest == send.digest && has_same_buffer(*whole, send)) continue;
+    loans_.check_unchanged(worker, record, send);
+    if (send.digest) whole = &send;
+  }
 }
 
 void Sends::complete(Worker& worker, SendRecord& record, u16 counter, u64 wr_id) {
   const auto last = std::ranges::find(record.sends, counter, &Send::start);
   if (last == record.sends.end() || last->wr_id != wr_id) return;
-  for (const u64 end = last->ordinal + 1; record.retired < end; retire_oldest(record))
-    loans_.check_unchanged(worker, record, record.sends.front());
+  const u64 end = last->ordinal + 1;
+  check_buffers(worker, record, 0, end);
+  while (record.retired < end) retire_oldest(record);
 }
 
 void Sends::hear_answer(Worker& worker, SendRecord& record) {

@@ -23,8 +23,8 @@ class Sends {
 
   // A card is done with a request long before a verb that calls the kernel returns.
   void release_all(Worker& worker) { pacer_.release_all(worker); }
-  // Checks the buffers of the requests from the one with this ordinal on.
-  void check_buffers(Worker& worker, SendRecord& record, u64 first);
+  // Checks the buffers of the requests with these ordinals.
+  void check_buffers(Worker& worker, SendRecord& record, u64 first, u64 end = ~u64{0});
   // The record's QP has been reset or destroyed.
   void forget(SendRecord& record);
 

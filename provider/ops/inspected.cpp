@@ -10,9 +10,9 @@ StrictContext& strict_of(ibv_context* context) { return *Session::of(context).st
 template <class Post>
 int inspect_sends(ibv_qp* qp, Post post) {
   StrictContext& strict = strict_of(qp->context);
-  const hw::CallSite site = strict.call_site();
   const verbs::SendQueue& queue = ours(qp).object->send_queue();
   const auto turn = strict.take_turn();
+  const hw::CallSite site = strict.site_of_post();
   verbs::Cursor start = queue.head();
   const int error = post();
   for (const verbs::Cursor last_end = queue.head(); start != last_end;) {
@@ -65,8 +65,8 @@ template <class Queue, class CounterAt>
 int inspect_receives(ibv_context* context, hw::ReceiveQueueId id, Queue& queue, ibv_recv_wr* wr,
                      ibv_recv_wr** bad_wr, CounterAt counter_at) {
   StrictContext& strict = strict_of(context);
-  const hw::CallSite site = strict.call_site();
   const auto turn = strict.take_turn();
+  const hw::CallSite site = strict.site_of_post();
   verbs::Cursor at = queue.head();
   const int error = queue.post(wr, bad_wr);
   for (; at != queue.head(); at = verbs::advance(at, verbs::kOneRequest + 1), wr = wr->next)

@@ -31,21 +31,41 @@ CallSites::Library CallSites::library_of(void* symbol) {
           reinterpret_cast<uintptr_t>(found.dlfo_map_end)};
 }
 
-hw::CallSite CallSites::here() const {
+CallSites::Stack CallSites::unwind(const void* top) const {
   struct Walk {
     const CallSites& sites;
-    hw::CallSite frames{};
-    size_t count = 0;
-  } walk{*this};
+    Stack stack;
+    size_t found = 0;
+  } walk{*this, {top}};
   const auto take_frame = [](_Unwind_Context* frame, void* argument) {
-    Walk& state = *static_cast<Walk*>(argument);
+    auto& [sites, stack, found] = *static_cast<Walk*>(argument);
     const uintptr_t address = _Unwind_GetIP(frame);
+    // x86-64 keeps a return address here. Where another CPU does not, the stack never stands.
+    const auto* slot = reinterpret_cast<const uintptr_t*>(_Unwind_GetCFA(frame)) - 1;
+    if (slot > stack.top && stack.depth++ < stack.frames.size())
+      stack.frames[stack.depth - 1] = {slot, address};
     const auto has_it = [&](Library each) { return address >= each.start && address < each.end; };
-    if (std::ranges::none_of(state.sites.ours_, has_it)) state.frames[state.count++] = address;
-    return state.count < state.frames.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
+    if (std::ranges::none_of(sites.ours_, has_it)) stack.site[found++] = address;
+    return found < stack.site.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
   };
   _Unwind_Backtrace(take_frame, &walk);
-  return walk.frames;
+  return walk.stack;
+}
+
+// The innermost frame is first, so each slot is read only once its frame is known to be there.
+[[gnu::no_sanitize_address]] bool CallSites::Stack::stands() const {
+  for (size_t index = 0; index < depth; ++index) {
+    if (index == frames.size() || *frames[index].slot != frames[index].address) return false;
+  }
+  return depth != 0;
+}
+
+hw::CallSite CallSites::here_again() {
+  const void* top = __builtin_frame_address(0);
+  for (const Stack& stack : recent_) {
+    if (stack.top == top && stack.stands()) return stack.site;
+  }
+  return (recent_[oldest_++ % recent_.size()] = unwind(top)).site;
 }
 
 ipc::CodeAddress CallSites::locate(uintptr_t return_address) const {

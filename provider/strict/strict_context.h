@@ -21,6 +21,7 @@ class StrictContext final : hw::InspectedDriver {
   // A thread holds this from a post or a poll until it has told the inspector. A signal handler may
   // post too.
   [[nodiscard]] auto take_turn() { return std::unique_lock(turn_); }
+  hw::CallSite site_of_post() { return sites_.here_again(); }  // It needs the turn.
 
  private:
   StrictContext(ipc::Client& client, verbs::Context& context, const ipc::StrictSettings& settings)
