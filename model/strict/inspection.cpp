@@ -75,7 +75,7 @@ void Inspection::review_incidents(ContextRecord& context) {
 // A program that exits has left its functions, and their buffers with them. So a buffer that was
 // still whole at a poll is not checked again then.
 void Inspection::conclude(ContextRecord& context, bool exiting) {
-  Worker& worker = context.attachment.worker();
+  Worker& worker = context.attachment.worker_under_lock();
   for (auto& [number, record] : context.qps)
     sends.check_buffers(worker, record, exiting ? record.unchecked : 0);
   sends.release_all(worker);

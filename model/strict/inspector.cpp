@@ -3,6 +3,7 @@
 #include "model/strict/inspection.h"
 #include "model/strict/ordering.h"
 #include "model/strict/reading.h"
+#include "model/transport/doorbell.h"
 
 namespace uhca::model {
 namespace {
@@ -83,6 +84,12 @@ class ContextInspector final : public hw::Inspector {
   }
 
   void posted_send(QpNumber qp, u16 start, u16 end, u64 wr_id, const hw::CallSite& site) override {
+    // A forked child cannot use its parent's records, and its requests must not wait for them.
+    if (process_identity() != owner_) {
+      Qp& unpaced = record_->adapter.qp(qp);
+      unpaced.strict.store(false);
+      return stall(record_->attachment.worker(), record_->adapter, unpaced);
+    }
     inspect(qp, [&](Worker& worker, SendRecord& record) {
       Inspection::report_lost_receives(*record_, raw(qp));
       Send send;
@@ -157,7 +164,7 @@ class ContextInspector final : public hw::Inspector {
   void inspect(Action action) noexcept {
     Worker& worker = record_->attachment.worker();
     const ProcessLock lock;
-    if (Inspection::current() != inspection_) return;  // This is a forked child.
+    if (process_identity() != owner_) return;
     Inspection::review_incidents(*record_);
     action(worker);
     Inspection::review_incidents(*record_);
@@ -224,6 +231,7 @@ class ContextInspector final : public hw::Inspector {
     }
   }
 
+  u32 owner_ = process_identity();
   Inspection* inspection_ = nullptr;
   std::optional<ContextRecord> record_;  // It is made and destroyed under the lock.
 };

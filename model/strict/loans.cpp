@@ -21,18 +21,36 @@ void Loans::begin(Work& work) {
 void Loans::end(Work& work) {
   for (const Work::Piece& piece : work.pieces) indices_[raw(work.role)].remove(piece.memory, work);
   work.pieces.clear();
-  if (work.role == Work::Role::kSource) static_cast<Send&>(work).digest.reset();
+  if (work.role != Work::Role::kReceive) static_cast<Send&>(work).digest.reset();
 }
 
 bool Loans::overlaps(const Work& work, Work::Role role) const {
+  const auto is_another = [&](const Work& other) { return &other != &work; };
   return std::ranges::any_of(work.pieces, [&](const Work::Piece& piece) {
-    return indices_[raw(role)].find(piece.memory, WorkIndex::Among::kNewest,
-                                    [](const Work&) { return true; }) != nullptr;
+    return indices_[raw(role)].find(piece.memory, WorkIndex::Among::kAll, is_another) != nullptr;
   });
+}
+
+// The card changes a result's buffer too, so a change is the program's only if the card has not
+// moved since the digest. It is checked once, before the first poll.
+void Loans::check_result(Worker& worker, const SendRecord& record, Send& send) const {
+  const u64 posted = *std::exchange(send.digest, std::nullopt);
+  const Reading now = digest(worker, record.accessor(Right::kLocalRead), send.segments);
+  const bool has_moved = send.was_released != (send.ordinal < record.released) ||
+                         record.qp.strictness.allowance.load() != record.published;
+  if (now.outcome != Reading::Outcome::kPresent || now.digest == posted || has_moved ||
+      overlaps(send, Work::Role::kResult) || overlaps(send, Work::Role::kReceive)) {
+    return;
+  }
+  send.report(hw::Misuse::kChangedBuffer,
+              "the buffer of a {} was changed before the request completed, and a card may put the "
+              "result there at any time until then; {}",
+              send.name, how_to_wait(send));
 }
 
 void Loans::check_unchanged(Worker& worker, const SendRecord& record, Send& send) {
   if (!send.digest || !record.is_live()) return;
+  if (send.role == Work::Role::kResult) return check_result(worker, record, send);
   const Reading now = digest(worker, record.accessor(Right::kLocalRead), send.segments);
   if (now.outcome == Reading::Outcome::kUnmapped) {
     report_loss(send, {hw::Misuse::kFreedBuffer});

@@ -30,6 +30,7 @@ class Loans {
   const Work* find_result(Range range, Wanted wanted) const {
     return indices_[raw(Work::Role::kResult)].find(range, WorkIndex::Among::kNewest, wanted);
   }
+  // Says whether another request, of this role, has lent any of the same memory.
   bool overlaps(const Work& work, Work::Role role) const;
 
   // Ends, and returns, one loan of memory in the range that `wanted` accepts.
@@ -44,10 +45,12 @@ class Loans {
     return nullptr;
   }
 
-  // Reports a source whose bytes are no longer those that were posted.
+  // Reports a buffer whose bytes are no longer those that were posted.
   void check_unchanged(Worker& worker, const SendRecord& record, Send& send);
 
  private:
+  void check_result(Worker& worker, const SendRecord& record, Send& send) const;
+
   std::array<WorkIndex, 3> indices_;  // There is one for each role.
 };
 

@@ -18,7 +18,10 @@ void run_to_rest(Worker& worker, SendRecord& record, u16 last_start) {
                 big_endian(u64{qp.number} << 8));
 
   const auto rests = [&] {
-    if (std::atomic_ref(qp.send.epoch).load() != qp.epoch.load()) return false;
+    // The daemon keeps the queue until the fabric has delivered its packets.
+    if (qp.send.holder.load() == kDaemon ||
+        std::atomic_ref(qp.send.epoch).load() != qp.epoch.load())
+      return false;
     const u16 head = std::atomic_ref(qp.send.head).load();
     return head == allowed.sendable || (allowed.withholds && head == last_start &&
                                         std::atomic_ref(qp.send.delivered).load() != 0);

@@ -14,7 +14,7 @@ Outcome walk_extents(Worker& worker, const Accessor& accessor,
                      std::span<const mlx5_wqe_data_seg> segments, Take take) {
   for (const mlx5_wqe_data_seg& segment : segments) {
     const u32 key = big_endian(segment.lkey);
-    const u64 size = key != kNullKey ? segment_size(segment) : 0;
+    const u64 size = key != kNullKey && key != kDumpFillKey ? segment_size(segment) : 0;
     Extent extent;
     for (u64 done = 0; done < size; done += extent.length) {
       const u64 address = big_endian(u64{segment.addr}) + done;

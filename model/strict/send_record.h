@@ -21,10 +21,11 @@ struct Send : Work {
   u64 completes_at = 0;
   bool lets_others_pass = false;
 
-  // A source has these, for as long as a change to its bytes would be a misuse.
   OwnVector<mlx5_wqe_data_seg> segments;
-  std::optional<u64> digest;
-  u32 messages_heard = 0;  // The QP's responder had taken this many at the post.
+  std::optional<u64>
+      digest;  // It lasts as long as a change to the bytes would be known as a misuse.
+  bool was_released = false;  // A result had already arrived when it was digested.
+  u32 messages_heard = 0;     // The QP's responder had taken this many at the post.
 
   // A READ has these.
   Range remote;

@@ -77,6 +77,18 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
     check_and_note_order(loans_, record, send, {.operation = Operation::kSend}, true);
   }
   pacer_.add(worker, record);
+  if (send.role == Work::Role::kResult) digest_result(worker, record, send);
+}
+
+// This follows the pacer, which may have had the result fetched at once.
+void Sends::digest_result(Worker& worker, SendRecord& record, Send& send) {
+  if (record.left_waiting || send.pieces.empty() || loans_.overlaps(send, Work::Role::kResult))
+    return;
+  const Reading reading = digest(worker, record.accessor(Right::kLocalRead), send.segments);
+  if (reading.outcome != Reading::Outcome::kPresent) return;
+  send.digest = reading.digest;
+  send.was_released = send.ordinal < record.released;
+  unchecked_.insert(&record);
 }
 
 void Sends::lend(Worker& worker, SendRecord& record, Send& send, const Buffer& data) {

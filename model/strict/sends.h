@@ -30,6 +30,7 @@ class Sends {
 
  private:
   void lend(Worker& worker, SendRecord& record, Send& send, const Buffer& data);
+  void digest_result(Worker& worker, SendRecord& record, Send& send);
   bool may_be_late(Worker& worker, SendRecord& record, Send& send, const Request& request);
   void retire_oldest(SendRecord& record);
 

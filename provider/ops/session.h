@@ -8,7 +8,7 @@
 #include "base/no_cancellation.h"
 #include "base/private_fd.h"
 #include "provider/abi/layout.h"
-#include "provider/strict/strict_context.h"
+#include "provider/inspection/strict_context.h"
 
 namespace uhca::provider {
 

@@ -65,6 +65,22 @@ class Explanations(Case):
     def test_provider(self):
         self.check("provider_test", PROVIDER_MISTAKES)
 
+    def explained(self, script):
+        run = (self.command, "run", *STATIC, "--explain", "--", "sh", "-c", script)
+        return self.attempt(*run)[2].splitlines()
+
+    def test_probes_are_folded(self):
+        said = self.explained("fi_info -p verbs")
+        said = [line for line in said if "rdma_bind_addr" not in line]  # They vary by machine.
+        self.assertEqual(len(said), 1, said)
+        self.assertRegex(said[0], r"max_inline_data is at most 972, not 1024 \(and \d+ more like")
+
+    def test_repeats_are_counted(self):
+        said = self.explained("for _ in 1 2 3 4; do ibv_rc_pingpong -r 99999999 2>/dev/null; done")
+        self.assertEqual(len(said), 2, said)
+        self.assertRegex(said[0], r"^uhca: host0\[\d+\]: create_cq: ")
+        self.assertEqual(said[1], "uhca: 4 times: " + said[0].split(": ", 2)[2])
+
 
 if __name__ == "__main__":
     unittest.main()

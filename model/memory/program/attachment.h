@@ -17,6 +17,8 @@ class Attachment {
   // Returns the calling thread's worker, with no search if the thread used this fabric last.
   Worker& worker() noexcept { return knows_worker() ? *current_.worker : find_worker(); }
   bool knows_worker() const noexcept { return current_.attachment == this; }
+  // Does the same without malloc, so a thread that has no worker yet leaves its work to the daemon.
+  Worker& worker_under_lock() { return knows_worker() ? *current_.worker : *bystander_; }
 
   // Calls `action(AddressSpace&)` under the lock, unless this is a forked child of the owner.
   template <class Action>

@@ -27,6 +27,13 @@ void changed_after_a_sleep(bool cured) {
   in_order(cured, [&] { rig.complete(); }, [&] { ++rig.a.word(0); });
 }
 
+void changed_result(bool cured) {
+  const Rig rig;
+  fill(rig.b.bytes(0, kLength), 1);
+  rig.post(rig.access(IBV_WR_RDMA_READ));
+  in_order(cured, [&] { rig.complete(); }, [&] { ++rig.a.word(0); });
+}
+
 void changed_unless_inline(bool cured) {
   const Rig rig;
   Work work = with_flags(rig.send(), IBV_SEND_SIGNALED | (cured ? IBV_SEND_INLINE : 0));
@@ -315,6 +322,7 @@ std::vector<Program> programs() {
       {"changed-buffer", "changed-uc", with(changed, IBV_QPT_UC)},
       {"changed-buffer", "changed-ud", with(changed, IBV_QPT_UD)},
       {"changed-buffer", "changed-after-a-sleep", changed_after_a_sleep},
+      {"changed-buffer", "changed-result", changed_result},
       {"changed-buffer", "changed-unless-inline", changed_unless_inline},
       {"changed-buffer", "changed-unsignalled", changed_unsignalled},
       {"changed-buffer", "changed-before-the-answer", changed_before_the_answer},

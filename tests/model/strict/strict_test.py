@@ -154,6 +154,8 @@ class Verbs(Strict):
     def test_verbs(self):
         status, output, errors = self.run_program(*STATIC, "--strict", "--", built("verbs_test"))
         self.assertEqual(status, 66, output + errors)
+        on_purpose = {"access-mismatch", "cq-overflow", "no-receive"}
+        self.assertEqual({kind for kind, _ in misuses(errors)}, on_purpose, errors)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-#include "provider/strict/call_sites.h"
+#include "provider/inspection/call_sites.h"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -1,4 +1,4 @@
-#include "provider/strict/strict_context.h"
+#include "provider/inspection/strict_context.h"
 
 #include <unistd.h>
 

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "ipc/client/client.h"
-#include "provider/strict/call_sites.h"
+#include "provider/inspection/call_sites.h"
 #include "verbs/context.h"
 
 namespace uhca::provider {
