@@ -43,12 +43,17 @@ struct CmdHcaCap : Sized<0x100> {
   using LogMaxRaReqQp = Field<0x14a, 6>;
   using LogMaxRaResQp = Field<0x15a, 6>;
   using CacheLine128byte = Field<0x164, 1>;
+  using Rts2rtsQpCountersSetId = Field<0x169, 1>;
   using GidTableSize = Field<0x170, 16>;  // 8 << n entries
+  using OutOfSeqCnt = Field<0x180, 1>;
   using VportCounters = Field<0x181, 1>;
+  using RetransmissionQCounters = Field<0x182, 1>;
+  using MaxQpCnt = Field<0x186, 10>;       // the number of sets of Q counters
   using PkeyTableSize = Field<0x190, 16>;  // 128 << n entries
   using IbVirt = Field<0x1a2, 1>;
   using DeviceMemory = Field<0x1a8, 1>;
   using LocalCaAckDelay = Field<0x1ab, 5>;
+  using EnhancedErrorQCounters = Field<0x1b1, 1>;
   using PortType = Field<0x1b6, 2>;
   using NumPorts = Field<0x1b8, 8>;
   using LogMaxMsg = Field<0x1c3, 5>;

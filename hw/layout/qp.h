@@ -36,6 +36,7 @@ inline constexpr u32 kOptQkey = 1 << 5;
 inline constexpr u32 kOptRnrTimeout = 1 << 6;
 inline constexpr u32 kOptPmState = 1 << 10;
 inline constexpr u32 kOptPort = 1 << 16;
+inline constexpr u32 kOptCounterSetId = 1 << 25;
 
 struct Ads : Sized<0x2c> {
   using PkeyIndex = Field<0x10, 16>;
@@ -69,6 +70,7 @@ struct Qpc : Sized<0xe8> {
   using LogSqSize = Field<0x51, 4>;
   using TsFormat = Field<0x58, 2>;
   using Rlky = Field<0x5b, 1>;
+  using CounterSetId = Field<0x60, 8>;
   using UarPage = Field<0x68, 24>;
   using UserIndex = Field<0x88, 24>;
   using LogPageSize = Field<0xa3, 5>;

@@ -122,6 +122,7 @@ struct QpAttributes {
   u8 rnr_retry = 0;
   u8 log_initiator_depth = 0;
   u8 log_responder_depth = 0;
+  u8 counter_set = 0;
   u32 qkey = 0;
   QpNumber remote_qp{};
   u32 receive_psn = 0;  // This takes effect at RTR,

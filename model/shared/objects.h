@@ -7,6 +7,7 @@
 #include "model/shared/arena.h"
 #include "model/shared/bias.h"
 #include "model/shared/config.h"
+#include "model/shared/q_counters.h"
 #include "model/shared/strictness.h"
 #include "model/shared/words.h"
 
@@ -115,8 +116,12 @@ struct SendState {
   u8 runs;            // While this changes, the daemon leaves a stalled queue to its program.
   u64 waiting_until;  // The wait for a receive ends then. Zero means that there is no wait.
   // These count what went by a call (transport/traffic.h). A message of the fast path stands for
-  // one segment, and is not in `segments`.
-  Tally fast_messages, bytes, further_packets, segments, replies, reply_packets, reply_bytes;
+  // one segment. It is not in `segments` or `writes`, but in one of the first two tallies.
+  Tally fast_writes, fast_others, bytes, further_packets, segments;
+  Tally writes, reads, atomics, reply_packets, reply_bytes;
+  u64 rnr_counted_until;  // An endless wait for a receive counts no further RNR NAK before then.
+
+  u64 fast_messages() const { return fast_writes.value() + fast_others.value(); }
 };
 
 // A message of several segments, as its first one described it.
@@ -216,6 +221,7 @@ struct AdapterState {
   Bitmap<1 << kLogMaxCqs> staging;  // These CQs have a stage.
 
   alignas(128) std::array<RouteEntry, (1 << kLogRoutes) + kRouteProbes> routes;
+  alignas(128) std::array<std::array<std::atomic<u32>, kQCounters>, kCounterSets> counter_sets;
   alignas(kPageSize) std::array<u8, kDeviceMemoryBytes> device_memory;
   std::array<Qp, 1 << kLogMaxQps> qps;
   std::array<Cq, 1 << kLogMaxCqs> cqs;
@@ -228,10 +234,16 @@ struct AdapterState {
   Qp& qp(QpNumber number) { return qps[raw(number) % qps.size()]; }
   u32 number_of(const Cq& cq) const { return &cq - cqs.data(); }
   u32 number_of(const Srq& srq) const { return &srq - srqs.data(); }
+
+  // All threads share a set, so a call that succeeds counts in the requester's tallies instead.
+  void count(const Qp& qp, QCounter counter, u32 amount = 1) {
+    counter_sets[qp.attributes.counter_set][raw(counter)].fetch_add(amount,
+                                                                    std::memory_order_relaxed);
+  }
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 2;
+inline constexpr u64 kArenaRevision = 3;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);

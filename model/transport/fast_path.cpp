@@ -48,7 +48,7 @@ template <Operation kOperation>
   record_execution(worker, *connection.responder, connection.receive_epoch, after);
   SendState& send = connection.qp->send;
   send.delivered = packets_for(length, connection.log_mtu);
-  count_segment(send, send.fast_messages,
+  count_segment(send, fast_tally(send, kOperation),
                 {kOperation, Extra::kNone, connection.frame, send.delivered, length});
   return Step::kRevoked;
 }
@@ -73,7 +73,7 @@ class PlainMessage {
     STEP(kReceives ? receive(before, after) : access(after));
 
     SendState& send = connection_.qp->send;
-    count_segment(send, send.fast_messages,
+    count_segment(send, fast_tally(send, kOperation),
                   {kOperation, kExtra, connection_.frame, packets(), length_});
     if (wqe_.signaled()) {
       send.delivered = packets();

@@ -135,12 +135,13 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   Response response;
   const Step step = respond(worker_, *callee.adapter, *callee.qp, request, response);
   if (step == Step::kEmpty) [[unlikely]] {
-    STEP(reliable(request.transport) ? wait_for_credit(*callee.qp)
-                                     : wait_or_drop(*callee.qp, request));
+    STEP(reliable(request.transport) ? wait_for_credit(callee) : wait_or_drop(*callee.qp, request));
+    callee.adapter->count(*callee.qp, QCounter::kOutOfBuffer);  // The segment has been dropped.
   } else {
     STEP(step);
     if (is_atomic(request.operation) && !response.has_original) return Step::kRefused;
     cache_connection(worker_, generation, adapter_, qp_, *callee.adapter, *callee.qp, request);
+    count_execution(request, response, callee);
   }
   send_.delivered += request.packets;
   end_rnr_wait();
@@ -183,12 +184,16 @@ Step Requester::find_callee(Request& request, RouteKey key, Callee& callee) {
 // With end-to-end credits the message goes as soon as a receive is posted, and the RNR timer only
 // measures out the retries. When none is left the message goes as a packet, to draw the last NAK.
 // Where either QP is strict, it goes as a packet at once.
-Step Requester::wait_for_credit(const Qp& responder) {
+Step Requester::wait_for_credit(const Callee& callee) {
+  const Qp& responder = *callee.qp;
   if (is_strict() || responder.strict.load()) return Step::kRefused;
-  if (qp_.attributes.rnr_retry == kEndlessRnrRetry) return wait(Halt::kNoReceive);
-  if (const u64 now = worker_.now_ns(); now >= send_.waiting_until) {
+  // An endless wait leaves `waiting_until` at zero, which keeps the fast path open for the message.
+  const bool endless = qp_.attributes.rnr_retry == kEndlessRnrRetry;
+  u64& next_nak = endless ? send_.rnr_counted_until : send_.waiting_until;
+  if (const u64 now = worker_.now_ns(); now >= next_nak) {
     if (!spend_rnr_retry()) return Step::kRefused;
-    send_.waiting_until = now + rnr_delay_ns(responder.attributes.min_rnr_timer);
+    callee.adapter->count(responder, QCounter::kOutOfBuffer);
+    next_nak = now + rnr_delay_ns(responder.attributes.min_rnr_timer);
   }
   return wait(Halt::kNoReceive);
 }
@@ -211,6 +216,17 @@ Step Requester::wait_or_drop(Qp& responder, const Request& request) {
   if (now < send_.waiting_until) return wait(Halt::kNoReceive);
   responder.starved_at.store(received);
   return Step::kDone;
+}
+
+// count_segment() tallies READs and atomics, because the ports' counters need them too.
+void Requester::count_execution(const Request& request, const Response& response,
+                                const Callee& callee) {
+  if (response.duplicate) [[unlikely]] {
+    callee.adapter->count(*callee.qp, QCounter::kDuplicateRequests,
+                          has_reply_data(request.operation) ? 1 : request.packets);
+  } else if (request.operation == Operation::kWrite && request.last) {
+    send_.writes.add(1);
+  }
 }
 
 void Requester::count_traffic(const Request& request, RouteEntry& route) {

@@ -4,6 +4,7 @@
 // for each segment, or as packets. Its state is the QP's SendState, and the wire's Transmission.
 #pragma once
 
+#include "model/transport/responder.h"
 #include "model/transport/wire.h"
 
 namespace uhca::model {
@@ -50,8 +51,9 @@ class Requester {
   Step send_head(SendWqe& wqe, u64 generation);
   Step call(SendWqe& wqe, RouteKey key, u64 generation);
   Step find_callee(Request& request, RouteKey key, Callee& callee);
-  Step wait_for_credit(const Qp& responder);
+  Step wait_for_credit(const Callee& callee);
   Step wait_or_drop(Qp& responder, const Request& request);
+  void count_execution(const Request& request, const Response& response, const Callee& callee);
   void count_traffic(const Request& request, RouteEntry& route);
 
   Step send_ahead();
@@ -64,7 +66,7 @@ class Requester {
   Step take_nak(u8 syndrome);
   Step read_head(SendWqe& wqe);
   Step credit(const SendWqe& wqe, u32 packets);
-  Step retry();
+  Step retry(QCounter cause);
 
   Transmission& transmission() const { return wire_->transmission; }
   Phase phase() const { return wire_ != nullptr ? transmission().phase : Phase::kClosed; }
@@ -85,11 +87,13 @@ class Requester {
     transmission().timing = nanoseconds.has_value();
     wire_->set_timer(nanoseconds);
   }
-  // Returns false if the WQE at the head has no RNR retry left.
+  // Counts the retry, or returns false if the WQE at the head has none left.
   bool spend_rnr_retry() {
-    if (qp_.attributes.rnr_retry == kEndlessRnrRetry) return true;
-    if (send_.rnr_retries >= qp_.attributes.rnr_retry) return false;
-    ++send_.rnr_retries;
+    if (qp_.attributes.rnr_retry != kEndlessRnrRetry) {
+      if (send_.rnr_retries >= qp_.attributes.rnr_retry) return false;
+      ++send_.rnr_retries;
+    }
+    adapter_.count(qp_, QCounter::kRnrRetries);
     return true;
   }
   void end_rnr_wait() {

@@ -1,4 +1,5 @@
-// Counts the packets that a segment stands for when it goes by a call, for the port counters.
+// Counts the packets that a segment stands for when it goes by a call, for the port counters, and
+// its request for the Q counters.
 #pragma once
 
 #include "model/shared/objects.h"
@@ -31,6 +32,11 @@ struct Segment {
   }
 };
 
+// WRITEs have a tally to themselves, so that the Q counters cost the fast path nothing.
+UHCA_INLINE Tally& fast_tally(SendState& send, Operation operation) {
+  return operation == Operation::kWrite ? send.fast_writes : send.fast_others;
+}
+
 // A READ is one request however many segments its reply has. `requests` is the tally to count in.
 UHCA_INLINE void count_segment(SendState& send, Tally& requests, const Segment& segment,
                                u32 xrc_bytes = 0) {
@@ -44,7 +50,7 @@ UHCA_INLINE void count_segment(SendState& send, Tally& requests, const Segment& 
   if (segment.starts) {
     requests.add(1);
     send.bytes.add(segment.frame + segment.extended_bytes() + xrc_bytes);
-    send.replies.add(1);
+    (is_atomic(segment.operation) ? send.atomics : send.reads).add(1);
   }
   const u32 aeths = std::min<u32>(segment.packets, u32{segment.starts} + u32{segment.ends});
   send.reply_packets.add(segment.packets);

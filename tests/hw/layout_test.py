@@ -21,9 +21,11 @@ OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xr
 
 # Linux repeats the common header in each command.
 STANDS_FOR = {"MboxIn": "DeallocPdIn", "MboxOut": "DeallocPdOut"}
-# Linux 6.1 lacks the temperature register, and has one bit for relaxed reads where 6.12 has two.
+# Linux 6.1 lacks the temperature register and one Q counter, and has one bit for relaxed reads
+# where 6.12 has two.
 NOT_IN_LINUX_6_1 = {
     "MtmpReg",
+    "QueryQCounterOut.ReqRnrRetriesExceeded",
     "CmdHcaCap.RelaxedOrderingRead",
     "CmdHcaCap.RelaxedOrderingReadPciEnabled",
 }

@@ -134,7 +134,7 @@ bool Adapter::modify_qp(QpNumber number, QpState from, QpState to, const QpAttri
   }
   if (qp.state.load() != from) return false;
 
-  routes_.collect(qp);
+  routes_.collect_both_ways(qp);
   qp.attributes = attributes;
   qp.attributes.port = std::clamp<u8>(attributes.port, 1, kMaxPorts);
   qp.attributes.pkey_index %= kHostPkeys;
@@ -191,6 +191,15 @@ void Adapter::destroy_qp(QpNumber number) {
   } else {
     haunted_.push_back(qp.number);
   }
+}
+
+QCounts Adapter::read_counters(u8 set, bool clear) {
+  core_.engine.collect_traffic();
+  QCounts counts{};
+  std::ranges::transform(core_.state.counter_sets[set], counts.begin(), [clear](auto& counter) {
+    return clear ? counter.exchange(0) : counter.load();
+  });
+  return counts;
 }
 
 void Adapter::detach_multicast(QpNumber qp, const Gid& group) {

@@ -61,6 +61,8 @@ class Adapter final : private Endpoint {
   QpStatus query_qp(QpNumber qp);
   void destroy_qp(QpNumber qp);
 
+  QCounts read_counters(u8 set, bool clear);
+
   void attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
   void detach_multicast(QpNumber qp, const Gid& group);
 

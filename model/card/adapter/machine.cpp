@@ -177,7 +177,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     if (!serving_.pending()) serving_ = loop_.after(Duration::zero(), [this] { serve(); });
   }
 
-  // PathObserver
+  // PathObserver. The first of these serves Engine too.
   void collect_traffic() override {
     for (const auto& adapter : in_use()) adapter->collect_traffic();
   }

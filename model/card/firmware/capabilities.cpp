@@ -30,6 +30,7 @@ void describe_limits(Bytes caps, bool small) {
   Cap::LogMaxXrcd::set(caps, choose(23, 3));
   Cap::LogMaxMcg::set(caps, choose(16, 2));
   Cap::MaxQpMcg::set(caps, choose(240, 4));
+  Cap::MaxQpCnt::set(caps, choose(kCounterSets - 1, 4));
   Cap::LogMaxRaReqQp::set(caps, choose(kLogMaxReadsInFlight, 2));
   Cap::LogMaxRaResQp::set(caps, choose(kLogMaxReadsInFlight, 2));
   Cap::MaxWqeSzSq::set(caps, choose(kMaxSendWqeBytes, 512));
@@ -46,6 +47,8 @@ void describe_features(Bytes caps, u8 port_count) {
             Cap::NullMkey, Cap::DumpFillMkey, Cap::DeviceMemory, Cap::RelaxedOrderingReadPciEnabled,
             Cap::RelaxedOrderingWrite, Cap::UmrExtendedTranslationOffset, Cap::VportCounters,
             Cap::DriverVersion, Cap::UmemUid0, Cap::BlockLbMc, Cap::SetDethSqpn>(caps);
+  set_flags<Cap::OutOfSeqCnt, Cap::RetransmissionQCounters, Cap::EnhancedErrorQCounters,
+            Cap::Rts2rtsQpCountersSetId>(caps);
   Cap::NumPorts::set(caps, port_count);
   static_assert(kHostGids == 8 && kHostPkeys == 128, "the table sizes whose code is zero");
   Cap::LocalCaAckDelay::set(caps, 16);

@@ -6,6 +6,7 @@
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/port.h"
+#include "hw/layout/q_counter.h"
 
 namespace uhca::model {
 namespace {
@@ -83,6 +84,9 @@ constexpr std::array kCommandRows{
     row<hw::Qp2rstIn>(&Firmware::stop_qp),
     row<hw::AttachToMcgIn>(&Firmware::attach_to_mcg),
     row<hw::DetachFromMcgIn>(&Firmware::detach_from_mcg),
+    row<hw::AllocQCounterIn>(&Firmware::alloc_q_counter),
+    row<hw::DeallocQCounterIn>(&Firmware::dealloc_q_counter),
+    row<hw::QueryQCounterIn>(&Firmware::query_q_counter),
     row<hw::MadIfcIn>(&Firmware::mad_ifc),
     row<hw::QueryHcaVportContextIn>(&Firmware::query_vport_context),
     row<hw::ModifyHcaVportContextIn>(&Firmware::modify_vport_context),

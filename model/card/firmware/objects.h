@@ -117,6 +117,7 @@ struct Objects {
   ObjectTable<FirmwareObject> uars{"UAR"};
   ObjectTable<FirmwareObject> pds{"PD"};
   ObjectTable<FirmwareObject> xrcds{"XRC domain"};
+  ObjectTable<FirmwareObject> counter_sets{"counter set"};
   std::map<u64, MemoryRecord> device_memory;  // The key is the address in the BAR.
   ObjectTable<KeyRecord> keys{"memory key"};
   ObjectTable<CqRecord> cqs{"CQ"};

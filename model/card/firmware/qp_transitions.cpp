@@ -31,8 +31,9 @@ constexpr std::array<Transition, 6> kQpTransitions{{
      hw::kOptRwe | hw::kOptPkeyIndex, hw::kOptQkey | hw::kOptPkeyIndex},
     {hw::Opcode::kRtr2rtsQp, QpState::kRtr, QpState::kRts, kOptRunning | hw::kOptPmState,
      hw::kOptRwe | hw::kOptPmState, hw::kOptQkey},
-    {hw::Opcode::kRts2rtsQp, QpState::kRts, QpState::kRts, kOptRunning | hw::kOptPmState,
-     hw::kOptRwe | hw::kOptPmState, hw::kOptQkey},
+    {hw::Opcode::kRts2rtsQp, QpState::kRts, QpState::kRts,
+     kOptRunning | hw::kOptPmState | hw::kOptCounterSetId,
+     hw::kOptRwe | hw::kOptPmState | hw::kOptCounterSetId, hw::kOptQkey | hw::kOptCounterSetId},
     {hw::Opcode::kSqerr2rtsQp, QpState::kSqError, QpState::kRts, kOptRunning, hw::kOptRwe,
      hw::kOptQkey},
 }};
@@ -59,6 +60,7 @@ void take_options(u32 options, Bytes context, ConstBytes change) {
   if ((options & hw::kOptQkey) != 0) copy_fields<Qpc::QKey>(context, change);
   if ((options & hw::kOptRnrTimeout) != 0) copy_fields<Qpc::MinRnrNak>(context, change);
   if ((options & hw::kOptPmState) != 0) copy_fields<Qpc::PmState>(context, change);
+  if ((options & hw::kOptCounterSetId) != 0) copy_fields<Qpc::CounterSetId>(context, change);
   if ((options & hw::kOptPkeyIndex) != 0) copy_fields<Ads::PkeyIndex>(path, new_path);
   if ((options & hw::kOptPort) != 0) copy_fields<Ads::VhcaPortNum>(path, new_path);
 }
@@ -68,7 +70,7 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
   const ConstBytes new_path = Qpc::PrimaryAddressPath::of(change);
   if (opcode == hw::Opcode::kRst2initQp) {
     std::ranges::fill(path, 0);
-    take_options(kOptAccess | kOptPlace | hw::kOptQkey, context, change);
+    take_options(kOptAccess | kOptPlace | hw::kOptQkey | hw::kOptCounterSetId, context, change);
     copy_fields<Qpc::Rlky, Qpc::DethSqpn>(context, change);
     if (service == Service::kUmr) copy_fields<Qpc::Pd>(context, change);
   } else if (opcode == hw::Opcode::kInit2rtrQp) {
@@ -126,6 +128,7 @@ QpAttributes decode_attributes(ConstBytes context) {
   attributes.rnr_retry = Qpc::RnrRetry::get(context);
   attributes.log_initiator_depth = Qpc::LogSraMax::get(context);
   attributes.log_responder_depth = Qpc::LogRraMax::get(context);
+  attributes.counter_set = Qpc::CounterSetId::get(context);
   attributes.qkey = Qpc::QKey::get(context);
   attributes.sends_as_qp1 = Qpc::DethSqpn::get(context) != 0;
   attributes.remote_qp = QpNumber{Qpc::RemoteQpn::get(context)};
@@ -191,6 +194,11 @@ Checked<> Firmware::modify_qp(Exchange command) {
   take_required(transition.opcode, service, context, In::Qpc::of(command.in));
   take_options(options, context, In::Qpc::of(command.in));
   TRY(check_qp_context(*this, transition.to, context));
+  const bool names_set =
+      transition.from == QpState::kReset || (options & hw::kOptCounterSetId) != 0;
+  if (const u32 set = Qpc::CounterSetId::get(context); names_set && set != 0) {
+    TRY(objects.counter_sets.find(set));
+  }
 
   if (transition.from == QpState::kReset) TRY(leave_reset(*this, qp, record, context));
   if (!adapter.modify_qp(qp, transition.from, transition.to, decode_attributes(context))) {

@@ -12,13 +12,18 @@ Step Answers::execute(Request& request, ConstBytes payload, Response& response) 
   request.unanswered = std::ranges::count(replies_, false, &Reply::repeated);
   const Step step = respond(worker_, adapter_, qp_, request, response);
   request.buffer = nullptr;
+  if (step == Step::kEmpty) adapter_.count(qp_, QCounter::kOutOfBuffer);
+  if (step == Step::kDone) count_execution(request, response);
   if (!reliable(request.transport)) return step;
 
   if (step == Step::kEmpty) {
     silenced_ = true;
     nak_ = {static_cast<u8>(kRnrNak | qp_.attributes.min_rnr_timer), request.psn};
   } else if (step == Step::kRefused && response.objection == Objection::kOutOfSequence) {
-    if (!std::exchange(silenced_, true)) nak_ = {kSequenceNak, qp_.sequence.load().psn()};
+    if (!std::exchange(silenced_, true)) {
+      nak_ = {kSequenceNak, qp_.sequence.load().psn()};
+      adapter_.count(qp_, QCounter::kOutOfSequence);
+    }
   } else if (step == Step::kDone) {
     silenced_ &= response.duplicate;
     if (request.operation == Operation::kRead || response.has_original) {
@@ -28,6 +33,18 @@ Step Answers::execute(Request& request, ConstBytes payload, Response& response) 
     }
   }
   return step;
+}
+
+void Answers::count_execution(const Request& request, const Response& response) {
+  if (response.duplicate) {
+    adapter_.count(qp_, QCounter::kDuplicateRequests);
+  } else if (request.operation == Operation::kRead) {
+    adapter_.count(qp_, QCounter::kReadRequests);
+  } else if (is_atomic(request.operation)) {
+    adapter_.count(qp_, QCounter::kAtomicRequests);
+  } else if (request.operation == Operation::kWrite && request.last) {
+    adapter_.count(qp_, QCounter::kWriteRequests);
+  }
 }
 
 // A request that comes again takes the place of what was left of its reply.

@@ -38,6 +38,7 @@ class Answers {
     u32 psn;
   };
 
+  void count_execution(const Request& request, const Response& response);
   void owe(Reply reply);
   Step take_read(Reply& reply, u32 most, std::vector<Packet>& packets, Response& response);
 

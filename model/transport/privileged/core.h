@@ -23,6 +23,7 @@ class Engine {
   virtual void quiesce(WorkerSet workers) = 0;
   virtual RangeAllocator& stage_space(u32 window) = 0;
   virtual RouteTable* routes_of(NodeId host) = 0;  // It is null if the host has no adapter yet.
+  virtual void collect_traffic() = 0;  // This brings every adapter's counters up to date.
   // The error's message is the cause. Nothing changes unless the WQE succeeds.
   virtual Result<> execute_umr(const AdapterState& adapter, const Qp& qp, Wqe wqe) = 0;
   virtual void explain(NodeId host, const std::string& cause) = 0;

@@ -11,6 +11,24 @@ using namespace std::chrono_literals;
 constexpr Duration kFirstErrorWatch = 200us;
 constexpr Duration kSlowestErrorWatch = 20ms;
 
+void count_failed_send(AdapterState& adapter, const Qp& qp, u8 syndrome) {
+  adapter.count(qp, QCounter::kFailedSends);
+  switch (syndrome) {
+    case MLX5_CQE_SYNDROME_WR_FLUSH_ERR:
+      return adapter.count(qp, QCounter::kFlushedSends);
+    case MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR:
+      return adapter.count(qp, QCounter::kRemoteInvalidRequests);
+    case MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR:
+      return adapter.count(qp, QCounter::kRemoteAccessErrors);
+    case MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR:
+      return adapter.count(qp, QCounter::kRnrRetriesExceeded);
+    case MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR:
+      return adapter.count(qp, QCounter::kRetriesExceeded);
+    default:
+      return;
+  }
+}
+
 }  // namespace
 
 // Afterwards no client is sending from the QP or delivering to it.
@@ -28,6 +46,7 @@ void Supervisor::fail_send(Qp& qp) {
   wire.reset();
   if (failure.syndrome == 0) return fail_with_cq(qp, Fault(core_.worker.fault));
   core_.explain(qp, failure.cause);
+  count_failed_send(core_.state, qp, failure.syndrome);
 
   // The state changes first, so that whoever polls the error finds it.
   const bool fatal = reliable(transport_of(qp.config.service));
@@ -46,7 +65,9 @@ void Supervisor::fail_send(Qp& qp) {
 
 void Supervisor::fail_receive(Qp& qp, SrqNumber xrc_srq, u8 syndrome) {
   stop(qp, QpState::kError);
-  complete_receive(qp, srq_for(core_.state, qp, xrc_srq), syndrome);
+  // With no receive to carry the error, only an event can tell the program of it.
+  if (complete_receive(qp, srq_for(core_.state, qp, xrc_srq), syndrome) == Step::kEmpty)
+    core_.events.queue(QueueEvent::kAccessViolation, qp.number);
   enter_error(qp);
 }
 
@@ -117,7 +138,7 @@ bool Supervisor::flush_sends(Qp& qp) {
   if (!claim_sends(qp)) return false;
   bool flushed = false;
   Step step = Step::kDone;
-  while (step == Step::kDone) {
+  for (;;) {
     step = core_.engine.insist([&] {
       Wqe wqe;
       const Step fetched = fetch_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);
@@ -126,7 +147,9 @@ bool Supervisor::flush_sends(Qp& qp) {
       return retire(core_.worker, core_.state, qp, wqe, qp.send.delivered, 0,
                     MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
     });
-    flushed |= step == Step::kDone;
+    if (step != Step::kDone) break;
+    count_failed_send(core_.state, qp, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+    flushed = true;
   }
   release_sends(qp);
   if (step == Step::kRefused) report_overrun(qp);
@@ -152,6 +175,11 @@ Step Supervisor::complete_receive(Qp& qp, Srq* srq, u8 syndrome) {
       return writer.add(cqe, &qp, {before, before.after(0, 1), receive.after});
     });
   });
+  if (step == Step::kDone) {
+    core_.state.count(qp, QCounter::kFailedReceives);
+    if (syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR)
+      core_.state.count(qp, QCounter::kFlushedReceives);
+  }
   if (step == Step::kRefused && qp.state.load() != QpState::kReset) report_overrun(qp);
   return step;
 }

@@ -29,7 +29,7 @@ void Requester::time_out() {
   Transmission& sent = transmission();
   sent.timing = false;
   if (sent.phase == Phase::kOpen) {
-    retry();
+    retry(QCounter::kTimeoutRetries);
   } else {
     sent.phase = is_reliable() ? Phase::kOpen : Phase::kClosed;
   }
@@ -41,7 +41,8 @@ Step Requester::acknowledge_before(u32 psn) {
     SendWqe wqe;
     STEP(read_head(wqe));
     if (has_reply_data(wqe.request.operation)) {
-      if (!std::exchange(transmission().resent_for_gap, true)) STEP(retry());
+      if (!std::exchange(transmission().resent_for_gap, true))
+        STEP(retry(QCounter::kImpliedNakRetries));
       return Step::kEmpty;
     }
     STEP(credit(wqe, std::min(psn_distance(head().psn(), psn), wqe.packets - send_.delivered)));
@@ -66,7 +67,8 @@ Step Requester::take_reply(const Packet& response) {
 
 Step Requester::take_nak(u8 syndrome) {
   Transmission& sent = transmission();
-  if (syndrome == kSequenceNak) return sent.phase == Phase::kPaused ? Step::kDone : retry();
+  if (syndrome == kSequenceNak)
+    return sent.phase == Phase::kPaused ? Step::kDone : retry(QCounter::kSequenceNakRetries);
   if (syndrome == kInvalidRequestNak) return fail(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
   if (syndrome == kAccessNak) return fail(MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
   if ((syndrome & 0xe0) != kRnrNak) return fail(MLX5_CQE_SYNDROME_REMOTE_OP_ERR);
@@ -109,10 +111,11 @@ Step Requester::credit(const SendWqe& wqe, u32 packets) {
   return Step::kDone;
 }
 
-Step Requester::retry() {
+Step Requester::retry(QCounter cause) {
   Transmission& sent = transmission();
   if (sent.retries++ >= qp_.attributes.retry_count)
     return fail(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+  adapter_.count(qp_, cause);
   sent.phase = Phase::kOpen;
   go_back(sent, head());
   set_timer(std::nullopt);

@@ -9,7 +9,7 @@ namespace {
 
 RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attributes.path); }
 
-u64 segments_of(const Qp& qp) { return qp.send.segments.value() + qp.send.fast_messages.value(); }
+u64 segments_of(const Qp& qp) { return qp.send.segments.value() + qp.send.fast_messages(); }
 
 void account(Fabric& network, const Path* path, Traffic traffic) {
   if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
@@ -65,14 +65,21 @@ std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
 
 RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
   const SendState& send = qp.send;
-  const Collected total{
-      segments_of(qp),      send.bytes.value(),         send.further_packets.value(),
-      send.replies.value(), send.reply_packets.value(), send.reply_bytes.value()};
+  const Collected total{segments_of(qp),
+                        send.bytes.value(),
+                        send.further_packets.value(),
+                        send.writes.value() + send.fast_writes.value(),
+                        send.reads.value(),
+                        send.atomics.value(),
+                        send.reply_packets.value(),
+                        send.reply_bytes.value()};
   const Collected old = std::exchange(collected_[qp.number], total);
   return {total.segments - old.segments,
           total.bytes - old.bytes,
           total.further_packets - old.further_packets,
-          total.replies - old.replies,
+          total.writes - old.writes,
+          total.reads - old.reads,
+          total.atomics - old.atomics,
           total.reply_packets - old.reply_packets,
           total.reply_bytes - old.reply_bytes};
 }
@@ -82,21 +89,31 @@ void RouteTable::collect(const Qp& qp) {
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr) return;
   const Collected grown = take_growth(qp);
+  peer->core_.state.count(*responder, QCounter::kWriteRequests, grown.writes);
+  peer->core_.state.count(*responder, QCounter::kReadRequests, grown.reads);
+  peer->core_.state.count(*responder, QCounter::kAtomicRequests, grown.atomics);
+
   Fabric& network = core_.engine.network();
   account(network, path_for(connection_key(qp)),
           {grown.segments + grown.further_packets, grown.bytes});
 
   // The requester may be between two tallies, so the difference can be one short.
-  const bool acknowledged = qp.config.service != Service::kUc && grown.segments > grown.replies;
-  const u64 acks = acknowledged ? grown.segments - grown.replies : 0;
+  const u64 replies = grown.reads + grown.atomics;
+  const bool acknowledged = qp.config.service != Service::kUc && grown.segments > replies;
+  const u64 acks = acknowledged ? grown.segments - replies : 0;
   const u64 ack_bytes = frame_bytes(responder->attributes.path.global) + kAethBytes;
   // A destroyed QP keeps its attributes for as long as its number rests.
   account(network, peer->path_for(connection_key(*responder)),
           {acks + grown.reply_packets, acks * ack_bytes + grown.reply_bytes});
 }
 
-void RouteTable::collect_last(const Qp& qp) {
+void RouteTable::collect_both_ways(const Qp& qp) {
   collect(qp);
+  if (const auto [peer, other] = peer_of(qp); peer != nullptr) peer->collect(*other);
+}
+
+void RouteTable::collect_last(const Qp& qp) {
+  collect_both_ways(qp);
   if (segments_of(qp) != 0) take_growth(qp);
 }
 

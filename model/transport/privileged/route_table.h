@@ -1,5 +1,5 @@
 // The daemon's side of an adapter's route cache (model/transport/route.h): it traces the paths, and
-// counts on their ports the traffic that went by without packets.
+// counts the traffic that went by without packets, on their ports and in the Q counters.
 #pragma once
 
 #include <unordered_map>
@@ -21,6 +21,8 @@ class RouteTable {
   RouteFindings learn_connection(const Qp& qp);
 
   void collect(const Qp& qp);
+  // What a QP has received is in its peer's tallies, and is counted by the QP's present attributes.
+  void collect_both_ways(const Qp& qp);
   void collect_datagrams();
   void collect_last(const Qp& qp);  // This also drops what has no path to be counted on.
 
@@ -33,7 +35,7 @@ class RouteTable {
     RouteEntry* entry;
   };
   struct Collected {
-    u64 segments, bytes, further_packets, replies, reply_packets, reply_bytes;
+    u64 segments, bytes, further_packets, writes, reads, atomics, reply_packets, reply_bytes;
   };
 
   Collected take_growth(const Qp& qp);

@@ -127,6 +127,7 @@ inline void follow_epoch(Qp& qp) {
   send.delivered = 0;
   send.rnr_retries = 0;
   send.waiting_until = 0;
+  send.rnr_counted_until = 0;
   send.epoch = epoch;
 }
 

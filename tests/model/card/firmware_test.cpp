@@ -5,6 +5,7 @@
 #include "hw/layout/key.h"
 #include "hw/layout/mailbox.h"
 #include "hw/layout/port.h"
+#include "hw/layout/q_counter.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {
@@ -168,6 +169,16 @@ class Firmware : public CardRig {
     return status_of(create);
   }
 
+  u32 alloc_counter_set() {
+    return AllocQCounterOut::CounterSetId::get(must(Command<AllocQCounterIn>().run(*device)));
+  }
+
+  Status init_with_counter_set(u32 qp, u32 set) {
+    Command<Rst2initQpIn> modify = transition<Rst2initQpIn>(qp);
+    Qpc::CounterSetId::set(modify.section<Rst2initQpIn::Qpc>(), set);
+    return status_of(modify);
+  }
+
   u32 pd = 0;
   u32 cq = 0;
 };
@@ -240,6 +251,51 @@ TEST_F(Firmware, TakesAnOptionalFieldOnlyIfTheMaskNamesIt) {
     ASSERT_EQ(status_of(modify), Status::kOk);
     EXPECT_EQ(queried<Qpc::Rwe>(qp), options != 0 ? 1U : 0U);
   }
+}
+
+TEST_F(Firmware, KnowsWhichCounterSetsExist) {
+  const u32 set = alloc_counter_set();
+  const auto query = Command<QueryQCounterIn>().set<QueryQCounterIn::CounterSetId>(set);
+  const auto dealloc = Command<DeallocQCounterIn>().set<DeallocQCounterIn::CounterSetId>(set);
+  EXPECT_EQ(status_of(query), Status::kOk);
+  EXPECT_EQ(init_with_counter_set(create_qp(), set), Status::kOk);
+  EXPECT_EQ(status_of(dealloc), Status::kOk);
+  EXPECT_EQ(status_of(dealloc), Status::kBadResource);
+  EXPECT_EQ(status_of(query), Status::kBadResource);
+  EXPECT_EQ(init_with_counter_set(create_qp(), set), Status::kBadResource);
+
+  // The driver has one set already, for the port.
+  for (u32 i = 1; i < CmdHcaCap::MaxQpCnt::get(device->info().general_caps); ++i)
+    alloc_counter_set();
+  EXPECT_EQ(status_of(Command<AllocQCounterIn>()), Status::kLimitExceeded);
+}
+
+TEST_F(Firmware, CountsAQpInTheSetThatItNamedLastAndClearsOnRequest) {
+  const u32 first = alloc_counter_set();
+  const u32 second = alloc_counter_set();
+  const u32 qp = create_qp();
+  ASSERT_EQ(init_with_counter_set(qp, first), Status::kOk);
+  ASSERT_EQ(status_of(transition<Init2rtrQpIn>(qp)), Status::kOk);
+  ASSERT_EQ(status_of(transition<Rtr2rtsQpIn>(qp)), Status::kOk);
+  Command<Rts2rtsQpIn> move = transition<Rts2rtsQpIn>(qp, kOptCounterSetId);
+  Qpc::CounterSetId::set(move.section<Rts2rtsQpIn::Qpc>(), second);
+  ASSERT_EQ(status_of(move), Status::kOk);
+
+  // This posts a WQE that has only a control segment, and the change of state flushes it.
+  u8* const ring = memory.bytes().data();
+  store_be<u32>(ring + 4, qp << 8 | 1);
+  store_be<u32>(ring + kPageSize + 64 + 4, 1);
+  ASSERT_EQ(status_of(Command<Qp2errIn>().set<Qp2errIn::Qpn>(qp)), Status::kOk);
+
+  const auto flushed = [&](u32 set, bool clear) {
+    using In = QueryQCounterIn;
+    return QueryQCounterOut::ReqCqeFlushError::get(
+        must(Command<In>().set<In::CounterSetId>(set).set<In::Clear>(clear).run(*device)));
+  };
+  EXPECT_EQ(flushed(first, false), 0U);
+  EXPECT_EQ(flushed(second, false), 1U);
+  EXPECT_EQ(flushed(second, true), 1U);
+  EXPECT_EQ(flushed(second, false), 0U);
 }
 
 TEST_F(Firmware, GivesAPortOneQp1) {

@@ -28,8 +28,7 @@ const State& view_of_arena(u64 offset) {
 inline u64 fast_messages(const ibv_qp& qp) {
   static const auto& first = view_of_arena<model::AdapterState>(model::kAdapterBytes);
   static const auto& second = view_of_arena<model::AdapterState>(2 * model::kAdapterBytes);
-  return first.qps[qp.qp_num].send.fast_messages.value() +
-         second.qps[qp.qp_num].send.fast_messages.value();
+  return first.qps[qp.qp_num].send.fast_messages() + second.qps[qp.qp_num].send.fast_messages();
 }
 
 // Watches for any thread of the fabric to earn a bias.

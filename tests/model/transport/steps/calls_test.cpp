@@ -53,7 +53,7 @@ TEST_F(Calls, TheFastPathWrapsThePsn) {
   qp_.send.head_psn = kPsnMask - 4;
   qp_.sequence.store({kPsnMask - 4});
   engine_.exchange(*worker_, qp_, 10);
-  EXPECT_EQ(qp_.send.fast_messages.value(), 9U);
+  EXPECT_EQ(qp_.send.fast_messages(), 9U);
   EXPECT_EQ(qp_.send.head_psn, 5U);
   EXPECT_EQ(qp_.sequence.load(), Sequence{}.after(5, 10));
 }

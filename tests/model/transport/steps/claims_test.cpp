@@ -28,7 +28,7 @@ class StoppedSender {
 
   // Returns false if the SEND has fewer stores.
   bool send_with_a_stop_at(u32 store) {
-    const u64 fast_before = qp_.send.fast_messages.value();
+    const u64 fast_before = qp_.send.fast_messages();
     u32 stores = 0;
     stops_before_store = [&] {
       if (stores++ != store) return false;
@@ -40,7 +40,7 @@ class StoppedSender {
     stops_before_store = nullptr;
     const bool stopped = stores > store;
     if (!stopped) {
-      EXPECT_EQ(qp_.send.fast_messages.value() - fast_before, setting_.fast ? 1 : 0);
+      EXPECT_EQ(qp_.send.fast_messages() - fast_before, setting_.fast ? 1 : 0);
     }
     if (!stopped || !setting_.revoked) take_over();
     expect_each_message_once();

@@ -105,6 +105,7 @@ class Steps : public testing::TestWithParam<u32>, public Wire {
     return std::ranges::equal(engine_.memory().first(length),
                               engine_.memory().subspan(kFar, length));
   }
+  u32 counted(QCounter counter) const { return engine_.adapter().counter_sets[0][raw(counter)]; }
   u64& word(u64 address) { return *reinterpret_cast<u64*>(&engine_.memory()[address]); }
 
   static BareWork write(u32 packets) { return {MLX5_OPCODE_RDMA_WRITE, packets * kMtu, 0, kFar}; }
@@ -158,6 +159,9 @@ TEST_P(Steps, AGapDrawsOneNakAndTheRequesterGoesBackToIt) {
   carry_all(again);
   expect_completed(1);
   EXPECT_TRUE(halves_match(5 * kMtu));
+  EXPECT_EQ(counted(QCounter::kOutOfSequence), 1U);
+  EXPECT_EQ(counted(QCounter::kSequenceNakRetries), 1U);
+  EXPECT_EQ(counted(QCounter::kWriteRequests), 1U);
 }
 
 TEST_P(Steps, ASendWhoseAckIsLostIsAcknowledgedAgainAndReceivedOnce) {
@@ -264,6 +268,9 @@ TEST_P(Steps, AnAtomicWhoseReplyIsLostHappensOnce) {
   expect_completed(2);
   EXPECT_EQ(word(kAddOne.local), 41U);
   EXPECT_EQ(word(kAddOne.remote), 42U);
+  EXPECT_EQ(counted(QCounter::kImpliedNakRetries), 1U);
+  EXPECT_EQ(counted(QCounter::kAtomicRequests), 1U);
+  EXPECT_EQ(counted(QCounter::kDuplicateRequests), 2U);
 }
 
 TEST_P(Steps, TheRequesterKeepsToItsDepthAndToFences) {
