@@ -30,6 +30,10 @@ VERBS_MISTAKES = {
     ],
     "Errors.AnUnalignedAtomicIsAnInvalidRequest": ["atomic address X is not a multiple of 8"],
     "Errors.AReceiveThatIsTooShortFailsAtBothEnds": ["the receive holds 100 bytes"],
+    "UnequalMtus.AWriteOfLargerPacketsIsAnAccessErrorAtTheResponder": [
+        "a packet of 4096 bytes exceeds this QP's path MTU of 1024",
+        "its path MTU is 1024, and this QP's is 4096",
+    ],
     "Errors.RnrRetriesRunOutAfterTheirTimers": ["no receive posted on host0 QP X"],
     "Errors.RetriesRunOutWhenNobodyAnswers": ["host0 QP X does not exist"],
     "Errors.BadRegistrationsAreRefused": ["need IBV_ACCESS_LOCAL_WRITE too", "is not all mapped"],

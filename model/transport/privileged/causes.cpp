@@ -30,6 +30,8 @@ const char* unready_state(QpState state) {
 
 bool receives(QpState state) { return state >= QpState::kRtr && state <= QpState::kSqError; }
 
+u32 mtu_of(const Qp& qp) { return 1U << log_mtu_bytes(qp.attributes.mtu); }
+
 Path path_of(const RouteTable& routes, const Qp& qp) {
   return routes.trace(route_key(qp.attributes, qp.attributes.path));
 }
@@ -111,8 +113,9 @@ std::string describe(const Core& core, const Qp& qp, const Request& request, Obj
     case Objection::kBadOpcodeSequence:
       return "the packet does not continue the open message";
     case Objection::kBadLength:
-      return fmt::format("a packet of {} bytes does not fit its message at a path MTU of {}",
-                         request.length, 1U << log_mtu_bytes(qp.attributes.mtu));
+      return fmt::format("a packet of {} bytes {} this QP's path MTU of {}", request.length,
+                         request.length > mtu_of(qp) ? "exceeds" : "does not fit its message at",
+                         mtu_of(qp));
     case Objection::kOperationDisabled:
       return fmt::format("the QP's qp_access_flags lack {}",
                          access_flag(right_for(request.operation)));
@@ -141,6 +144,19 @@ std::string peer_name(const RouteTable& routes, const Qp& qp) {
                                ? routes.core().engine.network().name(path.destination.node)
                                : fmt::format("LID {}", raw(qp.attributes.path.dlid));
   return fmt::format("{} QP {:#x}", host, raw(qp.attributes.remote_qp));
+}
+
+// Returns a clause that gives the two path MTUs, unless they are equal or the peer is out of sight.
+std::string unequal_mtus(const RouteTable& routes, const Qp& qp) {
+  const Path path = path_of(routes, qp);
+  const RouteTable* theirs =
+      path.obstacle.empty() ? routes.core().engine.routes_of(path.destination.node) : nullptr;
+  if (theirs == nullptr) return {};
+  const Qp& responder = theirs->core().state.qp(qp.attributes.remote_qp);
+  if (raw(responder.attributes.remote_qp) != qp.number || mtu_of(responder) == mtu_of(qp))
+    return {};
+  return fmt::format(": its path MTU is {}, and this QP's is {}; the two must be equal",
+                     mtu_of(responder), mtu_of(qp));
 }
 
 // Says why a connected QP's packets get no answer, as far as the whole fabric's state shows.
@@ -205,7 +221,7 @@ SendFailure local_failure(const Core& core) {
 
 SendFailure explain_failure(const RouteTable& routes, const Qp& qp, u8 syndrome,
                             const std::string& umr_error) {
-  const auto naming_peer = [&](const char* before, const char* after = "") {
+  const auto naming_peer = [&](const char* before, const std::string& after = "") {
     return SendFailure{syndrome, before + peer_name(routes, qp) + after};
   };
   switch (syndrome) {
@@ -222,7 +238,7 @@ SendFailure explain_failure(const RouteTable& routes, const Qp& qp, u8 syndrome,
     case MLX5_CQE_SYNDROME_BAD_RESP_ERR:
       return naming_peer("bad response from ", ": do the two path MTUs differ?");
     case MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR:
-      return naming_peer("remote invalid request error from ");
+      return naming_peer("remote invalid request error from ", unequal_mtus(routes, qp));
     case MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR:
       return naming_peer("remote access error from ");
     default:

@@ -116,22 +116,30 @@ void Receiver::fail(Qp& qp, const Request& request, Objection objection, const s
     return supervisor_.fail_with_cq(qp, fault);
   }
 
-  // The receive WQE is at fault, and completes in error whatever the transport.
-  const bool too_short = objection == Objection::kReceiveTooShort;
-  if (too_short ||
-      (faulted && request.operation == Operation::kSend && fault.right == Right::kLocalWrite)) {
-    core_.explain(qp, (too_short ? "local length error: " : "local protection error: ") + cause);
+  // A receive WQE that is at fault completes in error whatever the transport. So does the one for
+  // which a reliable SEND's packet has the wrong length.
+  const bool takes_receive =
+      request.operation == Operation::kSend && qp.config.receive_source != ReceiveSource::kNone;
+  const bool bad_length = objection == Objection::kReceiveTooShort ||
+                          (objection == Objection::kBadLength && reliable(request.transport));
+  if (bad_length) core_.state.count(qp, QCounter::kResponderLengthErrors);
+  if (takes_receive && (bad_length || (faulted && fault.right == Right::kLocalWrite))) {
+    core_.explain(qp, (bad_length ? "local length error: " : "local protection error: ") + cause);
     if (reliable(request.transport))
-      send_nak(qp, too_short ? kInvalidRequestNak : kOperationalNak, request.psn);
+      send_nak(qp, bad_length ? kInvalidRequestNak : kOperationalNak, request.psn);
     return supervisor_.fail_receive(
         qp, request.xrc_srq,
-        too_short ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+        bad_length ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
   }
 
   if (!reliable(request.transport)) return supervisor_.note_drop(qp, cause);
-  core_.explain(qp, (faulted ? "access violation: " : "invalid request: ") + cause);
+  if (faulted) core_.state.count(qp, QCounter::kResponderAccessErrors);
+  // A ConnectX calls a WRITE of the wrong length an invalid request in its NAK, and an access
+  // violation in its event.
+  const bool violation = faulted || bad_length;
+  core_.explain(qp, (violation ? "access violation: " : "invalid request: ") + cause);
   send_nak(qp, faulted ? kAccessNak : kInvalidRequestNak, request.psn);
-  core_.events.queue(faulted ? QueueEvent::kAccessViolation : QueueEvent::kInvalidRequest,
+  core_.events.queue(violation ? QueueEvent::kAccessViolation : QueueEvent::kInvalidRequest,
                      qp.number);
   supervisor_.enter_error(qp);
 }

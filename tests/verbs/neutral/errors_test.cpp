@@ -101,6 +101,48 @@ TEST_F(Errors, AReceiveThatIsTooShortFailsAtBothEnds) {
   EXPECT_EQ(b.memory.data[100], 0);
 }
 
+class UnequalMtus : public Verbs {
+ protected:
+  // The first end sends packets of 4096 bytes, and the second takes only 1024.
+  Pair ends() {
+    const Pair made{side(), side()};
+    connect(made.a.qp, made.b.qp->qp_num, {.mtu = IBV_MTU_4096, .reads = kFewReads});
+    connect(made.b.qp, made.a.qp->qp_num, {.mtu = IBV_MTU_1024, .reads = kFewReads});
+    return made;
+  }
+
+  ibv_event_type next_event_of(const ibv_qp* qp) const {
+    for (;;) {
+      const ibv_async_event event = next_event(context_);
+      if (event.element.qp == qp) return event.event_type;
+    }
+  }
+};
+
+TEST_F(UnequalMtus, AWriteOfLargerPacketsIsAnAccessErrorAtTheResponder) {
+  for (const u32 size : {1025, 4096, 10000}) {
+    const auto [a, b] = ends();
+    run(a, write_of(a, size).at(b.memory), IBV_WC_REM_INV_REQ_ERR);
+    EXPECT_EQ(next_event_of(b.qp), IBV_EVENT_QP_ACCESS_ERR);
+    EXPECT_EQ(query(b.qp).qp_state, IBV_QPS_ERR);
+    EXPECT_EQ(b.memory.read(0, size), Data(size));
+  }
+}
+
+TEST_F(UnequalMtus, ASendOfLargerPacketsIsALengthErrorOfItsReceive) {
+  const auto [a, b] = ends();
+  for (const u64 id : {7, 8}) must(receive(b.qp, {b.memory.sge(0, 4096)}, id));
+  run(a, {IBV_WR_SEND, {a.memory.sge(0, 2000)}}, IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_EQ(await_status(b.receives(), IBV_WC_LOC_LEN_ERR).wr_id, 7U);
+  EXPECT_EQ(await_status(b.receives(), IBV_WC_WR_FLUSH_ERR).wr_id, 8U);
+}
+
+TEST_F(UnequalMtus, ASendOfLargerPacketsThatFindsNoReceiveRaisesTheEvent) {
+  const auto [a, b] = ends();
+  run(a, {IBV_WR_SEND, {a.memory.sge(0, 2000)}}, IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_EQ(next_event_of(b.qp), IBV_EVENT_QP_ACCESS_ERR);
+}
+
 TEST_F(Errors, AReceiveIntoReadOnlyMemoryFailsAtBothEnds) {
   const Buffer read_only = buffer(4096, 0);
   const auto [a, b] = pair();
