@@ -16,7 +16,8 @@ struct DeviceInfo {
   bool pci_relaxed_ordering = false;
   u8 port_count = 0;
   Clocks qp_clocks{};
-  u16 ports_needing_grh = 0;  // Bit n stands for port n.
+  u16 ports_needing_grh = 0;          // Bit n stands for port n.
+  std::array<u8, 16> counter_sets{};  // Entry n is the set of Q counters of port n.
   u16 firmware_major = 0;
   u16 firmware_minor = 0;
   u16 firmware_patch = 0;
@@ -32,6 +33,8 @@ struct DeviceInfo {
 
   bool has_virtual_ports() const { return CmdHcaCap::IbVirt::get(general_caps) != 0; }
   bool requires_grh(u8 port) const { return (ports_needing_grh >> port & 1) != 0; }
+  bool has_q_counters() const { return CmdHcaCap::MaxQpCnt::get(general_caps) != 0; }
+  u8 counter_set(u8 port) const { return counter_sets[port % counter_sets.size()]; }
 
   std::string firmware_version() const {
     return fmt::format("{}.{}.{:04}", firmware_major, firmware_minor, firmware_patch);

@@ -11,6 +11,8 @@ namespace uhca::daemon {
 namespace {
 
 constexpr const char* kDraftName = "draft";
+// Any process may open its own namespace, and the kernel fails a read of one with EINVAL.
+constexpr const char* kUnreadableFile = "/proc/self/ns/uts";
 
 // We cut the file to length only after the write, so that it keeps its block on a full disk.
 bool write_file(const Fd& root, const char* path, int flags, std::string_view text) {
@@ -67,6 +69,17 @@ void FileTree::put(const std::string& path, std::string_view line) {
     return (errno == ENOSPC || errno == EDQUOT) && write_file(root_, path.c_str(), 0, text);
   });
   if (written) contents_[path] = text;
+}
+
+bool FileTree::can_put_unreadable() { return access(kUnreadableFile, R_OK) == 0; }
+
+// No line is empty, so the empty text in `contents_` stands for an unreadable file.
+void FileTree::put_unreadable(const std::string& path) {
+  const auto [known, fresh] = contents_.try_emplace(path);
+  if (!fresh && known->second.empty()) return;
+  if (!fresh) unlinkat(root_.get(), path.c_str(), 0);
+  known->second.clear();
+  link(path, kUnreadableFile);
 }
 
 }  // namespace uhca::daemon

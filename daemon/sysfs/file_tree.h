@@ -19,6 +19,10 @@ class FileTree {
   // the file system is full.
   void put(const std::string& path, std::string_view line);
   void put(const std::string& path, long number) { put(path, std::to_string(number)); }
+  // Makes a file that opens, and then fails each read with EINVAL, as an attribute with no value
+  // does in sysfs. That takes a mounted /proc.
+  void put_unreadable(const std::string& path);
+  static bool can_put_unreadable();
   void link(const std::string& path, const std::string& target);
   void directory(const std::string& path);
 

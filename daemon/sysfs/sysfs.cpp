@@ -9,6 +9,7 @@
 
 #include "base/byte_order.h"
 #include "base/text.h"
+#include "device/q_counters.h"
 #include "ipc/addresses.h"
 
 namespace uhca::daemon {
@@ -16,6 +17,9 @@ namespace {
 
 // Each device file links to this, for stat to see. The shim decides what opening one gives.
 constexpr const char* kCharacterDevice = "/dev/null";
+
+// Linux serves a reading of the hw_counters again for this many milliseconds. Ours are never older.
+constexpr long kCounterLifespanMs = 10;
 
 constexpr std::array kStateNames{"NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"};
 constexpr std::array kPhysicalStateNames{
@@ -92,6 +96,7 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
     files_.put(port_directory(hca, port) + "has_smi", has_smi ? "1" : "0");
     // Linux does not read the counters at start, so a card that hides them must still come up.
     if (const Result<> put = put_counters(hca, port); !put) hca.explain(put.error().message);
+    if (const Result<> put = put_q_counters(hca, port); !put) hca.explain(put.error().message);
     TRY(refresh_port(hca, port));
   }
   return files_.check();
@@ -162,8 +167,12 @@ Result<> Sysfs::refresh(device::Hca& hca, std::string_view file) {
     if (!file.starts_with(fmt::format("ports/{}/", port))) continue;
     if (file.contains("/counters/")) {
       TRY(put_counters(hca, port));
+    } else if (file.contains("/hw_counters/")) {
+      TRY(put_q_counters(hca, port));
+    } else if (file.contains("/gids/") || file.contains("/gid_attrs/")) {
+      TRY(put_gids(hca, port));
     } else {
-      TRY(file.contains("/gids/") ? put_gids(hca, port) : put_state(hca, port));
+      TRY(put_state(hca, port));
     }
   }
   return files_.check();
@@ -197,10 +206,26 @@ Result<> Sysfs::put_state(device::Hca& hca, u8 port) {
 }
 
 Result<> Sysfs::put_gids(device::Hca& hca, u8 port) {
-  const std::string table = port_directory(hca, port) + "gids/";
+  const std::string directory = port_directory(hca, port);
+  // libibverbs does without gid_attrs, but fails if a file there is broken.
+  const bool has_attributes = FileTree::can_put_unreadable();
   for (size_t index = 0; const ibv_gid& gid : TRY(device::query_gids(hca.device(), port))) {
-    files_.put(table + std::to_string(index++),
-               in_quads(load_be<u64>(gid.raw)) + ":" + in_quads(load_be<u64>(gid.raw + 8)));
+    const auto entry = [&](const char* table) {
+      return fmt::format("{}{}/{}", directory, table, index);
+    };
+    const u64 prefix = load_be<u64>(gid.raw);
+    const u64 guid = load_be<u64>(gid.raw + 8);
+    files_.put(entry("gids"), in_quads(prefix) + ":" + in_quads(guid));
+    if (has_attributes) {
+      // An InfiniBand GID belongs to no network interface, and one of all zeros has no type.
+      files_.put_unreadable(entry("gid_attrs/ndevs"));
+      if (prefix == 0 && guid == 0) {
+        files_.put_unreadable(entry("gid_attrs/types"));
+      } else {
+        files_.put(entry("gid_attrs/types"), "IB/RoCE v1");
+      }
+    }
+    ++index;
   }
   return {};
 }
@@ -209,6 +234,16 @@ Result<> Sysfs::put_counters(device::Hca& hca, u8 port) {
   const std::string directory = port_directory(hca, port) + "counters/";
   for (const auto& [name, value] : TRY(device::query_counters(hca.device(), port))) {
     files_.put(directory + std::string(name), std::to_string(value));
+  }
+  return {};
+}
+
+Result<> Sysfs::put_q_counters(device::Hca& hca, u8 port) {
+  if (!hca.device().info().has_q_counters()) return {};
+  const std::string directory = port_directory(hca, port) + "hw_counters/";
+  files_.put(directory + "lifespan", kCounterLifespanMs);
+  for (const auto& [name, value] : TRY(device::query_q_counters(hca.device(), port))) {
+    files_.put(directory + std::string(name), value);
   }
   return {};
 }

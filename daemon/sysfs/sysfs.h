@@ -31,6 +31,7 @@ class Sysfs {
   Result<> put_state(device::Hca& hca, u8 port);
   Result<> put_gids(device::Hca& hca, u8 port);
   Result<> put_counters(device::Hca& hca, u8 port);
+  Result<> put_q_counters(device::Hca& hca, u8 port);
 
   FileTree files_;
   std::string socket_path_;

@@ -3,6 +3,7 @@
 #include "hw/control/bring_up.h"
 #include "hw/control/reset.h"
 #include "hw/layout/caps.h"
+#include "hw/layout/q_counter.h"
 #include "hw/register.h"
 #include "hw/trace/decode.h"
 
@@ -56,6 +57,7 @@ Result<> Device::start() {
   TRY(commands_.start());
   info_ = TRY(bring_up(bus_, commands_, pages_, options_));
   TRY(create_event_queues());
+  TRY(allocate_counter_sets());
   schedule_health_check();
   started_ = true;
   return {};
@@ -101,7 +103,20 @@ Result<> Device::create_event_queues() {
   return {};
 }
 
+Result<> Device::allocate_counter_sets() {
+  if (!info_.has_q_counters()) return {};
+  for (u8 port = 1; port <= info_.port_count && port < info_.counter_sets.size(); ++port) {
+    info_.counter_sets[port] =
+        AllocQCounterOut::CounterSetId::get(TRY(Command<AllocQCounterIn>().run(commands_)));
+  }
+  return {};
+}
+
 Result<> Device::stop() {
+  for (const u8 set : info_.counter_sets) {
+    if (set == 0) continue;
+    TRY(Command<DeallocQCounterIn>().set<DeallocQCounterIn::CounterSetId>(set).run(commands_));
+  }
   TRY(completion_events_.destroy(commands_));
   TRY(page_events_.destroy(commands_));
   TRY(async_events_.destroy(commands_));

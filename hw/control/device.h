@@ -54,6 +54,7 @@ class Device final : public CommandChannel {
 
   Result<> start();
   Result<> create_event_queues();
+  Result<> allocate_counter_sets();
   Result<> stop();
   Result<ObserverToken> watch(u32 vector, const std::function<void()>& handler);
   void control_interrupt();

@@ -163,6 +163,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
   }
   if (is_special(type())) Ads::VhcaPortNum::set(Qpc::PrimaryAddressPath::of(qpc), next.port_num);
   if (from == IBV_QPS_RESET && receive_->depth() != 0) Qpc::DbrAddr::set(qpc, record_.iova());
+  if (from == IBV_QPS_RESET) Qpc::CounterSetId::set(qpc, host.info().counter_set(next.port_num));
   return command.perform(host);
 }
 

@@ -23,6 +23,8 @@ KINDS = ("op_mod", "register_id", "event_bitmask")
 
 # Queries of the port or of a QP's state, and the keys that Linux caches, come at any time.
 TIMELY = r"(?!MAD_IFC|QUERY_(HCA_VPORT|VPORT|SPECIAL|QP)|ACCESS_REG op_mod=0x1|\w+_MKEY|#)"
+# Linux allocates these after its first PD, and we before ours.
+COUNTER_SETS = "ALLOC_Q_COUNTER"
 
 # Each difference, as a pattern over "[card] phase: command: field", and why it is harmless.
 EXPLAINED = {
@@ -103,9 +105,11 @@ def numbered(lines: list[str]) -> Commands:
 def phases(traces: Traces) -> dict[str, Commands]:
     start = traces["start"]
     end_of_core = next(i for i, line in enumerate(start) if line.startswith("ALLOC_PD"))
+    core = select(start[:end_of_core], f"(?!{COUNTER_SETS})")
     return {
         # Linux 6.12 makes a completion event queue only when a CQ needs it.
-        "bring-up": first_of_each(select(start[:end_of_core], TIMELY) + select(start, "CREATE_EQ")),
+        "bring-up": first_of_each(select(core, TIMELY) + select(start, "CREATE_EQ")),
+        "counters": numbered(select(start, COUNTER_SETS)),
         "QP0": first_of_each(select(start, r".* qpc.st=0x7 ")),
         "QP1": first_of_each(select(start, r".* qpc.st=0x8 ")),
         **{subject: numbered(select(traces[subject], TIMELY)) for subject in SUBJECTS},
