@@ -165,9 +165,9 @@ Result<> Sysfs::refresh(device::Hca& hca, std::string_view file) {
   }
   for (u8 port = 1; port <= hca.port_count(); ++port) {
     if (!file.starts_with(fmt::format("ports/{}/", port))) continue;
-    if (file.contains("/counters/")) {
+    if (file.contains("/counters")) {
       TRY(put_counters(hca, port));
-    } else if (file.contains("/hw_counters/")) {
+    } else if (file.contains("/hw_counters")) {
       TRY(put_q_counters(hca, port));
     } else if (file.contains("/gids/") || file.contains("/gid_attrs/")) {
       TRY(put_gids(hca, port));

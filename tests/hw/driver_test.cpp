@@ -26,9 +26,9 @@ TEST_F(Driver, TearsDownInOrderAndComesUpAgain) {
   start();
   commands.clear();
   device.reset();
-  EXPECT_EQ(commands, (std::vector<std::string>{"DESTROY_EQ", "DESTROY_EQ", "DESTROY_EQ",
-                                                "DEALLOC_UAR", "TEARDOWN_HCA", "MANAGE_PAGES",
-                                                "MANAGE_PAGES", "DISABLE_HCA"}));
+  EXPECT_EQ(commands, (std::vector<std::string>{"DEALLOC_Q_COUNTER", "DESTROY_EQ", "DESTROY_EQ",
+                                                "DESTROY_EQ", "DEALLOC_UAR", "TEARDOWN_HCA",
+                                                "MANAGE_PAGES", "MANAGE_PAGES", "DISABLE_HCA"}));
   EXPECT_EQ(last_status, Status::kOk);  // so every page came back, as it was lent
   EXPECT_TRUE(Device::open(*bus, *loop));
 }

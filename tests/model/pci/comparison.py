@@ -21,8 +21,10 @@ NUMBERS = re.compile(
 # What tells apart two commands of one opcode.
 KINDS = ("op_mod", "register_id", "event_bitmask")
 
-# Queries of the port or of a QP's state, and the keys that Linux caches, come at any time.
-TIMELY = r"(?!MAD_IFC|QUERY_(HCA_VPORT|VPORT|SPECIAL|QP)|ACCESS_REG op_mod=0x1|\w+_MKEY|#)"
+# Queries of the port, of counters or of a QP's state, and Linux's cached keys, come at any time.
+TIMELY = (
+    r"(?!MAD_IFC|QUERY_(HCA_VPORT|VPORT|SPECIAL|QP|Q_COUNTER)|ACCESS_REG op_mod=0x1|\w+_MKEY|#)"
+)
 # Linux allocates these after its first PD, and we before ours.
 COUNTER_SETS = "ALLOC_Q_COUNTER"
 
