@@ -143,10 +143,20 @@ Result<> Identifier::connect(const rdma_ucm_conn_param& parameters, const rdma_u
   return {};
 }
 
-// The active end calls this with no parameters, to accept the passive end's reply.
+// As under Linux, an accept that fails rejects the peer, which would otherwise wait in vain.
 Result<> Identifier::accept(u64 uid, const rdma_ucm_conn_param& parameters,
                             const rdma_ucm_ece& ece) {
   if (!connection_ && !inquiry_) return out_of_turn("has a request or a reply to accept");
+  auto accepted = send_acceptance(uid, parameters, ece);
+  if (!accepted && reject(raw(mad::cm::Reason::kConsumer), {})) {
+    accepted.error().message += ", so the peer is rejected";
+  }
+  return accepted;
+}
+
+// The active end gives no parameters, and so accepts the passive end's reply.
+Result<> Identifier::send_acceptance(u64 uid, const rdma_ucm_conn_param& parameters,
+                                     const rdma_ucm_ece& ece) {
   if (parameters.valid == 0) {
     return connection_ ? connection_->confirm() : fail(EINVAL, "the QP's number is missing");
   }
@@ -244,6 +254,8 @@ ib_uverbs_ah_attr Identifier::address_handle() const {
 
 Result<ib_uverbs_qp_attr> Identifier::qp_attributes(u32 qp_state) const {
   if (port_ == nullptr || state_ == State::kRemoved) return out_of_turn("is bound to a device");
+  if (connection_ && connection_->has_ended())
+    return out_of_turn("is not rejected or disconnected");
   ib_uverbs_qp_attr attr{.qp_attr_mask = IBV_QP_STATE, .qp_state = qp_state};
 
   if (qp_state == IBV_QPS_INIT || !connection_) {
@@ -261,10 +273,8 @@ Result<ib_uverbs_qp_attr> Identifier::qp_attributes(u32 qp_state) const {
     return attr;
   }
 
-  const ConnectionState state = connection_->state();
-  if (state < ConnectionState::kReqReceived || state > ConnectionState::kEstablished) {
-    return out_of_turn("has heard from its peer, and is still connected");
-  }
+  if (connection_->state() == ConnectionState::kReqSent)
+    return out_of_turn("has heard from its peer");
   if (qp_state == IBV_QPS_RTR) {
     attr.qp_attr_mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
     attr.ah_attr = address_handle();

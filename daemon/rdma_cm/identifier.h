@@ -115,6 +115,7 @@ class Identifier {
   Result<> find_destination();
   void take_route(mad::sa::Path path);
   void adopt(const Identifier& listener, IncomingRequest request);
+  Result<> send_acceptance(u64 uid, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
   void watch_connection();
   void connection_event(const mad::cm::Event& event);
   void lookup_answered(const Result<mad::cm::LookupAnswer>& answer);

@@ -80,6 +80,7 @@ class Connection {
   void disconnect();
 
   State state() const { return state_; }
+  bool has_ended() const { return state_ == State::kClosed || state_ > State::kEstablished; }
   bool is_active() const { return active_; }
   Service service() const { return service_; }
   const sa::Path& path() const { return path_; }  // from this end
