@@ -1,6 +1,6 @@
 // Descriptors of ours in the table of a program that has loaded us. The program may have closed its
 // standard streams and still use their numbers, and it may close our descriptors and reuse theirs.
-// The shim includes this, so it needs only libc, and it calls nothing that the shim interposes.
+// The shim includes this, so it needs only libc, and it calls nothing that the shim redirects.
 #pragma once
 
 #include <fcntl.h>

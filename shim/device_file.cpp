@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -29,10 +30,10 @@ struct Tracked {
 constexpr size_t kTrackedPerBlock = 1024;
 constinit std::array<std::atomic<Tracked*>, 1024> tracked_blocks{};
 
-const Tracked* entry_for(int fd) {
+Tracked* entry_for(int fd) {
   const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
   if (block >= tracked_blocks.size()) return nullptr;
-  const Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
+  Tracked* entries = tracked_blocks[block].load(std::memory_order_acquire);
   return entries != nullptr ? &entries[fd % kTrackedPerBlock] : nullptr;
 }
 
@@ -100,15 +101,30 @@ int track(int fd, const DeviceFile* file) {
   const size_t block = static_cast<unsigned>(fd) / kTrackedPerBlock;
   if (block >= tracked_blocks.size()) return EMFILE;
   if (tracked_blocks[block] == nullptr) {
-    auto* entries = static_cast<Tracked*>(std::calloc(kTrackedPerBlock, sizeof(Tracked)));
-    if (entries == nullptr) return ENOMEM;
+    // A signal handler may call dup, so the memory cannot come from malloc.
+    constexpr size_t kBytes = kTrackedPerBlock * sizeof(Tracked);
+    const KeptErrno kept;
+    void* entries =
+        mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (entries == MAP_FAILED) return ENOMEM;
     Tracked* none = nullptr;
-    if (!tracked_blocks[block].compare_exchange_strong(none, entries)) std::free(entries);
+    if (!tracked_blocks[block].compare_exchange_strong(none, static_cast<Tracked*>(entries))) {
+      munmap(entries, kBytes);
+    }
   }
   Tracked& entry = tracked_blocks[block].load()[fd % kTrackedPerBlock];
   entry.file = file;
   entry.identity = identity_of(fd);
   return 0;
+}
+
+int track_duplicate(int original, int copy) {
+  const DeviceFile* file = original != copy ? device_file_at(original) : nullptr;
+  if (file == nullptr) return 0;
+  // A child of vfork must not take an entry that its parent may still need.
+  const Tracked* taken = entry_for(copy);
+  if (taken != nullptr && taken->file != nullptr && may_share_memory()) return 0;
+  return track(copy, file);
 }
 
 int open_session(ipc::Op op, ConstBytes body, int flags, int timeout_ms) {

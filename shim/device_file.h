@@ -40,6 +40,8 @@ bool answer_device_ioctl(int fd, unsigned long request, void* argument, int& res
 
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);
+// The same for `copy`, if `original` is tracked. For any other this makes no system call.
+int track_duplicate(int original, int copy);
 const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor
 bool is_open_on(int fd, const DeviceFile& file);
 

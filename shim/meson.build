@@ -3,6 +3,7 @@
 shim = shared_module('uhca-shim',
   files(
     'device_file.cpp',
+    'duplicates.cpp',
     'sockets/datagrams.cpp',
     'sockets/interface.cpp',
     'sockets/loopback.cpp',

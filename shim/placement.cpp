@@ -1,4 +1,5 @@
 #include <pthread.h>
+#include <unistd.h>
 
 #include <cstdio>
 
@@ -10,6 +11,7 @@ namespace {
 constinit Placement the_placement;
 constinit std::atomic<bool> placed = false;
 constinit pthread_once_t placing = PTHREAD_ONCE_INIT;
+constinit pid_t memory_owner = 0;
 
 template <size_t Size, class... Args>
 bool print_to(std::array<char, Size>& text, const char* format, Args... args) {
@@ -32,12 +34,19 @@ void read_environment() {
 // Before the program can change its environment. Another library's constructor may ask earlier.
 [[gnu::constructor]] void place_at_start() { placement(); }
 
+[[gnu::constructor]] void follow_memory_owner() {
+  memory_owner = getpid();
+  pthread_atfork(nullptr, nullptr, [] { memory_owner = getpid(); });
+}
+
 }  // namespace
 
 const Placement* placement() {
   pthread_once(&placing, read_environment);
   return placed ? &the_placement : nullptr;
 }
+
+bool may_share_memory() { return memory_owner != 0 && memory_owner != getpid(); }
 
 }  // namespace uhca::shim
 

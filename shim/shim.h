@@ -48,6 +48,9 @@ struct Placement {
 // nullptr outside a fabric, where the shim does nothing.
 const Placement* placement();
 
+// Whether the shim's variables may be another process's too, as they are in a child of vfork.
+bool may_share_memory();
+
 // How a system call fails.
 inline int fail_with(int error) {
   errno = error;
