@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "shim/changing_files.h"
 #include "shim/spare_descriptors.h"
 
 extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
@@ -54,6 +55,7 @@ const DeviceFile* file_with(Operation DeviceFile::* operation, int fd) {
 
 ssize_t read_any_file(int fd, void* buffer, size_t size) {
   if (const auto* file = file_with(&DeviceFile::read, fd)) return file->read(fd, buffer, size);
+  renew_if_changing(fd, kOwnOffset);
   const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
   const bool ended = result == 0 ? size != 0 : result < 0 && errno == ECONNRESET;
   const auto* file = ended ? file_with(&DeviceFile::read_at_end, fd) : nullptr;
@@ -88,13 +90,24 @@ bool is_generic_ioctl(unsigned long request) {
 const DeviceFile* device_file_at(int fd) {
   const Tracked* entry = entry_for(fd);
   const DeviceFile* file = entry != nullptr ? entry->file.load(std::memory_order_acquire) : nullptr;
-  return file != nullptr && entry->identity == identity_of(fd) ? file : nullptr;
+  if (file == nullptr) return nullptr;
+  const bool same = file->is_at != nullptr ? file->is_at(fd) : entry->identity == identity_of(fd);
+  return same ? file : nullptr;
 }
 
 // With no system call for a file of another kind.
 bool is_open_on(int fd, const DeviceFile& file) {
+  return may_be_open_on(fd, file) && device_file_at(fd) == &file;
+}
+
+bool may_be_open_on(int fd, const DeviceFile& file) {
   const Tracked* entry = entry_for(fd);
-  return entry != nullptr && entry->file == &file && device_file_at(fd) == &file;
+  return entry != nullptr && entry->file.load(std::memory_order_acquire) == &file;
+}
+
+void untrack(int fd) {
+  if (Tracked* entry = entry_for(fd); entry != nullptr && !may_share_memory())
+    entry->file = nullptr;
 }
 
 int track(int fd, const DeviceFile* file) {

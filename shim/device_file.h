@@ -17,6 +17,8 @@ struct DeviceFile {
   int (*ioctl)(int fd, unsigned long request, void* argument) = nullptr;
   // Takes over a read that the kernel has answered with the end of the connection.
   ssize_t (*read_at_end)(int fd, void* buffer, size_t size) = nullptr;
+  // Recognises a file whose inode does not stay the same.
+  bool (*is_at)(int fd) = nullptr;
 };
 
 // device_file.cpp lists these.
@@ -44,5 +46,8 @@ int track(int fd, const DeviceFile* file);
 int track_duplicate(int original, int copy);
 const DeviceFile* device_file_at(int fd);  // nullptr for any other descriptor
 bool is_open_on(int fd, const DeviceFile& file);
+// Makes no system call, and so is also true for a later file with the number, until untrack().
+bool may_be_open_on(int fd, const DeviceFile& file);
+void untrack(int fd);
 
 }  // namespace uhca::shim

@@ -2,6 +2,7 @@
 # It is always optimised, because its syscall() depends on a tail call.
 shim = shared_module('uhca-shim',
   files(
+    'changing_files.cpp',
     'device_file.cpp',
     'duplicates.cpp',
     'sockets/datagrams.cpp',
@@ -15,6 +16,7 @@ shim = shared_module('uhca-shim',
     'paths.cpp',
     'placement.cpp',
     'rdma_cm.cpp',
+    'reads.cpp',
     'spare_descriptors.cpp',
     'umad.cpp',
     'uverbs.cpp',

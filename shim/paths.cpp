@@ -12,6 +12,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "shim/changing_files.h"
 #include "shim/device_file.h"
 #include "shim/view.h"
 
@@ -19,6 +20,13 @@ using uhca::shim::Redirected;
 using uhca::shim::without_root;
 
 namespace {
+
+// Follows each call that opens `path` for reading.
+void note_opened(int fd, const char* path, const Redirected& target) {
+  if (fd < 0) return;
+  if (target.moved()) uhca::shim::note_opened_in_view(fd, target.adapter_file());
+  if (path[0] != '/') uhca::shim::note_opened_relative(fd);
+}
 
 template <class Open>
 int open_in_view(const char* path, int flags, Open open_path) {
@@ -32,8 +40,11 @@ int open_in_view(const char* path, int flags, Open open_path) {
   if (target.below("/sys/") != nullptr && (flags & O_ACCMODE) != O_RDONLY) {
     return uhca::shim::fail_with(EACCES);
   }
-  target.refresh();
-  return open_path(target);
+  uhca::shim::refresh(target.adapter_file());
+  result = open_path(target);
+  if ((flags & (O_ACCMODE | O_PATH | O_DIRECTORY)) == O_RDONLY) note_opened(result, path, target);
+  if (target.moved()) uhca::shim::note_visit_to_view();
+  return result;
 }
 
 template <class Open>
@@ -48,8 +59,10 @@ FILE* open_stream(const char* path, const char* mode, Open open_path) {
     errno = EACCES;
     return nullptr;
   }
-  target.refresh();
-  return open_path(target, mode);
+  uhca::shim::refresh(target.adapter_file());
+  FILE* stream = open_path(target, mode);
+  if (stream != nullptr && mode[0] == 'r') note_opened(fileno(stream), path, target);
+  return stream;
 }
 
 template <class Matches, class Glob>
@@ -119,7 +132,6 @@ UHCA_REDIRECT(int, access, (const char* path, int mode) noexcept, (target, mode)
 UHCA_REDIRECT(int, eaccess, (const char* path, int mode) noexcept, (target, mode))
 UHCA_REDIRECT(int, euidaccess, (const char* path, int mode) noexcept, (target, mode))
 UHCA_REDIRECT(int, faccessat, (int at, const char* path, int mode, int flags) noexcept, (at, target, mode, flags))
-UHCA_REDIRECT(int, chdir, (const char* path) noexcept, (target))
 
 UHCA_REDIRECT(ssize_t, readlink, (const char* path, char* out, size_t size) noexcept, (target, out, size))
 UHCA_REDIRECT(ssize_t, readlinkat, (int at, const char* path, char* out, size_t size) noexcept, (at, target, out, size))
@@ -130,7 +142,6 @@ UHCA_REDIRECT(ssize_t, lgetxattr, (const char* path, const char* name, void* out
 UHCA_REDIRECT(ssize_t, listxattr, (const char* path, char* out, size_t size) noexcept, (target, out, size))
 UHCA_REDIRECT(ssize_t, llistxattr, (const char* path, char* out, size_t size) noexcept, (target, out, size))
 
-UHCA_REDIRECT(DIR*, opendir, (const char* path), (target))
 UHCA_REDIRECT(int, scandir, (const char* path, dirent*** out, int (*keep)(const dirent*), int (*order)(const dirent**, const dirent**)), (target, out, keep, order))
 UHCA_REDIRECT(int, scandir64, (const char* path, dirent64*** out, int (*keep)(const dirent64*), int (*order)(const dirent64**, const dirent64**)), (target, out, keep, order))
 
@@ -142,6 +153,18 @@ UHCA_REDIRECT(int, __lxstat64, (int version, const char* path, void* out), (vers
 UHCA_REDIRECT(int, __fxstatat, (int version, int at, const char* path, void* out, int flags), (version, at, target, out, flags))
 UHCA_REDIRECT(int, __fxstatat64, (int version, int at, const char* path, void* out, int flags), (version, at, target, out, flags))
 // clang-format on
+
+UHCA_INTERPOSE int chdir(const char* path) noexcept {
+  const Redirected target(path);
+  if (target.moved()) uhca::shim::note_visit_to_view();
+  return UHCA_NEXT(chdir)(target);
+}
+
+UHCA_INTERPOSE DIR* opendir(const char* path) {
+  const Redirected target(path);
+  if (target.moved()) uhca::shim::note_visit_to_view();
+  return UHCA_NEXT(opendir)(target);
+}
 
 UHCA_INTERPOSE FILE* fopen(const char* path, const char* mode) {
   return open_stream(path, mode, UHCA_NEXT(fopen));

@@ -1,6 +1,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstdio>
 
 #include "shim/shim.h"
@@ -29,6 +30,11 @@ void read_environment() {
            print_to(the_placement.socket_path, "%s/%s", fabric, ipc::kSocketName) &&
            print_to(the_placement.root, "%s/%s%u", fabric, ipc::kNodeDirectoryPrefix,
                     the_placement.node);
+  if (!placed) return;
+  std::array<char, PATH_MAX> resolved;
+  const char* root = the_placement.root.data();
+  const bool found = UHCA_NEXT(realpath)(root, resolved.data()) != nullptr;
+  print_to(the_placement.resolved_root, "%s", found ? resolved.data() : root);
 }
 
 // Before the program can change its environment. Another library's constructor may ask earlier.

@@ -42,7 +42,8 @@ Function* next() {
 struct Placement {
   u32 node = 0;
   std::array<char, 108> socket_path{};
-  std::array<char, 128> root{};  // of the node's view of /sys and /dev
+  std::array<char, 128> root{};           // of the node's view of /sys and /dev
+  std::array<char, 256> resolved_root{};  // The kernel spells the root so, with no symbolic link.
 };
 
 // nullptr outside a fabric, where the shim does nothing.

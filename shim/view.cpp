@@ -39,14 +39,21 @@ const char* Redirected::below(const char* directory) const {
   return moved() ? after_prefix(original_, directory) : nullptr;
 }
 
-void Redirected::refresh() const {
-  const char* file = below("/sys/class/infiniband/");
-  if (file == nullptr) return;
+const char* below_class_directory(const char* path) {
+  if (path == nullptr) return nullptr;
+  if (const char* file = after_prefix(path, "/sys/class/infiniband/")) return file;
+  const char* function = after_prefix(path, "/sys/devices/uhca/");
+  const char* slash = function != nullptr ? std::strchr(function, '/') : nullptr;
+  return slash != nullptr ? after_prefix(slash, "/infiniband/") : nullptr;
+}
+
+bool is_changing(const char* file) {
+  return std::strstr(file, "/ports/") != nullptr || std::strstr(file, "/node_desc") != nullptr;
+}
+
+void refresh(const char* file) {
   // The tables change only with an event, and programs read hundreds of their entries.
-  const bool in_table = std::strstr(file, "/pkeys") != nullptr;
-  const bool changes =
-      std::strstr(file, "/ports/") != nullptr || std::strstr(file, "/node_desc") != nullptr;
-  if (in_table || !changes) return;
+  if (file == nullptr || !is_changing(file) || std::strstr(file, "/pkeys") != nullptr) return;
 
   const KeptErrno kept;
   if (Fd daemon; ipc::connect(placement()->socket_path.data(), daemon) == 0) {
@@ -59,10 +66,15 @@ void Redirected::refresh() const {
   }
 }
 
-char* without_root(char* resolved) {
-  if (resolved == nullptr || placement() == nullptr) return resolved;
+const char* within_root(const char* resolved) {
+  if (resolved == nullptr || placement() == nullptr) return nullptr;
   const char* rest = after_prefix(resolved, placement()->root.data());
-  if (is_redirected(rest)) std::memmove(resolved, rest, std::strlen(rest) + 1);
+  if (rest == nullptr) rest = after_prefix(resolved, placement()->resolved_root.data());
+  return is_redirected(rest) ? rest : nullptr;
+}
+
+char* without_root(char* resolved) {
+  if (const char* rest = within_root(resolved)) std::memmove(resolved, rest, std::strlen(rest) + 1);
   return resolved;
 }
 
