@@ -1,4 +1,4 @@
-// The bodies of the requests for umad and issm files, and for `uhca link`.
+// The bodies of the requests for umad, issm and rdma_cm files, and for `uhca link`.
 #pragma once
 
 #include <chrono>
@@ -12,6 +12,13 @@ inline constexpr u32 kUmadAgents = 32;  // for each open file, as in Linux
 struct IssmRequest {
   DeviceAddress address;
   u32 wait = 0;  // for the present holder to let go
+};
+
+// The session also takes kExplain, because a process that has changed its user may be unable to
+// connect again.
+struct RdmaCmRequest {
+  DeviceAddress address;
+  u32 strict = 0;
 };
 
 inline constexpr std::chrono::seconds kLongestDelay{60};

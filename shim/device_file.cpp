@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "shim/changing_files.h"
+#include "shim/credentials.h"
 #include "shim/spare_descriptors.h"
 
 extern "C" ssize_t __read_chk(int fd, void* buffer, size_t size, size_t room);
@@ -26,6 +27,7 @@ constexpr std::array kDeviceFiles{&kUverbsFile, &kUmadFile, &kIssmFile, &kRdmaCm
 struct Tracked {
   std::atomic<const DeviceFile*> file;
   std::atomic<u64> identity;
+  std::atomic<u64> credentials;  // The opener had this credentials_version().
 };
 
 constexpr size_t kTrackedPerBlock = 1024;
@@ -137,7 +139,14 @@ int track_duplicate(int original, int copy) {
   // A child of vfork must not take an entry that its parent may still need.
   const Tracked* taken = entry_for(copy);
   if (taken != nullptr && taken->file != nullptr && may_share_memory()) return 0;
-  return track(copy, file);
+  if (const int error = track(copy, file)) return error;
+  entry_for(copy)->credentials = entry_for(original)->credentials.load();
+  return 0;
+}
+
+bool has_openers_credentials(int fd) {
+  const Tracked* entry = entry_for(fd);
+  return entry != nullptr && entry->credentials == credentials_version();
 }
 
 int open_session(ipc::Op op, ConstBytes body, int flags, int timeout_ms) {
@@ -171,6 +180,7 @@ bool open_device_file(const char* name, int flags, int& result) {
       close(result);
       result = fail_with(error);
     }
+    if (result >= 0) entry_for(result)->credentials = credentials_version();
     return true;
   }
   return false;

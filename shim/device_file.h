@@ -49,5 +49,7 @@ bool is_open_on(int fd, const DeviceFile& file);
 // Makes no system call, and so is also true for a later file with the number, until untrack().
 bool may_be_open_on(int fd, const DeviceFile& file);
 void untrack(int fd);
+// Whether the process has the credentials with which the device file at `fd` was opened.
+bool has_openers_credentials(int fd);
 
 }  // namespace uhca::shim

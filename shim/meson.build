@@ -3,6 +3,7 @@
 shim = shared_module('uhca-shim',
   files(
     'changing_files.cpp',
+    'credentials.cpp',
     'device_file.cpp',
     'duplicates.cpp',
     'sockets/datagrams.cpp',

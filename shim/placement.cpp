@@ -24,6 +24,8 @@ void read_environment() {
   const char* node = secure_getenv(ipc::kNodeVariable);
   if (fabric == nullptr || fabric[0] != '/' || node == nullptr) return;
   const KeptErrno kept;
+  const char* seed = secure_getenv(ipc::kStrictVariable);
+  the_placement.strict = seed != nullptr && *seed != '\0';
   char* end = nullptr;
   the_placement.node = std::strtoul(node, &end, 10);
   placed = end != node && *end == '\0' &&
@@ -33,8 +35,10 @@ void read_environment() {
   if (!placed) return;
   std::array<char, PATH_MAX> resolved;
   const char* root = the_placement.root.data();
-  const bool found = UHCA_NEXT(realpath)(root, resolved.data()) != nullptr;
-  print_to(the_placement.resolved_root, "%s", found ? resolved.data() : root);
+  if (UHCA_NEXT(realpath)(root, resolved.data()) == nullptr ||
+      !print_to(the_placement.resolved_root, "%s", resolved.data())) {
+    std::ranges::copy(the_placement.root, the_placement.resolved_root.begin());
+  }
 }
 
 // Before the program can change its environment. Another library's constructor may ask earlier.

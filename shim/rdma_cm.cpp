@@ -4,6 +4,7 @@
 #include <rdma/rdma_user_cm.h>
 #include <sys/socket.h>
 
+#include "ipc/management_messages.h"
 #include "shim/device_file.h"
 
 namespace uhca::shim {
@@ -12,7 +13,8 @@ namespace {
 constexpr size_t kMaxOptionBytes = 4096;
 
 int open_rdma_cm(ipc::DeviceAddress address, int flags) {
-  return open_session(ipc::Op::kOpenRdmaCm, bytes_of(address), flags);
+  const ipc::RdmaCmRequest request{address, placement()->strict};
+  return open_session(ipc::Op::kOpenRdmaCm, bytes_of(request), flags);
 }
 
 template <class T>
@@ -68,7 +70,18 @@ int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
   return 0;
 }
 
+int refuse_other_credentials(int fd) {
+  constexpr std::string_view kCause =
+      "rdma_cm: the event channel was opened before a fork or a change of user or group, so "
+      "--strict gives EACCES, as Linux does: call rdma_create_event_channel after the fork or "
+      "setuid";
+  ipc::Incoming reply;
+  call_daemon(fd, {{ipc::Op::kExplain}, ipc::text_bytes(kCause)}, reply);
+  return fail_with(EACCES);
+}
+
 ssize_t write_rdma_cm(int fd, const void* buffer, size_t size) {
+  if (placement()->strict && !has_openers_credentials(fd)) return refuse_other_credentials(fd);
   const ConstBytes written(static_cast<const u8*>(buffer), size);
   const auto header = field_at<rdma_ucm_cmd_hdr>(written, 0);
   if (size < sizeof header + header.in) return fail_with(EINVAL);

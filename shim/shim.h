@@ -41,6 +41,7 @@ Function* next() {
 // Where the environment placed this process when it started.
 struct Placement {
   u32 node = 0;
+  bool strict = false;
   std::array<char, 108> socket_path{};
   std::array<char, 128> root{};           // of the node's view of /sys and /dev
   std::array<char, 256> resolved_root{};  // The kernel spells the root so, with no symbolic link.

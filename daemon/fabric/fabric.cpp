@@ -95,7 +95,7 @@ Result<Node*> Fabric::node(u32 index) {
 
 Result<Node*> Fabric::add_node(u32 index, std::string name, Node::Cards cards) {
   auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
-                              directory_, options_.device_name},
+                              strict_requests_, directory_, options_.device_name},
                              index, std::move(name), std::move(cards)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
 }

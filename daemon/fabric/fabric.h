@@ -64,6 +64,7 @@ class Fabric {
   std::unique_ptr<software::Backend> backend_;
   std::optional<AddressBook> addresses_;
   std::unique_ptr<StaticAdministrator> static_administrator_;
+  StrictRequests strict_requests_;
   std::map<u32, std::weak_ptr<void>> lent_;
   std::map<u32, std::unique_ptr<Node>> nodes_;
   std::unique_ptr<Server> server_;

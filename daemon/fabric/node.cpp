@@ -29,7 +29,7 @@ Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std:
                                        host_number));
   }
   node->cm_ = TRY(CmStack::start(setting.loop, index, node->ports_, setting.addresses,
-                                 setting.static_administrator));
+                                 setting.static_administrator, setting.strict_requests));
   return node;
 }
 

@@ -14,6 +14,7 @@ class Node {
     Explanations& explanations;
     const AddressBook& addresses;
     StaticAdministrator* static_administrator;  // It is null with real cards.
+    StrictRequests& strict_requests;
     std::string runtime_directory;
     std::string device_name;  // This names the first device, and the others count up from it.
   };

@@ -68,11 +68,15 @@ void explain_refusal(const CmStack& stack, const CmEventQueue& queue, u32 comman
 
 class ChannelSession final : public Session {
  public:
-  ChannelSession(Server& server, CmStack& stack, const Connection& connection)
-      : server_(server), stack_(stack), queue_(connection.fd(), connection.peer()) {}
+  ChannelSession(Server& server, CmStack& stack, const Connection& connection, bool strict)
+      : server_(server), stack_(stack), queue_(connection.fd(), connection.peer(), strict) {}
   ~ChannelSession() override { stack_.destroy_all(queue_); }
 
   Result<> handle(Request& request) override {
+    if (request.op() == ipc::Op::kExplain) {
+      stack_.default_port().hca().explain(request.text(), queue_.client().pid);
+      return {};
+    }
     if (request.op() != ipc::Op::kRdmaCmCommand) return Session::handle(request);
     const auto header = TRY(request.read<rdma_ucm_cmd_hdr>());
     if (header.cmd >= kCallNames.size()) return fail(EINVAL, "there is no command {}", header.cmd);
@@ -276,7 +280,9 @@ class ChannelSession final : public Session {
 }  // namespace
 
 Result<> open_rdma_cm(Server& server, CmStack& stack, Request& request) {
-  request.connection().adopt(std::make_unique<ChannelSession>(server, stack, request.connection()));
+  const bool strict = request.read<u32>().value_or(0) != 0;  // It ends the RdmaCmRequest.
+  Connection& connection = request.connection();
+  connection.adopt(std::make_unique<ChannelSession>(server, stack, connection, strict));
   return {};
 }
 

@@ -139,6 +139,11 @@ Result<> Identifier::connect(const rdma_ucm_conn_param& parameters, const rdma_u
     connection_ = TRY(port_->manager().connect(path_, service, std::move(offer)));
     watch_connection();
   }
+  if (queue_->is_strict()) {
+    const u32 number = connection_ ? connection_->request_number()
+                                   : port_->manager().lookups().last_request_number();
+    strict_request_ = stack_.strict_requests().add({path_.service_id, number});
+  }
   state_ = State::kConnecting;
   return {};
 }

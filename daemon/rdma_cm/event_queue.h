@@ -45,9 +45,11 @@ struct CmEvent {
 
 class CmEventQueue {
  public:
-  CmEventQueue(int socket, const ucred& client) : socket_(socket), client_(client) {}
+  CmEventQueue(int socket, const ucred& client, bool strict)
+      : socket_(socket), client_(client), strict_(strict) {}
 
   const ucred& client() const { return client_; }
+  bool is_strict() const { return strict_; }  // The client runs under --strict.
 
   void push(const CmEvent& event) {
     events_.push_back(event);
@@ -81,6 +83,7 @@ class CmEventQueue {
  private:
   int socket_;
   ucred client_;
+  bool strict_;
   std::deque<CmEvent> events_;
   bool signalled_ = false;
 };

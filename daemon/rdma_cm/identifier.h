@@ -17,6 +17,10 @@ struct IncomingRequest {
   std::vector<u8> private_data;
   mad::cm::Connection::Handle connection;
   std::unique_ptr<mad::cm::Inquiry> inquiry;
+
+  u32 number() const {
+    return connection ? connection->request_number() : inquiry->request_number();
+  }
 };
 
 class Identifier {
@@ -150,6 +154,7 @@ class Identifier {
   std::vector<ObserverToken> qkey_queries_;
   std::optional<u8> ack_timeout_;
   ObserverToken question_;  // It holds a query to the SA, or to the peer's datagram service.
+  ObserverToken strict_request_;
   mad::cm::Connection::Handle connection_;
   std::unique_ptr<mad::cm::Inquiry> inquiry_;
   std::map<u32, Membership> memberships_;

@@ -9,13 +9,44 @@ constexpr u16 kFirstUnprivilegedPort = 1024;
 constexpr u16 kFirstEphemeralPort = 32'768;
 constexpr u32 kEphemeralPorts = 28'232;
 
+void refuse(IncomingRequest& request, mad::cm::Reason reason, mad::cm::SidrStatus status,
+            std::string_view cause) {
+  request.port.hca().explain(fmt::format("rdma_cm refused a request: {}", cause));
+  (void)(request.connection ? request.connection->reject(reason)
+                            : request.inquiry->answer({status}));
+}
+
+void refuse_unclaimed(IncomingRequest& request, std::string_view advice = {}) {
+  refuse(request, mad::cm::Reason::kInvalidServiceId, mad::cm::SidrStatus::kNoService,
+         fmt::format("nothing listens at that address on port {}{}",
+                     static_cast<u16>(request.service_id), advice));
+}
+
+// The request's destination, if that is a loopback or the unspecified address.
+std::optional<SocketAddress> loopback_in(const IncomingRequest& request) {
+  const auto header = IpHeader::decode(request.private_data);
+  if (!header || !header->destination.is_wildcard()) return std::nullopt;
+  return header->destination;
+}
+
+// Linux resolves such an address and its route. It refuses the request only as that arrives,
+// because the address is not one of the IPoIB interface's.
+void refuse_loopback(IncomingRequest& request, const SocketAddress& destination) {
+  refuse(request, mad::cm::Reason::kConsumer, mad::cm::SidrStatus::kRejected,
+         fmt::format(
+             "it is for {}, which reaches no listener under --strict, as under Linux with "
+             "an InfiniBand card: connect to the node's own address, which `uhca status` lists",
+             destination.to_string()));
+}
+
 }  // namespace
 
 Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, u32 node,
                                                 std::span<const device::HcaPort> ports,
                                                 const AddressBook& addresses,
-                                                StaticAdministrator* static_administrator) {
-  std::unique_ptr<CmStack> stack(new CmStack(loop, node, addresses));
+                                                StaticAdministrator* static_administrator,
+                                                StrictRequests& strict_requests) {
+  std::unique_ptr<CmStack> stack(new CmStack(loop, node, addresses, strict_requests));
   CmStack* self = stack.get();
   self->ephemeral_turn_ = arc4random_uniform(kEphemeralPorts);
   for (const auto [hca, number] : ports) {
@@ -144,10 +175,28 @@ void CmStack::unbind(Identifier& identifier) {
 }
 
 // A service ID of rdma_cm's is its port space, and then its port.
-bool CmStack::offer(IncomingRequest& request) {
+const std::set<Identifier*>& CmStack::bound_for(const IncomingRequest& request) const {
+  static const std::set<Identifier*> none;
   const auto holders = bound_.find(SpaceAndPort(request.service_id >> 16, request.service_id));
-  if (holders == bound_.end() || request.service_id >> 32 != 0) return false;
-  for (Identifier* holder : holders->second) {
+  return holders != bound_.end() && request.service_id >> 32 == 0 ? holders->second : none;
+}
+
+// A request gets no kindness if its sender is strict, or a process that has bound its port.
+bool CmStack::is_strict(const IncomingRequest& request) const {
+  return strict_requests_.contains({request.service_id, request.number()}) ||
+         std::ranges::any_of(bound_for(request),
+                             [](const Identifier* holder) { return holder->queue().is_strict(); });
+}
+
+// Returns false if nothing listens for the request.
+bool CmStack::offer(IncomingRequest& request) {
+  for (Identifier* holder : bound_for(request)) {
+    if (holder->state() != Identifier::State::kListening) continue;
+    const auto loopback = holder->source().family != AF_IB ? loopback_in(request) : std::nullopt;
+    if (loopback && is_strict(request)) {
+      refuse_loopback(request, *loopback);
+      return true;
+    }
     if (!holder->listens_for(request)) continue;
     holder->take_request(std::move(request));
     return true;
@@ -159,20 +208,20 @@ bool CmStack::offer(IncomingRequest& request) {
 // win that race, but here both ends may share a CPU, so a request waits a moment for its listener.
 void CmStack::receive(IncomingRequest request) {
   if (offer(request)) return;
+  if (is_strict(request)) {
+    return refuse_unclaimed(request,
+                            "; like Linux, --strict does not wait for a late listener: call "
+                            "rdma_listen before the peer is told to connect, or have it try again");
+  }
   unclaimed_.push_back({std::move(request), Clock::now() + 200ms});
   if (!review_.pending()) review_unclaimed();
 }
 
 void CmStack::review_unclaimed() {
   unclaimed_.remove_if([this](Unclaimed& waiting) {
-    IncomingRequest& request = waiting.request;
-    if (offer(request)) return true;
+    if (offer(waiting.request)) return true;
     if (Clock::now() < waiting.deadline) return false;
-    request.port.hca().explain(
-        fmt::format("rdma_cm refused a request: nothing listens at that address on port {}",
-                    static_cast<u16>(request.service_id)));
-    (void)(request.connection ? request.connection->reject(mad::cm::Reason::kInvalidServiceId)
-                              : request.inquiry->answer({mad::cm::SidrStatus::kNoService}));
+    refuse_unclaimed(waiting.request);
     return true;
   });
   if (unclaimed_.empty()) return;

@@ -6,6 +6,7 @@
 
 #include "daemon/ip/address_book.h"
 #include "daemon/rdma_cm/identifier.h"
+#include "daemon/rdma_cm/strict_requests.h"
 
 namespace uhca::daemon {
 
@@ -16,10 +17,12 @@ class CmStack {
   static Result<std::unique_ptr<CmStack>> start(EventLoop& loop, u32 node,
                                                 std::span<const device::HcaPort> ports,
                                                 const AddressBook& addresses,
-                                                StaticAdministrator* static_administrator);
+                                                StaticAdministrator* static_administrator,
+                                                StrictRequests& strict_requests);
 
   u32 node() const { return node_; }
   const AddressBook& addresses() const { return addresses_; }
+  StrictRequests& strict_requests() const { return strict_requests_; }
   CmPort& default_port() const;  // It is the first active port, or else the first.
   CmPort* port_with(const mad::Gid& gid) const;
   // Prefers an active port in the GID's subnet and in the partition, unless the P_Key is zero.
@@ -48,16 +51,19 @@ class CmStack {
     Clock::time_point deadline;
   };
 
-  CmStack(EventLoop& loop, u32 node, const AddressBook& addresses)
-      : loop_(loop), node_(node), addresses_(addresses) {}
+  CmStack(EventLoop& loop, u32 node, const AddressBook& addresses, StrictRequests& strict_requests)
+      : loop_(loop), node_(node), addresses_(addresses), strict_requests_(strict_requests) {}
   Result<> check_free(const Identifier& identifier, const Identifier::Binding& binding) const;
   void receive(IncomingRequest request);
+  const std::set<Identifier*>& bound_for(const IncomingRequest& request) const;
+  bool is_strict(const IncomingRequest& request) const;
   bool offer(IncomingRequest& request);
   void review_unclaimed();
 
   EventLoop& loop_;
   u32 node_;
   const AddressBook& addresses_;
+  StrictRequests& strict_requests_;
   std::vector<std::unique_ptr<CmPort>> ports_;
   std::map<SpaceAndPort, std::set<Identifier*>> bound_;
   std::map<u32, std::unique_ptr<Identifier>> identifiers_;

@@ -79,6 +79,9 @@ class Connection {
   Result<> establish();  // data has overtaken the RTU
   void disconnect();
 
+  u32 request_number() const {
+    return active_ ? id_ : remote_id_;
+  }  // The REQ has it as its local ID.
   State state() const { return state_; }
   bool has_ended() const { return state_ == State::kClosed || state_ > State::kEstablished; }
   bool is_active() const { return active_; }

@@ -27,6 +27,7 @@ class Inquiry {
   ~Inquiry() { (void)answer({SidrStatus::kRejected}); }
 
   u64 service_id() const { return SidrReq::ServiceId::get(request_.bytes); }
+  u32 request_number() const { return LocalId::get(request_.bytes); }
   u16 pkey() const { return SidrReq::Pkey::get(request_.bytes); }
   std::vector<u8> private_data() const { return private_data_of<SidrReq::PrivateData>(request_); }
 
@@ -49,6 +50,7 @@ class Lookups {
 
   // Asks for the path's service. `done` gets the answer or ETIMEDOUT, unless the token is dropped.
   Result<ObserverToken> ask(const sa::Path& path, ConstBytes private_data, Callback done);
+  u32 last_request_number() const { return last_request_; }
 
   void receive_request(Message request);
   void receive_reply(const Message& reply);
