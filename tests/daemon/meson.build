@@ -25,6 +25,32 @@ test('rdma_cm', uhca,
   args: ['run', '--sm', 'opensm', '--', rdma_cm_test],
   depends: [provider, shim], suite: 'fabric', timeout: 600)
 
+# These use nothing but stock libraries and the kernel's files, so the guest runs them on Linux too.
+portable_test = executable('portable_test',
+  files(
+    'portable/duplicates_test.cpp',
+    'portable/held_files_test.cpp',
+    'portable/kindnesses_test.cpp',
+    'portable/refusals_test.cpp',
+  ),
+  include_directories: root,
+  dependencies: [dependency('librdmacm'), dependency('libibumad'), ibverbs, threads, gtest_main],
+  override_options: unoptimised)
+# The static subnet manager gives way to whoever opens issm, so that test has a fabric to itself.
+portable_runs = {
+  'kernel files': ['UHCA_STRICT=', '-Issm.*'],
+  'kernel files when strict': ['UHCA_STRICT=1', '-Issm.*'],
+  'issm': ['UHCA_STRICT=', 'Issm.*'],
+}
+foreach name, run : portable_runs
+  test(name, uhca,
+    args: [on_static_fabric, 'env', run[0], portable_test, '--gtest_filter=' + run[1]],
+    depends: product, suite: 'fabric', timeout: 300)
+endforeach
+
+test('rdma_cm when strict', harness_python, args: [files('rdma_cm_stock_test.py'), 'Strict'],
+  env: harness_environment, depends: product + [portable_test], suite: 'stock', timeout: 300)
+
 rdma_cm_policy_test = executable('rdma_cm_policy_test', 'rdma_cm_policy_test.cpp',
   include_directories: root,
   dependencies: [dependency('librdmacm'), ibverbs, gtest_main],

@@ -77,8 +77,8 @@ class RdmaCm : public testing::Test {
     return ids.emplace_back(id);
   }
 
-  uint16_t listen(const char* address = "0.0.0.0") {
-    rdma_cm_id* id = create(server);
+  uint16_t listen(const char* address = "0.0.0.0", rdma_port_space space = RDMA_PS_TCP) {
+    rdma_cm_id* id = create(server, space);
     EXPECT_EQ(rdma_bind_addr(id, Address(address)), 0);
     EXPECT_EQ(rdma_listen(id, 0), 0);
     return ntohs(rdma_get_src_port(id));

@@ -139,6 +139,42 @@ class WithoutOpenSm(Pairs):
         self.mckey()
 
 
+class Strict(Case):
+    """One strict end is enough, and each refusal explains itself."""
+
+    STRICT = "env UHCA_STRICT=1"
+
+    def setUp(self):
+        super().setUp()
+        self.up()
+
+    def last_cause(self):
+        return self.status()["explanations"][-1]["cause"]
+
+    def test_a_request_to_another_node_does_not_wait(self):
+        for program in (f"rping -c -a {HOST0}", f"udaddy -s {HOST0}"):
+            self.on("host1", f"{self.STRICT} {program}", None)
+            self.assertRegex(self.last_cause(), "nothing listens.*like Linux.*call rdma_listen")
+            self.on("host1", program, None)
+            self.assertRegex(self.last_cause(), r"nothing listens at that address on port \d+$")
+
+    def test_either_end_refuses_loopback(self):
+        for port, (first, second) in enumerate([(self.STRICT, ""), ("", self.STRICT)], 7000):
+            server = self.start_on("host0", f"{first} stdbuf -oL rping -s -d -C 1 -p {port}")
+            await_line(server, "rdma_listen")
+            client = f"{second} rping -c -v -C 1 -p {port} -a"
+            until(
+                "the listener refuses",
+                lambda client=client: "error 28" in self.on("host0", f"{client} 127.0.0.1", None),
+            )
+            self.assertRegex(self.last_cause(), "127.0.0.1.*under Linux.*the node's own address")
+            self.assertIn("rdma-ping-0", self.on("host0", f"{client} {HOST0}"))
+
+    def test_a_channel_after_fork(self):
+        self.on("host0", f"{self.STRICT} {built('portable_test')} --gtest_filter=*AfterFork")
+        self.assertRegex(self.last_cause(), "fork.*as Linux does: call rdma_create_event_channel")
+
+
 class PortsThatRequireAGrh(Pairs):
     def programs(self):
         self.rping(HOST0)

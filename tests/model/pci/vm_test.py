@@ -39,9 +39,18 @@ def check_verbs(guest, driver):
     left_out = ":".join(NOT_FOR_LINUX if driver == "linux" else ())
     command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{left_out}'"
     # The kernel rightly logs the mistakes that these tests make on purpose.
-    guest.run("dmesg -x --read-clear >/tmp/kernel-log")
+    guest.run("dmesg -x --read-clear >>/tmp/kernel-log")
     output = guest.run(command + " --gtest_brief=1 && dmesg --clear")
     assert int(find(r"PASSED +\] (\d+)", output)) > 60 and "SKIPPED" not in output, output
+
+
+def check_kernel_files(guest, wanted):
+    """Linux does what the tests expect of a strict process."""
+    command = f"UHCA_STRICT=1 '{built('portable_test')}' --gtest_filter='{wanted}'"
+    # The kernel rightly logs the use of a channel after fork.
+    guest.run("dmesg -x --read-clear >>/tmp/kernel-log")
+    output = guest.run(command + " --gtest_brief=1 && dmesg --clear")
+    assert int(find(r"PASSED +\] (\d+)", output)) > 10, output
 
 
 class EitherDriver:
@@ -122,12 +131,16 @@ class Linux(EitherDriver, unittest.TestCase):
     driver = "linux"
     device = "mlx5_0"
 
+    def raise_ib0(self):
+        self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
+        self.addCleanup(self.guest.run, "/sbin/rmmod ib_ipoib")
+        self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
+
     def test_rping_between_linux_s_cm_and_ours(self):
         # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
         gid = re.search(r"GID\[ *0\]:\s+(\S+)", self.guest.on("host1", "ibv_devinfo -v"))[1]
         link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
-        self.guest.run("/sbin/modprobe ib_ipoib && ip address add 198.19.0.1/24 dev ib0")
-        self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
+        self.raise_ib0()
         self.guest.run(f"ip neighbour add 198.19.0.2 lladdr {link_address} dev ib0")
         rping = "rping -V -v -C 5 -S 3000"
 
@@ -140,7 +153,11 @@ class Linux(EitherDriver, unittest.TestCase):
         client = self.guest.outside(f"{rping} -c -a 198.19.0.1")
         self.assertIn("rdma-ping-4", client.communicate()[0])
         self.assertEqual(client.returncode, 0)
-        self.guest.run("wait $server && /sbin/rmmod ib_ipoib")
+        self.guest.run("wait $server")
+
+    def test_rdma_cm_umad_and_sysfs_are_as_ours(self):
+        self.raise_ib0()
+        check_kernel_files(self.guest, "-Issm.*")  # OpenSM holds issm.
 
     def test_doctor_says_how_to_take_the_card_from_the_kernel(self):
         output = self.guest.run(f"'{UHCA}' doctor", status=1)
@@ -225,6 +242,8 @@ class NewerKernel(unittest.TestCase):
             guest.boot(driver, "--sm", "static", "--quirks", "cx7,clock=both", kernel=LINUX_6_12)
             self.assertRegex(guest.run("uname -r"), r"(?m)^6\.12\.")
             check_verbs(guest, driver)
+            # With no subnet administrator the guest has no IPoIB, which rdma_cm's tests need.
+            check_kernel_files(guest, "HeldFile.*:Duplicates.OfAUmadFile*:Issm.*")
 
     def test_verbs_on_linux_s_driver(self):
         self.check("linux")
