@@ -39,6 +39,14 @@ class Location {
   std::array<char, 512> path_{};
 };
 
+// This rules most files out, for a tenth of the cost of their Location.
+bool is_small_file(int fd) {
+  constexpr off_t kLongestText = 128;
+  struct stat status{};
+  return syscall(SYS_fstat, fd, &status) == 0 && status.st_size > 0 &&
+         status.st_size <= kLongestText;
+}
+
 bool is_newest(int fd, const char* path) {
   struct stat held{};
   struct stat newest{};
@@ -79,7 +87,7 @@ void note_opened_in_view(int fd, const char* path) {
 void note_opened_relative(int fd) {
   if (fd < 0 || !has_visited_view.load(std::memory_order_relaxed)) return;
   const KeptErrno kept;
-  if (Location(fd).changing_file() == nullptr) return;
+  if (!is_small_file(fd) || Location(fd).changing_file() == nullptr) return;
   track(fd, &kChangingFile);
   renew(fd, 0);
 }

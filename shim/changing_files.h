@@ -3,7 +3,7 @@
 // Linux makes such a file's text at each read from offset 0, and serves the reads that follow from
 // that text. The daemon never alters a text either: it puts a new file in the old one's place. So
 // before a read from offset 0, the shim has the daemon do that, and moves the program's descriptor
-// on to the newest file.
+// on to the newest file. That takes /proc and a free descriptor, or else the text stays as it is.
 #pragma once
 
 #include <sys/types.h>
@@ -24,11 +24,12 @@ void note_opened_relative(int fd);
 // From now on, the program may have a directory of the view, to which a path can be relative.
 void note_visit_to_view();
 
+// Brings the file up to date if the read is from its start, and forgets one that has been closed.
 void renew(int fd, off64_t offset);
 
 // Precedes each read of any descriptor. For an ordinary one it makes no system call.
 inline void renew_if_changing(int fd, off64_t offset) {
-  if (offset <= 0 && may_be_open_on(fd, kChangingFile)) [[unlikely]]
+  if (fd >= 0 && offset <= 0 && may_be_open_on(fd, kChangingFile)) [[unlikely]]
     renew(fd, offset);
 }
 

@@ -1,5 +1,6 @@
 // The files of /dev/infiniband. Most are a connection to the daemon, which keeps their state; so
-// poll, epoll, O_NONBLOCK, fork and close need no help from the shim.
+// poll, epoll, O_NONBLOCK, fork and close need no help from the shim. The table of
+// their descriptors also has the few other files that the shim must recognise.
 #pragma once
 
 #include <sys/types.h>

@@ -16,8 +16,11 @@ using uhca::shim::renew_if_changing;
 
 namespace {
 
-// Unlike fileno, this leaves errno alone. A read of no bytes may come with no stream.
-int descriptor_of(const FILE* stream) { return stream != nullptr ? stream->_fileno : -1; }
+// The stream's descriptor, or -1 if input is left in its buffer, since its offset is then past the
+// start. A read of no bytes may come with no stream.
+int descriptor_if_drained(const FILE* stream) {
+  return stream != nullptr && stream->_IO_read_ptr >= stream->_IO_read_end ? stream->_fileno : -1;
+}
 
 [[gnu::constructor]] void resolve_before_any_signal_handler_needs_them() {
   UHCA_NEXT(readv);
@@ -38,7 +41,7 @@ int descriptor_of(const FILE* stream) { return stream != nullptr ? stream->_file
   }
 
 #define UHCA_READ_STREAM(type, name, parameters, arguments) \
-  UHCA_READ(type, name, descriptor_of(stream), kOwnOffset, parameters, arguments)
+  UHCA_READ(type, name, descriptor_if_drained(stream), kOwnOffset, parameters, arguments)
 
 // Defines both the function that takes a list of arguments and the one that takes them one by one.
 #define UHCA_SCAN(prefix)                                                                   \
