@@ -99,7 +99,7 @@ TEST_F(HeldFile, ReadThroughStdio) {
     expect_current(way, [&](char* text) {
       EXPECT_TRUE(read_text(text)) << way;
       fflush(stream);
-      rewind(stream);
+      rewind(stream);  // NOLINT(bugprone-unsafe-functions): monitors call it.
     });
   };
   through("fscanf", [&](char* text) { return fscanf(stream, "%63s", text) == 1; });
