@@ -70,7 +70,8 @@ void ExplanationWatch::print_gathered() {
   for (const std::string& line : gathered_) ++alike[{source_of(line), probe_key(line)}];
   for (const std::string& line : gathered_) {
     const u64 together = alike[{source_of(line), probe_key(line)}];
-    const bool is_probe = together >= kLeastProbes;
+    // The card's own explanations have no pid, and no program probes by failing a request.
+    const bool is_probe = together >= kLeastProbes && source_of(line).ends_with(']');
     const std::string key = is_probe ? probe_key(line) : repeat_key(line);
     if (const auto found = printed_.find(key); found != printed_.end()) {
       ++found->second.count;

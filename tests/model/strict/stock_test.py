@@ -1,10 +1,10 @@
-"""Stock programs under --strict. Each must succeed with no finding but those in docs/strict.md."""
+"""Stock programs under --strict, where a finding makes `uhca run` fail."""
 
 import os
 import sys
 import unittest
 
-from harness import SOURCE
+from harness import SOURCE, Case, finish, until
 
 sys.path += [str(SOURCE / "tests/daemon"), str(SOURCE / "tests/verbs/stock")]
 import pairs_test
@@ -12,25 +12,36 @@ import rdma_cm_stock_test
 
 
 class Strictly:
-    """A finding makes `uhca run` exit with 66, which fails the test that this is mixed into."""
-
-    ignored = ""
-
     def up(self, *options, **manager):
-        seed = os.environ.get("UHCA_TEST_SEED", "1")
-        return super().up(f"--strict={seed}", "--strict-ignore", self.ignored, *options, **manager)
+        return super().up(f"--strict={os.environ.get('UHCA_TEST_SEED', 1)}", *options, **manager)
 
 
 class Pairs(Strictly, pairs_test.Pairs):
-    pass
+    def check(self, commands, result):
+        # With -a, perftest spends most of a second on each size in measuring the CPU's clock.
+        super().check((each.replace(" -a", " -s 300000") for each in commands), result)
 
 
 class Programs(Strictly, rdma_cm_stock_test.Programs):
-    pass
+    def test_perftest(self):
+        """The server has a head start in the race that docs/strict.md describes."""
+        command = "ib_write_bw -R -F -n 20"
+        client = f"nice -n 19 {command} {rdma_cm_stock_test.HOST0}"
+        self.meet(command, client, r"#bytes.*\n +\d+ +20 ")
 
 
 class OpenMpi(Strictly, rdma_cm_stock_test.OpenMpi):
     pass
+
+
+class OpenSm(Strictly, Case):
+    def test_it_brings_a_fabric_up(self):
+        self.up("--topology", "fat-tree:4,2", sm="none")
+        opensm = self.start_on("host0", "opensm -f opensm.log")
+        until("the port is active", lambda: "State: Active" in self.on("host7", "ibstat"))
+        self.assertIn("host7", self.on("host1", "saquery NodeRecord"))
+        opensm.terminate()
+        self.assertNotIn("uhca:", finish(opensm))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """--strict: what it finds, which liberties it takes, and how it tells of them."""
 
-import os
 import re
 import unittest
 
 from harness import SOURCE, STATIC, Case, built
 
-SEEDS = range(1, 1 + max(20, int(os.environ.get("UHCA_TEST_SEEDS", 0))))
+SEEDS = range(1, 21)
 
 
 def misuses(errors):
@@ -103,6 +102,12 @@ class Reports(Strict):
         line = int(re.search(r"; freed in .*? at misuser\.cpp:(\d+), from ", errors)[1])
         source = (SOURCE / "tests/model/strict/misuser.cpp").read_text().splitlines()
         self.assertIn("std::free(block)", source[line - 1])
+
+    def test_the_readme_shows_a_real_line(self):
+        errors = self.run_program(*STATIC, "--strict", "--", *self.wrong())[2]
+        ((kind, text),) = misuses((SOURCE / "README.md").read_text())
+        rule = re.search(r"wr_id 7(: .* \(host0\[)", text)[1]
+        self.assertRegex(errors, rf"{kind}: QP 0x12 wr_id .*{re.escape(rule)}")
 
     def test_a_failing_program_keeps_its_status(self):
         status, _, errors = self.run_program(*STATIC, "--strict", "--", built("misuser"), 3)
