@@ -14,6 +14,7 @@
 #include "base/private_fd.h"
 #include "base/result.h"
 #include "model/shared/bitmap.h"
+#include "model/shared/strictness.h"
 #include "model/shared/window.h"
 
 namespace uhca::model {
@@ -70,6 +71,7 @@ struct FabricState {
   alignas(128) std::atomic<u32> incidents;
   // The adapter with this index was the last to have each unicast LID.
   alignas(128) std::array<std::atomic<u16>, 0xc000> adapters_by_lid;
+  std::array<Arrivals, kMaxWindows> arrivals;
 };
 
 struct AdapterState;

@@ -2,6 +2,7 @@
 // one that its program made under --strict.
 #pragma once
 
+#include <array>
 #include <atomic>
 
 #include "base/types.h"
@@ -29,7 +30,42 @@ struct Drops {
   u64 count : 24;
 };
 
+// The last stores that peers' requests have made to a process through its strict QPs. Each is noted
+// before its bytes move, so an inspector that finds a buffer changed can tell whether a peer did
+// it.
+class Arrivals {
+ public:
+  u32 count() const { return count_.load(); }
+
+  void note(u64 address, u64 length) {
+    Store& store = stores_[count_.fetch_add(1) % stores_.size()];
+    store.start.store(address);
+    store.end.store(address + length);
+  }
+
+  // Says whether one that came after the first `known` may have touched these bytes.
+  bool may_have_touched(u32 known, u64 address, u64 length) const {
+    for (u32 each = known; each != count(); ++each) {
+      const Store& store = stores_[each % stores_.size()];
+      if ((store.start < address + length && address < store.end) ||
+          count() - known > stores_.size())
+        return true;
+    }
+    return false;
+  }
+
+ private:
+  struct Store {
+    std::atomic<u64> start;  // These are addresses within a key.
+    std::atomic<u64> end;
+  };
+
+  std::atomic<u32> count_;
+  std::array<Store, 256> stores_;
+};
+
 struct Strictness {
+  std::atomic<u32> window;  // This names the QP's process.
   std::atomic<Allowance> allowance;
   std::atomic<u64> allowed_at;   // The inspector last changed the allowance at this monotonic time,
   std::atomic<u32> poster;       // in the thread that has this worker's slot.

@@ -9,6 +9,13 @@ namespace {
 
 constinit Inspection* latest = nullptr;
 
+// The calls that end a process reuse the stack, so they change any buffer that was on it.
+bool is_on_this_stack(const Work::Piece& piece) {
+  constexpr u64 kStackBytes = u64{8} << 20;
+  const auto here = reinterpret_cast<u64>(__builtin_frame_address(0));
+  return piece.memory.overlaps({here - kStackBytes, here + kStackBytes});
+}
+
 Send* send_at(SendRecord& record, u16 counter) {
   const auto found = std::ranges::find(record.sends, counter, &Send::start);
   return found != record.sends.end() ? &*found : nullptr;
@@ -72,12 +79,14 @@ void Inspection::review_incidents(ContextRecord& context) {
   for (auto& [number, record] : context.qps) review(context, record);
 }
 
-// A program that exits has left its functions, and their buffers with them. So a buffer that was
-// still whole at a poll is not checked again then.
 void Inspection::conclude(ContextRecord& context, bool exiting) {
   Worker& worker = context.attachment.worker_under_lock();
-  for (auto& [number, record] : context.qps)
-    sends.check_buffers(worker, record, exiting ? record.unchecked : 0);
+  for (auto& [number, record] : context.qps) {
+    for (Send& send : record.sends) {
+      if (exiting && std::ranges::any_of(send.pieces, is_on_this_stack)) loans.end(send);
+    }
+    sends.check_buffers(worker, record, 0);
+  }
   sends.release_all(worker);
   review_incidents(context);
 }

@@ -37,7 +37,7 @@ class ContextInspector final : public hw::Inspector {
   void add_qp(QpNumber number, u32 depth, bool orders_events) override {
     inspect([&](Worker&) {
       Qp& qp = record_->adapter.qp(number);
-      std::construct_at(&qp.strictness);
+      std::construct_at(&qp.strictness)->window = record_->attachment.window();
       record_->qps.emplace(raw(number), SendRecord{record_->driver, record_->adapter, qp,
                                                    inspection_->qps_made++, depth, orders_events});
       qp.strict.store(true);
@@ -200,10 +200,10 @@ class ContextInspector final : public hw::Inspector {
     loans().begin(receive);
   }
 
-  // The QP has no record if it is the target of an XRC connection.
+  // The target of an XRC connection has no record if another process made it.
   void complete_receive(const SendRecord* record, const mlx5_cqe64& cqe, u64 wr_id) {
     hw::ReceiveQueueId queue{false, qp_in(cqe)};
-    if (record == nullptr) {
+    if (record == nullptr || record->qp.config.service == Service::kXrc) {
       const auto srq = record_->xrc_srqs.find(big_endian(cqe.srqn_uidx) & 0xffffff);
       if (srq != record_->xrc_srqs.end()) queue = {true, srq->second};
     } else if (record->qp.config.receive_source == ReceiveSource::kSrq) {

@@ -1,6 +1,7 @@
 #include "model/strict/loans.h"
 
 #include "model/strict/reading.h"
+#include "model/transport/strict.h"
 
 namespace uhca::model {
 namespace {
@@ -10,6 +11,13 @@ const char* how_to_wait(const Work& work) {
   return static_cast<const Send&>(work).signalled
              ? "poll its completion first"
              : "it is unsignalled, so poll a later request's completion first";
+}
+
+bool was_stored_to(Worker& worker, const SendRecord& record, const Send& send) {
+  return std::ranges::any_of(send.segments, [&](const mlx5_wqe_data_seg& each) {
+    return arrivals_of(worker.fabric(), record.qp)
+        .may_have_touched(send.arrivals, big_endian(u64{each.addr}), segment_size(each));
+  });
 }
 
 }  // namespace
@@ -39,7 +47,7 @@ void Loans::check_result(Worker& worker, const SendRecord& record, Send& send) c
   const bool has_moved = send.was_released != (send.ordinal < record.released) ||
                          record.qp.strictness.allowance.load() != record.published;
   if (now.outcome != Reading::Outcome::kPresent || now.digest == posted || has_moved ||
-      overlaps(send, Work::Role::kResult) || overlaps(send, Work::Role::kReceive)) {
+      overlaps(send, Work::Role::kResult) || was_stored_to(worker, record, send)) {
     return;
   }
   send.report(hw::Misuse::kChangedBuffer,
@@ -62,15 +70,24 @@ void Loans::check_unchanged(Worker& worker, const SendRecord& record, Send& send
   // its result there, or the peer its answer.
   const bool was_sent =
       send.ordinal < record.released || record.qp.strictness.allowance.load() != record.published;
-  if (was_sent && (overlaps(send, Work::Role::kResult) ||
-                   (overlaps(send, Work::Role::kReceive) &&
-                    record.qp.sequence.load().msn() != send.messages_heard))) {
+  if (was_sent && (overlaps(send, Work::Role::kResult) || was_stored_to(worker, record, send)))
     return;
-  }
   send.report(hw::Misuse::kChangedBuffer,
               "the buffer of a {} was changed before the request completed, and a card may read it "
               "until then; {}, or post it with IBV_SEND_INLINE",
               send.name, how_to_wait(send));
+}
+
+void Loans::check_sources_under(Worker& worker, const SendRecord& record, const Send& result) {
+  const auto is_unchecked = [&](const Work& work) {
+    return work.driver == result.driver && work.queue == result.queue &&
+           static_cast<const Send&>(work).digest;
+  };
+  for (const Work::Piece& piece : result.pieces) {
+    const WorkIndex& sources = indices_[raw(Work::Role::kSource)];
+    if (Work* source = sources.find(piece.memory, WorkIndex::Among::kNewest, is_unchecked))
+      check_unchanged(worker, record, static_cast<Send&>(*source));
+  }
 }
 
 void report_loss(const Work& work, const Loss& loss) {

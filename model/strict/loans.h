@@ -47,6 +47,8 @@ class Loans {
 
   // Reports a buffer whose bytes are no longer those that were posted.
   void check_unchanged(Worker& worker, const SendRecord& record, Send& send);
+  // Does that for an earlier request whose buffer is about to be lent again, for a result.
+  void check_sources_under(Worker& worker, const SendRecord& record, const Send& result);
 
  private:
   void check_result(Worker& worker, const SendRecord& record, Send& send) const;

@@ -78,7 +78,8 @@ Allowance Pacer::allow(SendRecord& record, u64 polls) {
   if (record.withheld_until <= polls) record.withheld_until = 0;
   while (record.withheld_until == 0 && record.released < record.paced &&
          record.at(record.released).starts_at <= polls) {
-    const Send& send = record.at(record.released);
+    Send& send = record.at(record.released);
+    send.receives_taken = record.qp.cursor.load().taken();
     as_packets = send.lets_others_pass && record.released + 1 < record.paced;
     pass(record, as_packets ? record.paced : record.released + 1);
     if (!as_packets && send.signalled && send.completes_at > polls)

@@ -25,7 +25,8 @@ struct Send : Work {
   std::optional<u64>
       digest;  // It lasts as long as a change to the bytes would be known as a misuse.
   bool was_released = false;  // A result had already arrived when it was digested.
-  u32 messages_heard = 0;     // The QP's responder had taken this many at the post.
+  u32 arrivals = 0;           // Arrivals::count() had this value at the post.
+  u16 receives_taken = 0;     // The QP had taken this many before the request left.
 
   // A READ has these.
   Range remote;
@@ -48,6 +49,7 @@ struct SendRecord {
   u32 signalled = 0;                      // This many of them are signalled.
   u64 unchecked = 0;   // No poll has looked at the buffers of the requests from this one on.
   u64 unanswered = 0;  // The peer has answered those before this one.
+  u16 receives_polled = 0;
   bool ends_compared = false;
 
   // No fence stands behind the READs and atomics from `last_fence` on.

@@ -47,6 +47,7 @@ void report_unmapped_region(const Work& work) {
 void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
   posted.ordinal = record.posted();
   Send& send = record.sends.emplace_back(std::move(posted));
+  send.receives_taken = record.qp.cursor.load().taken();
   SendWqe wqe{};
   const Step read = read_send_wqe(worker, record.adapter, record.qp, send.start, wqe);
   send.signalled = wqe.bytes != nullptr && wqe.signaled();
@@ -97,6 +98,8 @@ void Sends::lend(Worker& worker, SendRecord& record, Send& send, const Buffer& d
   for (const mlx5_wqe_data_seg& each : send.segments)
     add_piece(send, big_endian(each.lkey), big_endian(u64{each.addr}), segment_size(each));
 
+  send.arrivals = arrivals_of(worker.fabric(), record.qp).count();
+  if (send.role == Work::Role::kResult) loans_.check_sources_under(worker, record, send);
   // The bytes of a source that awaits a READ's result are meant to change.
   const bool is_fixed =
       send.role == Work::Role::kSource && !loans_.overlaps(send, Work::Role::kResult);
@@ -109,7 +112,6 @@ void Sends::lend(Worker& worker, SendRecord& record, Send& send, const Buffer& d
   loans_.begin(send);
   if (!is_fixed || reading.outcome != Reading::Outcome::kPresent) return;
   send.digest = reading.digest;
-  send.messages_heard = record.qp.sequence.load().msn();
   unchecked_.insert(&record);
   // A buffer that is filled again for each request shows here, at no cost.
   if (send.ordinal == record.retired) return;
@@ -168,6 +170,7 @@ void Sends::complete(Worker& worker, SendRecord& record, u16 counter, u64 wr_id)
 }
 
 void Sends::hear_answer(Worker& worker, SendRecord& record) {
+  const u16 message = record.receives_polled++;
   const u16 head = std::atomic_ref(record.qp.send.head).load();
   const bool head_has_left = std::atomic_ref(record.qp.send.delivered).load() != 0;
   // Packets that await their ACK may have arrived too.
@@ -179,6 +182,7 @@ void Sends::hear_answer(Worker& worker, SendRecord& record) {
        record.unanswered < record.posted(); ++record.unanswered) {
     Send& send = record.at(record.unanswered);
     if (distance(send.start) >= distance(end) && !(head_has_left && send.start == head)) return;
+    if (static_cast<std::int16_t>(message - send.receives_taken) < 0) return;  // It came before.
     if (send.role != Work::Role::kSource) continue;
     loans_.check_unchanged(worker, record, send);
     loans_.end(send);
@@ -198,6 +202,7 @@ void Sends::retire_oldest(SendRecord& record) {
 void Sends::forget(SendRecord& record) {
   while (!record.sends.empty()) retire_oldest(record);
   record.ends_compared = false;
+  record.receives_polled = 0;
   unchecked_.erase(&record);
   pacer_.forget(record);
 }

@@ -35,6 +35,7 @@ Inbox inbox_of(Worker& worker, AdapterState& adapter, const Qp& qp, const Reques
 void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp& qp,
                       AdapterState& peer, Qp& responder, const Request& request) {
   if (!worker.has_fast_path() || qp.strict.load(std::memory_order_relaxed) ||
+      responder.strict.load(std::memory_order_relaxed) ||
       (request.transport != Transport::kRc && request.transport != Transport::kUc)) {
     return;
   }

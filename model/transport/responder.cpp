@@ -3,6 +3,7 @@
 #include "ib/grh.h"
 #include "ib/subnet.h"
 #include "model/transport/rings/stage.h"
+#include "model/transport/strict.h"
 
 namespace uhca::model {
 namespace {
@@ -48,6 +49,14 @@ class Responder {
 
   Cq& cq() const { return receive_cq_for(adapter_, qp_, srq_); }
   u32 log_mtu() const { return log_mtu_bytes(qp_.attributes.mtu); }
+
+  // Tells a strict QP's inspector where the request is about to store.
+  UHCA_INLINE void announce(const Buffer& target) const {
+    if (!qp_.strict.load(std::memory_order_relaxed) || !request_.first) [[likely]]
+      return;
+    for (const mlx5_wqe_data_seg& each : std::span(target.segments, target.count))
+      arrivals_of(worker_.fabric(), qp_).note(big_endian(u64{each.addr}), segment_size(each));
+  }
 
   // A packet that fails one of these checks is dropped in silence.
   UHCA_INLINE Step admit() {
@@ -189,6 +198,7 @@ class Responder {
 
     const RemoteRange target(*this, Right::kRemoteWrite, message_.rkey, message_.address,
                              message_.length);
+    announce(target.buffer);
     if (request_.first && !request_.last) {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
@@ -213,6 +223,7 @@ class Responder {
     if (end > receive.capacity) [[unlikely]]
       return too_short(receive, end);
 
+    announce(receive.buffer);
     Cqe cqe = describe(receive, end);
     std::array<u8, 64> payload;
     const bool whole = request_.first && request_.last;
@@ -286,6 +297,7 @@ class Responder {
     STEP(next_receive(worker_, adapter_, qp_, srq_, receive));
     const u64 end = kGrhBytes + request_.length;
     if (end > receive.capacity) return too_short(receive, end);
+    announce(receive.buffer);
     Cqe cqe = describe(receive, end);
     if (qp_.config.service == Service::kGsi)
       cqe.immediate = matching_pkey(adapter_.ports[request_.port]);
@@ -334,6 +346,8 @@ class Responder {
                  request_.address, sizeof(u64), word));
     if (word.length != sizeof(u64)) return object(Objection::kMisaligned);
 
+    announce(RemoteRange(*this, Right::kRemoteAtomic, request_.rkey, request_.address, sizeof(u64))
+                 .buffer);
     const u32 epoch = qp_.receive_epoch.load();
     AtomicResult result{.psn_plus_one = request_.psn + 1};
     STEP(modify(word, result.original));

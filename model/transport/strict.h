@@ -23,6 +23,10 @@ inline LocalQp find_local_qp(Arena& arena, Lid lid, QpNumber number) {
   return {adapter, &qp};
 }
 
+inline Arrivals& arrivals_of(FabricState& fabric, const Qp& strict) {
+  return fabric.arrivals[strict.strictness.window.load() % kMaxWindows];
+}
+
 // Tells a strict sender's inspector that the WQE at the head has found no receive.
 inline void note_undelivered(FabricState& fabric, Qp& sender) {
   sender.strictness.undelivered.store(1 + sender.send.head);

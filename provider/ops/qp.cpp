@@ -79,10 +79,6 @@ Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_t
   pthread_mutex_init(&base.mutex, nullptr);
   pthread_cond_init(&base.cond, nullptr);
   TRY(session.subscribe(id_of(*qp), &base));
-  if (StrictContext* strict = session.strict(); strict != nullptr && type != IBV_QPT_XRC_RECV) {
-    strict->inspector().add_qp(qp->object->number(), qp->object->capacity().max_send_wr,
-                               base.send_cq != base.recv_cq && base.send_cq->channel != nullptr);
-  }
   return &session.keep(std::move(qp))->qp_base;
 }
 
@@ -106,7 +102,12 @@ Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr) {
     session.layout().mark_extended(*qp);
   }
   attr.cap = qp->object->capacity();
-  return publish(session, std::move(qp), attr.qp_type, attr.qp_context);
+  ibv_qp* made = TRY(publish(session, std::move(qp), attr.qp_type, attr.qp_context));
+  if (StrictContext* strict = session.strict()) {
+    strict->inspector().add_qp(QpNumber{made->qp_num}, attr.cap.max_send_wr,
+                               made->send_cq != made->recv_cq && made->send_cq->channel != nullptr);
+  }
+  return made;
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
@@ -142,7 +143,8 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
 int destroy_qp(ibv_qp* qp) {
   return run_on(qp, "destroy_qp", [&](verbs::Qp& object) {
     Session& session = Session::of(qp->context);
-    if (StrictContext* strict = session.strict()) strict->inspector().remove_qp(object.number());
+    if (StrictContext* strict = session.strict(); strict != nullptr && !object.is_attached())
+      strict->inspector().remove_qp(object.number());
     return session.retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
   });
 }

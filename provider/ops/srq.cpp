@@ -65,7 +65,7 @@ ibv_srq* create_srq(ibv_pd* pd, ibv_srq_init_attr* attr) {
 int destroy_srq(ibv_srq* srq) {
   return run_verb(srq->context, "destroy_srq", srq->handle, [&](Session& session) -> Result<> {
     SrqHandle& handle = *TRY(checked(session, srq));
-    if (StrictContext* strict = session.strict())
+    if (StrictContext* strict = session.strict(); strict != nullptr && handle.object->users == 0)
       strict->inspector().remove_srq(handle.object->number());
     return session.retire(handle, id_of(handle), {srq->mutex, srq->cond, srq->events_completed});
   });

@@ -54,6 +54,10 @@ class Qp {
 
   Result<> attach(const ibv_gid& group, Lid lid);
   Result<> detach(const ibv_gid& group, Lid lid);
+  bool is_attached() {
+    const std::lock_guard lock(mutex_);
+    return !groups_.empty();
+  }
 
  private:
   struct Membership {

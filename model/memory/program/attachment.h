@@ -13,6 +13,7 @@ class Attachment {
   static Result<Attachment*> join(Fd arena_file, Fd wake, u32 window);
 
   Arena& arena() const { return *arena_; }
+  u32 window() const { return window_; }
 
   // Returns the calling thread's worker, with no search if the thread used this fabric last.
   Worker& worker() noexcept { return knows_worker() ? *current_.worker : find_worker(); }

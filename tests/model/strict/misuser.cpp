@@ -65,9 +65,48 @@ void changed_before_the_answer(bool cured) {
   in_order(cured, [&] { rig.complete(); }, [&] { ++rig.a.word(0); });
 }
 
-void changed_and_never_polled(bool cured) {
+// The peer's message came before the request left, so it is no answer.
+void changed_after_an_old_message(bool cured) {
+  const Rig rig;
+  post_receive(rig.a.qp.get(), rig.a.part(kPageSize, kLength));
+  perform(rig.b.qp.get(), {.local = rig.b.part(0, 8)});
+  rig.post(rig.access(IBV_WR_RDMA_WRITE));
+  rig.complete();
+  in_order(cured, [&] { rig.complete(); }, [&] { ++rig.a.word(0); });
+}
+
+// The cured program leaves it to the card to change the buffer, by the peer's SEND on another QP or
+// by its WRITE.
+void changed_by_the_answer(bool cured, ibv_wr_opcode answer) {
+  const Rig rig;
+  const auto other = rig.device.create_qp(rig.b.cq.get(), 4);
+  connect(other.get(), rig.device.address_of(*other));
+  fill(rig.b.bytes(0, kLength), 1);
+  post_receive(other.get(), rig.a.part(0, kLength));
+  rig.expect_message();
+  rig.post(rig.send());
+  await(rig.b.cq.get());
+  if (cured) {
+    perform(other.get(), {answer, rig.b.part(0, kLength), rig.a.remote()});
+  } else {
+    ++rig.a.word(0);
+  }
+  rig.complete();
+}
+
+void changed_before_reading_back(bool cured) {
+  const Rig rig;
+  fill(rig.b.bytes(kPageSize, kLength), 1);
+  rig.post(rig.access(IBV_WR_RDMA_WRITE));
+  if (!cured) ++rig.a.word(0);
+  rig.post({IBV_WR_RDMA_READ, rig.a.part(0, kLength), rig.b.remote() + kPageSize, 1});
+  rig.complete(2);
+}
+
+void changed_and_never_completed(bool cured) {
   const Rig rig;
   rig.post(rig.access(IBV_WR_RDMA_WRITE));
+  poll(rig.b.cq.get());
   if (cured) rig.complete();
   ++rig.a.word(0);
   std::exit(0);
@@ -246,6 +285,7 @@ void late_multicast_receive(bool cured) {
   const Owned<ibv_ah> ah(ibv_create_ah(rig.device.pd(), &group), ibv_destroy_ah);
   for (const Endpoint* each : {&rig.a, &rig.b})
     must(ibv_attach_mcast(each->qp.get(), &kGroup, kLid));
+  require(ibv_destroy_qp(rig.b.qp.get()) == EBUSY, "a refusal that leaves the QP as it was");
   if (cured) rig.expect_message();
   perform(rig.a.qp.get(), {.local = rig.a.part(0, 8), .remote = {0, 0xffffff}, .ah = ah.get()});
   for (const Endpoint* each : {&rig.a, &rig.b})
@@ -326,7 +366,11 @@ std::vector<Program> programs() {
       {"changed-buffer", "changed-unless-inline", changed_unless_inline},
       {"changed-buffer", "changed-unsignalled", changed_unsignalled},
       {"changed-buffer", "changed-before-the-answer", changed_before_the_answer},
-      {"changed-buffer", "changed-and-never-polled", changed_and_never_polled},
+      {"changed-buffer", "changed-after-an-old-message", changed_after_an_old_message},
+      {"changed-buffer", "changed-by-a-send", with(changed_by_the_answer, IBV_WR_SEND)},
+      {"changed-buffer", "changed-by-a-write", with(changed_by_the_answer, IBV_WR_RDMA_WRITE)},
+      {"changed-buffer", "changed-before-reading-back", changed_before_reading_back},
+      {"changed-buffer", "changed-and-never-completed", changed_and_never_completed},
       {"changed-buffer", "changed-with-extended-calls", changed_with_extended_calls},
       {"freed-buffer", "freed-source", with(heap_buffer, IBV_WR_RDMA_WRITE, std::free)},
       {"freed-buffer", "freed-result", with(heap_buffer, IBV_WR_RDMA_READ, std::free)},

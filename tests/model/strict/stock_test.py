@@ -1,6 +1,7 @@
 """Stock programs under --strict, where a finding makes `uhca run` fail."""
 
 import os
+import re
 import sys
 import unittest
 
@@ -21,13 +22,16 @@ class Pairs(Strictly, pairs_test.Pairs):
         # With -a, perftest spends most of a second on each size in measuring the CPU's clock.
         super().check((each.replace(" -a", " -s 300000") for each in commands), result)
 
+    def test_the_finding_that_the_manual_explains(self):
+        put = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t ucp_put_bw -s 100000 -n 200 -w 2"
+        server, client = self.up().serve("host1", put)
+        said = self.on("host0", client, status=66)
+        self.assertEqual(set(re.findall(r"uhca: misuse: ([\w-]+)", said)), {"changed-buffer"})
+        finish(server)
+
 
 class Programs(Strictly, rdma_cm_stock_test.Programs):
-    def test_perftest(self):
-        """The server has a head start in the race that docs/strict.md describes."""
-        command = "ib_write_bw -R -F -n 20"
-        client = f"nice -n 19 {command} {rdma_cm_stock_test.HOST0}"
-        self.meet(command, client, r"#bytes.*\n +\d+ +20 ")
+    pass
 
 
 class OpenMpi(Strictly, rdma_cm_stock_test.OpenMpi):

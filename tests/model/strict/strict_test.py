@@ -159,7 +159,7 @@ class Verbs(Strict):
     def test_verbs(self):
         status, output, errors = self.run_program(*STATIC, "--strict", "--", built("verbs_test"))
         self.assertEqual(status, 66, output + errors)
-        on_purpose = {"access-mismatch", "cq-overflow", "no-receive"}
+        on_purpose = set("access-mismatch cq-overflow mtu-mismatch no-receive psn-mismatch".split())
         self.assertEqual({kind for kind, _ in misuses(errors)}, on_purpose, errors)
 
 
