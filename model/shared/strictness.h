@@ -64,6 +64,12 @@ class Arrivals {
   std::array<Store, 256> stores_;
 };
 
+struct StrictProcess {
+  alignas(
+      64) std::atomic<bool> inspecting;  // A thread is in the inspector, and not in the program.
+  alignas(64) Arrivals arrivals;
+};
+
 struct Strictness {
   std::atomic<u32> window;  // This names the QP's process.
   std::atomic<Allowance> allowance;

@@ -165,9 +165,13 @@ class ContextInspector final : public hw::Inspector {
     Worker& worker = record_->attachment.worker();
     const ProcessLock lock;
     if (process_identity() != owner_) return;
+    std::atomic<bool>& inspecting =
+        worker.fabric().strict_processes[record_->attachment.window()].inspecting;
+    inspecting.store(true, std::memory_order_relaxed);
     Inspection::review_incidents(*record_);
     action(worker);
     Inspection::review_incidents(*record_);
+    inspecting.store(false, std::memory_order_relaxed);
     inspection_->idle = inspection_->has_nothing_for_polls();
   }
 

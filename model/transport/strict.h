@@ -24,7 +24,7 @@ inline LocalQp find_local_qp(Arena& arena, Lid lid, QpNumber number) {
 }
 
 inline Arrivals& arrivals_of(FabricState& fabric, const Qp& strict) {
-  return fabric.arrivals[strict.strictness.window.load() % kMaxWindows];
+  return fabric.strict_processes[strict.strictness.window.load() % kMaxWindows].arrivals;
 }
 
 // Tells a strict sender's inspector that the WQE at the head has found no receive.

@@ -21,10 +21,17 @@ std::optional<u64> cpu_ns_of(pid_t process) {
 
 bool OverdueWatch::is_overdue(const FabricState& fabric, const Qp& qp, Allowance allowance) {
   if (monotonic_ns() < qp.strictness.allowed_at.load() + kLongestSleepNs) return false;
-  const pid_t process = fabric.processes[window_of(qp.record.iova) % kMaxWindows].load();
+  const u32 window = qp.strictness.window.load() % kMaxWindows;
+  const pid_t process = fabric.processes[window].load();
   const pid_t thread = fabric.workers[qp.strictness.poster.load() % kMaxWorkers].thread.load();
   const std::optional<u64> cpu_ns = cpu_ns_of(process);
-  if (!cpu_ns || state_of(process, thread) != ThreadState::kBusy) return true;
+  const bool busy = cpu_ns && state_of(process, thread) == ThreadState::kBusy;
+  // The inspector may sleep too, when the daemon has yet to read its findings.
+  if (fabric.strict_processes[window].inspecting.load()) {
+    watched_.reset();
+    return false;
+  }
+  if (!busy) return true;
   if (std::exchange(watched_, allowance) != allowance) cpu_ns_ = *cpu_ns;
   return *cpu_ns >= cpu_ns_ + kLongestComputationNs;
 }
