@@ -1,4 +1,4 @@
-# Its findings are to name lines of source.
+# These are wrong on purpose, so no sanitizer is built in. The findings are to name lines of source.
 misuser = executable('misuser', 'misuser.cpp', dependencies: plain_endpoint, cpp_args: '-g1',
   override_options: unsanitized)
 observer = executable('observer', 'observer.cpp', dependencies: plain_endpoint,
@@ -6,7 +6,7 @@ observer = executable('observer', 'observer.cpp', dependencies: plain_endpoint,
 
 foreach name : ['Findings', 'Liberties', 'Reports']
   test('strict ' + name.to_lower(), harness_python, args: [files('strict_test.py'), name],
-    env: harness_environment, depends: product + [misuser, observer], suite: 'fabric', timeout: 600)
+    env: harness_environment, depends: product + [misuser, observer], suite: 'stock', timeout: 600)
 endforeach
 
 # Every verb works as before, whatever these tests do wrong on purpose.

@@ -43,7 +43,9 @@ class Findings(Strict):
 
     def test_the_manual_has_every_kind(self):
         kinds = re.search("there are (.*)", self.refusal("up", "--strict", "--strict-ignore=x"))[1]
-        tested = {k for line in self.succeed(built("misuser")).split()[1::2] for k in line.split(",")}
+        tested = {
+            k for line in self.succeed(built("misuser")).split()[1::2] for k in line.split(",")
+        }
         documented = re.findall(r"(?m)^\| `([a-z-]+)` \|", (SOURCE / "docs/strict.md").read_text())
         self.assertEqual(set(kinds.split(", ")), tested)
         self.assertEqual(set(documented), tested)
@@ -67,7 +69,12 @@ class Liberties(Strict):
         seen = self.observe("--strict", slow=["all"])
         for liberty in self.SOMETIMES:
             self.assertEqual(set(seen[liberty]), {"0", "1"}, liberty)
-        for always in ("drops-datagram", "runs-rnr-timer", "reaches-a-sleeper", "reaches-a-spinner"):
+        for always in (
+            "drops-datagram",
+            "runs-rnr-timer",
+            "reaches-a-sleeper",
+            "reaches-a-spinner",
+        ):
             self.assertEqual(set(seen[always]), {"1"}, always)
         self.assertEqual(set(seen["passes-fence"]), {"0"})
 

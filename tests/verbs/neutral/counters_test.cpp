@@ -85,6 +85,19 @@ TEST_F(Counters, ALongMessageIsOneRequest) {
   EXPECT_EQ(growth(), (Counts{{"rx_write_requests", 1}, {"rx_read_requests", 1}}));
 }
 
+TEST_F(Counters, AFileThatIsHeldOpenStaysCurrent) {
+  const auto [a, b] = pair();
+  std::ifstream held(directory_ / "rx_write_requests");
+  for (int round = 0; round < 3; ++round) {
+    const u64 before = seen_["rx_write_requests"];
+    run(a, Request(IBV_WR_RDMA_WRITE, {a.memory.sge(0, 8)}).at(b.memory));
+    std::this_thread::sleep_for(std::chrono::milliseconds(2 * read("lifespan")));
+    u64 value = 0;
+    held.seekg(0) >> value;
+    EXPECT_EQ(value, before + round + 1);
+  }
+}
+
 TEST_F(Counters, OutliveTheQpsThatTheyCounted) {
   for (const bool responder_first : {false, true}) {
     const auto [a, b] = pair();
