@@ -1,5 +1,7 @@
 #include "ipc/strict.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/text.h"

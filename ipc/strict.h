@@ -1,8 +1,7 @@
 // How --strict reaches a program, and how the program's misuses come back to `uhca run`.
 #pragma once
 
-#include <fmt/format.h>
-
+#include <cstring>
 #include <string>
 
 #include "base/result.h"

@@ -1,5 +1,7 @@
 #include "cli/run/misuses.h"
 
+#include <fmt/format.h>
+
 #include <random>
 
 #include "base/text.h"

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "model/strict/ends.h"
+#include "model/transport/doorbell.h"
 
 namespace uhca::model {
 namespace {
@@ -115,20 +116,36 @@ void Inspection::report_lost_receives(ContextRecord& context, u32 qp) {
   }
 }
 
+void Inspection::give_up() {
+  has_given_up_ = true;
+  idle = true;
+  for (const auto& [driver, context] : contexts) {
+    for (const auto& [number, record] : context->qps) {
+      record.qp.strict.store(false);
+      stall(context->attachment.worker_under_lock(), context->adapter, record.qp);
+    }
+  }
+  constexpr std::string_view kNotice = "uhca: --strict is out of memory, and checks no more\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+}
+
 void Inspection::on_free(u64 address, u64 length, const char* how) noexcept {
   const Range range{address, address + length};
   if (!may_be_of_interest(range) || ProcessLock::held_here()) return;
   const ProcessLock lock;
   Inspection* inspection = current();
   if (inspection == nullptr) return;
-  inspection->take_back(range, [](const Work&) { return true; }, hw::Misuse::kFreedBuffer, how);
+  inspection->attempt([&] {
+    inspection->take_back(range, [](const Work&) { return true; }, hw::Misuse::kFreedBuffer, how);
+  });
 }
 
 void Inspection::on_exit() noexcept {
   const ProcessLock lock;
   Inspection* inspection = current();
   if (inspection == nullptr) return;
-  for (const auto& [driver, context] : inspection->contexts) inspection->conclude(*context, true);
+  for (const auto& [driver, context] : inspection->contexts)
+    inspection->attempt([&] { inspection->conclude(*context, true); });
 }
 
 }  // namespace uhca::model

@@ -31,6 +31,17 @@ class Inspection {
   // This needs no lock. It has the shim report what the program frees, and prepares for its exit.
   static void watch_program();
 
+  // Runs an action on the records. If memory runs out they cannot be trusted any more, so the
+  // program goes on as if it were not strict, and is told so.
+  template <class Action>
+  void attempt(Action action) noexcept {
+    try {
+      if (!has_given_up_) action();
+    } catch (const std::exception&) {
+      give_up();
+    }
+  }
+
   // Reports what the engine has noted for the context's QPs since the last time.
   static void review_incidents(ContextRecord& context);
   // Finishes and checks the context's requests, before the context or the process ends.
@@ -64,9 +75,11 @@ class Inspection {
   explicit Inspection(u64 seed) : liberties(seed) {}
   bool is_live(const Work& work) const;
   void note_loss(Work& work, const Loss& loss);
+  void give_up();
   static void on_free(u64 address, u64 length, const char* how) noexcept;
   static void on_exit() noexcept;
 
+  bool has_given_up_ = false;
   u32 owner_ = process_identity();
 };
 

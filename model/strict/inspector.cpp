@@ -27,9 +27,11 @@ class ContextInspector final : public hw::Inspector {
 
   ~ContextInspector() override {
     const ProcessLock lock;
-    inspection_->conclude(*record_, false);
-    for (auto& [number, qp] : record_->qps) sends().forget(qp);
-    for (auto& [key, receive] : record_->receives) loans().end(receive);
+    inspection_->attempt([&] {
+      inspection_->conclude(*record_, false);
+      for (auto& [number, qp] : record_->qps) sends().forget(qp);
+      for (auto& [key, receive] : record_->receives) loans().end(receive);
+    });
     inspection_->contexts.erase(&record_->driver);
     record_.reset();
   }
@@ -168,11 +170,13 @@ class ContextInspector final : public hw::Inspector {
     std::atomic<bool>& inspecting =
         worker.fabric().strict_processes[record_->attachment.window()].inspecting;
     inspecting.store(true, std::memory_order_relaxed);
-    Inspection::review_incidents(*record_);
-    action(worker);
-    Inspection::review_incidents(*record_);
+    inspection_->attempt([&] {
+      Inspection::review_incidents(*record_);
+      action(worker);
+      Inspection::review_incidents(*record_);
+      inspection_->idle = inspection_->has_nothing_for_polls();
+    });
     inspecting.store(false, std::memory_order_relaxed);
-    inspection_->idle = inspection_->has_nothing_for_polls();
   }
 
   template <class Action>

@@ -24,13 +24,14 @@ void abandon_free_own_memory();
 template <class T>
 struct OwnHeap {
   using value_type = T;
+  static constexpr size_t kBytes = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may point.
 
   OwnHeap() = default;
   template <class Other>
   OwnHeap(const OwnHeap<Other>& /*other*/) {}
 
-  T* allocate(size_t count) { return static_cast<T*>(take_own_memory(count * sizeof(T))); }
-  void deallocate(T* memory, size_t count) { return_own_memory(memory, count * sizeof(T)); }
+  T* allocate(size_t count) { return static_cast<T*>(take_own_memory(count * kBytes)); }
+  void deallocate(T* memory, size_t count) { return_own_memory(memory, count * kBytes); }
   bool operator==(const OwnHeap&) const = default;
 };
 

@@ -1,7 +1,9 @@
 // Wrong programs, each with its cure: `misuser NAME wrong|cured`. Either exits with 0, as it might
 // on a card on a lucky day. With no arguments it lists each name with the kinds of its misuses.
-// `misuser STATUS` repeats one misuse, and exits with that status.
+// `misuser STATUS` repeats one misuse, and exits with that status. `misuser starve` leaves the
+// inspector no memory.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -345,6 +347,21 @@ void change_a_hundred_times() {
   }
 }
 
+// The inspector's records of these receives need more memory than the process may map.
+void run_out_of_memory() {
+  constexpr u32 kDepth = 32767;
+  const Rig rig;
+  const std::array srqs{rig.device.create_srq(kDepth), rig.device.create_srq(kDepth)};
+  const std::vector list{rig.b.part(0, kLength)};
+  perform(rig.a.qp.get(), rig.access(IBV_WR_RDMA_WRITE));
+  rig.post(rig.access(IBV_WR_RDMA_WRITE));
+  const rlimit none{0, RLIM_INFINITY};
+  require(setrlimit(RLIMIT_AS, &none) == 0, "setrlimit");
+  for (u32 each = 0; each < 2 * kDepth; ++each) must(receive(srqs[each % 2].get(), list));
+  await_success(rig.a.cq.get());
+  perform(rig.a.qp.get(), rig.access(IBV_WR_RDMA_WRITE));
+}
+
 struct Program {
   const char* kinds;
   const char* name;
@@ -410,6 +427,10 @@ std::vector<Program> programs() {
 }  // namespace uhca::test
 
 int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "starve") {
+    uhca::test::run_out_of_memory();
+    return 0;
+  }
   if (argc == 2) {
     uhca::test::change_a_hundred_times();
     return static_cast<int>(std::strtol(argv[1], nullptr, 10));

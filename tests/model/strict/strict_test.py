@@ -153,6 +153,10 @@ class Reports(Strict):
         self.assertRegex(errors, r"posted in .*misuser\+0x\w+\)\nuhca: 99 more ")
         self.assertIn("misuse: changed-buffer", self.status()["explanations"][-1]["cause"])
 
+    def test_the_program_outlives_a_shortage_of_memory(self):
+        outcome = self.run_program(*STATIC, "--strict", "--", built("misuser"), "starve")
+        self.assertEqual(outcome, (0, "", "uhca: --strict is out of memory, and checks no more\n"))
+
     def test_bad_options(self):
         run = ("run", *STATIC)
         self.assertIn("'x' is no seed", self.refusal(*run, "--strict=x", "--", "true"))
