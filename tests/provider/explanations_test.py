@@ -74,7 +74,7 @@ class Explanations(Case):
         return self.attempt(*run)[2].splitlines()
 
     def test_probes_are_folded(self):
-        said = self.explained("fi_info -p verbs")
+        said = self.explained("LSAN_OPTIONS=detect_leaks=0 fi_info -p verbs")  # It closes nothing.
         said = [line for line in said if "rdma_bind_addr" not in line]  # They vary by machine.
         self.assertEqual(len(said), 1, said)
         self.assertRegex(said[0], r"max_inline_data is at most 972, not 1024 \(and \d+ more like")
