@@ -11,16 +11,26 @@ sys.path += [str(SOURCE / "tests/daemon"), str(SOURCE / "tests/verbs/stock")]
 import pairs_test
 import rdma_cm_stock_test
 
+# docs/strict.md says why UCX's datagrams can cause this finding.
+FOR_UCX = ("--strict-ignore", "changed-buffer")
+
 
 class Strictly:
+    ignored = ()
+
     def up(self, *options, **manager):
-        return super().up(f"--strict={os.environ.get('UHCA_TEST_SEED', 1)}", *options, **manager)
+        seed = os.environ.get("UHCA_TEST_SEED", 1)
+        return super().up(f"--strict={seed}", *self.ignored, *options, **manager)
 
 
 class Pairs(Strictly, pairs_test.Pairs):
     def check(self, commands, result):
         # With -a, perftest spends most of a second on each size in measuring the CPU's clock.
         super().check((each.replace(" -a", " -s 300000") for each in commands), result)
+
+    def test_ucx(self):
+        self.ignored = FOR_UCX
+        super().test_ucx()
 
     def test_the_finding_that_the_manual_explains(self):
         put = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t ucp_put_bw -s 100000 -n 200 -w 2"
@@ -35,7 +45,7 @@ class Programs(Strictly, rdma_cm_stock_test.Programs):
 
 
 class OpenMpi(Strictly, rdma_cm_stock_test.OpenMpi):
-    pass
+    ignored = FOR_UCX
 
 
 class OpenSm(Strictly, Case):
