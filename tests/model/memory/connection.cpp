@@ -28,6 +28,16 @@ void serve_requests(Channel& channel) {
   }
 }
 
+// Other files' static initialisers call this.
+decltype(syscall)* libcs_syscall() {
+  static void* const found = dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "syscall");
+  return reinterpret_cast<decltype(syscall)*>(found);
+}
+
+// The look-up allocates, so it comes early: a sanitizer could otherwise map memory of its own where
+// a test has just unmapped some.
+[[maybe_unused]] auto* const kLookedUpEarly = libcs_syscall();
+
 }  // namespace
 
 void PrintTo(Origin origin, std::ostream* out) {
@@ -109,13 +119,8 @@ void expect_detached(Connection& connection, Remote region, Bytes successor) {
   EXPECT_TRUE(holds(successor, 77)) << "a WRITE reached the next memory at the address";
 }
 
-// The look-up allocates, so it comes early: a sanitizer could otherwise map memory of its own where
-// a test has just unmapped some.
-static auto* const kLibcsSyscall = reinterpret_cast<decltype(syscall)*>(
-    dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "syscall"));
-
 long unseen_call(long number, u64 a, u64 b, u64 c, u64 d, u64 e) {
-  return kLibcsSyscall(number, a, b, c, d, e, 0);
+  return libcs_syscall()(number, a, b, c, d, e, 0);
 }
 
 Bytes map_unseen(u64 address, u64 size) {
