@@ -4,27 +4,30 @@ import re
 import time
 import unittest
 
-from harness import MPIRUN, PATIENCE, Case, await_line, built, finish, free_port, until
+from harness import MPIRUN, Case, await_line, built, finish, free_port, until
 
 HOST0 = "198.19.0.1"
 HOST0_IPV6 = "fd75:6863:6100::1"
 TOO_EARLY = ("nothing listens", "Connection refused")
+HEAD_STARTS = (0, 0.1, 0.4, 1.6, 6.4)  # in seconds
 
 
 class Pairs(Case):
     def meet(self, server_command, client_command, expected, server_exits=True):
-        """Runs the client again for as long as it fails only because the server is not ready."""
+        """Starts both again, the server further ahead, while the client finds it not ready.
+
+        The same server would not do: it may have had the last of a client's connections.
+        """
         with self.subTest(client_command):
-            server = self.start_on("host0", server_command)
-            deadline = time.monotonic() + PATIENCE
-            while True:
+            for head_start in HEAD_STARTS:
+                server = self.start_on("host0", server_command)
+                time.sleep(head_start)
                 client = self.start_on("host1", client_command, "--explain")
                 output = finish(client, None)
-                early = any(sign in output for sign in TOO_EARLY) and not re.search(
-                    expected, output
-                )
-                if not early or server.poll() is not None or time.monotonic() > deadline:
+                if re.search(expected, output) or not any(sign in output for sign in TOO_EARLY):
                     break
+                server.terminate()
+                output += finish(server, None)
             self.assertEqual(client.returncode, 0, output)
             self.assertRegex(output, expected)
             if server_exits:
