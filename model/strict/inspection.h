@@ -31,12 +31,14 @@ class Inspection {
   // This needs no lock. It has the shim report what the program frees, and prepares for its exit.
   static void watch_program();
 
-  // Runs an action on the records. If memory runs out they cannot be trusted any more, so the
-  // program goes on as if it were not strict, and is told so.
+  // Runs an action on the records, which must not grow into what is set aside for deregistration
+  // and fork. If memory runs out, the program goes on as if it were not strict, and is told so.
   template <class Action>
   void attempt(Action action) noexcept {
+    if (has_given_up_) return;
+    if (!reserve_own_memory()) return give_up();
     try {
-      if (!has_given_up_) action();
+      action();
     } catch (const std::exception&) {
       give_up();
     }

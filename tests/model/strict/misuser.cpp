@@ -4,6 +4,7 @@
 // inspector no memory.
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -348,9 +349,17 @@ void change_a_hundred_times() {
 }
 
 // The inspector's records of these receives need more memory than the process may map.
+// Deregistration needs some too, and so does a fork, which lists the regions.
 void run_out_of_memory() {
   constexpr u32 kDepth = 32767;
+  constexpr u64 kRegions = 1000;
   const Rig rig;
+  const Pages pages(2 * kRegions * kPageSize);
+  std::vector<Owned<ibv_mr>> regions;
+  for (u64 each = 0; each < kRegions; ++each) {
+    const Bytes page = pages.bytes().subspan(2 * each * kPageSize, kPageSize);
+    regions.push_back(rig.device.register_memory(page));
+  }
   const std::array srqs{rig.device.create_srq(kDepth), rig.device.create_srq(kDepth)};
   const std::vector list{rig.b.part(0, kLength)};
   perform(rig.a.qp.get(), rig.access(IBV_WR_RDMA_WRITE));
@@ -360,6 +369,10 @@ void run_out_of_memory() {
   for (u32 each = 0; each < 2 * kDepth; ++each) must(receive(srqs[each % 2].get(), list));
   await_success(rig.a.cq.get());
   perform(rig.a.qp.get(), rig.access(IBV_WR_RDMA_WRITE));
+
+  const pid_t child = fork();
+  if (child == 0) _exit(0);
+  require(child > 0 ? waitpid(child, nullptr, 0) == child : errno == ENOMEM, "fork");
 }
 
 struct Program {
