@@ -1,3 +1,4 @@
+daemon_dependencies = [daemon_client, device, dependency('libmnl')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     status_sources,
@@ -33,8 +34,8 @@ daemon = declare_dependency(
       'umad/umad_session.cpp',
       'uverbs/event_channel.cpp',
       'uverbs/misuse_watcher.cpp',
-  'uverbs/verbs_session.cpp',
+      'uverbs/verbs_session.cpp',
     ),
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
-    dependencies: [daemon_client, device]),
-  dependencies: [daemon_client, device])
+    dependencies: daemon_dependencies),
+  dependencies: daemon_dependencies)

@@ -1,44 +1,55 @@
-// The IP addresses of a software fabric's hosts, which no kernel interface has.
+// The IP addresses of a software fabric's hosts.
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "base/types.h"
 
 namespace uhca::ipc {
 
-inline constexpr const char* kInterfaceName = "ib0";
-inline constexpr u32 kInterfaceIndex = 0x7568;  // far from any that the kernel gives out
+// A host has ib0 on its first port that has a cable, and ib1 if a second one has a cable too.
+inline constexpr std::array kInterfaceNames{"ib0", "ib1"};
+
+// Outside a namespace the shim gives ib0 this index, far from any that the kernel gives out.
+inline constexpr u32 kInterfaceIndex = 0x7568;
 inline constexpr u32 kInterfaceMtu = 4092;
 
-// In the interface's sysfs directory: the host's number, from 1, which ends both its addresses.
+// In an interface's sysfs directory: the host's number, from 1, which ends all its addresses.
 inline constexpr const char* kHostNumberFile = "uhca_host_number";
 
-// 198.19.0.0/16 is set aside for testing networks, and is routed nowhere.
-inline constexpr u32 kIpv4Network = 0xc613'0000;
+// Each interface has a network of its own. 198.18.0.0/15 is set aside for testing networks.
+inline constexpr std::array<u32, kInterfaceNames.size()> kIpv4Networks{0xc613'0000, 0xc612'0000};
 inline constexpr u8 kIpv4PrefixLength = 16;
+inline constexpr u8 kIpv6PrefixLength = 64;
 inline constexpr u32 kHostMask = 0xffff;
 inline constexpr u32 kMaxHostNumber = kHostMask - 1;
 
-// A unique local network, fd75:6863:6100::/64.
-inline constexpr std::array<u8, 16> kIpv6Network{0xfd, 'u', 'h', 'c', 'a'};
-inline constexpr u8 kIpv6PrefixLength = 64;
+struct HostInterface {
+  constexpr u32 ipv4() const { return kIpv4Networks[interface] | host; }
+  // The networks are unique local ones: fd75:6863:6100::/64 and fd75:6863:6100:1::/64.
+  constexpr std::array<u8, 16> ipv6() const {
+    return {0xfd, 'u', 'h', 'c', 'a', 0, 0, interface, 0, 0, 0, 0, 0, 0, u8(host >> 8), u8(host)};
+  }
 
-constexpr std::array<u8, 16> ipv6_of_host(u32 number) {
-  std::array<u8, 16> address = kIpv6Network;
-  address[14] = number >> 8;
-  address[15] = number;
-  return address;
+  u32 host = 0;      // This is the host's number.
+  u8 interface = 0;  // This is the N of ibN.
+};
+
+// Both give nothing for an address outside the networks.
+constexpr std::optional<HostInterface> owner_of_ipv4(u32 address) {
+  for (HostInterface owner{address & kHostMask}; owner.interface < kInterfaceNames.size();
+       ++owner.interface) {
+    if (owner.host != 0 && owner.ipv4() == address) return owner;
+  }
+  return std::nullopt;
 }
 
-// Both give zero for an address outside the network.
-constexpr u32 host_of_ipv4(u32 address) {
-  return (address & ~kHostMask) == kIpv4Network ? address & kHostMask : 0;
-}
-
-constexpr u32 host_of_ipv6(const std::array<u8, 16>& address) {
-  const u32 number = address[14] << 8 | address[15];
-  return address == ipv6_of_host(number) ? number : 0;
+constexpr std::optional<HostInterface> owner_of_ipv6(const std::array<u8, 16>& address) {
+  const HostInterface owner{u32(address[14] << 8 | address[15]), address[7]};
+  if (owner.host == 0 || owner.interface >= kInterfaceNames.size() || owner.ipv6() != address)
+    return std::nullopt;
+  return owner;
 }
 
 }  // namespace uhca::ipc

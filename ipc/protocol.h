@@ -6,12 +6,14 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 6;
+inline constexpr u32 kVersion = 7;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
 inline constexpr const char* kNodeVariable = "UHCA_NODE";      // the node's index
 inline constexpr const char* kStrictVariable = "UHCA_STRICT";  // the seed of --strict
+// This one is not empty if the process is in its node's own network namespace.
+inline constexpr const char* kNamespaceVariable = "UHCA_NETNS";
 
 // In the runtime directory, node N's view of /sys and /dev lies under "nodeN".
 inline constexpr const char* kSocketName = "socket";

@@ -65,8 +65,8 @@ u32 AddressBook::host_number(u32 node) const {
 std::optional<SocketAddress> AddressBook::host_address(u32 node, sa_family_t family) const {
   const u32 number = host_number(node);
   if (number == 0) return std::nullopt;
-  if (family == AF_INET) return SocketAddress::ipv4(ipc::kIpv4Network | number);
-  return SocketAddress{.family = AF_INET6, .bytes = ipc::ipv6_of_host(number)};
+  if (family == AF_INET) return SocketAddress::ipv4(ipc::kIpv4Networks[0] | number);
+  return SocketAddress{.family = AF_INET6, .bytes = ipc::HostInterface{number}.ipv6()};
 }
 
 std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const {
@@ -74,8 +74,9 @@ std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const 
   for (const AddressEntry& entry : listed_) {
     if (entry.address.same_host(address)) return entry.gid;
   }
-  const u32 number = address.family == AF_INET ? ipc::host_of_ipv4(address.ipv4())
-                                               : ipc::host_of_ipv6(address.bytes);
+  const auto owner = address.family == AF_INET ? ipc::owner_of_ipv4(address.ipv4())
+                                               : ipc::owner_of_ipv6(address.bytes);
+  const u32 number = owner && owner->interface == 0 ? owner->host : 0;
   if (number == 0 || number > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))
     return std::nullopt;
   const u32 node = hosts_[number - 1].node;

@@ -103,7 +103,8 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
 }
 
 Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
-  const std::string place = fmt::format("{}/net/{}", function_directory(hca), ipc::kInterfaceName);
+  const std::string place =
+      fmt::format("{}/net/{}", function_directory(hca), ipc::kInterfaceNames[0]);
   const std::string interface = "sys/" + place + "/";
   std::string address = "00:00:00:00";  // IPoIB has its QP's number in these bytes.
   const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
@@ -119,7 +120,7 @@ Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
   files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
   files_.put(interface + "dev_port", port - 1);
   files_.link(interface + "device", "../..");
-  files_.link(fmt::format("sys/class/net/{}", ipc::kInterfaceName), "../../" + place);
+  files_.link(fmt::format("sys/class/net/{}", ipc::kInterfaceNames[0]), "../../" + place);
   return files_.check();
 }
 

@@ -26,7 +26,7 @@ using Line = std::array<char, 96>;
 Line read_line(const char* file) {
   Line path{};
   Line line{};
-  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", ipc::kInterfaceName, file);
+  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", ipc::kInterfaceNames[0], file);
   with_spare_descriptors({}, [&] {
     const Fd input = make_private_fd([&] { return open(path.data(), O_RDONLY | O_CLOEXEC); });
     return input && read(input.get(), line.data(), line.size() - 1) >= 0 ? 0 : errno;
@@ -68,7 +68,7 @@ ifaddrs* make_listing(const Interface& ib0) {
   listing->ipv4_mask = {.sin_family = AF_INET, .sin_addr = Interface::netmask()};
   listing->broadcast = {.sin_family = AF_INET, .sin_addr = Interface::broadcast()};
   listing->ipv6.sin6_family = listing->ipv6_mask.sin6_family = AF_INET6;
-  std::ranges::copy(ipc::ipv6_of_host(ib0.host_number), listing->ipv6.sin6_addr.s6_addr);
+  std::ranges::copy(ipc::HostInterface{ib0.host_number}.ipv6(), listing->ipv6.sin6_addr.s6_addr);
   std::fill_n(listing->ipv6_mask.sin6_addr.s6_addr, ipc::kIpv6PrefixLength / 8, 0xff);
 
   const auto entry = [&](ifaddrs* next, void* address, void* mask, void* broadcast) {

@@ -12,9 +12,9 @@ namespace uhca::shim {
 inline constexpr size_t kHardwareAddressBytes = 20;  // IPoIB's: a QP number and a GID
 
 struct Interface {
-  in_addr ipv4() const { return {htonl(ipc::kIpv4Network | host_number)}; }
+  in_addr ipv4() const { return {htonl(ipc::kIpv4Networks[0] | host_number)}; }
   static in_addr netmask() { return {htonl(~ipc::kHostMask)}; }
-  static in_addr broadcast() { return {htonl(ipc::kIpv4Network | ipc::kHostMask)}; }
+  static in_addr broadcast() { return {htonl(ipc::kIpv4Networks[0] | ipc::kHostMask)}; }
 
   u32 host_number = 0;
   u32 flags = 0;  // IFF_*
@@ -25,7 +25,8 @@ struct Interface {
 const Interface* interface();
 
 inline bool names_interface(const char* name) {
-  return name != nullptr && std::strcmp(name, ipc::kInterfaceName) == 0 && interface() != nullptr;
+  return name != nullptr && std::strcmp(name, ipc::kInterfaceNames[0]) == 0 &&
+         interface() != nullptr;
 }
 
 }  // namespace uhca::shim

@@ -49,13 +49,14 @@ KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
     return;
   sockaddr_in in;
   std::memcpy(&in, address, sizeof in);
-  u32 host = in.sin_family == AF_INET ? ipc::host_of_ipv4(ntohl(in.sin_addr.s_addr)) : 0;
+  auto owner =
+      in.sin_family == AF_INET ? ipc::owner_of_ipv4(ntohl(in.sin_addr.s_addr)) : std::nullopt;
   if (in.sin_family == AF_INET6 && length >= sizeof storage_) {
     std::memcpy(&storage_, address, sizeof storage_);
-    host = ipc::host_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
+    owner = ipc::owner_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
   }
-  if (host == 0 || interface() == nullptr) return;
-  storage_ = loopback_of(in.sin_family, host, in.sin_port);
+  if (!owner || owner->interface != 0 || interface() == nullptr) return;
+  storage_ = loopback_of(in.sin_family, owner->host, in.sin_port);
   address_ = reinterpret_cast<const sockaddr*>(&storage_);
   length_ = sizeof storage_;
 }
@@ -65,12 +66,13 @@ void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length)
   if (size == sizeof(sockaddr_in) && address->sa_family == AF_INET) {
     auto* in = reinterpret_cast<sockaddr_in*>(address);
     const u32 host = host_of_loopback(in->sin_addr.s_addr);
-    if (host != 0 && interface() != nullptr) in->sin_addr.s_addr = htonl(ipc::kIpv4Network | host);
+    if (host != 0 && interface() != nullptr)
+      in->sin_addr.s_addr = htonl(ipc::kIpv4Networks[0] | host);
   } else if (size == sizeof(sockaddr_in6) && address->sa_family == AF_INET6) {
     in6_addr& in6 = reinterpret_cast<sockaddr_in6*>(address)->sin6_addr;
     const u32 host = IN6_IS_ADDR_V4MAPPED(&in6) ? host_of_loopback(in6.s6_addr32[3]) : 0;
     if (host != 0 && interface() != nullptr)
-      std::ranges::copy(ipc::ipv6_of_host(host), in6.s6_addr);
+      std::ranges::copy(ipc::HostInterface{host}.ipv6(), in6.s6_addr);
   }
 }
 

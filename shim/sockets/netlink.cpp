@@ -54,7 +54,8 @@ struct Pending {
 bool is_dump(const nlmsghdr& request) { return (request.nlmsg_flags & NLM_F_DUMP) != 0; }
 
 ConstBytes interface_name() {
-  return {reinterpret_cast<const u8*>(ipc::kInterfaceName), std::strlen(ipc::kInterfaceName) + 1};
+  return {reinterpret_cast<const u8*>(ipc::kInterfaceNames[0]),
+          std::strlen(ipc::kInterfaceNames[0]) + 1};
 }
 
 bool asks_for_ib0_by_name(ConstBytes attributes) {
@@ -96,7 +97,7 @@ void put_addresses(Messages& messages, nlmsghdr header, const Interface& ib0, u8
   if (family == AF_UNSPEC || family == AF_INET6) {
     messages.begin(header, ifaddrmsg{AF_INET6, ipc::kIpv6PrefixLength, IFA_F_PERMANENT,
                                      RT_SCOPE_UNIVERSE, ipc::kInterfaceIndex});
-    messages.attribute(IFA_ADDRESS, ipc::ipv6_of_host(ib0.host_number));
+    messages.attribute(IFA_ADDRESS, ipc::HostInterface{ib0.host_number}.ipv6());
   }
 }
 
