@@ -19,13 +19,18 @@ bool print_to(std::array<char, Size>& text, const char* format, Args... args) {
   return static_cast<size_t>(std::snprintf(text.data(), Size, format, args...)) < Size;
 }
 
+bool is_set(const char* variable) {
+  const char* value = secure_getenv(variable);
+  return value != nullptr && *value != '\0';
+}
+
 void read_environment() {
   const char* fabric = secure_getenv(ipc::kFabricVariable);
   const char* node = secure_getenv(ipc::kNodeVariable);
   if (fabric == nullptr || fabric[0] != '/' || node == nullptr) return;
   const KeptErrno kept;
-  const char* seed = secure_getenv(ipc::kStrictVariable);
-  the_placement.strict = seed != nullptr && *seed != '\0';
+  the_placement.strict = is_set(ipc::kStrictVariable);
+  the_placement.in_namespace = is_set(ipc::kNamespaceVariable);
   char* end = nullptr;
   the_placement.node = std::strtoul(node, &end, 10);
   placed = end != node && *end == '\0' &&

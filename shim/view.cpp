@@ -7,7 +7,7 @@ constexpr std::array kRedirected{
     "/dev/infiniband",           "/sys/class/infiniband",
     "/sys/class/infiniband_mad", "/sys/class/infiniband_verbs",
     "/sys/class/misc/rdma_cm",   "/sys/class/net/ib0",
-    "/sys/devices/uhca",
+    "/sys/class/net/ib1",        "/sys/devices/uhca",
 };
 
 constexpr int kRefreshTimeoutMs = 2000;

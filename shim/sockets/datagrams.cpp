@@ -1,4 +1,4 @@
-// The calls that send and receive messages, which may carry a host's address or ask about ib0.
+// The calls that send and receive messages, which may carry a host's address or be netlink's.
 #undef _FORTIFY_SOURCE  // it defines recv and recvfrom inline
 
 #include "shim/shim.h"

@@ -18,15 +18,18 @@
 namespace uhca::shim {
 namespace {
 
-constinit Interface the_interface;
-constinit pthread_once_t reading_interface = PTHREAD_ONCE_INIT;
+constexpr size_t kMaxInterfaces = ipc::kInterfaceNames.size();
+
+constinit std::array<Interface, kMaxInterfaces> the_interfaces;
+constinit size_t interface_count = 0;
+constinit pthread_once_t reading_interfaces = PTHREAD_ONCE_INIT;
 
 using Line = std::array<char, 96>;
 
-Line read_line(const char* file) {
+Line read_line(const char* interface, const char* file) {
   Line path{};
   Line line{};
-  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", ipc::kInterfaceNames[0], file);
+  std::snprintf(path.data(), path.size(), "/sys/class/net/%s/%s", interface, file);
   with_spare_descriptors({}, [&] {
     const Fd input = make_private_fd([&] { return open(path.data(), O_RDONLY | O_CLOEXEC); });
     return input && read(input.get(), line.data(), line.size() - 1) >= 0 ? 0 : errno;
@@ -34,17 +37,23 @@ Line read_line(const char* file) {
   return line;
 }
 
-void read_interface() {
+void read_interfaces() {
   const KeptErrno kept;
-  the_interface.host_number = std::strtoul(read_line(ipc::kHostNumberFile).data(), nullptr, 10);
-  the_interface.flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST;
-  const Line address = read_line("address");
-  for (size_t i = 0; i < kHardwareAddressBytes; ++i) {
-    the_interface.hardware_address[i] = std::strtoul(&address[i * 3], nullptr, 16);
+  for (const char* name : ipc::kInterfaceNames) {
+    const u32 host = std::strtoul(read_line(name, ipc::kHostNumberFile).data(), nullptr, 10);
+    if (host == 0) return;
+    Interface& interface = the_interfaces[interface_count];
+    interface.owner = {host, static_cast<u8>(interface_count++)};
+    interface.flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST;
+    const Line address = read_line(name, "address");
+    for (size_t i = 0; i < kHardwareAddressBytes; ++i) {
+      interface.hardware_address[i] = std::strtoul(&address[i * 3], nullptr, 16);
+    }
   }
 }
 
-// What getifaddrs adds to libc's list, in one allocation that begins with its first entry.
+// What getifaddrs adds to libc's list for one interface, in one allocation that begins with its
+// first entry.
 struct Listing {
   std::array<ifaddrs, 3> entries;
   sockaddr_ll link;
@@ -53,28 +62,35 @@ struct Listing {
   sockaddr_in6 ipv6, ipv6_mask;
 };
 
-constinit std::array<char, IF_NAMESIZE> listed_name{'i', 'b', '0'};
+// A Listing is known by its name, which points here.
+constinit std::array<std::array<char, IF_NAMESIZE>, kMaxInterfaces> listed_names{
+    {{'i', 'b', '0'}, {'i', 'b', '1'}}};
 
-ifaddrs* make_listing(const Interface& ib0) {
+bool begins_listing(const ifaddrs& entry) {
+  return std::ranges::any_of(listed_names,
+                             [&](const auto& name) { return name.data() == entry.ifa_name; });
+}
+
+ifaddrs* make_listing(const Interface& interface) {
   auto* listing = static_cast<Listing*>(std::calloc(1, sizeof(Listing)));
   if (listing == nullptr) return nullptr;
   listing->link = {.sll_family = AF_PACKET,
-                   .sll_ifindex = ipc::kInterfaceIndex,
+                   .sll_ifindex = static_cast<int>(interface.index()),
                    .sll_hatype = ARPHRD_INFINIBAND,
                    .sll_halen = kHardwareAddressBytes};
-  std::ranges::copy(ib0.hardware_address,
+  std::ranges::copy(interface.hardware_address,
                     reinterpret_cast<u8*>(listing) + offsetof(Listing, link.sll_addr));
-  listing->ipv4 = {.sin_family = AF_INET, .sin_addr = ib0.ipv4()};
+  listing->ipv4 = {.sin_family = AF_INET, .sin_addr = interface.ipv4()};
   listing->ipv4_mask = {.sin_family = AF_INET, .sin_addr = Interface::netmask()};
-  listing->broadcast = {.sin_family = AF_INET, .sin_addr = Interface::broadcast()};
+  listing->broadcast = {.sin_family = AF_INET, .sin_addr = interface.broadcast()};
   listing->ipv6.sin6_family = listing->ipv6_mask.sin6_family = AF_INET6;
-  std::ranges::copy(ipc::HostInterface{ib0.host_number}.ipv6(), listing->ipv6.sin6_addr.s6_addr);
+  std::ranges::copy(interface.owner.ipv6(), listing->ipv6.sin6_addr.s6_addr);
   std::fill_n(listing->ipv6_mask.sin6_addr.s6_addr, ipc::kIpv6PrefixLength / 8, 0xff);
 
   const auto entry = [&](ifaddrs* next, void* address, void* mask, void* broadcast) {
     return ifaddrs{next,
-                   listed_name.data(),
-                   ib0.flags,
+                   listed_names[interface.owner.interface].data(),
+                   interface.flags,
                    static_cast<sockaddr*>(address),
                    static_cast<sockaddr*>(mask),
                    {static_cast<sockaddr*>(broadcast)}};
@@ -93,32 +109,43 @@ void put_ipv4(sockaddr& field, in_addr address) {
 
 }  // namespace
 
-const Interface* interface() {
-  if (placement() == nullptr) return nullptr;
-  pthread_once(&reading_interface, read_interface);
-  return the_interface.host_number != 0 ? &the_interface : nullptr;
+std::span<const Interface> interfaces() {
+  if (placement() == nullptr || placement()->in_namespace) return {};
+  pthread_once(&reading_interfaces, read_interfaces);
+  return std::span(the_interfaces).first(interface_count);
 }
 
-// Returns false if the ioctl is not about ib0.
+const Interface* interface_numbered(size_t number) {
+  return number < kMaxInterfaces && number < interfaces().size() ? &the_interfaces[number]
+                                                                 : nullptr;
+}
+
+const Interface* interface_named(const char* name) {
+  for (size_t number = 0; name != nullptr && number < kMaxInterfaces; ++number) {
+    if (std::strcmp(name, ipc::kInterfaceNames[number]) == 0) return interface_numbered(number);
+  }
+  return nullptr;
+}
+
+// Returns false if the ioctl is not about one of interfaces().
 static bool answer_interface_ioctl(unsigned long request, void* argument) {
   constexpr std::array<unsigned long, 7> kQueries{SIOCGIFINDEX, SIOCGIFFLAGS,   SIOCGIFMTU,
                                                   SIOCGIFADDR,  SIOCGIFNETMASK, SIOCGIFBRDADDR,
                                                   SIOCGIFHWADDR};
   auto* query = static_cast<ifreq*>(argument);
-  if (std::ranges::count(kQueries, request) == 0 || query == nullptr ||
-      !names_interface(query->ifr_name)) {
-    return false;
-  }
-  const Interface& ib0 = *interface();
-  if (request == SIOCGIFINDEX) query->ifr_ifindex = ipc::kInterfaceIndex;
-  if (request == SIOCGIFFLAGS) query->ifr_flags = static_cast<short>(ib0.flags);
+  if (std::ranges::count(kQueries, request) == 0 || query == nullptr) return false;
+  const Interface* named = interface_named(query->ifr_name);
+  if (named == nullptr) return false;
+  const Interface& interface = *named;
+  if (request == SIOCGIFINDEX) query->ifr_ifindex = static_cast<int>(interface.index());
+  if (request == SIOCGIFFLAGS) query->ifr_flags = static_cast<short>(interface.flags);
   if (request == SIOCGIFMTU) query->ifr_mtu = ipc::kInterfaceMtu;
-  if (request == SIOCGIFADDR) put_ipv4(query->ifr_addr, ib0.ipv4());
+  if (request == SIOCGIFADDR) put_ipv4(query->ifr_addr, interface.ipv4());
   if (request == SIOCGIFNETMASK) put_ipv4(query->ifr_netmask, Interface::netmask());
-  if (request == SIOCGIFBRDADDR) put_ipv4(query->ifr_broadaddr, Interface::broadcast());
+  if (request == SIOCGIFBRDADDR) put_ipv4(query->ifr_broadaddr, interface.broadcast());
   if (request == SIOCGIFHWADDR) {
     query->ifr_hwaddr.sa_family = ARPHRD_INFINIBAND;
-    std::memcpy(query->ifr_hwaddr.sa_data, ib0.hardware_address.data(),
+    std::memcpy(query->ifr_hwaddr.sa_data, interface.hardware_address.data(),
                 sizeof query->ifr_hwaddr.sa_data);
   }
   return true;
@@ -136,35 +163,37 @@ UHCA_INTERPOSE int ioctl(int fd, unsigned long request, ...) noexcept {
   return UHCA_NEXT(ioctl)(fd, request, argument);
 }
 
-// ib0 comes last, so that a program that takes the first interface behaves as it would without us.
+// Ours come last, so that a program that takes the first interface behaves as it would without us.
 UHCA_INTERPOSE int getifaddrs(ifaddrs** list) noexcept {
   if (UHCA_NEXT(getifaddrs)(list) != 0) return -1;
-  if (const auto* ib0 = uhca::shim::interface()) {
-    ifaddrs** end = list;
-    while (*end != nullptr) end = &(*end)->ifa_next;
-    *end = uhca::shim::make_listing(*ib0);
+  for (const auto& interface : uhca::shim::interfaces()) {
+    while (*list != nullptr) list = &(*list)->ifa_next;
+    *list = uhca::shim::make_listing(interface);
   }
   return 0;
 }
 
 UHCA_INTERPOSE void freeifaddrs(ifaddrs* list) noexcept {
-  for (ifaddrs** link = &list; *link != nullptr; link = &(*link)->ifa_next) {
-    if ((*link)->ifa_name != uhca::shim::listed_name.data()) continue;
-    std::free(std::exchange(*link, nullptr));
-    break;
+  for (ifaddrs** link = &list; *link != nullptr;) {
+    if (uhca::shim::begins_listing(**link)) {
+      auto* listing = reinterpret_cast<uhca::shim::Listing*>(*link);
+      *link = listing->entries.back().ifa_next;
+      std::free(listing);
+    } else {
+      link = &(*link)->ifa_next;
+    }
   }
   UHCA_NEXT(freeifaddrs)(list);
 }
 
 UHCA_INTERPOSE unsigned if_nametoindex(const char* name) noexcept {
-  return uhca::shim::names_interface(name) ? uhca::ipc::kInterfaceIndex
-                                           : UHCA_NEXT(if_nametoindex)(name);
+  const auto* interface = uhca::shim::interface_named(name);
+  return interface != nullptr ? interface->index() : UHCA_NEXT(if_nametoindex)(name);
 }
 
 UHCA_INTERPOSE char* if_indextoname(unsigned index, char name[IF_NAMESIZE]) noexcept {
-  if (index != uhca::ipc::kInterfaceIndex || uhca::shim::interface() == nullptr) {
-    return UHCA_NEXT(if_indextoname)(index, name);
-  }
-  std::ranges::copy(uhca::shim::listed_name, name);
+  const auto* interface = uhca::shim::interface_with_index(index);
+  if (interface == nullptr) return UHCA_NEXT(if_indextoname)(index, name);
+  std::ranges::copy(uhca::shim::listed_names[interface->owner.interface], name);
   return name;
 }

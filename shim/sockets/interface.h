@@ -1,5 +1,5 @@
-// The ib0 that a software host would have. It exists only in the answers that the shim gives: to
-// getifaddrs and if_nametoindex, to interface ioctls, to route netlink, and in sysfs.
+// The ib0 and ib1 that a software host would have. They exist only in the answers that the shim
+// gives: to getifaddrs and if_nametoindex, to interface ioctls, to route netlink, and in sysfs.
 #pragma once
 
 #include <netinet/in.h>
@@ -12,21 +12,27 @@ namespace uhca::shim {
 inline constexpr size_t kHardwareAddressBytes = 20;  // IPoIB's: a QP number and a GID
 
 struct Interface {
-  in_addr ipv4() const { return {htonl(ipc::kIpv4Networks[0] | host_number)}; }
+  const char* name() const { return ipc::kInterfaceNames[owner.interface]; }
+  u32 index() const { return ipc::kInterfaceIndex + owner.interface; }
+  in_addr ipv4() const { return {htonl(owner.ipv4())}; }
   static in_addr netmask() { return {htonl(~ipc::kHostMask)}; }
-  static in_addr broadcast() { return {htonl(ipc::kIpv4Networks[0] | ipc::kHostMask)}; }
+  in_addr broadcast() const { return {htonl(owner.ipv4() | ipc::kHostMask)}; }
 
-  u32 host_number = 0;
+  ipc::HostInterface owner;
   u32 flags = 0;  // IFF_*
   std::array<u8, kHardwareAddressBytes> hardware_address{};
 };
 
-// nullptr outside a software fabric.
-const Interface* interface();
+// Element N is ibN. There are none outside a software fabric, and none in a node's own network
+// namespace, where the kernel has the real ones.
+std::span<const Interface> interfaces();
 
-inline bool names_interface(const char* name) {
-  return name != nullptr && std::strcmp(name, ipc::kInterfaceNames[0]) == 0 &&
-         interface() != nullptr;
+// These return nullptr for any interface but those. They read no file for a name or an index that
+// cannot be one of them.
+const Interface* interface_numbered(size_t number);  // The number is the N of ibN.
+const Interface* interface_named(const char* name);
+inline const Interface* interface_with_index(u32 index) {
+  return interface_numbered(index - ipc::kInterfaceIndex);
 }
 
 }  // namespace uhca::shim

@@ -1,21 +1,24 @@
 #include "shim/sockets/loopback.h"
 
-#include "shim/sockets/interface.h"
-
 namespace uhca::shim {
 namespace {
 
-constexpr u32 kLoopbackNetwork = 0x7f13'0000;
+// Element N stands for ibN's network.
+constexpr std::array<u32, ipc::kInterfaceNames.size()> kLoopbackNetworks{0x7f13'0000, 0x7f12'0000};
 
-// The host that a loopback address stands for, or zero.
-u32 host_of_loopback(in_addr_t stored) {
+// Gives nothing unless the address stands for a host on a network that this host is on too.
+std::optional<ipc::HostInterface> owner_of_loopback(in_addr_t stored) {
   const u32 address = ntohl(stored);
-  return (address & ~ipc::kHostMask) == kLoopbackNetwork ? address & ipc::kHostMask : 0;
+  const u32 host = address & ipc::kHostMask;
+  const size_t number =
+      std::ranges::find(kLoopbackNetworks, address - host) - kLoopbackNetworks.begin();
+  if (host == 0 || interface_numbered(number) == nullptr) return std::nullopt;
+  return ipc::HostInterface{host, static_cast<u8>(number)};
 }
 
-sockaddr_in6 loopback_of(sa_family_t family, u32 host, in_port_t port) {
+sockaddr_in6 loopback_of(sa_family_t family, ipc::HostInterface owner, in_port_t port) {
   sockaddr_in6 storage{.sin6_family = family, .sin6_port = port};
-  const in_addr_t address = htonl(kLoopbackNetwork | host);
+  const in_addr_t address = htonl(kLoopbackNetworks[owner.interface] | owner.host);
   if (family == AF_INET) {
     std::memcpy(reinterpret_cast<u8*>(&storage) + offsetof(sockaddr_in, sin_addr), &address,
                 sizeof address);
@@ -27,9 +30,9 @@ sockaddr_in6 loopback_of(sa_family_t family, u32 host, in_port_t port) {
 }
 
 // So that the peer sees this host's address, and not 127.0.0.1. A bound socket refuses.
-void bind_to_own_address(int fd, sa_family_t family) {
+void bind_to_own_address(int fd, sa_family_t family, const Interface& interface) {
   const KeptErrno kept;
-  const sockaddr_in6 own = loopback_of(family, interface()->host_number, 0);
+  const sockaddr_in6 own = loopback_of(family, interface.owner, 0);
   UHCA_NEXT(bind)(fd, reinterpret_cast<const sockaddr*>(&own), sizeof own);
 }
 
@@ -55,8 +58,9 @@ KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
     std::memcpy(&storage_, address, sizeof storage_);
     owner = ipc::owner_of_ipv6(std::to_array(storage_.sin6_addr.s6_addr));
   }
-  if (!owner || owner->interface != 0 || interface() == nullptr) return;
-  storage_ = loopback_of(in.sin_family, owner->host, in.sin_port);
+  if (owner) interface_ = interface_numbered(owner->interface);
+  if (interface_ == nullptr) return;
+  storage_ = loopback_of(in.sin_family, *owner, in.sin_port);
   address_ = reinterpret_cast<const sockaddr*>(&storage_);
   length_ = sizeof storage_;
 }
@@ -65,14 +69,13 @@ void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length)
   const size_t size = room > 0 ? std::min(room, *length) : 0;
   if (size == sizeof(sockaddr_in) && address->sa_family == AF_INET) {
     auto* in = reinterpret_cast<sockaddr_in*>(address);
-    const u32 host = host_of_loopback(in->sin_addr.s_addr);
-    if (host != 0 && interface() != nullptr)
-      in->sin_addr.s_addr = htonl(ipc::kIpv4Networks[0] | host);
+    if (const auto owner = owner_of_loopback(in->sin_addr.s_addr))
+      in->sin_addr.s_addr = htonl(owner->ipv4());
   } else if (size == sizeof(sockaddr_in6) && address->sa_family == AF_INET6) {
     in6_addr& in6 = reinterpret_cast<sockaddr_in6*>(address)->sin6_addr;
-    const u32 host = IN6_IS_ADDR_V4MAPPED(&in6) ? host_of_loopback(in6.s6_addr32[3]) : 0;
-    if (host != 0 && interface() != nullptr)
-      std::ranges::copy(ipc::HostInterface{host}.ipv6(), in6.s6_addr);
+    if (!IN6_IS_ADDR_V4MAPPED(&in6)) return;
+    if (const auto owner = owner_of_loopback(in6.s6_addr32[3]))
+      std::ranges::copy(owner->ipv6(), in6.s6_addr);
   }
 }
 
@@ -88,7 +91,8 @@ UHCA_INTERPOSE int bind(int fd, const sockaddr* address, socklen_t length) noexc
 
 UHCA_INTERPOSE int connect(int fd, const sockaddr* address, socklen_t length) {
   const KernelAddress target(address, length);
-  if (target.translated()) uhca::shim::bind_to_own_address(fd, address->sa_family);
+  if (const auto* interface = target.interface())
+    uhca::shim::bind_to_own_address(fd, address->sa_family, *interface);
   return UHCA_NEXT(connect)(fd, target, target.length());
 }
 

@@ -1,8 +1,9 @@
 // TCP and UDP between the hosts' addresses. All the hosts are this machine, so 198.19.x.y is
-// 127.19.x.y to the kernel, and a host's IPv6 address is the IPv4-mapped form of the same.
+// 127.19.x.y to the kernel and 198.18.x.y is 127.18.x.y. An interface's IPv6 address is the
+// IPv4-mapped form of the same.
 #pragma once
 
-#include <netinet/in.h>
+#include "shim/sockets/interface.h"
 
 namespace uhca::shim {
 
@@ -14,11 +15,13 @@ class KernelAddress {
 
   operator const sockaddr*() const { return address_; }
   socklen_t length() const { return length_; }
-  bool translated() const { return address_ == reinterpret_cast<const sockaddr*>(&storage_); }
+  // This host's interface on the address's network, or nullptr if the address is not translated.
+  const Interface* interface() const { return interface_; }
 
  private:
   const sockaddr* address_;
   socklen_t length_;
+  const Interface* interface_ = nullptr;
   sockaddr_in6 storage_;
 };
 

@@ -46,58 +46,59 @@ struct Pending {
   int fd = -1;
   nlmsghdr request{};
   u8 family = AF_UNSPEC;
-  bool alone = false;  // the kernel was not asked
+  const Interface* only = nullptr;  // If the request is about one of ours, the kernel is not asked.
 };
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local Pending pending;
 
 bool is_dump(const nlmsghdr& request) { return (request.nlmsg_flags & NLM_F_DUMP) != 0; }
 
-ConstBytes interface_name() {
-  return {reinterpret_cast<const u8*>(ipc::kInterfaceNames[0]),
-          std::strlen(ipc::kInterfaceNames[0]) + 1};
+ConstBytes terminated_name(const Interface& interface) {
+  return {reinterpret_cast<const u8*>(interface.name()), std::strlen(interface.name()) + 1};
 }
 
-bool asks_for_ib0_by_name(ConstBytes attributes) {
+const Interface* interface_named_in(ConstBytes attributes) {
   for (rtattr attribute; attributes.size() >= sizeof attribute;) {
     std::memcpy(&attribute, attributes.data(), sizeof attribute);
     if (attribute.rta_len < sizeof attribute || attribute.rta_len > attributes.size()) break;
     if (attribute.rta_type == IFLA_IFNAME) {
-      return std::ranges::equal(attributes.first(attribute.rta_len).subspan(sizeof attribute),
-                                interface_name());
+      const ConstBytes name = attributes.first(attribute.rta_len).subspan(sizeof attribute);
+      for (const Interface& interface : interfaces()) {
+        if (std::ranges::equal(name, terminated_name(interface))) return &interface;
+      }
     }
     attributes =
         attributes.subspan(std::min<size_t>(RTA_ALIGN(attribute.rta_len), attributes.size()));
   }
-  return false;
+  return nullptr;
 }
 
-void put_link(Messages& messages, nlmsghdr header, const Interface& ib0) {
+void put_link(Messages& messages, nlmsghdr header, const Interface& interface) {
   header.nlmsg_type = RTM_NEWLINK;
   messages.begin(header, ifinfomsg{.ifi_type = ARPHRD_INFINIBAND,
-                                   .ifi_index = ipc::kInterfaceIndex,
-                                   .ifi_flags = ib0.flags | IFF_LOWER_UP});
-  messages.attribute(IFLA_IFNAME, interface_name());
+                                   .ifi_index = static_cast<int>(interface.index()),
+                                   .ifi_flags = interface.flags | IFF_LOWER_UP});
+  messages.attribute(IFLA_IFNAME, terminated_name(interface));
   messages.attribute(IFLA_MTU, bytes_of(ipc::kInterfaceMtu));
   messages.attribute(IFLA_TXQLEN, bytes_of(u32{256}));
   messages.attribute(IFLA_OPERSTATE, bytes_of(u8{IF_OPER_UP}));
-  messages.attribute(IFLA_ADDRESS, ib0.hardware_address);
+  messages.attribute(IFLA_ADDRESS, interface.hardware_address);
 }
 
-void put_addresses(Messages& messages, nlmsghdr header, const Interface& ib0, u8 family) {
+void put_addresses(Messages& messages, nlmsghdr header, const Interface& interface, u8 family) {
   header.nlmsg_type = RTM_NEWADDR;
   if (family == AF_UNSPEC || family == AF_INET) {
     messages.begin(header, ifaddrmsg{AF_INET, ipc::kIpv4PrefixLength, IFA_F_PERMANENT,
-                                     RT_SCOPE_UNIVERSE, ipc::kInterfaceIndex});
-    messages.attribute(IFA_ADDRESS, bytes_of(ib0.ipv4()));
-    messages.attribute(IFA_LOCAL, bytes_of(ib0.ipv4()));
-    messages.attribute(IFA_BROADCAST, bytes_of(Interface::broadcast()));
-    messages.attribute(IFA_LABEL, interface_name());
+                                     RT_SCOPE_UNIVERSE, interface.index()});
+    messages.attribute(IFA_ADDRESS, bytes_of(interface.ipv4()));
+    messages.attribute(IFA_LOCAL, bytes_of(interface.ipv4()));
+    messages.attribute(IFA_BROADCAST, bytes_of(interface.broadcast()));
+    messages.attribute(IFA_LABEL, terminated_name(interface));
   }
   if (family == AF_UNSPEC || family == AF_INET6) {
     messages.begin(header, ifaddrmsg{AF_INET6, ipc::kIpv6PrefixLength, IFA_F_PERMANENT,
-                                     RT_SCOPE_UNIVERSE, ipc::kInterfaceIndex});
-    messages.attribute(IFA_ADDRESS, ipc::HostInterface{ib0.host_number}.ipv6());
+                                     RT_SCOPE_UNIVERSE, interface.index()});
+    messages.attribute(IFA_ADDRESS, interface.owner.ipv6());
   }
 }
 
@@ -109,15 +110,18 @@ Messages answer_to(const Pending& asked) {
                   .nlmsg_seq = asked.request.nlmsg_seq,
                   .nlmsg_pid = own.nl_pid};
   Messages messages;
-  if (asked.request.nlmsg_type == RTM_GETLINK) {
-    put_link(messages, header, *interface());
-  } else {
-    put_addresses(messages, header, *interface(), asked.family);
+  for (const Interface& interface :
+       asked.only != nullptr ? std::span(asked.only, 1) : interfaces()) {
+    if (asked.request.nlmsg_type == RTM_GETLINK) {
+      put_link(messages, header, interface);
+    } else {
+      put_addresses(messages, header, interface, asked.family);
+    }
   }
-  if (asked.alone && is_dump(asked.request)) {
+  if (asked.only != nullptr && is_dump(asked.request)) {
     header.nlmsg_type = NLMSG_DONE;
     messages.begin(header, 0);
-  } else if (asked.alone && (asked.request.nlmsg_flags & NLM_F_ACK) != 0) {
+  } else if (asked.only != nullptr && (asked.request.nlmsg_flags & NLM_F_ACK) != 0) {
     header.nlmsg_type = NLMSG_ERROR;
     messages.begin(header, nlmsgerr{0, asked.request});
   }
@@ -127,7 +131,7 @@ Messages answer_to(const Pending& asked) {
 }  // namespace
 
 bool intercept_netlink_request(int fd, ConstBytes request) {
-  if (!is_open_on(fd, kRouteNetlink) || interface() == nullptr) return false;
+  if (!is_open_on(fd, kRouteNetlink) || interfaces().empty()) return false;
   // The two kinds of request have their family and their interface's index in the same places.
   struct {
     nlmsghdr header;
@@ -137,16 +141,19 @@ bool intercept_netlink_request(int fd, ConstBytes request) {
   const u16 type = asked.header.nlmsg_type;
   const u8 family = asked.body.ifi_family;
   const bool dump = is_dump(asked.header);
-  const bool by_index = asked.body.ifi_index == ipc::kInterfaceIndex;
-  const bool by_name =
-      request.size() > sizeof asked && asks_for_ib0_by_name(request.subspan(sizeof asked));
+  const Interface* by_index = interface_with_index(asked.body.ifi_index);
 
-  const bool link = type == RTM_GETLINK && family != AF_BRIDGE && (dump || by_index || by_name);
-  const bool addresses = type == RTM_GETADDR && dump && (by_index || asked.body.ifi_index == 0) &&
-                         (family == AF_UNSPEC || family == AF_INET || family == AF_INET6);
   pending = {};
-  if (link || addresses) pending = {fd, asked.header, family, link ? !dump : by_index};
-  return pending.alone;
+  if (type == RTM_GETLINK && family != AF_BRIDGE) {
+    const Interface* one = by_index;
+    if (one == nullptr && request.size() > sizeof asked)
+      one = interface_named_in(request.subspan(sizeof asked));
+    if (dump || one != nullptr) pending = {fd, asked.header, family, dump ? nullptr : one};
+  } else if (type == RTM_GETADDR && dump && (by_index != nullptr || asked.body.ifi_index == 0) &&
+             (family == AF_UNSPEC || family == AF_INET || family == AF_INET6)) {
+    pending = {fd, asked.header, family, by_index};
+  }
+  return pending.only != nullptr;
 }
 
 bool deliver_netlink_answer(int fd, msghdr& message, int flags, ssize_t& result) {

@@ -1,4 +1,4 @@
-// ib0 in the answers of route netlink, which is how `ip` and some language runtimes list
+// ib0 and ib1 in the answers of route netlink, which is how `ip` and some language runtimes list
 // interfaces.
 #pragma once
 

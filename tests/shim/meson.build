@@ -11,5 +11,7 @@ test('product_ordinary', harness_python, args: [files('ordinary_test.py'), '-v']
   env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
 test('product_tenant', harness_python, args: [files('tenant_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
+test('product_interfaces', harness_python, args: [files('interfaces_test.py'), '-v'],
+  env: harness_environment, depends: product, suite: 'stock', timeout: 300)
 test('product_held_files', harness_python, args: [files('held_files_test.py'), '-v'],
   env: harness_environment, depends: product, suite: 'stock', timeout: 300)
