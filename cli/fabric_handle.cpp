@@ -10,6 +10,7 @@
 
 #include "base/child.h"
 #include "daemon/launch.h"
+#include "daemon/netns/entry.h"
 
 namespace uhca::cli {
 namespace {
@@ -81,6 +82,10 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& o
 Result<std::unique_ptr<FabricHandle>> FabricHandle::join_or_start(const FabricOptions& options) {
   auto running = join();
   if (!options.any_given() && (running || running.error().code != ENOENT)) return running;
+  if (running && options == FabricOptions{.namespaces = true} &&
+      TRY((*running)->has_namespaces())) {
+    return running;
+  }
   if (running) report("these options describe a new fabric, so the running one is not joined");
   return start(options, Lifetime::kPrivate);
 }
@@ -100,11 +105,29 @@ Result<ipc::Channel> FabricHandle::connect() const {
   return ipc::Channel::connect(path_ + "/" + ipc::kSocketName);
 }
 
+Result<bool> FabricHandle::has_namespaces() const {
+  const auto answer = TRY(connect()).call(ipc::Op::kOpenNamespaces);
+  return answer.has_value();
+}
+
 Result<FabricHandle::Placement> FabricHandle::place(const std::string& node) const {
   const auto answer = TRY(TRY(connect()).call(ipc::Op::kPrepareNode, ipc::text_bytes(node)));
   const auto prepared = TRY(answer.as<ipc::PreparedNode>());
   return Placement{TRY(daemon::node_environment(path_, prepared.index)),
-                   prepared.is_strict != 0 ? std::optional(prepared.strict) : std::nullopt};
+                   prepared.is_strict != 0 ? std::optional(prepared.strict) : std::nullopt,
+                   prepared.index, prepared.has_namespaces != 0};
+}
+
+Result<> FabricHandle::enter(Placement& placement) const {
+  if (!placement.has_namespaces) return {};
+  auto answer = TRY(TRY(connect()).call(ipc::Op::kOpenNamespaces, bytes_of(placement.node)));
+  daemon::HostNamespaces host;
+  if (answer.descriptors.size() != host.files.size())
+    return fail(EMFILE, "cannot receive the host's namespaces: raise `ulimit -n`");
+  std::ranges::move(answer.descriptors, host.files.begin());
+  TRY(daemon::enter(host, path_));
+  placement.environment.push_back({ipc::kNamespaceVariable, "1"});
+  return {};
 }
 
 Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {

@@ -35,9 +35,14 @@ class FabricHandle {
   struct Placement {
     std::vector<daemon::Variable> environment;
     std::optional<ipc::StrictSettings> strict;  // These are the settings of `uhca up`.
+    u32 node = 0;
+    bool has_namespaces = false;
   };
   // Brings a node up. An empty name means the first.
   Result<Placement> place(const std::string& node) const;
+  // Moves this process into the node's namespaces if it has any, and tells the program so. Its ib0
+  // has no carrier at first unless the ports are active by then.
+  Result<> enter(Placement& placement) const;
 
   // Unless it is `lasting`, the capture ends with the channel, or with a second kCapture on it.
   Result<ipc::Channel> capture(const std::string& file, bool lasting) const;
@@ -47,6 +52,7 @@ class FabricHandle {
 
  private:
   explicit FabricHandle(std::string path) : path_(std::move(path)) {}
+  Result<bool> has_namespaces() const;
 
   std::string path_;
   std::optional<daemon::RuntimeDirectory> owned_;

@@ -64,7 +64,8 @@ void FabricOptions::declare(Parser& parser) {
                 "Who manages the subnet; by default OpenSM");
   parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
-  parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS GID`, for rdma_cm");
+  parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS[/PREFIX] GID`");
+  parser.flag("--netns", namespaces, "Give each host a network namespace, with a real ib0");
   parser.option("--quirks", "LIST", quirks, "Choose the kind of software card, or make it awkward");
 }
 
@@ -77,7 +78,8 @@ Result<daemon::Options> FabricOptions::resolve() const {
   if (is_part && (local.empty() || dpdk.empty() || !cards.empty())) {
     return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
   }
-  daemon::Options options{.cards = cards, .strict = TRY(strict.resolve())};
+  daemon::Options options{
+      .cards = cards, .namespaces = namespaces, .strict = TRY(strict.resolve())};
   if (options.strict && !cards.empty())
     return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
   if (cards.empty()) options.plan = TRY(plan_software_fabric(*this));

@@ -13,6 +13,7 @@ struct FabricOptions {
   std::string group;
   std::string addresses;
   std::string quirks;
+  bool namespaces = false;
   std::vector<std::string> cards;  // only `up` declares this and the rest
   std::string local;
   std::string dpdk;

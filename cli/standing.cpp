@@ -25,6 +25,7 @@ class UpCommand final : public Command {
 
   Result<int> run() override {
     const auto fabric = TRY(FabricHandle::start(options_, FabricHandle::Lifetime::kStanding));
+    if (options_.namespaces) TRY(fabric->place(""));  // This shows at once if they are forbidden.
     if (!capture_file_.empty()) TRY(fabric->capture(capture_file_, true));
     TRY(fabric->await_active());
     fabric->keep();
@@ -78,7 +79,13 @@ class EnvCommand final : public Command {
   }
 
   Result<int> run() override {
-    auto [environment, strict] = TRY(TRY(FabricHandle::join())->place(node_));
+    auto [environment, strict, index, has_namespaces] =
+        TRY(TRY(FabricHandle::join())->place(node_));
+    if (has_namespaces) {
+      report(
+          "variables cannot move a program into the host's namespaces, so its TCP will not cross "
+          "the fabric: `uhca run -- $SHELL` can");
+    }
     add_variables(strict, environment);
     for (const auto& [name, value] : environment) {
       fmt::print("{}{}={}\n", plain_ ? "" : "export ", name,

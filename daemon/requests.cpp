@@ -38,10 +38,25 @@ class ExplanationWatcher final : public Session {
 };
 
 Result<> prepare_node(Fabric& fabric, Request& request) {
-  const u32 index = TRY(fabric.node(TRY(fabric.find_node(request.text()))))->index();
+  Node& node = *TRY(fabric.node(TRY(fabric.find_node(request.text()))));
+  TRY(fabric.make_namespaces(node));
   const std::optional<ipc::StrictSettings>& strict = fabric.options().strict;
-  return request.answer(
-      ipc::PreparedNode{index, strict.has_value(), strict.value_or(ipc::StrictSettings{})});
+  return request.answer(ipc::PreparedNode{node.index(), strict.has_value(),
+                                          strict.value_or(ipc::StrictSettings{}),
+                                          fabric.options().namespaces});
+}
+
+Result<> open_namespaces(Fabric& fabric, Request& request) {
+  if (!fabric.options().namespaces) return fail(EINVAL, "the fabric was started without --netns");
+  if (request.rest().empty()) return {};
+  Node& node = *TRY(fabric.node(TRY(request.read<u32>())));
+  TRY(fabric.start_ip(node));
+  for (const Fd& file : node.ip().namespaces()->files) {
+    Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+    if (!copy) return fail_errno("cannot pass on the namespaces of {}", node.name());
+    request.attach(std::move(copy));
+  }
+  return {};
 }
 
 Result<> watch_misuses(Fabric& fabric, Request& request) {
@@ -81,6 +96,8 @@ Result<> dispatch(Fabric& fabric, Request& request) {
   switch (request.op()) {
     case kPrepareNode:
       return prepare_node(fabric, request);
+    case kOpenNamespaces:
+      return open_namespaces(fabric, request);
     case kAwaitActive:
       return request.answer(TRY(fabric.await_subnet()));
     case kShutdown:

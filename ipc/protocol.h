@@ -42,6 +42,7 @@ enum class Op : u16 {
   kStatus,        // -> a page of the packed report; ask again until one is empty
   kExplainFor,    // DeviceAddress, text; from a client that has lost its session
   kWatchMisuses,  // u64, the run's id; kMisuse messages follow. Asked again -> MisuseCount[]
+  kOpenNamespaces,  // u32, a node -> its user, network and UTS namespaces; nothing -> nothing
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output

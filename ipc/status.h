@@ -56,6 +56,7 @@ struct Port {
   u64 received_bytes = 0;
   u64 received_packets = 0;
   Counts errors;  // the counters that are not zero
+  std::vector<std::string> addresses;
 
   // Both states are numbered as in PortInfo.
   static Port in_state(u32 number, u32 logical, u32 physical) {
@@ -69,7 +70,7 @@ struct Port {
   bool active() const { return state == "active"; }
   bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
   UHCA_FIELDS(number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault, sent_bytes,
-              sent_packets, received_bytes, received_packets, errors)
+              sent_packets, received_bytes, received_packets, errors, addresses)
 };
 
 struct Device {

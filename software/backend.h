@@ -33,10 +33,16 @@ class Card {
 };
 
 struct Host {
+  // These are the ports of ib0 and ib1. A host with no cable has ib0 on its first port.
+  std::span<const u8> addressed_ports() const {
+    static constexpr std::array<u8, 1> kFirst{1};
+    return cabled_ports.empty() ? std::span<const u8>(kFirst) : cabled_ports;
+  }
+
   u32 node = 0;
   std::string name;
-  bool elsewhere = false;        // Another machine runs this host.
-  std::optional<u8> first_port;  // This is the host's first port that has a cable.
+  bool elsewhere = false;  // Another machine runs this host.
+  std::vector<u8> cabled_ports;
 };
 
 // A Backend is a running fabric of software switches, cables and hosts.

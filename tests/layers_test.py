@@ -16,7 +16,8 @@ LAYERS = """
     shim/sockets  shim/mappings  shim
     cli/vm  cli/hardware  cli/report  cli/run  cli
     daemon  daemon/status  daemon/fabric
-        daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/sysfs  daemon/ip  daemon/server
+        daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/ipoib  daemon/netns
+        daemon/sysfs  daemon/ip  daemon/server
 
     model/backend
     model/pci

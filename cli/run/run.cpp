@@ -28,12 +28,14 @@ class RunCommand final : public Command {
   Result<int> run_on_fabric() {
     const auto inherited = TRY(ipc::StrictSettings::from_environment());
     const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
-    auto [environment, fabrics] = TRY(fabric->place(node_));
-    const auto strict = TRY(strict_options_.resolve(inherited ? inherited : fabrics));
+    auto placement = TRY(fabric->place(node_));
+    std::vector<daemon::Variable>& environment = placement.environment;
+    const auto strict = TRY(strict_options_.resolve(inherited ? inherited : placement.strict));
     add_variables(strict, environment);
     std::optional<ipc::Channel> capture;
     if (!capture_file_.empty()) capture = TRY(fabric->capture(capture_file_, false));
     TRY(fabric->await_active());
+    TRY(fabric->enter(placement));
     if (!fabric->started_here() && !capture && !explain_ && !strict) become(program_, environment);
 
     const int status = TRY(run_watched(*fabric, std::move(environment), strict));

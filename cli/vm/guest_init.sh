@@ -52,7 +52,7 @@ start_linux_driver() {
 }
 
 start_vfio_driver() {
-  modprobe -a vfio-pci vfio_iommu_type1
+  modprobe -a vfio-pci vfio_iommu_type1 tun
   echo vfio-pci >"/sys/bus/pci/devices/$card/driver_override"
   echo "$card" >/sys/bus/pci/drivers_probe
   UHCA_FABRIC=/run/uhca chroot /root "$uhca" up --vfio "$card"

@@ -1,5 +1,7 @@
 #include "daemon/fabric/fabric.h"
 
+#include "daemon/ip/host_names.h"
+#include "daemon/netns/entry.h"
 #include "hw/vfio/vfio.h"
 
 namespace uhca::daemon {
@@ -44,6 +46,7 @@ Result<> Fabric::start_backend() {
       .cable_failed = [this](auto cause) { explanations_.record(machine_name(), 0, cause); }};
   backend_ = TRY(options_.plan(loop_, listeners));
   addresses_.emplace(backend_.get(), options_.addresses);
+  has_strangers_ = std::ranges::any_of(backend_->hosts(), &software::Host::elsewhere);
   static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *backend_);
   return options_.manager == SubnetManager::kStatic ? backend_->manage_statically() : Result<>();
 }
@@ -52,8 +55,10 @@ Result<> Fabric::open_cards() {
   addresses_.emplace(nullptr, options_.addresses);
   Node::Cards cards;
   for (const auto& address : options_.cards) cards.buses.push_back(TRY(hw::open_vfio(address)));
-  TRY(add_node(0, machine_name(), std::move(cards)));
-  return {};
+  Node& machine = *TRY(add_node(0, machine_name(), std::move(cards)));
+  // Without the right to make an interface, the daemon still answers ARP and serves rdma_cm.
+  if (!options_.namespaces) (void)machine.ip().show_to_machine();
+  return start_ip(machine);
 }
 
 Result<software::Backend*> Fabric::backend() {
@@ -90,14 +95,51 @@ Result<Node*> Fabric::node(u32 index) {
   }
   Node::Cards cards{TRY(backend_->make_card(index, explainer(index)))};
   cards.buses.push_back(TRY(cards.software->open_bus()));
-  return add_node(index, name, std::move(cards));
+  Node* node = TRY(add_node(index, name, std::move(cards)));
+  if (has_strangers_) wake(index);
+  return node;
 }
 
 Result<Node*> Fabric::add_node(u32 index, std::string name, Node::Cards cards) {
+  const auto address_wanted = [this](const SocketAddress& address) {
+    if (const auto owner = addresses_->owner_of(address)) wake(owner->node);
+  };
   auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
-                              strict_requests_, directory_, options_.device_name},
+                              strict_requests_, address_wanted, directory_, options_.device_name},
                              index, std::move(name), std::move(cards)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
+}
+
+Result<> Fabric::make_namespaces(Node& node) {
+  if (!options_.namespaces) return {};
+  if (!host_names_) {
+    auto names = choose_host_names(addresses_->hosts());
+    TRY(write_resolver_files(directory_, hosts_file(*addresses_, names)));
+    host_names_ = std::move(names);
+  }
+  const software::Host* host = addresses_->host(node.index());
+  return node.ip().make_namespaces(
+      namespace_maker_,
+      host != nullptr ? host_names_->at(host - addresses_->hosts().data()) : node.name());
+}
+
+Result<> Fabric::start_ip(Node& node) {
+  TRY(make_namespaces(node));
+  return node.ip().start();
+}
+
+void Fabric::wake(u32 index) {
+  if (stopping_ || is_lent(index) || !local_host(index)) return;
+  const Result<Node*> up = node(index);
+  const Result<> started = up ? start_ip(**up) : Failure(up.error());
+  if (!started) explainer(index)(started.error().message);
+}
+
+// The first of our hosts to hear a stranger's ARP wakes the one that is meant, but IPv6 asks only
+// the owner of an address. So every host that is up listens.
+void Fabric::expect_strangers() {
+  has_strangers_ = true;
+  for (const auto& [index, node] : nodes_) wake(index);
 }
 
 Result<ObserverToken> Fabric::lend(u32 index) {
@@ -108,6 +150,7 @@ Result<ObserverToken> Fabric::lend(u32 index) {
   ObserverToken token = std::make_shared<u32>(index);
   lent_[index] = token;
   if (nodes_.contains(index)) TRY(take_down(index));
+  expect_strangers();
   return token;
 }
 
@@ -131,7 +174,7 @@ Result<> Fabric::take_down(u32 index) {
 Result<u32> Fabric::opensm_host() const {
   if (!backend_) return 0;
   for (const software::Host& host : backend_->hosts()) {
-    if (!host.elsewhere && host.first_port && !is_lent(host.node)) return host.node;
+    if (!host.elsewhere && !host.cabled_ports.empty() && !is_lent(host.node)) return host.node;
   }
   return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
 }

@@ -36,6 +36,12 @@ class Fabric {
   Result<Node*> node(u32 index);
   const std::map<u32, std::unique_ptr<Node>>& nodes_up() const { return nodes_; }
 
+  // Under --netns, makes the node's namespaces if it has none yet.
+  Result<> make_namespaces(Node& node);
+  // A software host has no IPoIB until a program enters its namespaces, or until someone may ask
+  // for its address. This starts it.
+  Result<> start_ip(Node& node);
+
   // Keeps our driver off a host for as long as the token lives, so that a guest can have its card.
   // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY.
   Result<ObserverToken> lend(u32 index);
@@ -51,6 +57,8 @@ class Fabric {
   Result<Node*> add_node(u32 index, std::string name, Node::Cards cards);
   Result<const software::Host*> local_host(u32 index) const;
   bool is_lent(u32 index) const { return lent_.contains(index) && !lent_.at(index).expired(); }
+  void wake(u32 index);
+  void expect_strangers();
   Result<u32> opensm_host() const;
   Result<> start_opensm();
   Result<> take_down(u32 index);
@@ -60,6 +68,9 @@ class Fabric {
   std::string directory_;
   Explanations explanations_;
   bool stopping_ = false;
+  bool has_strangers_ = false;  // A guest or another machine may ask for our hosts' addresses.
+  NamespaceMaker namespace_maker_;
+  std::optional<std::vector<std::string>> host_names_;
   // Each of these members uses those before it, and so is destroyed before them.
   std::unique_ptr<software::Backend> backend_;
   std::optional<AddressBook> addresses_;

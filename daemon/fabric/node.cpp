@@ -24,13 +24,49 @@ Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std:
                                       Sysfs(std::move(files), directory + "/" + ipc::kSocketName),
                                       std::move(cards)));
   for (auto& bus : node->cards_.buses) TRY(node->add_hca(setting, std::move(bus)));
-  if (const u32 host_number = setting.addresses.host_number(index)) {
-    TRY(node->sysfs_.publish_interface(*node->hcas_[0], setting.addresses.addressed_port(index),
-                                       host_number));
-  }
-  node->cm_ = TRY(CmStack::start(setting.loop, index, node->ports_, setting.addresses,
-                                 setting.static_administrator, setting.strict_requests));
+  TRY(node->start_services(setting));
   return node;
+}
+
+Result<> Node::start_services(const Setting& setting) {
+  for (const device::HcaPort& place : ports_)
+    subnet_ports_.push_back(TRY(SubnetPort::open(place, setting.static_administrator)));
+  ip_ = std::make_unique<IpHost>(setting.loop, index_, subnet_ports_, setting.addresses,
+                                 setting.address_wanted);
+  const u32 host_number = setting.addresses.host_number(index_);
+  for (size_t number = 0; number < ip_->interfaces().size(); ++number) {
+    TRY(publish_interface(number, host_number));
+    observing_.push_back(ip_->interfaces()[number]->changes().add([=, this] {
+      const Result<> done = publish_interface(number, host_number);
+      if (!done) hcas_[0]->explain(done.error().message);
+    }));
+  }
+  cm_ = TRY(CmStack::start(setting.loop, subnet_ports_, setting.addresses, *ip_,
+                           setting.strict_requests));
+  return {};
+}
+
+// An interface that the kernel does not have is the shim's, which is always up, and which only
+// software hosts get.
+Result<> Node::publish_interface(u8 number, u32 host_number) {
+  const ipoib::Interface& interface = *ip_->interfaces()[number];
+  const Tun* tun = interface.tun();
+  if (tun == nullptr && host_number == 0) return {};
+  Sysfs::Interface shown{.port = {&interface.port().hca(), interface.port().number()},
+                         .pkey = interface.port().default_pkey(),
+                         .address = interface.link_address(),
+                         .host_number = host_number};
+  if (tun != nullptr) {
+    shown.name = tun->name();
+    shown.index = tun->index();
+    shown.mtu = interface.mtu();
+    shown.running = tun->state().up && interface.has_carrier();
+    shown.in_kernel = true;
+  } else {
+    shown.name = ipc::kInterfaceNames.at(number);
+    shown.index = ipc::kInterfaceIndex + number;
+  }
+  return sysfs_.publish_interface(shown);
 }
 
 Result<> Node::add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus) {

@@ -15,6 +15,7 @@ class Node {
     const AddressBook& addresses;
     StaticAdministrator* static_administrator;  // It is null with real cards.
     StrictRequests& strict_requests;
+    ipoib::Interface::Wanted address_wanted;
     std::string runtime_directory;
     std::string device_name;  // This names the first device, and the others count up from it.
   };
@@ -33,6 +34,7 @@ class Node {
   const software::Card* software_card() const { return cards_.software.get(); }
   const std::vector<std::unique_ptr<device::Hca>>& hcas() const { return hcas_; }
   const std::vector<device::HcaPort>& ports() const { return ports_; }
+  IpHost& ip() const { return *ip_; }
   CmStack& cm() const { return *cm_; }
 
   // The unit is the N of uverbsN for a device, and of umadN and issmN for a port.
@@ -46,6 +48,8 @@ class Node {
   Node(u32 index, std::string name, Sysfs sysfs, Cards cards)
       : index_(index), name_(std::move(name)), sysfs_(std::move(sysfs)), cards_(std::move(cards)) {}
   Result<> add_hca(const Setting& setting, std::unique_ptr<hw::OwnerBus> bus);
+  Result<> start_services(const Setting& setting);
+  Result<> publish_interface(u8 number, u32 host_number);
 
   u32 index_;
   std::string name_;
@@ -54,6 +58,8 @@ class Node {
   std::vector<std::unique_ptr<device::Hca>> hcas_;
   std::vector<device::HcaPort> ports_;
   std::vector<ObserverToken> observing_;
+  std::vector<std::unique_ptr<SubnetPort>> subnet_ports_;
+  std::unique_ptr<IpHost> ip_;
   std::unique_ptr<CmStack> cm_;
 };
 

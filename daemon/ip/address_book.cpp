@@ -17,6 +17,9 @@ std::vector<std::string> words_of(std::string_view line) {
   return words;
 }
 
+// A port keeps this half of its GID when a subnet manager gives it another prefix.
+u64 guid_in(const mad::Gid& gid) { return load_be<u64>(&gid[8]); }
+
 }  // namespace
 
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
@@ -31,7 +34,8 @@ Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
     const auto words = words_of(line.substr(0, line.find('#')));
     if (words.empty()) continue;
 
-    const auto address = SocketAddress::parse_ip(words.front());
+    std::string_view prefix = words.front();
+    const auto address = SocketAddress::parse_ip(std::string(take_until(prefix, "/")));
     const auto gid = SocketAddress::parse_ip(words.back());
     if (words.size() != 2 || !address || !gid || gid->family != AF_INET6) {
       return fail(EINVAL,
@@ -43,13 +47,30 @@ Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
       return fail(EINVAL, "{}:{}: {} cannot be a port's own address", file, number,
                   address->to_string());
     }
+    const u8 prefix_length = parse_number<u8>(prefix).value_or(0);
+    if (const size_t bits = address->ip_bytes().size() * 8;
+        words.front().contains('/') && (prefix_length == 0 || prefix_length > bits)) {
+      return fail(EINVAL, "{}:{}: the prefix's length must be a number from 1 to {}", file, number,
+                  bits);
+    }
     if (const auto [first, is_new] = first_lines.emplace(address->to_string(), number); !is_new) {
       return fail(EINVAL, "{}:{}: {} is on line {} already", file, number, first->first,
                   first->second);
     }
-    entries.push_back({*address, gid->bytes});
+    entries.push_back({*address, gid->bytes, prefix_length});
   }
   return entries;
+}
+
+AddressBook::AddressBook(const software::Backend* backend, std::span<const AddressEntry> listed)
+    : backend_(backend) {
+  if (backend != nullptr) hosts_ = backend->hosts();
+  for (const AddressEntry& entry : listed) listed_.emplace(entry.address, entry);
+  if (listed.empty()) return;
+  for (const software::Host& host : hosts_) {
+    for (const u8 port : host.cabled_ports)
+      listed_ports_[guid_in(backend_->gid_of(host.node, port))] = {host.node, port};
+  }
 }
 
 const software::Host* AddressBook::host(u32 node) const {
@@ -62,34 +83,44 @@ u32 AddressBook::host_number(u32 node) const {
   return number <= ipc::kMaxHostNumber ? number : 0;
 }
 
-std::optional<SocketAddress> AddressBook::host_address(u32 node, sa_family_t family) const {
-  const u32 number = host_number(node);
-  if (number == 0) return std::nullopt;
-  if (family == AF_INET) return SocketAddress::ipv4(ipc::kIpv4Networks[0] | number);
-  return SocketAddress{.family = AF_INET6, .bytes = ipc::HostInterface{number}.ipv6()};
+std::vector<InterfaceAddress> AddressBook::host_addresses(u32 node, u8 interface) const {
+  const ipc::HostInterface owner{host_number(node), interface};
+  if (owner.host == 0 || interface >= host(node)->addressed_ports().size()) return {};
+  return {{SocketAddress::ipv4(owner.ipv4()), ipc::kIpv4PrefixLength},
+          {SocketAddress::of_ip_bytes(owner.ipv6()), ipc::kIpv6PrefixLength}};
 }
 
-std::optional<mad::Gid> AddressBook::gid_of(const SocketAddress& address) const {
+std::vector<InterfaceAddress> AddressBook::listed_for(const mad::Gid& gid) const {
+  std::vector<InterfaceAddress> found;
+  for (const auto& [address, entry] : listed_) {
+    if (guid_in(entry.gid) == guid_in(gid)) found.push_back({address, entry.prefix_length});
+  }
+  return found;
+}
+
+std::optional<mad::Gid> AddressBook::listed_gid(const SocketAddress& address) const {
   if (address.family == AF_IB) return address.bytes;
-  for (const AddressEntry& entry : listed_) {
-    if (entry.address.same_host(address)) return entry.gid;
+  const auto found = listed_.find(address.host());
+  return found != listed_.end() ? std::optional(found->second.gid) : std::nullopt;
+}
+
+std::optional<AddressBook::HostPort> AddressBook::owner_of(const SocketAddress& address) const {
+  if (const auto gid = listed_gid(address)) {
+    const auto found = listed_ports_.find(guid_in(*gid));
+    return found != listed_ports_.end() ? std::optional(found->second) : std::nullopt;
   }
   const auto owner = address.family == AF_INET ? ipc::owner_of_ipv4(address.ipv4())
                                                : ipc::owner_of_ipv6(address.bytes);
-  const u32 number = owner && owner->interface == 0 ? owner->host : 0;
-  if (number == 0 || number > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))
+  if (!owner || owner->host > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))
     return std::nullopt;
-  const u32 node = hosts_[number - 1].node;
-  return backend_->gid_of(node, addressed_port(node));
+  const software::Host& host = hosts_[owner->host - 1];
+  if (owner->interface >= host.addressed_ports().size()) return std::nullopt;
+  return HostPort{host.node, host.addressed_ports()[owner->interface]};
 }
 
-std::optional<SocketAddress> AddressBook::address_of(u32 node, const mad::Gid& gid,
-                                                     sa_family_t family) const {
-  if (family == AF_IB) return SocketAddress{.family = AF_IB, .bytes = gid};
-  for (const AddressEntry& entry : listed_) {
-    if (entry.gid == gid && entry.address.family == family) return entry.address;
-  }
-  return host_address(node, family);
+std::optional<mad::Gid> AddressBook::expected_gid(const SocketAddress& address) const {
+  const auto owner = owner_of(address);
+  return owner ? std::optional(backend_->gid_of(owner->node, owner->port)) : std::nullopt;
 }
 
 }  // namespace uhca::daemon

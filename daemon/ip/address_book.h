@@ -1,6 +1,8 @@
-// The AddressBook knows which port has which IP address, in place of IPoIB's neighbour discovery.
+// The AddressBook knows the IP addresses that ports are given: those that --addresses lists, and
+// those of a software fabric's hosts.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "daemon/ip/socket_address.h"
@@ -12,34 +14,43 @@ namespace uhca::daemon {
 struct AddressEntry {
   SocketAddress address;
   mad::Gid gid{};
+  u8 prefix_length = 0;  // It is zero if the line has none.
 };
 
-// Reads lines of "IP-ADDRESS GID", in which # starts a comment.
+// Reads lines of "IP-ADDRESS[/PREFIX-LENGTH] GID", in which # starts a comment.
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file);
 
 class AddressBook {
  public:
-  // `backend` is null for real cards, which have only the listed addresses.
-  AddressBook(const software::Backend* backend, std::vector<AddressEntry> listed)
-      : backend_(backend), listed_(std::move(listed)) {
-    if (backend != nullptr) hosts_ = backend->hosts();
-  }
+  struct HostPort {
+    u32 node = 0;
+    u8 port = 0;
+  };
 
-  std::optional<mad::Gid> gid_of(const SocketAddress& address) const;
-  std::optional<SocketAddress> address_of(u32 node, const mad::Gid& gid, sa_family_t family) const;
+  // `backend` is null for real cards, which have only the listed addresses.
+  AddressBook(const software::Backend* backend, std::span<const AddressEntry> listed);
 
   // Software hosts are numbered from 1 in the topology's order. For any other node, host() gives
   // null and host_number() zero.
+  std::span<const software::Host> hosts() const { return hosts_; }
   const software::Host* host(u32 node) const;
   u32 host_number(u32 node) const;
-  std::optional<SocketAddress> host_address(u32 node, sa_family_t family) const;
-  // A software host's addresses belong to its first port that has a cable.
-  u8 addressed_port(u32 node) const { return host(node)->first_port.value_or(1); }
+  // Gives the addresses of a software host's ibN that follow from its number.
+  std::vector<InterfaceAddress> host_addresses(u32 node, u8 interface) const;
+
+  std::vector<InterfaceAddress> listed_for(const mad::Gid& gid) const;
+  // An AF_IB address is its own GID.
+  std::optional<mad::Gid> listed_gid(const SocketAddress& address) const;
+
+  // These find the software host that was given an address, whether or not it would answer.
+  std::optional<HostPort> owner_of(const SocketAddress& address) const;
+  std::optional<mad::Gid> expected_gid(const SocketAddress& address) const;
 
  private:
   const software::Backend* backend_;
   std::span<const software::Host> hosts_;
-  std::vector<AddressEntry> listed_;
+  std::map<SocketAddress, AddressEntry> listed_;
+  std::map<u64, HostPort> listed_ports_;  // It goes by GUID, and is empty if nothing is listed.
 };
 
 }  // namespace uhca::daemon

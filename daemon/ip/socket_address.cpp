@@ -92,6 +92,11 @@ SocketAddress SocketAddress::ipv4(u32 address) {
   return result;
 }
 
+SocketAddress SocketAddress::of_ip_bytes(ConstBytes bytes) {
+  if (bytes.size() == sizeof(in_addr)) return ipv4(load_be<u32>(bytes.data()));
+  return {.family = AF_INET6, .bytes = from_bytes<mad::Gid>(bytes)};
+}
+
 u32 SocketAddress::ipv4() const { return load_be<u32>(&bytes[kIpv4Offset]); }
 
 std::string SocketAddress::to_string() const {
@@ -115,6 +120,19 @@ bool SocketAddress::is_loopback() const {
 
 bool SocketAddress::is_multicast() const {
   return family == AF_INET ? IN_MULTICAST(ipv4()) : bytes[0] == 0xff;
+}
+
+bool InterfaceAddress::is_neighbour(const SocketAddress& other) const {
+  if (other.family != address.family) return false;
+  const ConstBytes ours = address.ip_bytes();
+  const auto [mine, theirs] = std::ranges::mismatch(ours, other.ip_bytes());
+  return mine == ours.end() ||
+         (mine - ours.begin()) * 8 + std::countl_zero<u8>(*mine ^ *theirs) >= prefix_length;
+}
+
+std::optional<SocketAddress> InterfaceAddress::broadcast() const {
+  if (address.family != AF_INET || prefix_length > 30) return std::nullopt;
+  return SocketAddress::ipv4(address.ipv4() | ~u32{0} >> prefix_length);
 }
 
 std::optional<IpHeader> IpHeader::decode(ConstBytes private_data) {

@@ -7,6 +7,7 @@ namespace uhca::daemon {
 namespace {
 
 constexpr u32 kDefaultBacklog = 1024;
+constexpr Duration kSoftwareHostPatience = 200ms;
 constexpr u64 kPortSpaceMask = ~u64{0xffff};
 
 // RDMA_PS_IB can reach into the other spaces, by the service ID of an AF_IB address.
@@ -28,7 +29,7 @@ Result<u16> space_of(u16 own_space, const SocketAddress& address) {
 void Identifier::attach(CmPort& port, const mad::Gid& gid) {
   port_ = &port;
   path_.sgid = gid;
-  path_.pkey = (source().pkey & 0x7fff) != 0 ? source().pkey : port.default_pkey();
+  path_.pkey = (source().pkey & 0x7fff) != 0 ? source().pkey : port.subnet_port().default_pkey();
 }
 
 Result<> Identifier::bind(const Source& source) {
@@ -37,7 +38,7 @@ Result<> Identifier::bind(const Source& source) {
   std::optional<mad::Gid> gid;
   // As under Linux, loopback names no device. libfabric takes that as its cue to look for ib0.
   if (!address.is_wildcard()) {
-    gid = stack_.addresses().gid_of(address);
+    gid = stack_.known_gid(address);
     if (!gid || stack_.port_with(*gid) == nullptr) {
       return fail(EADDRNOTAVAIL, "{} is not an address of this node", address.to_string());
     }
@@ -68,30 +69,51 @@ Result<> Identifier::listen(u32 backlog) {
   return {};
 }
 
-Result<> Identifier::resolve_address(const std::optional<Source>& from,
-                                     const SocketAddress& given) {
-  // getaddrinfo cannot see ib0, so it maps IPv4 addresses on a machine that has only IPv6.
+Result<> Identifier::resolve_address(const std::optional<Source>& from, const SocketAddress& given,
+                                     Duration timeout) {
+  // Outside a namespace getaddrinfo cannot see ib0, so it maps IPv4 addresses on a machine that has
+  // only IPv6.
   const SocketAddress to = state_ == State::kIdle && !from ? given.unmapped() : given;
   if (state_ == State::kIdle)
     TRY(bind(from.value_or(Source{.address = {.family = to.family, .pkey = to.pkey}})));
   if (state_ != State::kBound) return out_of_turn("is at most bound");
   if (source().family != to.family) return fail(EINVAL, "the two addresses differ in family");
   destination_ = to;
-  if (const auto found = find_destination(); !found) {
-    post_failure(CmEventType::kAddressError, found.error());
-    return {};
-  }
-  state_ = State::kAddressResolved;
-  post(CmEventType::kAddressResolved);
+  const bool here = to.is_wildcard() || to.is_multicast();
+  const auto gid = here ? std::nullopt : stack_.known_gid(to);
+  here || gid ? take_destination(gid) : ask_neighbours(timeout);
   return {};
 }
 
-Result<> Identifier::find_destination() {
-  const bool here = destination_.is_wildcard() || destination_.is_multicast();
-  const auto gid = here ? std::nullopt : stack_.addresses().gid_of(destination_);
-  if (!here && !gid)
-    return fail(EHOSTUNREACH, "no host has the address {}", destination_.to_string());
+// As a kindness, a software host that IPoIB does not reach is taken to have its usual address.
+void Identifier::ask_neighbours(Duration timeout) {
+  const auto expected =
+      queue_->is_strict() ? std::nullopt : stack_.addresses().expected_gid(destination_);
+  ipoib::Interface* interface = stack_.ip().interface_towards(
+      destination_, port_ != nullptr ? &port_->subnet_port() : nullptr);
+  const auto answered = [this, interface, expected](const Result<mad::Gid>& gid) {
+    if (gid && port_ == nullptr) {
+      const mad::Gid own = interface->link_address().gid;
+      attach(*stack_.port_with(own), own);
+    }
+    if (gid || expected) return take_destination(gid ? *gid : *expected);
+    state_ = State::kBound;
+    post_failure(CmEventType::kAddressError, gid.error());
+  };
+  if (expected) timeout = std::min(timeout, kSoftwareHostPatience);
+  auto asked = interface != nullptr
+                   ? interface->resolve(destination_, timeout, answered)
+                   : fail(EHOSTUNREACH,
+                          "no host has the address {}: it is neither listed by --addresses, nor "
+                          "in the network of one of {} interfaces",
+                          destination_.to_string(), port_ != nullptr ? "the port's" : "the node's");
+  if (!asked) return answered(Failure(asked.error()));
+  question_ = std::move(*asked);
+  state_ = State::kResolvingAddress;
+}
 
+// With no GID, the destination is the node itself.
+void Identifier::take_destination(const std::optional<mad::Gid>& gid) {
   if (port_ == nullptr) {
     CmPort* own = gid ? stack_.port_with(*gid) : nullptr;
     CmPort& port = own != nullptr ? *own
@@ -100,16 +122,18 @@ Result<> Identifier::find_destination() {
     attach(port, own != nullptr ? *gid : port.view().gids.at(0));
   }
   path_.dgid = gid.value_or(path_.sgid);
-  if (source().is_wildcard()) {
-    const bool loopback = destination_.is_loopback() && source().family != AF_IB;
-    const auto own =
-        loopback ? destination_
-                 : stack_.addresses().address_of(stack_.node(), path_.sgid, source().family);
+  if (source().is_wildcard() && source().family == AF_IB) {
+    binding_.address.bytes = path_.sgid;
+  } else if (source().is_wildcard()) {
+    const auto own = destination_.is_loopback()
+                         ? destination_
+                         : stack_.ip().source_for(destination_, port_->subnet_port());
     if (own) binding_.address.bytes = own->bytes;
   }
   path_.service_id = destination_.family == AF_IB ? destination_.service_id
                                                   : u64{space_} << 16 | destination_.port;
-  return {};
+  state_ = State::kAddressResolved;
+  post(CmEventType::kAddressResolved);
 }
 
 Result<> Identifier::resolve_route(Duration timeout) {

@@ -47,12 +47,14 @@ Result<Identifier::Source> source_in(ConstBytes sockaddr) {
   return source;
 }
 
-Result<> resolve(Identifier& identifier, ConstBytes source, ConstBytes destination) {
+Result<> resolve(Identifier& identifier, ConstBytes source, ConstBytes destination,
+                 u32 timeout_ms) {
   std::optional<Identifier::Source> from;
   if (source.size() >= sizeof(sa_family_t) && (source[0] != 0 || source[1] != 0)) {
     from = TRY(source_in(source));
   }
-  return identifier.resolve_address(from, TRY(SocketAddress::decode(destination)));
+  return identifier.resolve_address(from, TRY(SocketAddress::decode(destination)),
+                                    std::chrono::milliseconds(timeout_ms));
 }
 
 ino_t inode_of(const Fd& fd) {
@@ -127,12 +129,12 @@ class ChannelSession final : public Session {
       }
       case RDMA_USER_CM_CMD_RESOLVE_IP: {
         const auto c = TRY(command_in<rdma_ucm_resolve_ip>(in));
-        return resolve(*TRY(find(c.id)), bytes_of(c.src_addr), bytes_of(c.dst_addr));
+        return resolve(*TRY(find(c.id)), bytes_of(c.src_addr), bytes_of(c.dst_addr), c.timeout_ms);
       }
       case RDMA_USER_CM_CMD_RESOLVE_ADDR: {
         const auto c = TRY(command_in<rdma_ucm_resolve_addr>(in));
         return resolve(*TRY(find(c.id)), sized(c.src_addr, c.src_size),
-                       sized(c.dst_addr, c.dst_size));
+                       sized(c.dst_addr, c.dst_size), c.timeout_ms);
       }
       case RDMA_USER_CM_CMD_RESOLVE_ROUTE: {
         const auto c = TRY(command_in<rdma_ucm_resolve_route>(in));

@@ -241,19 +241,18 @@ void Identifier::lookup_answered(const Result<mad::cm::LookupAnswer>& answer) {
 }
 
 ib_uverbs_ah_attr Identifier::address_handle() const {
-  ib_uverbs_ah_attr handle{.dlid = raw(path_.dlid),
-                           .sl = path_.sl,
-                           .src_path_bits = port_->view().path_bits(path_.slid),
-                           .static_rate = path_.rate,
-                           .is_global = path_.has_grh(),
-                           .port_num = port_->number()};
-  if (path_.has_grh()) {
-    std::ranges::copy(path_.dgid, handle.grh.dgid);
-    handle.grh.flow_label = path_.flow_label;
-    handle.grh.sgid_index = port_->view().gid_index(path_.sgid).value_or(0);
-    handle.grh.hop_limit = path_.hop_limit;
-    handle.grh.traffic_class = path_.traffic_class;
-  }
+  const ibv_ah_attr along = port_->subnet_port().address_along(path_);
+  ib_uverbs_ah_attr handle{.grh = {.flow_label = along.grh.flow_label,
+                                   .sgid_index = along.grh.sgid_index,
+                                   .hop_limit = along.grh.hop_limit,
+                                   .traffic_class = along.grh.traffic_class},
+                           .dlid = along.dlid,
+                           .sl = along.sl,
+                           .src_path_bits = along.src_path_bits,
+                           .static_rate = along.static_rate,
+                           .is_global = along.is_global,
+                           .port_num = along.port_num};
+  std::ranges::copy(along.grh.dgid.raw, handle.grh.dgid);
   return handle;
 }
 

@@ -6,7 +6,6 @@ namespace uhca::daemon {
 namespace {
 
 constexpr u32 kRdmaCmQkey = 0x01234567;
-constexpr u32 kIpoibQkey = 0x0b1b;
 
 template <class T>
 Result<T> option_value(ConstBytes bytes) {
@@ -21,7 +20,7 @@ Identifier::~Identifier() {
 }
 
 u32 Identifier::qkey() const {
-  return qkey_.value_or(space_ == RDMA_PS_IPOIB ? kIpoibQkey : kRdmaCmQkey);
+  return qkey_.value_or(space_ == RDMA_PS_IPOIB ? ib::kUsualIpoibQkey : kRdmaCmQkey);
 }
 
 void Identifier::post(CmEventType type, int status, const rdma_ucm_event_resp& details) {

@@ -28,6 +28,7 @@ class Identifier {
   enum class State : u8 {
     kIdle,
     kBound,
+    kResolvingAddress,
     kAddressResolved,
     kResolvingRoute,
     kRouteResolved,
@@ -80,7 +81,8 @@ class Identifier {
 
   Result<> set_option(u32 level, u32 name, ConstBytes value);
   Result<> bind(const Source& source);
-  Result<> resolve_address(const std::optional<Source>& from, const SocketAddress& to);
+  Result<> resolve_address(const std::optional<Source>& from, const SocketAddress& to,
+                           Duration timeout);
   Result<> resolve_route(Duration timeout);
   Result<> listen(u32 backlog);
 
@@ -116,7 +118,8 @@ class Identifier {
   Failure out_of_turn(std::string_view needed) const;
   void attach(CmPort& port, const mad::Gid& gid);
   Result<> set_path(ConstBytes value);
-  Result<> find_destination();
+  void ask_neighbours(Duration timeout);
+  void take_destination(const std::optional<mad::Gid>& gid);
   void take_route(mad::sa::Path path);
   void adopt(const Identifier& listener, IncomingRequest request);
   Result<> send_acceptance(u64 uid, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
@@ -153,7 +156,7 @@ class Identifier {
   std::optional<u32> qkey_;
   std::vector<ObserverToken> qkey_queries_;
   std::optional<u8> ack_timeout_;
-  ObserverToken question_;  // It holds a query to the SA, or to the peer's datagram service.
+  ObserverToken question_;  // It holds a query to IPoIB, the SA or the peer's datagram service.
   ObserverToken strict_request_;
   mad::cm::Connection::Handle connection_;
   std::unique_ptr<mad::cm::Inquiry> inquiry_;

@@ -16,30 +16,20 @@ mad::Gid mgid_of(const SocketAddress& group, u16 space, u16 pkey) {
   const bool assigned_by_sa = (load_be<u32>(group.bytes.data()) & 0xfff0'ffff) == 0xff10'a01b;
   if (group.family == AF_IB || assigned_by_sa) return group.bytes;
 
-  mad::Gid mgid = group.bytes;
-  if (group.family == AF_INET) mgid[12] &= 0x0f;
-  mgid[0] = 0xff;
-  mgid[1] = 0x12;  // The group is transient and link-local.
-  mgid[2] = group.family == AF_INET ? 0x40 : 0x60;
-  mgid[3] = space == RDMA_PS_UDP ? 0x01 : 0x1b;
-  store_be<u16>(&mgid[4], pkey | 0x8000);
-  return mgid;
-}
-
-mad::Gid broadcast_mgid(u16 pkey) {
-  mad::Gid mgid{0xff, 0x12, 0x40, 0x1b};
-  store_be<u16>(&mgid[4], pkey | 0x8000);
-  store_be<u32>(&mgid[12], ~u32{0});
+  mad::Gid mgid = ib::ipoib_mgid(group.ether_type(), group.bytes, pkey);
+  if (space == RDMA_PS_UDP) mgid[3] = 0x01;
   return mgid;
 }
 
 }  // namespace
 
-// Linux knows this group because its IPoIB interface is a member. Here the SA is asked each time.
-// A partition that has no such group gets one with zeros and the usual Q_Key.
+// Linux takes this group from the identifier's IPoIB interface. Here the SA is asked, because only
+// one partition has an interface. A partition that has no such group gets one with zeros and the
+// usual Q_Key.
 Result<ObserverToken> Identifier::find_broadcast_group(mad::sa::Administrator::GroupCallback done) {
   return port_->administrator().find_group(
-      broadcast_mgid(path_.pkey), [this, done = std::move(done)](Result<mad::sa::Member> group) {
+      ib::broadcast_mgid(path_.pkey),
+      [this, done = std::move(done)](Result<mad::sa::Member> group) {
         if (!group && group.error().code == ENOENT) group = mad::sa::Member{.qkey = qkey()};
         if (group && space_ == RDMA_PS_IPOIB && !qkey_) qkey_ = group->qkey;
         done(std::move(group));

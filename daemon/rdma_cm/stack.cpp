@@ -41,17 +41,15 @@ void refuse_loopback(IncomingRequest& request, const SocketAddress& destination)
 
 }  // namespace
 
-Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, u32 node,
-                                                std::span<const device::HcaPort> ports,
-                                                const AddressBook& addresses,
-                                                StaticAdministrator* static_administrator,
+Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop,
+                                                std::span<const std::unique_ptr<SubnetPort>> ports,
+                                                const AddressBook& addresses, const IpHost& ip,
                                                 StrictRequests& strict_requests) {
-  std::unique_ptr<CmStack> stack(new CmStack(loop, node, addresses, strict_requests));
+  std::unique_ptr<CmStack> stack(new CmStack(loop, addresses, ip, strict_requests));
   CmStack* self = stack.get();
   self->ephemeral_turn_ = arc4random_uniform(kEphemeralPorts);
-  for (const auto [hca, number] : ports) {
-    CmPort& port =
-        *self->ports_.emplace_back(std::make_unique<CmPort>(*hca, number, static_administrator));
+  for (const auto& subnet_port : ports) {
+    CmPort& port = *self->ports_.emplace_back(std::make_unique<CmPort>(*subnet_port));
     const auto on_request = [self, &port](mad::cm::Connection::Handle connection) {
       self->receive({port, connection->path().service_id, connection->remote().private_data,
                      std::move(connection), nullptr});
@@ -61,7 +59,7 @@ Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop, u32 node,
           {port, inquiry->service_id(), inquiry->private_data(), nullptr, std::move(inquiry)});
     };
     TRY(port.start(loop, {on_request, on_inquiry}));
-    self->failures_.push_back(hca->events().add([self, &port](u8, ibv_event_type event) {
+    self->failures_.push_back(port.hca().events().add([self, &port](u8, ibv_event_type event) {
       if (event != IBV_EVENT_DEVICE_FATAL) return;
       for (const auto& [number, identifier] : self->identifiers_) {
         if (identifier->port() == &port) identifier->device_removed();
@@ -76,6 +74,12 @@ CmPort& CmStack::default_port() const {
     if (port->view().active) return *port;
   }
   return *ports_.front();
+}
+
+std::optional<mad::Gid> CmStack::known_gid(const SocketAddress& address) const {
+  if (const auto listed = addresses_.listed_gid(address)) return listed;
+  const ipoib::Interface* own = ip_.interface_with(address);
+  return own != nullptr ? std::optional(own->link_address().gid) : std::nullopt;
 }
 
 CmPort* CmStack::port_with(const mad::Gid& gid) const {

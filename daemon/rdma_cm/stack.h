@@ -4,7 +4,7 @@
 #include <list>
 #include <set>
 
-#include "daemon/ip/address_book.h"
+#include "daemon/ipoib/ip_host.h"
 #include "daemon/rdma_cm/identifier.h"
 #include "daemon/rdma_cm/strict_requests.h"
 
@@ -14,16 +14,17 @@ class CmStack {
  public:
   static constexpr u32 kMaxIdentifiers = 65'535;  // librdmacm can index no more.
 
-  static Result<std::unique_ptr<CmStack>> start(EventLoop& loop, u32 node,
-                                                std::span<const device::HcaPort> ports,
-                                                const AddressBook& addresses,
-                                                StaticAdministrator* static_administrator,
+  static Result<std::unique_ptr<CmStack>> start(EventLoop& loop,
+                                                std::span<const std::unique_ptr<SubnetPort>> ports,
+                                                const AddressBook& addresses, const IpHost& ip,
                                                 StrictRequests& strict_requests);
 
-  u32 node() const { return node_; }
+  const IpHost& ip() const { return ip_; }
   const AddressBook& addresses() const { return addresses_; }
   StrictRequests& strict_requests() const { return strict_requests_; }
   CmPort& default_port() const;  // It is the first active port, or else the first.
+  // Gives the GID of an address that needs no asking, because it is listed or is the node's own.
+  std::optional<mad::Gid> known_gid(const SocketAddress& address) const;
   CmPort* port_with(const mad::Gid& gid) const;
   // Prefers an active port in the GID's subnet and in the partition, unless the P_Key is zero.
   CmPort& port_towards(const mad::Gid& gid, u16 pkey) const;
@@ -51,8 +52,9 @@ class CmStack {
     Clock::time_point deadline;
   };
 
-  CmStack(EventLoop& loop, u32 node, const AddressBook& addresses, StrictRequests& strict_requests)
-      : loop_(loop), node_(node), addresses_(addresses), strict_requests_(strict_requests) {}
+  CmStack(EventLoop& loop, const AddressBook& addresses, const IpHost& ip,
+          StrictRequests& strict_requests)
+      : loop_(loop), addresses_(addresses), ip_(ip), strict_requests_(strict_requests) {}
   Result<> check_free(const Identifier& identifier, const Identifier::Binding& binding) const;
   void receive(IncomingRequest request);
   const std::set<Identifier*>& bound_for(const IncomingRequest& request) const;
@@ -61,8 +63,8 @@ class CmStack {
   void review_unclaimed();
 
   EventLoop& loop_;
-  u32 node_;
   const AddressBook& addresses_;
+  const IpHost& ip_;
   StrictRequests& strict_requests_;
   std::vector<std::unique_ptr<CmPort>> ports_;
   std::map<SpaceAndPort, std::set<Identifier*>> bound_;

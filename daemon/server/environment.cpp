@@ -64,13 +64,17 @@ Result<std::vector<Variable>> node_environment(const std::string& runtime_direct
   }
   // A build tree has the provider in a folder of its own.
   const char* folder = access((libraries + "/provider").c_str(), F_OK) == 0 ? "provider/" : "";
-  return std::vector{
+  std::vector variables{
       Variable{ipc::kFabricVariable, runtime_directory},
       Variable{ipc::kNodeVariable, std::to_string(node)},
       with_first("LD_PRELOAD", " :", fmt::format("{}/{}", libraries, kShimPath), kShimPath),
       with_first("RDMAV_DRIVERS", ":;", fmt::format("{}/{}{}", libraries, folder, kProviderStem),
                  kProviderStem),
   };
+  // A namespace that this process is in belongs to the node that it is leaving.
+  if (std::getenv(ipc::kNamespaceVariable) != nullptr)
+    variables.push_back({ipc::kNamespaceVariable, ""});
+  return variables;
 }
 
 void apply(const std::vector<Variable>& variables) {

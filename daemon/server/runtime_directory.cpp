@@ -47,7 +47,7 @@ void remove_entry(int parent, const std::string& name) {
 bool is_daemons_entry(std::string_view name) {
   const std::string_view node = ipc::kNodeDirectoryPrefix;
   return name == ipc::kSocketName || name == kLogName || name == kOpenSmDirectoryName ||
-         name == kLibraryLinkName ||
+         name == kLibraryLinkName || name == kEtcDirectoryName ||
          (name.starts_with(node) && name.size() > node.size() &&
           name.find_first_not_of("0123456789", node.size()) == std::string_view::npos);
 }

@@ -14,6 +14,7 @@ namespace uhca::daemon {
 
 inline constexpr const char* kLogName = "log";
 inline constexpr const char* kOpenSmDirectoryName = "opensm";
+inline constexpr const char* kEtcDirectoryName = "etc";
 inline constexpr const char* kLibraryLinkName = "lib";
 
 // `uhca up` keeps its fabric in $UHCA_FABRIC, else $XDG_RUNTIME_DIR/uhca, else /tmp/uhca-UID.

@@ -46,19 +46,24 @@ Device describe_device(device::Hca& hca, const software::Card* software) {
   return device;
 }
 
+std::vector<std::string> as_text(std::span<const daemon::InterfaceAddress> addresses) {
+  std::vector<std::string> texts;
+  for (const auto& [address, prefix_length] : addresses) {
+    if (!address.is_link_local()) texts.push_back(address.to_string());
+  }
+  return texts;
+}
+
 Node describe_this_machine(daemon::Fabric& fabric) {
   const daemon::Node& machine = *fabric.nodes_up().at(0);
   Node node{.name = machine.name(),
             .kind = "host",
             .guid = fmt::format("{:#018x}", raw(machine.hcas().at(0)->device().info().node_guid))};
-  for (const device::HcaPort& place : machine.ports()) {
-    node.ports.push_back(describe_card_port(place, node.ports.size() + 1));
-    const auto gids = device::query_gids(place.hca->device(), place.number);
-    for (const daemon::AddressEntry& entry : fabric.options().addresses) {
-      if (gids && std::ranges::equal(entry.gid, gids->front().raw)) {
-        node.addresses.push_back(entry.address.to_string());
-      }
-    }
+  for (const auto& interface : machine.ip().interfaces()) {
+    const device::HcaPort place{&interface->port().hca(), interface->port().number()};
+    Port& port = node.ports.emplace_back(describe_card_port(place, node.ports.size() + 1));
+    port.addresses = as_text(interface->addresses());
+    std::ranges::copy(port.addresses, std::back_inserter(node.addresses));
   }
   return node;
 }
@@ -76,9 +81,11 @@ SubnetManager find_real_manager(daemon::Fabric& fabric) {
 Node describe_node(daemon::Fabric& fabric, u32 index) {
   const auto backend = fabric.backend();
   Node node = backend ? (*backend)->describe(index) : describe_this_machine(fabric);
-  for (const sa_family_t family : {AF_INET, AF_INET6}) {
-    const auto address = fabric.addresses().host_address(index, family);
-    if (address) node.addresses.push_back(address->to_string());
+  if (const software::Host* host = fabric.addresses().host(index)) {
+    node.addresses = as_text(fabric.addresses().host_addresses(index, 0));
+    for (u8 interface = 0; const u8 port : host->addressed_ports())
+      node.ports.at(port - 1).addresses =
+          as_text(fabric.addresses().host_addresses(index, interface++));
   }
   if (const auto up = fabric.nodes_up().find(index); up != fabric.nodes_up().end()) {
     for (const auto& hca : up->second->hcas()) {

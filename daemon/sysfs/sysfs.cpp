@@ -1,5 +1,6 @@
 #include "daemon/sysfs/sysfs.h"
 
+#include <fmt/format.h>
 #include <infiniband/umad.h>
 #include <net/if_arp.h>
 #include <rdma/ib_user_verbs.h>
@@ -10,7 +11,6 @@
 #include "base/byte_order.h"
 #include "base/text.h"
 #include "device/q_counters.h"
-#include "ipc/addresses.h"
 
 namespace uhca::daemon {
 namespace {
@@ -102,25 +102,28 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
   return files_.check();
 }
 
-Result<> Sysfs::publish_interface(device::Hca& hca, u8 port, u32 host_number) {
+Result<> Sysfs::publish_interface(const Interface& shown) {
   const std::string place =
-      fmt::format("{}/net/{}", function_directory(hca), ipc::kInterfaceNames[0]);
+      fmt::format("{}/net/{}", function_directory(*shown.port.hca), shown.name);
   const std::string interface = "sys/" + place + "/";
-  std::string address = "00:00:00:00";  // IPoIB has its QP's number in these bytes.
-  const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
-  for (const u8 byte : gid.raw) address += fmt::format(":{:02x}", byte);
-  files_.put(interface + ipc::kHostNumberFile, host_number);
-  files_.put(interface + "address", address);
+  if (shown.host_number != 0) files_.put(interface + ipc::kHostNumberFile, shown.host_number);
+  files_.put(interface + "address", fmt::format("{:02x}", fmt::join(shown.address.encode(), ":")));
   files_.put(interface + "type", ARPHRD_INFINIBAND);
-  files_.put(interface + "ifindex", ipc::kInterfaceIndex);
-  files_.put(interface + "mtu", ipc::kInterfaceMtu);
-  files_.put(interface + "operstate", "up");
+  files_.put(interface + "ifindex", shown.index);
+  files_.put(interface + "mtu", shown.mtu);
+  files_.put(interface + "operstate", shown.running ? "up" : "down");
+  files_.put(interface + "carrier", shown.running ? 1 : 0);
   files_.put(interface + "mode", "datagram");
-  files_.put(interface + "pkey", "0xffff");
-  files_.put(interface + "dev_id", fmt::format("{:#x}", port - 1));
-  files_.put(interface + "dev_port", port - 1);
+  files_.put(interface + "pkey", fmt::format("{:#06x}", shown.pkey));
+  files_.put(interface + "dev_id", fmt::format("{:#x}", shown.port.number - 1));
+  files_.put(interface + "dev_port", shown.port.number - 1);
+  if (shown.in_kernel) {
+    for (const char* file : {"flags", "statistics"})
+      files_.link(interface + file,
+                  fmt::format("/sys/devices/virtual/net/{}/{}", shown.name, file));
+  }
   files_.link(interface + "device", "../..");
-  files_.link(fmt::format("sys/class/net/{}", ipc::kInterfaceNames[0]), "../../" + place);
+  files_.link("sys/class/net/" + shown.name, "../../" + place);
   return files_.check();
 }
 

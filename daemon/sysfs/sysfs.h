@@ -4,20 +4,34 @@
 
 #include "daemon/sysfs/file_tree.h"
 #include "device/hca.h"
+#include "ib/ipoib.h"
+#include "ipc/addresses.h"
 #include "ipc/protocol.h"
 
 namespace uhca::daemon {
 
 class Sysfs {
  public:
+  struct Interface {
+    device::HcaPort port;
+    u16 pkey = 0;
+    ib::LinkAddress address;
+    u32 host_number = 0;  // It is zero with real cards.
+    std::string name;
+    u32 index = 0;
+    u32 mtu = ipc::kInterfaceMtu;
+    bool running = true;
+    bool in_kernel = false;
+  };
+
   Sysfs(FileTree files, std::string socket_path)
       : files_(std::move(files)), socket_path_(std::move(socket_path)) {}
 
   // The node's umad and issm files are numbered through all the ports of all its devices.
   Result<> publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_umad);
 
-  // Writes the files of the ib0 that the shim shows to a software host's programs.
-  Result<> publish_interface(device::Hca& hca, u8 port, u32 host_number);
+  // Writes the files that tie an IP interface to its device and port.
+  Result<> publish_interface(const Interface& shown);
 
   // Brings `file`, a path below the device's directory, up to date before a program reads it.
   Result<> refresh(device::Hca& hca, std::string_view file);

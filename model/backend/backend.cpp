@@ -46,7 +46,7 @@ class Backend final : public software::Backend {
       auto& host = hosts_.emplace_back(index, fabric_.name(NodeId{index}), node.elsewhere);
       for (u8 number = 1; number <= node.port_count(); ++number) {
         ports_by_guid_[raw(node.ports[number].guid)] = {NodeId{index}, number};
-        if (node.ports[number].peer && !host.first_port) host.first_port = number;
+        if (node.ports[number].peer) host.cabled_ports.push_back(number);
       }
     }
   }

@@ -1,8 +1,9 @@
-#include "daemon/rdma_cm/static_administrator.h"
+#include "daemon/ip/static_administrator.h"
 
 #include <infiniband/verbs.h>
 
 #include "base/byte_order.h"
+#include "ib/ipoib.h"
 #include "ib/subnet.h"
 
 namespace uhca::daemon {
@@ -40,6 +41,12 @@ Result<ObserverToken> StaticAdministrator::find_group(const mad::Gid& mgid, Grou
     const auto found = groups_.find(mgid);
     const auto group = found != groups_.end() ? found->second.lock() : nullptr;
     if (group != nullptr) return done(*group);
+    if (mgid == ib::broadcast_mgid(ib::kDefaultPkey)) {
+      return done(mad::sa::Member{.mgid = mgid,
+                                  .qkey = ib::kUsualIpoibQkey,
+                                  .pkey = ib::kDefaultPkey,
+                                  .mtu = IBV_MTU_4096});
+    }
     done(fail(ENOENT, "there is no group {}", mad::sa::to_string(mgid)));
   }));
 }

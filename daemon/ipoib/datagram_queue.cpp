@@ -1,0 +1,152 @@
+#include "daemon/ipoib/datagram_queue.h"
+
+namespace uhca::daemon::ipoib {
+namespace {
+
+constexpr u32 kSends = 256;
+constexpr u32 kReceives = 512;
+constexpr size_t kReceiveBatch = 128;
+
+}  // namespace
+
+Result<std::unique_ptr<DatagramQueue>> DatagramQueue::create(device::HcaPort port,
+                                                             Arrival arrival) {
+  std::unique_ptr<DatagramQueue> made(new DatagramQueue(port, std::move(arrival)));
+  DatagramQueue& queue = *made;
+  queue.context_ = TRY(verbs::Context::open(port.hca->host()));
+  verbs::Context& context = *queue.context_;
+  queue.sends_ = std::min<u32>(kSends, context.limits().max_qp_wr);
+  queue.receives_ = std::min<u32>(kReceives, context.limits().max_qp_wr);
+  const verbs::QueuePolicy one_thread{.exclusive = true};
+  queue.pd_ = TRY(verbs::Pd::create(context));
+  queue.slots_ =
+      TRY(hw::DmaBuffer::allocate(context.bus(), (queue.sends_ + queue.receives_) * sizeof(Slot)));
+  queue.mr_ = TRY(verbs::Mr::create(*queue.pd_, queue.slots_, IBV_ACCESS_LOCAL_WRITE));
+  queue.send_cq_ = TRY(verbs::Cq::create(context, {.entries = queue.sends_, .policy = one_thread}));
+  queue.receive_cq_ =
+      TRY(verbs::Cq::create(context, {.entries = queue.receives_, .policy = one_thread}));
+  queue.qp_ = TRY(verbs::Qp::create(context, {.type = verbs::QpType::kUd,
+                                              .pd = queue.pd_.get(),
+                                              .send_cq = queue.send_cq_.get(),
+                                              .receive_cq = queue.receive_cq_.get(),
+                                              .capacity = {queue.sends_, queue.receives_, 1, 1},
+                                              .policy = one_thread}));
+  queue.listener_ = std::make_shared<device::Listener>([&queue] { queue.receive(); });
+  port.hca->registry()
+      .find({device::ObjectType::kCq, raw(queue.receive_cq_->number())})
+      ->listeners.push_back(queue.listener_);
+  queue.receive_cq_->arm(false);
+  return made;
+}
+
+Result<> DatagramQueue::start(u16 pkey_index, u32 qkey) {
+  return keys_ == Keys{pkey_index, qkey} ? Result<>() : reset({pkey_index, qkey});
+}
+
+Result<> DatagramQueue::reset(const Keys& keys) {
+  keys_.reset();
+  unposted_.clear();
+  completed_ = added_;
+  TRY(qp_->modify({.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+  TRY(qp_->modify({.qp_state = IBV_QPS_INIT,
+                   .qkey = keys.qkey,
+                   .pkey_index = keys.pkey_index,
+                   .port_num = port_.number},
+                  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+  for (u64 index = 0; index < receives_; ++index) TRY(post_receive(index));
+  TRY(qp_->modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE));
+  TRY(qp_->modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN));
+  keys_ = keys;
+  return {};
+}
+
+// An error stops the QP. It keeps its number through a reset, so our neighbours notice nothing.
+void DatagramQueue::recover(ibv_wc_status cause) {
+  if (!keys_ || port_.hca->host().failed()) return;
+  const Result<> restarted = reset(Keys(*keys_));
+  port_.hca->explain(
+      fmt::format("an IPoIB frame on port {} completed with status {}: {}", port_.number,
+                  raw(cause), restarted ? "its QP has been restarted" : restarted.error().message));
+}
+
+bool DatagramQueue::has_room() {
+  if (added_ - completed_ > sends_ / 2) reap_sends();
+  return added_ - completed_ <= sends_ / 2;
+}
+
+std::optional<Bytes> DatagramQueue::add(const Route& route, ib::EtherType type,
+                                        size_t payload_bytes) {
+  if (added_ - completed_ == sends_) flush();
+  if (added_ - completed_ == sends_ || !keys_ || payload_bytes > kLongestPayload)
+    return std::nullopt;
+  const Bytes frame = std::span(slot(receives_ + added_ % sends_).frame)
+                          .first(ib::kIpoibHeaderBytes + payload_bytes);
+  store_be<u32>(frame.data(), u32{raw(type)} << 16);
+  // A completion serves only to free slots, and errors come unasked.
+  const bool signaled = ++added_ % std::max(sends_ / 8, 1U) == 0;
+  Unposted& entry = unposted_.emplace_back(
+      ibv_send_wr{.wr_id = added_,
+                  .num_sge = 1,
+                  .opcode = IBV_WR_SEND,
+                  .send_flags = signaled ? unsigned{IBV_SEND_SIGNALED} : 0},
+      ibv_sge{reinterpret_cast<u64>(frame.data()), static_cast<u32>(frame.size()), mr_->key()},
+      route.handle);
+  entry.request.wr.ud = {nullptr, raw(route.qp), keys_->qkey};
+  return frame.subspan(ib::kIpoibHeaderBytes);
+}
+
+void DatagramQueue::flush() {
+  ibv_send_wr* first = nullptr;
+  for (auto entry = unposted_.rbegin(); entry != unposted_.rend(); ++entry) {
+    entry->request.sg_list = &entry->buffer;
+    entry->request.wr.ud.ah = &entry->handle;
+    entry->request.next = std::exchange(first, &entry->request);
+  }
+  ibv_send_wr* refused = nullptr;
+  if (first != nullptr && qp_->post_send(first, &refused) != 0) added_ = refused->wr_id - 1;
+  unposted_.clear();
+  reap_sends();
+}
+
+void DatagramQueue::reap_sends() {
+  for (ibv_wc wc; send_cq_->poll(1, &wc) > 0; completed_ = wc.wr_id) {
+    if (wc.status != IBV_WC_SUCCESS) return recover(wc.status);
+  }
+}
+
+Result<> DatagramQueue::post_receive(u64 index) {
+  Slot& room = slot(index);
+  ibv_sge buffer{reinterpret_cast<u64>(&room.grh), sizeof room.grh + sizeof room.frame, mr_->key()};
+  ibv_recv_wr request{.wr_id = index, .sg_list = &buffer, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  const int error = qp_->post_receive(&request, &refused);
+  return error == 0 ? Result<>() : fail(error, "port {} cannot post a receive", port_.number);
+}
+
+// This takes one batch, so that a flood cannot keep the loop. Arming raises the next event at once
+// if there are more.
+void DatagramQueue::receive() {
+  receive_cq_->note_event();
+  std::array<ibv_wc, kReceiveBatch> batch;
+  const auto polled =
+      std::span(batch).first(std::max(receive_cq_->poll(batch.size(), batch.data()), 0));
+  const auto failed =
+      std::ranges::find_if(polled, [](const ibv_wc& wc) { return wc.status != IBV_WC_SUCCESS; });
+  if (failed != polled.end()) {
+    recover(failed->status);
+  } else {
+    std::vector<Frame> frames;
+    for (const ibv_wc& wc : polled) {
+      if (wc.byte_len < sizeof(ibv_grh) + ib::kIpoibHeaderBytes) continue;
+      const auto frame = std::span(slot(wc.wr_id).frame).first(wc.byte_len - sizeof(ibv_grh));
+      frames.push_back({ib::EtherType{load_be<u16>(frame.data())},
+                        frame.subspan(ib::kIpoibHeaderBytes), Lid{wc.slid}, QpNumber{wc.src_qp}});
+    }
+    arrival_(frames);
+    // If the callback met an error, the QP's reset has posted every slot, and these find no room.
+    for (const ibv_wc& wc : polled) (void)post_receive(wc.wr_id);
+  }
+  if (!port_.hca->host().failed()) receive_cq_->arm(false);
+}
+
+}  // namespace uhca::daemon::ipoib

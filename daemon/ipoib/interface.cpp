@@ -1,0 +1,192 @@
+// An interface follows its link and the kernel here, and carries packets between the two.
+#include "daemon/ipoib/interface.h"
+
+#include <netinet/in.h>
+
+#include "daemon/ipoib/icmp.h"
+
+namespace uhca::daemon::ipoib {
+namespace {
+
+constexpr u32 kUsualMtu = 2044;  // It follows from OpenSM's default for the broadcast group.
+constexpr size_t kBytesPerTurn = 192 << 10;
+constexpr int kPacketsPerTurn = 64;
+constexpr Duration kRoomPoll = 50us;
+
+// RFC 4391 makes it from the port's GUID, as from any EUI-64.
+InterfaceAddress link_local_address(const ib::Gid& gid) {
+  SocketAddress address{AF_INET6, gid};
+  store_be<u64>(address.bytes.data(), 0xfe80ULL << 48);
+  address.bytes[8] |= 2;
+  return {address, 64};
+}
+
+// MLD is the only common packet that has hop-by-hop options.
+bool may_report_groups(const IpPacket& packet) {
+  return packet.protocol() == (packet.is_ipv4() ? u8{IPPROTO_IGMP} : u8{IPPROTO_HOPOPTS});
+}
+
+}  // namespace
+
+Interface::Interface(EventLoop& loop, SubnetPort& port, std::vector<InterfaceAddress> addresses,
+                     Wanted wanted)
+    : loop_(loop),
+      port_(port),
+      wanted_(std::move(wanted)),
+      kept_(addresses),
+      addresses_(std::move(addresses)),
+      mtu_(kUsualMtu),
+      coalescer_([this](const Offload& offload, auto parts) { tun_->write(offload, parts); }),
+      neighbours_(loop, {std::bind_front(&Interface::ask_for, this),
+                         std::bind_front(&Interface::settle, this)}) {}
+
+Result<> Interface::start() {
+  if (link_) return {};
+  link_ = TRY(Link::start(loop_, port_,
+                          {std::bind_front(&Interface::receive, this), [this] { follow_link(); }}));
+  outbox_.emplace(*link_, neighbours_);
+  listen_to_groups();
+  return {};
+}
+
+Result<> Interface::attach(std::unique_ptr<Tun> tun, Tun::Home home) {
+  TRY(tun->set_mtu(mtu_));
+  TRY(tun->set_carrier(carrier_));
+  TRY(tun->add_address(link_local_address(link_address().gid)));
+  std::vector<InterfaceAddress> kept;
+  for (InterfaceAddress address : kept_) {
+    // A guess at the prefix could take a route away from the machine, but not from a new namespace.
+    if (address.prefix_length == 0 && home == Tun::Home::kOwnNamespace)
+      address.prefix_length = address.address.family == AF_INET ? 24 : 64;
+    if (address.prefix_length == 0) kept.push_back(address);
+    if (address.prefix_length != 0) TRY(tun->add_address(address));
+  }
+  if (kept.size() < kept_.size()) TRY(tun->bring_up());
+  kept_ = std::move(kept);
+  tun_ = std::move(tun);
+  // The watch begins idle, so that the first packets wait in the kernel while the link joins.
+  reading_ = TRY(loop_.watch(tun_->fd(), 0, [this](u32) { read_kernel(); }));
+  tun_->on_change([this] { follow_kernel(); });
+  follow_kernel();
+  return {};
+}
+
+bool Interface::has_address(const SocketAddress& address) const {
+  return std::ranges::count(addresses_, address.host(), &InterfaceAddress::address) != 0;
+}
+
+std::optional<InterfaceAddress> Interface::address_near(const SocketAddress& peer) const {
+  std::optional<InterfaceAddress> best;
+  for (const InterfaceAddress& own : addresses_) {
+    if (own.is_neighbour(peer) && (!best || own.prefix_length > best->prefix_length)) best = own;
+  }
+  return best;
+}
+
+ib::LinkAddress Interface::link_address() const {
+  return link_ ? link_->address() : ib::LinkAddress{.gid = port_.view().gids.at(0)};
+}
+
+void Interface::follow_kernel() {
+  addresses_ = tun_->state().addresses;
+  addresses_.insert(addresses_.end(), kept_.begin(), kept_.end());
+  if (tun_->state().up) complain_if_failed(start());
+  if (link_) listen_to_groups();
+  set_reading(link_state_ != Link::State::kJoining);
+  changes_.notify();
+}
+
+void Interface::listen_to_groups() {
+  std::vector<SocketAddress> groups = tun_ ? tun_->state().groups : std::vector<SocketAddress>();
+  for (const InterfaceAddress& own : addresses_) {
+    if (own.address.family != AF_INET6) continue;
+    groups.push_back(all_nodes_group());
+    groups.push_back(solicited_node_group(own.address));
+  }
+  link_->listen_to(std::move(groups));
+}
+
+void Interface::follow_link() {
+  using enum Link::State;
+  const Link::State state = link_->state();
+  if (std::exchange(link_state_, state) != state) {
+    if (state != kJoining) carrier_ = state == kUp;
+    if (state == kUp && std::exchange(mtu_, link_->mtu()) != link_->mtu() && tun_)
+      complain_if_failed(tun_->set_mtu(mtu_));
+    if (tun_) complain_if_failed(tun_->set_carrier(carrier_));
+    set_reading(state != kJoining);
+    if (state == kUp) neighbours_.distrust();
+    if (state == kUp && std::exchange(has_been_up_, true)) announce();
+    if (state == kDown) searches_.notify({}, fail(EHOSTUNREACH, "{}", link_->why_down()));
+    changes_.notify();
+  }
+  outbox_->retry();
+  link_->queue().flush();
+}
+
+void Interface::complain_if_failed(const Result<>& outcome) {
+  if (!outcome) port_.hca().explain("IPoIB: " + outcome.error().message);
+}
+
+void Interface::receive(std::span<const Frame> frames) {
+  for (const Frame& frame : frames) {
+    if (frame.type == ib::EtherType::kArp) {
+      if (const auto message = Discovery::from_arp(frame.payload)) hear(*message, frame);
+    } else if (const auto packet = IpPacket::parse(frame.payload)) {
+      if (frame.type == (packet->is_ipv4() ? ib::EtherType::kIpv4 : ib::EtherType::kIpv6))
+        receive_ip(*packet, frame);
+    }
+  }
+  coalescer_.flush();
+  link_->queue().flush();
+}
+
+void Interface::receive_ip(const IpPacket& packet, const Frame& frame) {
+  if (const auto message = Discovery::from_ipv6(packet)) return hear(*message, frame);
+  if (std::ranges::count(kept_, packet.destination(), &InterfaceAddress::address) != 0) {
+    if (const auto reply = echo_reply(packet)) outbox_->send(packet.source(), frame.type, *reply);
+  } else if (tun_) {
+    coalescer_.add(packet);
+  }
+}
+
+void Interface::set_reading(bool reading) {
+  awaiting_room_.cancel();
+  loop_.change_events(reading_, reading ? u32{EPOLLIN} : 0);
+}
+
+// One turn sends no more than a neighbour's receive queue takes, since a software host's receiver
+// runs in this thread too.
+void Interface::read_kernel() {
+  if (link_ && !link_->queue().has_room()) {
+    set_reading(false);
+    awaiting_room_ = loop_.after(kRoomPoll, [this] { set_reading(true); });
+    return;
+  }
+  bool groups_changed = false;
+  size_t bytes = 0;
+  for (int count = 0; count < kPacketsPerTurn && bytes < kBytesPerTurn; ++count) {
+    const auto read = tun_->read();
+    if (!read && read.error() == EBADFD) reading_.cancel();  // The user has deleted the interface.
+    if (!read) break;
+    bytes += read->bytes.size();
+    const auto packet = IpPacket::parse(read->bytes);
+    if (!packet || !link_) continue;
+    const SocketAddress to = packet->destination();
+    groups_changed |= may_report_groups(*packet);
+    outbox_->send(recipient_of(to), to.ether_type(), packet->bytes(), read->offload);
+    link_->queue().flush();
+  }
+  if (groups_changed) tun_->refresh();
+}
+
+Outbox::Recipient Interface::recipient_of(const SocketAddress& destination) {
+  if (destination.is_multicast()) return link_->group(destination);
+  if (destination == SocketAddress::ipv4(INADDR_BROADCAST)) return link_->broadcast();
+  const auto own = address_near(destination);
+  if (!own || own->prefix_length == 0) return tun_->next_hop(destination);
+  if (own->broadcast() == destination) return link_->broadcast();
+  return destination;
+}
+
+}  // namespace uhca::daemon::ipoib

@@ -1,0 +1,81 @@
+// An Interface is a port's ibN. It finds neighbours and answers them itself. The other IP packets
+// go to and from the kernel if it has a Tun, and without one it only answers pings.
+//
+// It costs nothing until it is started, when it makes its QP and joins the broadcast group.
+#pragma once
+
+#include "daemon/ipoib/discovery.h"
+#include "daemon/ipoib/outbox.h"
+
+namespace uhca::daemon::ipoib {
+
+class Interface {
+ public:
+  // Someone on the link, or we ourselves, will ask for this address.
+  using Wanted = std::function<void(const SocketAddress&)>;
+  using Found = std::function<void(const Result<ib::Gid>&)>;
+
+  Interface(EventLoop& loop, SubnetPort& port, std::vector<InterfaceAddress> addresses,
+            Wanted wanted);
+  Interface(const Interface&) = delete;
+
+  Result<> start();
+  // Gives the kernel those addresses that have a prefix, and follows its own from then on. An
+  // interface that gets none stays down, until its user brings it up.
+  Result<> attach(std::unique_ptr<Tun> tun, Tun::Home home);
+
+  SubnetPort& port() const { return port_; }
+  const Tun* tun() const { return tun_.get(); }
+  const std::vector<InterfaceAddress>& addresses() const { return addresses_; }
+  bool has_address(const SocketAddress& address) const;
+  // Gives the address with the longest prefix that takes `peer` in.
+  std::optional<InterfaceAddress> address_near(const SocketAddress& peer) const;
+
+  ib::LinkAddress link_address() const;  // Its QP's number is zero until the start.
+  bool has_carrier() const { return carrier_; }
+  u32 mtu() const { return mtu_; }
+  // These hear of a change to any of the three above, or to the Tun's state.
+  Observers<>& changes() { return changes_; }
+
+  // Finds a neighbour's port. `done` is called once and later, unless the token is dropped first.
+  Result<ObserverToken> resolve(const SocketAddress& address, Duration patience, Found done);
+
+ private:
+  void follow_link();
+  void follow_kernel();
+  void listen_to_groups();
+  void receive(std::span<const Frame> frames);
+  void receive_ip(const IpPacket& packet, const Frame& frame);
+  void read_kernel();
+  void set_reading(bool reading);
+  Outbox::Recipient recipient_of(const SocketAddress& destination);
+
+  void ask_for(const SocketAddress& address);
+  void hear(const Discovery& message, const Frame& frame);
+  void announce();
+  void say(Discovery message, std::optional<Outbox::Recipient> to = std::nullopt);
+  void settle(const SocketAddress& address, const std::optional<ib::LinkAddress>& link);
+  void complain_if_failed(const Result<>& outcome);
+
+  EventLoop& loop_;
+  SubnetPort& port_;
+  Wanted wanted_;
+  std::vector<InterfaceAddress> kept_;       // The kernel does not have these.
+  std::vector<InterfaceAddress> addresses_;  // These are the kernel's, and then the kept ones.
+  bool carrier_ = true;
+  u32 mtu_;
+  Link::State link_state_ = Link::State::kJoining;
+  bool has_been_up_ = false;
+  Observers<> changes_;
+  Observers<const SocketAddress&, const Result<ib::Gid>&> searches_;
+  std::unique_ptr<Tun> tun_;
+  Coalescer coalescer_;
+  std::unique_ptr<Link> link_;
+  Neighbours neighbours_;
+  std::optional<Outbox> outbox_;
+  EventLoop::Handle reading_;
+  EventLoop::Handle awaiting_room_;
+  EventLoop::Handle announcing_;
+};
+
+}  // namespace uhca::daemon::ipoib

@@ -1,0 +1,85 @@
+#include "daemon/ipoib/ip_host.h"
+
+namespace uhca::daemon {
+
+IpHost::IpHost(EventLoop& loop, u32 node, std::span<const std::unique_ptr<SubnetPort>> ports,
+               const AddressBook& addresses, const Interface::Wanted& wanted)
+    : loop_(loop) {
+  const auto add = [&](SubnetPort& port) {
+    auto own = addresses.listed_for(port.view().gids.at(0));
+    std::ranges::copy(addresses.host_addresses(node, interfaces_.size()), std::back_inserter(own));
+    interfaces_.push_back(std::make_unique<Interface>(loop, port, std::move(own), wanted));
+  };
+  if (const software::Host* host = addresses.host(node)) {
+    for (const u8 number : host->addressed_ports()) add(*ports[number - 1]);
+  } else {
+    for (const auto& port : ports) add(*port);
+  }
+}
+
+IpHost::Interface* IpHost::interface_with(const SocketAddress& address) const {
+  for (const auto& interface : interfaces_) {
+    if (interface->has_address(address)) return interface.get();
+  }
+  return nullptr;
+}
+
+IpHost::Interface* IpHost::interface_towards(const SocketAddress& peer,
+                                             const SubnetPort* port) const {
+  Interface* best = nullptr;
+  std::pair<int, bool> best_rank{-1, false};
+  for (const auto& interface : interfaces_) {
+    const auto own = interface->address_near(peer);
+    if (!own || (port != nullptr && &interface->port() != port)) continue;
+    const std::pair<int, bool> rank{own->prefix_length, interface->port().view().active};
+    if (rank <= best_rank) continue;
+    best_rank = rank;
+    best = interface.get();
+  }
+  return best;
+}
+
+std::optional<SocketAddress> IpHost::source_for(const SocketAddress& peer,
+                                                const SubnetPort& port) const {
+  if (const Interface* near = interface_towards(peer, &port))
+    return near->address_near(peer)->address;
+  for (const bool any_port : {false, true}) {
+    for (const auto& interface : interfaces_) {
+      for (const auto& [address, prefix_length] : interface->addresses()) {
+        if (address.family == peer.family && !address.is_link_local() &&
+            (any_port || &interface->port() == &port))
+          return address;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Result<> IpHost::start() {
+  for (size_t index = 0; auto& tun : std::exchange(unattached_, {}))
+    TRY(interfaces_[index++]->attach(std::move(tun), Tun::Home::kOwnNamespace));
+  for (const auto& interface : interfaces_) {
+    if (!interface->addresses().empty()) TRY(interface->start());
+  }
+  return {};
+}
+
+Result<> IpHost::make_namespaces(NamespaceMaker& maker, const std::string& host_name) {
+  if (namespaces_) return {};
+  NamespaceMaker::Made made = TRY(maker.make(host_name, interfaces_.size()));
+  std::vector<std::unique_ptr<Tun>> tuns;
+  for (TunFiles& files : made.interfaces)
+    tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
+  unattached_ = std::move(tuns);
+  namespaces_ = std::move(made.namespaces);
+  return {};
+}
+
+Result<> IpHost::show_to_machine() {
+  constexpr auto kHome = Tun::Home::kMachine;
+  for (const auto& interface : interfaces_)
+    TRY(interface->attach(TRY(Tun::create(loop_, TRY(TunFiles::open()), kHome)), kHome));
+  return {};
+}
+
+}  // namespace uhca::daemon

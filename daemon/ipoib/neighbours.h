@@ -1,0 +1,52 @@
+// Neighbours is an interface's table of who has which IP address. It decides when to ask, and its
+// owner does the asking.
+#pragma once
+
+#include <map>
+
+#include "base/event_loop.h"
+#include "daemon/ip/socket_address.h"
+
+namespace uhca::daemon::ipoib {
+
+class Neighbours {
+ public:
+  // As under Linux, an answer is trusted for half a minute, and awaited for three seconds.
+  static constexpr Duration kTrusted = 30s;
+  static constexpr Duration kPatience = 3s;
+  static constexpr size_t kMostEntries = 65'536;
+
+  struct Listeners {
+    std::function<void(const SocketAddress&)> ask;
+    // The address has been found, or the search for it has been given up.
+    std::function<void(const SocketAddress&, std::optional<ib::LinkAddress>)> settled;
+  };
+
+  Neighbours(EventLoop& loop, Listeners listeners)
+      : loop_(loop), listeners_(std::move(listeners)) {}
+
+  // Begins a search if the address is unknown. An old answer is still given while it is checked.
+  std::optional<ib::LinkAddress> find(const SocketAddress& address);
+  // A host that is not in the table enters it only if its message `concerns_us`.
+  void learn(const SocketAddress& address, const ib::LinkAddress& link, bool concerns_us);
+  // After an upheaval every answer needs checking, and every search begins again.
+  void distrust();
+
+ private:
+  struct Entry {
+    std::optional<ib::LinkAddress> link;
+    Clock::time_point trusted_until;
+    Clock::time_point search_ends;
+    EventLoop::Handle next_question;  // It is pending during a search.
+  };
+
+  Entry* add(const SocketAddress& address);
+  void search(const SocketAddress& address, Entry& entry);
+  void ask(const SocketAddress& address, Duration wait);
+
+  EventLoop& loop_;
+  Listeners listeners_;
+  std::map<SocketAddress, Entry> entries_;
+};
+
+}  // namespace uhca::daemon::ipoib

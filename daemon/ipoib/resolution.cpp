@@ -1,0 +1,122 @@
+// An interface asks for its neighbours' addresses here, and answers for its own.
+#include "daemon/ipoib/icmp.h"
+#include "daemon/ipoib/interface.h"
+
+namespace uhca::daemon::ipoib {
+namespace {
+
+// After an upheaval our neighbours are joining their groups too, so we announce ourselves again.
+constexpr Duration kSecondAnnouncement = 1s;
+
+struct Search {
+  ObserverToken observer;
+  EventLoop::Handle ending;
+};
+
+Failure unanswered(const SocketAddress& address) {
+  return fail(EHOSTUNREACH, "no host has the address {}: {} got no answer", address.to_string(),
+              address.family == AF_INET ? "ARP" : "neighbour discovery");
+}
+
+}  // namespace
+
+Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration patience,
+                                         Found done) {
+  TRY(start());
+  if (link_->state() == Link::State::kDown) {
+    return fail(EHOSTUNREACH, "cannot ask for {}, since IPoIB is down: {}", address.to_string(),
+                link_->why_down());
+  }
+  auto search = std::make_shared<Search>();
+  // The call comes from the loop, so `done` may do anything.
+  const auto end = [this, self = search.get(), done = std::move(done)](
+                       Duration delay, const Result<ib::Gid>& outcome) {
+    self->ending = loop_.after(delay, [self, done, outcome] {
+      self->observer.reset();
+      done(outcome);
+    });
+  };
+  const SocketAddress wanted = address.host();
+  if (const auto known = neighbours_.find(wanted)) {
+    end({}, known->gid);
+    return search;
+  }
+  // The link comes up before anyone can answer, and its host may need the time to wake.
+  wanted_(wanted);
+  end(patience, unanswered(wanted));
+  search->observer =
+      searches_.add([wanted, end](const SocketAddress& subject, const Result<ib::Gid>& outcome) {
+        if (subject == wanted || subject.family == AF_UNSPEC) end({}, outcome);
+      });
+  return search;
+}
+
+void Interface::ask_for(const SocketAddress& address) {
+  if (link_->state() != Link::State::kUp) return;
+  wanted_(address);
+  const auto near = address_near(address);
+  const auto any = std::ranges::find(addresses_, address.family,
+                                     [](const auto& own) { return own.address.family; });
+  if (!near && any == addresses_.end()) return;
+  say({.is_question = true, .sender = near ? near->address : any->address, .target = address});
+  link_->queue().flush();
+}
+
+void Interface::settle(const SocketAddress& address, const std::optional<ib::LinkAddress>& link) {
+  searches_.notify(address, link ? Result<ib::Gid>(link->gid) : unanswered(address));
+  if (link) return outbox_->retry();
+  for (const std::vector<u8>& bytes : outbox_->take_back(address)) {
+    const auto packet = IpPacket::parse(bytes);
+    const auto report = packet && tun_ ? host_unreachable(*packet) : std::nullopt;
+    if (report) tun_->write({}, std::array{ConstBytes(*report)});
+  }
+}
+
+void Interface::hear(const Discovery& message, const Frame& frame) {
+  const std::optional<ib::LinkAddress>& link = message.sender_link;
+  if ((link && (link->is_group() || link->gid[0] == 0xff)) || message.sender.is_multicast()) return;
+  if (has_address(message.sender)) {
+    return link_->complain(fmt::format("LID {} has our address {} too", raw(frame.source_lid),
+                                       message.sender.to_string()));
+  }
+  const bool for_us = has_address(message.target);
+  if (link) link_->heard_from(link->gid, frame.source_lid);
+  if (link && !message.sender.is_unspecified()) neighbours_.learn(message.sender, *link, for_us);
+  if (!message.is_question) return;
+  if (!for_us) return wanted_(message.target);
+
+  Discovery answer{.sender = message.target, .target = message.sender};
+  if (link) {
+    answer.target_link = *link;
+    say(answer, *link);
+  } else {
+    message.sender.is_unspecified() ? say(answer) : say(answer, message.sender);
+  }
+}
+
+// Our neighbours learn from this that we may have another LID.
+void Interface::announce() {
+  const auto tell_all = [this] {
+    for (const auto& [address, prefix_length] : addresses_) {
+      const bool is_arp = address.family == AF_INET;
+      say({.is_question = is_arp,
+           .sender = address,
+           .target = is_arp ? address : SocketAddress{.family = AF_INET6}});
+    }
+    link_->queue().flush();
+  };
+  tell_all();
+  announcing_ = loop_.after(kSecondAnnouncement, tell_all);
+}
+
+// With no recipient, the message goes to all whom it may concern.
+void Interface::say(Discovery message, std::optional<Outbox::Recipient> to) {
+  message.sender_link = link_->address();
+  if (!to && message.sender.family == AF_INET) to = link_->broadcast();
+  if (!to)
+    to = link_->group(message.is_question ? solicited_node_group(message.target)
+                                          : all_nodes_group());
+  outbox_->send(*to, message.ether_type(), message.encode());
+}
+
+}  // namespace uhca::daemon::ipoib

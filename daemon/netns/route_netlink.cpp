@@ -1,0 +1,145 @@
+#include "daemon/netns/route_netlink.h"
+
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+
+namespace uhca::daemon {
+namespace {
+
+constexpr u8 kOperationallyUp = 6;  // RFC 2863's state, which linux/if.h calls IF_OPER_UP.
+
+class NetlinkRequest {
+ public:
+  template <class Body>
+  NetlinkRequest(u16 type, u16 flags, const Body& body) {
+    mnl_nlmsg_put_header(buffer_.data());
+    header().nlmsg_type = type;
+    header().nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+    std::memcpy(mnl_nlmsg_put_extra_header(&header(), sizeof body), &body, sizeof body);
+  }
+
+  void put(u16 type, ConstBytes value) {
+    mnl_attr_put(&header(), type, value.size(), value.data());
+  }
+  nlmsghdr& header() { return *reinterpret_cast<nlmsghdr*>(buffer_.data()); }
+
+ private:
+  alignas(nlmsghdr) std::array<u8, 256> buffer_{};
+};
+
+template <class Body>
+Body body_of(const nlmsghdr& message) {
+  return from_bytes<Body>({static_cast<const u8*>(mnl_nlmsg_get_payload(&message)),
+                           mnl_nlmsg_get_payload_len(&message)});
+}
+
+// Gives the IP address that is the value of an attribute.
+template <class Body>
+std::optional<SocketAddress> address_in(const nlmsghdr& message, u16 type) {
+  struct Search {
+    u16 type;
+    std::optional<SocketAddress> found;
+  } search{type};
+  const auto look = [](const nlattr* attribute, void* state) -> int {
+    if (auto& search = *static_cast<Search*>(state); mnl_attr_get_type(attribute) == search.type) {
+      search.found =
+          SocketAddress::of_ip_bytes({static_cast<const u8*>(mnl_attr_get_payload(attribute)),
+                                      mnl_attr_get_payload_len(attribute)});
+    }
+    return MNL_CB_OK;
+  };
+  mnl_attr_parse(&message, sizeof(Body), look, &search);
+  return search.found;
+}
+
+ifinfomsg about_link(u32 index) { return {.ifi_index = static_cast<int>(index)}; }
+
+}  // namespace
+
+Result<Fd> RouteNetlink::open_socket(u32 groups) {
+  Fd opened(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+  const sockaddr_nl own{.nl_family = AF_NETLINK, .nl_groups = groups};
+  if (!opened || bind(opened.get(), reinterpret_cast<const sockaddr*>(&own), sizeof own) != 0)
+    return fail_errno("cannot open a netlink socket");
+  return opened;
+}
+
+Result<> RouteNetlink::ask(nlmsghdr& request, std::string_view purpose, Reader read) {
+  const auto pass_on = [](const nlmsghdr* answer, void* reader) -> int {
+    (*static_cast<Reader*>(reader))(*answer);
+    return MNL_CB_OK;
+  };
+  request.nlmsg_seq = ++sequence_;
+  int progress = send(socket_.get(), &request, request.nlmsg_len, 0) < 0 ? MNL_CB_ERROR : MNL_CB_OK;
+  alignas(nlmsghdr) std::array<u8, 32'768> answers;
+  while (progress == MNL_CB_OK) {
+    const ssize_t length = recv(socket_.get(), answers.data(), answers.size(), 0);
+    progress = length < 0 ? MNL_CB_ERROR
+                          : mnl_cb_run(answers.data(), length, sequence_, 0, pass_on, &read);
+  }
+  if (progress != MNL_CB_ERROR) return {};
+  const Failure failure = fail_errno("cannot {}", purpose);
+  // The rest of a list that changed while it was read must not pass for the next answer.
+  while (recv(socket_.get(), nullptr, 0, 0) >= 0) {
+  }
+  return failure;
+}
+
+Result<> RouteNetlink::bring_up(u32 index) {
+  ifinfomsg link = about_link(index);
+  link.ifi_flags = link.ifi_change = IFF_UP;
+  NetlinkRequest request(RTM_SETLINK, 0, link);
+  request.put(IFLA_OPERSTATE, bytes_of(kOperationallyUp));
+  return ask(request.header(), "bring an interface up");
+}
+
+Result<> RouteNetlink::set_mtu(u32 index, u32 bytes) {
+  NetlinkRequest request(RTM_SETLINK, 0, about_link(index));
+  request.put(IFLA_MTU, bytes_of(bytes));
+  return ask(request.header(), "set an interface's MTU");
+}
+
+Result<> RouteNetlink::add_address(u32 index, const InterfaceAddress& address) {
+  NetlinkRequest request(RTM_NEWADDR, NLM_F_CREATE | NLM_F_REPLACE,
+                         ifaddrmsg{static_cast<u8>(address.address.family), address.prefix_length,
+                                   IFA_F_NODAD, RT_SCOPE_UNIVERSE, index});
+  request.put(IFA_LOCAL, address.address.ip_bytes());
+  if (const auto broadcast = address.broadcast()) request.put(IFA_BROADCAST, broadcast->ip_bytes());
+  return ask(request.header(), "give an interface the address " + address.address.to_string());
+}
+
+Result<bool> RouteNetlink::is_up(u32 index) {
+  bool up = false;
+  TRY(ask(
+      NetlinkRequest(RTM_GETLINK, 0, about_link(index)).header(), "find an interface",
+      [&up](const nlmsghdr& link) { up = (body_of<ifinfomsg>(link).ifi_flags & IFF_UP) != 0; }));
+  return up;
+}
+
+Result<std::vector<InterfaceAddress>> RouteNetlink::addresses(u32 index) {
+  std::vector<InterfaceAddress> found;
+  const auto note = [&](const nlmsghdr& entry) {
+    // Where an entry has both, IFA_ADDRESS may be a peer's.
+    auto address = address_in<ifaddrmsg>(entry, IFA_LOCAL);
+    if (!address) address = address_in<ifaddrmsg>(entry, IFA_ADDRESS);
+    const auto body = body_of<ifaddrmsg>(entry);
+    if (address && body.ifa_index == index) found.push_back({*address, body.ifa_prefixlen});
+  };
+  TRY(ask(NetlinkRequest(RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}).header(), "list addresses", note));
+  return found;
+}
+
+std::optional<SocketAddress> RouteNetlink::gateway(u32 index, const SocketAddress& destination) {
+  NetlinkRequest request(RTM_GETROUTE, 0,
+                         rtmsg{.rtm_family = static_cast<u8>(destination.family),
+                               .rtm_dst_len = static_cast<u8>(destination.ip_bytes().size() * 8)});
+  request.put(RTA_DST, destination.ip_bytes());
+  request.put(RTA_OIF, bytes_of(index));
+  std::optional<SocketAddress> found;
+  (void)ask(request.header(), "find a route",
+            [&found](const nlmsghdr& route) { found = address_in<rtmsg>(route, RTA_GATEWAY); });
+  return found;
+}
+
+}  // namespace uhca::daemon
