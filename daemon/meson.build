@@ -1,3 +1,5 @@
+subdir('netlink')
+
 daemon_dependencies = [daemon_client, device, dependency('libmnl')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
@@ -54,6 +56,7 @@ daemon = declare_dependency(
       'uverbs/misuse_watcher.cpp',
       'uverbs/verbs_session.cpp',
     ),
+    netlink_sources,
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
     dependencies: daemon_dependencies),
   dependencies: daemon_dependencies)

@@ -1,6 +1,7 @@
 #include "daemon/requests.h"
 
 #include "daemon/fabric/sessions.h"
+#include "daemon/netlink/netlink_session.h"
 #include "daemon/rdma_cm/channel_session.h"
 #include "daemon/status/status_session.h"
 #include "daemon/umad/umad.h"
@@ -85,6 +86,7 @@ Result<> dispatch_to_node(Fabric& fabric, Request& request) {
     return open_verbs(fabric.server(), node.name(), *TRY(node.hca(unit)), request);
   if (request.op() == kOpenUmad) return open_umad(TRY(node.port(unit)), request);
   if (request.op() == kOpenIssm) return open_issm(fabric.server(), TRY(node.port(unit)), request);
+  if (request.op() == kOpenNetlink) return open_netlink(fabric, node, request);
   return open_rdma_cm(fabric.server(), node.cm(), request);
 }
 
@@ -123,6 +125,7 @@ Result<> dispatch(Fabric& fabric, Request& request) {
     case kOpenUmad:
     case kOpenIssm:
     case kOpenRdmaCm:
+    case kOpenNetlink:
     case kRefreshFile:
     case kExplainFor:
       return dispatch_to_node(fabric, request);

@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 7;
+inline constexpr u32 kVersion = 8;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -43,6 +43,7 @@ enum class Op : u16 {
   kExplainFor,    // DeviceAddress, text; from a client that has lost its session
   kWatchMisuses,  // u64, the run's id; kMisuse messages follow. Asked again -> MisuseCount[]
   kOpenNamespaces,  // u32, a node -> its user, network and UTS namespaces; nothing -> nothing
+  kOpenNetlink,     // DeviceAddress (its unit unused); bare netlink messages follow
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -65,7 +66,12 @@ enum class Op : u16 {
 
   // On an rdma_cm session.
   kRdmaCmCommand = 0x300,  // what the program wrote, an option's value; this channel, the old one
+
+  // On a netlink session.
+  kNetlinkSend = 0x400,  // u32, the socket's port ID; what the program sent
 };
+
+inline constexpr u32 kMaxNetlinkBytes = 32 << 10;  // A program may send so many at once.
 
 // Which of a node's devices or device files: the 0 of uverbs0 or umad0.
 struct DeviceAddress {

@@ -122,8 +122,9 @@ struct Qp {
   u32 receive_cq = 0;
   u32 next_send_psn = 0;
   u32 next_receive_psn = 0;
+  u32 pd = 0;
   UHCA_FIELDS(number, type, state, port, remote_lid, remote_qp, send_queue, receive_queue, srq,
-              send_cq, receive_cq, next_send_psn, next_receive_psn)
+              send_cq, receive_cq, next_send_psn, next_receive_psn, pd)
 };
 
 struct Cq {
@@ -138,7 +139,9 @@ struct Srq {
   bool xrc = false;
   u32 size = 0;
   u32 limit = 0;
-  UHCA_FIELDS(number, xrc, size, limit)
+  u32 pd = 0;
+  std::optional<u32> cq;  // Only an XRC SRQ has one.
+  UHCA_FIELDS(number, xrc, size, limit, pd, cq)
 };
 
 struct Mr {
@@ -147,7 +150,8 @@ struct Mr {
   u64 length = 0;
   std::vector<std::string> access;
   std::string backing;
-  UHCA_FIELDS(key, address, length, access, backing)
+  u32 pd = 0;
+  UHCA_FIELDS(key, address, length, access, backing, pd)
 };
 
 // One ibv_context.

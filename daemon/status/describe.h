@@ -12,6 +12,9 @@ SubnetManager find_subnet_manager(daemon::Fabric& fabric);
 // Leaves the lists of objects empty, for describe_object() to fill.
 Client describe_client(const daemon::VerbsSession& session);
 
+// A key without a note is a memory window.
+inline bool is_region(const device::Object& key) { return !key.note.empty(); }
+
 // Adds the object to its list in `client`, if its kind has one.
 Result<> describe_object(device::Registry& registry, device::ObjectKey key, Client& client);
 

@@ -15,6 +15,8 @@ using hw::Qpc;
 
 const char* service_name(hw::ServiceType service) {
   static constexpr std::array kNames{"RC", "UC", "UD", "XRC"};
+  if (service == hw::ServiceType::kQp0) return "SMI";
+  if (service == hw::ServiceType::kQp1) return "GSI";
   return raw(service) < kNames.size() ? kNames[raw(service)] : "other";
 }
 
@@ -35,7 +37,8 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
         .send_cq = Qpc::CqnSnd::get(context),
         .receive_cq = Qpc::CqnRcv::get(context),
         .next_send_psn = Qpc::NextSendPsn::get(context),
-        .next_receive_psn = Qpc::NextRcvPsn::get(context)};
+        .next_receive_psn = Qpc::NextRcvPsn::get(context),
+        .pd = Qpc::Pd::get(context)};
   if (service != hw::ServiceType::kUd && state >= raw(hw::QpcState::kRtr) &&
       hw::Ads::Rlid::get(path) != 0) {
     qp.remote_lid = hw::Ads::Rlid::get(path);
@@ -64,14 +67,20 @@ Result<Cq> describe_cq(hw::Device& device, u32 number) {
 Result<Srq> describe_srq(hw::Device& device, u32 number) {
   const hw::Reply reply = TRY(hw::Command<hw::QueryRmpIn>().about(number).run(device));
   const ConstBytes queue = hw::Rmpc::Wq::of(hw::QueryRmpOut::RmpContext::of(reply));
-  return Srq{number, false, 1U << hw::Wq::LogWqSz::get(queue), hw::Wq::Lwm::get(queue)};
+  return Srq{number, false, 1U << hw::Wq::LogWqSz::get(queue), hw::Wq::Lwm::get(queue),
+             hw::Wq::Pd::get(queue)};
 }
 
 Result<Srq> describe_xrc_srq(hw::Device& device, u32 number) {
   using hw::XrcSrqc;
   const hw::Reply reply = TRY(hw::Command<hw::QueryXrcSrqIn>().about(number).run(device));
   const ConstBytes context = hw::QueryXrcSrqOut::XrcSrqContextEntry::of(reply);
-  return Srq{number, true, 1U << XrcSrqc::LogXrcSrqSize::get(context), XrcSrqc::Lwm::get(context)};
+  return Srq{number,
+             true,
+             1U << XrcSrqc::LogXrcSrqSize::get(context),
+             XrcSrqc::Lwm::get(context),
+             XrcSrqc::Pd::get(context),
+             XrcSrqc::Cqn::get(context)};
 }
 
 Result<Mr> describe_mr(hw::Device& device, u32 index, const std::string& backing) {
@@ -81,7 +90,8 @@ Result<Mr> describe_mr(hw::Device& device, u32 index, const std::string& backing
   Mr mr{.key = index << 8 | Mkc::Mkey70::get(context),
         .address = fmt::format("{:#x}", Mkc::StartAddr::get(context)),
         .length = Mkc::Len::get(context),
-        .backing = backing};
+        .backing = backing,
+        .pd = Mkc::Pd::get(context)};
   if (Mkc::Lw::get(context) != 0) mr.access.emplace_back("local_write");
   if (Mkc::Rw::get(context) != 0) mr.access.emplace_back("remote_write");
   if (Mkc::Rr::get(context) != 0) mr.access.emplace_back("remote_read");
@@ -107,8 +117,7 @@ Result<> describe_object(device::Registry& registry, device::ObjectKey key, Clie
   if (key.type == ObjectType::kCq) client.cqs.push_back(TRY(describe_cq(device, number)));
   if (key.type == ObjectType::kSrq) client.srqs.push_back(TRY(describe_srq(device, number)));
   if (key.type == ObjectType::kXrcSrq) client.srqs.push_back(TRY(describe_xrc_srq(device, number)));
-  // A key without a note is a memory window.
-  if (key.type == ObjectType::kKey && !registry.find(key)->note.empty()) {
+  if (key.type == ObjectType::kKey && is_region(*registry.find(key))) {
     client.mrs.push_back(TRY(describe_mr(device, number, registry.find(key)->note)));
   }
   return {};

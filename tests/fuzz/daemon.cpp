@@ -62,9 +62,11 @@ void run(ConstBytes input) {
   static const Host host;
   {
     const Fd socket = host.connect();
-    const u8 session = take_byte(input) % 4;
+    const u8 session = take_byte(input) % 5;
     const Fd events = session == 1 ? open_verbs(host, socket) : Fd();
     if (session == 2) host.exchange(socket, {{ipc::Op::kOpenUmad}, bytes_of(ipc::DeviceAddress{})});
+    if (session == 4)
+      host.exchange(socket, {{ipc::Op::kOpenNetlink}, bytes_of(ipc::DeviceAddress{})});
     // Bytes that need not be a message at all.
     const ConstBytes bare = take(input, session == 3 ? 64 : 0);
     if (!bare.empty() && bare[0] != raw(ipc::Op::kShutdown)) {
