@@ -1,15 +1,17 @@
 # Loaded into programs that were built without sanitizers or libstdc++, so it needs neither.
-# It is always optimised, because its syscall() depends on a tail call.
+# It is always optimised, because its syscall() and dlsym() depend on tail calls.
 shim = shared_module('uhca-shim',
   files(
     'changing_files.cpp',
     'credentials.cpp',
     'device_file.cpp',
     'duplicates.cpp',
-    'sockets/datagrams.cpp',
+    'libraries.cpp',
+    'sockets/calls.cpp',
     'sockets/interface.cpp',
     'sockets/loopback.cpp',
     'sockets/netlink.cpp',
+    'sockets/rdma_netlink.cpp',
     'mappings/allocator.cpp',
     'mappings/libc_calls.cpp',
     'mappings/raw_calls.cpp',

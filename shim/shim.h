@@ -23,14 +23,16 @@ struct Symbol {
   char name[Size]{};
 };
 
+inline void* find_next(const char* name) { return dlsym(RTLD_NEXT, name); }
+
 // The definition that ours hides: next<"read", decltype(::read)>()(fd, buffer, size).
-template <Symbol Name, class Function>
+template <Symbol Name, class Function, void* (*Find)(const char*) = find_next>
 Function* next() {
   static constinit std::atomic<void*> cached = nullptr;
   void* function = cached.load(std::memory_order_relaxed);
   if (function == nullptr) {
     const KeptErrno kept;
-    function = dlsym(RTLD_NEXT, Name.name);
+    function = Find(Name.name);
     cached.store(function, std::memory_order_relaxed);
   }
   return reinterpret_cast<Function*>(function);

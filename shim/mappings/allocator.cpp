@@ -5,9 +5,14 @@
 #include <malloc.h>
 #include <sys/syscall.h>
 
+#include "shim/libraries.h"
 #include "shim/mappings/watch.h"
 
 extern "C" void* __curbrk;
+
+// A block must go back to the allocator whose malloc the program has bound to.
+#define UHCA_NEXT_ALLOCATOR(function) \
+  ::uhca::shim::next<#function, decltype(::function), ::uhca::shim::next_of_any_version>()
 
 namespace uhca::shim {
 namespace {
@@ -20,7 +25,7 @@ constinit std::atomic<void (*)(void*)> next_free = nullptr;
 [[gnu::noinline]] void resolve_and_free(void* block) {
   [[gnu::tls_model("initial-exec")]] static constinit thread_local bool resolving = false;
   if (std::exchange(resolving, true)) return;
-  next_free = UHCA_NEXT(free);
+  next_free = UHCA_NEXT_ALLOCATOR(free);
   resolving = false;
   next_free.load()(block);
 }
@@ -34,12 +39,12 @@ void tell_of_block(void* block, const char* how) {
 // This takes the place of `next_free` under --strict, so other programs pay nothing for it.
 void tell_and_free(void* block) {
   tell_of_block(block, "freed");
-  UHCA_NEXT(free)(block);
+  UHCA_NEXT_ALLOCATOR(free)(block);
 }
 
 [[gnu::constructor]] void resolve_allocator() {
   resolve_and_free(nullptr);
-  UHCA_NEXT(realloc);
+  UHCA_NEXT_ALLOCATOR(realloc);
 }
 
 bool has_own_mapping(const void* block) {
@@ -156,7 +161,7 @@ const ThreadHeap* thread_heap_of(const void* block) {
     errno = ENOMEM;
     return nullptr;
   }
-  void* resized = UHCA_NEXT(realloc)(block, size);
+  void* resized = UHCA_NEXT_ALLOCATOR(realloc)(block, size);
   if (has_own_mapping(resized)) {
     const Pages now = mapping_of(resized);
     change.remapped(now.address, now.length, false);
@@ -179,7 +184,8 @@ bool allocator_is_glibcs() {
   const char* tunables = getenv("GLIBC_TUNABLES");
   uses_huge_heaps = tunables != nullptr && std::strstr(tunables, "hugetlb") != nullptr;
   const void* glibc = library_of(UHCA_NEXT(gnu_get_libc_version));
-  return library_of(UHCA_NEXT(free)) == glibc && library_of(UHCA_NEXT(realloc)) == glibc;
+  return library_of(UHCA_NEXT_ALLOCATOR(free)) == glibc &&
+         library_of(UHCA_NEXT_ALLOCATOR(realloc)) == glibc;
 }
 
 }  // namespace uhca::shim
@@ -209,15 +215,15 @@ UHCA_INTERPOSE void uhca_watch_frees(uhca::FreeHook* hook) {
 UHCA_INTERPOSE void* realloc(void* block, size_t size) noexcept {
   tell_of_block(block, "reallocated");
   const uhca::MemoryHooks* hooks = allocator_hooks.load(std::memory_order_acquire);
-  if (hooks == nullptr) return UHCA_NEXT(realloc)(block, size);
+  if (hooks == nullptr) return UHCA_NEXT_ALLOCATOR(realloc)(block, size);
   if (has_own_mapping(block)) return resize_mapping(block, size);
   const HeapWatch watch(hooks);
-  return UHCA_NEXT(realloc)(block, size);
+  return UHCA_NEXT_ALLOCATOR(realloc)(block, size);
 }
 
 UHCA_INTERPOSE int malloc_trim(size_t pad) noexcept {
   const HeapWatch watch(memory_hooks.load());
-  return UHCA_NEXT(malloc_trim)(pad);
+  return UHCA_NEXT_ALLOCATOR(malloc_trim)(pad);
 }
 
 UHCA_INTERPOSE int brk(void* top) noexcept {

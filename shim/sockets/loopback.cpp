@@ -1,5 +1,8 @@
 #include "shim/sockets/loopback.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 namespace uhca::shim {
 namespace {
 
@@ -29,21 +32,6 @@ sockaddr_in6 loopback_of(sa_family_t family, ipc::HostInterface owner, in_port_t
   return storage;
 }
 
-// So that the peer sees this host's address, and not 127.0.0.1. A bound socket refuses.
-void bind_to_own_address(int fd, sa_family_t family, const Interface& interface) {
-  const KeptErrno kept;
-  const sockaddr_in6 own = loopback_of(family, interface.owner, 0);
-  UHCA_NEXT(bind)(fd, reinterpret_cast<const sockaddr*>(&own), sizeof own);
-}
-
-template <class Call>
-int with_host_address(sockaddr* address, const socklen_t* length, Call call) {
-  const socklen_t room = address != nullptr && length != nullptr ? *length : 0;
-  const int result = call();
-  if (result >= 0) to_host_address(address, room, length);
-  return result;
-}
-
 }  // namespace
 
 KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
@@ -65,6 +53,13 @@ KernelAddress::KernelAddress(const sockaddr* address, socklen_t length)
   length_ = sizeof storage_;
 }
 
+void KernelAddress::bind_source(int fd) const {
+  if (interface_ == nullptr) return;
+  const KeptErrno kept;
+  const sockaddr_in6 own = loopback_of(storage_.sin6_family, interface_->owner, 0);
+  syscall(SYS_bind, fd, &own, sizeof own);  // The bind of another library might lead back here.
+}
+
 void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length) {
   const size_t size = room > 0 ? std::min(room, *length) : 0;
   if (size == sizeof(sockaddr_in) && address->sa_family == AF_INET) {
@@ -80,37 +75,3 @@ void to_host_address(sockaddr* address, socklen_t room, const socklen_t* length)
 }
 
 }  // namespace uhca::shim
-
-using uhca::shim::KernelAddress;
-using uhca::shim::with_host_address;
-
-UHCA_INTERPOSE int bind(int fd, const sockaddr* address, socklen_t length) noexcept {
-  const KernelAddress target(address, length);
-  return UHCA_NEXT(bind)(fd, target, target.length());
-}
-
-UHCA_INTERPOSE int connect(int fd, const sockaddr* address, socklen_t length) {
-  const KernelAddress target(address, length);
-  if (const auto* interface = target.interface())
-    uhca::shim::bind_to_own_address(fd, address->sa_family, *interface);
-  return UHCA_NEXT(connect)(fd, target, target.length());
-}
-
-UHCA_INTERPOSE int getsockname(int fd, sockaddr* address, socklen_t* length) noexcept {
-  return with_host_address(address, length,
-                           [&] { return UHCA_NEXT(getsockname)(fd, address, length); });
-}
-
-UHCA_INTERPOSE int getpeername(int fd, sockaddr* address, socklen_t* length) noexcept {
-  return with_host_address(address, length,
-                           [&] { return UHCA_NEXT(getpeername)(fd, address, length); });
-}
-
-UHCA_INTERPOSE int accept(int fd, sockaddr* address, socklen_t* length) {
-  return with_host_address(address, length, [&] { return UHCA_NEXT(accept)(fd, address, length); });
-}
-
-UHCA_INTERPOSE int accept4(int fd, sockaddr* address, socklen_t* length, int flags) {
-  return with_host_address(address, length,
-                           [&] { return UHCA_NEXT(accept4)(fd, address, length, flags); });
-}

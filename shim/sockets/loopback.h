@@ -15,13 +15,15 @@ class KernelAddress {
 
   operator const sockaddr*() const { return address_; }
   socklen_t length() const { return length_; }
-  // This host's interface on the address's network, or nullptr if the address is not translated.
-  const Interface* interface() const { return interface_; }
+
+  // If the address is a host's, binds a socket that is not yet bound to this host's address on the
+  // same network, so that the peer sees that and not 127.0.0.1.
+  void bind_source(int fd) const;
 
  private:
   const sockaddr* address_;
   socklen_t length_;
-  const Interface* interface_ = nullptr;
+  const Interface* interface_ = nullptr;  // It is null unless the address was translated.
   sockaddr_in6 storage_;
 };
 

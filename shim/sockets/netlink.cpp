@@ -130,6 +130,14 @@ Messages answer_to(const Pending& asked) {
 
 }  // namespace
 
+void watch_route_netlink(int fd) { track(fd, &kRouteNetlink); }
+
+void put_netlink_address(u32 port_id, void* buffer, socklen_t room, socklen_t& length) {
+  const sockaddr_nl address{.nl_family = AF_NETLINK, .nl_pid = port_id};
+  std::memcpy(buffer, &address, std::min<size_t>(room, sizeof address));
+  length = sizeof address;
+}
+
 bool intercept_netlink_request(int fd, ConstBytes request) {
   if (!is_open_on(fd, kRouteNetlink) || interfaces().empty()) return false;
   // The two kinds of request have their family and their interface's index in the same places.
@@ -167,11 +175,8 @@ bool deliver_netlink_answer(int fd, msghdr& message, int flags, ssize_t& result)
     std::copy_n(rest.begin(), size, static_cast<u8*>(part.iov_base));
     rest = rest.subspan(size);
   }
-  if (message.msg_name != nullptr) {
-    const sockaddr_nl kernel{.nl_family = AF_NETLINK};
-    std::memcpy(message.msg_name, &kernel, std::min<size_t>(message.msg_namelen, sizeof kernel));
-    message.msg_namelen = sizeof kernel;
-  }
+  if (message.msg_name != nullptr)
+    put_netlink_address(0, message.msg_name, message.msg_namelen, message.msg_namelen);
   message.msg_controllen = 0;
   message.msg_flags = rest.empty() ? 0 : MSG_TRUNC;
   result = std::ssize(answer.bytes()) - ((flags & MSG_TRUNC) != 0 ? 0 : std::ssize(rest));
@@ -179,13 +184,3 @@ bool deliver_netlink_answer(int fd, msghdr& message, int flags, ssize_t& result)
 }
 
 }  // namespace uhca::shim
-
-UHCA_INTERPOSE int socket(int domain, int type, int protocol) noexcept {
-  const bool ours = domain == AF_NETLINK && uhca::shim::placement() != nullptr;
-  // libibverbs and librdmacm look at sysfs only if the kernel has no RDMA netlink.
-  if (ours && protocol == NETLINK_RDMA) return uhca::shim::fail_with(EPROTONOSUPPORT);
-  const int fd = UHCA_NEXT(socket)(domain, type, protocol);
-  if (ours && protocol == NETLINK_ROUTE && fd >= 0)
-    uhca::shim::track(fd, &uhca::shim::kRouteNetlink);
-  return fd;
-}

@@ -1,19 +1,9 @@
 """The ib0 and ib1 that the shim shows to a program outside a namespace of its node's own."""
 
+import json
 import unittest
 
-from harness import STATIC, Case
-
-# An address that the shim leaves alone has nowhere to go from an empty network namespace.
-ISOLATED = (
-    "unshare",
-    "--net",
-    "--map-root-user",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-)
+from harness import ISOLATED, STATIC, Case
 
 TOPOLOGY = """
 Switch 4 "switch"
@@ -69,6 +59,27 @@ class InterfacesTest(Case):
 
     def talk(self, node, address, *wrapper):
         return self.isolated(node, *wrapper, "/usr/bin/python3", "-c", TALK, address)
+
+    def test_a_host_with_two_ports_has_two_interfaces(self):
+        first, second = "198.19.0.1 fd75:6863:6100::1", "198.18.0.1 fd75:6863:6100:1::1"
+        self.assertEqual(self.isolated("dual", "hostname", "-I"), f"{first} {second}")
+        listed = json.loads(self.isolated("dual", "ip", "-j", "address"))
+        for name, addresses in (("ib0", first), ("ib1", second)):
+            (shown,) = json.loads(self.isolated("dual", "ip", "-j", "address", "show", name))
+            self.assertIn(shown, listed)
+            self.assertEqual([each["local"] for each in shown["addr_info"]], addresses.split())
+            files = (f"/sys/class/net/{name}/{file}" for file in ("ifindex", "address"))
+            index, hardware = self.isolated("dual", "cat", *files).split()
+            self.assertEqual((shown["ifindex"], shown["address"]), (int(index), hardware))
+            self.assertEqual(
+                self.isolated("dual", "/usr/bin/python3", "-c", LOOK_UP, name),
+                f"{index} {name} {addresses.split()[0]} {addresses[:6]}.255.255",
+            )
+
+    def test_tcp_and_udp_on_the_second_network(self):
+        for network in ("198.18.0.", "fd75:6863:6100:1::"):
+            server, client = f"{network}5", f"{network}1"
+            self.assertEqual(self.talk("dual", server), f"{server} {client} {server}")
 
     def test_a_host_with_one_port_leaves_the_second_network_alone(self):
         self.assertEqual(self.isolated("single", "hostname", "-I"), "198.19.0.2 fd75:6863:6100::2")

@@ -25,6 +25,16 @@ PATH = f"{os.environ.get('UHCA_TEST_PATH', '/usr/bin')}:/usr/bin:/bin:/usr/sbin:
 INHERITED = re.compile(r"UHCA_TEST_\w+|\w+SAN_OPTIONS|MALLOC_PERTURB_|LD_LIBRARY_PATH")
 PATIENCE = 120  # seconds
 STATIC = ("--sm", "static")
+# These words run a command in an empty network namespace, from which no packet can leave.
+ISOLATED = (
+    "unshare",
+    "--net",
+    "--map-root-user",
+    "sh",
+    "-c",
+    'ip link set lo up && exec "$@"',
+    "-",
+)
 MPIRUN = (
     "env UCX_TLS=rc_verbs,ud_verbs,self mpirun --allow-run-as-root --oversubscribe "
     "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self"

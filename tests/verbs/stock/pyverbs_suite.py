@@ -34,20 +34,12 @@ def unpack(package: Path) -> None:
         (package / shipped.name.removesuffix(".gz")).write_bytes(plain)
 
 
-def find_interfaces_in_sysfs() -> None:
-    """Given a port, newer tests ask `rdma link`, whose netlink socket reaches only the kernel."""
-    case = importlib.import_module("tests.base").RDMATestCase
-    in_sysfs = case.get_net_name
-    case.get_net_name = staticmethod(lambda device, _port=None: in_sysfs(device))
-
-
 def main() -> int:
     expected = set(Path(sys.argv.pop()).read_text().split())
     with tempfile.TemporaryDirectory() as directory:
         unpack(Path(directory) / "tests")
         sys.path[:0] = [directory, f"{directory}/tests"]
         importlib.import_module("args_parser").parser.parse_args()
-        find_interfaces_in_sysfs()
         suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
         # A context knows its CQs by weak references, which Python clears before it frees a cycle.
         # pyverbs would then destroy a CQ after its context, so no cycle may be collected.
