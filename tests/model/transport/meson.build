@@ -7,3 +7,8 @@ if host_machine.cpu_family() == 'x86_64'
     suite: 'unit', protocol: 'gtest', timeout: 120)
   subdir('steps')
 endif
+
+test('thread states',
+  executable('thread_state_test', 'thread_state_test.cpp',
+    dependencies: [model_engine, gtest_main], override_options: unoptimised),
+  suite: 'root', protocol: 'gtest', timeout: 60)
