@@ -3,6 +3,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -51,6 +53,7 @@ inline constexpr int kFailureStatus = 125;
 void report(std::string_view message);
 
 std::unique_ptr<Command> make_run_command();
+std::unique_ptr<Command> make_mpirun_command();
 std::unique_ptr<Command> make_up_command();
 std::unique_ptr<Command> make_down_command();
 std::unique_ptr<Command> make_env_command();
@@ -59,5 +62,9 @@ std::unique_ptr<Command> make_link_command();
 std::unique_ptr<Command> make_vm_command();
 std::unique_ptr<Command> make_doctor_command();
 std::unique_ptr<Command> make_selftest_command();
+
+// `uhca mpirun` runs this program again under other names, as its helpers. Returns a helper's exit
+// status, or nothing if the first argument is no such name.
+std::optional<Result<int>> run_mpi_helper(std::span<char*> arguments);
 
 }  // namespace uhca::cli

@@ -79,7 +79,7 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& o
   return fabric;
 }
 
-Result<std::unique_ptr<FabricHandle>> FabricHandle::join_or_start(const FabricOptions& options) {
+Result<std::unique_ptr<FabricHandle>> FabricHandle::join_if_suitable(const FabricOptions& options) {
   auto running = join();
   if (!options.any_given() && (running || running.error().code != ENOENT)) return running;
   if (running && options == FabricOptions{.namespaces = true} &&
@@ -87,6 +87,11 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::join_or_start(const FabricOp
     return running;
   }
   if (running) report("these options describe a new fabric, so the running one is not joined");
+  return nullptr;
+}
+
+Result<std::unique_ptr<FabricHandle>> FabricHandle::join_or_start(const FabricOptions& options) {
+  if (auto running = TRY(join_if_suitable(options))) return running;
   return start(options, Lifetime::kPrivate);
 }
 

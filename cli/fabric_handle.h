@@ -19,7 +19,9 @@ class FabricHandle {
   static Result<std::unique_ptr<FabricHandle>> join();
   static Result<std::unique_ptr<FabricHandle>> start(const FabricOptions& options,
                                                      Lifetime lifetime);
-  // Starts a private fabric if there is none to join, or if the options describe one.
+  // Gives null if there is no fabric to join, or if the options describe a new one.
+  static Result<std::unique_ptr<FabricHandle>> join_if_suitable(const FabricOptions& options);
+  // Starts a private fabric if there is no suitable one.
   static Result<std::unique_ptr<FabricHandle>> join_or_start(const FabricOptions& options);
 
   FabricHandle(const FabricHandle&) = delete;

@@ -4,6 +4,7 @@ cli_parser = static_library('cli_parser', 'parse.cpp',
   override_options: ['optimization=0'])
 
 cli_sources = files(
+  'executable.cpp',
   'fabric_handle.cpp',
   'fabric_options.cpp',
   'hardware/doctor.cpp',
@@ -18,6 +19,9 @@ cli_sources = files(
   'run/misuses.cpp',
   'run/places.cpp',
   'run/run.cpp',
+  'run/run_options.cpp',
+  'run/static_program.cpp',
 )
+subdir('mpi')
 subdir('report')
 subdir('vm')

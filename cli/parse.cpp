@@ -84,8 +84,12 @@ Result<Command*> parse(std::span<const std::unique_ptr<Command>> commands,
 
   const size_t ours = std::ranges::find(arguments, std::string_view("--")) - arguments.begin();
   const auto find_chosen = [&] { return std::ranges::find_if(parsers, &SubcommandParser::chosen); };
+  // MPI's launchers spell this option with one dash, which CLI11 would read as `-n p`.
+  std::vector<const char*> words(arguments.begin(), arguments.end());
+  if (ours > 1 && words[1] == std::string_view("mpirun"))
+    std::ranges::replace(words, std::string_view("-np"), "--np");
   try {
-    app.parse(static_cast<int>(ours), arguments.data());
+    app.parse(static_cast<int>(ours), words.data());
   } catch (const CLI::Success& request) {
     app.exit(request);
     return nullptr;

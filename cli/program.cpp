@@ -1,6 +1,7 @@
 #include "cli/program.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -8,6 +9,7 @@
 #include <csignal>
 
 #include "base/child.h"
+#include "base/text.h"
 #include "cli/command.h"
 
 namespace uhca::cli {
@@ -44,7 +46,8 @@ void become(const std::vector<std::string>& program,
 
 Result<int> supervise(const std::vector<std::string>& program,
                       const std::vector<daemon::Variable>& environment,
-                      const std::vector<Sideline>& sidelines) {
+                      const std::vector<Sideline>& sidelines,
+                      const std::function<void(int)>& on_signal) {
   const sigset_t forwarded = forwarded_signals();
   sigset_t inherited_mask;
   sigprocmask(SIG_BLOCK, &forwarded, &inherited_mask);
@@ -65,13 +68,31 @@ Result<int> supervise(const std::vector<std::string>& program,
   while (waitpid(child, &status, WNOHANG) == 0) {
     if (poll(watched.data(), watched.size(), -1) <= 0) continue;
     for (signalfd_siginfo info{}; read(signals.get(), &info, sizeof info) == sizeof info;) {
-      if (needs_forwarding(info, child)) kill(child, static_cast<int>(info.ssi_signo));
+      const auto number = static_cast<int>(info.ssi_signo);
+      if (needs_forwarding(info, child)) kill(child, number);
+      if (on_signal) on_signal(number);
     }
     for (size_t index = 1; index < watched.size(); ++index) {
       if (watched[index].revents != 0 && !sidelines[index - 1].ready()) watched[index].fd = -1;
     }
   }
   return status;
+}
+
+Result<std::string> output_of(const std::vector<std::string>& tool, Duration patience) {
+  const Fd output(memfd_create("output", MFD_CLOEXEC));
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  if (!output || !null) return fail_errno("cannot run {}", tool[0]);
+  const pid_t child = TRY(fork_dependent());
+  if (child == 0) {
+    dup2(null.get(), STDIN_FILENO);
+    dup2(output.get(), STDOUT_FILENO);
+    dup2(null.get(), STDERR_FILENO);
+    execute(tool);
+    _exit(EXIT_FAILURE);
+  }
+  reap(child, patience);
+  return read_text_file(fmt::format("/proc/self/fd/{}", output.get()));
 }
 
 std::string quoted_for_shell(std::string_view text) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/event_loop.h"
 #include "daemon/server/environment.h"
 
 namespace uhca::cli {
@@ -18,10 +19,15 @@ struct Sideline {
 };
 
 // Runs the program as a child, passes signals on to it, and returns waitpid's status. Signals stay
-// blocked afterwards, so that none interrupts the clearing up.
+// blocked afterwards, so that none interrupts the clearing up. `on_signal` hears of each one.
 Result<int> supervise(const std::vector<std::string>& program,
                       const std::vector<daemon::Variable>& environment,
-                      const std::vector<Sideline>& sidelines = {});
+                      const std::vector<Sideline>& sidelines = {},
+                      const std::function<void(int)>& on_signal = {});
+
+// Runs a tool with no input, and returns its standard output, which is empty if it cannot run. It
+// is killed once `patience` has run out.
+Result<std::string> output_of(const std::vector<std::string>& tool, Duration patience);
 
 std::string quoted_for_shell(std::string_view text);
 

@@ -30,7 +30,7 @@ _uhca_words() {
   elif [[ $current != -* && $help == *NODE:PORT* ]]; then
     _uhca_nodes "$uhca"
   else
-    sed -n 's/^  \(-h,\)\?\(--[a-z-]*\).*/\2/p' <<<"$help"
+    sed -n 's/^  \(-[a-z],\)\?\(--[a-z-]*\).*/\2/p' <<<"$help"
   fi
 }
 

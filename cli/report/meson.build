@@ -1,1 +1,1 @@
-cli_sources += files('drawing.cpp', 'json.cpp', 'status.cpp', 'table.cpp', 'text.cpp')
+cli_sources += files('drawing.cpp', 'fetch.cpp', 'json.cpp', 'status.cpp', 'table.cpp', 'text.cpp')

@@ -1,43 +1,10 @@
 #include <cstdio>
 
-#include "cli/fabric_handle.h"
+#include "cli/report/fetch.h"
 #include "cli/report/render.h"
 
 namespace uhca::cli {
 namespace {
-
-template <class T>
-void move_to_end(std::vector<T>& list, std::vector<T>& more) {
-  for (T& each : more) list.push_back(std::move(each));
-}
-
-void add_page(status::Report& whole, status::Report page) {
-  move_to_end(whole.nodes, page.nodes);
-  for (status::Client& part : page.clients) {
-    if (whole.clients.empty() || whole.clients.back().id != part.id) {
-      whole.clients.push_back(std::move(part));
-      continue;
-    }
-    status::Client& client = whole.clients.back();
-    move_to_end(client.qps, part.qps);
-    move_to_end(client.cqs, part.cqs);
-    move_to_end(client.srqs, part.srqs);
-    move_to_end(client.mrs, part.mrs);
-  }
-}
-
-Result<status::Report> fetch_report() {
-  const auto fabric = TRY(FabricHandle::join());
-  ipc::Channel channel = TRY(fabric->connect());
-  ipc::Answer page = TRY(channel.call(ipc::Op::kStatus));
-  status::Report whole = TRY(status::unpack_report(page.text()));
-  whole.directory = fabric->directory();
-  for (;;) {
-    page = TRY(channel.call(ipc::Op::kStatus));
-    if (page.body.empty()) return whole;
-    add_page(whole, TRY(status::unpack_report(page.text())));
-  }
-}
 
 bool write_whole(std::FILE* file, std::string_view text) {
   return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
@@ -55,7 +22,7 @@ class StatusCommand final : public Command {
   }
 
   Result<int> run() override {
-    const status::Report whole = TRY(fetch_report());
+    const status::Report whole = TRY(fetch_report(*TRY(FabricHandle::join())));
     if (!svg_file_.empty()) {
       TRY(save_drawing(TRY(render_svg(whole))));
       if (!json_) return 0;

@@ -3,10 +3,9 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
 
-#include "base/child.h"
 #include "base/text.h"
+#include "cli/program.h"
 
 namespace uhca::cli {
 namespace {
@@ -16,20 +15,9 @@ constexpr Duration kSymbolPatience = 10s;
 
 // Returns a function's name and a place on alternate lines, or nothing if addr2line cannot run.
 Result<std::string> run_addr2line(std::string_view file, u64 offset) {
-  const Fd output(memfd_create("addr2line", MFD_CLOEXEC));
-  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
-  if (!output || !null) return fail_errno("cannot run addr2line");
-  const pid_t child = TRY(fork_dependent());
-  if (child == 0) {
-    dup2(null.get(), STDIN_FILENO);
-    dup2(output.get(), STDOUT_FILENO);
-    dup2(null.get(), STDERR_FILENO);
-    execute({"addr2line", "--functions", "--inlines", "--demangle", "--basenames",
-             fmt::format("--exe={}", file), fmt::format("{:#x}", offset)});
-    _exit(EXIT_FAILURE);
-  }
-  reap(child, kSymbolPatience);
-  return read_text_file(fmt::format("/proc/self/fd/{}", output.get()));
+  return output_of({"addr2line", "--functions", "--inlines", "--demangle", "--basenames",
+                    fmt::format("--exe={}", file), fmt::format("{:#x}", offset)},
+                   kSymbolPatience);
 }
 
 // Without one, addr2line names whichever exported function comes before the address.

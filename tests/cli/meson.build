@@ -1,2 +1,23 @@
 test('command line', harness_python, args: files('cli_test.py'),
   env: harness_environment, depends: product, suite: 'stock', timeout: 600)
+
+# A cross build cannot run stock programs, so it does without Open MPI and its Fortran compiler.
+mpi_check = executable('mpi_check', 'mpi_check.cpp',
+  dependencies: dependency('ompi-c', include_type: 'system',
+    required: not meson.is_cross_build(), disabler: true),
+  override_options: ['optimization=0', 'b_sanitize=none'])
+# The quick tests' packages do not include MPICH.
+mpi_runs = {
+  'Open MPI': [['stock'], ['ByHand', 'OpenMpi', 'Choices']],
+  'MPICH': [['stock', 'long'], ['Mpich']],
+  'Open MPI 5': [['conda'], ['OpenMpi5']],
+}
+foreach name, run : mpi_runs
+  test(name, harness_python, args: [files('mpi_test.py'), run[1]],
+    env: harness_environment, depends: product + [mpi_check],
+    suite: run[0], is_parallel: false, timeout: 600)
+endforeach
+
+# The quick tests' packages do not include busybox.
+test('static programs', harness_python, args: files('static_test.py'),
+  env: harness_environment, depends: product, suite: ['stock', 'long'], timeout: 300)

@@ -64,19 +64,11 @@ test('management port',
     override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
-# A cross build cannot run stock programs, so it does without Open MPI and its Fortran compiler.
-mpi_check = executable('mpi_check', 'mpi_check.cpp',
-  dependencies: dependency('ompi-c', include_type: 'system',
-    required: not meson.is_cross_build(), disabler: true),
-  override_options: ['optimization=0', 'b_sanitize=none'])
-foreach name, classes : {'rdma_cm programs': ['Programs', 'WithoutOpenSm', 'PortsThatRequireAGrh'],
-    'Open MPI': ['OpenMpi']}
-  test(name, harness_python,
-    args: [files('rdma_cm_stock_test.py'), classes],
-    env: harness_environment,
-    depends: [uhca, provider, shim, mpi_check],
-    suite: 'stock', is_parallel: false, timeout: 600)
-endforeach
+test('rdma_cm programs', harness_python,
+  args: [files('rdma_cm_stock_test.py'), 'Programs', 'WithoutOpenSm', 'PortsThatRequireAGrh'],
+  env: harness_environment,
+  depends: [uhca, provider, shim],
+  suite: 'stock', is_parallel: false, timeout: 600)
 
 # OpenSM inherits the newer libibumad, and manages the subnet for both.
 test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,

@@ -1,10 +1,10 @@
-"""Debian's librdmacm programs, perftest -R, libfabric and Open MPI, between hosts."""
+"""Debian's librdmacm programs, perftest -R and libfabric, between hosts."""
 
 import re
 import time
 import unittest
 
-from harness import MPIRUN, Case, await_line, built, finish, free_port, until
+from harness import Case, await_line, built, finish, free_port, until
 
 HOST0 = "198.19.0.1"
 HOST0_IPV6 = "fd75:6863:6100::1"
@@ -246,23 +246,6 @@ class Policies(Case):
 
     def test_under_the_static_manager(self):
         self.up().check("StaticPolicy")
-
-
-class OpenMpi(Case):
-    def words_sent(self, spine_lid):
-        output = self.on("host0", f"perfquery -x -a {spine_lid}")
-        return int(re.findall(r"PortXmitData:\.*(\d+)", output)[0])
-
-    def test_eight_ranks_on_eight_nodes(self):
-        self.up("--topology", "fat-tree:4,2", sm="opensm")
-        spines = re.findall(r'"spine\d+".* lid (\d+)', self.on("host0", "ibswitches"))
-        before = sum(map(self.words_sent, spines))
-        rank = 'exec "$0" run --node host$OMPI_COMM_WORLD_RANK -- "$1"'
-        output = self.succeed(*MPIRUN, "-np", 8, "sh", "-c", rank, self.command, built("mpi_check"))
-        self.assertIn("8 ranks on 8 nodes: allreduce and alltoall are right", output)
-        # Each rank sends 64 KiB to each of the six that are on other leaves.
-        crossed = 4 * (sum(map(self.words_sent, spines)) - before)
-        self.assertGreaterEqual(crossed, 8 * 6 * 65536)
 
 
 if __name__ == "__main__":

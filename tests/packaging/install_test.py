@@ -125,7 +125,7 @@ class PrefixTest(Installed):
         for command in commands:
             section = re.search(rf"\n   uhca {command}\b.*?\n\n {{0,3}}\S", text, re.DOTALL)[0]
             for option in set(self.complete(command, "--")) - {"--help"}:
-                self.assertRegex(section, rf"\n +{option}\b")
+                self.assertRegex(section, rf"\n +(-\w,)?{option}\b")
 
     def test_completion(self):
         self.up()

@@ -14,5 +14,5 @@ test('strict verbs', harness_python, args: [files('strict_test.py'), 'Verbs'],
   env: harness_environment, depends: product + [verbs_test], suite: 'fabric', timeout: 600)
 
 test('strict stock programs', harness_python, args: files('stock_test.py'),
-  env: harness_environment, depends: product + [mpi_check], suite: ['stock', 'long'],
+  env: harness_environment, depends: product + [misuser, mpi_check], suite: ['stock', 'long'],
   is_parallel: false, timeout: 900)

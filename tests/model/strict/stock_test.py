@@ -5,9 +5,10 @@ import re
 import sys
 import unittest
 
-from harness import SOURCE, Case, finish, until
+from harness import SOURCE, Case, built, finish, until
 
-sys.path += [str(SOURCE / "tests/daemon"), str(SOURCE / "tests/verbs/stock")]
+sys.path += [str(SOURCE / "tests" / each) for each in ("cli", "daemon", "verbs/stock")]
+import mpi_test
 import pairs_test
 import rdma_cm_stock_test
 
@@ -44,8 +45,12 @@ class Programs(Strictly, rdma_cm_stock_test.Programs):
     pass
 
 
-class OpenMpi(Strictly, rdma_cm_stock_test.OpenMpi):
+class OpenMpi(Strictly, mpi_test.ByHand):
     ignored = FOR_UCX
+
+    def test_uhca_mpirun_hears_each_rank(self):
+        job = ("mpirun", "-np", 2, "--strict", "--", built("misuser"), 0)
+        self.assertRegex(self.uhca(*job, status=66), r"uhca: misuse: changed-buffer.*host\d")
 
 
 class OpenSm(Strictly, Case):
