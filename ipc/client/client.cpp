@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 
+#include "base/pid_namespace.h"
 #include "base/text.h"
 #include "ipc/verbs_messages.h"
 
@@ -46,6 +48,12 @@ std::vector<T> table_of(const Answer& answer) {
   return table;
 }
 
+bool sees_the_daemon(const Channel& channel) {
+  ucred daemon{};
+  socklen_t size = sizeof daemon;
+  return getsockopt(channel.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0 || daemon.pid != 0;
+}
+
 }  // namespace
 
 bool Client::serves(const char* ibdev_path) { return read_endpoint(ibdev_path).has_value(); }
@@ -69,6 +77,8 @@ Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path, OpenBus ope
   Answer answer = TRY(client->channel_.call(Op::kOpenVerbs, bytes_of(device), {},
                                             std::span(descriptors).first(memory ? 2 : 1)));
   const auto grant = TRY(answer.as<VerbsGrant>());
+  if (grant.bus == hw::BusKind::kModel && !sees_the_daemon(client->channel_))
+    return fail_for_pid_namespace();
   client->info_ = grant.info;
   const int failure_page = answer.descriptors.empty() ? -1 : answer.descriptors.back().get();
   void* failure = mmap(nullptr, kPageSize, PROT_READ, MAP_SHARED, failure_page, 0);

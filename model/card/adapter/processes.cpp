@@ -8,6 +8,8 @@
 #include <ranges>
 #include <vector>
 
+#include "base/pid_namespace.h"
+
 namespace uhca::model {
 namespace {
 
@@ -19,6 +21,7 @@ auto workers_of(FabricState& fabric, u32 window) {
 }  // namespace
 
 Result<u32> Processes::admit(pid_t pid, Fd memory) {
+  if (pid == 0) return fail_for_pid_namespace();
   reap();
   auto found = std::ranges::find(windows_, pid, [](const auto& entry) { return entry.second.pid; });
   if (found == windows_.end()) {
