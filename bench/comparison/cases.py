@@ -24,6 +24,7 @@ class Case:
     peer: Measure
     latency: bool  # lower is better
     target: float | None
+    unit: str = ""  # if it is neither microseconds nor messages a second
 
 
 @cache

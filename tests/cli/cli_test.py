@@ -223,6 +223,7 @@ class Options(Tidy):
         self.assertGreater((self.home / "sweep.pcap").stat().st_size, 20 * 256)
 
     def test_mistakes_are_named(self):
+        (self.home / "prefix").write_text("10.0.0.1/33 fe80::1\n")
         (self.home / "addresses").write_text("10.0.0.1 fe80::1\n10.0.0.1 fe80::2\n")
         for arguments, cause in [
             ("run ibv_devinfo", "the program goes after --"),
@@ -234,6 +235,7 @@ class Options(Tidy):
             ("run --device-name ../x -- true", "--device-name"),
             ("run --group no-such-group -- true", "no group"),
             ("run --capture absent/x.pcap -- true", "cannot write absent/x.pcap"),
+            ("run --addresses prefix -- true", "prefix:1: the prefix's length must be a number from 1 to 32"),
             ("run --addresses addresses -- true", "addresses:2: 10.0.0.1 is on line 1"),
             ("up --vfio 00:00.0 --sm static", "cannot manage a real subnet"),
             ("env", "uhca up"),

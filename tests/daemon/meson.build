@@ -78,6 +78,8 @@ test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,
   depends: [uhca, provider, provider_links, shim],
   suite: 'conda', is_parallel: false, timeout: 900)
 
+subdir('ip')
+
 test('product_status', harness_python, args: [files('status_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
 test('product_rdma_tool', harness_python, args: [files('rdma_tool_test.py'), '-v'],

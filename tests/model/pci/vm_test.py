@@ -9,7 +9,6 @@ import io
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
@@ -137,11 +136,9 @@ class Linux(EitherDriver, unittest.TestCase):
         self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
 
     def test_rping_between_linux_s_cm_and_ours(self):
-        # Our hosts answer no ARP over IPoIB, so the guest is told host1's GID.
-        gid = re.search(r"GID\[ *0\]:\s+(\S+)", self.guest.on("host1", "ibv_devinfo -v"))[1]
-        link_address = (bytes([0, 0, 0, 1]) + socket.inet_pton(socket.AF_INET6, gid)).hex(":")
         self.raise_ib0()
-        self.guest.run(f"ip neighbour add 198.19.0.2 lladdr {link_address} dev ib0")
+        # A host with no namespace has no kernel behind its ib0, but it answers pings.
+        self.guest.run("ping -c 1 -w 60 198.19.0.2")
         rping = "rping -V -v -C 5 -S 3000"
 
         server = self.guest.outside(f"{rping} -s -a 198.19.0.2")

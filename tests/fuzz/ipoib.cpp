@@ -1,0 +1,38 @@
+// Any series of IPoIB frames, each after its length. All that reads a frame from the wire sees each
+// one, and so does the Segmenter, with the frame's first bytes for its offload.
+#include "daemon/ipoib/discovery.h"
+#include "daemon/ipoib/icmp.h"
+#include "daemon/ipoib/offload.h"
+#include "tests/fuzz/target.h"
+
+namespace uhca::fuzz {
+
+void run(ConstBytes input) {
+  using namespace daemon::ipoib;
+  using daemon::Offload;
+  Coalescer coalescer([](const Offload&, std::span<const ConstBytes> parts) {
+    std::vector<u8> joined;
+    for (const ConstBytes part : parts) append(joined, part);
+    const auto packet = IpPacket::parse(joined);
+    require(packet && packet->bytes().size() == joined.size(), "a packet has its own length");
+  });
+  while (!input.empty()) {
+    ConstBytes frame = take(input, take_byte(input));
+    if (const auto arp = Discovery::from_arp(frame))
+      require(Discovery::from_arp(arp->encode()).has_value(), "we can read our own ARP");
+    if (const auto packet = IpPacket::parse(frame)) {
+      static_cast<void>(Discovery::from_ipv6(*packet));
+      for (const auto& answer : {echo_reply(*packet), host_unreachable(*packet)})
+        require(!answer || IpPacket::parse(*answer)->is_intact(), "our ICMP is intact");
+      coalescer.add(*packet);
+    }
+    const auto offload = from_bytes<Offload>(take(frame, sizeof(Offload)));
+    for (Segmenter segmenter(offload, frame); segmenter.next_size() != 0;) {
+      std::vector<u8> segment(segmenter.next_size());
+      segmenter.write_next(segment);
+    }
+  }
+  coalescer.flush();
+}
+
+}  // namespace uhca::fuzz
