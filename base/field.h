@@ -34,22 +34,21 @@ struct Field {
   static constexpr void set(Bytes bytes, T value) {
     if (bytes.size() < kEnd) return;
     const u64 word = (load(bytes) & ~(kMax << kShift)) | (static_cast<u64>(value) & kMax) << kShift;
-    const auto stored = std::bit_cast<Word>(big_endian(word));
-    std::copy_n(stored.end() - kBytes, kBytes, bytes.begin() + kFirst);
+#pragma GCC unroll 8
+    for (unsigned i = kFirst; i < kEnd; ++i) bytes.data()[i] = word >> 8 * (kEnd - 1 - i);
   }
 
  private:
-  using Word = std::array<u8, sizeof(u64)>;
-
   static constexpr unsigned kFirst = Bit / 8;
   static constexpr unsigned kEnd = (Bit + Width + 7) / 8;
-  static constexpr unsigned kBytes = kEnd - kFirst;
   static constexpr unsigned kShift = kEnd * 8 - Bit - Width;
 
+  // The compiler makes one load of this. A copy into part of a word would stall the CPU.
   static constexpr u64 load(ConstBytes bytes) {
-    Word stored{};
-    std::copy_n(bytes.begin() + kFirst, kBytes, stored.begin());
-    return big_endian(std::bit_cast<u64>(stored)) >> (64 - 8 * kBytes);
+    u64 word = 0;
+#pragma GCC unroll 8
+    for (unsigned i = kFirst; i < kEnd; ++i) word = word << 8 | bytes.data()[i];
+    return word;
   }
 };
 

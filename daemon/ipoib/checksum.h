@@ -12,21 +12,28 @@ class Checksum {
  public:
   // Only the last part may have an odd length.
   Checksum& add(ConstBytes part) {
-    // Each lane adds its two halves, which cannot overflow it within any packet.
+    // Each lane adds up its upper halves exactly, and its whole values with wrapping.
     using Lanes [[gnu::vector_size(16)]] = u64;
-    std::array<Lanes, 2> sums{};
-    for (std::array<Lanes, 2> block; part.size() >= sizeof block;
-         part = part.subspan(sizeof block)) {
-      std::memcpy(&block, part.data(), sizeof block);
-      sums[0] += (block[0] & 0xffff'ffff) + (block[0] >> 32);
-      sums[1] += (block[1] & 0xffff'ffff) + (block[1] >> 32);
+    Lanes wholes{};
+    Lanes uppers{};
+    for (; part.size() >= 4 * sizeof(Lanes); part = part.subspan(4 * sizeof(Lanes))) {
+#pragma GCC unroll 4
+      for (size_t index = 0; index < 4; ++index) {
+        Lanes lanes;
+        std::memcpy(&lanes, &part[index * sizeof lanes], sizeof lanes);
+        wholes += lanes;
+        uppers += lanes >> 32;
+      }
     }
-    sum_ += sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1];
-    for (u16 word = 0; part.size() >= sizeof word; part = part.subspan(sizeof word)) {
+    const Lanes halves = wholes - (uppers << 32) + uppers;
+    sum_ += halves[0] + halves[1];
+    for (u32 word = 0; part.size() >= sizeof word; part = part.subspan(sizeof word)) {
       std::memcpy(&word, part.data(), sizeof word);
       sum_ += word;
     }
-    return part.empty() ? *this : add(u16(part[0] << 8));
+    for (size_t index = 0; index < part.size(); ++index)
+      add(u16(part[index] << (index == 1 ? 0 : 8)));
+    return *this;
   }
 
   Checksum& add(u16 number) {

@@ -79,16 +79,13 @@ std::optional<Bytes> DatagramQueue::add(const Route& route, ib::EtherType type,
   if (added_ - completed_ == sends_) flush();
   if (added_ - completed_ == sends_ || !keys_ || payload_bytes > kLongestPayload)
     return std::nullopt;
-  const Bytes frame = std::span(slot(receives_ + added_ % sends_).frame)
+  // The first slots are the likeliest to be in the cache.
+  if (added_ == completed_) next_slot_ = 0;
+  const Bytes frame = std::span(slot(receives_ + next_slot_++ % sends_).frame)
                           .first(ib::kIpoibHeaderBytes + payload_bytes);
   store_be<u32>(frame.data(), u32{raw(type)} << 16);
-  // A completion serves only to free slots, and errors come unasked.
-  const bool signaled = ++added_ % std::max(sends_ / 8, 1U) == 0;
   Unposted& entry = unposted_.emplace_back(
-      ibv_send_wr{.wr_id = added_,
-                  .num_sge = 1,
-                  .opcode = IBV_WR_SEND,
-                  .send_flags = signaled ? unsigned{IBV_SEND_SIGNALED} : 0},
+      ibv_send_wr{.wr_id = ++added_, .num_sge = 1, .opcode = IBV_WR_SEND},
       ibv_sge{reinterpret_cast<u64>(frame.data()), static_cast<u32>(frame.size()), mr_->key()},
       route.handle);
   entry.request.wr.ud = {nullptr, raw(route.qp), keys_->qkey};
@@ -96,6 +93,8 @@ std::optional<Bytes> DatagramQueue::add(const Route& route, ib::EtherType type,
 }
 
 void DatagramQueue::flush() {
+  // A completion serves only to free slots, and errors come unasked.
+  if (!unposted_.empty()) unposted_.back().request.send_flags = IBV_SEND_SIGNALED;
   ibv_send_wr* first = nullptr;
   for (auto entry = unposted_.rbegin(); entry != unposted_.rend(); ++entry) {
     entry->request.sg_list = &entry->buffer;

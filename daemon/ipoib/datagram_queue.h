@@ -89,6 +89,7 @@ class DatagramQueue {
   std::shared_ptr<device::Listener> listener_;
   std::optional<Keys> keys_;  // The QP is ready if it has them.
   std::vector<Unposted> unposted_;
+  u32 next_slot_ = 0;
   u64 added_ = 0;
   u64 completed_ = 0;
 };
