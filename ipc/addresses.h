@@ -38,8 +38,8 @@ struct HostInterface {
 
 // Both give nothing for an address outside the networks.
 constexpr std::optional<HostInterface> owner_of_ipv4(u32 address) {
-  for (HostInterface owner{address & kHostMask}; owner.interface < kInterfaceNames.size();
-       ++owner.interface) {
+  for (size_t index = 0; index < kInterfaceNames.size(); ++index) {
+    const HostInterface owner{address & kHostMask, static_cast<u8>(index)};
     if (owner.host != 0 && owner.ipv4() == address) return owner;
   }
   return std::nullopt;
