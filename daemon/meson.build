@@ -29,6 +29,7 @@ daemon = declare_dependency(
       'launch.cpp',
       'netns/entry.cpp',
       'netns/namespaces.cpp',
+      'netns/networks.cpp',
       'netns/route_netlink.cpp',
       'netns/tun.cpp',
       'rdma_cm/addressing.cpp',

@@ -52,9 +52,9 @@ Result<> open_namespaces(Fabric& fabric, Request& request) {
   if (request.rest().empty()) return {};
   Node& node = *TRY(fabric.node(TRY(request.read<u32>())));
   TRY(fabric.start_ip(node));
-  for (const Fd& file : node.ip().namespaces()->files) {
+  for (const Fd& file : fabric.networks().find(node.index())->namespaces.files) {
     Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
-    if (!copy) return fail_errno("cannot pass on the namespaces of {}", node.name());
+    if (!copy) return out_of_descriptors();
     request.attach(std::move(copy));
   }
   return {};

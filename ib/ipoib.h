@@ -13,6 +13,9 @@ enum class EtherType : u16 { kIpv4 = 0x0800, kArp = 0x0806, kIpv6 = 0x86dd };
 // Subnet managers give the broadcast group this Q_Key unless they are told another.
 inline constexpr u32 kUsualIpoibQkey = 0x0b1b;
 
+// A GUID with this bit turned over ends the link-local address of its port.
+inline constexpr u64 kUniversalBit = u64{2} << 56;
+
 struct LinkAddress {
   static constexpr size_t kBytes = 20;
   // The first byte has flags, which offer the connected mode. A datagram is always acceptable.

@@ -72,6 +72,7 @@ class Backend {
   // Writes every packet to a pcap file. stop_capture() reports a write that failed on the way.
   virtual Result<> start_capture(const std::string& path) = 0;
   virtual Result<> stop_capture() = 0;
+  virtual bool is_capturing() const = 0;
 
   // describe() gives the traffic as of the last collect_traffic(), and no addresses or devices.
   virtual void collect_traffic() = 0;

@@ -1,7 +1,5 @@
 #include "daemon/fabric/fabric.h"
 
-#include "daemon/ip/host_names.h"
-#include "daemon/netns/entry.h"
 #include "hw/vfio/vfio.h"
 
 namespace uhca::daemon {
@@ -46,6 +44,7 @@ Result<> Fabric::start_backend() {
       .cable_failed = [this](auto cause) { explanations_.record(machine_name(), 0, cause); }};
   backend_ = TRY(options_.plan(loop_, listeners));
   addresses_.emplace(backend_.get(), options_.addresses);
+  networks_.emplace(loop_, *addresses_, directory_);
   has_strangers_ = std::ranges::any_of(backend_->hosts(), &software::Host::elsewhere);
   static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *backend_);
   return options_.manager == SubnetManager::kStatic ? backend_->manage_statically() : Result<>();
@@ -53,11 +52,17 @@ Result<> Fabric::start_backend() {
 
 Result<> Fabric::open_cards() {
   addresses_.emplace(nullptr, options_.addresses);
+  networks_.emplace(loop_, *addresses_, directory_);
   Node::Cards cards;
   for (const auto& address : options_.cards) cards.buses.push_back(TRY(hw::open_vfio(address)));
   Node& machine = *TRY(add_node(0, machine_name(), std::move(cards)));
   // Without the right to make an interface, the daemon still answers ARP and serves rdma_cm.
-  if (!options_.namespaces) (void)machine.ip().show_to_machine();
+  const Result<> shown = options_.namespaces
+                             ? Result<>()
+                             : networks_->use_machine(0, machine.ip().interfaces().size());
+  if (!shown && shown.error().code != EPERM && shown.error().code != EACCES)
+    explainer(0)("the machine gets no ib0: " + shown.error().message);
+  has_strangers_ = true;
   return start_ip(machine);
 }
 
@@ -101,31 +106,28 @@ Result<Node*> Fabric::node(u32 index) {
 }
 
 Result<Node*> Fabric::add_node(u32 index, std::string name, Node::Cards cards) {
-  const auto address_wanted = [this](const SocketAddress& address) {
-    if (const auto owner = addresses_->owner_of(address)) wake(owner->node);
-  };
   auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
-                              strict_requests_, address_wanted, directory_, options_.device_name},
+                              strict_requests_, *this, directory_, options_.device_name},
                              index, std::move(name), std::move(cards)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
 }
 
 Result<> Fabric::make_namespaces(Node& node) {
   if (!options_.namespaces) return {};
-  if (!host_names_) {
-    auto names = choose_host_names(addresses_->hosts());
-    TRY(write_resolver_files(directory_, hosts_file(*addresses_, names)));
-    host_names_ = std::move(names);
-  }
-  const software::Host* host = addresses_->host(node.index());
-  return node.ip().make_namespaces(
-      namespace_maker_,
-      host != nullptr ? host_names_->at(host - addresses_->hosts().data()) : node.name());
+  return networks_->make_namespaces(node.index(), node.name(), node.ip().interfaces().size());
 }
 
 Result<> Fabric::start_ip(Node& node) {
   TRY(make_namespaces(node));
-  return node.ip().start();
+  return node.ip().start(networks_->find(node.index()));
+}
+
+void Fabric::wake_owner_of(const SocketAddress& address) {
+  if (const auto owner = addresses_->owner_of(address)) wake(owner->node);
+}
+
+bool Fabric::needs_asking() const {
+  return has_strangers_ || options_.namespaces || backend_->is_capturing();
 }
 
 void Fabric::wake(u32 index) {
@@ -135,11 +137,16 @@ void Fabric::wake(u32 index) {
   if (!started) explainer(index)(started.error().message);
 }
 
-// The first of our hosts to hear a stranger's ARP wakes the one that is meant, but IPv6 asks only
-// the owner of an address. So every host that is up listens.
-void Fabric::expect_strangers() {
+// A loan begins or ends, and the host's address goes to another QP. The first of our hosts to hear
+// a guest's ARP wakes the one that is meant, but IPv6 asks only an address's owner. So every host
+// that is up listens from now on.
+void Fabric::follow_loan(u32 index) {
   has_strangers_ = true;
-  for (const auto& [index, node] : nodes_) wake(index);
+  for (const auto& [other, node] : nodes_) {
+    wake(other);
+    for (const auto& interface : node->ip().interfaces()) interface->distrust_neighbours();
+  }
+  if (networks_->find(index) != nullptr) wake(index);
 }
 
 Result<ObserverToken> Fabric::lend(u32 index) {
@@ -147,10 +154,12 @@ Result<ObserverToken> Fabric::lend(u32 index) {
   if (is_lent(index)) {
     return fail(EBUSY, "the card of {} is in another virtual machine: choose another --node", name);
   }
-  ObserverToken token = std::make_shared<u32>(index);
+  ObserverToken token(this, [index](Fabric* fabric) {
+    fabric->loan_ends_[index] = fabric->loop_.after({}, [=] { fabric->follow_loan(index); });
+  });
   lent_[index] = token;
   if (nodes_.contains(index)) TRY(take_down(index));
-  expect_strangers();
+  follow_loan(index);
   return token;
 }
 

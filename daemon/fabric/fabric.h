@@ -9,7 +9,7 @@
 
 namespace uhca::daemon {
 
-class Fabric {
+class Fabric final : private ipoib::Surroundings {
  public:
   using Dispatch = Result<> (*)(Fabric&, Request&);
 
@@ -41,6 +41,7 @@ class Fabric {
   // A software host has no IPoIB until a program enters its namespaces, or until someone may ask
   // for its address. This starts it.
   Result<> start_ip(Node& node);
+  const Networks& networks() const { return *networks_; }
 
   // Keeps our driver off a host for as long as the token lives, so that a guest can have its card.
   // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY.
@@ -57,8 +58,11 @@ class Fabric {
   Result<Node*> add_node(u32 index, std::string name, Node::Cards cards);
   Result<const software::Host*> local_host(u32 index) const;
   bool is_lent(u32 index) const { return lent_.contains(index) && !lent_.at(index).expired(); }
+  void wake_owner_of(const SocketAddress& address) override;
+  bool has_strangers() const override { return has_strangers_; }
+  bool needs_asking() const override;
   void wake(u32 index);
-  void expect_strangers();
+  void follow_loan(u32 index);
   Result<u32> opensm_host() const;
   Result<> start_opensm();
   Result<> take_down(u32 index);
@@ -68,15 +72,15 @@ class Fabric {
   std::string directory_;
   Explanations explanations_;
   bool stopping_ = false;
-  bool has_strangers_ = false;  // A guest or another machine may ask for our hosts' addresses.
-  NamespaceMaker namespace_maker_;
-  std::optional<std::vector<std::string>> host_names_;
+  bool has_strangers_ = false;
   // Each of these members uses those before it, and so is destroyed before them.
   std::unique_ptr<software::Backend> backend_;
   std::optional<AddressBook> addresses_;
+  std::optional<Networks> networks_;
   std::unique_ptr<StaticAdministrator> static_administrator_;
   StrictRequests strict_requests_;
   std::map<u32, std::weak_ptr<void>> lent_;
+  std::map<u32, EventLoop::Handle> loan_ends_;
   std::map<u32, std::unique_ptr<Node>> nodes_;
   std::unique_ptr<Server> server_;
   std::unique_ptr<OpenSm> opensm_;

@@ -32,7 +32,7 @@ Result<> Node::start_services(const Setting& setting) {
   for (const device::HcaPort& place : ports_)
     subnet_ports_.push_back(TRY(SubnetPort::open(place, setting.static_administrator)));
   ip_ = std::make_unique<IpHost>(setting.loop, index_, subnet_ports_, setting.addresses,
-                                 setting.address_wanted);
+                                 setting.surroundings);
   const u32 host_number = setting.addresses.host_number(index_);
   for (size_t number = 0; number < ip_->interfaces().size(); ++number) {
     TRY(publish_interface(number, host_number));
@@ -59,7 +59,7 @@ Result<> Node::publish_interface(u8 number, u32 host_number) {
   if (tun != nullptr) {
     shown.name = tun->name();
     shown.index = tun->index();
-    shown.mtu = interface.mtu();
+    shown.mtu = tun->state().mtu;
     shown.running = tun->state().up && interface.has_carrier();
     shown.in_kernel = true;
   } else {

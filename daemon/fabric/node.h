@@ -15,7 +15,7 @@ class Node {
     const AddressBook& addresses;
     StaticAdministrator* static_administrator;  // It is null with real cards.
     StrictRequests& strict_requests;
-    ipoib::Interface::Wanted address_wanted;
+    ipoib::Surroundings& surroundings;
     std::string runtime_directory;
     std::string device_name;  // This names the first device, and the others count up from it.
   };

@@ -52,6 +52,8 @@ Result<std::unique_ptr<OpenSm>> OpenSm::start(EventLoop& loop, const std::string
   opensm->arguments_ = {
       TRY(find_opensm()), "--config", "/dev/null",   "--Pconfig", home + "/partitions.conf",
       "--log_file",       log,        "--log_limit", "16"};
+  // IPv6 has two groups for each host, and a switch has too few multicast LIDs for them.
+  opensm->arguments_.emplace_back("--consolidate_ipv6_snm_req");
   TRY(opensm->spawn());
   return opensm;
 }

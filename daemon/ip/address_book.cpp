@@ -66,10 +66,9 @@ AddressBook::AddressBook(const software::Backend* backend, std::span<const Addre
     : backend_(backend) {
   if (backend != nullptr) hosts_ = backend->hosts();
   for (const AddressEntry& entry : listed) listed_.emplace(entry.address, entry);
-  if (listed.empty()) return;
   for (const software::Host& host : hosts_) {
     for (const u8 port : host.cabled_ports)
-      listed_ports_[guid_in(backend_->gid_of(host.node, port))] = {host.node, port};
+      ports_[guid_in(backend_->gid_of(host.node, port))] = {host.node, port};
   }
 }
 
@@ -105,10 +104,12 @@ std::optional<mad::Gid> AddressBook::listed_gid(const SocketAddress& address) co
 }
 
 std::optional<AddressBook::HostPort> AddressBook::owner_of(const SocketAddress& address) const {
-  if (const auto gid = listed_gid(address)) {
-    const auto found = listed_ports_.find(guid_in(*gid));
-    return found != listed_ports_.end() ? std::optional(found->second) : std::nullopt;
-  }
+  const auto port_with = [this](u64 guid) {
+    const auto found = ports_.find(guid);
+    return found != ports_.end() ? std::optional(found->second) : std::nullopt;
+  };
+  if (const auto gid = listed_gid(address)) return port_with(guid_in(*gid));
+  if (address.is_link_local()) return port_with(guid_in(address.bytes) ^ ib::kUniversalBit);
   const auto owner = address.family == AF_INET ? ipc::owner_of_ipv4(address.ipv4())
                                                : ipc::owner_of_ipv6(address.bytes);
   if (!owner || owner->host > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))

@@ -50,7 +50,7 @@ class AddressBook {
   const software::Backend* backend_;
   std::span<const software::Host> hosts_;
   std::map<SocketAddress, AddressEntry> listed_;
-  std::map<u64, HostPort> listed_ports_;  // It goes by GUID, and is empty if nothing is listed.
+  std::map<u64, HostPort> ports_;  // It goes by GUID.
 };
 
 }  // namespace uhca::daemon

@@ -15,6 +15,9 @@ Result<std::unique_ptr<SubnetPort>> SubnetPort::open(device::HcaPort place,
       TRY(mad::sa::Client::create(place.hca->management().port(place.number), port->view_));
   port->events_ = place.hca->events().add([self = port.get()](u8 number, ibv_event_type event) {
     if (number == self->number()) self->port_event(event);
+    if (event != IBV_EVENT_DEVICE_FATAL) return;
+    self->view_.active = false;
+    self->changes_.notify();
   });
   return port;
 }

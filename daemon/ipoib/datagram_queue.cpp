@@ -5,6 +5,8 @@ namespace {
 
 constexpr u32 kSends = 256;
 constexpr u32 kReceives = 512;
+// A slot takes memory once it has been filled, and most hosts hear only a few broadcasts.
+constexpr u32 kFirstReceives = 48;
 constexpr size_t kReceiveBatch = 128;
 
 }  // namespace
@@ -17,6 +19,7 @@ Result<std::unique_ptr<DatagramQueue>> DatagramQueue::create(device::HcaPort por
   verbs::Context& context = *queue.context_;
   queue.sends_ = std::min<u32>(kSends, context.limits().max_qp_wr);
   queue.receives_ = std::min<u32>(kReceives, context.limits().max_qp_wr);
+  queue.receives_in_use_ = std::min(kFirstReceives, queue.receives_);
   const verbs::QueuePolicy one_thread{.exclusive = true};
   queue.pd_ = TRY(verbs::Pd::create(context));
   queue.slots_ =
@@ -45,6 +48,7 @@ Result<> DatagramQueue::start(u16 pkey_index, u32 qkey) {
 
 Result<> DatagramQueue::reset(const Keys& keys) {
   keys_.reset();
+  ++resets_;
   unposted_.clear();
   completed_ = added_;
   TRY(qp_->modify({.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
@@ -53,7 +57,7 @@ Result<> DatagramQueue::reset(const Keys& keys) {
                    .pkey_index = keys.pkey_index,
                    .port_num = port_.number},
                   IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-  for (u64 index = 0; index < receives_; ++index) TRY(post_receive(index));
+  for (u64 index = 0; index < receives_in_use_; ++index) TRY(post_receive(index));
   TRY(qp_->modify({.qp_state = IBV_QPS_RTR}, IBV_QP_STATE));
   TRY(qp_->modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN));
   keys_ = keys;
@@ -122,6 +126,13 @@ Result<> DatagramQueue::post_receive(u64 index) {
   return error == 0 ? Result<>() : fail(error, "port {} cannot post a receive", port_.number);
 }
 
+void DatagramQueue::repost(std::span<const ibv_wc> taken) {
+  for (const ibv_wc& wc : taken) (void)post_receive(wc.wr_id);
+  if (taken.size() < receives_in_use_ / 4) return;
+  const u32 wanted = std::min(receives_in_use_ * 2, receives_);
+  while (receives_in_use_ < wanted) (void)post_receive(receives_in_use_++);
+}
+
 // This takes one batch, so that a flood cannot keep the loop. Arming raises the next event at once
 // if there are more.
 void DatagramQueue::receive() {
@@ -141,9 +152,10 @@ void DatagramQueue::receive() {
       frames.push_back({ib::EtherType{load_be<u16>(frame.data())},
                         frame.subspan(ib::kIpoibHeaderBytes), Lid{wc.slid}, QpNumber{wc.src_qp}});
     }
+    const u32 resets = resets_;
     arrival_(frames);
-    // If the callback met an error, the QP's reset has posted every slot, and these find no room.
-    for (const ibv_wc& wc : polled) (void)post_receive(wc.wr_id);
+    // If the callback met an error, the QP's reset has posted every slot again.
+    if (resets_ == resets) repost(polled);
   }
   if (!port_.hca->host().failed()) receive_cq_->arm(false);
 }

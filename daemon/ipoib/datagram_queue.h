@@ -71,6 +71,7 @@ class DatagramQueue {
   void recover(ibv_wc_status cause);
   void reap_sends();
   void receive();
+  void repost(std::span<const ibv_wc> taken);
   Result<> post_receive(u64 index);
   // Those for receives come first.
   Slot& slot(u64 index) const { return reinterpret_cast<Slot*>(slots_.data())[index]; }
@@ -79,6 +80,8 @@ class DatagramQueue {
   Arrival arrival_;
   u32 sends_ = 0;
   u32 receives_ = 0;
+  u32 receives_in_use_ = 0;  // It doubles whenever a quarter of them fill at once.
+  u32 resets_ = 0;
   std::unique_ptr<verbs::Context> context_;
   std::unique_ptr<verbs::Pd> pd_;
   hw::DmaBuffer slots_;

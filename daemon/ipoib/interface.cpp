@@ -11,13 +11,13 @@ namespace {
 constexpr u32 kUsualMtu = 2044;  // It follows from OpenSM's default for the broadcast group.
 constexpr size_t kBytesPerTurn = 192 << 10;
 constexpr int kPacketsPerTurn = 64;
-constexpr Duration kRoomPoll = 50us;
+constexpr Duration kShortestRoomPoll = 50us;
+constexpr Duration kLongestRoomPoll = 100ms;
 
-// RFC 4391 makes it from the port's GUID, as from any EUI-64.
 InterfaceAddress link_local_address(const ib::Gid& gid) {
   SocketAddress address{AF_INET6, gid};
   store_be<u64>(address.bytes.data(), 0xfe80ULL << 48);
-  address.bytes[8] |= 2;
+  store_be<u64>(&address.bytes[8], load_be<u64>(&gid[8]) ^ ib::kUniversalBit);
   return {address, 64};
 }
 
@@ -29,16 +29,22 @@ bool may_report_groups(const IpPacket& packet) {
 }  // namespace
 
 Interface::Interface(EventLoop& loop, SubnetPort& port, std::vector<InterfaceAddress> addresses,
-                     Wanted wanted)
+                     Surroundings& surroundings)
     : loop_(loop),
       port_(port),
-      wanted_(std::move(wanted)),
+      surroundings_(surroundings),
       kept_(addresses),
       addresses_(std::move(addresses)),
       mtu_(kUsualMtu),
       coalescer_([this](const Offload& offload, auto parts) { tun_->write(offload, parts); }),
       neighbours_(loop, {std::bind_front(&Interface::ask_for, this),
                          std::bind_front(&Interface::settle, this)}) {}
+
+Interface::~Interface() {
+  if (tun_ == nullptr) return;
+  tun_->on_change([] {});
+  (void)tun_->set_carrier(false);
+}
 
 Result<> Interface::start() {
   if (link_) return {};
@@ -49,24 +55,25 @@ Result<> Interface::start() {
   return {};
 }
 
-Result<> Interface::attach(std::unique_ptr<Tun> tun, Tun::Home home) {
-  TRY(tun->set_mtu(mtu_));
-  TRY(tun->set_carrier(carrier_));
-  TRY(tun->add_address(link_local_address(link_address().gid)));
+Result<> Interface::attach(Tun& tun) {
+  TRY(tun.set_mtu(mtu_));
+  TRY(tun.set_carrier(carrier_));
   std::vector<InterfaceAddress> kept;
   for (InterfaceAddress address : kept_) {
     // A guess at the prefix could take a route away from the machine, but not from a new namespace.
-    if (address.prefix_length == 0 && home == Tun::Home::kOwnNamespace)
+    if (address.prefix_length == 0 && tun.home() == Tun::Home::kOwnNamespace)
       address.prefix_length = address.address.family == AF_INET ? 24 : 64;
     if (address.prefix_length == 0) kept.push_back(address);
-    if (address.prefix_length != 0) TRY(tun->add_address(address));
+    if (address.prefix_length != 0) TRY(tun.add_address(address));
   }
-  if (kept.size() < kept_.size()) TRY(tun->bring_up());
-  kept_ = std::move(kept);
-  tun_ = std::move(tun);
+  TRY(tun.add_address(link_local_address(link_address().gid)));
+  if (kept.size() < kept_.size()) TRY(tun.bring_up());
   // The watch begins idle, so that the first packets wait in the kernel while the link joins.
-  reading_ = TRY(loop_.watch(tun_->fd(), 0, [this](u32) { read_kernel(); }));
-  tun_->on_change([this] { follow_kernel(); });
+  reading_ = TRY(loop_.watch(tun.fd(), 0, [this](u32) { read_kernel(); }));
+  kept_ = std::move(kept);
+  tun_ = &tun;
+  is_up_in_kernel_ = tun.state().up;
+  tun.on_change([this] { follow_kernel(); });
   follow_kernel();
   return {};
 }
@@ -80,7 +87,9 @@ std::optional<InterfaceAddress> Interface::address_near(const SocketAddress& pee
   for (const InterfaceAddress& own : addresses_) {
     if (own.is_neighbour(peer) && (!best || own.prefix_length > best->prefix_length)) best = own;
   }
-  return best;
+  if (best || tun_ == nullptr) return best;
+  const auto source = tun_->direct_source(peer.host());
+  return source ? std::optional(InterfaceAddress{*source}) : std::nullopt;
 }
 
 ib::LinkAddress Interface::link_address() const {
@@ -88,6 +97,9 @@ ib::LinkAddress Interface::link_address() const {
 }
 
 void Interface::follow_kernel() {
+  // The kernel drops this address with the interface, and cannot make it without a link address.
+  if (!std::exchange(is_up_in_kernel_, tun_->state().up) && tun_->state().up)
+    complain_if_failed(tun_->add_address(link_local_address(link_address().gid)));
   addresses_ = tun_->state().addresses;
   addresses_.insert(addresses_.end(), kept_.begin(), kept_.end());
   if (tun_->state().up) complain_if_failed(start());
@@ -97,7 +109,8 @@ void Interface::follow_kernel() {
 }
 
 void Interface::listen_to_groups() {
-  std::vector<SocketAddress> groups = tun_ ? tun_->state().groups : std::vector<SocketAddress>();
+  std::vector<SocketAddress> groups =
+      tun_ != nullptr ? tun_->state().groups : std::vector<SocketAddress>();
   for (const InterfaceAddress& own : addresses_) {
     if (own.address.family != AF_INET6) continue;
     groups.push_back(all_nodes_group());
@@ -111,12 +124,14 @@ void Interface::follow_link() {
   const Link::State state = link_->state();
   if (std::exchange(link_state_, state) != state) {
     if (state != kJoining) carrier_ = state == kUp;
-    if (state == kUp && std::exchange(mtu_, link_->mtu()) != link_->mtu() && tun_)
+    if (state == kUp && std::exchange(mtu_, link_->mtu()) != link_->mtu() && tun_ != nullptr)
       complain_if_failed(tun_->set_mtu(mtu_));
-    if (tun_) complain_if_failed(tun_->set_carrier(carrier_));
+    if (tun_ != nullptr) complain_if_failed(tun_->set_carrier(carrier_));
     set_reading(state != kJoining);
     if (state == kUp) neighbours_.distrust();
-    if (state == kUp && std::exchange(has_been_up_, true)) announce();
+    // A stranger may remember an earlier QP of this port's.
+    if (state == kUp && (std::exchange(has_been_up_, true) || surroundings_.has_strangers()))
+      announce();
     if (state == kDown) searches_.notify({}, fail(EHOSTUNREACH, "{}", link_->why_down()));
     changes_.notify();
   }
@@ -143,9 +158,13 @@ void Interface::receive(std::span<const Frame> frames) {
 
 void Interface::receive_ip(const IpPacket& packet, const Frame& frame) {
   if (const auto message = Discovery::from_ipv6(packet)) return hear(*message, frame);
-  if (std::ranges::count(kept_, packet.destination(), &InterfaceAddress::address) != 0) {
+  const auto is_among = [&packet](const std::vector<InterfaceAddress>& addresses) {
+    return std::ranges::count(addresses, packet.destination(), &InterfaceAddress::address) != 0;
+  };
+  if (!kept_.empty() && is_among(kept_) &&
+      !(tun_ != nullptr && is_among(tun_->state().addresses))) {
     if (const auto reply = echo_reply(packet)) outbox_->send(packet.source(), frame.type, *reply);
-  } else if (tun_) {
+  } else if (tun_ != nullptr) {
     coalescer_.add(packet);
   }
 }
@@ -158,11 +177,13 @@ void Interface::set_reading(bool reading) {
 // One turn sends no more than a neighbour's receive queue takes, since a software host's receiver
 // runs in this thread too.
 void Interface::read_kernel() {
-  if (link_ && !link_->queue().has_room()) {
+  if (link_state_ == Link::State::kUp && !link_->queue().has_room()) {
     set_reading(false);
-    awaiting_room_ = loop_.after(kRoomPoll, [this] { set_reading(true); });
+    room_poll_ = std::clamp(room_poll_ * 2, kShortestRoomPoll, kLongestRoomPoll);
+    awaiting_room_ = loop_.after(room_poll_, [this] { set_reading(true); });
     return;
   }
+  room_poll_ = {};
   bool groups_changed = false;
   size_t bytes = 0;
   for (int count = 0; count < kPacketsPerTurn && bytes < kBytesPerTurn; ++count) {
@@ -183,10 +204,10 @@ void Interface::read_kernel() {
 Outbox::Recipient Interface::recipient_of(const SocketAddress& destination) {
   if (destination.is_multicast()) return link_->group(destination);
   if (destination == SocketAddress::ipv4(INADDR_BROADCAST)) return link_->broadcast();
-  const auto own = address_near(destination);
-  if (!own || own->prefix_length == 0) return tun_->next_hop(destination);
-  if (own->broadcast() == destination) return link_->broadcast();
-  return destination;
+  for (const InterfaceAddress& own : tun_->state().addresses) {
+    if (own.broadcast() == destination) return link_->broadcast();
+  }
+  return tun_->next_hop(destination);
 }
 
 }  // namespace uhca::daemon::ipoib

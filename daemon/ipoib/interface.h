@@ -6,39 +6,41 @@
 
 #include "daemon/ipoib/discovery.h"
 #include "daemon/ipoib/outbox.h"
+#include "daemon/ipoib/surroundings.h"
 
 namespace uhca::daemon::ipoib {
 
 class Interface {
  public:
-  // Someone on the link, or we ourselves, will ask for this address.
-  using Wanted = std::function<void(const SocketAddress&)>;
   using Found = std::function<void(const Result<ib::Gid>&)>;
 
   Interface(EventLoop& loop, SubnetPort& port, std::vector<InterfaceAddress> addresses,
-            Wanted wanted);
+            Surroundings& surroundings);
   Interface(const Interface&) = delete;
+  ~Interface();
 
   Result<> start();
   // Gives the kernel those addresses that have a prefix, and follows its own from then on. An
-  // interface that gets none stays down, until its user brings it up.
-  Result<> attach(std::unique_ptr<Tun> tun, Tun::Home home);
+  // interface that gets none stays down, until its user brings it up. The Tun must outlive it.
+  Result<> attach(Tun& tun);
 
   SubnetPort& port() const { return port_; }
-  const Tun* tun() const { return tun_.get(); }
+  const Tun* tun() const { return tun_; }
   const std::vector<InterfaceAddress>& addresses() const { return addresses_; }
   bool has_address(const SocketAddress& address) const;
-  // Gives the address with the longest prefix that takes `peer` in.
+  // Gives the address with the longest prefix that takes `peer` in, or else the source of a
+  // route that leads straight to it.
   std::optional<InterfaceAddress> address_near(const SocketAddress& peer) const;
 
   ib::LinkAddress link_address() const;  // Its QP's number is zero until the start.
   bool has_carrier() const { return carrier_; }
-  u32 mtu() const { return mtu_; }
-  // These hear of a change to any of the three above, or to the Tun's state.
+  // These hear of a change to either of those, or to the Tun's state.
   Observers<>& changes() { return changes_; }
 
   // Finds a neighbour's port. `done` is called once and later, unless the token is dropped first.
   Result<ObserverToken> resolve(const SocketAddress& address, Duration patience, Found done);
+  // Has each neighbour checked at its next use.
+  void distrust_neighbours() { neighbours_.distrust(); }
 
  private:
   void follow_link();
@@ -59,16 +61,19 @@ class Interface {
 
   EventLoop& loop_;
   SubnetPort& port_;
-  Wanted wanted_;
-  std::vector<InterfaceAddress> kept_;       // The kernel does not have these.
+  Surroundings& surroundings_;
+  // The daemon serves these by itself, since they were never given to a kernel.
+  std::vector<InterfaceAddress> kept_;
   std::vector<InterfaceAddress> addresses_;  // These are the kernel's, and then the kept ones.
+  bool is_up_in_kernel_ = false;
+  Duration room_poll_{};  // It grows while the send queue stays full.
   bool carrier_ = true;
   u32 mtu_;
   Link::State link_state_ = Link::State::kJoining;
   bool has_been_up_ = false;
   Observers<> changes_;
   Observers<const SocketAddress&, const Result<ib::Gid>&> searches_;
-  std::unique_ptr<Tun> tun_;
+  Tun* tun_ = nullptr;
   Coalescer coalescer_;
   std::unique_ptr<Link> link_;
   Neighbours neighbours_;

@@ -3,12 +3,12 @@
 namespace uhca::daemon {
 
 IpHost::IpHost(EventLoop& loop, u32 node, std::span<const std::unique_ptr<SubnetPort>> ports,
-               const AddressBook& addresses, const Interface::Wanted& wanted)
-    : loop_(loop) {
+               const AddressBook& addresses, ipoib::Surroundings& surroundings)
+    : surroundings_(surroundings) {
   const auto add = [&](SubnetPort& port) {
     auto own = addresses.listed_for(port.view().gids.at(0));
     std::ranges::copy(addresses.host_addresses(node, interfaces_.size()), std::back_inserter(own));
-    interfaces_.push_back(std::make_unique<Interface>(loop, port, std::move(own), wanted));
+    interfaces_.push_back(std::make_unique<Interface>(loop, port, std::move(own), surroundings));
   };
   if (const software::Host* host = addresses.host(node)) {
     for (const u8 number : host->addressed_ports()) add(*ports[number - 1]);
@@ -55,30 +55,13 @@ std::optional<SocketAddress> IpHost::source_for(const SocketAddress& peer,
   return std::nullopt;
 }
 
-Result<> IpHost::start() {
-  for (size_t index = 0; auto& tun : std::exchange(unattached_, {}))
-    TRY(interfaces_[index++]->attach(std::move(tun), Tun::Home::kOwnNamespace));
-  for (const auto& interface : interfaces_) {
-    if (!interface->addresses().empty()) TRY(interface->start());
+Result<> IpHost::start(const HostNetwork* network) {
+  for (size_t index = 0; index < interfaces_.size(); ++index) {
+    Interface& interface = *interfaces_[index];
+    if (network != nullptr && interface.tun() == nullptr)
+      TRY(interface.attach(*network->tuns[index]));
+    if (!interface.addresses().empty()) TRY(interface.start());
   }
-  return {};
-}
-
-Result<> IpHost::make_namespaces(NamespaceMaker& maker, const std::string& host_name) {
-  if (namespaces_) return {};
-  NamespaceMaker::Made made = TRY(maker.make(host_name, interfaces_.size()));
-  std::vector<std::unique_ptr<Tun>> tuns;
-  for (TunFiles& files : made.interfaces)
-    tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
-  unattached_ = std::move(tuns);
-  namespaces_ = std::move(made.namespaces);
-  return {};
-}
-
-Result<> IpHost::show_to_machine() {
-  constexpr auto kHome = Tun::Home::kMachine;
-  for (const auto& interface : interfaces_)
-    TRY(interface->attach(TRY(Tun::create(loop_, TRY(TunFiles::open()), kHome)), kHome));
   return {};
 }
 

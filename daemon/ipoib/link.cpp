@@ -7,6 +7,7 @@ constexpr Duration kFirstRepeat = 8ms;
 constexpr Duration kLastRepeat = 256ms;
 constexpr Duration kShortestRest = 100ms;
 constexpr Duration kLongestRest = 16s;
+constexpr size_t kMostComplaints = 16;
 
 }  // namespace
 
@@ -15,10 +16,10 @@ Result<std::unique_ptr<Link>> Link::start(EventLoop& loop, SubnetPort& port, Lis
   Link* self = link.get();
   self->queue_ = TRY(
       DatagramQueue::create({&port.hca(), port.number()}, std::bind_front(&Link::receive, self)));
-  // One sweep raises several events together, and one new beginning serves them all.
+  // One sweep raises several events together, and we join again only once for them all.
   self->port_changes_ = port.changes().add([self] {
     self->rest_ = {};
-    self->next_try_ = self->loop_.after({}, [self] { self->begin(); });
+    self->restart_ = self->loop_.after({}, [self] { self->begin(); });
   });
   self->begin();
   return link;
@@ -27,6 +28,7 @@ Result<std::unique_ptr<Link>> Link::start(EventLoop& loop, SubnetPort& port, Lis
 void Link::begin() {
   routes_.reset();
   question_.reset();
+  next_try_.cancel();
   asking_again_.cancel();
   if (!port_.view().active) {
     why_down_ = "its port is not active";
@@ -76,7 +78,7 @@ void Link::note_progress() {
   if (state_ != State::kUp && routes_->find(broadcast())) {
     rest_ = {};
     next_try_.cancel();
-    last_complaint_.clear();
+    complaints_.clear();
     join_groups();
     state_ = State::kUp;
   }
@@ -109,7 +111,7 @@ void Link::listen_to(std::vector<SocketAddress> groups) {
 }
 
 void Link::complain(const std::string& cause) {
-  if (std::exchange(last_complaint_, cause) != cause)
+  if (complaints_.size() < kMostComplaints && complaints_.insert(cause).second)
     port_.hca().explain(fmt::format("IPoIB on port {}: {}", port_.number(), cause));
 }
 

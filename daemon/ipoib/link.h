@@ -42,10 +42,10 @@ class Link {
     return state_ == State::kUp ? routes_->find(to) : std::nullopt;
   }
   void heard_from(const ib::Gid& gid, Lid lid);
-  // Receives from these IP groups and no others, now and after any upheaval.
+  // Receives from these IP groups and no others, now and after each later join.
   void listen_to(std::vector<SocketAddress> groups);
 
-  // Records the cause for --explain, unless it is the same as the last.
+  // Records the cause for --explain, but each only once and only a few until the next join.
   void complain(const std::string& cause);
 
  private:
@@ -65,7 +65,7 @@ class Link {
   Listeners listeners_;
   State state_ = State::kJoining;
   std::string why_down_;
-  std::string last_complaint_;
+  std::set<std::string> complaints_;
   u32 mtu_ = 0;
   Duration rest_{};  // It is the time until the next try, and grows with each refusal.
   std::vector<SocketAddress> groups_;
@@ -75,6 +75,7 @@ class Link {
   ObserverToken port_changes_;
   EventLoop::Handle asking_again_;
   EventLoop::Handle next_try_;
+  EventLoop::Handle restart_;
   EventLoop::Handle telling_;
 };
 

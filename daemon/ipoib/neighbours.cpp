@@ -8,14 +8,17 @@ namespace {
 constexpr Duration kFirstWait = 2ms;
 constexpr Duration kLongestWait = 1s;
 
+// Every host of the subnet must read each question, so a crowd of searches takes turns.
+constexpr int kQuestionsPerTurn = 8;
+constexpr Duration kTurn = 1ms;
+
 }  // namespace
 
 std::optional<ib::LinkAddress> Neighbours::find(const SocketAddress& address) {
   const auto found = entries_.find(address);
   Entry* entry = found != entries_.end() ? &found->second : add(address);
   if (entry == nullptr) return std::nullopt;
-  if (Clock::now() >= entry->trusted_until && !entry->next_question.pending())
-    search(address, *entry);
+  if (Clock::now() >= entry->trusted_until && !entry->waited) search(address, *entry);
   return entry->link;
 }
 
@@ -31,7 +34,7 @@ void Neighbours::learn(const SocketAddress& address, const ib::LinkAddress& link
 void Neighbours::distrust() {
   for (auto& [address, entry] : entries_) {
     entry.trusted_until = {};
-    if (entry.next_question.pending()) search(address, entry);
+    if (entry.waited) search(address, entry);
   }
 }
 
@@ -43,21 +46,40 @@ Neighbours::Entry* Neighbours::add(const SocketAddress& address) {
 }
 
 void Neighbours::search(const SocketAddress& address, Entry& entry) {
-  entry.search_ends = Clock::now() + kPatience;
-  entry.next_question = loop_.after({}, [this, address] { ask(address, kFirstWait); });
+  const bool is_due = entry.waited && !entry.next_question.pending();
+  entry.waited = Duration();
+  entry.next_question.cancel();
+  if (!is_due) make_due(address);
 }
 
-void Neighbours::ask(const SocketAddress& address, Duration wait) {
-  Entry& entry = entries_.at(address);
-  const Duration left = entry.search_ends - Clock::now();
-  if (left <= Duration::zero()) {
-    entries_.erase(address);
-    return listeners_.settled(address, std::nullopt);
+void Neighbours::make_due(const SocketAddress& address) {
+  due_.push_back(address);
+  if (!asking_.pending()) asking_ = loop_.after({}, [this] { ask_some(); });
+}
+
+void Neighbours::ask_some() {
+  for (int asked = 0; !due_.empty();) {
+    if (asked == kQuestionsPerTurn) {
+      asking_ = loop_.after(kTurn, [this] { ask_some(); });
+      return;
+    }
+    const SocketAddress address = due_.front();
+    due_.pop_front();
+    const auto found = entries_.find(address);
+    if (found == entries_.end() || found->second.next_question.pending()) continue;
+    std::optional<Duration>& waited = found->second.waited;
+    if (!waited) continue;  // The answer has come meanwhile.
+    if (*waited >= kPatience) {
+      entries_.erase(found);
+      listeners_.settled(address, std::nullopt);
+      continue;
+    }
+    const Duration wait = std::min({kFirstWait + 3 * *waited, kLongestWait, kPatience - *waited});
+    *waited += wait;
+    found->second.next_question = loop_.after(wait, [this, address] { make_due(address); });
+    listeners_.ask(address);
+    ++asked;
   }
-  entry.next_question = loop_.after(std::min(wait, left), [this, address, wait] {
-    ask(address, std::min(wait * 4, kLongestWait));
-  });
-  listeners_.ask(address);
 }
 
 }  // namespace uhca::daemon::ipoib

@@ -2,6 +2,7 @@
 // owner does the asking.
 #pragma once
 
+#include <deque>
 #include <map>
 
 #include "base/event_loop.h"
@@ -29,24 +30,27 @@ class Neighbours {
   std::optional<ib::LinkAddress> find(const SocketAddress& address);
   // A host that is not in the table enters it only if its message `concerns_us`.
   void learn(const SocketAddress& address, const ib::LinkAddress& link, bool concerns_us);
-  // After an upheaval every answer needs checking, and every search begins again.
+  // Has every answer checked at its next use, and begins every search again.
   void distrust();
 
  private:
   struct Entry {
     std::optional<ib::LinkAddress> link;
     Clock::time_point trusted_until;
-    Clock::time_point search_ends;
-    EventLoop::Handle next_question;  // It is pending during a search.
+    std::optional<Duration> waited;   // A search has waited this long for answers so far.
+    EventLoop::Handle next_question;  // It is not pending while the entry is among those due.
   };
 
   Entry* add(const SocketAddress& address);
   void search(const SocketAddress& address, Entry& entry);
-  void ask(const SocketAddress& address, Duration wait);
+  void make_due(const SocketAddress& address);
+  void ask_some();
 
   EventLoop& loop_;
   Listeners listeners_;
   std::map<SocketAddress, Entry> entries_;
+  std::deque<SocketAddress> due_;
+  EventLoop::Handle asking_;
 };
 
 }  // namespace uhca::daemon::ipoib

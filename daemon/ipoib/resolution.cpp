@@ -5,7 +5,8 @@
 namespace uhca::daemon::ipoib {
 namespace {
 
-// After an upheaval our neighbours are joining their groups too, so we announce ourselves again.
+// Under a new subnet manager our neighbours are joining their groups too, so we announce ourselves
+// again.
 constexpr Duration kSecondAnnouncement = 1s;
 
 struct Search {
@@ -41,8 +42,6 @@ Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration 
     end({}, known->gid);
     return search;
   }
-  // The link comes up before anyone can answer, and its host may need the time to wake.
-  wanted_(wanted);
   end(patience, unanswered(wanted));
   search->observer =
       searches_.add([wanted, end](const SocketAddress& subject, const Result<ib::Gid>& outcome) {
@@ -53,7 +52,7 @@ Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration 
 
 void Interface::ask_for(const SocketAddress& address) {
   if (link_->state() != Link::State::kUp) return;
-  wanted_(address);
+  surroundings_.wake_owner_of(address);
   const auto near = address_near(address);
   const auto any = std::ranges::find(addresses_, address.family,
                                      [](const auto& own) { return own.address.family; });
@@ -67,7 +66,7 @@ void Interface::settle(const SocketAddress& address, const std::optional<ib::Lin
   if (link) return outbox_->retry();
   for (const std::vector<u8>& bytes : outbox_->take_back(address)) {
     const auto packet = IpPacket::parse(bytes);
-    const auto report = packet && tun_ ? host_unreachable(*packet) : std::nullopt;
+    const auto report = packet && tun_ != nullptr ? host_unreachable(*packet) : std::nullopt;
     if (report) tun_->write({}, std::array{ConstBytes(*report)});
   }
 }
@@ -83,7 +82,7 @@ void Interface::hear(const Discovery& message, const Frame& frame) {
   if (link) link_->heard_from(link->gid, frame.source_lid);
   if (link && !message.sender.is_unspecified()) neighbours_.learn(message.sender, *link, for_us);
   if (!message.is_question) return;
-  if (!for_us) return wanted_(message.target);
+  if (!for_us) return surroundings_.wake_owner_of(message.target);
 
   Discovery answer{.sender = message.target, .target = message.sender};
   if (link) {
@@ -94,7 +93,7 @@ void Interface::hear(const Discovery& message, const Frame& frame) {
   }
 }
 
-// Our neighbours learn from this that we may have another LID.
+// Our neighbours learn from this that we may have another LID, or another QP.
 void Interface::announce() {
   const auto tell_all = [this] {
     for (const auto& [address, prefix_length] : addresses_) {

@@ -6,7 +6,8 @@ namespace uhca::daemon::ipoib {
 namespace {
 
 constexpr Duration kPathPatience = 2s;
-constexpr Duration kRestAfterRefusal = 500ms;
+constexpr Duration kShortestRestAfterRefusal = 500ms;
+constexpr Duration kLongestRestAfterRefusal = 64s;
 // The SA has few multicast LIDs, so we do not stay in a group that we only send to.
 constexpr Duration kSenderStay = 30s;
 constexpr size_t kMostEntries = 65'536;
@@ -68,7 +69,7 @@ void Routes::join(const ib::Gid& mgid, Entry& entry) {
                                       : UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER;
   auto asked = port_.administrator().join(
       wanted, [this, mgid, &entry](const Result<mad::sa::Member>& member) {
-        // The Link hears of the upheaval that has ended a membership, and begins again.
+        // The Link hears of the port's event that has ended a membership, and joins again.
         if (!member && member.error().code == ENETRESET) return;
         settle(mgid, member ? take_membership(entry, *member) : Failure(member.error()),
                entry.listening ? Duration() : kSenderStay);
@@ -100,7 +101,10 @@ Result<> Routes::take_address(Entry& entry, const ibv_ah_attr& address) {
 // repeat the question.
 void Routes::settle(const ib::Gid& gid, const Result<>& outcome, Duration lifetime) {
   if (!outcome || lifetime != Duration()) {
-    entries_.at(gid).expiry = loop_.after(outcome ? lifetime : kRestAfterRefusal, [this, gid] {
+    Entry& settled = entries_.at(gid);
+    settled.rest =
+        std::clamp(settled.rest * 2, kShortestRestAfterRefusal, kLongestRestAfterRefusal);
+    settled.expiry = loop_.after(outcome ? lifetime : settled.rest, [this, gid] {
       if (Entry& entry = entries_.at(gid); entry.listening) return join(gid, entry);
       entries_.erase(gid);
       listeners_.progress();

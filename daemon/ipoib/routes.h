@@ -40,6 +40,7 @@ class Routes {
     std::optional<verbs::AddressHandle> handle;
     Lid lid{};
     bool listening = false;
+    Duration rest{};           // It grows with each refusal.
     ObserverToken token;       // It holds the question, and then a group's membership.
     EventLoop::Handle expiry;  // After it, a group that we listen to is joined again.
   };

@@ -54,6 +54,16 @@ Result<> join(const HostNamespaces& host) {
   return join_one(HostNamespaces::kUts) ? Result<>() : fail_errno("cannot take the host's name");
 }
 
+// Another source, such as systemd-resolved, would answer from the machine's own /etc/hosts.
+std::string with_hosts_from_files(std::string_view switches) {
+  std::string text;
+  while (!switches.empty()) {
+    const std::string_view line = take_until(switches, "\n");
+    if (!line.starts_with("hosts")) text += fmt::format("{}\n", line);
+  }
+  return text + "hosts: files";
+}
+
 bool bind_over(const std::string& source, const std::string& target) {
   return mount(source.c_str(), target.c_str(), nullptr, MS_BIND, nullptr) == 0;
 }
@@ -76,6 +86,8 @@ Result<> write_resolver_files(const std::string& runtime_directory, std::string_
   FileTree files = TRY(FileTree::create(runtime_directory + "/" + kEtcDirectoryName));
   files.put("hosts", std::string(hosts) + read_text_file("/etc/hosts").value_or(""));
   files.put("gai.conf", kPrecedences);
+  files.put("nsswitch.conf",
+            with_hosts_from_files(read_text_file("/etc/nsswitch.conf").value_or("")));
   return files.check();
 }
 
@@ -90,7 +102,10 @@ Result<> enter(const HostNamespaces& host, const std::string& runtime_directory)
   const std::string ours = runtime_directory + "/" + kEtcDirectoryName;
   if (!bind_over(ours + "/hosts", "/etc/hosts"))
     return fail_errno("--netns: cannot put the hosts' names in place of /etc/hosts");
-  bind_over(ours + "/gai.conf", "/etc/gai.conf");  // Not every machine has this file.
+  // Not every machine has these, nor a caching daemon that would answer for the machine.
+  for (const char* file : {"/gai.conf", "/nsswitch.conf"})
+    bind_over(ours + file, std::string("/etc") + file);
+  bind_over("/dev/null", "/var/run/nscd/socket");
   show_own_interfaces();
   return {};
 }

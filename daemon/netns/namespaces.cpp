@@ -64,9 +64,10 @@ Result<std::vector<Fd>> furnish(const Fd& user_namespace, const std::string& hos
   if (sethostname(host_name.data(), host_name.size()) != 0)
     return forbidden(fail_errno("cannot set the host's name").error());
   TRY(RouteNetlink(TRY(RouteNetlink::open_socket(0))).bring_up(kLoopbackIndex));
-  // A container may have /proc/sys read-only, and the host works without these two.
+  // A container may have /proc/sys read-only, and the host works without these.
   (void)write_setting("/proc/sys/net/ipv4/ping_group_range", fmt::format("{0} {0}", getegid()));
   (void)write_setting("/proc/sys/net/ipv6/conf/default/router_solicitations", "0");
+  (void)write_setting("/proc/sys/net/ipv6/conf/default/keep_addr_on_down", "1");
 
   std::vector<Fd> files;
   for (const char* path : {"/proc/self/ns/user", "/proc/self/ns/net", "/proc/self/ns/uts"}) {
@@ -93,10 +94,16 @@ void report(const Fd& socket, const Result<std::vector<Fd>>& files) {
 
 }  // namespace
 
+Failure out_of_descriptors() {
+  return fail(EMFILE,
+              "--netns: the daemon has no descriptor left: raise `ulimit -Hn`, and start the "
+              "fabric again");
+}
+
 Result<NamespaceMaker::Made> NamespaceMaker::make(const std::string& host_name, size_t interfaces) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return fail_errno("--netns: cannot make a socket");
+    return fail_errno("cannot make a socket");
   const Fd ours(ends[0]);
   Fd theirs(ends[1]);
   const pid_t child = TRY(fork_dependent());
@@ -108,13 +115,14 @@ Result<NamespaceMaker::Made> NamespaceMaker::make(const std::string& host_name, 
   ipc::Incoming answer;
   const int unheard = ipc::receive_within(ours.get(), answer, kMakerTimeoutMs);
   const int status = reap(child, 0s);
+  if (unheard == EMFILE) return out_of_descriptors();
   if (unheard != 0) {
-    return fail(unheard, "--netns: the process that makes namespaces {}", describe_exit(status));
+    return fail(unheard, "the process that makes namespaces {}", describe_exit(status));
   }
   if (answer.header().status != 0)
-    return fail(answer.header().status, "--netns: {}", ipc::text_of(answer.body()));
+    return fail(answer.header().status, "{}", ipc::text_of(answer.body()));
   if (answer.descriptors().size() != HostNamespaces::kCount + interfaces * TunFiles::kCount)
-    return fail(EMFILE, "--netns: the daemon has no descriptor left: raise `ulimit -Hn`");
+    return out_of_descriptors();
 
   Made made{.interfaces = std::vector<TunFiles>(interfaces)};
   auto next = answer.descriptors().begin();
@@ -125,7 +133,7 @@ Result<NamespaceMaker::Made> NamespaceMaker::make(const std::string& host_name, 
   if (!user_namespace_) {
     const Fd& first = made.namespaces.files[HostNamespaces::kUser];
     user_namespace_.reset(fcntl(first.get(), F_DUPFD_CLOEXEC, 0));
-    if (!user_namespace_) return fail_errno("--netns: cannot keep the user namespace");
+    if (!user_namespace_) return fail_errno("cannot keep the user namespace");
   }
   return made;
 }

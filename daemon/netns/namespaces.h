@@ -16,6 +16,8 @@ struct HostNamespaces {
   std::array<Fd, kCount> files;
 };
 
+Failure out_of_descriptors();
+
 class NamespaceMaker {
  public:
   struct Made {

@@ -34,23 +34,28 @@ Body body_of(const nlmsghdr& message) {
                            mnl_nlmsg_get_payload_len(&message)});
 }
 
-// Gives the IP address that is the value of an attribute.
+// Gives no bytes if the message has no such attribute.
 template <class Body>
-std::optional<SocketAddress> address_in(const nlmsghdr& message, u16 type) {
+ConstBytes attribute_in(const nlmsghdr& message, u16 type) {
   struct Search {
     u16 type;
-    std::optional<SocketAddress> found;
+    ConstBytes found;
   } search{type};
   const auto look = [](const nlattr* attribute, void* state) -> int {
     if (auto& search = *static_cast<Search*>(state); mnl_attr_get_type(attribute) == search.type) {
-      search.found =
-          SocketAddress::of_ip_bytes({static_cast<const u8*>(mnl_attr_get_payload(attribute)),
-                                      mnl_attr_get_payload_len(attribute)});
+      search.found = {static_cast<const u8*>(mnl_attr_get_payload(attribute)),
+                      mnl_attr_get_payload_len(attribute)};
     }
     return MNL_CB_OK;
   };
   mnl_attr_parse(&message, sizeof(Body), look, &search);
   return search.found;
+}
+
+template <class Body>
+std::optional<SocketAddress> address_in(const nlmsghdr& message, u16 type) {
+  const ConstBytes bytes = attribute_in<Body>(message, type);
+  return bytes.empty() ? std::nullopt : std::optional(SocketAddress::of_ip_bytes(bytes));
 }
 
 ifinfomsg about_link(u32 index) { return {.ifi_index = static_cast<int>(index)}; }
@@ -109,12 +114,14 @@ Result<> RouteNetlink::add_address(u32 index, const InterfaceAddress& address) {
   return ask(request.header(), "give an interface the address " + address.address.to_string());
 }
 
-Result<bool> RouteNetlink::is_up(u32 index) {
-  bool up = false;
-  TRY(ask(
-      NetlinkRequest(RTM_GETLINK, 0, about_link(index)).header(), "find an interface",
-      [&up](const nlmsghdr& link) { up = (body_of<ifinfomsg>(link).ifi_flags & IFF_UP) != 0; }));
-  return up;
+Result<RouteNetlink::LinkState> RouteNetlink::link_state(u32 index) {
+  LinkState state;
+  const auto note = [&state](const nlmsghdr& link) {
+    state = {(body_of<ifinfomsg>(link).ifi_flags & IFF_UP) != 0,
+             from_bytes<u32>(attribute_in<ifinfomsg>(link, IFLA_MTU))};
+  };
+  TRY(ask(NetlinkRequest(RTM_GETLINK, 0, about_link(index)).header(), "find an interface", note));
+  return state;
 }
 
 Result<std::vector<InterfaceAddress>> RouteNetlink::addresses(u32 index) {
@@ -130,15 +137,17 @@ Result<std::vector<InterfaceAddress>> RouteNetlink::addresses(u32 index) {
   return found;
 }
 
-std::optional<SocketAddress> RouteNetlink::gateway(u32 index, const SocketAddress& destination) {
+RouteNetlink::Route RouteNetlink::route(u32 index, const SocketAddress& destination) {
   NetlinkRequest request(RTM_GETROUTE, 0,
                          rtmsg{.rtm_family = static_cast<u8>(destination.family),
                                .rtm_dst_len = static_cast<u8>(destination.ip_bytes().size() * 8)});
   request.put(RTA_DST, destination.ip_bytes());
   request.put(RTA_OIF, bytes_of(index));
-  std::optional<SocketAddress> found;
-  (void)ask(request.header(), "find a route",
-            [&found](const nlmsghdr& route) { found = address_in<rtmsg>(route, RTA_GATEWAY); });
+  Route found;
+  (void)ask(request.header(), "find a route", [&found](const nlmsghdr& route) {
+    found = {from_bytes<u32>(attribute_in<rtmsg>(route, RTA_OIF)),
+             address_in<rtmsg>(route, RTA_GATEWAY), address_in<rtmsg>(route, RTA_PREFSRC)};
+  });
   return found;
 }
 

@@ -13,6 +13,17 @@ namespace uhca::daemon {
 
 class RouteNetlink {
  public:
+  struct LinkState {
+    bool up = false;
+    u32 mtu = 0;
+  };
+
+  struct Route {
+    u32 index = 0;
+    std::optional<SocketAddress> gateway;
+    std::optional<SocketAddress> source;
+  };
+
   // The socket hears the notices of `groups`, which are RTMGRP_* bits.
   static Result<Fd> open_socket(u32 groups);
   explicit RouteNetlink(Fd socket) : socket_(std::move(socket)) {}
@@ -21,9 +32,10 @@ class RouteNetlink {
   Result<> bring_up(u32 index);
   Result<> set_mtu(u32 index, u32 bytes);
   Result<> add_address(u32 index, const InterfaceAddress& address);
-  Result<bool> is_up(u32 index);
+  Result<LinkState> link_state(u32 index);
   Result<std::vector<InterfaceAddress>> addresses(u32 index);
-  std::optional<SocketAddress> gateway(u32 index, const SocketAddress& destination);
+  // With an index of zero the kernel chooses the interface. With no route the result is empty.
+  Route route(u32 index, const SocketAddress& destination);
 
  private:
   using Reader = std::function<void(const nlmsghdr& answer)>;

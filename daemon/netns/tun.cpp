@@ -16,6 +16,7 @@ namespace uhca::daemon {
 namespace {
 
 constexpr size_t kLongestPacket = 0xffff + 40;  // IPv6's length leaves out its header.
+constexpr size_t kMostNextHops = 65'536;
 
 std::string contents_of(const Fd& file) {
   std::string text;
@@ -81,7 +82,8 @@ Result<TunFiles> TunFiles::open() {
   }
   files[kRequests] = TRY(RouteNetlink::open_socket(0));
   files[kChanges] =
-      TRY(RouteNetlink::open_socket(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR));
+      TRY(RouteNetlink::open_socket(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+                                    RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE));
   for (const auto& [file, path] : {std::pair{kIpv4Groups, "/proc/self/net/igmp"},
                                    std::pair{kIpv6Groups, "/proc/self/net/igmp6"}}) {
     // A kernel with no IPv6 has no such file, and no such groups.
@@ -111,6 +113,7 @@ Result<std::unique_ptr<Tun>> Tun::create(EventLoop& loop, TunFiles files, Home h
       ioctl(tun->changes_.get(), SIOCGIFINDEX, &request) != 0) {
     return fail_errno("cannot make a TUN interface");
   }
+  tun->home_ = home;
   tun->name_ = request.ifr_name;
   tun->index_ = request.ifr_ifindex;
   tun->watch_ =
@@ -138,11 +141,25 @@ Result<> Tun::add_address(const InterfaceAddress& address) {
   return no_ipv6 ? Result<>() : added;
 }
 
+SocketAddress Tun::next_hop(const SocketAddress& destination) {
+  if (next_hops_.size() >= kMostNextHops) next_hops_.clear();
+  const auto [entry, is_new] = next_hops_.try_emplace(destination);
+  if (is_new) entry->second = netlink_.route(index_, destination).gateway.value_or(destination);
+  return entry->second;
+}
+
+std::optional<SocketAddress> Tun::direct_source(const SocketAddress& peer) {
+  const RouteNetlink::Route route = netlink_.route(0, peer);
+  return route.index == index_ && !route.gateway ? route.source : std::nullopt;
+}
+
 void Tun::refresh() {
   // The notices only say that something has changed, so it does not matter if some were lost.
   while (recv(changes_.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS) {
   }
-  State now{.up = netlink_.is_up(index_).value_or(false)};
+  next_hops_.clear();
+  const auto link = netlink_.link_state(index_).value_or(RouteNetlink::LinkState{});
+  State now{link.up, link.mtu};
   if (now.up) {
     now.addresses = netlink_.addresses(index_).value_or(state_.addresses);
     add_ipv4_groups(contents_of(ipv4_groups_), index_, now.groups);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "base/event_loop.h"
 #include "daemon/netns/route_netlink.h"
@@ -43,6 +44,7 @@ class Tun {
     bool operator==(const State&) const = default;
 
     bool up = false;
+    u32 mtu = 0;
     std::vector<InterfaceAddress> addresses;
     std::vector<SocketAddress> groups;
   };
@@ -60,6 +62,7 @@ class Tun {
   static Result<std::unique_ptr<Tun>> create(EventLoop& loop, TunFiles files, Home home);
 
   const std::string& name() const { return name_; }
+  Home home() const { return home_; }
   u32 index() const { return index_; }
   const State& state() const { return state_; }
   void on_change(std::function<void()> callback) { on_change_ = std::move(callback); }
@@ -70,9 +73,10 @@ class Tun {
   // An IPv6 address is left out where the kernel has IPv6 turned off.
   Result<> add_address(const InterfaceAddress& address);
   // Gives the destination itself unless its route has a gateway.
-  SocketAddress next_hop(const SocketAddress& destination) {
-    return netlink_.gateway(index_, destination).value_or(destination);
-  }
+  SocketAddress next_hop(const SocketAddress& destination);
+  // Gives the source that the kernel would use, if it reaches `peer` by this interface and with no
+  // gateway.
+  std::optional<SocketAddress> direct_source(const SocketAddress& peer);
 
   int fd() const { return device_.get(); }
   // The packet lasts until the next call. EAGAIN means that there is none.
@@ -92,7 +96,9 @@ class Tun {
   Fd ipv6_groups_;
   std::string name_;
   u32 index_ = 0;
+  Home home_{};
   State state_;
+  std::map<SocketAddress, SocketAddress> next_hops_;  // It goes by destination.
   std::function<void()> on_change_ = [] {};
   std::vector<u8> buffer_;
   EventLoop::Handle watch_;

@@ -85,10 +85,12 @@ Result<> Identifier::resolve_address(const std::optional<Source>& from, const So
   return {};
 }
 
-// As a kindness, a software host that IPoIB does not reach is taken to have its usual address.
+// As a kindness, a software host that IPoIB does not reach is taken to have its usual address. So
+// the question is left out where nobody could tell: it would wake the host, and reach all others.
 void Identifier::ask_neighbours(Duration timeout) {
   const auto expected =
       queue_->is_strict() ? std::nullopt : stack_.addresses().expected_gid(destination_);
+  if (expected && !stack_.ip().surroundings().needs_asking()) return take_destination(expected);
   ipoib::Interface* interface = stack_.ip().interface_towards(
       destination_, port_ != nullptr ? &port_->subnet_port() : nullptr);
   const auto answered = [this, interface, expected](const Result<mad::Gid>& gid) {

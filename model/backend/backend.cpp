@@ -119,6 +119,7 @@ class Backend final : public software::Backend {
 
   Result<> start_capture(const std::string& path) override { return fabric_.start_capture(path); }
   Result<> stop_capture() override { return fabric_.stop_capture(); }
+  bool is_capturing() const override { return fabric_.capturing(); }
 
   // Reading the counters of any one port brings those of all ports up to date.
   void collect_traffic() override { fabric_.counters({fabric_.topology().first_host(), 1}); }

@@ -58,6 +58,7 @@ class Fabric {
   // loop sleeps. stop_capture() reports a write that failed on the way.
   Result<> start_capture(const std::string& path) { return transit_.start_capture(path); }
   Result<> stop_capture() { return transit_.stop_capture(); }
+  bool capturing() const { return transit_.capturing(); }
 
   // Sends what leaves by `port` to `cable`, in place of the port's peer. A null cable undoes that.
   void lead_out(PortId port, RemoteCable* cable);

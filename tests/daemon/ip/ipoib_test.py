@@ -49,10 +49,17 @@ class Wire(Hosts):
     def test_rdma_cm_asks_by_arp_without_namespaces_too(self):
         self.up("--capture", "fabric.pcap", sm="opensm")
         for address in ("198.19.0.2", "fd75:6863:6100::2"):
-            self.rping("host0", address, self.rdma_server("host1", f"-a {address}"), "--strict")
+            self.rping("host0", address, self.rdma_server("host1", f"-a {address}"))
         lines = "\n".join(row[0] for row in self.decode("_ws.col.Info"))
         self.assertIn("198.19.0.2 is at", lines)
         self.assertIn("Advertisement fd75:6863:6100::2", lines)
+
+    def test_rdma_cm_wakes_no_host_where_nobody_could_tell(self):
+        self.up()
+        for options, has_qp in (((), False), (("--strict",), True)):
+            self.rping("host0", "198.19.0.2", self.rdma_server("host1"), *options)
+            address = self.on("host1", "cat /sys/class/net/ib0/address")
+            self.assertEqual(not address.startswith("00:00:00:00:"), has_qp)
 
 
 class OwnManager(Hosts):
@@ -105,7 +112,7 @@ class OwnManager(Hosts):
         self.on("host0", "ping -c 1 -i 0.2 -w 10 host1")  # A neighbour is trusted for longer.
 
     def test_without_a_broadcast_group_only_kindness_resolves(self):
-        self.start_fabric()
+        self.start_fabric("--netns")
         self.start_opensm("sl=0")
         server = self.rdma_server("host1")
         strict = self.start_on("host0", "rping -c -C 1 -a 198.19.0.2", "--strict")

@@ -153,6 +153,31 @@ class OneSwitch(Hosts):
         self.on("host2", "ip address add 10.2.0.1/32 dev lo")
         self.on("host0", "ip route add 10.2.0.0/24 via 198.19.0.3")
         self.assertTrue(self.answers_ping("host0", "10.2.0.1"))
+        self.assertFalse(self.answers_ping("host0", "198.19.9.9", wait=0.1))
+        self.on("host2", "ip address add 198.19.9.9/32 dev lo")
+        self.on("host0", "ip route add 198.19.9.9/32 via 198.19.0.3")
+        self.assertTrue(self.answers_ping("host0", "198.19.9.9"))
+
+    def test_rdma_cm_follows_a_route_to_the_link(self):
+        self.on("host2", "ip address add 10.1.0.3/24 dev ib0")
+        self.on("host0", "ip route add 10.1.0.0/24 dev ib0")
+        self.rping("host0", "10.1.0.3", self.rdma_server("host2", "-a 10.1.0.3"))
+
+    def test_ib0_keeps_its_addresses_through_down_and_up(self):
+        def addresses():
+            return {each["local"] for each in self.interface("host2")["addr_info"]}
+
+        before = addresses()
+        self.on("host2", "ip link set ib0 down mtu 1500")
+        self.assertEqual(self.on("host2", "cat /sys/class/net/ib0/mtu"), "1500\n")
+        self.on("host2", "ip link set ib0 up")
+        self.assertEqual(addresses(), before)
+        self.await_ping("host0", "fd75:6863:6100::3")
+
+    def test_an_idle_host_answers_at_its_link_local_address(self):
+        port_guid = int(self.status()["nodes"][3]["guid"], 16) + 1
+        address = ipaddress.IPv6Address(0xFE80 << 112 | port_guid ^ 2 << 56)
+        self.assertTrue(self.answers_ping("host0", f"{address}%ib0", wait=10))
 
     def test_an_mtu_that_the_group_does_not_allow_is_explained(self):
         self.await_ping("host0", "host2")
@@ -205,6 +230,36 @@ class Starting(Hosts):
         self.up("--netns", "--addresses", self.write("addresses", lines))
         self.assertIn("10.0.0.2/8", self.on("host1", "ip address"))
         self.assertTrue(self.answers_ping("host0", "10.0.0.2"))
+
+    def test_names_resolve_whatever_the_machine_would_ask(self):
+        switches = self.write("switches", "passwd: files\nhosts: dns\n")
+        script = f'mount --bind {switches} /etc/nsswitch.conf && exec "$@"'
+        self.launcher = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh")
+        words = ("run", "--netns", *STATIC, "--", "getent", "ahosts", "host1")
+        self.assertIn("198.19.0.2", self.uhca(*words))
+
+    def test_a_failed_card_loses_its_carrier(self):
+        self.up("--netns", "--quirks", "crash=ALLOC_XRCD")
+        self.await_ping("host1", "host0")
+        self.on("host1", "timeout 10 ibv_xsrq_pingpong", None)
+        until("the carrier goes", lambda: "NO-CARRIER" in self.interface("host1")["flags"])
+
+    def test_ipv6_leaves_the_subnet_its_multicast_lids(self):
+        self.up("--netns", "--topology", "fat-tree:6,2", sm="opensm")
+        for number in range(2, 19):
+            self.await_ping("host0", f"fd75:6863:6100::{number:x}")
+        lids = re.findall(r"Mlid\.*(\w+)", self.on("host0", "saquery -g"))
+        self.assertLess(len(set(lids)), 10)
+
+    def test_a_want_of_descriptors_is_named(self):
+        self.launcher = ("prlimit", "--nofile=100")
+        self.up("--netns", "--topology", "fat-tree:6,2")
+        for number in range(18):
+            words = ("run", "--node", f"host{number}", "--", "true")
+            status, _, errors = self.attempt(self.command, *words)
+            if status != 0:
+                break
+        self.assertIn("raise `ulimit -Hn`", errors)
 
     def test_a_limit_on_namespaces_is_named(self):
         script = 'echo 0 | tee /proc/sys/user/max_net_namespaces >/dev/null && exec "$@"'

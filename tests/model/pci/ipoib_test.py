@@ -7,7 +7,7 @@ in a guest is host2.
 import unittest
 
 from guest import CARD, Guest
-from harness import await_line, built, finish
+from harness import await_line, built, finish, until
 
 UHCA = built("uhca")
 RPING = "rping -V -v -C 5 -S 3000"
@@ -93,7 +93,22 @@ class BesideLinux(unittest.TestCase):
             self.rping_between(self.linux, LINUX[0], self.vfio)
             # Only an address with a prefix becomes the machine's.
             self.assertEqual(address in self.vfio.run("ip address"), bool(prefix))
-        self.vfio.run(ping(LINUX[0]))
+            if not prefix:
+                self.vfio.run(f"ip link set ib0 up && ip address add {address}/16 dev ib0")
+            self.vfio.run(ping(LINUX[0]))
+
+    def test_6_a_card_may_have_a_namespace(self):
+        self.vfio.run(f"'{UHCA}' down; '{UHCA}' up --vfio {CARD} --addresses /tmp/own --netns")
+        self.assertNotIn("ib0", self.vfio.run("ip link"))
+        self.vfio.run(f"'{UHCA}' run -- {ping(LINUX[0])}")
+
+    def test_7_a_host_s_programs_keep_their_network_through_a_loan(self):
+        server = self.linux.outside("busybox nc -ll -p 6000 -e hostname")
+        asking = "busybox nc -w 10 198.19.0.2 6000"
+        until("it listens", lambda: self.linux.on("host3", asking, None) == "host1\n")
+        self.linux.uhca("vm", "--driver", "linux", "--node", "host1", "--", "true")
+        self.assertEqual(self.linux.on("host3", asking), "host1\n")
+        server.terminate()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,47 @@
+#include "daemon/netns/networks.h"
+
+#include "daemon/ip/host_names.h"
+#include "daemon/netns/entry.h"
+
+namespace uhca::daemon {
+
+const HostNetwork* Networks::find(u32 node) const {
+  const auto found = hosts_.find(node);
+  return found != hosts_.end() ? &found->second : nullptr;
+}
+
+Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t interfaces) {
+  if (hosts_.contains(node)) return {};
+  if (!host_names_) {
+    auto names = choose_host_names(addresses_.hosts());
+    TRY(write_resolver_files(runtime_directory_, hosts_file(addresses_, names)));
+    host_names_ = std::move(names);
+  }
+  const software::Host* host = addresses_.host(node);
+  auto made = make(host != nullptr ? host_names_->at(host - addresses_.hosts().data()) : own_name,
+                   interfaces);
+  if (!made) {
+    if (made.error().code == EMFILE) return out_of_descriptors();
+    return fail(made.error().code, "--netns: {}", made.error().message);
+  }
+  hosts_.emplace(node, std::move(*made));
+  return {};
+}
+
+Result<HostNetwork> Networks::make(const std::string& host_name, size_t interfaces) {
+  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces));
+  HostNetwork network{std::move(made.namespaces)};
+  for (TunFiles& files : made.interfaces)
+    network.tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
+  return network;
+}
+
+Result<> Networks::use_machine(u32 node, size_t interfaces) {
+  HostNetwork network;
+  while (network.tuns.size() < interfaces)
+    network.tuns.push_back(TRY(Tun::create(loop_, TRY(TunFiles::open()), Tun::Home::kMachine)));
+  hosts_.emplace(node, std::move(network));
+  return {};
+}
+
+}  // namespace uhca::daemon
