@@ -235,7 +235,10 @@ class Options(Tidy):
             ("run --device-name ../x -- true", "--device-name"),
             ("run --group no-such-group -- true", "no group"),
             ("run --capture absent/x.pcap -- true", "cannot write absent/x.pcap"),
-            ("run --addresses prefix -- true", "prefix:1: the prefix's length must be a number from 1 to 32"),
+            (
+                "run --addresses prefix -- true",
+                "prefix:1: the prefix's length must be a number from 1 to 32",
+            ),
             ("run --addresses addresses -- true", "addresses:2: 10.0.0.1 is on line 1"),
             ("up --vfio 00:00.0 --sm static", "cannot manage a real subnet"),
             ("env", "uhca up"),

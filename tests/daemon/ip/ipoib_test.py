@@ -29,7 +29,7 @@ class Wire(Hosts):
         self.up("--netns", "--capture", "fabric.pcap", sm="opensm")
         self.listen("host1")
         for address in ("198.19.0.2", "fd75:6863:6100::2"):
-            self.assertTrue(self.answers_ping("host0", address, wait=10))
+            self.assertTrue(self.answers_ping("host0", address))
             self.assertEqual(self.ask("host0", address, 300_001), "host1")
         link = self.on("host1", "cat /sys/class/net/ib0/address").strip()
         rows = self.decode("_ws.col.Info", "infiniband.grh.dgid", "tcp.len", "arp.src.hw")

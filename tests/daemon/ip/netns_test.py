@@ -51,7 +51,7 @@ class Cluster(Hosts):
         self.assertEqual(self.ask("host2", "host1"), "host1")
         self.uhca("link", "down", "host1")
         asking = self.start_on("host2", f"{self.sockets} ask host1 {MEBIBYTE}")
-        self.assertFalse(self.answers_ping("host2", "host1"))
+        self.assertFalse(self.answers_ping("host2", "host1", wait=1))
         self.assertIsNone(asking.poll())
         until("the carrier goes", lambda: "NO-CARRIER" in self.interface("host1")["flags"])
         self.assertEqual(self.on("host1", "cat /sys/class/net/ib0/operstate"), "down\n")
@@ -113,7 +113,9 @@ class OneSwitch(Hosts):
         inner = (self.command, "run", "--node", "host1", "--")
         self.assertEqual(self.uhca("run", "--", *inner, "hostname"), "host1\n")
         self.assertIn("198.19.0.2/16", self.uhca("run", "--", *inner, "ip", "address"))
-        self.assertEqual(self.uhca("run", "--netns", "--node", "host2", "--", "hostname"), "host2\n")
+        self.assertEqual(
+            self.uhca("run", "--netns", "--node", "host2", "--", "hostname"), "host2\n"
+        )
 
     def test_root_joins_as_itself(self):
         words = ("run", "--node", "host1", "--", "sh", "-c", "hostname; id -u")
@@ -139,7 +141,7 @@ class OneSwitch(Hosts):
         self.uhca("link", "down", "host0:1", "host1:1")
         self.assertEqual(self.ask("host0", "host1-ib1"), "host1")
         self.rping("host0", "host1-ib1", self.rdma_server("host1", "-a host1-ib1"), "--strict")
-        self.assertFalse(self.answers_ping("host0", "host1"))
+        self.assertFalse(self.answers_ping("host0", "host1", wait=1))
 
     def test_arp_and_rdma_cm_follow_the_kernel_s_addresses(self):
         self.on("host0", "ip address add 10.1.0.1/24 dev ib0")
@@ -177,7 +179,7 @@ class OneSwitch(Hosts):
     def test_an_idle_host_answers_at_its_link_local_address(self):
         port_guid = int(self.status()["nodes"][3]["guid"], 16) + 1
         address = ipaddress.IPv6Address(0xFE80 << 112 | port_guid ^ 2 << 56)
-        self.assertTrue(self.answers_ping("host0", f"{address}%ib0", wait=10))
+        self.assertTrue(self.answers_ping("host0", f"{address}%ib0"))
 
     def test_an_mtu_that_the_group_does_not_allow_is_explained(self):
         self.await_ping("host0", "host2")

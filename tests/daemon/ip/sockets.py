@@ -8,22 +8,23 @@ import hashlib
 import random
 import socket
 import sys
+import time
 
 PORT = 5000
 PATIENCE = 60  # seconds
 
 
-def serve():
+def serve() -> None:
     """Answers each connection with the host's name and a digest of what came."""
     server = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True)
     print("ready", flush=True)
     while True:
         with server.accept()[0] as peer, peer.makefile("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            digest = hashlib.sha256(stream.read()).hexdigest()
             peer.sendall(f"{socket.gethostname()} {digest}".encode())
 
 
-def ask(host, size="1"):
+def ask(host: str, size: str = "1") -> None:
     """Prints the name of whoever answers, or the error's."""
     data = random.Random(size).randbytes(int(size))
     try:
@@ -32,16 +33,16 @@ def ask(host, size="1"):
             peer.shutdown(socket.SHUT_WR)
             name, digest = peer.makefile().read().split()
     except OSError as error:
-        sys.exit(errno.errorcode.get(error.errno, repr(error)))
+        sys.exit(errno.errorcode.get(error.errno or 0, repr(error)))
     assert digest == hashlib.sha256(data).hexdigest(), "the bytes have changed on their way"
     print(name)
 
 
-def datagram_socket(address):
+def datagram_socket(address: str) -> socket.socket:
     return socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM)
 
 
-def listen(address):
+def listen(address: str) -> None:
     """Prints the size of the first datagram for a group or a broadcast address."""
     receiver = datagram_socket(address)
     receiver.bind((address, PORT))
@@ -56,19 +57,15 @@ def listen(address):
     sys.stdin.read()
 
 
-def shout(address, size):
+def shout(address: str, size: str) -> None:
     """Sends until it is killed, since a join takes a moment to reach the switches."""
     sender = datagram_socket(address)
     sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
     sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"ib0")
-    sender.settimeout(0.05)
     while True:
         sender.sendto(bytes(int(size)), (address, PORT))
-        try:
-            sender.recv(1)
-        except TimeoutError:
-            continue
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":
-    {"serve": serve, "ask": ask, "listen": listen, "shout": shout}[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])
