@@ -1,7 +1,7 @@
 """--netns: each host has a network, a name and ports of its own."""
 
-import json
 import ipaddress
+import json
 import re
 import unittest
 
