@@ -5,7 +5,7 @@ import subprocess
 import sys
 import unittest
 
-from harness import MPIRUN, Sandbox, await_line, built, until
+from harness import MPIRUN, Sandbox, await_line, built, finish, until
 from subnet import SMALL_TREE, lid_of, start_opensm
 
 PARTS = ["leaf[01],spine0,host[0-3]", "leaf[23],spine1,host[4-7]"]
@@ -64,6 +64,14 @@ class TwoMachines(unittest.TestCase):
             "ibv_rc_pingpong -c -e -n 20 -s 70000", "host4", "host2", self.second
         )
         self.assertIn("iters in", printed)
+
+    def test_arp_finds_a_host_of_the_other_machine(self) -> None:
+        server = self.second.start_on("host6", "rping -s -C 2")
+        until("it listens", lambda: "LISTEN" in self.second.on("host6", "rdma resource show cm_id"))
+        # A strict client has no other way to the address. Its first try may come before the joins.
+        client = "env UHCA_STRICT=1 rping -c -v -C 2 -a 198.19.0.7"
+        until("it connects", lambda: "rdma-ping-1" in self.first.on("host3", client, None))
+        finish(server)
 
     def test_open_mpi(self) -> None:
         command = [*MPIRUN]
