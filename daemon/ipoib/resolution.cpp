@@ -79,6 +79,8 @@ void Interface::hear(const Discovery& message, const Frame& frame) {
                                        message.sender.to_string()));
   }
   const bool for_us = has_address(message.target);
+  // The question will be repeated, and the asker's packets wait meanwhile.
+  if (for_us && tun_ != nullptr && tun_->is_settling(message.target)) return;
   if (link) link_->heard_from(link->gid, frame.source_lid);
   if (link && !message.sender.is_unspecified()) neighbours_.learn(message.sender, *link, for_us);
   if (!message.is_question) return;

@@ -146,7 +146,8 @@ RouteNetlink::Route RouteNetlink::route(u32 index, const SocketAddress& destinat
   Route found;
   (void)ask(request.header(), "find a route", [&found](const nlmsghdr& route) {
     found = {from_bytes<u32>(attribute_in<rtmsg>(route, RTA_OIF)),
-             address_in<rtmsg>(route, RTA_GATEWAY), address_in<rtmsg>(route, RTA_PREFSRC)};
+             address_in<rtmsg>(route, RTA_GATEWAY), address_in<rtmsg>(route, RTA_PREFSRC),
+             body_of<rtmsg>(route).rtm_type == RTN_LOCAL};
   });
   return found;
 }

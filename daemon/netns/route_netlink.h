@@ -22,6 +22,7 @@ class RouteNetlink {
     u32 index = 0;
     std::optional<SocketAddress> gateway;
     std::optional<SocketAddress> source;
+    bool is_local = false;  // It ends at this host.
   };
 
   // The socket hears the notices of `groups`, which are RTMGRP_* bits.

@@ -153,6 +153,12 @@ std::optional<SocketAddress> Tun::direct_source(const SocketAddress& peer) {
   return route.index == index_ && !route.gateway ? route.source : std::nullopt;
 }
 
+bool Tun::is_settling(const SocketAddress& address) {
+  return address.family == AF_INET6 &&
+         std::ranges::count(state_.addresses, address, &InterfaceAddress::address) != 0 &&
+         !netlink_.route(index_, address).is_local;
+}
+
 void Tun::refresh() {
   // The notices only say that something has changed, so it does not matter if some were lost.
   while (recv(changes_.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS) {

@@ -77,6 +77,8 @@ class Tun {
   // Gives the source that the kernel would use, if it reaches `peer` by this interface and with no
   // gateway.
   std::optional<SocketAddress> direct_source(const SocketAddress& peer);
+  // The kernel drops the packets for a new IPv6 address until a worker thread has given it a route.
+  bool is_settling(const SocketAddress& address);
 
   int fd() const { return device_.get(); }
   // The packet lasts until the next call. EAGAIN means that there is none.

@@ -203,8 +203,14 @@ class OneSwitch(Hosts):
 
 class Starting(Hosts):
     def test_the_first_packet_of_a_private_fabric_arrives(self):
-        for _ in range(10):
-            self.uhca("run", "--netns", "--", "ping", "-c", "1", "host1")
+        """Many start at once, which keeps the kernel's workers from finishing each address."""
+        for options in ((), STATIC, STATIC):
+            pings = [
+                self.start(self.command, "run", "--netns", *options, "--", "ping", "-c1", address)
+                for address in ("198.19.0.2", "fd75:6863:6100::2", "fe80::202:c903:10:5%ib0") * 6
+            ]
+            for ping in pings:
+                finish(ping)
         self.assertEqual(list(self.home.glob("uhca-run-*")), [])
 
     def test_without_the_option_nothing_changes(self):
