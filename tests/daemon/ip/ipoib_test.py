@@ -46,6 +46,12 @@ class Wire(Hosts):
         self.assertGreaterEqual(sum(sizes), 2 * 300_001)
         self.assertEqual(max(sizes), 2044 - 20 - 32)  # IPv4's header, and TCP's with time stamps
 
+    def test_a_static_program_gets_ip(self):
+        self.up("--netns")
+        self.listen("host1")
+        self.assertIn(" 1 packets received", self.on("host0", "busybox ping -c 1 198.19.0.2"))
+        self.assertRegex(self.on("host0", "env -i /bin/busybox nc 198.19.0.2 5000"), "^host1 ")
+
     def test_rdma_cm_asks_by_arp_without_namespaces_too(self):
         self.up("--capture", "fabric.pcap", sm="opensm")
         for address in ("198.19.0.2", "fd75:6863:6100::2"):

@@ -6,5 +6,6 @@ test('IPoIB packets',
 
 test('namespaces', harness_python, args: [files('netns_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: ['stock', 'root'], timeout: 600)
+# The quick tests' packages include neither Wireshark nor busybox.
 test('IPoIB', harness_python, args: [files('ipoib_test.py'), '-v'],
   env: harness_environment, depends: product, suite: ['stock', 'root', 'long'], timeout: 600)

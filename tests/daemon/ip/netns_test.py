@@ -104,11 +104,6 @@ class OneSwitch(Hosts):
         self.assertIn("unreachable", self.on("host2", "ip route get 192.0.2.1", 2))
         self.assertNotIn("host2", self.succeed("cat", "/etc/hosts"))
 
-    def test_a_static_program_gets_ip(self):
-        self.listen("host1")
-        self.assertIn(" 1 packets received", self.on("host0", "busybox ping -c 1 198.19.0.2"))
-        self.assertRegex(self.on("host0", "env -i /bin/busybox nc 198.19.0.2 5000"), "^host1 ")
-
     def test_a_run_inside_a_run_changes_hosts(self):
         inner = (self.command, "run", "--node", "host1", "--")
         self.assertEqual(self.uhca("run", "--", *inner, "hostname"), "host1\n")
