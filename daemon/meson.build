@@ -46,6 +46,7 @@ daemon = declare_dependency(
       'server/request.cpp',
       'server/runtime_directory.cpp',
       'server/server.cpp',
+      'status/managers.cpp',
       'status/nodes.cpp',
       'status/objects.cpp',
       'status/status_session.cpp',

@@ -117,6 +117,10 @@ Result<> dispatch(Fabric& fabric, Request& request) {
       const auto change = TRY(request.read<ipc::LinkRequest>());
       return TRY(fabric.backend())->change_links(change, request.text());
     }
+    case kChangeNodes: {
+      const auto change = TRY(request.read<ipc::NodeRequest>());
+      return TRY(fabric.backend())->change_nodes(change, request.text());
+    }
     case kStatus:
       return open_status(fabric, request);
     case kOpenEventChannel:

@@ -37,4 +37,10 @@ struct LinkRequest {
   u64 seed = 1;
 };
 
+enum class NodeAction : u32 { kOff, kOn, kReboot, kSet };
+
+struct NodeRequest {
+  NodeAction action{};
+};
+
 }  // namespace uhca::ipc

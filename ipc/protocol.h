@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 8;
+inline constexpr u32 kVersion = 9;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -44,6 +44,9 @@ enum class Op : u16 {
   kWatchMisuses,  // u64, the run's id; kMisuse messages follow. Asked again -> MisuseCount[]
   kOpenNamespaces,  // u32, a node -> its user, network and UTS namespaces; nothing -> nothing
   kOpenNetlink,     // DeviceAddress (its unit unused); bare netlink messages follow
+  kChangeNodes,     // NodeRequest, the names
+  kFindParts,       // names, each ended by a zero byte -> Part[]
+  kReadTables,      // u32, a node -> a page of forwarding tables, from that node on
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output
@@ -77,6 +80,12 @@ inline constexpr u32 kMaxNetlinkBytes = 32 << 10;  // A program may send so many
 struct DeviceAddress {
   u32 node = 0;
   u32 unit = 0;
+};
+
+// A node, or one of its ports.
+struct Part {
+  u32 node = 0;
+  u32 port = 0;  // It is 0 for the whole node.
 };
 
 struct Progress {

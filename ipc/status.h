@@ -9,14 +9,9 @@
 
 #include "base/result.h"
 #include "base/types.h"
+#include "ipc/fields.h"
 
 namespace uhca::status {
-
-// Lists the members of a structure, for cereal and for the JSON writer.
-#define UHCA_FIELDS(...)                                             \
-  static constexpr std::string_view kFieldNames = #__VA_ARGS__;      \
-  void visit_fields(const auto& visit) const { visit(__VA_ARGS__); } \
-  void serialize(auto& archive) { archive(__VA_ARGS__); }
 
 using Counts = std::map<std::string, u64>;
 
@@ -57,6 +52,9 @@ struct Port {
   u64 received_packets = 0;
   Counts errors;  // the counters that are not zero
   std::vector<std::string> addresses;
+  bool pulled = false;                   // `uhca link down` has pulled its cable.
+  std::optional<std::string> best_rate;  // Both ends of its cable are built for this.
+  u64 xmit_wait = 0;
 
   // Both states are numbered as in PortInfo.
   static Port in_state(u32 number, u32 logical, u32 physical) {
@@ -70,7 +68,8 @@ struct Port {
   bool active() const { return state == "active"; }
   bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
   UHCA_FIELDS(number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault, sent_bytes,
-              sent_packets, received_bytes, received_packets, errors, addresses)
+              sent_packets, received_bytes, received_packets, errors, addresses, pulled, best_rate,
+              xmit_wait)
 };
 
 struct Device {
@@ -96,7 +95,11 @@ struct Node {
   std::vector<std::string> addresses;
   std::vector<Device> devices;  // none until a program has run on the node
   std::vector<Port> ports;      // from port 1
-  UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports)
+  std::string description;      // This is its NodeDescription now. The name never changes.
+  bool powered = true;
+  bool aggregates = false;  // It is a switch's aggregation node, which only looks like a host.
+  UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports, description, powered,
+              aggregates)
 };
 
 // The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.
@@ -192,12 +195,11 @@ struct Report {
   SubnetManager subnet_manager;
   std::vector<Node> nodes;
   std::vector<Client> clients;
-  std::vector<Explanation> explanations;  // oldest first
+  std::vector<Explanation> explanations;       // oldest first
+  std::vector<SubnetManager> subnet_managers;  // Each subnet that has a master has one.
   UHCA_FIELDS(version, directory, daemon_pid, software, subnet_manager, nodes, clients,
-              explanations)
+              explanations, subnet_managers)
 };
-
-#undef UHCA_FIELDS
 
 // The daemon's socket carries a report in this form.
 std::string pack_report(const Report& report);

@@ -69,6 +69,12 @@ class Backend {
 
   // Changes the cable at each port in `names`, or none if one is bad. A zero byte ends each name.
   virtual Result<> change_links(const ipc::LinkRequest& change, std::string_view names) = 0;
+  // Likewise for the power or the settings of nodes.
+  virtual Result<> change_nodes(const ipc::NodeRequest& change, std::string_view names) = 0;
+  // Finds NODE or NODE:PORT.
+  virtual Result<ipc::Part> find_part(std::string_view name) const = 0;
+  // Returns a switch's exit for each LID up to its LinearFDBTop, as the subnet manager wrote them.
+  virtual ConstBytes forwarding_table(u32 node) const = 0;
   // Writes every packet to a pcap file. stop_capture() reports a write that failed on the way.
   virtual Result<> start_capture(const std::string& path) = 0;
   virtual Result<> stop_capture() = 0;
@@ -77,7 +83,8 @@ class Backend {
   // describe() gives the traffic as of the last collect_traffic(), and no addresses or devices.
   virtual void collect_traffic() = 0;
   virtual status::Node describe(u32 node) const = 0;
-  virtual status::SubnetManager find_subnet_manager() const = 0;
+  // Returns the master of each subnet that has one.
+  virtual std::vector<status::SubnetManager> find_subnet_managers() const = 0;
 };
 
 // A Backend reports to its owner through these.

@@ -7,7 +7,7 @@
 namespace uhca::status {
 
 Node describe_node(daemon::Fabric& fabric, u32 index);
-SubnetManager find_subnet_manager(daemon::Fabric& fabric);
+std::vector<SubnetManager> find_subnet_managers(daemon::Fabric& fabric);
 
 // Leaves the lists of objects empty, for describe_object() to fill.
 Client describe_client(const daemon::VerbsSession& session);

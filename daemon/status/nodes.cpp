@@ -59,6 +59,7 @@ Node describe_this_machine(daemon::Fabric& fabric) {
   Node node{.name = machine.name(),
             .kind = "host",
             .guid = fmt::format("{:#018x}", raw(machine.hcas().at(0)->device().info().node_guid))};
+  node.description = device::query_node_description(machine.hcas().at(0)->device()).value_or("");
   for (const auto& interface : machine.ip().interfaces()) {
     const device::HcaPort place{&interface->port().hca(), interface->port().number()};
     Port& port = node.ports.emplace_back(describe_card_port(place, node.ports.size() + 1));
@@ -66,14 +67,6 @@ Node describe_this_machine(daemon::Fabric& fabric) {
     std::ranges::copy(port.addresses, std::back_inserter(node.addresses));
   }
   return node;
-}
-
-SubnetManager find_real_manager(daemon::Fabric& fabric) {
-  for (const Port& port : describe_this_machine(fabric).ports) {
-    if (port.sm_lid == 0) continue;
-    return {"external", port.sm_lid, port.sm_lid == port.lid ? std::optional(0U) : std::nullopt};
-  }
-  return {"none"};
 }
 
 }  // namespace
@@ -93,15 +86,6 @@ Node describe_node(daemon::Fabric& fabric, u32 index) {
     }
   }
   return node;
-}
-
-SubnetManager find_subnet_manager(daemon::Fabric& fabric) {
-  const auto backend = fabric.backend();
-  SubnetManager manager = backend ? (*backend)->find_subnet_manager() : find_real_manager(fabric);
-  if (manager.node && fabric.options().manager == daemon::SubnetManager::kOpenSm) {
-    manager.kind = "opensm";
-  }
-  return manager;
 }
 
 }  // namespace uhca::status

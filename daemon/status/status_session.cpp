@@ -21,7 +21,9 @@ status::Report summary_page(Fabric& fabric) {
   status::Report page{.version = UHCA_VERSION,
                       .daemon_pid = getpid(),
                       .software = fabric.backend().has_value(),
-                      .subnet_manager = status::find_subnet_manager(fabric)};
+                      .subnet_manager = {"none"},
+                      .subnet_managers = status::find_subnet_managers(fabric)};
+  if (!page.subnet_managers.empty()) page.subnet_manager = page.subnet_managers.front();
   for (const Explanation& each : fabric.explanations().recent()) {
     page.explanations.push_back({iso_time(each.time), each.node,
                                  each.client != 0 ? std::optional(each.client) : std::nullopt,

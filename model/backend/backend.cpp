@@ -2,9 +2,11 @@
 #include "software/backend.h"
 
 #include "base/byte_order.h"
-#include "base/text.h"
+#include "model/backend/changes.h"
 #include "model/backend/describe.h"
+#include "model/backend/managers.h"
 #include "model/network/dpdk/ethdev.h"
+#include "model/network/reach.h"
 #include "model/network/remote/tunnel.h"
 #include "model/pci/pci_card.h"
 
@@ -81,7 +83,7 @@ class Backend final : public software::Backend {
   bool managed_statically() const override { return fabric_.managed_statically(); }
 
   ipc::Progress progress(u32 node) const override {
-    const BringUp state = fabric_.bring_up(NodeId{node});
+    const BringUp state = bring_up(fabric_.subnet(), NodeId{node});
     return {u32(state.active), u32(state.total), u32(state.nodes_seen)};
   }
 
@@ -105,16 +107,19 @@ class Backend final : public software::Backend {
   }
 
   Result<> change_links(const ipc::LinkRequest& change, std::string_view names) override {
-    std::vector<PortId> ports;
-    while (!names.empty()) {
-      const std::string_view name = take_until(names, {"\0", 1});
-      const PortId port = ports.emplace_back(TRY(fabric_.topology().find_port(name)));
-      if (!fabric_.topology()[port.node].ports[port.number].peer) {
-        return fail(ENOLINK, "{} has no cable", name);
-      }
-    }
-    for (const PortId port : ports) TRY(change_link(port, change));
-    return {};
+    return model::change_links(fabric_, change, names);
+  }
+  Result<> change_nodes(const ipc::NodeRequest& change, std::string_view names) override {
+    return model::change_nodes(fabric_, change, names);
+  }
+  Result<ipc::Part> find_part(std::string_view name) const override {
+    const PortId part = TRY(model::find_part(fabric_.topology(), name));
+    return ipc::Part{raw(part.node), part.number};
+  }
+  ConstBytes forwarding_table(u32 node) const override {
+    const Node& a_switch = fabric_.subnet()[NodeId{node}];
+    const ConstBytes written = a_switch.linear;
+    return written.first(std::min<size_t>(written.size(), a_switch.linear_top + 1));
   }
 
   Result<> start_capture(const std::string& path) override { return fabric_.start_capture(path); }
@@ -124,28 +129,12 @@ class Backend final : public software::Backend {
   // Reading the counters of any one port brings those of all ports up to date.
   void collect_traffic() override { fabric_.counters({fabric_.topology().first_host(), 1}); }
   status::Node describe(u32 node) const override { return describe_node(fabric_, NodeId{node}); }
-  status::SubnetManager find_subnet_manager() const override {
-    return model::find_subnet_manager(fabric_);
+  std::vector<status::SubnetManager> find_subnet_managers() const override {
+    return model::find_subnet_managers(fabric_);
   }
 
  private:
   static u64 guid_in(const Gid& gid) { return load_be<u64>(&gid[8]); }
-
-  Result<> change_link(PortId port, const ipc::LinkRequest& change) {
-    using enum ipc::LinkAction;
-    switch (change.action) {
-      case kDown:
-      case kUp:
-        return fabric_.plug(port, change.action == kUp);
-      case kClear:
-        return fabric_.set_fault(port, std::nullopt);
-      case kFault:
-        return fabric_.set_fault(
-            port, CableFault{change.drop, change.corrupt, change.duplicate, change.reorder,
-                             Duration(change.delay_ns), change.seed});
-    }
-    return fail(EINVAL, "unknown change {} to a link", raw(change.action));
-  }
 
   EventLoop& loop_;
   Quirks quirks_;

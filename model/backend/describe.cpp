@@ -35,7 +35,9 @@ status::Node describe_node(const Fabric& fabric, NodeId id) {
   status::Node node{.name = shape.name,
                     .kind = kKinds[raw(shape.kind)],
                     .guid = fmt::format("{:#018x}", raw(shape.guid)),
-                    .elsewhere = shape.elsewhere};
+                    .elsewhere = shape.elsewhere,
+                    .description = fabric.subnet()[id].description,
+                    .aggregates = shape.aggregates};
   for (u8 number = 1; number <= shape.port_count(); ++number) {
     node.ports.push_back(shape.elsewhere ? status::Port{number}
                                          : describe_port(fabric, {id, number}));
@@ -44,26 +46,6 @@ status::Node describe_node(const Fabric& fabric, NodeId id) {
     }
   }
   return node;
-}
-
-status::SubnetManager find_subnet_manager(const Fabric& fabric) {
-  if (fabric.managed_statically()) return {"static"};
-  const auto& nodes = fabric.topology().nodes;
-  for (u32 index = 0; index < nodes.size(); ++index) {
-    if (nodes[index].kind != NodeKind::kHost) continue;
-    for (u8 number = 1; number <= nodes[index].port_count(); ++number) {
-      // A standby manager's port has IsSM too, but it names another port as its master.
-      const PortStatus port = fabric.status({NodeId{index}, number});
-      if (port.is_sm && port.lid != Lid{} && port.sm_lid == port.lid) {
-        return {"external", raw(port.lid), index};
-      }
-    }
-  }
-  const Lid master = fabric.status({fabric.topology().first_host(), 1}).sm_lid;
-  if (master != Lid{} && std::ranges::any_of(nodes, &TopologyNode::elsewhere)) {
-    return {"external", raw(master)};
-  }
-  return {"none"};
 }
 
 }  // namespace uhca::model

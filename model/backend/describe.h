@@ -7,6 +7,5 @@
 namespace uhca::model {
 
 status::Node describe_node(const Fabric& fabric, NodeId id);
-status::SubnetManager find_subnet_manager(const Fabric& fabric);
 
 }  // namespace uhca::model

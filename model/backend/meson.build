@@ -3,6 +3,7 @@ model_for_programs = declare_dependency(
   dependencies: model_engine)
 
 model_for_daemon = declare_dependency(
-  link_with: static_library('model_for_daemon', 'backend.cpp', 'describe.cpp', dpdk_loader,
+  link_with: static_library('model_for_daemon',
+    files('backend.cpp', 'changes.cpp', 'describe.cpp', 'managers.cpp'), dpdk_loader,
     dependencies: model_pci),
   dependencies: model_pci)

@@ -17,16 +17,6 @@ struct PortStatus {
   PortCounters counters;  // They lack the clean traffic since anyone last called counters().
 };
 
-// This says how far a subnet manager has come with the cabled ports that it can reach.
-struct BringUp {
-  size_t active = 0;
-  size_t total = 0;
-  size_t nodes_seen = 0;  // This many nodes have answered a NodeInfo query.
-  size_t nodes = 0;
-
-  bool done() const { return active == total; }
-};
-
 // A Fabric lives in the daemon, on the event loop's thread.
 class Fabric {
  public:
@@ -37,7 +27,7 @@ class Fabric {
   // The topology has the names, GUIDs and cables, and finds nodes and ports by name.
   const Topology& topology() const { return subnet_.topology(); }
   PortStatus status(PortId id) const;
-  BringUp bring_up(NodeId from) const;
+  const Subnet& subnet() const { return subnet_; }
 
   // Acts as `--sm static`: assigns LIDs and shortest routes, floods multicast along a tree and
   // activates the ports, now and after each link change, until a real subnet manager sets IsSM.

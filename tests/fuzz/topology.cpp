@@ -1,5 +1,6 @@
 // Any text: a topology that loads has whole cables, and can be brought up.
 #include "model/network/fabric.h"
+#include "model/network/reach.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {
@@ -20,7 +21,7 @@ void run(ConstBytes input) {
   static const auto loop = EventLoop::create().value();
   const auto fabric = std::make_unique<model::Fabric>(*loop, *topology);
   require(fabric->manage_statically().has_value(), "the LIDs suffice");
-  require(fabric->bring_up(topology->first_host()).done(), "every port becomes active");
+  require(bring_up(fabric->subnet(), topology->first_host()).done(), "every port becomes active");
 }
 
 }  // namespace uhca::fuzz

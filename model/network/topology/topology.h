@@ -37,6 +37,8 @@ struct TopologyPort {
   std::optional<PortId> peer;
   Guid guid{};    // Only a host's port and a switch's port 0 have one.
   LinkRate rate;  // It is the best that the port can do.
+  Lid lid{};      // A port that has a GUID starts with these two, which only --keep-lids sets.
+  u8 lmc = 0;
 
   bool operator==(const TopologyPort&) const = default;
 };
@@ -51,6 +53,7 @@ struct TopologyNode {
   u16 device_id = 0;
   std::vector<TopologyPort> ports;  // The index is the number, and only a switch has a port 0.
   bool elsewhere = false;           // Another machine runs it.
+  bool aggregates = false;  // It is a switch's aggregation node, which only looks like a host.
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
   bool operator==(const TopologyNode&) const = default;

@@ -1,4 +1,5 @@
 #include "base/byte_order.h"
+#include "model/network/reach.h"
 #include "tests/model/network/rig.h"
 
 namespace uhca::model {
@@ -32,14 +33,14 @@ class Switching : public FabricRig {
 TEST_F(Switching, NothingArrivesBeforeASubnetManagerHasRun) {
   build(default_topology());
   EXPECT_EQ(fabric->status(port("host0")).state, ib::PortState::kInit);
-  EXPECT_EQ(fabric->bring_up(NodeId{0}).total, 4U);
-  EXPECT_EQ(fabric->bring_up(NodeId{0}).active, 0U);
+  EXPECT_EQ(bring_up(fabric->subnet(), NodeId{0}).total, 4U);
+  EXPECT_EQ(bring_up(fabric->subnet(), NodeId{0}).active, 0U);
   EXPECT_FALSE(arrives("host0", "host1"));
 }
 
 TEST_F(Switching, StaticRoutesAreShortestAndJoinEveryPair) {
   build_managed(fat_tree(4, 3));
-  EXPECT_TRUE(fabric->bring_up(NodeId{0}).done());
+  EXPECT_TRUE(bring_up(fabric->subnet(), NodeId{0}).done());
   for (u32 from = 0; from < 16; ++from) {
     for (u32 to = 0; to < 16; ++to) {
       const Path path = trace(fmt::format("host{}", from), fmt::format("host{}", to));
@@ -57,7 +58,7 @@ TEST_F(Switching, HostsNeedNoSwitch) {
   build_managed(parse_topology("Hca 2 \"a\"\n[2] \"b\"[1]\nHca 1 \"b\"", "f"));
   EXPECT_TRUE(arrives("a:2", "b"));
   EXPECT_EQ(fabric->status(port("a:1")).state, ib::PortState::kDown);
-  EXPECT_EQ(fabric->bring_up(NodeId{0}).total, 2U);
+  EXPECT_EQ(bring_up(fabric->subnet(), NodeId{0}).total, 2U);
 }
 
 TEST_F(Switching, PacketsAndAccountsCountOnTheSamePorts) {
