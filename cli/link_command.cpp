@@ -1,4 +1,5 @@
 #include <charconv>
+#include <map>
 
 #include "cli/fabric_handle.h"
 #include "ipc/management_messages.h"
@@ -46,11 +47,14 @@ Result<u64> parse_seed(const std::string& text) {
 
 class LinkCommand final : public Command {
  public:
-  LinkCommand() : Command("link", "Pull, restore or degrade cables") {}
+  LinkCommand() : Command("link", "Pull, restore, degrade, add or remove cables") {}
 
   void declare(Parser& parser) override {
-    parser.choice("action", {"down", "up", "fault"}, action_, "What to do to each cable");
-    parser.list("ports", "NODE:PORT", ports_, "Either end of a cable");
+    parser.choice("action", {"down", "up", "fault", "add", "remove"}, action_,
+                  "What to do to each cable");
+    parser.list("ports", "NODE:PORT", ports_, "Either end of a cable, or both ends of one to add");
+    parser.option("--rate", "RATE", rate_,
+                  "Bring the link up narrower or slower: 1x, QDR or 1xQDR");
     parser.option("--drop", "P", drop_, "Lose this share of the packets, as 0.01 or 1%");
     parser.option("--corrupt", "P", corrupt_, "Flip a bit in this share");
     parser.option("--duplicate", "P", duplicate_, "Deliver this share twice");
@@ -76,11 +80,19 @@ class LinkCommand final : public Command {
   Result<ipc::LinkRequest> make_request() const {
     using enum ipc::LinkAction;
     const bool degrades = !(drop_ + corrupt_ + duplicate_ + reorder_ + delay_).empty();
+    if (!rate_.empty() && action_ != "up" && action_ != "add") {
+      return fail(EINVAL, "--rate belongs to `link up` and `link add`");
+    }
     if (action_ != "fault") {
       if (degrades || clear_ || !seed_.empty()) {
-        return fail(EINVAL, "`link {}` takes no options: they belong to `link fault`", action_);
+        return fail(EINVAL, "`link {}` takes no options of a fault: they belong to `link fault`",
+                    action_);
       }
-      return ipc::LinkRequest{action_ == "up" ? kUp : kDown};
+      const std::map<std::string, ipc::LinkAction> actions{
+          {"down", kDown}, {"up", kUp}, {"add", kAdd}, {"remove", kRemove}};
+      ipc::LinkRequest request{actions.at(action_)};
+      rate_.copy(request.rate.data(), request.rate.size());
+      return request;
     }
     if (degrades == clear_) {
       return fail(EINVAL,
@@ -98,6 +110,7 @@ class LinkCommand final : public Command {
 
   std::string action_;
   std::vector<std::string> ports_;
+  std::string rate_;
   std::string drop_;
   std::string corrupt_;
   std::string duplicate_;

@@ -12,6 +12,7 @@ cli_sources = files(
   'hardware/selftest.cpp',
   'link_command.cpp',
   'main.cpp',
+  'node_command.cpp',
   'program.cpp',
   'standing.cpp',
   'strict_options.cpp',

@@ -119,7 +119,9 @@ Result<> dispatch(Fabric& fabric, Request& request) {
     }
     case kChangeNodes: {
       const auto change = TRY(request.read<ipc::NodeRequest>());
-      return TRY(fabric.backend())->change_nodes(change, request.text());
+      request.append(
+          ipc::text_bytes(TRY(TRY(fabric.backend())->change_nodes(change, request.text()))));
+      return {};
     }
     case kStatus:
       return open_status(fabric, request);

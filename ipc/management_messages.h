@@ -1,6 +1,7 @@
-// The bodies of the requests for umad, issm and rdma_cm files, and for `uhca link`.
+// The bodies of the requests for umad, issm and rdma_cm files, and for `uhca link` and `uhca node`.
 #pragma once
 
+#include <array>
 #include <chrono>
 
 #include "ipc/protocol.h"
@@ -23,7 +24,7 @@ struct RdmaCmRequest {
 
 inline constexpr std::chrono::seconds kLongestDelay{60};
 
-enum class LinkAction : u32 { kDown, kUp, kFault, kClear };
+enum class LinkAction : u32 { kDown, kUp, kFault, kClear, kAdd, kRemove };
 
 // The names of the ports follow, each ended by a zero byte.
 struct LinkRequest {
@@ -35,10 +36,13 @@ struct LinkRequest {
   double reorder = 0;
   u64 delay_ns = 0;
   u64 seed = 1;
+  std::array<char, 16> rate{};  // This is the text of --rate, padded with zero bytes.
 };
 
 enum class NodeAction : u32 { kOff, kOn, kReboot, kSet };
 
+// The names of the nodes follow, each ended by a zero byte. For kSet they are one NODE[:PORT] and
+// its settings. Each line of the reply is a remark for the user.
 struct NodeRequest {
   NodeAction action{};
 };

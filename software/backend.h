@@ -69,8 +69,9 @@ class Backend {
 
   // Changes the cable at each port in `names`, or none if one is bad. A zero byte ends each name.
   virtual Result<> change_links(const ipc::LinkRequest& change, std::string_view names) = 0;
-  // Likewise for the power or the settings of nodes.
-  virtual Result<> change_nodes(const ipc::NodeRequest& change, std::string_view names) = 0;
+  // Likewise for the power or the settings of nodes. Returns lines of remarks for the user.
+  virtual Result<std::string> change_nodes(const ipc::NodeRequest& change,
+                                           std::string_view names) = 0;
   // Finds NODE or NODE:PORT.
   virtual Result<ipc::Part> find_part(std::string_view name) const = 0;
   // Returns a switch's exit for each LID up to its LinearFDBTop, as the subnet manager wrote them.

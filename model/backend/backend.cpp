@@ -109,7 +109,8 @@ class Backend final : public software::Backend {
   Result<> change_links(const ipc::LinkRequest& change, std::string_view names) override {
     return model::change_links(fabric_, change, names);
   }
-  Result<> change_nodes(const ipc::NodeRequest& change, std::string_view names) override {
+  Result<std::string> change_nodes(const ipc::NodeRequest& change,
+                                   std::string_view names) override {
     return model::change_nodes(fabric_, change, names);
   }
   Result<ipc::Part> find_part(std::string_view name) const override {

@@ -21,8 +21,19 @@ status::Port describe_port(const Fabric& fabric, PortId id) {
   port.sent_packets = now.counters[Counter::kXmitPackets];
   port.received_bytes = now.counters[Counter::kRcvBytes];
   port.received_packets = now.counters[Counter::kRcvPackets];
-  for (size_t index = 0; const char* name : status::kErrorCounters) {
-    if (const u64 count = now.counters.values[index++]) port.errors.emplace(name, count);
+  const auto shown = [&](Counter counter) {
+    return std::min(now.counters[counter], kCounterKinds[raw(counter)].largest());
+  };
+  for (u8 index = 0; const char* name : status::kErrorCounters) {
+    if (const u64 count = shown(Counter{index++})) port.errors.emplace(name, count);
+  }
+  port.xmit_wait = shown(Counter::kXmitWait);
+
+  const Port& near = fabric.subnet()[id];
+  port.pulled = !near.plugged;
+  if (const auto best = near.peer ? negotiate(near.supported, fabric.subnet()[*near.peer].supported)
+                                  : std::nullopt) {
+    port.best_rate = to_string(*best);
   }
   return port;
 }
@@ -37,6 +48,7 @@ status::Node describe_node(const Fabric& fabric, NodeId id) {
                     .guid = fmt::format("{:#018x}", raw(shape.guid)),
                     .elsewhere = shape.elsewhere,
                     .description = fabric.subnet()[id].description,
+                    .powered = fabric.subnet()[id].powered,
                     .aggregates = shape.aggregates};
   for (u8 number = 1; number <= shape.port_count(); ++number) {
     node.ports.push_back(shape.elsewhere ? status::Port{number}

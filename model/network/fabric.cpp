@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
-#include "model/network/agents/static_manager.h"
 
 namespace uhca::model {
 namespace {
@@ -56,10 +55,10 @@ Path Fabric::trace(const Flow& flow) const {
   return path;
 }
 
-void Fabric::account(std::span<const PortId> exits, Traffic traffic) {
-  for (const PortId exit : exits) {
-    count_sent(subnet_[exit], traffic, false);
-    count_received(subnet_[*subnet_[exit].peer], traffic, false);
+void Fabric::account(const Path& path, Traffic traffic) {
+  for (const PortId exit : path.exits) {
+    count_sent(subnet_[exit], traffic, {.sl = path.sl});
+    count_received(subnet_[*subnet_[exit].peer], traffic, {.sl = path.sl});
   }
 }
 
@@ -68,30 +67,74 @@ PortCounters Fabric::counters(PortId port) {
   return subnet_[port].counters;
 }
 
+// A card shows all packets as the sum of the unicast and the multicast ones.
+void Fabric::set_counter(PortId port, Counter counter, u64 value) {
+  using enum Counter;
+  subnet_.collect_traffic();
+  PortCounters& counters = subnet_[port].counters;
+  counters.set(counter, value);
+  for (const auto [all, unicast, multicast] :
+       {std::array{kXmitPackets, kUnicastXmitPackets, kMulticastXmitPackets},
+        std::array{kRcvPackets, kUnicastRcvPackets, kMulticastRcvPackets}}) {
+    if (counter == all) {
+      counters.set(multicast, std::min(counters[multicast], value));
+      counters.set(unicast, value - counters[multicast]);
+    } else if (counter == unicast || counter == multicast) {
+      counters.set(all, saturating_sum(counters[unicast], counters[multicast]));
+    }
+  }
+}
+
+void Fabric::set_description(NodeId id, std::string_view description) {
+  Node& node = subnet_[id];
+  if (std::exchange(node.description, description) == description) return;
+  for (u8 number = 0; number <= node.port_count(); ++number) {
+    const Port& port = node.ports[number];
+    if (port.end != nullptr && port.link_up()) traps_.description_changed({id, number});
+  }
+}
+
 void Fabric::set_capability_mask(PortId port, u32 mask) {
   u32& capabilities = subnet_.end(port).capabilities;
   const u32 changed = (capabilities ^ mask) & kSoftwareCapabilities;
   if (changed == 0) return;
   capabilities ^= changed;
   traps_.capabilities_changed(port);
-  if (static_ && (capabilities & ib::kIsSm) != 0) {
-    set_static(false);
-    stop_flooding(subnet_);
-  }
+  if (static_manager_ && (capabilities & ib::kIsSm) != 0) dismiss_static_manager();
 }
 
 Result<> Fabric::manage_statically() {
-  TRY(assign_lids(subnet_));
-  route_and_activate(subnet_);
-  set_static(true);
+  static_manager_.emplace(TRY(StaticManager::start(subnet_)));
+  traps_.mute(true);
   return {};
 }
 
-Result<> Fabric::plug(PortId port, bool plugged) {
+void Fabric::dismiss_static_manager() {
+  sweep_.cancel();
+  static_manager_->stop_flooding();
+  static_manager_.reset();
+  traps_.mute(false);
+}
+
+void Fabric::set_power(NodeId node, bool on) {
+  subnet_.set_power(node, on);
+  if (!on) traps_.forget(node);
+}
+
+Result<> Fabric::plug(PortId port, bool plugged, std::optional<LinkRate> limit) {
   const PortId peer = TRY(peer_of(port));
-  if (subnet_[port].plugged == plugged) return {};
-  subnet_[port].plugged = subnet_[peer].plugged = plugged;
+  Port& near = subnet_[port];
+  if (near.plugged == plugged && near.cable_limit == limit) return {};
+  near.plugged = subnet_[peer].plugged = plugged;
+  near.cable_limit = subnet_[peer].cable_limit = limit;
   subnet_.retrain(port);
+  return {};
+}
+
+Result<> Fabric::remove_cable(PortId port) {
+  TRY(plug(port, false));
+  TRY(set_fault(port, std::nullopt));
+  subnet_.disconnect(port);
   return {};
 }
 
@@ -119,7 +162,7 @@ void Fabric::lead_out(PortId port, RemoteCable* cable) {
 
 LinkOffer Fabric::offer(PortId id) const {
   const Port& port = subnet_[id];
-  return {port.plugged && !port.disabled, port.enabled, port.trainings};
+  return {port.plugged && !port.disabled && subnet_[id.node].powered, port.enabled, port.trainings};
 }
 
 // The peer runs on another machine, so its Port here records what that machine offers.
@@ -138,15 +181,10 @@ Result<PortId> Fabric::peer_of(PortId port) const {
   return *subnet_[port].peer;
 }
 
-void Fabric::set_static(bool on) {
-  static_ = on;
-  traps_.mute(on);
-  sweep_.cancel();
-}
-
 void Fabric::link_changed(PortId port) {
+  transit_.lose_held(port);
   if (subnet_[port.node].is_switch) traps_.link_changed(port.node);
-  if (static_) sweep_ = loop_.after({}, [this] { route_and_activate(subnet_); });
+  if (static_manager_) sweep_ = loop_.after({}, [this] { static_manager_->sweep(); });
 }
 
 }  // namespace uhca::model

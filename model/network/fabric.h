@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/network/agents/agents.h"
+#include "model/network/agents/static_manager.h"
 
 namespace uhca::model {
 
@@ -32,7 +33,7 @@ class Fabric {
   // Acts as `--sm static`: assigns LIDs and shortest routes, floods multicast along a tree and
   // activates the ports, now and after each link change, until a real subnet manager sets IsSM.
   Result<> manage_statically();
-  bool managed_statically() const { return static_; }
+  bool managed_statically() const { return static_manager_.has_value(); }
 
   // The fabric calls back when a MAD that only software can answer, such as a connection request,
   // reaches a host with no Endpoint. If the callback attaches one, that receives the MAD.
@@ -40,9 +41,19 @@ class Fabric {
     agents_.on_unattended_host = std::move(callback);
   }
 
-  // These two act on the cable at `port`, and so on both its ends. They fail if it has none.
-  Result<> plug(PortId port, bool plugged);
+  // These three act on the cable at `port`, and so on both its ends. They fail if it has none. A
+  // link comes up no wider and no faster than the `limit` with which it was last plugged in.
+  Result<> plug(PortId port, bool plugged, std::optional<LinkRate> limit = {});
+  Result<> remove_cable(PortId port);
   Result<> set_fault(PortId port, const std::optional<CableFault>& fault);
+  // The ports must be different, and free.
+  void add_cable(PortId a, PortId b, std::optional<LinkRate> limit = {}) {
+    subnet_.connect(a, b, limit);
+  }
+
+  void set_power(NodeId node, bool on);
+  // Sets a counter, and those that must add up with it.
+  void set_counter(PortId port, Counter counter, u64 value);
 
   // Writes every packet, as it enters the fabric, to a pcap file. The file is whole whenever the
   // loop sleeps. stop_capture() reports a write that failed on the way.
@@ -76,7 +87,7 @@ class Fabric {
   // Finds a flow's path by following the tables, and changes nothing.
   Path trace(const Flow& flow) const;
   // Counts traffic at both ends of each cable of a Path.
-  void account(std::span<const PortId> exits, Traffic traffic);
+  void account(const Path& path, Traffic traffic);
   // Counts a packet that the adapter refused, and raises the trap.
   void report(PortId port, Violation violation, const Packet& packet) {
     agents_.report(port, violation, packet);
@@ -88,16 +99,14 @@ class Fabric {
   }
   // Writes the PCAP register. Only the bits that belong to software change, such as IsSM.
   void set_capability_mask(PortId port, u32 mask);
-  // Sets the NodeDescription that SMPs read. The node keeps its name.
-  void set_description(NodeId host, std::string_view description) {
-    subnet_[host].description = description;
-  }
+  // Sets the NodeDescription that SMPs read, and tells the manager. The node keeps its name.
+  void set_description(NodeId id, std::string_view description);
   // Reads the counters behind the PPCNT register and QUERY_VPORT_COUNTER.
   PortCounters counters(PortId port);
 
  private:
   Result<PortId> peer_of(PortId port) const;
-  void set_static(bool on);
+  void dismiss_static_manager();
   void link_changed(PortId port);
 
   EventLoop& loop_;
@@ -106,7 +115,7 @@ class Fabric {
   std::vector<const RemoteCable*> remote_cables_;
   Transit transit_{loop_, subnet_, agents_};
   Traps traps_{loop_, subnet_, transit_};
-  bool static_ = false;
+  std::optional<StaticManager> static_manager_;
   EventLoop::Handle sweep_;
 };
 

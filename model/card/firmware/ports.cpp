@@ -83,6 +83,11 @@ Checked<> read_port_counters(Firmware& firmware, PortId port, Bytes contents) {
   report_counter<Group::PortXmitConstraintErrors>(set, all, Counter::kXmitConstraintErrors);
   report_counter<Group::PortRcvConstraintErrors>(set, all, Counter::kRcvConstraintErrors);
   report_counter<Group::Vl15Dropped>(set, all, Counter::kVl15Dropped);
+  report_counter<Group::PortXmitWait>(set, all, Counter::kXmitWait);
+  // Two counters of four bits share this field.
+  const auto nibble = [&](Counter counter) { return std::min<u64>(all[counter], 0xf); };
+  Group::LinkOverrunErrors::set(
+      set, nibble(Counter::kLocalLinkIntegrityErrors) << 4 | nibble(Counter::kBufferOverruns));
   return {};
 }
 

@@ -25,9 +25,11 @@ void count_violation(u16& counter) {
 
 void Agents::arrived(PortId entry, Packet& packet) {
   const Node& node = subnet_[entry.node];
+  // A switch may have lost its power since the packet reached it. A host's programs run on.
+  if (node.is_switch && !node.powered) return;
   // Only QP0 uses VL 15, and it uses no other.
   if ((packet.vl == kManagementVl) != (packet.dest_qp == ib::kSmiQp)) {
-    ++subnet_[entry].counters[Counter::kVl15Dropped];
+    subnet_[entry].counters.add(Counter::kVl15Dropped);
     return;
   }
   if (packet.vl == kManagementVl && packet.dlid == kPermissiveLid) packet.slid = kPermissiveLid;

@@ -1,4 +1,4 @@
-// The performance agent: two views, saturating and 64-bit, of one set of counters.
+// The performance agent. Its attributes are views of one set of counters.
 #include "ib/performance.h"
 #include "model/network/agents/attributes.h"
 
@@ -35,6 +35,7 @@ constexpr CounterField kPortCounterFields[] = {
     {Counter::kRcvBytes, ib::store_saturated<ib::PortCounters::RcvData>},
     {Counter::kXmitPackets, ib::store_saturated<ib::PortCounters::XmitPackets>},
     {Counter::kRcvPackets, ib::store_saturated<ib::PortCounters::RcvPackets>},
+    {Counter::kXmitWait, ib::store_saturated<ib::PortCounters::XmitWait>},
 };
 
 constexpr CounterField kExtendedCounterFields[] = {
@@ -49,12 +50,35 @@ constexpr CounterField kExtendedCounterFields[] = {
     {Counter::kMulticastRcvPackets, ib::store_saturated<ib::ExtendedCounters::MulticastRcvPackets>},
 };
 
-MadStatus serve_counters(const AttributeRequest& request, std::span<const CounterField> fields) {
+constexpr CounterField kXmitDiscardFields[] = {
+    {Counter::kInactiveDiscards, ib::store_saturated<ib::ErrorDetail<0>>},
+    {Counter::kNeighborMtuDiscards, ib::store_saturated<ib::ErrorDetail<1>>},
+    {Counter::kSwitchLifetimeDiscards, ib::store_saturated<ib::ErrorDetail<2>>},
+    {Counter::kHoqLifetimeDiscards, ib::store_saturated<ib::ErrorDetail<3>>},
+};
+
+constexpr CounterField kRcvErrorFields[] = {
+    {Counter::kLocalPhysicalErrors, ib::store_saturated<ib::ErrorDetail<0>>},
+    {Counter::kMalformedPackets, ib::store_saturated<ib::ErrorDetail<1>>},
+    {Counter::kOverrunPackets, ib::store_saturated<ib::ErrorDetail<2>>},
+    {Counter::kDlidMappingErrors, ib::store_saturated<ib::ErrorDetail<3>>},
+    {Counter::kVlMappingErrors, ib::store_saturated<ib::ErrorDetail<4>>},
+    {Counter::kLoopingErrors, ib::store_saturated<ib::ErrorDetail<5>>},
+};
+
+template <Counter (*BytesOn)(u8 sl)>
+constexpr auto kFieldsBySl = []<u8... Sl>(std::integer_sequence<u8, Sl...>) {
+  return std::array{CounterField{BytesOn(Sl), ib::store_saturated<ib::DataOnSl<Sl>>}...};
+}(std::make_integer_sequence<u8, 16>());
+
+MadStatus serve_counters(const AttributeRequest& request, std::span<const CounterField> fields,
+                         u32 more_selected = 0) {
   Node& node = request.node();
   u32 number = PortSelect::get(request.in);
   u32 selected = CounterSelect::get(request.in);
   PortSelect::set(request.out, number);
   CounterSelect::set(request.out, selected);
+  selected |= more_selected << 16;
   if (number == 0 && !node.is_switch) number = request.entry.number;
   if (number != kAllPorts && number > node.port_count()) return MadStatus::kInvalid;
   const std::span<Port> all(node.ports);
@@ -64,11 +88,10 @@ MadStatus serve_counters(const AttributeRequest& request, std::span<const Counte
   for (const auto& [counter, store] : fields) {
     u64 sum = 0;
     for (Port& port : ports) {
-      if (request.set && (selected & 1) != 0) port.counters[counter] = 0;
-      sum += port.counters[counter];
+      if (request.set && (selected & 1) != 0) port.counters.set(counter, 0);
+      sum = saturating_sum(sum, port.counters[counter]);
     }
-    const bool in_words = counter == Counter::kXmitBytes || counter == Counter::kRcvBytes;
-    store(request.out, in_words ? sum / 4 : sum);
+    store(request.out, sum / units_per_count(counter));
     selected >>= 1;
   }
   return MadStatus::kOk;
@@ -78,8 +101,8 @@ MadStatus serve_performance_class(const AttributeRequest& request) {
   if (request.set) return MadStatus::kUnsupported;
   ib::ClassPortInfo::BaseVersion::set(request.out, 1);
   ib::ClassPortInfo::ClassVersion::set(request.out, 1);
-  ib::ClassPortInfo::CapabilityMask::set(request.out,
-                                         ib::kCanSelectAllPorts | ib::kHasExtendedCounters);
+  ib::ClassPortInfo::CapabilityMask::set(
+      request.out, ib::kCanSelectAllPorts | ib::kHasExtendedCounters | ib::kHasXmitWait);
   ib::ClassPortInfo::ResponseTime::set(request.out, 18);
   return MadStatus::kOk;
 }
@@ -91,9 +114,18 @@ MadStatus serve_performance_attribute(u16 attribute, const AttributeRequest& req
     case UMAD_ATTR_CLASS_PORT_INFO:
       return serve_performance_class(request);
     case ib::kPortCountersAttribute:
-      return serve_counters(request, kPortCounterFields);
+      return serve_counters(request, kPortCounterFields,
+                            ib::PortCounters::MoreCounters::get(request.in));
     case ib::kExtendedCountersAttribute:
       return serve_counters(request, kExtendedCounterFields);
+    case ib::kXmitDiscardDetailsAttribute:
+      return serve_counters(request, kXmitDiscardFields);
+    case ib::kRcvErrorDetailsAttribute:
+      return serve_counters(request, kRcvErrorFields);
+    case ib::kXmitDataSlAttribute:
+      return serve_counters(request, kFieldsBySl<xmit_bytes_on>);
+    case ib::kRcvDataSlAttribute:
+      return serve_counters(request, kFieldsBySl<rcv_bytes_on>);
     default:
       return MadStatus::kUnsupported;
   }

@@ -47,13 +47,19 @@ std::vector<u32> spread(const Trunks& trunks, u32 root, std::vector<u32>& distan
 // the root of that part's multicast tree.
 void route_to(Subnet& subnet, const Trunks& trunks, u32 target, std::vector<u32>& distance) {
   Node& last = subnet.nodes()[target];
-  std::vector<u16> lids{raw(last.end(0).lid)};
-  last.linear[lids[0]] = 0;
+  std::vector<u16> lids;
+  const auto add_lids = [&](const EndPort& end, u8 exit) {
+    // A program may have set a port's LID by hand, to one that the tables do not reach.
+    for (u16 lid = raw(end.lid); lid < last.linear.size() && end.owns(Lid{lid}); ++lid) {
+      lids.push_back(lid);
+      last.linear[lid] = exit;
+    }
+  };
+  add_lids(last.end(0), 0);
   for (u8 exit = 1; exit <= last.port_count(); ++exit) {
     Port& port = last.ports[exit];
     if (!port.link_up() || leads_to_switch(subnet, port)) continue;
-    lids.push_back(raw(subnet.end(*port.peer).lid));
-    last.linear[lids.back()] = exit;
+    add_lids(subnet.end(*port.peer), exit);
     port.floods = true;
   }
 
@@ -74,34 +80,70 @@ void route_to(Subnet& subnet, const Trunks& trunks, u32 target, std::vector<u32>
 
 }  // namespace
 
-Result<> assign_lids(Subnet& subnet) {
-  std::vector<PortId> ends;
-  for_each_port(subnet, [&](PortId id, const Port& port) {
-    if (port.end != nullptr && (port.peer || id.number == 0)) ends.push_back(id);
-  });
-  if (ends.size() >= ib::kUnicastLids) {
+Result<StaticManager> StaticManager::start(Subnet& subnet) {
+  StaticManager manager(subnet);
+  const std::vector<PortId> ends = manager.cabled_ends();
+  for (const PortId id : ends) {
+    if (const EndPort& end = subnet.end(id); end.lid != Lid{})
+      manager.reserve(id, {end.lid, end.lmc});
+  }
+  if (!std::ranges::all_of(ends, [&](PortId id) { return manager.choose_address(id); })) {
     return fail(ENOSPC, "the fabric needs {} LIDs, and a subnet has {}", ends.size(),
                 ib::kUnicastLids - 1);
   }
-  std::ranges::stable_partition(ends, [](PortId id) { return id.number != 0; });
-  for (size_t i = 0; i < ends.size(); ++i) {
-    EndPort& end = subnet.end(ends[i]);
-    end.lid = static_cast<Lid>(i + 1);
-    end.sm_lid = static_cast<Lid>(ends.size());
-    subnet[ends[i].node].linear_top = ends.size();
-    subnet.port_updated(ends[i]);
-    subnet.port_event(ends[i], PortEvent::kLidChanged);
-  }
-  return {};
+  manager.own_lid_ = Lid{manager.highest_taken_};
+  manager.sweep();
+  return manager;
 }
 
-void route_and_activate(Subnet& subnet) {
-  stop_flooding(subnet);
+std::vector<PortId> StaticManager::cabled_ends() const {
+  std::vector<PortId> ends;
+  for_each_port(*subnet_, [&](PortId id, const Port& port) {
+    if (port.end != nullptr && (port.peer || id.number == 0)) ends.push_back(id);
+  });
+  std::ranges::stable_partition(ends, [](PortId id) { return id.number != 0; });
+  return ends;
+}
+
+void StaticManager::reserve(PortId id, Address address) {
+  addresses_[subnet_->end(id).guids[0]] = address;
+  const u16 last = raw(address.lid) | ((1U << address.lmc) - 1);
+  for (u16 lid = raw(address.lid); lid <= last; ++lid) taken_[lid] = true;
+  highest_taken_ = std::max(highest_taken_, last);
+}
+
+// Returns false if the port has no address, and none is left.
+bool StaticManager::choose_address(PortId id) {
+  if (addresses_.contains(subnet_->end(id).guids[0])) return true;
+  while (lowest_free_ < taken_.size() && taken_[lowest_free_]) ++lowest_free_;
+  if (lowest_free_ == taken_.size()) return false;
+  reserve(id, {Lid{lowest_free_}});
+  return true;
+}
+
+void StaticManager::assign_lids() {
+  for (const PortId id : cabled_ends()) {
+    EndPort& end = subnet_->end(id);
+    if (end.sm_lid != Lid{} || !(*subnet_)[id.node].powered || !choose_address(id)) continue;
+    const Address address = addresses_.at(end.guids[0]);
+    end.lid = address.lid;
+    end.lmc = address.lmc;
+    end.sm_lid = own_lid_;
+    subnet_->port_updated(id);
+    subnet_->port_event(id, PortEvent::kLidChanged);
+  }
+}
+
+void StaticManager::sweep() {
+  Subnet& subnet = *subnet_;
+  assign_lids();
+  stop_flooding();
   Trunks trunks(subnet.nodes().size());
   for_each_port(subnet, [&](PortId id, const Port& port) {
     Node& node = subnet[id.node];
-    if (!node.is_switch) return;
+    if (!node.is_switch || !node.powered) return;
     if (id.number == 0) {
+      node.linear_top = highest_taken_;
       node.linear.assign(node.linear_top + 1, kNoRoute);
     } else if (port.link_up() && leads_to_switch(subnet, port)) {
       trunks[raw(id.node)].push_back({id.number, raw(port.peer->node)});
@@ -109,16 +151,17 @@ void route_and_activate(Subnet& subnet) {
   });
   std::vector<u32> distance(trunks.size(), kUnreached);
   for (u32 index = 0; index < trunks.size(); ++index) {
-    if (subnet.nodes()[index].is_switch) route_to(subnet, trunks, index, distance);
+    const Node& node = subnet.nodes()[index];
+    if (node.is_switch && node.powered) route_to(subnet, trunks, index, distance);
   }
   subnet.paths_changed();
   for_each_port(subnet, [&](PortId id, const Port& port) {
-    if (port.link_up()) subnet.set_state(id, ib::PortState::kActive);
+    if (port.link_up() && subnet.end(id).lid != Lid{}) subnet.set_state(id, ib::PortState::kActive);
   });
 }
 
-void stop_flooding(Subnet& subnet) {
-  for_each_port(subnet, [](PortId /*id*/, Port& port) { port.floods = false; });
+void StaticManager::stop_flooding() {
+  for_each_port(*subnet_, [](PortId /*id*/, Port& port) { port.floods = false; });
 }
 
 }  // namespace uhca::model

@@ -1,18 +1,42 @@
-// The subnet manager of `--sm static`, which writes the nodes' tables directly and sends no MAD.
+// The manager behind `--sm static`. It writes the nodes' tables directly, and sends no MAD.
 #pragma once
+
+#include <unordered_map>
 
 #include "model/network/switching/subnet.h"
 
 namespace uhca::model {
 
-// Numbers the cabled host ports from LID 1, and then the switches.
-Result<> assign_lids(Subnet& subnet);
+class StaticManager {
+ public:
+  // Makes the first sweep. A port that has a LID keeps it. The others get the lowest that are free,
+  // hosts' ports first.
+  static Result<StaticManager> start(Subnet& subnet);
 
-// Routes by shortest paths over the links that are up, spans them with a tree for multicast, and
-// makes their ports active.
-void route_and_activate(Subnet& subnet);
+  // Gives each port that has lost its LID the same again, and a newly cabled port a new one. Then
+  // routes by shortest paths, floods multicast along a tree, and activates every link that is up.
+  void sweep();
+  // Takes the multicast tree away, for a real manager.
+  void stop_flooding();
 
-// Removes the multicast tree, so that switches follow their multicast forwarding tables alone.
-void stop_flooding(Subnet& subnet);
+ private:
+  struct Address {
+    Lid lid{};
+    u8 lmc = 0;
+  };
+
+  explicit StaticManager(Subnet& subnet) : subnet_(&subnet), taken_(ib::kUnicastLids) {}
+  std::vector<PortId> cabled_ends() const;
+  void reserve(PortId id, Address address);
+  bool choose_address(PortId id);
+  void assign_lids();
+
+  Subnet* subnet_;
+  std::unordered_map<Guid, Address> addresses_;  // The key is the port's GUID.
+  std::vector<bool> taken_;                      // The index is a LID.
+  u16 lowest_free_ = 1;
+  u16 highest_taken_ = 0;
+  Lid own_lid_{};  // Ports must name some LID as their manager's.
+};
 
 }  // namespace uhca::model

@@ -19,7 +19,9 @@ struct LinkNotice {
 
 struct CapabilityNotice {
   using Lid = Field<16, 16>;
+  using OtherChanges = Field<47, 1>;
   using Mask = Field<48, 32>;
+  using DescriptionChanged = Field<95, 1>;
 };
 
 struct MkeyNotice {
@@ -60,10 +62,17 @@ void Traps::link_changed(NodeId a_switch) {
   LinkNotice::Lid::set(raise(port, UMAD_SM_LINK_STATE_CHANGED_TRAP), subnet_.end(port).lid);
 }
 
-void Traps::capabilities_changed(PortId port) {
+Bytes Traps::raise_local_change(PortId port) {
   const Bytes details = raise(port, UMAD_SM_LOCAL_CHANGES_TRAP);
   CapabilityNotice::Lid::set(details, subnet_.end(port).lid);
   CapabilityNotice::Mask::set(details, subnet_.end(port).capabilities);
+  return details;
+}
+
+void Traps::description_changed(PortId port) {
+  const Bytes details = raise_local_change(port);
+  CapabilityNotice::OtherChanges::set(details, true);
+  CapabilityNotice::DescriptionChanged::set(details, true);
 }
 
 void Traps::bad_mkey(PortId port, ConstBytes smp, Lid requester) {
@@ -125,6 +134,10 @@ void Traps::send(Key key) {
                             .dlid = end.sm_lid,
                             .slid = end.lid,
                             .payload = copy_of(trap.smp)});
+}
+
+void Traps::forget(NodeId node) {
+  std::erase_if(pending_, [node](const auto& each) { return each.first.first.node == node; });
 }
 
 void Traps::repress(PortId port, u64 transaction_id) {

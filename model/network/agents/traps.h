@@ -14,12 +14,15 @@ class Traps {
       : loop_(loop), subnet_(subnet), transit_(transit) {}
 
   void link_changed(NodeId a_switch);
-  void capabilities_changed(PortId port);
+  void capabilities_changed(PortId port) { raise_local_change(port); }
+  void description_changed(PortId port);
   void bad_mkey(PortId port, ConstBytes smp, Lid requester);
   void bad_key(PortId port, Violation violation, const Packet& packet);
   void barred(PortId switch_port, const Packet& packet);
 
   void repress(PortId port, u64 transaction_id);
+  // A node that loses its power repeats no trap.
+  void forget(NodeId node);
 
   // The fabric mutes traps while the static manager, which reads no MADs, is in charge.
   void mute(bool muted) { muted_ = muted; }
@@ -34,6 +37,7 @@ class Traps {
 
   // Returns the notice's details to fill in, which are empty if no trap is to be sent.
   Bytes raise(PortId port, u16 number);
+  Bytes raise_local_change(PortId port);
   void send(Key key);
 
   EventLoop& loop_;

@@ -32,8 +32,9 @@ constexpr std::array<SpeedBit, 8> kSpeedBits{{
 LinkModes modes_up_to(LinkRate rate) {
   LinkModes modes;
   for (const auto& [lanes, bit] : kWidthBits) {
-    // Two lanes and FDR10 are special cases, which a faster port need not have.
-    if (lanes == rate.lanes || (lanes < rate.lanes && lanes != 2)) modes.widths |= bit;
+    // A port that is better than FDR10 need not have it. Nor need one before HDR have two lanes.
+    const bool optional = lanes == 2 && rate.speed < LinkSpeed::kHdr;
+    if (lanes == rate.lanes || (lanes < rate.lanes && !optional)) modes.widths |= bit;
   }
   for (const auto& [speed, mask, bit] : kSpeedBits) {
     if (speed == rate.speed || (speed < rate.speed && speed != LinkSpeed::kFdr10)) {
@@ -53,13 +54,16 @@ LinkModes active_modes(LinkRate rate) {
   return modes;
 }
 
-std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b) {
+std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b,
+                                  std::optional<LinkRate> limit) {
   u8 best_lanes = 0;
   for (const auto& [lanes, bit] : kWidthBits) {
+    if (limit && lanes > limit->lanes) break;
     if ((a.widths & b.widths & bit) != 0) best_lanes = lanes;
   }
   std::optional<LinkRate> best;
   for (const auto& [speed, mask, bit] : kSpeedBits) {
+    if (limit && speed > limit->speed) break;
     if (best_lanes != 0 && (a.*mask & b.*mask & bit) != 0) best = LinkRate{best_lanes, speed};
   }
   return best;

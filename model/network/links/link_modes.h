@@ -20,7 +20,8 @@ LinkModes modes_up_to(LinkRate rate);
 // Returns what a link reports as active. The speeds above QDR show as QDR in the older field.
 LinkModes active_modes(LinkRate rate);
 
-// Returns the best rate that both ends enable, if they have any in common.
-std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b);
+// Returns the best rate that both ends enable, if they have any in common within the limit.
+std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b,
+                                  std::optional<LinkRate> limit = {});
 
 }  // namespace uhca::model

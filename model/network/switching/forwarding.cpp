@@ -57,6 +57,12 @@ u8 unicast_exit(const Node& a_switch, u8 entry, Lid dlid) {
   return exit == 0 || exit == entry || exit > a_switch.port_count() ? kNoRoute : exit;
 }
 
+const Drop& routing_failure(const Node& a_switch, u8 entry, Lid dlid) {
+  const bool leads_back = entry != 0 && raw(dlid) <= a_switch.linear_top &&
+                          raw(dlid) < a_switch.linear.size() && a_switch.linear[raw(dlid)] == entry;
+  return leads_back ? drops::kLoop : drops::kUnrouted;
+}
+
 bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid) {
   if (a_switch.ports[exit].floods) return true;
   const size_t index = (raw(dlid) - ib::kUnicastLids) * a_switch.masks_per_group() + exit / 16;
@@ -64,7 +70,7 @@ bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid) {
 }
 
 Path trace_path(const Subnet& subnet, const Flow& flow) {
-  Path path{.clean = true, .destination = flow.source};
+  Path path{.clean = true, .destination = flow.source, .sl = flow.sl};
   if (subnet.end(flow.source).owns(flow.dlid)) return path;
 
   const auto blocked = [&](PortId where, const char* cause) {
@@ -92,23 +98,31 @@ Path trace_path(const Subnet& subnet, const Flow& flow) {
     if (!next.is_switch) return path;
     exit = {path.destination.node, unicast_exit(next, entry, flow.dlid)};
     if (exit.number == 0) return blocked(exit, "that LID is the switch's own");
-    if (exit.number == kNoRoute) return blocked(path.destination, drops::kUnrouted.cause);
+    if (exit.number == kNoRoute)
+      return blocked(path.destination, routing_failure(next, entry, flow.dlid).cause);
   }
   return blocked(path.destination, drops::kLoop.cause);
 }
 
-void count_sent(Port& port, Traffic traffic, bool multicast) {
-  port.counters[Counter::kXmitBytes] += traffic.bytes;
-  port.counters[Counter::kXmitPackets] += traffic.packets;
-  port.counters[multicast ? Counter::kMulticastXmitPackets : Counter::kUnicastXmitPackets] +=
-      traffic.packets;
+void count_sent(Port& port, Traffic traffic, TrafficKind kind) {
+  using enum Counter;
+  port.counters.add(kXmitBytes, traffic.bytes);
+  port.counters.add(kXmitPackets, traffic.packets);
+  port.counters.add(kind.multicast ? kMulticastXmitPackets : kUnicastXmitPackets, traffic.packets);
+  if (kind.sl) port.counters.add(xmit_bytes_on(*kind.sl & 0xf), traffic.bytes);
 }
 
-void count_received(Port& port, Traffic traffic, bool multicast) {
-  port.counters[Counter::kRcvBytes] += traffic.bytes;
-  port.counters[Counter::kRcvPackets] += traffic.packets;
-  port.counters[multicast ? Counter::kMulticastRcvPackets : Counter::kUnicastRcvPackets] +=
-      traffic.packets;
+void count_received(Port& port, Traffic traffic, TrafficKind kind) {
+  using enum Counter;
+  port.counters.add(kRcvBytes, traffic.bytes);
+  port.counters.add(kRcvPackets, traffic.packets);
+  port.counters.add(kind.multicast ? kMulticastRcvPackets : kUnicastRcvPackets, traffic.packets);
+  if (kind.sl) port.counters.add(rcv_bytes_on(*kind.sl & 0xf), traffic.bytes);
+}
+
+void count_drop(Port& port, const Drop& reason) {
+  port.counters.add(reason.counter);
+  if (reason.detail) port.counters.add(*reason.detail);
 }
 
 }  // namespace uhca::model

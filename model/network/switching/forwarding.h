@@ -8,25 +8,33 @@ namespace uhca::model {
 // No real route is this long, so a packet that has made so many hops is in a loop.
 inline constexpr u8 kMostHops = 64;
 
-// A reason for which a port drops a packet, and the counter that the port then raises.
+// A reason for which a port drops a packet, and the counters that the port then raises.
 struct Drop {
   Counter counter;
+  std::optional<Counter> detail;
   const char* cause;
 };
 
 namespace drops {
 using enum Counter;
-inline constexpr Drop kLinkDown{kXmitDiscards, "the link is down"};
-inline constexpr Drop kNotActive{kXmitDiscards, "no subnet manager has made the port active"};
-inline constexpr Drop kUnrouted{kRcvSwitchRelayErrors, "the switch has no route to that LID"};
-inline constexpr Drop kLoop{kRcvSwitchRelayErrors, "the routes to that LID form a loop"};
-inline constexpr Drop kNoVl{kXmitDiscards, "the SL maps to no operational VL"};
-inline constexpr Drop kTooLong{kXmitDiscards, "the packet is longer than the link's MTU"};
-inline constexpr Drop kInboundPartition{kRcvConstraintErrors,
-                                        "the sender is not in the packet's partition"};
-inline constexpr Drop kOutboundPartition{kXmitConstraintErrors,
-                                         "the receiver is not in the packet's partition"};
-inline constexpr Drop kWrongLid{kRcvErrors, "the port does not have that LID"};
+inline constexpr Drop kLinkDown{kXmitDiscards, kInactiveDiscards, "the link is down"};
+inline constexpr Drop kNotActive{kXmitDiscards, kInactiveDiscards,
+                                 "no subnet manager has made the port active"};
+inline constexpr Drop kUnrouted{kRcvSwitchRelayErrors, kDlidMappingErrors,
+                                "the switch has no route to that LID"};
+inline constexpr Drop kLoop{kRcvSwitchRelayErrors, kLoopingErrors,
+                            "the routes to that LID form a loop"};
+inline constexpr Drop kNoVl{kXmitDiscards, kVlMappingErrors, "the SL maps to no operational VL"};
+inline constexpr Drop kTooLong{kXmitDiscards, kNeighborMtuDiscards,
+                               "the packet is longer than the link's MTU"};
+inline constexpr Drop kInboundPartition{
+    kRcvConstraintErrors, {}, "the sender is not in the packet's partition"};
+inline constexpr Drop kOutboundPartition{
+    kXmitConstraintErrors, {}, "the receiver is not in the packet's partition"};
+inline constexpr Drop kWrongLid{kRcvErrors, kMalformedPackets, "the port does not have that LID"};
+inline constexpr Drop kDamaged{kRcvErrors, kLocalPhysicalErrors, "the packet's CRC is wrong"};
+inline constexpr Drop kCongested{kXmitDiscards, kHoqLifetimeDiscards,
+                                 "the cables hold too many packets"};
 }  // namespace drops
 
 // These two return null if the packet may pass. `entry` is 0 if the node itself sends the packet.
@@ -36,6 +44,8 @@ u8 vl_for(const Port& exit, u8 entry, const Packet& packet);
 
 // Returns the exit for a unicast packet, 0 if it is for the switch itself, or kNoRoute.
 u8 unicast_exit(const Node& a_switch, u8 entry, Lid dlid);
+// Says why unicast_exit() has found no route.
+const Drop& routing_failure(const Node& a_switch, u8 entry, Lid dlid);
 bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid);
 
 // Says whether a port's table has a key that may exchange packets with `pkey`.
@@ -44,8 +54,15 @@ bool in_partition(const Port& port, u16 pkey);
 // Implements Fabric::trace, except that it knows nothing of captures.
 Path trace_path(const Subnet& subnet, const Flow& flow);
 
+// What a port's counters tell apart.
+struct TrafficKind {
+  bool multicast = false;
+  std::optional<u8> sl;  // An SMP has none, as it travels on a lane of its own.
+};
+
 // Counts traffic out of one port, or into one.
-void count_sent(Port& port, Traffic traffic, bool multicast);
-void count_received(Port& port, Traffic traffic, bool multicast);
+void count_sent(Port& port, Traffic traffic, TrafficKind kind);
+void count_received(Port& port, Traffic traffic, TrafficKind kind);
+void count_drop(Port& port, const Drop& reason);
 
 }  // namespace uhca::model

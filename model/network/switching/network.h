@@ -68,6 +68,7 @@ struct Path {
   // remote cable or delayed packet is on the way. The transport may then hand whole messages over.
   bool clean = false;
   PortId destination;
+  u8 sl = 0;
   u8 mtu = 5;                 // It is the smallest on the way.
   std::vector<PortId> exits;  // The packets leave each node by these; loopback has none.
   std::string obstacle;       // It says where and why the packets die, if they do.

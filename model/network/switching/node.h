@@ -42,13 +42,21 @@ struct EndPort {
   bool owns(Lid dlid) const { return lid != Lid{} && raw(dlid) >> lmc == raw(lid) >> lmc; }
 };
 
-struct Port {
+// This is what a port still has after its node has lost power.
+struct Socket {
   std::optional<PortId> peer;
   bool plugged = true;
+  LinkModes supported;
+  std::optional<LinkRate> cable_limit;     // A bad cable carries no more than this.
+  std::unique_ptr<Impairment> impairment;  // It acts on what leaves by this port.
+  RemoteCable* remote = nullptr;
+  u32 trainings = 0;
+};
+
+struct Port : Socket {
   bool disabled = false;
   bool floods = false;  // The port is on the static manager's multicast tree.
   ib::PortState state = ib::PortState::kDown;
-  LinkModes supported;
   LinkModes enabled;
   LinkRate rate;
 
@@ -69,9 +77,6 @@ struct Port {
   // Each input port has a word, with SL 0's VL in the top four bits. A missing word means VL 0.
   std::vector<u64> sl_to_vl;
   std::unique_ptr<EndPort> end;
-  std::unique_ptr<Impairment> impairment;  // It acts on what leaves by this port.
-  RemoteCable* remote = nullptr;
-  u32 trainings = 0;
   PortCounters counters;
 
   bool link_up() const { return state != ib::PortState::kDown; }
@@ -83,6 +88,7 @@ struct Port {
 
 struct Node {
   bool is_switch = false;
+  bool powered = true;
   bool discovered = false;
   std::vector<Port> ports;  // The index is the port's number.
   Endpoint* endpoint = nullptr;

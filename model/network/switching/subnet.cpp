@@ -8,21 +8,46 @@ constexpr u32 kSwitchCapabilities = ib::kHasTraps | ib::kHasSlMapping | ib::kHas
 constexpr u32 kHostCapabilities = kSwitchCapabilities | ib::kHasConnectionManager |
                                   ib::kHasCapabilityNotice | ib::kHasClientReregistration;
 
-Node make_node(const TopologyNode& plan) {
+// A topology gives no rate for a free port, which is surely built like the node's best.
+LinkRate best_cabled_rate(const TopologyNode& plan) {
+  std::optional<LinkRate> best;
+  for (const TopologyPort& port : plan.ports) {
+    if (!port.peer) continue;
+    best = {std::max(port.rate.lanes, best.value_or(port.rate).lanes),
+            std::max(port.rate.speed, best.value_or(port.rate).speed)};
+  }
+  return best.value_or(LinkRate{});
+}
+
+// Returns a node as it is when it gets power, but with nothing in its ports' Sockets.
+Node boot_node(const TopologyNode& plan) {
   Node node{.is_switch = plan.kind == NodeKind::kSwitch, .description = plan.name};
   node.ports.resize(plan.ports.size());
   for (size_t number = 0; number < plan.ports.size(); ++number) {
     Port& port = node.ports[number];
-    port.peer = plan.ports[number].peer;
-    port.disabled = plan.elsewhere;  // Another machine's port is down until we hear from it.
     port.rate = plan.ports[number].rate;
-    port.supported = port.enabled = modes_up_to(port.rate);
     if (node.is_switch != (number == 0)) continue;
     port.end = std::make_unique<EndPort>();
     port.end->capabilities = node.is_switch ? kSwitchCapabilities : kHostCapabilities;
     port.end->guids[0] = plan.ports[number].guid;
   }
   if (node.is_switch) node.ports[0].state = ib::PortState::kActive;
+  return node;
+}
+
+Node make_node(const TopologyNode& plan) {
+  Node node = boot_node(plan);
+  const LinkRate best = best_cabled_rate(plan);
+  for (size_t number = 0; number < plan.ports.size(); ++number) {
+    const TopologyPort& planned = plan.ports[number];
+    Port& port = node.ports[number];
+    port.peer = planned.peer;
+    port.disabled = plan.elsewhere;  // Another machine's port is down until we hear from it.
+    port.supported = port.enabled = modes_up_to(port.peer || number == 0 ? planned.rate : best);
+    if (port.end == nullptr) continue;
+    port.end->lid = planned.lid;
+    port.end->lmc = planned.lmc;
+  }
   return node;
 }
 
@@ -49,7 +74,8 @@ bool Subnet::agree_on_rate(Port& near) {
   if (!near.peer) return false;
   Port& far = (*this)[*near.peer];
   if (!near.plugged || near.disabled || far.disabled) return false;
-  const auto rate = negotiate(near.enabled, far.enabled);
+  if (!(*this)[near.peer->node].powered || !(*this)[far.peer->node].powered) return false;
+  const auto rate = negotiate(near.enabled, far.enabled, near.cable_limit);
   if (rate) near.rate = far.rate = *rate;
   return rate.has_value();
 }
@@ -59,7 +85,7 @@ void Subnet::retrain(PortId id) {
   if (!near.peer) return;
   const auto move_both_ends = [&](ib::PortState state) {
     for (const PortId side : {id, *near.peer}) {
-      if (state == ib::PortState::kDown) ++(*this)[side].counters[Counter::kLinkDowned];
+      if (state == ib::PortState::kDown) (*this)[side].counters.add(Counter::kLinkDowned);
       (*this)[side.node].port_state_change = true;
       set_state(side, state);
       link_changed_(side);
@@ -70,6 +96,59 @@ void Subnet::retrain(PortId id) {
   if (near.remote == nullptr) return;
   ++near.trainings;
   near.remote->offer_changed();
+}
+
+void Subnet::connect(PortId a, PortId b, std::optional<LinkRate> limit) {
+  for (const auto& [near, far] : {std::pair{a, b}, std::pair{b, a}}) {
+    set_peer(near, far);
+    (*this)[near].cable_limit = limit;
+  }
+  retrain(a);
+}
+
+void Subnet::disconnect(PortId id) {
+  const PortId peer = *(*this)[id].peer;
+  for (const PortId side : {id, peer}) set_peer(side, std::nullopt);
+}
+
+void Subnet::set_peer(PortId id, std::optional<PortId> peer) {
+  (*this)[id].peer = topology_.nodes[raw(id.node)].ports[id.number].peer = peer;
+  (*this)[id].plugged = true;
+}
+
+void Subnet::set_power(NodeId id, bool on) {
+  Node& node = (*this)[id];
+  if (std::exchange(node.powered, on) == on) return;
+  for (u8 number = 1; number <= node.port_count(); ++number) retrain({id, number});
+  if (!on) wipe(id);
+}
+
+void Subnet::wipe(NodeId id) {
+  Node& node = (*this)[id];
+  Node old = std::exchange(node, boot_node(topology_[id]));
+  node.powered = old.powered;
+  node.endpoint = old.endpoint;
+  node.description = std::move(old.description);
+  for (size_t number = 0; number < node.ports.size(); ++number) {
+    Port& port = node.ports[number];
+    static_cast<Socket&>(port) = std::move(static_cast<Socket&>(old.ports[number]));
+    port.enabled = port.supported;
+  }
+  // A host's programs run on, so their capabilities stay, and they must hear of all that is lost.
+  for (u8 number = 1; !node.is_switch && number <= node.port_count(); ++number) {
+    const EndPort& before = old.end(number);
+    EndPort& end = node.end(number);
+    end.capabilities = before.capabilities;
+    port_updated({id, number});
+    if (before.lid != Lid{}) port_event({id, number}, PortEvent::kLidChanged);
+    if (before.guids != end.guids || before.gid_prefix != end.gid_prefix) {
+      port_event({id, number}, PortEvent::kGuidsChanged);
+    }
+    if (old.ports[number].pkeys != node.ports[number].pkeys) {
+      port_event({id, number}, PortEvent::kPkeysChanged);
+    }
+  }
+  paths_changed();
 }
 
 void Subnet::set_state(PortId id, ib::PortState state) {

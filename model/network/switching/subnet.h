@@ -30,6 +30,13 @@ class Subnet {
   void retrain(PortId id);
   void set_state(PortId id, ib::PortState state);
 
+  // These two put a cable between two free ports, and take away one that has been pulled. The
+  // topology follows.
+  void connect(PortId a, PortId b, std::optional<LinkRate> limit);
+  void disconnect(PortId id);
+  // A node without power has no links. It loses its counters and all that a manager has written.
+  void set_power(NodeId id, bool on);
+
   void observe(PathObserver* observer) { observer_ = observer; }
   void collect_traffic() const {
     if (observer_ != nullptr) observer_->collect_traffic();
@@ -47,6 +54,8 @@ class Subnet {
 
  private:
   bool agree_on_rate(Port& near);
+  void set_peer(PortId id, std::optional<PortId> peer);
+  void wipe(NodeId id);
 
   Topology topology_;
   std::vector<Node> nodes_;

@@ -12,6 +12,11 @@ constexpr size_t kDeliveriesPerTurn = 1024;
 
 Traffic traffic_of(const Packet& packet) { return {1, wire_bytes(packet)}; }
 
+TrafficKind kind_of(const Packet& packet) {
+  return {is_multicast(packet.dlid),
+          packet.vl != kManagementVl ? std::optional(packet.sl) : std::nullopt};
+}
+
 }  // namespace
 
 void Transit::send(PortId from, Packet packet) {
@@ -36,7 +41,7 @@ void Transit::relay(PortId from, Packet packet) {
 std::optional<Packet> Transit::check_frame(PortId entry, ConstBytes frame) {
   auto packet = decode(frame);
   if (packet) return std::move(*packet);
-  ++subnet_[entry].counters[Counter::kRcvErrors];
+  count_drop(subnet_[entry], drops::kDamaged);
   return std::nullopt;
 }
 
@@ -55,7 +60,7 @@ void Transit::leave(PortId exit, u8 entry, Packet& packet, u8 hops) {
   if (reason != nullptr) return drop(exit, *reason, packet);
   Port& port = subnet_[exit];
   packet.vl = vl_for(port, entry, packet);
-  count_sent(port, traffic_of(packet), is_multicast(packet.dlid));
+  count_sent(port, traffic_of(packet), kind_of(packet));
   if (port.impairment != nullptr) return impair(exit, packet, hops);
   cross(exit, packet, hops);
 }
@@ -64,7 +69,7 @@ void Transit::impair(PortId exit, Packet& packet, u8 hops) {
   Port& port = subnet_[exit];
   const Impairment::Fate fate = port.impairment->next();
   // The receiver counts a bad symbol both for a packet that noise destroys and for one it damages.
-  if (fate.lost || fate.flipped_bit) ++subnet_[*port.peer].counters[Counter::kSymbolErrors];
+  if (fate.lost || fate.flipped_bit) subnet_[*port.peer].counters.add(Counter::kSymbolErrors);
   if (fate.lost) return;
   if (fate.flipped_bit) return damage(exit, packet, *fate.flipped_bit);
   if (fate.duplicated) hold(exit, packet, hops, fate.held_until.value_or(Clock::now()));
@@ -82,10 +87,7 @@ void Transit::damage(PortId exit, const Packet& packet, u64 bit) {
 
 void Transit::hold(PortId exit, Packet packet, u8 hops, Clock::time_point until) {
   Port& port = subnet_[exit];
-  if (held_.size() >= kMostHeldPackets) {
-    ++port.counters[Counter::kXmitDiscards];
-    return;
-  }
+  if (held_.size() >= kMostHeldPackets) return count_drop(port, drops::kCongested);
   ++port.impairment->held;
   const auto added = held_.emplace(until, Located{exit, std::move(packet), hops});
   if (added == held_.begin()) {
@@ -99,7 +101,7 @@ void Transit::release_held() {
     auto [exit, packet, hops] = std::move(held_.extract(held_.begin()).mapped());
     --subnet_[exit].impairment->held;
     ++journey_;
-    if (subnet_[exit].link_up()) cross(exit, packet, hops);
+    cross(exit, packet, hops);
   }
   if (!held_.empty()) {
     release_ = loop_.after(held_.begin()->first - now, [this] { release_held(); });
@@ -115,7 +117,7 @@ void Transit::cross(PortId exit, Packet& packet, u8 hops) {
 
 void Transit::enter(PortId entry, Packet& packet, u8 hops) {
   const Node& node = subnet_[entry.node];
-  count_received(subnet_[entry], traffic_of(packet), is_multicast(packet.dlid));
+  count_received(subnet_[entry], traffic_of(packet), kind_of(packet));
   const Drop* reason = check_arrival(node, entry.number, packet);
   // A port that is not ready for a packet ignores it.
   if (reason == &drops::kLinkDown || reason == &drops::kNotActive) return;
@@ -127,8 +129,10 @@ void Transit::enter(PortId entry, Packet& packet, u8 hops) {
 
 void Transit::forward(PortId entry, Packet& packet, u8 hops) {
   if (is_multicast(packet.dlid)) return replicate(entry, packet, hops);
-  const u8 exit = unicast_exit(subnet_[entry.node], entry.number, packet.dlid);
-  if (exit == kNoRoute) return drop(entry, drops::kUnrouted, packet);
+  const Node& node = subnet_[entry.node];
+  const u8 exit = unicast_exit(node, entry.number, packet.dlid);
+  if (exit == kNoRoute)
+    return drop(entry, routing_failure(node, entry.number, packet.dlid), packet);
   if (exit == 0) return arrive(entry, std::move(packet));
   leave({entry.node, exit}, entry.number, packet, hops);
 }
@@ -145,7 +149,7 @@ void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
 }
 
 void Transit::drop(PortId where, const Drop& reason, const Packet& packet) {
-  ++subnet_[where].counters[reason.counter];
+  count_drop(subnet_[where], reason);
   if (&reason == &drops::kInboundPartition || &reason == &drops::kOutboundPartition) {
     listener_.barred(where, packet);
   }
@@ -188,6 +192,12 @@ void Transit::set_fault(PortId exit, const std::optional<CableFault>& fault) {
     restored_.push_back(exit);
     if (arrivals_.empty()) forget_idle_impairments();
   }
+}
+
+void Transit::lose_held(PortId exit) {
+  const auto& impairment = subnet_[exit].impairment;
+  if (impairment == nullptr || std::exchange(impairment->held, 0) == 0) return;
+  std::erase_if(held_, [exit](const auto& each) { return each.second.port == exit; });
 }
 
 // A path is clean again only when nothing that was sent along it is still on its way.

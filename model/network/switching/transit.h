@@ -37,6 +37,8 @@ class Transit {
 
   // Degrades or restores what leaves by one port.
   void set_fault(PortId exit, const std::optional<CableFault>& fault);
+  // Drops the delayed packets that have left by a port whose link has gone down.
+  void lose_held(PortId exit);
 
   Result<> start_capture(const std::string& path);
   Result<> stop_capture();

@@ -12,7 +12,7 @@ RouteKey connection_key(const Qp& qp) { return route_key(qp.attributes, qp.attri
 u64 segments_of(const Qp& qp) { return qp.send.segments.value() + qp.send.fast_messages(); }
 
 void account(Fabric& network, const Path* path, Traffic traffic) {
-  if (path != nullptr && traffic.packets != 0) network.account(path->exits, traffic);
+  if (path != nullptr && traffic.packets != 0) network.account(*path, traffic);
 }
 
 }  // namespace
@@ -121,7 +121,7 @@ void RouteTable::collect_datagrams() {
   for (const auto& [key, known] : known_) {
     if (known.entry->packets.load() == 0) continue;
     core_.engine.network().account(
-        known.path.exits, {known.entry->packets.exchange(0), known.entry->bytes.exchange(0)});
+        known.path, {known.entry->packets.exchange(0), known.entry->bytes.exchange(0)});
   }
 }
 

@@ -196,7 +196,7 @@ TEST_F(NodeAgents, TrapANewSubnetManagerAndBadKeys) {
 }
 
 TEST_F(NodeAgents, CountersSaturateInThirtyTwoBitsAndResetBySelection) {
-  fabric->account(trace("host7", "host6").exits, {5, u64{1} << 40});
+  fabric->account(trace("host7", "host6"), {5, u64{1} << 40});
   const auto ask = [this](u8 method, u16 attribute, u8 number, u8 selected) {
     auto mad = make_mad(UMAD_CLASS_PERF_MGMT, method, attribute);
     mad[65] = number;

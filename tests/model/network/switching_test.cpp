@@ -64,7 +64,7 @@ TEST_F(Switching, HostsNeedNoSwitch) {
 TEST_F(Switching, PacketsAndAccountsCountOnTheSamePorts) {
   ASSERT_TRUE(arrives("host0", "host7"));
   const Path path = trace("host0", "host7");
-  fabric->account(path.exits, {10, 1000});
+  fabric->account(path, {10, 1000});
   for (u32 index = 0; index < fabric->topology().nodes.size(); ++index) {
     for (u8 number = 1; number <= fabric->topology().nodes[index].port_count(); ++number) {
       const PortId id{NodeId{index}, number};
