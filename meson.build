@@ -42,7 +42,7 @@ subdir('cli')
 
 # Here, so that the command is build/uhca.
 uhca = executable('uhca', cli_sources, link_with: cli_parser,
-  dependencies: [daemon, software_backend, dependency('RapidJSON')], install: true)
+  dependencies: [daemon, impact_analysis, software_backend, dependency('RapidJSON')], install: true)
 subdir('packaging')
 
 tests = get_option('tests').require(get_option('model').allowed(),

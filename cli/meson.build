@@ -23,6 +23,7 @@ cli_sources = files(
   'run/run_options.cpp',
   'run/static_program.cpp',
 )
+subdir('impact')
 subdir('mpi')
 subdir('report')
 subdir('vm')

@@ -1,5 +1,6 @@
 #include "daemon/requests.h"
 
+#include "base/text.h"
 #include "daemon/fabric/sessions.h"
 #include "daemon/netlink/netlink_session.h"
 #include "daemon/rdma_cm/channel_session.h"
@@ -70,6 +71,27 @@ Result<> watch_misuses(Fabric& fabric, Request& request) {
   return {};
 }
 
+Result<> find_parts(const software::Backend& backend, Request& request) {
+  for (std::string_view names = request.text(); !names.empty();) {
+    TRY(request.answer(TRY(backend.find_part(take_until(names, {"\0", 1})))));
+  }
+  return {};
+}
+
+// A page has a u32 length and a table for each node in turn. It is empty past the last node.
+Result<> read_tables(const software::Backend& backend, Request& request) {
+  constexpr size_t kPageBytes = size_t{1} << 20;
+  size_t bytes = 0;
+  for (u32 node = TRY(request.read<u32>()); node < backend.node_count() && bytes < kPageBytes;
+       ++node) {
+    const ConstBytes table = backend.forwarding_table(node);
+    request.append(bytes_of(static_cast<u32>(table.size())));
+    request.append(table);
+    bytes += sizeof(u32) + table.size();
+  }
+  return {};
+}
+
 // Serves a request that begins with the address of one of a node's devices or device files.
 Result<> dispatch_to_node(Fabric& fabric, Request& request) {
   using enum ipc::Op;
@@ -125,6 +147,10 @@ Result<> dispatch(Fabric& fabric, Request& request) {
     }
     case kStatus:
       return open_status(fabric, request);
+    case kFindParts:
+      return find_parts(*TRY(fabric.backend()), request);
+    case kReadTables:
+      return read_tables(*TRY(fabric.backend()), request);
     case kOpenEventChannel:
       return open_event_channel(request);
     case kOpenVerbs:

@@ -1,11 +1,14 @@
 // The fabric in Graphviz's language: hosts in the bottom row, and switches by their distance from
 // it.
+#include "cli/report/drawing.h"
+
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "base/child.h"
 #include "cli/report/render.h"
@@ -24,6 +27,7 @@ constexpr const char* kWaitingColour = "#f9a825";
 constexpr const char* kFaultColour = "#e65100";
 constexpr const char* kUnknownColour = "#bdbdbd";
 constexpr const char* kDownColour = "#c62828";
+constexpr const char* kOffColour = "#757575";
 
 // Graphviz would read backslash sequences and HTML entities in a label.
 std::string label_text(std::string_view name) {
@@ -37,7 +41,9 @@ std::string label_text(std::string_view name) {
 
 class Drawing {
  public:
-  explicit Drawing(const status::Report& report) : report_(report), rows_(report.nodes.size()) {
+  // With no colouring, the drawing shows link states and traffic.
+  Drawing(const status::Report& report, const Colouring* colouring)
+      : report_(report), colouring_(colouring), rows_(report.nodes.size()) {
     find_rows();
     for (u32 index = 0; index < report.nodes.size(); ++index) {
       for (const status::Port& port : report.nodes[index].ports) add_cable(index, port);
@@ -51,6 +57,7 @@ class Drawing {
         "edge [fontname=\"sans-serif\", fontsize=8];\n",
         is_large() ? "layout=nop; splines=false; outputorder=edgesfirst;"
                    : "layout=dot; ranksep=0.9; nodesep=0.4;");
+    if (colouring_ != nullptr) text += legend();
     std::map<u32, u32> row_lengths;
     u32 longest = 0;
     for (const u32 row : rows_) longest = std::max(longest, ++row_lengths[row]);
@@ -64,7 +71,7 @@ class Drawing {
     }
     for (const Cable& cable : cables_) {
       text += fmt::format("n{} -- n{} [{}];\n", cable.upper_node, cable.upper->peer->node,
-                          cable_attributes(cable));
+                          colouring_ != nullptr ? marked_cable(cable) : cable_attributes(cable));
     }
     return text + "}\n";
   }
@@ -112,12 +119,25 @@ class Drawing {
     std::string label = label_text(node.name);
     const auto addressed = std::ranges::find_if(node.ports, &status::Port::lid);
     if (addressed != node.ports.end()) label += fmt::format("\\nLID {}", addressed->lid);
-    if (report_.subnet_manager.node == index) label += ", SM";
+    if (std::ranges::count(report_.subnet_managers, index, &status::SubnetManager::node) != 0) {
+      label += ", SM";
+    }
     if (!node.addresses.empty()) label += "\\n" + node.addresses[0];
     if (node.elsewhere) label += "\\non another machine";
     const char* fill = node.kind == "switch" ? "#e3f2fd" : "#f5f5f5";
     if (!std::ranges::all_of(node.devices, &status::Device::healthy)) fill = "#ffcdd2";
-    return fmt::format(R"(label="{}", fillcolor="{}")", label, fill);
+    if (!node.powered) {
+      return fmt::format(
+          R"(label="{}\npowered off", style="dashed,rounded", color="{}", fontcolor="{}", class=off)",
+          label, kDownColour, kOffColour);
+    }
+    if (colouring_ == nullptr || !colouring_->nodes.contains(index)) {
+      return fmt::format(R"(label="{}", fillcolor="{}")", label, fill);
+    }
+    const auto& [shade, note] = colouring_->nodes.at(index);
+    if (!note.empty()) label += "\\n" + label_text(note);
+    return fmt::format(R"(label="{}", fillcolor="{}", class="{}")", label, shade->colour,
+                       shade->name);
   }
 
   std::string cable_attributes(const Cable& cable) const {
@@ -135,12 +155,48 @@ class Drawing {
     std::string appearance =
         fmt::format(R"(color="{}", style={}, penwidth={:.1f}, class="{}")", colour,
                     down ? "dashed" : "solid", 1 + 4 * std::sqrt(share), port.state);
-    if (is_large()) return appearance;
-    return fmt::format(R"({}, label=" {}", taillabel="{}", headlabel="{}")", appearance, label,
+    return appearance + cable_labels(cable, label);
+  }
+
+  std::string marked_cable(const Cable& cable) const {
+    const auto& marks = colouring_->cables;
+    auto found = marks.find({cable.upper_node, cable.upper->number});
+    if (found == marks.end()) found = marks.find({cable.upper->peer->node, cable.lower->number});
+    const char* style = cable.known_end().state == "down" ? "dashed" : "solid";
+    if (found == marks.end()) {
+      return fmt::format(R"(color="{}", style={}{})", kUnknownColour, style,
+                         cable_labels(cable, ""));
+    }
+    const auto& [shade, note] = found->second;
+    return fmt::format(R"(color="{}", style={}, penwidth=2.5, class="{}"{})", shade->colour, style,
+                       shade->name, cable_labels(cable, label_text(note)));
+  }
+
+  std::string cable_labels(const Cable& cable, std::string_view label) const {
+    if (is_large()) return {};
+    return fmt::format(R"(, label=" {}", taillabel="{}", headlabel="{}")", label,
                        cable.upper->number, cable.lower->number);
   }
 
+  // The legend is the label of the whole graph, in Graphviz's HTML. It holds none of a user's text.
+  std::string legend() const {
+    std::set<const Colouring::Shade*> used;
+    for (const auto& [node, mark] : colouring_->nodes) used.insert(mark.shade);
+    for (const auto& [port, mark] : colouring_->cables) used.insert(mark.shade);
+    std::string rows;
+    for (const Colouring::Shade* shade : used) {
+      rows += fmt::format(R"(<tr><td bgcolor="{}" width="30"></td><td align="left">{}</td></tr>)",
+                          shade->colour, shade->meaning);
+    }
+    return fmt::format(
+        R"(fontname="sans-serif"; labelloc=t; labeljust=l; label=<<table border="0">)"
+        R"(<tr><td colspan="2" align="left"><b>{}</b></td></tr>{}</table>>;)"
+        "\n",
+        colouring_->title, rows);
+  }
+
   const status::Report& report_;
+  const Colouring* colouring_;
   std::vector<u32> rows_;  // by node
   std::vector<Cable> cables_;
   u64 busiest_ = 1;
@@ -175,7 +231,11 @@ Result<std::string> run_graphviz(const std::string& source) {
 }  // namespace
 
 Result<std::string> render_svg(const status::Report& report) {
-  return run_graphviz(Drawing(report).source());
+  return run_graphviz(Drawing(report, nullptr).source());
+}
+
+Result<std::string> render_svg(const status::Report& report, const Colouring& colouring) {
+  return run_graphviz(Drawing(report, &colouring).source());
 }
 
 }  // namespace uhca::cli
