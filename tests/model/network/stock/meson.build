@@ -9,6 +9,9 @@ subnet_scripts = [
   ['tools', 'OnTheLargeSwitch'],
   ['tools', 'OnASmallTree'],
   ['tools', 'OnAVirtualFunction'],
+  ['breaking', 'Power'],
+  ['breaking', 'Cables'],
+  ['breaking', 'Settings'],
   ['capture', 'Captures'],
 ]
 

@@ -78,7 +78,8 @@ class Failures(Managed):
     def test_a_transfer_survives_pulled_spine_cables(self) -> None:
         self.manage(SMALL_TREE)
         self.environment["UHCA"] = str(self.command)
-        self.assertIn("[  PASSED  ] 1 test", self.on("host7", str(built("reroute_test"))))
+        program = f"{built('reroute_test')} --gtest_filter=Reroute.*"
+        self.assertIn("[  PASSED  ] 1 test", self.on("host7", program))
         await_log(self, "num:128")
 
     def test_the_standby_takes_over_from_a_killed_master(self) -> None:
