@@ -16,6 +16,15 @@ constexpr u32 kMostPacketsInFlight = 64;
 constexpr u32 kAckEvery = 16;
 // A card has a floor too. This one leaves the daemon time to carry all that is in flight.
 constexpr u64 kShortestAckTimeoutNs = 2'000'000;
+constexpr u64 kCardsShortestAckTimeoutNs = u64{4096} << 17;
+
+// A ConnectX waits half a second at least, so its QPs outlast a subnet manager's rerouting. We mend
+// a single loss sooner, and then approach its patience by the factor of four that InfiniBand
+// allows.
+u64 ack_timeout_ns(u8 code, u8 retries) {
+  const u64 first = std::max(u64{4096} << code, kShortestAckTimeoutNs);
+  return std::max(first, std::min(first << std::min<u8>(retries, 2), kCardsShortestAckTimeoutNs));
+}
 
 // A message whose own keys are bad does not begin to arrive, whichever way it would go.
 Step check_start(Worker& worker, SendWqe& wqe, Position at) {
@@ -305,7 +314,7 @@ Step Requester::rest() {
     sent.phase = Phase::kClosed;
     return Step::kAgain;
   } else if (const u8 code = qp_.attributes.ack_timeout; code != 0 && !sent.timing) {
-    set_timer(std::max(u64{4096} << code, kShortestAckTimeoutNs));
+    set_timer(ack_timeout_ns(code, sent.retries));
   }
   return wait(Halt::kInFlight);
 }

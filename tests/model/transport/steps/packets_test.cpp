@@ -185,6 +185,21 @@ TEST_P(Steps, SilenceUsesUpTheRetriesAndProgressRestoresThem) {
   expect_failure(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
 }
 
+TEST_P(Steps, RetriesWaitLongerAsFarAsTheStandardAndACardAllow) {
+  ours_.attributes.retry_count = 7;
+  for (const auto& [code, waits] :
+       {std::pair{14, std::array{14, 15, 16, 16}}, std::pair{16, std::array{16, 17, 17, 17}},
+        std::pair{20, std::array{20, 20, 20, 20}}}) {
+    ours_.attributes.ack_timeout = code;
+    Packets requests = post({write(1)});
+    for (const int wait : waits) {
+      EXPECT_EQ(timer_, u64{4096} << wait);
+      requests = time_out();
+    }
+    carry_all(requests);
+  }
+}
+
 TEST_P(Steps, AnRnrNakPausesForTheTimeThatItNames) {
   const Packets naks = give_responder(post({{}, write(1)}));
   ASSERT_EQ(psns(naks), Psns{0});
