@@ -86,6 +86,14 @@ class TwoMachines(unittest.TestCase):
         )
         self.assertGreater(4 * (int(self.second.on("host7", received)) - before), 50_000)
 
+    def test_a_switch_that_is_off_shows_at_the_far_end_of_its_cables(self) -> None:
+        self.assertIn("another machine", self.second.refusal("link", "remove", "spine1:1"))
+        self.assertIn("another machine", self.second.refusal("node", "off", "spine0"))
+        self.second.uhca("node", "off", "spine1")
+        until("it is down", lambda: self.first.status()["nodes"][8]["ports"][3]["state"] == "down")
+        self.second.uhca("node", "on", "spine1")
+        self.await_whole_subnet()
+
     def test_silence_takes_the_links_down_and_a_return_brings_them_up(self) -> None:
         run(*self.enter(1), *"ip link set cable1 down".split())
         until("half is left", lambda: self.first.on("host0", "ibhosts", None).count("Ca") == 4)
