@@ -32,6 +32,7 @@ inline constexpr std::array kErrorCounters{"symbol_error",
 struct Peer {
   u32 node = 0;  // an index into Report::nodes
   u32 port = 0;
+  auto operator<=>(const Peer&) const = default;
   UHCA_FIELDS(node, port)
 };
 
@@ -66,6 +67,7 @@ struct Port {
   }
   bool known() const { return state != "unknown"; }
   bool active() const { return state == "active"; }
+  bool down() const { return state == "down"; }
   bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
   UHCA_FIELDS(number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault, sent_bytes,
               sent_packets, received_bytes, received_packets, errors, addresses, pulled, best_rate,
@@ -98,8 +100,10 @@ struct Node {
   std::string description;      // This is its NodeDescription now. The name never changes.
   bool powered = true;
   bool aggregates = false;  // It is a switch's aggregation node, which only looks like a host.
+  std::string label;        // The cables of the topology's file call it this.
+  bool selected = true;     // If not, it is listed only so that an index can refer to it.
   UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports, description, powered,
-              aggregates)
+              aggregates, label, selected)
 };
 
 // The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.
@@ -187,6 +191,15 @@ struct SubnetManager {
   UHCA_FIELDS(kind, lid, node)
 };
 
+// One cause of trouble, with the ports at which it shows.
+struct Problem {
+  std::string kind;
+  std::string text;
+  std::optional<u32> node;  // It is set if the cause is one whole node.
+  std::vector<Peer> ports;
+  UHCA_FIELDS(kind, text, node, ports)
+};
+
 struct Report {
   std::string version;
   std::string directory;
@@ -197,8 +210,9 @@ struct Report {
   std::vector<Client> clients;
   std::vector<Explanation> explanations;       // oldest first
   std::vector<SubnetManager> subnet_managers;  // Each subnet that has a master has one.
+  std::vector<Problem> problems;               // The command finds them, and puts the worst first.
   UHCA_FIELDS(version, directory, daemon_pid, software, subnet_manager, nodes, clients,
-              explanations, subnet_managers)
+              explanations, subnet_managers, problems)
 };
 
 // The daemon's socket carries a report in this form.

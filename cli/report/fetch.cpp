@@ -25,7 +25,7 @@ void add_page(status::Report& whole, status::Report page) {
 
 }  // namespace
 
-Result<status::Report> fetch_report(const FabricHandle& fabric) {
+Result<status::Report> fetch_report(const FabricHandle& fabric, Detail detail) {
   ipc::Channel channel = TRY(fabric.connect());
   ipc::Answer page = TRY(channel.call(ipc::Op::kStatus));
   status::Report whole = TRY(status::unpack_report(page.text()));
@@ -33,7 +33,9 @@ Result<status::Report> fetch_report(const FabricHandle& fabric) {
   for (;;) {
     page = TRY(channel.call(ipc::Op::kStatus));
     if (page.body.empty()) return whole;
-    add_page(whole, TRY(status::unpack_report(page.text())));
+    status::Report part = TRY(status::unpack_report(page.text()));
+    if (detail == Detail::kWithoutClients && !part.clients.empty()) return whole;
+    add_page(whole, std::move(part));
   }
 }
 

@@ -15,7 +15,7 @@ using JsonWriter =
     rapidjson::PrettyWriter<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>>;
 
 template <class T>
-void write_json(JsonWriter& json, const T& value) {
+void write_json(auto& json, const T& value) {
   const auto write_member = [&json](std::string_view name, const auto& member) {
     json.Key(name.data(), name.size());
     write_json(json, member);
@@ -53,6 +53,15 @@ std::string to_json(const T& value) {
   rapidjson::StringBuffer text;
   JsonWriter json(text);
   json.SetIndent(' ', 2);
+  write_json(json, value);
+  return std::string(text.GetString(), text.GetSize()) + '\n';
+}
+
+// The same on one line.
+template <class T>
+std::string to_json_line(const T& value) {
+  rapidjson::StringBuffer text;
+  rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>> json(text);
   write_json(json, value);
   return std::string(text.GetString(), text.GetSize()) + '\n';
 }

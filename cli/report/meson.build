@@ -1,1 +1,15 @@
-cli_sources += files('drawing.cpp', 'fetch.cpp', 'json.cpp', 'status.cpp', 'table.cpp', 'text.cpp')
+cli_sources += files(
+  'cables.cpp',
+  'changes.cpp',
+  'drawing.cpp',
+  'fetch.cpp',
+  'json.cpp',
+  'metrics.cpp',
+  'problems.cpp',
+  'screen.cpp',
+  'status.cpp',
+  'survey.cpp',
+  'table.cpp',
+  'text.cpp',
+  'watch.cpp',
+)

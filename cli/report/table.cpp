@@ -64,6 +64,12 @@ std::string printable(std::string_view bytes, size_t most_characters) {
   return text;
 }
 
+std::string clipped(std::string_view text, size_t columns) {
+  constexpr size_t kEllipsis = 3;
+  if (count_characters(text) <= columns) return std::string(text);
+  return columns > kEllipsis ? printable(text, columns - kEllipsis) : std::string(columns, '.');
+}
+
 std::string in_bytes(u64 count) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   if (count < 1024) return fmt::format("{} B", count);
@@ -96,8 +102,8 @@ std::string Table::render(std::string_view indent, size_t most_rows) const {
     text.resize(text.find_last_not_of(' ') + 1);
     text += '\n';
   }
-  if (shown.size() < rows_.size()) {
-    text += fmt::format("{}and {} more, which --all shows\n", indent, rows_.size() - shown.size());
+  if (const size_t more = left_out_ + rows_.size() - shown.size()) {
+    text += fmt::format("{}and {} more, which --all shows\n", indent, more);
   }
   return text;
 }

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <set>
 
+#include "cli/report/phrases.h"
+#include "cli/report/problems.h"
 #include "cli/report/render.h"
 #include "cli/report/table.h"
 
@@ -8,12 +11,9 @@ namespace {
 
 constexpr size_t kMostRows = 20;
 constexpr size_t kMostExplanations = 10;
+constexpr size_t kMostProblems = 12;
 
 std::string in_hex(u32 number) { return fmt::format("{:#x}", number); }
-
-void add_phrase(std::string& list, std::string_view phrase) {
-  list += fmt::format("{}{}", list.empty() ? "" : ", ", phrase);
-}
 
 std::string listed(const std::vector<std::string>& phrases) {
   std::string list;
@@ -21,45 +21,18 @@ std::string listed(const std::vector<std::string>& phrases) {
   return list.empty() ? "-" : list;
 }
 
-std::string fabric_line(const status::Report& report) {
-  std::map<std::string, size_t> kinds;
-  size_t linked = 0;
-  size_t active = 0;
-  for (const status::Node& node : report.nodes) {
-    ++kinds[node.elsewhere ? "remote node" : node.kind];
-    if (node.elsewhere) continue;
-    for (const status::Port& port : node.ports) {
-      linked += port.peer || !report.software ? 1 : 0;
-      active += port.active() ? 1 : 0;
-    }
-  }
-  std::string line;
-  for (const auto& [kind, count] : kinds) {
-    const char* plural = kind == "switch" ? "es" : "s";
-    add_phrase(line, fmt::format("{} {}{}", count, kind, count == 1 ? "" : plural));
-  }
-  return fmt::format("{}; {} of {} ports active", report.software ? line : "real cards", active,
-                     linked);
-}
-
-std::string manager_line(const status::Report& report) {
-  const status::SubnetManager& manager = report.subnet_manager;
-  std::string line = manager.kind;
-  if (manager.node) line += fmt::format(" on {}", printable(report.nodes.at(*manager.node).name));
-  if (manager.lid) line += fmt::format(", LID {}", *manager.lid);
-  return line;
-}
-
 Table host_table(const status::Report& report) {
   Table table({"HOST", "ADDRESS", "DEVICE", "FIRMWARE", "TEMPERATURE", "HEALTH"});
   for (const status::Node& node : report.nodes) {
-    if (node.kind != "host" || node.elsewhere) continue;
+    if (node.kind != "host" || node.elsewhere || !node.selected) continue;
     const std::string address = node.addresses.empty() ? "-" : node.addresses[0];
-    if (node.devices.empty()) table.add({node.name, address, "-", "-", "-", "-"});
+    if (node.devices.empty())
+      table.add({node.name, address, "-", "-", "-", node.powered ? "-" : "off"}, !node.powered);
     for (const status::Device& device : node.devices) {
+      const std::string health = device.failure ? "failed: " + *device.failure : "ok";
       table.add({node.name, address, device.name, device.firmware,
                  device.celsius ? fmt::format("{:.0f} C", *device.celsius) : "-",
-                 device.failure ? "failed: " + *device.failure : "ok"},
+                 node.powered ? health : "off"},
                 true);
     }
   }
@@ -68,28 +41,47 @@ Table host_table(const status::Report& report) {
 
 std::string port_notes(const status::Port& port) {
   std::string notes = port.is_sm ? "SM" : "";
-  if (port.state == "down") add_phrase(notes, port.physical_state);
+  if (port.down()) add_phrase(notes, port.pulled ? "pulled" : port.physical_state);
   if (port.fault) add_phrase(notes, *port.fault);
-  for (const auto& [name, count] : port.errors) {
-    add_phrase(notes, fmt::format("{} {}", name, count));
-  }
+  if (!port.errors.empty()) add_phrase(notes, in_words(port.errors));
   return notes;
 }
 
-Table port_table(const status::Report& report) {
-  const auto name_of = [&](const status::Node& node, u32 port) {
-    return fmt::format("{}:{}", node.name, port);
-  };
+// The problems name each dead node, so its ports and their peers get rows only if `all` is set.
+Table port_table(const status::Report& report, bool all, bool by_name) {
+  std::set<status::Peer> of_dead_nodes;
+  std::set<status::Peer> notable;
+  for (const status::Problem& problem : report.problems) {
+    (is_dead_node(problem) ? of_dead_nodes : notable)
+        .insert(problem.ports.begin(), problem.ports.end());
+  }
   Table table({"PORT", "LID", "STATE", "RATE", "PEER", "SENT", "RECEIVED", "NOTES"});
-  for (const status::Node& node : report.nodes) {
+  for (u32 index = 0; index < report.nodes.size(); ++index) {
+    const status::Node& node = report.nodes[index];
     for (const status::Port& port : node.ports) {
-      if (node.elsewhere || (node.kind == "switch" && !port.peer)) continue;
-      table.add({name_of(node, port.number), port.lid != 0 ? std::to_string(port.lid) : "-",
-                 port.state, port.rate.value_or("-"),
-                 port.peer ? name_of(report.nodes.at(port.peer->node), port.peer->port) : "-",
-                 in_bytes(port.sent_bytes), in_bytes(port.received_bytes), port_notes(port)},
-                port.troubled() || !node.devices.empty());
+      const status::Peer place{index, port.number};
+      if (!by_name && (node.elsewhere || (node.kind == "switch" && !port.peer))) continue;
+      if (!all && of_dead_nodes.contains(place)) {
+        table.leave_out();
+        continue;
+      }
+      table.add(
+          {port_name(report, place), port.lid != 0 ? std::to_string(port.lid) : "-", port.state,
+           port.rate.value_or("-"), port.peer ? port_name(report, *port.peer) : "-",
+           in_bytes(port.sent_bytes), in_bytes(port.received_bytes), port_notes(port)},
+          notable.contains(place) || !node.devices.empty());
     }
+  }
+  return table;
+}
+
+Table node_table(const status::Report& report) {
+  Table table({"NODE", "KIND", "GUID", "POWER", "DESCRIPTION"});
+  for (const status::Node& node : report.nodes) {
+    if (!node.selected) continue;
+    const char* power = node.powered ? "on" : "off";
+    table.add({node.name, node.aggregates ? "aggregation node" : node.kind, node.guid,
+               node.elsewhere ? "-" : power, node.description});
   }
   return table;
 }
@@ -145,14 +137,82 @@ std::string explanation_section(std::span<const status::Explanation> all, size_t
   return text;
 }
 
+std::string fabric_section(const status::Report& report) {
+  std::string text = fmt::format("Fabric  {}\nDaemon  {}, uhca {}, in {}\n", fabric_line(report),
+                                 report.daemon_pid, report.version, printable(report.directory));
+  for (const std::string& line : manager_lines(report)) text += fmt::format("SM      {}\n", line);
+  return text;
+}
+
 }  // namespace
 
-std::string render_text(const status::Report& report, bool all) {
+std::string fabric_line(const status::Report& report) {
+  std::map<std::string, size_t> kinds;
+  size_t linked = 0;
+  size_t active = 0;
+  for (const status::Node& node : report.nodes) {
+    if (!node.selected) continue;
+    const std::string kind = node.aggregates ? "aggregation node" : node.kind;
+    ++kinds[node.elsewhere ? "remote node" : kind];
+    if (node.elsewhere) continue;
+    for (const status::Port& port : node.ports) {
+      linked += port.peer || !report.software ? 1 : 0;
+      active += port.active() ? 1 : 0;
+    }
+  }
+  std::string line;
+  for (const auto& [kind, count] : kinds) add_phrase(line, counted(count, kind));
+  return fmt::format("{}; {} of {} ports active", report.software ? line : "real cards", active,
+                     linked);
+}
+
+std::vector<std::string> manager_lines(const status::Report& report) {
+  std::vector<std::string> lines;
+  for (const status::SubnetManager& manager : report.subnet_managers) {
+    std::string& line = lines.emplace_back(manager.kind);
+    if (manager.node) line += fmt::format(" on {}", printable(report.nodes.at(*manager.node).name));
+    if (manager.lid) line += fmt::format(", LID {}", *manager.lid);
+  }
+  if (lines.empty()) lines.emplace_back("none");
+  return lines;
+}
+
+std::string problem_section(std::span<const status::Problem> problems, bool all) {
+  // The kinds take turns at the lines, so that a flood of one kind hides no other.
+  std::map<std::string_view, size_t> counts;
+  for (const status::Problem& problem : problems) ++counts[problem.kind];
+  const auto lines_with = [&counts](size_t most) {
+    size_t lines = 0;
+    for (const auto& [kind, count] : counts) lines += std::min(count, most);
+    return lines;
+  };
+  size_t most_of_a_kind = all ? SIZE_MAX : kMostProblems;
+  while (!all && most_of_a_kind > 1 && lines_with(most_of_a_kind) > kMostProblems) --most_of_a_kind;
+
+  std::string text = problems.empty() ? "" : "Problems\n";
+  std::map<std::string_view, size_t> seen;
+  for (const status::Problem& problem : problems) {
+    const size_t rank = ++seen[problem.kind];
+    if (rank > most_of_a_kind) continue;
+    text += fmt::format("  {}\n", printable(problem.text));
+    if (rank == most_of_a_kind && rank < counts[problem.kind])
+      text +=
+          fmt::format("    and {} more like it, which --all shows\n", counts[problem.kind] - rank);
+  }
+  return text;
+}
+
+std::string render_text(const status::Report& report, bool all, bool by_name) {
   const size_t most_rows = all ? SIZE_MAX : kMostRows;
-  std::string text = fmt::format(
-      "Fabric  {}\nDaemon  {}, uhca {}, in {}\nSM      {}\n\n{}\n{}", fabric_line(report),
-      report.daemon_pid, report.version, printable(report.directory), manager_line(report),
-      host_table(report).render("", most_rows), port_table(report).render("", most_rows));
+  const size_t most_of_nodes = by_name ? SIZE_MAX : most_rows;
+  std::string text;
+  for (const std::string& section :
+       {problem_section(report.problems, all),
+        by_name ? node_table(report).render("", most_of_nodes) : fabric_section(report),
+        host_table(report).render("", most_of_nodes),
+        port_table(report, all || by_name, by_name).render("", most_of_nodes)}) {
+    if (!section.empty()) text += (text.empty() ? "" : "\n") + section;
+  }
   for (const status::Client& client : report.clients) {
     text += client_section(report, client, most_rows);
   }

@@ -49,7 +49,8 @@ status::Node describe_node(const Fabric& fabric, NodeId id) {
                     .elsewhere = shape.elsewhere,
                     .description = fabric.subnet()[id].description,
                     .powered = fabric.subnet()[id].powered,
-                    .aggregates = shape.aggregates};
+                    .aggregates = shape.aggregates,
+                    .label = shape.label};
   for (u8 number = 1; number <= shape.port_count(); ++number) {
     node.ports.push_back(shape.elsewhere ? status::Port{number}
                                          : describe_port(fabric, {id, number}));
