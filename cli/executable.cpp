@@ -33,13 +33,27 @@ std::vector<Entry> read_table(const Fd& file, off_t offset, size_t bytes) {
   return table;
 }
 
-template <class Header, class Segment, class Tag>
+// Go's linker always leaves a note of its own, though not always in a segment.
+template <class Header, class Section>
+bool has_go_note(const Fd& file, const Header& header) {
+  const auto sections = read_table<Section>(file, header.e_shoff, header.e_shnum * sizeof(Section));
+  return std::ranges::any_of(sections, [&](const Section& section) {
+    if (section.sh_type != SHT_NOTE) return false;
+    constexpr std::string_view kOwner("Go\0", 3);
+    return std::ranges::equal(
+        read_table<char>(file, section.sh_offset + sizeof(Elf64_Nhdr), kOwner.size()), kOwner);
+  });
+}
+
+template <class Header, class Segment, class Section, class Tag>
 std::optional<Executable> read_elf(const Fd& file, Executable executable) {
   const auto headers = read_table<Header>(file, 0, sizeof(Header));
   if (headers.empty() || headers[0].e_phentsize != sizeof(Segment)) return std::nullopt;
   const auto segments =
       read_table<Segment>(file, headers[0].e_phoff, headers[0].e_phnum * sizeof(Segment));
   if (segments.empty() || segments.size() != headers[0].e_phnum) return std::nullopt;
+
+  executable.is_go = has_go_note<Header, Section>(file, headers[0]);
 
   if (const auto loader = std::ranges::find(segments, PT_INTERP, &Segment::p_type);
       loader != segments.end()) {
@@ -77,9 +91,10 @@ std::optional<Executable> Executable::of(const std::string& name) {
     const auto bytes = read_table<char>(file, 0, kHeadBytes);
     std::string_view head(bytes.data(), bytes.size());
     if (head.starts_with(ELFMAG) && head.size() > EI_CLASS) {
-      return head[EI_CLASS] == ELFCLASS32
-                 ? read_elf<Elf32_Ehdr, Elf32_Phdr, Elf32_Dyn>(file, std::move(executable))
-                 : read_elf<Elf64_Ehdr, Elf64_Phdr, Elf64_Dyn>(file, std::move(executable));
+      return head[EI_CLASS] == ELFCLASS32 ? read_elf<Elf32_Ehdr, Elf32_Phdr, Elf32_Shdr, Elf32_Dyn>(
+                                                file, std::move(executable))
+                                          : read_elf<Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Dyn>(
+                                                file, std::move(executable));
     }
     if (!head.starts_with("#!")) break;
     head.remove_prefix(std::min(head.find_first_not_of(" \t", 2), head.size()));

@@ -17,6 +17,7 @@ struct Executable {
   std::string path;
   bool is_interpreter = false;
   bool is_static = false;  // No dynamic loader runs, so LD_PRELOAD has no effect.
+  bool is_go = false;      // Go's runtime makes its own system calls.
   std::string loader;      // This is the dynamic loader that the file names, if any.
 };
 

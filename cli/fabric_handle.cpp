@@ -135,6 +135,11 @@ Result<> FabricHandle::enter(Placement& placement) const {
   return {};
 }
 
+Result<std::string> FabricHandle::live_sys_path(u32 node) const {
+  TRY(TRY(connect()).call(ipc::Op::kKeepFilesCurrent, bytes_of(ipc::DeviceAddress{node})));
+  return fmt::format("{}/{}{}/{}", path_, ipc::kNodeDirectoryPrefix, node, ipc::kSysLinkName);
+}
+
 Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting) const {
   const Fd output(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (!output) return fail_errno("--capture: cannot write {}", file);

@@ -46,6 +46,9 @@ class FabricHandle {
   // has no carrier at first unless the ports are active by then.
   Result<> enter(Placement& placement) const;
 
+  // Returns the path of the node's /sys, in which every file is current when it is opened.
+  Result<std::string> live_sys_path(u32 node) const;
+
   // Unless it is `lasting`, the capture ends with the channel, or with a second kCapture on it.
   Result<ipc::Channel> capture(const std::string& file, bool lasting) const;
 

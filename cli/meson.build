@@ -22,6 +22,7 @@ cli_sources = files(
   'run/run.cpp',
   'run/run_options.cpp',
   'run/static_program.cpp',
+  'run/sys_mount.cpp',
 )
 subdir('impact')
 subdir('mpi')

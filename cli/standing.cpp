@@ -76,9 +76,12 @@ class EnvCommand final : public Command {
   void declare(Parser& parser) override {
     parser.option("--node", "NAME", node_, "The host; by default the first");
     parser.flag("--plain", plain_, "Print NAME=value lines, for systemd or a container");
+    parser.flag("--sysfs", sysfs_,
+                "Print only the path of the node's /sys, for programs with no shim");
   }
 
   Result<int> run() override {
+    if (sysfs_) return print_sys_path();
     auto [environment, strict, index, has_namespaces] =
         TRY(TRY(FabricHandle::join())->place(node_));
     if (has_namespaces) {
@@ -96,8 +99,16 @@ class EnvCommand final : public Command {
   }
 
  private:
+  Result<int> print_sys_path() const {
+    const auto fabric = TRY(FabricHandle::join());
+    fmt::print("{}\n", TRY(fabric->live_sys_path(TRY(fabric->place(node_)).node)));
+    if (std::fflush(stdout) != 0) return fail_errno("cannot write the path");
+    return 0;
+  }
+
   std::string node_;
   bool plain_ = false;
+  bool sysfs_ = false;
 };
 
 }  // namespace

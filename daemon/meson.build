@@ -51,6 +51,8 @@ daemon = declare_dependency(
       'status/objects.cpp',
       'status/status_session.cpp',
       'sysfs/file_tree.cpp',
+      'sysfs/leases.cpp',
+      'sysfs/live_tree.cpp',
       'sysfs/sysfs.cpp',
       'umad/issm_session.cpp',
       'umad/umad_session.cpp',

@@ -42,6 +42,7 @@ class ExplanationWatcher final : public Session {
 Result<> prepare_node(Fabric& fabric, Request& request) {
   Node& node = *TRY(fabric.node(TRY(fabric.find_node(request.text()))));
   TRY(fabric.make_namespaces(node));
+  (void)node.keep_files_current(fabric.loop(), LiveTree::Need::kIfCheap);
   const std::optional<ipc::StrictSettings>& strict = fabric.options().strict;
   return request.answer(ipc::PreparedNode{node.index(), strict.has_value(),
                                           strict.value_or(ipc::StrictSettings{}),
@@ -99,6 +100,8 @@ Result<> dispatch_to_node(Fabric& fabric, Request& request) {
   Node& node = *TRY(fabric.node(index));
   Connection& connection = request.connection();
   if (request.op() == kRefreshFile) return node.refresh_file(request.text());
+  if (request.op() == kKeepFilesCurrent)
+    return node.keep_files_current(fabric.loop(), LiveTree::Need::kAskedFor);
   if (request.op() == kExplainFor) {
     TRY(node.hca(unit))->explain(request.text(), connection.peer().pid);
     return {};
@@ -159,6 +162,7 @@ Result<> dispatch(Fabric& fabric, Request& request) {
     case kOpenRdmaCm:
     case kOpenNetlink:
     case kRefreshFile:
+    case kKeepFilesCurrent:
     case kExplainFor:
       return dispatch_to_node(fabric, request);
     default:

@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 9;
+inline constexpr u32 kVersion = 10;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -15,9 +15,12 @@ inline constexpr const char* kStrictVariable = "UHCA_STRICT";  // the seed of --
 // This one is not empty if the process is in its node's own network namespace.
 inline constexpr const char* kNamespaceVariable = "UHCA_NETNS";
 
-// In the runtime directory, node N's view of /sys and /dev lies under "nodeN".
+// In the runtime directory, node N's view of /sys and /dev lies under "nodeN/shim". Programs that
+// have no shim read "nodeN/sys".
 inline constexpr const char* kSocketName = "socket";
 inline constexpr const char* kNodeDirectoryPrefix = "node";
+inline constexpr const char* kShimDirectoryName = "shim";
+inline constexpr const char* kSysLinkName = "sys";
 
 // In a device's sysfs directory: "NODE UNIT SOCKET-PATH", for the provider.
 inline constexpr const char* kEndpointFile = "uhca_endpoint";
@@ -42,11 +45,12 @@ enum class Op : u16 {
   kStatus,        // -> a page of the packed report; ask again until one is empty
   kExplainFor,    // DeviceAddress, text; from a client that has lost its session
   kWatchMisuses,  // u64, the run's id; kMisuse messages follow. Asked again -> MisuseCount[]
-  kOpenNamespaces,  // u32, a node -> its user, network and UTS namespaces; nothing -> nothing
-  kOpenNetlink,     // DeviceAddress (its unit unused); bare netlink messages follow
-  kChangeNodes,     // NodeRequest, the names
-  kFindParts,       // names, each ended by a zero byte -> Part[]
-  kReadTables,      // u32, a node -> a page of forwarding tables, from that node on
+  kOpenNamespaces,    // u32, a node -> its user, network and UTS namespaces; nothing -> nothing
+  kOpenNetlink,       // DeviceAddress (its unit unused); bare netlink messages follow
+  kChangeNodes,       // NodeRequest, the names
+  kFindParts,         // names, each ended by a zero byte -> Part[]
+  kReadTables,        // u32, a node -> a page of forwarding tables, from that node on
+  kKeepFilesCurrent,  // DeviceAddress (its unit unused); for readers of nodeN/sys
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output

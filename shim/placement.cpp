@@ -35,8 +35,8 @@ void read_environment() {
   the_placement.node = std::strtoul(node, &end, 10);
   placed = end != node && *end == '\0' &&
            print_to(the_placement.socket_path, "%s/%s", fabric, ipc::kSocketName) &&
-           print_to(the_placement.root, "%s/%s%u", fabric, ipc::kNodeDirectoryPrefix,
-                    the_placement.node);
+           print_to(the_placement.root, "%s/%s%u/%s", fabric, ipc::kNodeDirectoryPrefix,
+                    the_placement.node, ipc::kShimDirectoryName);
   if (!placed) return;
   std::array<char, PATH_MAX> resolved;
   const char* root = the_placement.root.data();

@@ -46,7 +46,7 @@ struct Placement {
   bool strict = false;
   bool in_namespace = false;  // The node has a network namespace, where its interfaces are real.
   std::array<char, 108> socket_path{};
-  std::array<char, 128> root{};           // of the node's view of /sys and /dev
+  std::array<char, 136> root{};           // of the node's view of /sys and /dev
   std::array<char, 256> resolved_root{};  // The kernel spells the root so, with no symbolic link.
 };
 

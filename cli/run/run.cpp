@@ -13,6 +13,8 @@ class RunCommand final : public Command {
     parser.option("--node", "NAME", node_, "The host to run on; by default the first");
     fabric_options_.declare(parser);
     run_options_.declare(parser);
+    parser.flag("--sysfs", run_options_.mounts_sys,
+                "Mount /sys/class/infiniband, for programs that the shim cannot reach");
     parser.program(program_);
   }
 

@@ -2,9 +2,11 @@
 
 #include <sys/wait.h>
 
+#include "base/text.h"
 #include "cli/run/explanations.h"
 #include "cli/run/misuses.h"
 #include "cli/run/static_program.h"
+#include "cli/run/sys_mount.h"
 
 namespace uhca::cli {
 namespace {
@@ -47,6 +49,14 @@ Result<int> RunOptions::run(const FabricHandle& fabric, const std::string& node,
   if (!capture_file.empty()) capture = TRY(fabric.capture(capture_file, false));
   TRY(fabric.await_active());
   TRY(fabric.enter(placement));
+  if (mounts_sys) {
+    TRY(mount_sys(fabric, placement.node));
+  } else if (needs_sys_mount(program)) {
+    if (const Result<> mounted = mount_sys(fabric, placement.node); !mounted) {
+      report(printable(fmt::format("{} makes its own system calls, and will see no device: {}",
+                                   program[0], mounted.error().message)));
+    }
+  }
   if (!placement.has_namespaces) warn_if_static(fabric, program[0]);
   if (parent == Parent::kMayGo && !fabric.started_here() && !capture && !explain && !settings)
     become(program, environment);

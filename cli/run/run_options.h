@@ -13,6 +13,7 @@ struct RunOptions {
 
   std::string capture_file;
   bool explain = false;
+  bool mounts_sys = false;  // Only `run` has this option.
   StrictOptions strict;
 
   void declare(Parser& parser);

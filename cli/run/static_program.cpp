@@ -18,7 +18,7 @@ void warn_if_static(const FabricHandle& fabric, const std::string& program) {
   const auto executable = Executable::of(program);
   if (!executable || !executable->is_static || !is_software(fabric).value_or(false)) return;
   report(printable(fmt::format(
-      "{}{} is statically linked, so it has no shim: it sees no device, and what it sends to "
+      "{}{} is statically linked, so it has no shim: it can open no device, and what it sends to "
       "198.19.x.y goes to this machine's real network; a fabric with --netns gives it a real ib0",
       executable->is_interpreter ? "the script's interpreter " : "", executable->path)));
 }

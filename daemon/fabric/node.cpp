@@ -18,11 +18,13 @@ std::string nth_device_name(const std::string& first, u32 unit) {
 Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std::string name,
                                          Cards cards) {
   const std::string& directory = setting.runtime_directory;
-  auto files =
-      TRY(FileTree::create(fmt::format("{}/{}{}", directory, ipc::kNodeDirectoryPrefix, index)));
+  const std::string own = fmt::format("{}/{}{}", directory, ipc::kNodeDirectoryPrefix, index);
+  TRY(LiveTree::link_to_shims_tree(own));
+  auto files = TRY(FileTree::create(own + "/" + ipc::kShimDirectoryName));
   std::unique_ptr<Node> node(new Node(index, std::move(name),
                                       Sysfs(std::move(files), directory + "/" + ipc::kSocketName),
                                       std::move(cards)));
+  node->directory_ = own;
   for (auto& bus : node->cards_.buses) TRY(node->add_hca(setting, std::move(bus)));
   TRY(node->start_services(setting));
   return node;
@@ -103,6 +105,22 @@ Result<> Node::refresh_file(std::string_view path) {
       return sysfs_.refresh(*hca, path.substr(hca->name().size() + 1));
     }
   }
+  return {};
+}
+
+Result<> Node::keep_files_current(EventLoop& loop, LiveTree::Need need) {
+  if (live_tree_) return {};
+  auto made = LiveTree::create(loop, directory_, need, [this](const std::string& file) {
+    (void)refresh_file(file);  // A card that has failed keeps its last values.
+    const size_t slash = file.find('/');
+    const auto hca = std::ranges::find(hcas_, file.substr(0, slash), &device::Hca::name);
+    return sysfs_.text_of(**hca, file.substr(slash + 1));
+  });
+  if (!made) {
+    return fail(made.error().code, "cannot keep the files in {} current: {}", directory_,
+                made.error().message);
+  }
+  live_tree_ = std::move(*made);
   return {};
 }
 

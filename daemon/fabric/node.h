@@ -3,6 +3,7 @@
 
 #include "daemon/rdma_cm/stack.h"
 #include "daemon/server/explanations.h"
+#include "daemon/sysfs/live_tree.h"
 #include "daemon/sysfs/sysfs.h"
 
 namespace uhca::daemon {
@@ -43,6 +44,8 @@ class Node {
 
   // Brings up to date a file below /sys/class/infiniband that a program is about to read.
   Result<> refresh_file(std::string_view path);
+  // From now on, programs that have no shim find those files up to date too.
+  Result<> keep_files_current(EventLoop& loop, LiveTree::Need need);
 
  private:
   Node(u32 index, std::string name, Sysfs sysfs, Cards cards)
@@ -61,6 +64,8 @@ class Node {
   std::vector<std::unique_ptr<SubnetPort>> subnet_ports_;
   std::unique_ptr<IpHost> ip_;
   std::unique_ptr<CmStack> cm_;
+  std::string directory_;
+  std::unique_ptr<LiveTree> live_tree_;
 };
 
 }  // namespace uhca::daemon

@@ -33,16 +33,6 @@ Failure forbidden(const Error& error) {
               error.message);
 }
 
-// The user keeps the same numbers inside, and so is not root there.
-Result<> make_user_namespace() {
-  const uid_t user = geteuid();
-  const gid_t group = getegid();
-  if (unshare(CLONE_NEWUSER) != 0) return fail_errno("cannot make a user namespace");
-  TRY(write_setting("/proc/self/setgroups", "deny"));
-  TRY(write_setting("/proc/self/uid_map", fmt::format("{0} {0} 1", user)));
-  return write_setting("/proc/self/gid_map", fmt::format("{0} {0} 1", group));
-}
-
 Result<> leave_namespaces(const Fd& user_namespace) {
   constexpr int kKinds = CLONE_NEWNET | CLONE_NEWUTS;
   if (unshare(kKinds) == 0) return {};  // Root needs no user namespace, and would lose by one.
@@ -93,6 +83,15 @@ void report(const Fd& socket, const Result<std::vector<Fd>>& files) {
 }
 
 }  // namespace
+
+Result<> make_user_namespace() {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  if (unshare(CLONE_NEWUSER) != 0) return fail_errno("cannot make a user namespace");
+  TRY(write_setting("/proc/self/setgroups", "deny"));
+  TRY(write_setting("/proc/self/uid_map", fmt::format("{0} {0} 1", user)));
+  return write_setting("/proc/self/gid_map", fmt::format("{0} {0} 1", group));
+}
 
 Failure out_of_descriptors() {
   return fail(EMFILE,

@@ -16,6 +16,10 @@ struct HostNamespaces {
   std::array<Fd, kCount> files;
 };
 
+// Moves this process into a new one. The user keeps the same numbers inside, and so is not root
+// there.
+Result<> make_user_namespace();
+
 Failure out_of_descriptors();
 
 class NamespaceMaker {

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 
+#include "base/kept_errno.h"
 #include "daemon/server/runtime_directory.h"
 
 namespace uhca::daemon {
@@ -18,9 +19,13 @@ constexpr const char* kUnreadableFile = "/proc/self/ns/uts";
 bool write_file(const Fd& root, const char* path, int flags, std::string_view text) {
   const Fd file(openat(root.get(), path, O_WRONLY | O_CLOEXEC | flags, 0644));
   struct stat status{};
-  return file && write(file.get(), text.data(), text.size()) == std::ssize(text) &&
-         fstat(file.get(), &status) == 0 &&
-         (status.st_size == std::ssize(text) || ftruncate(file.get(), std::ssize(text)) == 0);
+  if (!file || fstat(file.get(), &status) != 0) return false;
+  if (status.st_nlink > 1) {  // Its other names must keep their text.
+    errno = EMLINK;
+    return false;
+  }
+  return write(file.get(), text.data(), text.size()) == std::ssize(text) &&
+         (status.st_size <= std::ssize(text) || ftruncate(file.get(), std::ssize(text)) == 0);
 }
 
 }  // namespace
@@ -61,14 +66,32 @@ void FileTree::put(const std::string& path, std::string_view line) {
   if (replacing && known->second == text) return;
 
   const bool written = with_parents(path, [&] {
-    if (!replacing) return write_file(root_, path.c_str(), O_CREAT, text);
+    // A node that comes up for the second time finds its earlier files, and their hard links.
+    if (!replacing && write_file(root_, path.c_str(), O_CREAT, text)) return true;
+    if (!replacing && errno != EMLINK) return false;
     if (write_file(root_, kDraftName, O_CREAT, text)) {
       return renameat(root_.get(), kDraftName, root_.get(), path.c_str()) == 0;
     }
     // A full file system has no room for a draft, but the old file has room for its new line.
+    const KeptErrno kept;
     return (errno == ENOSPC || errno == EDQUOT) && write_file(root_, path.c_str(), 0, text);
   });
   if (written) contents_[path] = text;
+}
+
+void FileTree::put_like(const std::string& path, std::string_view line, const std::string& model) {
+  std::string text = std::string(line) + '\n';
+  if (!contents_.contains(path) && text_of(model) == text &&
+      linkat(root_.get(), model.c_str(), root_.get(), path.c_str(), 0) == 0) {
+    contents_[path] = std::move(text);
+  } else {
+    put(path, line);
+  }
+}
+
+std::string FileTree::text_of(const std::string& path) const {
+  const auto known = contents_.find(path);
+  return known != contents_.end() ? known->second : "";
 }
 
 bool FileTree::can_put_unreadable() { return access(kUnreadableFile, R_OK) == 0; }

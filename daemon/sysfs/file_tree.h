@@ -19,6 +19,10 @@ class FileTree {
   // the file system is full.
   void put(const std::string& path, std::string_view line);
   void put(const std::string& path, long number) { put(path, std::to_string(number)); }
+  // Does the same, but a new file with the line of `model` is a hard link to it, at half the cost.
+  // On a full file system, neither can change any more.
+  void put_like(const std::string& path, std::string_view line, const std::string& model);
+  std::string text_of(const std::string& path) const;
   // Makes a file that opens, and then fails each read with EINVAL, as an attribute with no value
   // does in sysfs. That takes a mounted /proc.
   void put_unreadable(const std::string& path);

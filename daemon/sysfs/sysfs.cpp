@@ -182,12 +182,16 @@ Result<> Sysfs::refresh(device::Hca& hca, std::string_view file) {
   return files_.check();
 }
 
+std::string Sysfs::text_of(device::Hca& hca, const std::string& file) const {
+  return files_.text_of(device_directory(hca) + file);
+}
+
 Result<> Sysfs::refresh_port(device::Hca& hca, u8 port) {
   TRY(put_state(hca, port));
   TRY(put_gids(hca, port));
   const std::string table = port_directory(hca, port) + "pkeys/";
   for (size_t index = 0; const u16 pkey : TRY(device::query_pkeys(hca.device(), port))) {
-    files_.put(table + std::to_string(index++), fmt::format("{:#06x}", pkey));
+    files_.put_like(table + std::to_string(index++), fmt::format("{:#06x}", pkey), table + "1");
   }
   return files_.check();
 }

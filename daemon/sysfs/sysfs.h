@@ -36,6 +36,9 @@ class Sysfs {
   // Brings `file`, a path below the device's directory, up to date before a program reads it.
   Result<> refresh(device::Hca& hca, std::string_view file);
 
+  // Returns what was last written to such a file.
+  std::string text_of(device::Hca& hca, const std::string& file) const;
+
   // Brings all of a port's files up to date, except its counters.
   Result<> refresh_port(device::Hca& hca, u8 port);
 

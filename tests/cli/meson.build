@@ -21,3 +21,11 @@ endforeach
 # The quick tests' packages do not include busybox.
 test('static programs', harness_python, args: files('static_test.py'),
   env: harness_environment, depends: product, suite: ['stock', 'long'], timeout: 300)
+
+test('problems', harness_python, args: files('problems_test.py'),
+  env: harness_environment, depends: product, suite: 'stock', timeout: 300)
+test('watch', harness_python, args: files('watch_test.py'),
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)
+# This one downloads promtool and node_exporter the first time.
+test('Prometheus', harness_python, args: files('prometheus_test.py'),
+  env: harness_environment, depends: product + test_programs, suite: ['stock', 'long'], timeout: 900)

@@ -89,3 +89,5 @@ test('product_survival', harness_python, args: [files('survival_test.py'), '-v']
 # Only root can act as two other users.
 test('product_users', harness_python, args: [files('users_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: ['stock', 'root'], timeout: 300)
+test('sysfs without the shim', harness_python, args: files('live_tree_test.py'),
+  env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)

@@ -115,7 +115,7 @@ class FullDirectoryTest(Case):
         return self.attempt(*unshare, "sh", "-c", script, self.command)
 
     def test_the_start_names_the_cause_and_the_cure(self):
-        for options in (*(f"nr_inodes={n}" for n in (1, 2, 3, 4, 5, 100)), "size=4k", "size=400k"):
+        for options in (*(f"nr_inodes={n}" for n in (1, 2, 3, 4, 5, 100)), "size=4k", "size=200k"):
             for command in ("run -- true", "up"):
                 with self.subTest(options=options, command=command):
                     status, _, errors = self.on_tmpfs(options, f'"$0" {command}')
