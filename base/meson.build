@@ -1,5 +1,5 @@
 base_library = static_library('base',
-  files('child.cpp', 'event_loop.cpp', 'result.cpp'),
+  files('child.cpp', 'event_loop.cpp', 'result.cpp', 'text_file.cpp'),
   include_directories: root,
   dependencies: fmt)
 base = declare_dependency(

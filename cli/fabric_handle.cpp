@@ -5,10 +5,13 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstdio>
 #include <thread>
 
 #include "base/child.h"
+#include "base/text.h"
+#include "cli/progress_line.h"
+#include "cli/sm_config.h"
+#include "daemon/fabric/opensm_home.h"
 #include "daemon/launch.h"
 #include "daemon/netns/entry.h"
 
@@ -18,24 +21,23 @@ namespace {
 constexpr Duration kStopPatience = 30s;
 constexpr Duration kStallPatience = 60s;  // and as long again for each thousand nodes
 
-// Rewrites one line of a terminal, once the wait has become noticeable.
-class ProgressLine {
- public:
-  ~ProgressLine() {
-    if (shown_) std::fputs("\r\033[K", stderr);
-  }
+Result<daemon::Options> resolve_with_progress(const FabricOptions& options,
+                                              Clock::time_point start) {
+  // The warnings wait until the progress line has gone.
+  std::vector<std::string> warnings;
+  auto resolved = [&] {
+    const ProgressLine line(start, "reading the topology");
+    return options.resolve([&warnings](std::string_view text) { warnings.emplace_back(text); });
+  }();
+  for (const std::string& warning : warnings) report(printable(warning));
+  return resolved;
+}
 
-  void show(const ipc::Progress& progress) {
-    if (Clock::now() - start_ < 1s || isatty(STDERR_FILENO) == 0) return;
-    fmt::print(stderr, "\ruhca: OpenSM has found {} nodes; {} of {} ports are active\033[K",
-               progress.nodes_found, progress.active_ports, progress.expected_ports);
-    shown_ = true;
-  }
-
- private:
-  Clock::time_point start_ = Clock::now();
-  bool shown_ = false;
-};
+const char* first_task(const daemon::Options& options) {
+  if (!options.cards.empty()) return "starting the cards";
+  return options.manager == daemon::SubnetManager::kStatic ? "building and routing the fabric"
+                                                           : "building the fabric";
+}
 
 bool is_placed() { return std::getenv(ipc::kFabricVariable) != nullptr; }
 
@@ -65,7 +67,8 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::join() {
 Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& options,
                                                           Lifetime lifetime) {
   using daemon::RuntimeDirectory;
-  daemon::Options resolved = TRY(options.resolve());
+  const auto started = Clock::now();
+  daemon::Options resolved = TRY(resolve_with_progress(options, started));
   const bool is_private = lifetime == Lifetime::kPrivate;
   Pipe lifeline = is_private ? TRY(Pipe::create()) : Pipe{};
   auto directory =
@@ -74,6 +77,9 @@ Result<std::unique_ptr<FabricHandle>> FabricHandle::start(const FabricOptions& o
   std::unique_ptr<FabricHandle> fabric(new FabricHandle(directory.path()));
   fabric->owned_ = std::move(directory);
   fabric->lifeline_ = std::move(lifeline.writer);
+  fabric->opensm_settings_ = resolved.opensm_settings;
+  fabric->started_ = started;
+  const ProgressLine line(started, first_task(resolved));
   fabric->daemon_ =
       TRY(daemon::launch(std::move(resolved), *fabric->owned_, std::move(lifeline.reader)));
   return fabric;
@@ -150,14 +156,32 @@ Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting
 
 Result<> FabricHandle::await_active() const {
   if (!started_here()) return {};
+  TRY(await_ports());
+  for (size_t number = 0; !opensm_settings_.empty(); ++number) {
+    const std::string log = daemon::opensm_log(daemon::opensm_home(path_, number));
+    if (access(log.c_str(), F_OK) != 0) break;
+    if (const auto fallback = find_routing_fallback(opensm_settings_, log))
+      report(printable(*fallback));
+  }
+  return {};
+}
+
+Result<> FabricHandle::await_ports() const {
   ipc::Channel channel = TRY(connect());
-  ProgressLine line;
+  std::optional<ProgressLine> line;
   const auto start = Clock::now();
   auto last_change = start;
   for (u32 last_sum = 0;;) {
     const auto progress = TRY(TRY(channel.call(ipc::Op::kAwaitActive)).as<ipc::Progress>());
     if (progress.active_ports >= progress.expected_ports) return {};
-    line.show(progress);
+    const std::string text =
+        fmt::format("OpenSM has found {} nodes; {} of {} ports are active", progress.nodes_found,
+                    progress.active_ports, progress.expected_ports);
+    if (line) {
+      line->show(text);
+    } else {
+      line.emplace(started_, text);
+    }
     const auto now = Clock::now();
     const u32 sum = progress.active_ports + progress.nodes_found;
     if (std::exchange(last_sum, sum) != sum) last_change = now;

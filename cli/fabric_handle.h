@@ -1,6 +1,7 @@
 // The command line's hold on a running daemon.
 #pragma once
 
+#include "base/event_loop.h"
 #include "cli/fabric_options.h"
 #include "daemon/server/environment.h"
 #include "daemon/server/runtime_directory.h"
@@ -29,6 +30,7 @@ class FabricHandle {
 
   const std::string& directory() const { return path_; }
   bool started_here() const { return owned_.has_value(); }
+  Clock::time_point start_time() const { return started_; }
   void keep() { owned_.reset(); }
 
   Result<ipc::Channel> connect() const;
@@ -58,11 +60,14 @@ class FabricHandle {
  private:
   explicit FabricHandle(std::string path) : path_(std::move(path)) {}
   Result<bool> has_namespaces() const;
+  Result<> await_ports() const;
 
   std::string path_;
   std::optional<daemon::RuntimeDirectory> owned_;
   pid_t daemon_ = 0;
   Fd lifeline_;
+  std::string opensm_settings_;
+  Clock::time_point started_ = Clock::now();
 };
 
 }  // namespace uhca::cli

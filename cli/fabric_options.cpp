@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/sm_config.h"
 #include "daemon/fabric/opensm.h"
 
 namespace uhca::cli {
@@ -28,9 +29,17 @@ Result<> check_device_name(const std::string& name) {
   return {};
 }
 
-Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_cards) {
+Result<daemon::SubnetManager> choose_manager(const FabricOptions& given,
+                                             const software::Explain& warn) {
   using enum daemon::SubnetManager;
-  if (word == "opensm") {
+  const std::string& word = given.manager;
+  const bool real_cards = !given.cards.empty();
+  const bool needs_opensm = !given.sm_nodes.empty() || !given.sm_config.empty();
+  if (needs_opensm && word != "opensm" && (real_cards || !word.empty())) {
+    return fail(EINVAL, "{} is for the OpenSM that uhca starts, so it needs --sm opensm",
+                given.sm_config.empty() ? "--sm-node" : "--sm-config");
+  }
+  if (word == "opensm" || needs_opensm) {
     TRY(daemon::find_opensm());
     return kOpenSm;
   }
@@ -41,12 +50,17 @@ Result<daemon::SubnetManager> choose_manager(const std::string& word, bool real_
   if (word == "none" || real_cards) return kNone;
   if (word == "static") return kStatic;
   if (daemon::find_opensm()) return kOpenSm;
-  report("opensm is not installed, so this fabric has --sm static");
+  warn("opensm is not installed, so this fabric has --sm static");
   return kStatic;
 }
 
-Result<software::Plan> plan_software_fabric(const FabricOptions& given) {
+Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool runs_opensm,
+                                            const software::Explain& warn) {
   software::Options options{given.topology, given.quirks, given.local, given.dpdk, given.dpdk_eal};
+  options.keep_lids = given.keep_lids;
+  options.sm_nodes = given.sm_nodes;
+  options.runs_opensm = runs_opensm;
+  options.warn = warn;
   if (!given.dpdk.empty()) options.library_directory = TRY(daemon::library_directory());
   if (!given.dpdk_mtu.empty()) options.dpdk_mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);
   if (options.dpdk_mtu < 256 || options.dpdk_mtu > 9000) {
@@ -62,6 +76,9 @@ void FabricOptions::declare(Parser& parser) {
                 "ibnetdiscover's output, an ibsim file or fat-tree:PORTS,LEVELS");
   parser.choice("--sm", {"opensm", "static", "none"}, manager,
                 "Who manages the subnet; by default OpenSM");
+  parser.list("--sm-node", "NODE[:PORT]", sm_nodes,
+              "Run OpenSM on this host; a subnet's second one stands by");
+  parser.option("--sm-config", "FILE", sm_config, "Give OpenSM this opensm.conf");
   parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
   parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS[/PREFIX] GID`");
@@ -69,7 +86,11 @@ void FabricOptions::declare(Parser& parser) {
   parser.option("--quirks", "LIST", quirks, "Choose the kind of software card, or make it awkward");
 }
 
-Result<daemon::Options> FabricOptions::resolve() const {
+Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) const {
+  if (!cards.empty() && (keep_lids || !sm_nodes.empty())) {
+    return fail(EINVAL,
+                "--vfio drives real cards, so it goes with neither --keep-lids nor --sm-node");
+  }
   if (!cards.empty() && !(topology + quirks).empty()) {
     return fail(EINVAL,
                 "--vfio drives real cards, so it goes with neither --topology nor --quirks");
@@ -82,8 +103,13 @@ Result<daemon::Options> FabricOptions::resolve() const {
       .cards = cards, .namespaces = namespaces, .strict = TRY(strict.resolve())};
   if (options.strict && !cards.empty())
     return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
-  if (cards.empty()) options.plan = TRY(plan_software_fabric(*this));
-  options.manager = TRY(choose_manager(manager, !cards.empty()));
+  options.manager = TRY(choose_manager(*this, warn));
+  if (cards.empty()) {
+    options.plan =
+        TRY(plan_software_fabric(*this, options.manager == daemon::SubnetManager::kOpenSm, warn));
+  }
+  if (!sm_config.empty())
+    options.opensm_settings = TRY(read_sm_config(sm_config, {keep_lids, !cards.empty(), warn}));
   if (!device_name.empty()) {
     TRY(check_device_name(device_name));
     options.device_name = device_name;

@@ -8,7 +8,10 @@ namespace uhca::cli {
 
 struct FabricOptions {
   std::string topology;
+  bool keep_lids = false;
   std::string manager;
+  std::vector<std::string> sm_nodes;
+  std::string sm_config;
   std::string device_name;
   std::string group;
   std::string addresses;
@@ -24,8 +27,8 @@ struct FabricOptions {
   void declare(Parser& parser);
   bool any_given() const { return *this != FabricOptions{}; }
 
-  // Reads the topology and checks the rest.
-  Result<daemon::Options> resolve() const;
+  // Reads the topology and checks the rest. `warn` hears of what will not be as the files say.
+  Result<daemon::Options> resolve(const software::Explain& warn) const;
 
   bool operator==(const FabricOptions&) const = default;
 };

@@ -14,6 +14,8 @@ cli_sources = files(
   'main.cpp',
   'node_command.cpp',
   'program.cpp',
+  'progress_line.cpp',
+  'sm_config.cpp',
   'standing.cpp',
   'strict_options.cpp',
   'run/explanations.cpp',

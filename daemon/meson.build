@@ -8,6 +8,7 @@ daemon = declare_dependency(
       'fabric/fabric.cpp',
       'fabric/node.cpp',
       'fabric/opensm.cpp',
+      'fabric/opensm_home.cpp',
       'fabric/sessions.cpp',
       'ip/address_book.cpp',
       'ip/host_names.cpp',

@@ -45,6 +45,26 @@ struct Host {
   std::vector<u8> cabled_ports;
 };
 
+// --keep-lids has taken this from the dump.
+struct KeptLid {
+  Guid port{};
+  Lid lid{};
+  u8 lmc = 0;
+  bool is_switch = false;
+};
+
+// The daemon runs an OpenSM on each such port.
+struct ManagerPlace {
+  u32 node = 0;
+  u8 port = 0;  // On real cards this and the GUID are zero, and OpenSM chooses.
+  Guid guid{};
+  bool stands_by = false;      // An earlier place has the master of its subnet.
+  std::optional<u8> priority;  // It is given where a subnet has several managers.
+  std::vector<KeptLid> lids;   // These are the whole subnet's.
+};
+
+using HostFilter = std::function<bool(u32 node)>;
+
 // A Backend is a running fabric of software switches, cables and hosts.
 class Backend {
  public:
@@ -60,8 +80,10 @@ class Backend {
   // Assigns LIDs and routes as `--sm static` does, until a real subnet manager claims a port.
   virtual Result<> manage_statically() = 0;
   virtual bool managed_statically() const = 0;
-  // Tells how far a subnet manager that runs on `node` has brought the fabric up.
-  virtual ipc::Progress progress(u32 node) const = 0;
+  // Returns a place for the master of each subnet that has a free host, and then the standbys'.
+  virtual std::vector<ManagerPlace> place_managers(const HostFilter& is_free) const = 0;
+  // Tells how far the subnet managers at these places have brought the fabric up.
+  virtual ipc::Progress progress(std::span<const ManagerPlace> places) const = 0;
   virtual Gid gid_of(u32 node, u8 port) const = 0;
   virtual std::optional<Lid> lid_of(const Gid& gid) const = 0;
   // Follows the switches' tables between two GIDs that lid_of() knows, and returns the least MTU.
@@ -108,6 +130,11 @@ struct Options {
   std::string dpdk_eal;
   u16 dpdk_mtu = 1500;
   std::string library_directory;  // The DPDK module is loaded from here.
+  bool keep_lids = false;
+  std::vector<std::string> sm_nodes;
+  bool runs_opensm = false;
+  // make_plan() tells this of whatever will not be as the topology's file says.
+  Explain warn = [](auto) {};
 };
 
 // A plan starts its fabric, once. The loop must outlive the Backend.

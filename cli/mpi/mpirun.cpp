@@ -2,6 +2,7 @@
 #include "cli/executable.h"
 #include "cli/mpi/launch.h"
 #include "cli/program.h"
+#include "cli/progress_line.h"
 #include "cli/report/fetch.h"
 #include "cli/run/run_options.h"
 #include "cli/run/static_program.h"
@@ -29,7 +30,7 @@ struct Cluster {
     };
     Cluster cluster{std::move(fabric)};
     for (const status::Node& node : report.nodes) {
-      if (report.software && node.kind == "host" && !node.elsewhere &&
+      if (report.software && node.kind == "host" && !node.aggregates && !node.elsewhere &&
           std::ranges::any_of(node.ports, is_usable)) {
         cluster.hosts.push_back(node.guid);
       }
@@ -40,6 +41,18 @@ struct Cluster {
   std::unique_ptr<FabricHandle> fabric;
   std::vector<std::string> hosts;
 };
+
+// A host that cannot run a program is refused here, and not in the depths of the launcher. Says
+// whether the hosts have namespaces.
+Result<bool> place_all(const FabricHandle& fabric, std::span<const std::string> hosts) {
+  const ProgressLine line(fabric.start_time(), "starting the hosts");
+  bool has_namespaces = false;
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    line.show(fmt::format("starting host {} of {}", i + 1, hosts.size()));
+    has_namespaces = TRY(fabric.place(hosts[i])).has_namespaces;
+  }
+  return has_namespaces;
+}
 
 class MpirunCommand final : public Command {
  public:
@@ -74,9 +87,7 @@ class MpirunCommand final : public Command {
     auto [fabric, hosts] = TRY(find_cluster(ranks));
     hosts.resize(ranks);
     MpiLaunch launch{launcher, launcher_options_, ranks};
-    // A host that cannot run a program is refused here, and not in the depths of the launcher.
-    for (const std::string& host : hosts)
-      launch.has_namespaces = TRY(fabric->place(host)).has_namespaces;
+    launch.has_namespaces = TRY(place_all(*fabric, hosts));
     if (!launch.has_namespaces) warn_if_static(*fabric, program_[0]);
 
     const MpiJob job = TRY(MpiJob::create(hosts, program_));

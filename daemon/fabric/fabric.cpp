@@ -164,49 +164,68 @@ Result<ObserverToken> Fabric::lend(u32 index) {
 }
 
 Result<> Fabric::take_down(u32 index) {
-  const bool has_opensm = opensm_ && opensm_->node() == index;
   std::set<pid_t> clients = server_->clients_of(index);
-  if (has_opensm) clients.erase(opensm_->pid());
+  bool has_opensm = false;
+  for (const auto& opensm : opensms_) {
+    if (!opensm || opensm->node() != index) continue;
+    has_opensm = true;
+    clients.erase(opensm->pid());
+  }
   if (!clients.empty()) {
     return fail(EBUSY, "process {} is using the card of {}: choose another --node",
                 *clients.begin(), nodes_.at(index)->name());
   }
-  if (has_opensm) {
-    TRY(opensm_host());
-    opensm_.reset();
-  }
+  if (has_opensm) TRY(place_opensms());
   server_->disconnect(index);
   nodes_.erase(index);
-  return has_opensm ? start_opensm() : Result<>();
+  return has_opensm ? start_opensms(true) : Result<>();
 }
 
-Result<u32> Fabric::opensm_host() const {
-  if (!backend_) return 0;
-  for (const software::Host& host : backend_->hosts()) {
-    if (!host.elsewhere && !host.cabled_ports.empty() && !is_lent(host.node)) return host.node;
+// Chooses the places among the hosts that are not lent, and stops each OpenSM that has to move.
+Result<> Fabric::place_opensms() {
+  auto places = backend_ ? backend_->place_managers([this](u32 host) { return !is_lent(host); })
+                         : std::vector<software::ManagerPlace>(1);
+  if (places.empty()) return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
+  opensms_.resize(places.size());
+  for (size_t i = 0; i < places.size(); ++i) {
+    auto& opensm = opensms_[i];
+    if (opensm && (opensm->node() != places[i].node || opensm->port() != places[i].port))
+      opensm.reset();
   }
-  return fail(ENODEV, "no cabled host is free to run OpenSM: use --sm static");
+  opensm_places_ = std::move(places);
+  return {};
 }
 
-Result<> Fabric::start_opensm() {
-  const u32 host = TRY(opensm_host());
-  bool has_qp0 = false;
-  for (const auto [hca, port] : TRY(node(host))->ports()) {
-    has_qp0 |= TRY(hca->device().has_smi(port));
+Result<> Fabric::start_opensms(bool with_standbys) {
+  for (size_t i = 0; i < opensms_.size(); ++i) {
+    const software::ManagerPlace& place = opensm_places_[i];
+    if (opensms_[i] || (place.stands_by && !with_standbys)) continue;
+    bool has_qp0 = false;
+    for (const auto [hca, port] : TRY(node(place.node))->ports()) {
+      has_qp0 |= TRY(hca->device().has_smi(port));
+    }
+    if (!has_qp0) {
+      return fail(EPERM, "a virtual function has no QP0 for OpenSM: use --sm {}",
+                  backend_ ? "static" : "none");
+    }
+    opensms_[i] = TRY(OpenSm::start(loop_, directory_, i, place, options_.opensm_settings,
+                                    explainer(place.node)));
   }
-  if (!has_qp0) {
-    return fail(EPERM, "a virtual function has no QP0 for OpenSM: use --sm {}",
-                backend_ ? "static" : "none");
-  }
-  opensm_ = TRY(OpenSm::start(loop_, directory_, host, explainer(host)));
   return {};
 }
 
 Result<ipc::Progress> Fabric::await_subnet() {
   if (options_.manager != SubnetManager::kOpenSm) return ipc::Progress{};
-  if (!opensm_) TRY(start_opensm());
-  TRY(opensm_->health());
-  if (backend_) return backend_->progress(opensm_->node());
+  if (opensms_.empty()) TRY(place_opensms());
+  TRY(start_opensms(false));
+  for (const auto& opensm : opensms_) {
+    if (opensm) TRY(opensm->health());
+  }
+  if (backend_) {
+    const ipc::Progress progress = backend_->progress(opensm_places_);
+    if (progress.active_ports == progress.expected_ports) TRY(start_opensms(true));
+    return progress;
+  }
   // On real cards OpenSM takes the first port that has a link, so any one active port will do.
   ipc::Progress progress{.expected_ports = 1};
   for (const auto [hca, port] : nodes_.at(0)->ports()) {

@@ -1,4 +1,4 @@
-// A Fabric is all that one daemon owns: its nodes, its clients' socket and the OpenSM that it
+// A Fabric is all that one daemon owns: its nodes, its clients' socket and the OpenSMs that it
 // starts. The nodes are the hosts of a software fabric, or this machine with real cards.
 #pragma once
 
@@ -47,8 +47,10 @@ class Fabric final : private ipoib::Surroundings {
   // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY.
   Result<ObserverToken> lend(u32 index);
 
-  // The first call starts OpenSM, if the user chose it, on the first host that is not lent.
+  // The first call starts OpenSM in each subnet, if the user chose it. The standbys start once the
+  // ports are active, so that none of them has to hand a subnet over.
   Result<ipc::Progress> await_subnet();
+  const std::vector<std::unique_ptr<OpenSm>>& opensms() const { return opensms_; }
 
  private:
   Fabric(EventLoop& loop, Options options, std::string directory)
@@ -63,8 +65,8 @@ class Fabric final : private ipoib::Surroundings {
   bool needs_asking() const override;
   void wake(u32 index);
   void follow_loan(u32 index);
-  Result<u32> opensm_host() const;
-  Result<> start_opensm();
+  Result<> place_opensms();
+  Result<> start_opensms(bool with_standbys);
   Result<> take_down(u32 index);
 
   EventLoop& loop_;
@@ -83,7 +85,9 @@ class Fabric final : private ipoib::Surroundings {
   std::map<u32, EventLoop::Handle> loan_ends_;
   std::map<u32, std::unique_ptr<Node>> nodes_;
   std::unique_ptr<Server> server_;
-  std::unique_ptr<OpenSm> opensm_;
+  std::vector<software::ManagerPlace> opensm_places_;
+  std::vector<std::unique_ptr<OpenSm>>
+      opensms_;  // Each place has one, which is null until it starts.
 };
 
 }  // namespace uhca::daemon

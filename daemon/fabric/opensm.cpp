@@ -1,13 +1,10 @@
 #include "daemon/fabric/opensm.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <array>
 #include <csignal>
 
 #include "base/text.h"
-#include "daemon/server/runtime_directory.h"
+#include "daemon/fabric/opensm_home.h"
 
 namespace uhca::daemon {
 namespace {
@@ -37,23 +34,15 @@ Result<std::string> find_opensm() {
 }
 
 Result<std::unique_ptr<OpenSm>> OpenSm::start(EventLoop& loop, const std::string& runtime_directory,
-                                              u32 node, Explain explain) {
-  const std::string home = runtime_directory + "/" + kOpenSmDirectoryName;
-  if (mkdir(home.c_str(), 0755) != 0 && errno != EEXIST) return fail_to_make(home);
-
-  // OpenSM would fail to make its log too, but would not say why.
-  const std::string log = home + "/opensm.log";
-  if (!Fd(open(log.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0644))) return fail_to_make(log);
-
-  std::unique_ptr<OpenSm> opensm(new OpenSm(loop, node, std::move(explain)));
-  opensm->environment_ = TRY(node_environment(runtime_directory, node));
+                                              size_t number, const software::ManagerPlace& place,
+                                              const std::string& settings, Explain explain) {
+  const std::string home = opensm_home(runtime_directory, number);
+  std::unique_ptr<OpenSm> opensm(new OpenSm(loop, place, std::move(explain)));
+  opensm->environment_ = TRY(node_environment(runtime_directory, place.node));
   opensm->environment_.push_back({"OSM_TMP_DIR", home});
   opensm->environment_.push_back({"OSM_CACHE_DIR", home});
-  opensm->arguments_ = {
-      TRY(find_opensm()), "--config", "/dev/null",   "--Pconfig", home + "/partitions.conf",
-      "--log_file",       log,        "--log_limit", "16"};
-  // IPv6 has two groups for each host, and a switch has too few multicast LIDs for them.
-  opensm->arguments_.emplace_back("--consolidate_ipv6_snm_req");
+  opensm->arguments_ = TRY(furnish_opensm_home(home, place, settings));
+  opensm->arguments_.insert(opensm->arguments_.begin(), TRY(find_opensm()));
   TRY(opensm->spawn());
   return opensm;
 }

@@ -6,6 +6,7 @@
 
 #include "base/child.h"
 #include "daemon/server/environment.h"
+#include "software/backend.h"
 
 namespace uhca::daemon {
 
@@ -16,26 +17,29 @@ class OpenSm {
  public:
   using Explain = std::function<void(std::string_view)>;
 
-  // OpenSM keeps its configuration, cache and log in the runtime directory, not in /etc and /var.
+  // See opensm_home.h for `number` and `settings`.
   static Result<std::unique_ptr<OpenSm>> start(EventLoop& loop,
-                                               const std::string& runtime_directory, u32 node,
-                                               Explain explain);
+                                               const std::string& runtime_directory, size_t number,
+                                               const software::ManagerPlace& place,
+                                               const std::string& settings, Explain explain);
   OpenSm(const OpenSm&) = delete;
   ~OpenSm();
 
   u32 node() const { return node_; }
+  u8 port() const { return port_; }
   pid_t pid() const { return pid_; }                  // It is zero while OpenSM is not running.
   const Result<>& health() const { return health_; }  // An error says why the daemon gave up.
 
  private:
-  OpenSm(EventLoop& loop, u32 node, Explain explain)
-      : loop_(loop), node_(node), explain_(std::move(explain)) {}
+  OpenSm(EventLoop& loop, const software::ManagerPlace& place, Explain explain)
+      : loop_(loop), node_(place.node), port_(place.port), explain_(std::move(explain)) {}
   Result<> spawn();
   void read_output();
   void exited();
 
   EventLoop& loop_;
   u32 node_;
+  u8 port_;
   Explain explain_;
   std::vector<std::string> arguments_;
   std::vector<Variable> environment_;

@@ -15,6 +15,7 @@ struct Options {
   software::Plan plan;
   std::vector<std::string> cards;  // Each is a PCI address.
   SubnetManager manager = SubnetManager::kStatic;
+  std::string opensm_settings;  // These are lines of an opensm.conf.
   std::string device_name = "uhca0";
   std::optional<gid_t> group;  // The members of this group may connect too.
   std::vector<AddressEntry> addresses;

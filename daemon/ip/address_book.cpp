@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "base/text_file.h"
 #include "ipc/addresses.h"
 
 namespace uhca::daemon {
@@ -12,7 +13,7 @@ namespace {
 std::vector<std::string> words_of(std::string_view line) {
   std::vector<std::string> words;
   while (!line.empty()) {
-    if (const auto word = take_until(line, " \t\r"); !word.empty()) words.emplace_back(word);
+    if (const auto word = take_until(line, " \t"); !word.empty()) words.emplace_back(word);
   }
   return words;
 }
@@ -23,10 +24,8 @@ u64 guid_in(const mad::Gid& gid) { return load_be<u64>(&gid[8]); }
 }  // namespace
 
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
-  const std::string whole = TRY(read_text_file(file));
+  const std::string whole = TRY(read_users_file(file));
   std::string_view text = whole;
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::vector<AddressEntry> entries;
   std::map<std::string, size_t> first_lines;
   for (size_t number = 1; !text.empty(); ++number) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "daemon/status/describe.h"
 
 namespace uhca::status {
@@ -11,14 +13,23 @@ std::vector<SubnetManager> find_real_managers(daemon::Fabric& fabric) {
   return {};
 }
 
+// Only one program at a time can be the subnet manager of a port.
+bool is_ours(daemon::Fabric& fabric, const SubnetManager& manager) {
+  const auto backend = fabric.backend();
+  return std::ranges::any_of(fabric.opensms(), [&](const auto& opensm) {
+    if (!opensm || opensm->pid() == 0 || manager.node != opensm->node()) return false;
+    return !backend ||
+           (*backend)->describe(opensm->node()).ports[opensm->port() - 1].lid == manager.lid;
+  });
+}
+
 }  // namespace
 
 std::vector<SubnetManager> find_subnet_managers(daemon::Fabric& fabric) {
   const auto backend = fabric.backend();
   auto managers = backend ? (*backend)->find_subnet_managers() : find_real_managers(fabric);
   for (SubnetManager& manager : managers) {
-    if (manager.node && fabric.options().manager == daemon::SubnetManager::kOpenSm)
-      manager.kind = "opensm";
+    if (is_ours(fabric, manager)) manager.kind = "opensm";
   }
   return managers;
 }

@@ -5,6 +5,7 @@
 #include "model/backend/changes.h"
 #include "model/backend/describe.h"
 #include "model/backend/managers.h"
+#include "model/backend/placement.h"
 #include "model/network/dpdk/ethdev.h"
 #include "model/network/reach.h"
 #include "model/network/remote/tunnel.h"
@@ -40,8 +41,11 @@ class HostCard final : public software::Card {
 
 class Backend final : public software::Backend {
  public:
-  Backend(EventLoop& loop, Topology topology, const Quirks& quirks)
-      : loop_(loop), quirks_(quirks), fabric_(loop, std::move(topology)) {
+  Backend(EventLoop& loop, Topology topology, const Quirks& quirks, std::vector<PortId> sm_ports)
+      : loop_(loop),
+        quirks_(quirks),
+        sm_ports_(std::move(sm_ports)),
+        fabric_(loop, std::move(topology)) {
     for (u32 index = 0; index < node_count(); ++index) {
       const TopologyNode& node = fabric_.topology().nodes[index];
       if (node.kind != NodeKind::kHost) continue;
@@ -82,8 +86,17 @@ class Backend final : public software::Backend {
   Result<> manage_statically() override { return fabric_.manage_statically(); }
   bool managed_statically() const override { return fabric_.managed_statically(); }
 
-  ipc::Progress progress(u32 node) const override {
-    const BringUp state = bring_up(fabric_.subnet(), NodeId{node});
+  std::vector<software::ManagerPlace> place_managers(
+      const software::HostFilter& is_free) const override {
+    return model::place_managers(fabric_.topology(), sm_ports_, is_free);
+  }
+
+  ipc::Progress progress(std::span<const software::ManagerPlace> places) const override {
+    std::vector<PortId> masters;
+    for (const software::ManagerPlace& place : places) {
+      if (!place.stands_by) masters.push_back({NodeId{place.node}, place.port});
+    }
+    const BringUp state = bring_up(fabric_.subnet(), masters);
     return {u32(state.active), u32(state.total), u32(state.nodes_seen)};
   }
 
@@ -139,6 +152,7 @@ class Backend final : public software::Backend {
 
   EventLoop& loop_;
   Quirks quirks_;
+  std::vector<PortId> sm_ports_;  // --sm-node has named these.
   std::vector<software::Host> hosts_;
   std::map<u64, PortId> ports_by_guid_;
   // The machine and the tunnel use the fabric, so they come after it and are destroyed first.
@@ -156,13 +170,15 @@ Result<Plan> make_plan(const Options& options) {
   model::Topology topology = TRY(model::load_topology(options.topology));
   if (!options.local.empty()) TRY(topology.keep_here(options.local));
   const model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
-  return
-      [options, quirks, topology = std::move(topology)](
-          EventLoop& loop, const Listeners& listeners) mutable -> Result<std::unique_ptr<Backend>> {
-        auto backend = std::make_unique<model::Backend>(loop, std::move(topology), quirks);
-        TRY(backend->start(options, listeners));
-        return backend;
-      };
+  const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));
+  TRY(model::check_management(topology, sm_ports, options));
+  return [options, quirks, sm_ports, topology = std::move(topology)](
+             EventLoop& loop,
+             const Listeners& listeners) mutable -> Result<std::unique_ptr<Backend>> {
+    auto backend = std::make_unique<model::Backend>(loop, std::move(topology), quirks, sm_ports);
+    TRY(backend->start(options, listeners));
+    return backend;
+  };
 }
 
 }  // namespace uhca::software

@@ -19,6 +19,7 @@ model_network_library = static_library('model_network',
     'topology/generators.cpp',
     'topology/load.cpp',
     'topology/parser.cpp',
+    'topology/subnets.cpp',
     'topology/topology.cpp',
   ),
   dependencies: ib)

@@ -15,6 +15,9 @@ struct BringUp {
   bool done() const { return active == total; }
 };
 
-BringUp bring_up(const Subnet& subnet, NodeId from);
+BringUp bring_up(const Subnet& subnet, std::span<const PortId> managers);
+
+// This is for a manager on each port of a host.
+BringUp bring_up(const Subnet& subnet, NodeId host);
 
 }  // namespace uhca::model

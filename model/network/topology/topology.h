@@ -56,6 +56,7 @@ struct TopologyNode {
   bool aggregates = false;  // It is a switch's aggregation node, which only looks like a host.
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
+  bool runs_programs() const { return kind == NodeKind::kHost && !aggregates; }
   bool operator==(const TopologyNode&) const = default;
 };
 

@@ -1,0 +1,69 @@
+#include "model/network/topology/subnets.h"
+
+#include <bitset>
+
+namespace uhca::model {
+namespace {
+
+class SubnetSearch {
+ public:
+  SubnetSearch(const Topology& topology, CableFilter counts)
+      : topology_(topology), counts_(std::move(counts)), seen_(topology.nodes.size()) {}
+
+  bool is_cabled(PortId id) const {
+    return topology_[id.node].ports[id.number].peer && counts_(id);
+  }
+
+  // Returns nothing if an earlier call has met the port.
+  Members spread_from(PortId first) {
+    Members members;
+    const auto meet = [&](PortId id, u32 hops) {
+      if (topology_[id.node].kind == NodeKind::kSwitch) id.number = 0;
+      if (seen_[raw(id.node)][id.number]) return;
+      seen_[raw(id.node)][id.number] = true;
+      members.push_back({id, hops});
+    };
+    meet(first, 0);
+    for (size_t i = 0; i < members.size(); ++i) {
+      const auto [id, hops] = members[i];
+      const TopologyNode& node = topology_[id.node];
+      const u8 last = id.number == 0 ? node.port_count() : id.number;
+      for (u8 exit = id.number; exit <= last; ++exit) {
+        if (is_cabled({id.node, exit})) meet(*node.ports[exit].peer, hops + 1);
+      }
+    }
+    return members;
+  }
+
+ private:
+  const Topology& topology_;
+  CableFilter counts_;
+  std::vector<std::bitset<kMaxSwitchPorts + 1>> seen_;
+};
+
+}  // namespace
+
+Members subnet_of(const Topology& topology, PortId first) {
+  return SubnetSearch(topology, any_cable).spread_from(first);
+}
+
+std::vector<Members> find_subnets(const Topology& topology, const CableFilter& counts) {
+  SubnetSearch search(topology, counts);
+  std::vector<Members> subnets;
+  const auto start_at = [&](NodeId id) {
+    for (u8 number = 1; number <= topology[id].port_count(); ++number) {
+      if (topology[id].kind != NodeKind::kSwitch && !search.is_cabled({id, number})) continue;
+      Members members = search.spread_from({id, number});
+      if (!members.empty()) subnets.push_back(std::move(members));
+    }
+  };
+  start_at(topology.first_host());
+  for (const bool hosts_only : {true, false}) {
+    for (u32 index = 0; index < topology.nodes.size(); ++index) {
+      if (!hosts_only || topology.nodes[index].runs_programs()) start_at(NodeId{index});
+    }
+  }
+  return subnets;
+}
+
+}  // namespace uhca::model
