@@ -98,11 +98,14 @@ std::map<const Link*, std::string> find_slower_than_like(const status::Report& r
     Likeness& group = groups[{lower, upper}];
     group.links.push_back(&link);
     ++group.rates[*link.port->best_rate];
-    for (const status::Peer end : link.ends) ++group.rates_by_node[end.node][*link.port->best_rate];
   }
 
   std::map<const Link*, std::string> slower;
-  for (const auto& [between, group] : groups) {
+  for (auto& [between, group] : groups) {
+    if (group.rates.size() == 1) continue;
+    for (const Link* link : group.links) {
+      for (const status::Peer end : link->ends) ++group.rates_by_node[end.node][*link->port->best_rate];
+    }
     const std::string_view usual = group.usual_rate();
     for (const Link* link : group.links) {
       const std::string& rate = *link->port->best_rate;

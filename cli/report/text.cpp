@@ -55,13 +55,15 @@ Table port_table(const status::Report& report, bool all, bool by_name) {
     (is_dead_node(problem) ? of_dead_nodes : notable)
         .insert(problem.ports.begin(), problem.ports.end());
   }
+  size_t ordinary = 0;
   Table table({"PORT", "LID", "STATE", "RATE", "PEER", "SENT", "RECEIVED", "NOTES"});
   for (u32 index = 0; index < report.nodes.size(); ++index) {
     const status::Node& node = report.nodes[index];
     for (const status::Port& port : node.ports) {
       const status::Peer place{index, port.number};
       if (!by_name && (node.elsewhere || (node.kind == "switch" && !port.peer))) continue;
-      if (!all && of_dead_nodes.contains(place)) {
+      const bool is_notable = notable.contains(place) || !node.devices.empty();
+      if (!all && (of_dead_nodes.contains(place) || (!is_notable && ++ordinary > kMostRows))) {
         table.leave_out();
         continue;
       }
@@ -69,7 +71,7 @@ Table port_table(const status::Report& report, bool all, bool by_name) {
           {port_name(report, place), port.lid != 0 ? std::to_string(port.lid) : "-", port.state,
            port.rate.value_or("-"), port.peer ? port_name(report, *port.peer) : "-",
            in_bytes(port.sent_bytes), in_bytes(port.received_bytes), port_notes(port)},
-          notable.contains(place) || !node.devices.empty());
+          is_notable);
     }
   }
   return table;
