@@ -87,6 +87,7 @@ Result<> serve(Options options, const RuntimeDirectory& directory, const Fd& lif
   const auto on_signal = TRY(loop->watch(signals.get(), EPOLLIN, stop));
   const auto on_orphaning =
       lifeline ? TRY(loop->watch(lifeline.get(), EPOLLIN, stop)) : EventLoop::Handle();
+  options.is_private = static_cast<bool>(lifeline);
   const auto fabric = TRY(Fabric::start(*loop, std::move(options), directory.path(), dispatch));
   tell_parent(std::move(parent), kStarted);
   loop->run();

@@ -42,7 +42,8 @@ class ExplanationWatcher final : public Session {
 Result<> prepare_node(Fabric& fabric, Request& request) {
   Node& node = *TRY(fabric.node(TRY(fabric.find_node(request.text()))));
   TRY(fabric.make_namespaces(node));
-  (void)node.keep_files_current(fabric.loop(), LiveTree::Need::kIfCheap);
+  // The program need not wait for this, and a brief one on a private fabric never pays for it.
+  node.offer_current_files(fabric.loop(), fabric.options().is_private ? 50ms : 0ms);
   const std::optional<ipc::StrictSettings>& strict = fabric.options().strict;
   return request.answer(ipc::PreparedNode{node.index(), strict.has_value(),
                                           strict.value_or(ipc::StrictSettings{}),

@@ -104,7 +104,8 @@ std::map<const Link*, std::string> find_slower_than_like(const status::Report& r
   for (auto& [between, group] : groups) {
     if (group.rates.size() == 1) continue;
     for (const Link* link : group.links) {
-      for (const status::Peer end : link->ends) ++group.rates_by_node[end.node][*link->port->best_rate];
+      for (const status::Peer end : link->ends)
+        ++group.rates_by_node[end.node][*link->port->best_rate];
     }
     const std::string_view usual = group.usual_rate();
     for (const Link* link : group.links) {

@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "cli/report/changes.h"

@@ -124,4 +124,10 @@ Result<> Node::keep_files_current(EventLoop& loop, LiveTree::Need need) {
   return {};
 }
 
+void Node::offer_current_files(EventLoop& loop, Duration delay) {
+  if (live_tree_offer_) return;
+  live_tree_offer_ = loop.after(
+      delay, [this, &loop] { (void)keep_files_current(loop, LiveTree::Need::kIfCheap); });
+}
+
 }  // namespace uhca::daemon

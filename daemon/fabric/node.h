@@ -46,6 +46,8 @@ class Node {
   Result<> refresh_file(std::string_view path);
   // From now on, programs that have no shim find those files up to date too.
   Result<> keep_files_current(EventLoop& loop, LiveTree::Need need);
+  // Does that after a delay, if the daemon has descriptors to spare.
+  void offer_current_files(EventLoop& loop, Duration delay);
 
  private:
   Node(u32 index, std::string name, Sysfs sysfs, Cards cards)
@@ -66,6 +68,7 @@ class Node {
   std::unique_ptr<CmStack> cm_;
   std::string directory_;
   std::unique_ptr<LiveTree> live_tree_;
+  std::optional<EventLoop::Handle> live_tree_offer_;
 };
 
 }  // namespace uhca::daemon

@@ -21,6 +21,7 @@ struct Options {
   std::vector<AddressEntry> addresses;
   bool namespaces = false;                    // Each host that runs a program gets its own.
   std::optional<ipc::StrictSettings> strict;  // Every program that is placed on a node gets these.
+  bool is_private = false;                    // The fabric ends with the command that started it.
 };
 
 }  // namespace uhca::daemon
