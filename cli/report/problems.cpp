@@ -65,6 +65,7 @@ class Diagnosis {
     std::ranges::stable_sort(found_, {},
                              [](const Found& each) { return std::pair(each.kind, -each.weight); });
     std::vector<status::Problem> problems;
+    problems.reserve(found_.size());
     for (Found& each : found_) problems.push_back(std::move(each.problem));
     return problems;
   }
