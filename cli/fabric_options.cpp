@@ -74,6 +74,7 @@ Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool run
 void FabricOptions::declare(Parser& parser) {
   parser.option("--topology", "FILE", topology,
                 "ibnetdiscover's output, an ibsim file or fat-tree:PORTS,LEVELS");
+  parser.flag("--keep-lids", keep_lids, "Give each port the LID that it has in the dump");
   parser.choice("--sm", {"opensm", "static", "none"}, manager,
                 "Who manages the subnet; by default OpenSM");
   parser.list("--sm-node", "NODE[:PORT]", sm_nodes,

@@ -10,6 +10,7 @@
 #include "hw/layout/port.h"
 #include "hw/local_smp.h"
 #include "hw/register.h"
+#include "ib/subnet.h"
 
 namespace uhca::device {
 namespace {
@@ -22,14 +23,18 @@ struct LaneSpeed {
 };
 
 // Both by the number of the bit that is set in active_speed or active_width.
-constexpr std::array<LaneSpeed, 8> kLaneSpeeds{{{"SDR", 25},
+constexpr std::array<LaneSpeed, 9> kLaneSpeeds{{{"SDR", 25},
                                                 {"DDR", 50},
                                                 {"QDR", 100},
                                                 {"FDR10", 100},
                                                 {"FDR", 140},
                                                 {"EDR", 250},
                                                 {"HDR", 500},
-                                                {"NDR", 1000}}};
+                                                {"NDR", 1000},
+                                                {"XDR", 2000}}};
+// ibv_port_attr::active_speed has eight bits, so Linux gives NDR there for XDR too.
+constexpr u32 kNdrSpeed = 128;
+constexpr u32 kXdrSpeed = 256;
 constexpr std::array<u32, 5> kLaneCounts{1, 4, 8, 12, 2};
 
 template <class Table>
@@ -81,14 +86,27 @@ std::array<u8, Register::kBytes> port_register(u8 port) {
   return contents;
 }
 
+Result<std::array<u8, hw::PtysReg::kBytes>> query_link(hw::Device& device, u8 port) {
+  auto protocol = port_register<hw::PtysReg>(port);
+  hw::PtysReg::ProtoMask::set(protocol, kInfiniBandProtocol);
+  return read_register(device, hw::RegisterId::kPtys, protocol);
+}
+
+bool runs_at_xdr(hw::Device& device, u8 port) {
+  if (device.info().has_virtual_ports()) {
+    const auto link = query_link(device, port);
+    return link && hw::PtysReg::IbProtoOper::get(*link) == kXdrSpeed;
+  }
+  const auto info = hw::get_attribute(device, port, UMAD_SM_ATTR_PORT_INFO, port);
+  return info && ib::PortInfo::ExtendedSpeed2Active::get(*info) == 1;
+}
+
 Result<ibv_port_attr> query_virtual_port(hw::Device& device, u8 port) {
   using namespace hw;
   using Vport = HcaVportContext;
   const hw::Reply reply = TRY(port_command<QueryHcaVportContextIn>(device, port).run(device));
   const ConstBytes vport = QueryHcaVportContextOut::HcaVportContext::of(reply);
-  auto protocol = port_register<PtysReg>(port);
-  PtysReg::ProtoMask::set(protocol, kInfiniBandProtocol);
-  const auto link = TRY(read_register(device, RegisterId::kPtys, protocol));
+  const auto link = TRY(query_link(device, port));
   const auto mtu = TRY(read_register(device, RegisterId::kPmtu, port_register<PmtuReg>(port)));
   const auto lanes = TRY(read_register(device, RegisterId::kPvlc, port_register<PvlcReg>(port)));
 
@@ -109,7 +127,7 @@ Result<ibv_port_attr> query_virtual_port(hw::Device& device, u8 port) {
   attr.subnet_timeout = Vport::SubnetTimeout::get(vport);
   attr.init_type_reply = Vport::InitTypeReply::get(vport);
   attr.active_width = verbs_width(PtysReg::IbLinkWidthOper::get(link));
-  attr.active_speed = PtysReg::IbProtoOper::get(link);
+  attr.active_speed = std::min<u32>(PtysReg::IbProtoOper::get(link), kNdrSpeed);
   attr.phys_state = Vport::PortPhysicalState::get(vport);
   if ((attr.port_cap_flags & IBV_PORT_CAP_MASK2_SUP) != 0) {
     attr.port_cap_flags2 = Vport::CapMask2::get(vport);
@@ -209,13 +227,16 @@ Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device&
   };
 }
 
-std::string describe_link_rate(const ibv_port_attr& port) {
+std::string describe_link_rate(hw::Device& device, u8 port, const ibv_port_attr& attr) {
+  const bool is_xdr = attr.active_speed == kNdrSpeed &&
+                      (attr.port_cap_flags2 & ib::kHasXdr) == ib::kHasXdr &&
+                      runs_at_xdr(device, port);
+  const LaneSpeed speed = by_bit(kLaneSpeeds, is_xdr ? kXdrSpeed : attr.active_speed);
+  const u32 lanes = by_bit(kLaneCounts, attr.active_width);
   // This is in units of 100 Mb/s, as Linux computes it for the port's `rate` file.
-  const u32 rate =
-      by_bit(kLaneSpeeds, port.active_speed).rate * by_bit(kLaneCounts, port.active_width);
-  return fmt::format("{}{} Gb/sec ({}X {})", rate / 10, rate % 10 != 0 ? ".5" : "",
-                     by_bit(kLaneCounts, port.active_width),
-                     by_bit(kLaneSpeeds, port.active_speed).name);
+  const u32 rate = speed.rate * lanes;
+  return fmt::format("{}{} Gb/sec ({}X {})", rate / 10, rate % 10 != 0 ? ".5" : "", lanes,
+                     speed.name);
 }
 
 }  // namespace uhca::device

@@ -19,6 +19,7 @@ Result<std::string> query_node_description(hw::Device& device);
 // Under the names that Linux gives them in sysfs.
 Result<std::vector<std::pair<std::string_view, u64>>> query_counters(hw::Device& device, u8 port);
 
-std::string describe_link_rate(const ibv_port_attr& port);  // "100 Gb/sec (4X EDR)"
+// Returns text such as "100 Gb/sec (4X EDR)". `attr` is what query_port() gave.
+std::string describe_link_rate(hw::Device& device, u8 port, const ibv_port_attr& attr);
 
 }  // namespace uhca::device

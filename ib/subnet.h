@@ -43,6 +43,9 @@ struct NodeInfo {
   using VendorId = Field<296, 24>;
 };
 
+// These bits of CapabilityMask2 announce the second fields of extended speeds, and XDR in them.
+inline constexpr u16 kHasXdr = 0x1800;
+
 struct PortInfo {
   using Mkey = Field<0, 64>;
   using GidPrefix = Field<64, 64>;
@@ -84,6 +87,9 @@ struct PortInfo {
   using ResponseTime = Field<419, 5>;
   using LocalPhysicalErrors = Field<424, 4>;
   using OverrunErrors = Field<428, 4>;
+  using ExtendedSpeed2Active = Field<449, 2>;  // The one speed of these three fields is XDR.
+  using ExtendedSpeed2Supported = Field<451, 2>;
+  using ExtendedSpeed2Enabled = Field<453, 3>;
   using CapabilityMask2 = Field<480, 16>;
   using ExtendedSpeedActive = Field<496, 4>;
   using ExtendedSpeedSupported = Field<500, 4>;
@@ -106,6 +112,7 @@ struct SwitchInfo {
   using PartitionEnforcementCap = Field<112, 16>;
   using CanEnforceInbound = Field<128, 1>;
   using CanEnforceOutbound = Field<129, 1>;
+  using EnhancedPort0 = Field<132, 1>;
 };
 
 struct Notice {

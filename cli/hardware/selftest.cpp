@@ -105,7 +105,7 @@ class Selftest {
     for (u8 port = 1; port <= info.port_count; ++port) {
       const ibv_port_attr link = TRY(await_link(port));
       report_.announce(fmt::format("port {}: state {}, LID {}, {}", port, raw(link.state), link.lid,
-                                   device::describe_link_rate(link)));
+                                   device::describe_link_rate(hca_->device(), port, link)));
     }
     return {};
   }

@@ -14,7 +14,8 @@ Port describe_card_port(const device::HcaPort& place, u32 number) {
   port.lmc = attr.lmc;
   port.sm_lid = attr.sm_lid;
   port.is_sm = (attr.port_cap_flags & IBV_PORT_SM) != 0;
-  if (attr.state > IBV_PORT_DOWN) port.rate = device::describe_link_rate(attr);
+  if (attr.state > IBV_PORT_DOWN)
+    port.rate = device::describe_link_rate(device, place.number, attr);
 
   const auto listed = device::query_counters(device, place.number);
   if (!listed) return port;

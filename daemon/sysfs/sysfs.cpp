@@ -208,7 +208,7 @@ Result<> Sysfs::put_state(device::Hca& hca, u8 port) {
   files_.put(directory + "sm_lid", fmt::format("{:#x}", attr.sm_lid));
   files_.put(directory + "sm_sl", attr.sm_sl);
   files_.put(directory + "cap_mask", fmt::format("{:#010x}", attr.port_cap_flags));
-  files_.put(directory + "rate", device::describe_link_rate(attr));
+  files_.put(directory + "rate", device::describe_link_rate(hca.device(), port, attr));
   files_.put(directory + "link_layer", "InfiniBand");
   return {};
 }

@@ -167,7 +167,8 @@ class Backend final : public software::Backend {
 namespace uhca::software {
 
 Result<Plan> make_plan(const Options& options) {
-  model::Topology topology = TRY(model::load_topology(options.topology));
+  model::Topology topology =
+      TRY(model::load_topology(options.topology, {options.keep_lids, options.warn}));
   if (!options.local.empty()) TRY(topology.keep_here(options.local));
   const model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
   const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));

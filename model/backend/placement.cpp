@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/network/switching/forwarding.h"
 #include "model/network/topology/subnets.h"
 
 namespace uhca::model {
@@ -163,7 +164,10 @@ Result<> check_management(const Topology& topology, std::span<const PortId> chos
       }
     } else if (subnet.back().hops > kMostDirectedHops) {
       options.warn(*beyond_hop_limit(topology, first) +
-                   ", so neither ibnetdiscover nor a subnet manager will find it from there");
+                   ", so neither ibnetdiscover nor a subnet manager will find it from there" +
+                   (subnet.back().hops > kMostHops
+                        ? fmt::format("; no packet makes more than {} hops", kMostHops)
+                        : ""));
     }
   }
   if (!hostless.empty()) {

@@ -28,7 +28,7 @@ TEST_P(PortsOf, AreReadWithNoRefusal) {
   EXPECT_EQ(port.gid_tbl_len, 8);
   EXPECT_EQ(port.pkey_tbl_len, 128);
   EXPECT_EQ(port.flags, 0);
-  EXPECT_EQ(describe_link_rate(port), "100 Gb/sec (4X EDR)");
+  EXPECT_EQ(describe_link_rate(hca->device(), 1, port), "100 Gb/sec (4X EDR)");
 
   const std::vector<ibv_gid> gids = must(query_gids(hca->device(), 1));
   ASSERT_EQ(gids.size(), truth.gids.size());
@@ -51,14 +51,15 @@ TEST_P(RateOf, IsTheCable) {
   std::ofstream(path) << fmt::format("Hca 1 \"a\"\n[1] \"b\"[1] {}\n\nHca 1 \"b\"\n", rate);
   open(quirks, path);
   std::remove(path.c_str());
-  const std::string described = describe_link_rate(must(query_port(hca->device(), 1)));
+  const std::string described =
+      describe_link_rate(hca->device(), 1, must(query_port(hca->device(), 1)));
   EXPECT_THAT(described, testing::EndsWith(fmt::format("({}X {})", rate[0], rate + 2)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Cards, RateOf,
                          testing::Combine(testing::Values("no_ib_virt", "ib_virt"),
                                           testing::Values("1xSDR", "4xQDR", "4xFDR10", "4xFDR",
-                                                          "2xHDR", "4xNDR")));
+                                                          "2xHDR", "4xNDR", "4xXDR")));
 
 using Addresses = HcaRig;
 

@@ -93,6 +93,7 @@ Checked<> read_port_counters(Firmware& firmware, PortId port, Bytes contents) {
 
 // PTYS has one bit for each speed: SDR, DDR, QDR, FDR10, and then the extended ones.
 u32 speed_bit(ConstBytes info, ConstBytes mellanox_info) {
+  if (const u32 xdr = PortInfo::ExtendedSpeed2Active::get(info)) return xdr << 8;
   if (const u32 extended = PortInfo::ExtendedSpeedActive::get(info)) return extended << 4;
   if (const u32 fdr10 = ib::MellanoxPortInfo::SpeedActive::get(mellanox_info)) return fdr10 << 3;
   return PortInfo::SpeedActive::get(info);

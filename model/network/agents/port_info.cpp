@@ -1,4 +1,6 @@
 // PortInfo: a port's addresses and keys, its link's modes, and its state machine.
+#include <algorithm>
+
 #include "ib/field_copy.h"
 #include "model/network/agents/attributes.h"
 
@@ -41,8 +43,10 @@ std::optional<LinkModes> wanted_modes(ConstBytes in, const Port& port) {
       PortInfo::ExtendedSpeedEnabled::get(in) == kNoExtendedSpeeds
           ? std::optional<u8>{0}
           : enabled_mask<PortInfo::ExtendedSpeedEnabled>(in, now.extended, most.extended);
-  if (!widths || !speeds || !extended) return std::nullopt;
-  return LinkModes{*widths, *speeds, *extended, now.fdr10};
+  const auto extended2 =
+      enabled_mask<PortInfo::ExtendedSpeed2Enabled>(in, now.extended2, most.extended2);
+  if (!widths || !speeds || !extended || !extended2) return std::nullopt;
+  return LinkModes{*widths, *speeds, *extended, now.fdr10, *extended2};
 }
 
 bool may_move(PortState from, u32 to) {
@@ -114,7 +118,8 @@ void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   EndPort& end = subnet.end(id);
   const EndPort before = end;
   copy_end_settings(end, FromFields{in});
-  if (!subnet[id.node].is_switch) end.lmc = PortInfo::Lmc::get(in);
+  if (!subnet[id.node].is_switch || subnet.topology()[id.node].enhanced_port0)
+    end.lmc = PortInfo::Lmc::get(in);
   // A counter can only be cleared, so that writing back an old value loses no count.
   if (PortInfo::MkeyViolations::get(in) == 0) end.mkey_violations = 0;
   if (PortInfo::PkeyViolations::get(in) == 0) end.pkey_violations = 0;
@@ -129,8 +134,10 @@ void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   if (PortInfo::ClientReregister::get(in) != 0) subnet.port_event(id, PortEvent::kReregister);
 }
 
-void read_link(const Port& port, bool is_switch, Bytes out) {
-  const LinkModes active = active_modes(port.rate);
+void read_link(const Port& port, const TopologyPort& plan, bool is_switch, Bytes out) {
+  LinkModes active = active_modes(port.rate);
+  if (active.extended != 0 && plan.older_speed != 0) active.speeds = plan.older_speed;
+  const u8 vl_cap = plan.vl_cap != 0 ? std::min(plan.vl_cap, kEightVls) : kEightVls;
   PortInfo::WidthEnabled::set(out, port.enabled.widths);
   PortInfo::WidthSupported::set(out, port.supported.widths);
   PortInfo::WidthActive::set(out, active.widths);
@@ -140,27 +147,32 @@ void read_link(const Port& port, bool is_switch, Bytes out) {
   PortInfo::ExtendedSpeedEnabled::set(out, port.enabled.extended);
   PortInfo::ExtendedSpeedSupported::set(out, port.supported.extended);
   PortInfo::ExtendedSpeedActive::set(out, active.extended);
+  PortInfo::ExtendedSpeed2Enabled::set(out, port.enabled.extended2);
+  PortInfo::ExtendedSpeed2Supported::set(out, port.supported.extended2);
+  PortInfo::ExtendedSpeed2Active::set(out, active.extended2);
   PortInfo::State::set(out, port.state);
   PortInfo::PhysicalState::set(out, port.physical_state());
   PortInfo::LinkDownDefaultState::set(out, port.link_down_default);
   PortInfo::NeighborMtu::set(out, port.neighbor_mtu);
   PortInfo::MtuCap::set(out, kLargestMtu);
-  PortInfo::VlCap::set(out, kEightVls);
-  PortInfo::OperationalVls::set(out, port.operational_vls);
+  PortInfo::VlCap::set(out, vl_cap);
+  PortInfo::OperationalVls::set(out, std::min(port.operational_vls, vl_cap));
   PortInfo::VlArbitrationHighCap::set(out, kArbitrationEntries);
   PortInfo::VlArbitrationLowCap::set(out, kArbitrationEntries);
   copy_link_settings(port, is_switch, ToFields{out});
 }
 
-void read_end(const EndPort& end, bool is_switch, Bytes out) {
+void read_end(const EndPort& end, const Node& node, Bytes out) {
+  const bool has_xdr = std::ranges::any_of(
+      node.ports, [](const Port& port) { return port.supported.extended2 != 0; });
   copy_end_settings(end, ToFields{out});
   PortInfo::Lmc::set(out, end.lmc);
   PortInfo::CapabilityMask::set(out, end.capabilities);
-  PortInfo::CapabilityMask2::set(out, kTwoLanesHdrNdr);
+  PortInfo::CapabilityMask2::set(out, kTwoLanesHdrNdr | (has_xdr ? ib::kHasXdr : 0));
   PortInfo::MkeyViolations::set(out, end.mkey_violations);
   PortInfo::PkeyViolations::set(out, end.pkey_violations);
   PortInfo::QkeyViolations::set(out, end.qkey_violations);
-  PortInfo::GuidCap::set(out, is_switch ? 1 : kHostGids);
+  PortInfo::GuidCap::set(out, node.is_switch ? 1 : kHostGids);
   PortInfo::ResponseTime::set(out, kResponseTime);
 }
 
@@ -181,8 +193,9 @@ MadStatus serve_port_info(const AttributeRequest& request) {
     subnet.paths_changed();
   }
   PortInfo::LocalPort::set(request.out, request.entry.number);
-  read_link(port, request.node().is_switch, request.out);
-  if (port.end != nullptr) read_end(*port.end, request.node().is_switch, request.out);
+  read_link(port, subnet.topology()[id->node].ports[id->number], request.node().is_switch,
+            request.out);
+  if (port.end != nullptr) read_end(*port.end, request.node(), request.out);
   return valid ? MadStatus::kOk : MadStatus::kInvalid;
 }
 

@@ -84,6 +84,7 @@ MadStatus serve_switch_info(const AttributeRequest& request) {
   Info::PartitionEnforcementCap::set(out, kSwitchPkeys);
   Info::CanEnforceInbound::set(out, true);
   Info::CanEnforceOutbound::set(out, true);
+  Info::EnhancedPort0::set(out, request.subnet.topology()[request.entry.node].enhanced_port0);
   return valid ? MadStatus::kOk : MadStatus::kInvalid;
 }
 

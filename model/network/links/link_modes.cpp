@@ -16,7 +16,7 @@ struct SpeedBit {
   u8 LinkModes::* mask;
   u8 bit;
 };
-constexpr std::array<SpeedBit, 8> kSpeedBits{{
+constexpr std::array<SpeedBit, 9> kSpeedBits{{
     {LinkSpeed::kSdr, &LinkModes::speeds, 1},
     {LinkSpeed::kDdr, &LinkModes::speeds, 2},
     {LinkSpeed::kQdr, &LinkModes::speeds, 4},
@@ -25,6 +25,7 @@ constexpr std::array<SpeedBit, 8> kSpeedBits{{
     {LinkSpeed::kEdr, &LinkModes::extended, 2},
     {LinkSpeed::kHdr, &LinkModes::extended, 4},
     {LinkSpeed::kNdr, &LinkModes::extended, 8},
+    {LinkSpeed::kXdr, &LinkModes::extended2, 1},
 }};
 
 }  // namespace
@@ -51,6 +52,7 @@ LinkModes active_modes(LinkRate rate) {
   }
   const SpeedBit& speed = kSpeedBits[raw(rate.speed)];
   modes.*speed.mask = speed.bit;
+  if (rate.speed == LinkSpeed::kXdr) modes.extended = kSpeedBits[raw(LinkSpeed::kNdr)].bit;
   return modes;
 }
 
@@ -64,6 +66,8 @@ std::optional<LinkRate> negotiate(const LinkModes& a, const LinkModes& b,
   std::optional<LinkRate> best;
   for (const auto& [speed, mask, bit] : kSpeedBits) {
     if (limit && speed > limit->speed) break;
+    // A manager that knows only the older fields can slow an XDR link down by disabling NDR.
+    if (speed == LinkSpeed::kXdr && !(best && best->speed == LinkSpeed::kNdr)) break;
     if (best_lanes != 0 && (a.*mask & b.*mask & bit) != 0) best = LinkRate{best_lanes, speed};
   }
   return best;

@@ -35,6 +35,7 @@ struct TunnelFrame {
   using Fdr10 = Field<304, 1>;
   using Willing = Field<305, 1>;
   using Hears = Field<306, 1>;  // The sender has heard the receiver lately.
+  using ExtendedSpeeds2 = Field<307, 2>;
 };
 
 }  // namespace uhca::model

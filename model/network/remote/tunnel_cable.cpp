@@ -21,6 +21,7 @@ void copy_link_offer(auto& offer, auto copy) {
   copy(Frame::Widths{}, offer.modes.widths);
   copy(Frame::Speeds{}, offer.modes.speeds);
   copy(Frame::ExtendedSpeeds{}, offer.modes.extended);
+  copy(Frame::ExtendedSpeeds2{}, offer.modes.extended2);
   copy(Frame::Fdr10{}, offer.modes.fdr10);
   copy(Frame::Willing{}, offer.willing);
 }

@@ -6,7 +6,7 @@
 namespace uhca::model {
 
 // No real route is this long, so a packet that has made so many hops is in a loop.
-inline constexpr u8 kMostHops = 64;
+inline constexpr u8 kMostHops = 255;
 
 // A reason for which a port drops a packet, and the counters that the port then raises.
 struct Drop {

@@ -1,6 +1,4 @@
-#include <fcntl.h>
-
-#include "base/fd.h"
+#include "base/text.h"
 #include "model/network/topology/scanner.h"
 #include "model/network/topology/topology.h"
 
@@ -8,7 +6,7 @@ namespace uhca::model {
 namespace {
 
 // ibnetdiscover prints about 100 bytes for a port.
-constexpr size_t kMaxTopologyBytes = 128 * kMaxTopologyPorts;
+constexpr size_t kMaxTopologyMebibytes = 128 * kMaxTopologyPorts >> 20;
 
 Result<Topology> load_fat_tree(std::string_view shape) {
   Scanner scanner(shape);
@@ -20,31 +18,19 @@ Result<Topology> load_fat_tree(std::string_view shape) {
   return fat_tree(*ports, *levels);
 }
 
-Result<std::string> read_topology_file(const std::string& path) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return fail_errno("cannot open the topology {}", path);
-  std::string text;
-  std::vector<char> block(size_t{1} << 16);
-  while (const ssize_t length = ::read(file.get(), block.data(), block.size())) {
-    if (length < 0 && errno == EINTR) continue;
-    if (length < 0) return fail_errno("cannot read the topology {}", path);
-    text.append(block.data(), length);
-    if (text.size() > kMaxTopologyBytes) {
-      return fail(EFBIG, "{}: a topology is at most {} MiB", path, kMaxTopologyBytes >> 20);
-    }
-  }
-  return text;
-}
-
 }  // namespace
 
-Result<Topology> load_topology(const std::string& specification) {
+Result<Topology> load_topology(const std::string& specification, const Reading& reading) {
   constexpr std::string_view kFatTree = "fat-tree:";
-  if (specification.empty()) return default_topology();
-  if (specification.starts_with(kFatTree)) {
-    return load_fat_tree(std::string_view(specification).substr(kFatTree.size()));
+  if (!specification.empty() && !specification.starts_with(kFatTree)) {
+    const auto bytes = read_file(specification, kMaxTopologyMebibytes);
+    if (!bytes) return fail(bytes.error().code, "--topology: {}", bytes.error().message);
+    return parse_topology(*bytes, specification, reading);
   }
-  return parse_topology(TRY(read_topology_file(specification)), specification);
+  if (reading.keep_lids)
+    return fail(EINVAL, "--keep-lids needs --topology with a file that ibnetdiscover printed");
+  if (specification.empty()) return default_topology();
+  return load_fat_tree(std::string_view(specification).substr(kFatTree.size()));
 }
 
 }  // namespace uhca::model

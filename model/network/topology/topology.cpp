@@ -10,16 +10,28 @@
 namespace uhca::model {
 namespace {
 
-constexpr std::array<std::string_view, 8> kSpeedNames{"SDR", "DDR", "QDR", "FDR10",
-                                                      "FDR", "EDR", "HDR", "NDR"};
+constexpr std::array<std::string_view, 9> kSpeedNames{"SDR", "DDR", "QDR", "FDR10", "FDR",
+                                                      "EDR", "HDR", "NDR", "XDR"};
 
 constexpr u32 kMellanox = 0x02c9;
 constexpr u16 kConnectX5 = 4119;
 // The switch is no vendor's chip, so tools must not try a vendor's attributes on it.
 constexpr u32 kOpenFabrics = 0x001405;
+// Tools ask only the chips that they know whether a link is FDR10, and SwitchX is one of those.
+constexpr u16 kSwitchX = 0xc738;
 constexpr u64 kFirstGuid = 0x0002'c903'0010'0000;
 
 std::string_view first_word(std::string_view name) { return name.substr(0, name.find(' ')); }
+
+// A dump's zeros stay, as ibsim prints them, unless they would hide a link's FDR10.
+void choose_chip(TopologyNode& node) {
+  const bool has_fdr10 = std::ranges::any_of(
+      node.ports, [](const TopologyPort& port) { return port.rate.speed == LinkSpeed::kFdr10; });
+  if (node.is_identified && !has_fdr10) return;
+  const bool is_switch = node.kind == NodeKind::kSwitch;
+  node.vendor_id = is_switch && !has_fdr10 ? kOpenFabrics : kMellanox;
+  node.device_id = !is_switch ? kConnectX5 : has_fdr10 ? kSwitchX : 0;
+}
 
 }  // namespace
 
@@ -41,10 +53,12 @@ std::optional<LinkRate> parse_link_rate(std::string_view text) {
 }
 
 NodeId Topology::first_host() const {
-  auto host = std::ranges::find_if(nodes, [](const TopologyNode& node) {
-    return node.kind == NodeKind::kHost && !node.elsewhere;
-  });
-  if (host == nodes.end()) host = std::ranges::find(nodes, NodeKind::kHost, &TopologyNode::kind);
+  const auto is_here = [](const TopologyNode& node) {
+    return node.runs_programs() && !node.elsewhere;
+  };
+  if (origin && is_here((*this)[*origin])) return *origin;
+  auto host = std::ranges::find_if(nodes, is_here);
+  if (host == nodes.end()) host = std::ranges::find_if(nodes, &TopologyNode::runs_programs);
   return static_cast<NodeId>(host - nodes.begin());
 }
 
@@ -123,10 +137,7 @@ void Topology::fill_identities() {
     const bool is_switch = node.kind == NodeKind::kSwitch;
     if (node.guid == Guid{}) node.guid = free_guid(kFirstGuid + 4 * index);
     if (node.system_image_guid == Guid{}) node.system_image_guid = node.guid;
-    if (node.vendor_id == 0 && node.device_id == 0) {
-      node.vendor_id = is_switch ? kOpenFabrics : kMellanox;
-      node.device_id = is_switch ? 0 : kConnectX5;
-    }
+    if (node.vendor_id == 0 && node.device_id == 0) choose_chip(node);
     if (is_switch && node.ports[0].guid == Guid{}) node.ports[0].guid = node.guid;
     for (size_t number = 1; !is_switch && number < node.ports.size(); ++number) {
       Guid& guid = node.ports[number].guid;

@@ -111,7 +111,7 @@ TEST(Topology, RefusesContradictionsWithFileLineAndCause) {
   EXPECT_EQ(refusal("Switch 255 \"s\""),
             "f:1: \"s\" has 255 ports, and a switch has from 1 to 254");
   EXPECT_EQ(refusal("[1] \"s\"[1]"), "f:1: a port comes before any Switch or Hca line");
-  EXPECT_EQ(refusal("\xff\xfeH"), "f: the file is UTF-16: save it as UTF-8");
+  EXPECT_EQ(refusal("\xff\xfeH"), "f: the file's UTF-16 is damaged: save it as UTF-8");
   EXPECT_TRUE(refusal("").contains("has no host"));
   EXPECT_TRUE(refusal(start + "Hca 1 \"b\" extra").starts_with("f:4: unexpected text"));
 }
