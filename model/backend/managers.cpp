@@ -28,7 +28,8 @@ std::optional<status::SubnetManager> master_of(const Subnet& subnet, const Membe
   }
   if (!has_far_nodes || followers.empty()) return std::nullopt;
   // The master is on another machine, unless the LID is that of a manager that has ended here.
-  const Lid named = std::ranges::max_element(followers, {}, [](const auto& each) { return each.second; })->first;
+  const Lid named =
+      std::ranges::max_element(followers, {}, [](const auto& each) { return each.second; })->first;
   const auto has_lid = [&](const Member& member) { return subnet.end(member.port).lid == named; };
   if (std::ranges::any_of(members, has_lid)) return std::nullopt;
   return {{"external", raw(named)}};

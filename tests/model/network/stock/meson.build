@@ -13,6 +13,9 @@ subnet_scripts = [
   ['breaking', 'Cables'],
   ['breaking', 'Settings'],
   ['capture', 'Captures'],
+  ['clone', 'Dumps'],
+  ['clone', 'Managers'],
+  ['clone', 'Progress'],
 ]
 
 if dpdk.found()
