@@ -139,6 +139,20 @@ std::string explanation_section(std::span<const status::Explanation> all, size_t
   return text;
 }
 
+// A host that manages several subnets, perhaps with one LID in all, is named with each port once.
+std::string place_of(const status::Report& report, const status::SubnetManager& manager,
+                     std::set<status::Peer>& named) {
+  const status::Node& host = report.nodes.at(manager.node.value_or(0));
+  if (std::ranges::count(report.subnet_managers, manager.node, &status::SubnetManager::node) == 1)
+    return host.name;
+  for (const status::Port& port : host.ports) {
+    const status::Peer place{manager.node.value_or(0), port.number};
+    if (port.is_sm && port.lid == manager.lid && named.insert(place).second)
+      return port_name(report, place);
+  }
+  return host.name;
+}
+
 std::string fabric_section(const status::Report& report) {
   std::string text = fmt::format("Fabric  {}\nDaemon  {}, uhca {}, in {}\n", fabric_line(report),
                                  report.daemon_pid, report.version, printable(report.directory));
@@ -170,9 +184,10 @@ std::string fabric_line(const status::Report& report) {
 
 std::vector<std::string> manager_lines(const status::Report& report) {
   std::vector<std::string> lines;
+  std::set<status::Peer> named;
   for (const status::SubnetManager& manager : report.subnet_managers) {
     std::string& line = lines.emplace_back(manager.kind);
-    if (manager.node) line += fmt::format(" on {}", printable(report.nodes.at(*manager.node).name));
+    if (manager.node) line += " on " + printable(place_of(report, manager, named));
     if (manager.lid) line += fmt::format(", LID {}", *manager.lid);
   }
   if (lines.empty()) lines.emplace_back("none");

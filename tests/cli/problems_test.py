@@ -100,6 +100,16 @@ class Causes(TopologyCase):
         text = "no subnet manager reaches leaf3 and 2 hosts: no route will follow a change"
         self.assertEqual(self.problems()[0], ("no_manager", text))
 
+    def test_each_subnet_shows_its_master(self):
+        rail = 'Switch 2 "s{0}"\n[1] "h{0}"[1]\n\nHca 1 "h{0}"\n\n'
+        self.up_with(rail.format(0) + rail.format(1), sm="opensm")
+        self.assertRegex(self.uhca("status"), r"\AFabric .*\n.*\nSM .* on h0, .*\nSM .* on h1, ")
+
+    def test_a_host_that_is_the_master_of_two_rails(self):
+        rails = "".join(f'Switch 2 "s{n}"\n[1] "h"[{n}]\n\n' for n in (1, 2))
+        self.up_with(rails + 'Hca 2 "h"\n', sm="opensm")
+        self.assertRegex(self.uhca("status"), r"\nSM .* on h:1, .*\nSM .* on h:2, ")
+
     def test_a_port_that_the_manager_leaves_in_init(self):
         self.up(sm="none")
         manager = self.start_on("host0", "opensm -f opensm.log")
@@ -134,6 +144,12 @@ class SlowLinks(TopologyCase):
     def test_a_slower_tier_or_rack_is_no_fault(self):
         racks = (["4xHDR"] * 4, ["4xHDR"] * 4, ["4xFDR"] * 2)
         self.assertEqual(self.slow(two_tiers(*racks, uplink="4xQDR")), [])
+
+    def test_an_aggregation_node_is_no_fault(self):
+        topology = two_tiers(["4xHDR", "4xHDR", "1xHDR"])
+        self.assertEqual(
+            self.slow(topology.replace("h03", "Mellanox Technologies Aggregation Node")), []
+        )
 
 
 DUMP = """switchguid=0x100(100)
