@@ -80,6 +80,7 @@ void tell_parent(Fd parent, std::string_view report) {
 Result<> serve(Options options, const RuntimeDirectory& directory, const Fd& lifeline, Fd& parent) {
   close_all_but({directory.lock(), lifeline.get(), parent.get()});
   const Fd signals = TRY(catch_ending_signals());
+  FileLeases::block_signals();
   TRY(detach(directory, !lifeline));
 
   const auto loop = TRY(EventLoop::create());

@@ -3,19 +3,22 @@
 #include <fcntl.h>
 #include <sys/signalfd.h>
 
-#include <csignal>
-
 namespace uhca::daemon {
+
+// A real-time signal names its file. When too many are queued, the kernel sends SIGIO instead.
+sigset_t FileLeases::block_signals() {
+  sigset_t breaks;
+  sigemptyset(&breaks);
+  for (const int number : {SIGRTMIN, SIGIO}) sigaddset(&breaks, number);
+  sigprocmask(SIG_BLOCK, &breaks, nullptr);
+  return breaks;
+}
 
 Result<std::shared_ptr<FileLeases>> FileLeases::share(EventLoop& loop) {
   static std::weak_ptr<FileLeases> shared;
   if (auto leases = shared.lock()) return leases;
 
-  // A real-time signal names its file. When too many are queued, the kernel sends SIGIO instead.
-  sigset_t breaks;
-  sigemptyset(&breaks);
-  for (const int number : {SIGRTMIN, SIGIO}) sigaddset(&breaks, number);
-  sigprocmask(SIG_BLOCK, &breaks, nullptr);
+  const sigset_t breaks = block_signals();
   auto leases = std::make_shared<FileLeases>();
   leases->signals_ = Fd(signalfd(-1, &breaks, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!leases->signals_) return fail_errno("cannot catch signals");

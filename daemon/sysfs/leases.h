@@ -2,12 +2,16 @@
 // that opens the file wait, and tells the daemon by a signal.
 #pragma once
 
+#include <csignal>
+
 #include "base/event_loop.h"
 
 namespace uhca::daemon {
 
 class FileLeases {
  public:
+  // Call this before any other thread starts, as DPDK's do, or a lease's signal would kill it.
+  static sigset_t block_signals();
   // The signals go to the whole process, so everyone shares one FileLeases.
   static Result<std::shared_ptr<FileLeases>> share(EventLoop& loop);
 

@@ -94,6 +94,11 @@ class TwoMachines(unittest.TestCase):
         self.second.uhca("node", "on", "spine1")
         self.await_whole_subnet()
 
+    def test_the_threads_of_dpdk_take_no_signal_of_a_lease(self) -> None:
+        tree = self.second.uhca("env", "--node", "host5", "--sysfs").strip()
+        state = self.second.succeed("cat", f"{tree}/class/infiniband/uhca0/ports/1/state")
+        self.assertEqual(state, "4: ACTIVE\n")
+
     def test_silence_takes_the_links_down_and_a_return_brings_them_up(self) -> None:
         run(*self.enter(1), *"ip link set cable1 down".split())
         until("half is left", lambda: self.first.on("host0", "ibhosts", None).count("Ca") == 4)
