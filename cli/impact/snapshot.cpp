@@ -29,7 +29,7 @@ Result<Tables> read_tables(const cli::FabricHandle& fabric, size_t node_count) {
 }
 
 Result<Snapshot> read_once(const cli::FabricHandle& fabric) {
-  status::Report report = TRY(cli::fetch_report(fabric));
+  status::Report report = TRY(cli::fetch_report(fabric, cli::Detail::kWithoutClients));
   if (!report.software) {
     return fail(
         EOPNOTSUPP,

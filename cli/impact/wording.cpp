@@ -1,15 +1,14 @@
 #include "cli/impact/present.h"
+#include "cli/report/phrases.h"
 #include "cli/report/table.h"
 
 namespace uhca::impact {
 namespace {
 
+using cli::counted;
+
 constexpr size_t kWorstRows = 10;
 constexpr size_t kNamesInList = 3;
-
-std::string counted(u64 count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 std::string name_list(std::span<const std::string> names, bool all) {
   const size_t shown = all || names.size() <= kNamesInList + 1 ? names.size() : kNamesInList;

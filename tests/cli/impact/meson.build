@@ -5,3 +5,12 @@ test('impact analysis',
 
 postman = executable('postman', 'postman.cpp',
   dependencies: plain_endpoint, override_options: unsanitized)
+
+impact_environment = harness_environment + {
+  'PYTHONPATH': harness_environment['PYTHONPATH'] + ':'
+    + meson.project_source_root() / 'tests/model/network/stock',
+}
+foreach name : ['command', 'page', 'traffic']
+  test('impact ' + name, harness_python, args: files(name + '_test.py'),
+    env: impact_environment, depends: product + [postman], suite: 'stock', timeout: 600)
+endforeach

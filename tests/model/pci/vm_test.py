@@ -205,6 +205,9 @@ class Vfio(EitherDriver, unittest.TestCase):
         self.guest.run("await grep -q 'HugePages_Free: *3' /proc/meminfo")
         self.assertEqual(self.guest.live_objects(), objects)
 
+    def test_impact_refuses_real_cards(self):
+        self.assertIn("drives real cards", self.guest.run(f"'{UHCA}' impact", status=125))
+
     def test_uhca_down_tears_the_card_down(self):
         self.guest.run(f"kill $opensm; wait $opensm; '{UHCA}' down && await has_pinned 0")
         self.assertEqual(self.guest.trace()[-1], "DISABLE_HCA ->")

@@ -57,6 +57,9 @@ class TwoMachines(unittest.TestCase):
         self.assertEqual(self.second.on("host7", "saquery NR").count("NodeRecord dump"), 14)
         self.assertIn("another machine's part", self.first.on("host7", "true", None))
 
+    def test_impact_needs_the_whole_fabric(self) -> None:
+        self.assertIn("host4 runs on another machine", self.first.refusal("impact"))
+
     def test_perftest(self) -> None:
         for command in ["ib_write_bw -n 200", "ib_read_bw -n 50", "ib_send_lat -e -n 20"]:
             self.first.both_ends(command, "host7", "host1", far=self.second)
