@@ -6,13 +6,14 @@
 #include <map>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "tests/support/endpoint.h"
 
 namespace uhca::test {
 namespace {
 
-constexpr u32 kReceives = 512;
+constexpr u32 kDepth = 512;  // Both queues have room for a round among so many hosts.
 constexpr u64 kSlotBytes = kGrhBytes + sizeof(u64);
 
 class Postman {
@@ -20,18 +21,29 @@ class Postman {
   Postman() {
     connect(inbox_.qp.get(), {});
     connect(outbox_.qp.get(), {});
-    for (u32 slot = 0; slot < kReceives; ++slot) offer(slot);
+    for (u32 slot = 0; slot < kDepth; ++slot) offer(slot);
     const QpAddress own = device_.address_of(*inbox_.qp);
     std::cout << own.lid << ' ' << own.qp;
   }
 
   void send(u64 round, std::istream& addresses) {
     outbox_.word(0) = round;
+    std::vector<Owned<ibv_ah>> paths;
     for (QpAddress to; addresses >> to.lid >> to.qp;) {
-      const Owned<ibv_ah> path = device_.create_ah(to.lid);
-      perform(outbox_.qp.get(),
-              {.local = outbox_.part(0, sizeof round), .remote = {0, to.qp}, .ah = path.get()});
+      ibv_ah* path = paths.emplace_back(device_.create_ah(to.lid)).get();
+      post(outbox_.qp.get(),
+           {.local = outbox_.part(0, sizeof round), .remote = {0, to.qp}, .ah = path});
     }
+    // A hundred postmen that spun here would starve the daemon, which sends what cannot arrive.
+    size_t pending = paths.size();
+    const auto all_sent = [&] {
+      for (; const auto sent = poll(outbox_.cq.get()); --pending) {
+        require(sent->status == IBV_WC_SUCCESS, "a send");
+      }
+      if (pending != 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      return pending == 0;
+    };
+    require(eventually(all_sent), "the sends complete");
     std::cout << "sent";
   }
 
@@ -50,9 +62,8 @@ class Postman {
   }
 
   Device device_;
-  Endpoint inbox_{device_,
-                  {.bytes = kReceives * kSlotBytes, .depth = kReceives, .type = IBV_QPT_UD}};
-  Endpoint outbox_{device_, {.type = IBV_QPT_UD}};
+  Endpoint inbox_{device_, {.bytes = kDepth * kSlotBytes, .depth = kDepth, .type = IBV_QPT_UD}};
+  Endpoint outbox_{device_, {.depth = kDepth, .type = IBV_QPT_UD}};
   std::map<u64, std::set<u16>> senders_;
 };
 
