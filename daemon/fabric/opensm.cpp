@@ -14,7 +14,9 @@ constexpr int kMaxQuickDeaths = 3;
 constexpr Duration kQuickDeath = 10s;
 constexpr size_t kKeptOutput = 512;
 
+// OpenSM takes its leave after it has said what went wrong.
 std::string_view last_line(std::string_view text) {
+  text = text.substr(0, text.rfind("Exiting SM"));
   text = text.substr(0, text.find_last_not_of(" \n") + 1);
   return text.substr(text.rfind('\n') + 1);
 }

@@ -118,9 +118,16 @@ void Identifier::ask_neighbours(Duration timeout) {
 void Identifier::take_destination(const std::optional<mad::Gid>& gid) {
   if (port_ == nullptr) {
     CmPort* own = gid ? stack_.port_with(*gid) : nullptr;
-    CmPort& port = own != nullptr ? *own
-                   : gid          ? stack_.port_towards(*gid, source().pkey)
-                                  : stack_.default_port();
+    // Two rails may have one GID prefix, and only the destination's IP network tells them apart.
+    const ipoib::Interface* near =
+        gid ? stack_.ip().interface_towards(destination_, nullptr) : nullptr;
+    CmPort* rail = near != nullptr && near->port().view().active
+                       ? stack_.port_with(near->link_address().gid)
+                       : nullptr;
+    CmPort& port = own != nullptr    ? *own
+                   : rail != nullptr ? *rail
+                   : gid             ? stack_.port_towards(*gid, source().pkey)
+                                     : stack_.default_port();
     attach(port, own != nullptr ? *gid : port.view().gids.at(0));
   }
   path_.dgid = gid.value_or(path_.sgid);
