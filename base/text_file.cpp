@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include "base/text.h"
+#include "base/types.h"
 
 namespace uhca {
 namespace {
@@ -23,6 +24,43 @@ Result<std::string> from_utf16(std::string bytes, std::string_view file) {
   return text;
 }
 
+// Returns the length of the sequence at the front, as ECMA-48 defines it. None crosses a line's
+// end.
+size_t escape_length(std::string_view text) {
+  size_t end = 1;
+  const auto skip = [&](u8 least, u8 most) {
+    while (end < text.size() && u8(text[end]) >= least && u8(text[end]) <= most) ++end;
+  };
+  if (text.starts_with("\033]")) {
+    skip(' ', 0xff);
+    return text.substr(end).starts_with('\a') ? end + 1 : end;
+  }
+  const bool has_parameters = text.starts_with("\033[");
+  if (has_parameters) ++end;
+  skip(' ', has_parameters ? '?' : '/');
+  return end < text.size() && text[end] >= '0' ? end + 1 : end;
+}
+
+// Text that was copied from a terminal or a web page has marks that its reader never saw. Files
+// that were joined have a byte order mark where each of them began.
+void remove_unseen_marks(std::string& text) {
+  constexpr std::string_view kByteOrderMark = "\ufeff";
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  size_t kept = 0;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (rest.starts_with('\033')) {
+      rest.remove_prefix(escape_length(rest));
+    } else if (rest.starts_with(kByteOrderMark)) {
+      rest.remove_prefix(kByteOrderMark.size());
+    } else {
+      const bool is_space = rest.starts_with(kNoBreakSpace);
+      text[kept++] = is_space ? ' ' : rest[0];
+      rest.remove_prefix(is_space ? kNoBreakSpace.size() : 1);
+    }
+  }
+  text.resize(kept);
+}
+
 // A terminal's log has carriage returns on both sides of a line feed, and all of them end one line.
 size_t line_ending_length(std::string_view text) {
   const size_t returns = std::min(text.find_first_not_of('\r'), text.size());
@@ -33,14 +71,12 @@ size_t line_ending_length(std::string_view text) {
 }  // namespace
 
 Result<std::string> decode_text(std::string bytes, std::string_view file) {
-  constexpr std::string_view kByteOrderMark = "\ufeff";
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
     bytes = TRY(from_utf16(std::move(bytes), file));
+  remove_unseen_marks(bytes);
   std::string text;
   text.reserve(bytes.size());
   for (std::string_view rest = bytes; !rest.empty();) {
-    // Files that were joined have a mark where each of them began.
-    if (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());
     const size_t length =
         std::ranges::find_if(rest, [](char c) { return c == '\r' || c == '\n'; }) - rest.begin();
     text += rest.substr(0, length);

@@ -7,8 +7,9 @@
 
 namespace uhca {
 
-// Returns UTF-8 with no byte order mark, in which \n ends each line. `bytes` is UTF-8, or UTF-16
-// with the mark that Windows gives it. `file` is for messages.
+// Returns UTF-8 in which \n ends each line, with no byte order mark, no terminal's escape sequence
+// and no no-break space. `bytes` is UTF-8, or UTF-16 with the mark that Windows gives it. `file` is
+// for messages.
 Result<std::string> decode_text(std::string bytes, std::string_view file);
 
 // Reads a file or a pipe, and decodes it.

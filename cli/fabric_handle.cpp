@@ -154,12 +154,20 @@ Result<ipc::Channel> FabricHandle::capture(const std::string& file, bool lasting
   return channel;
 }
 
+std::vector<std::string> FabricHandle::configured_opensm_logs() const {
+  std::vector<std::string> logs;
+  while (!opensm_settings_.empty()) {
+    std::string log = daemon::opensm_log(daemon::opensm_home(path_, logs.size()));
+    if (access(log.c_str(), F_OK) != 0) break;
+    logs.push_back(std::move(log));
+  }
+  return logs;
+}
+
 Result<> FabricHandle::await_active() const {
   if (!started_here()) return {};
   TRY(await_ports());
-  for (size_t number = 0; !opensm_settings_.empty(); ++number) {
-    const std::string log = daemon::opensm_log(daemon::opensm_home(path_, number));
-    if (access(log.c_str(), F_OK) != 0) break;
+  for (const std::string& log : configured_opensm_logs()) {
     if (const auto fallback = find_routing_fallback(opensm_settings_, log))
       report(printable(*fallback));
   }
@@ -185,6 +193,9 @@ Result<> FabricHandle::await_ports() const {
     const auto now = Clock::now();
     const u32 sum = progress.active_ports + progress.nodes_found;
     if (std::exchange(last_sum, sum) != sum) last_change = now;
+    if (now - last_change > 200ms && opensm_settings_.contains("no_fallback")) {
+      for (const std::string& log : configured_opensm_logs()) TRY(check_routed(log));
+    }
     if (now - last_change > kStallPatience * (1 + progress.nodes_found / 1000)) {
       return fail(ETIMEDOUT,
                   "OpenSM has stalled with {} of {} ports active: use --sm none and run it "

@@ -61,6 +61,7 @@ class FabricHandle {
   explicit FabricHandle(std::string path) : path_(std::move(path)) {}
   Result<bool> has_namespaces() const;
   Result<> await_ports() const;
+  std::vector<std::string> configured_opensm_logs() const;  // There are none without --sm-config.
 
   std::string path_;
   std::optional<daemon::RuntimeDirectory> owned_;

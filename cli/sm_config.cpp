@@ -144,4 +144,11 @@ std::optional<std::string> find_routing_fallback(const std::string& settings,
                      log_file);
 }
 
+Result<> check_routed(const std::string& log_file) {
+  if (!read_text_file(log_file).value_or("").contains("No routing engine able to")) return {};
+  return fail(EINVAL,
+              "OpenSM's routing_engine cannot route this fabric, and no_fallback forbids another: "
+              "leave that out of --sm-config, and OpenSM's log will say why");
+}
+
 }  // namespace uhca::cli

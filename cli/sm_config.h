@@ -20,4 +20,7 @@ Result<std::string> read_sm_config(const std::string& file, const SmConfigUse& u
 std::optional<std::string> find_routing_fallback(const std::string& settings,
                                                  const std::string& log_file);
 
+// With no_fallback it takes no other, and the ports stay down. This fails if it has come to that.
+Result<> check_routed(const std::string& log_file);
+
 }  // namespace uhca::cli

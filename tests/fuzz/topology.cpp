@@ -8,6 +8,8 @@ namespace uhca::fuzz {
 void run(ConstBytes input) {
   const std::string_view text(reinterpret_cast<const char*>(input.data()), input.size());
   const auto topology = model::parse_topology(text, "file");
+  if (const auto kept = model::parse_topology(text, "file", {.keep_lids = true}))
+    require(topology && kept->nodes.size() == topology->nodes.size(), "LIDs change no node");
   if (!topology) return require(topology.error().message.starts_with("file:"), "it names the file");
   for (const model::TopologyNode& node : topology->nodes) {
     for (const model::TopologyPort& port : node.ports) {

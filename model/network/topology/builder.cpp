@@ -140,6 +140,7 @@ Result<> TopologyBuilder::connect(size_t line, NodeId node, NodeId peer, const C
 // Where the two ends of a cable give different rates, each keeps its own and they negotiate.
 void TopologyBuilder::settle_rates() {
   std::vector<u32> unknown;
+  std::vector<u32> disputed;
   for (u32 index = 0; index < topology_.nodes.size(); ++index) {
     TopologyNode& node = topology_.nodes[index];
     for (u8 number = 1; number <= node.port_count(); ++number) {
@@ -148,19 +149,27 @@ void TopologyBuilder::settle_rates() {
       const PortId far = *port(near).peer;
       LinkRate& rate = port(near).rate;
       if (lines(near).rate == 0) rate = port(far).rate;
-      if (lines(near).is_dumped) {
-        // ibnetdiscover takes FDR10 for QDR on a chip that it does not know.
-        if (rate.speed == LinkSpeed::kQdr && port(far).rate.speed == LinkSpeed::kFdr10)
-          rate.speed = LinkSpeed::kFdr10;
-        if (lines(near).rate == 0 && lines(far).rate == 0 && near < far)
-          unknown.push_back(lines(near).cable);
+      if (!lines(near).is_dumped || near > far) continue;
+      if (lines(far).rate == 0) {
+        if (lines(near).rate == 0) unknown.push_back(lines(near).cable);
+        continue;
       }
+      // ibnetdiscover takes FDR10 for QDR on a chip that it does not know.
+      LinkRate& far_rate = port(far).rate;
+      const auto [slower, faster] = std::minmax({rate.speed, far_rate.speed});
+      if (slower == LinkSpeed::kQdr && faster == LinkSpeed::kFdr10)
+        rate.speed = far_rate.speed = faster;
+      if (rate != far_rate) disputed.push_back(lines(near).cable);
     }
   }
-  if (unknown.empty()) return;
-  reading_.warn(fmt::format("{}:{}: the dump does not know this cable's rate, so it runs at {}{}",
-                            file_, std::ranges::min(unknown), to_string(LinkRate{}),
-                            and_more(unknown.size(), "cables")));
+  const auto warn_of = [this](const std::vector<u32>& cables, std::string_view what) {
+    if (cables.empty()) return;
+    reading_.warn(fmt::format("{}:{}: {}{}", file_, std::ranges::min(cables), what,
+                              and_more(cables.size(), "cables")));
+  };
+  warn_of(unknown,
+          "the dump does not know this cable's rate, so it runs at " + to_string(LinkRate{}));
+  warn_of(disputed, "the ends of this cable give different rates, so it runs at the lower");
 }
 
 Result<> TopologyBuilder::keep_lid(size_t line, PortId id, const StatedLid& address) {

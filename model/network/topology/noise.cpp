@@ -43,36 +43,7 @@ std::string plain_words(std::string_view line) {
   return words;
 }
 
-// Returns the length of the sequence at the front, as ECMA-48 defines it. None crosses a line's
-// end.
-size_t escape_length(std::string_view text) {
-  size_t end = 1;
-  const auto skip = [&](u8 least, u8 most) {
-    while (end < text.size() && u8(text[end]) >= least && u8(text[end]) <= most) ++end;
-  };
-  if (text.starts_with("\033]")) {
-    skip(' ', 0xff);
-    return text.substr(end).starts_with('\a') ? end + 1 : end;
-  }
-  const bool has_parameters = text.starts_with("\033[");
-  if (has_parameters) ++end;
-  skip(' ', has_parameters ? '?' : '/');
-  return end < text.size() && text[end] >= '0' ? end + 1 : end;
-}
-
 }  // namespace
-
-void remove_escapes(std::string& text) {
-  size_t kept = std::min(text.find('\033'), text.size());
-  for (size_t next = kept; next < text.size();) {
-    if (text[next] == '\033') {
-      next += escape_length(std::string_view(text).substr(next));
-    } else {
-      text[kept++] = text[next++];
-    }
-  }
-  text.resize(kept);
-}
 
 StrayLine judge_stray_line(std::string_view line, bool after_node) {
   static const LinePattern prompt(
@@ -87,10 +58,12 @@ StrayLine judge_stray_line(std::string_view line, bool after_node) {
       // These are a label of ibnetdiscover's, a peer with its port, and a port with its peer.
       R"([SHR]-[0-9a-f]{16}|" ?\[ ?[0-9]|[][] ?"[^"]*"? ?[[(]|^[[({]?[0-9]{1,3}[])}]? ?")"
       // A node has a wrong keyword, a wrong count or wrong quotes.
+      R"(|^[^ ]{0,8}( [^ ]{1,6})? ?[0-9]+ ?"[^"]*"( ?#.*)?$)"
       R"(|^[a-z]+ ?-?[0-9]+ ?"|^(Switch|Ca|Hca|Rt|Router)( [^ ]+)? ?")"
       R"(|^(Switch|Ca|Hca|Rt|Router)( ?[0-9]+( '.*| [^ ]+)?)?( ?#.*)?$)"
       // An identity has a wrong key, a wrong value or no equals sign.
-      R"(|^[a-z]*(guids?|vendid|devid) ?=|^[a-z]+ ?= ?0x|^([a-z]+guid|vendid|devid)[ :-]*0x)"
+      R"(|^[a-z]*(guids?|vendid|devid) ?=|^[^ ]{0,12}( [^ ]{1,10})? ?= ?0x)"
+      R"(|^([a-z]+guid|vendid|devid)[^#]{0,2}0x)"
       // These are parts of a line of `ibnetdiscover -p`.
       R"(|^(SW|CA|RT) [0-9]+ [0-9]|0x[0-9a-f]{16} ([0-9]+x|\?\?) |\( '.*' - '|^[^ ]{1,3} [^ ]+ [^ ]+ 0x[0-9a-f]{16})"
       // A terminal has wrapped the end of a cable's line.

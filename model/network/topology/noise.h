@@ -2,15 +2,11 @@
 // such noise from a line of the fabric that is mistyped or damaged, which must not be skipped.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "base/types.h"
 
 namespace uhca::model {
-
-// Removes the escape sequences that colour a terminal's text, or set its title or its modes.
-void remove_escapes(std::string& text);
 
 enum class StrayLine : u8 {
   kPrompt,    // A shell waits for a command.

@@ -155,8 +155,7 @@ class TopologyParser {
 
 Result<Topology> parse_topology(std::string_view bytes, std::string_view file,
                                 const Reading& reading) {
-  std::string text = TRY(decode_text(std::string(bytes), file));
-  remove_escapes(text);
+  const std::string text = TRY(decode_text(std::string(bytes), file));
   return TopologyParser(file, reading).parse(text);
 }
 

@@ -20,8 +20,7 @@ class Scanner {
   explicit Scanner(std::string_view text) : rest_(text) {}
 
   std::string_view rest() {
-    // Text that has been through a web page or a word processor has no-break spaces.
-    while (skip(" ") || skip("\t") || skip("\u00a0")) continue;
+    while (skip(" ") || skip("\t")) continue;
     return rest_;
   }
   bool done() { return rest().empty(); }
@@ -38,7 +37,7 @@ class Scanner {
   // Takes everything up to the next blank.
   std::string_view token() {
     const auto text = rest();
-    return advance(std::min({text.find_first_of(" \t"), text.find("\u00a0"), text.size()}));
+    return advance(std::min(text.find_first_of(" \t"), text.size()));
   }
 
   std::optional<u64> number(int base = 10) {

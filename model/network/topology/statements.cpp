@@ -238,7 +238,7 @@ Result<Statement> read_cable(Scanner& line) {
 
 Failure malformed_port_line() {
   return fail(EINVAL,
-              "a line of `ibnetdiscover -p` is like "
+              "a line of `ibnetdiscover -p` has straight quotes and plain hyphens, and is like "
               "CA 4 1 0x11 4x EDR - SW 2 7 0x100 ( 'host' - 'switch' )");
 }
 

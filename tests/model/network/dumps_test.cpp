@@ -2,7 +2,9 @@
 // it.
 #include <gtest/gtest.h>
 
-#include "model/network/topology/topology.h"
+#include "base/text.h"
+#include "model/network/topology/noise.h"
+#include "model/network/topology/statements.h"
 
 namespace uhca::model {
 namespace {
@@ -105,7 +107,8 @@ TEST(Dumps, ColoursEncodingsAndLineEndingsChangeNothing) {
   std::string utf16 = "\xff\xfe";
   for (const char c : with_all(kPlainDump, "\n", "\r\n")) utf16 += {c, '\0'};
   for (const std::string& text :
-       {utf16, with_all(kPlainDump, "\n", "\r\r\n"), with_all(kPlainDump, "\n", "\n\ufeff"),
+       {utf16, with_all(kPlainDump, "\n", "\r\r\n"), with_all(kListOfPorts, " ", "\u00a0"),
+        with_all(kPlainDump, "\n", "\n\ufeff"),
         with_all(kPlainDump, "lid", "\033[01;31m\033[Klid\033[m\033[K")}) {
     EXPECT_TRUE(loaded(text) == loaded(kPlainDump));
   }
@@ -149,6 +152,23 @@ TEST(Dumps, AMistypedLineIsRefusedByNumber) {
   EXPECT_EQ(complaints("$ cat f\nHca 1 \"a\"\n$ exit\nlogout\n"), "");
 }
 
+TEST(Dumps, NoSlipOfOneKeyTurnsALineIntoNoise) {
+  const std::string lines = std::string(kPlainDump) + std::string(kListOfPorts) +
+                            "vendid=0x2c9\nSwitch 8 \"s\"\n[1] \"a\"[1]\nHca 1 \"a\"";
+  for (std::string_view rest = lines; !rest.empty();) {
+    const std::string_view line = take_until(rest, "\n");
+    for (size_t at = 0; at < line.size() && !line.starts_with('#'); ++at) {
+      for (const char* key : {"", "q", "7", " ", "-", "]", "\""}) {
+        for (const size_t replaced : {0, 1}) {
+          const std::string slip = std::string(line).replace(at, replaced, key);
+          EXPECT_TRUE(read_statement(slip) || judge_stray_line(slip, true) == StrayLine::kFabric)
+              << slip;
+        }
+      }
+    }
+  }
+}
+
 TEST(Dumps, WhatHoldsNoFabricSaysWhy) {
   EXPECT_TRUE(complaints("$ ibnetdiscover -l\nCa\t : 0x0000000000000010 ports 1 devid 0x0 \"a\"")
                   .starts_with("f:2: this list of nodes has no cables"));
@@ -162,6 +182,8 @@ TEST(Dumps, ARateThatTheToolDidNotKnowIsTakenFromTheOtherEndOrWarnedOf) {
   EXPECT_TRUE(loaded(with_all(kPlainDump, "42 2xHDR", "42 ??HDR")) == loaded(kPlainDump));
   EXPECT_EQ(complaints(with_all(kPlainDump, "2xHDR", "4x???")),
             "f:7: the dump does not know this cable's rate, so it runs at 4xEDR");
+  EXPECT_TRUE(complaints(with_all(kPlainDump, "42 2xHDR", "42 4xHDR"))
+                  .starts_with("f:7: the ends of this cable"));
   const std::string lopsided =
       with_all(with_all(kPlainDump, "42 2xHDR", "42 4xQDR"), "2xHDR", "4xFDR10");
   EXPECT_EQ(to_string(loaded(lopsided).nodes[0].ports[2].rate), "4xFDR10");

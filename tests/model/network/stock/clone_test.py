@@ -95,6 +95,15 @@ class Dumps(CloneCase):
         self.assertEqual(lid_of(self, "gpu01"), 404)
         self.assertIn("LMC: 2", self.on("gpu01", "ibstat"))
 
+    def test_an_address_file_takes_the_same_way_in(self) -> None:
+        text = "# address GID\r10.0.0.1\u00a0fe80::2:c903:10:1\r"
+        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+            (self.home / "addresses").write_bytes(text.encode(encoding))
+            self.up("--addresses", "addresses")
+            self.start_on("host0", "rping -s -a 10.0.0.1")
+            until("it listens", lambda: "10.0.0.1" in self.on("host0", "rdma resource show cm_id"))
+            self.uhca("down")
+
     def test_fdr10_shows_at_both_ends(self) -> None:
         topology = self.file('Switch 2 "s"\n[1] "a"[1] 4xFDR10\nHca 1 "a"\n')
         self.up("--topology", topology, sm="opensm")
@@ -119,7 +128,12 @@ class Dumps(CloneCase):
             "b has what a sends to the group",
             lambda: self.on("a", "mckey -s -m 239.1.2.3 -b 198.19.0.2") and server.poll() == 0,
         )
-        self.assertIn("aggregation node", self.refusal("run", "--topology", topology, "--sm-node", "Aggregation Node", "--", "true"))
+        self.assertIn(
+            "aggregation node",
+            self.refusal(
+                "run", "--topology", topology, "--sm-node", "Aggregation Node", "--", "true"
+            ),
+        )
 
 
 class Managers(CloneCase):
@@ -161,6 +175,8 @@ class Managers(CloneCase):
         self.assertEqual(len(list((self.home / "site").iterdir())), 2)
 
     def test_what_opensm_would_pass_over_is_said(self) -> None:
+        config = self.file("routing_engine ftree,no_fallback\n", "conf")
+        self.assertIn("no_fallback forbids another", self.refusal("up", "--sm-config", config))
         config = self.file("routing_engine ar_updn\nroot_guid_file roots\n", "conf")
         said = self.uhca("up", "--sm-config", config)
         self.assertIn("conf:2: OpenSM runs without root_guid_file roots", said)
