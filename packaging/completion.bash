@@ -27,7 +27,7 @@ _uhca_words() {
     return
   elif [[ $current != -* && $COMP_CWORD == 2 && $help =~ Positionals:[^{]*\{([^}]*)\} ]]; then
     echo "${BASH_REMATCH[1]//,/ }"
-  elif [[ $current != -* && $help == *NODE:PORT* ]]; then
+  elif [[ $current != -* && $help =~ Positionals:.*\ \ (nodes|parts|ports)\  ]]; then
     _uhca_nodes "$uhca"
   else
     sed -n 's/^  \(-[a-z],\)\?\(--[a-z-]*\).*/\2/p' <<<"$help"

@@ -29,3 +29,6 @@ test('watch', harness_python, args: files('watch_test.py'),
 # This one downloads promtool and node_exporter the first time.
 test('Prometheus', harness_python, args: files('prometheus_test.py'),
   env: harness_environment, depends: product + test_programs, suite: ['stock', 'long'], timeout: 900)
+
+test('outage', harness_python, args: files('outage_test.py'),
+  env: harness_environment, depends: product, suite: 'stock', timeout: 400)

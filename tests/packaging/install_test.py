@@ -135,7 +135,8 @@ class PrefixTest(Installed):
         self.assertEqual(self.complete("run", "--node", "h"), ["host0", "host1"])
         self.assertEqual(self.complete("run", "--topology", ""), [])  # left to the shell's files
         self.assertEqual(self.complete("link", "d"), ["down"])
-        self.assertEqual(self.complete("link", "down", "sw"), ["switch0"])
+        for words in (("link", "down"), ("node", "off"), ("impact",), ("status",)):
+            self.assertEqual(self.complete(*words, "sw"), ["switch0"])
         self.assertIn("ibv_devinfo", self.complete("run", "--", "ibv_dev"))
 
 
