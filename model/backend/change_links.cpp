@@ -81,6 +81,7 @@ Result<> change_links(Fabric& fabric, const ipc::LinkRequest& change, std::strin
   if (change.action == ipc::LinkAction::kAdd) return add_link(fabric, change, ports);
 
   std::vector<std::optional<LinkRate>> limits;
+  limits.reserve(ports.size());
   for (const PortId port : ports) limits.push_back(TRY(check_link(fabric.subnet(), port, change)));
   for (size_t i = 0; i < ports.size(); ++i) TRY(change_link(fabric, ports[i], change, limits[i]));
   return {};

@@ -92,8 +92,7 @@ TEST(Dumps, NoiseAroundAndInsideChangesNothing) {
            "Ca\t: 0x0000000000000010 ports 2 \"a HCA-1\"",
            "ibwarn: [2833] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0,0)",
            "src/query_smp.c:199; umad (DR path slid 0; dlid 0; 0,1 Attr 0x11:0) bad status 110",
-           "DR path slid 0; dlid 0; 0,1 -> new remote Switch {0000000000000100} portnum 0 base lid "
-           "1-1\"e\"",
+           "DR path slid 0; dlid 0; 0,1 -> new remote Switch {100} portnum 0 base lid 1-1\"e\"",
        }) {
     for (const std::string_view dump : {kPlainDump, kListOfPorts}) {
       const std::string text =
