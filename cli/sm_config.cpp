@@ -1,5 +1,7 @@
 #include "cli/sm_config.h"
 
+#include <sys/mman.h>
+
 #include <filesystem>
 #include <set>
 
@@ -66,6 +68,41 @@ Result<std::set<std::string, std::less<>>> known_sm_settings() {
   return names;
 }
 
+// OpenSM says what it thinks of each value as it reads them, and goes on with its defaults.
+Result<> pass_on_complaints(const std::string& settings, const std::string& file,
+                            const SmConfigUse& use) {
+  const Fd copy(memfd_create("opensm.conf", 0));
+  if (!copy || write(copy.get(), settings.data(), settings.size()) != std::ssize(settings))
+    return fail_errno("cannot check {}", file);
+  const std::string said =
+      TRY(output_of({TRY(daemon::find_opensm()), "--config",
+                     fmt::format("/proc/self/fd/{}", copy.get()), "--create-config", "/dev/null"},
+                    10s));
+  for (std::string_view rest = said; !rest.empty();) {
+    const std::string_view line = trimmed(take_until(rest, "\n"));
+    if (line.starts_with("-E-") || line.starts_with("Invalid"))
+      use.warn(fmt::format("{}: OpenSM says: {}", file, line));
+  }
+  return {};
+}
+
+// OpenSM logs at this level which engine has routed.
+std::string with_info_level(std::string_view log_flags) {
+  constexpr unsigned long kInfo = 0x02;
+  const std::string text(log_flags);
+  char* end = nullptr;
+  const unsigned long flags = std::strtoul(text.c_str(), &end, 0);
+  return *end == 0 ? fmt::format("{:#x}", flags | kInfo) : text;
+}
+
+// An engine's last words come just before OpenSM's note that it has failed.
+std::string_view routing_failure_in(std::string_view log, std::string_view engine) {
+  const size_t failed = log.rfind(fmt::format(" {}: cannot build", engine));
+  if (failed == std::string::npos) return "it has no such engine";
+  log = log.substr(0, log.rfind('\n', failed));
+  return trimmed(log.substr(log.rfind("-> ") + 2));
+}
+
 // A site's files are often copied from /etc/opensm into one folder, so we look there second.
 std::optional<std::string> locate_input(const std::filesystem::path& named,
                                         const std::filesystem::path& config) {
@@ -107,6 +144,8 @@ Result<std::string> read_sm_config(const std::string& file, const SmConfigUse& u
       return fail(EINVAL, "{}: {} needs a value", place(), name);
     } else if (const auto reason = reason_to_ignore({name, value}, use)) {
       use.warn(fmt::format("{}: {} is ignored, because {}", place(), name, *reason));
+    } else if (name == "log_flags") {
+      settings += fmt::format("{} {}\n", name, with_info_level(value));
     } else if (input == kInputFiles.end() || value == "(null)") {
       settings += fmt::format("{} {}\n", name, value);
     } else if (const auto path = locate_input(value, file)) {
@@ -122,6 +161,7 @@ Result<std::string> read_sm_config(const std::string& file, const SmConfigUse& u
     use.warn(unknown[0] + ", so it is ignored" +
              (unknown.size() > 1 ? fmt::format(", with {} more", unknown.size() - 1) : ""));
   }
+  TRY(pass_on_complaints(settings, file, use));
   // find_routing_fallback() needs the log to be up to date.
   return settings + "force_log_flush TRUE\n";
 }
@@ -140,8 +180,8 @@ std::optional<std::string> find_routing_fallback(const std::string& settings,
   const size_t start = log.rfind(' ', end - 1) + 1;
   const std::string used = log.substr(start, end - start);
   if (used == wanted) return std::nullopt;
-  return fmt::format("OpenSM could not route with {}, and used {}: {} says why", wanted, used,
-                     log_file);
+  return fmt::format("OpenSM could not route with {}, and used {}: {}", wanted, used,
+                     routing_failure_in(log, wanted));
 }
 
 Result<> check_routed(const std::string& log_file) {

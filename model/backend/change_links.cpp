@@ -13,11 +13,7 @@ Result<std::optional<LinkRate>> read_limit(const Subnet& subnet, PortId a, PortI
   const size_t width_length = best.find('x') + 1;
   for (const std::string& whole :
        {text, text + best.substr(width_length), best.substr(0, width_length) + text}) {
-    const auto limit = parse_link_rate(whole);
-    if (!limit) continue;
-    if (negotiate(subnet[a].supported, subnet[b].supported, limit) == limit) return limit;
-    return fail(EINVAL, "--rate {}: {} and {} are built for {}, and cannot run at {}", text,
-                subnet.describe(a), subnet.describe(b), best, to_string(*limit));
+    if (const auto limit = parse_link_rate(whole)) return limit;
   }
   return fail(EINVAL, "--rate {}: give a width, a speed or both, such as 1x, QDR or 1xQDR",
               printable(text));

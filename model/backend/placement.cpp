@@ -1,6 +1,7 @@
 #include "model/backend/placement.h"
 
 #include <algorithm>
+#include <set>
 
 #include "model/network/switching/forwarding.h"
 #include "model/network/topology/subnets.h"
@@ -91,6 +92,28 @@ Result<> check_opensm(const Topology& topology, const Members& subnet,
   return check_lmc(topology, subnet);
 }
 
+// A host's ib0 and ib1 are in two IP networks. Says where one subnet has some of each.
+std::optional<std::string> mixed_interfaces(const Topology& topology, const Members& subnet) {
+  std::optional<PortId> ib0;
+  std::optional<PortId> ib1;
+  std::set<PortId> ports;
+  for (const Member& member : subnet) ports.insert(member.port);
+  for (const PortId port : ports) {
+    const TopologyNode& node = topology[port.node];
+    if (!node.runs_programs()) continue;
+    if (port.number == 1 || !node.ports[1].peer) {
+      ib0 = ib0.value_or(port);
+    } else if (!ports.contains({port.node, 1})) {
+      ib1 = ib1.value_or(port);
+    }
+  }
+  if (!ib0 || !ib1) return std::nullopt;
+  return fmt::format(
+      "{} is ib0 in a subnet where {} is ib1, so their default IP addresses do not "
+      "reach each other: give that subnet a network with --addresses",
+      name_of(topology, *ib0), name_of(topology, *ib1));
+}
+
 std::string and_others(size_t count) {
   return count > 1 ? fmt::format(" (and {} more like it)", count - 1) : "";
 }
@@ -169,6 +192,9 @@ Result<> check_management(const Topology& topology, std::span<const PortId> chos
                         ? fmt::format("; no packet makes more than {} hops", kMostHops)
                         : ""));
     }
+  }
+  for (size_t i = 0; subnets.size() > 1 && i < subnets.size(); ++i) {
+    if (const auto mixed = mixed_interfaces(topology, subnets[i])) options.warn(*mixed);
   }
   if (!hostless.empty()) {
     options.warn(fmt::format("no cable leads from a host to the subnet of \"{}\"{}, so {}",

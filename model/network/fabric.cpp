@@ -126,7 +126,7 @@ Result<> Fabric::plug(PortId port, bool plugged, std::optional<LinkRate> limit) 
   Port& near = subnet_[port];
   if (near.plugged == plugged && near.cable_limit == limit) return {};
   near.plugged = subnet_[peer].plugged = plugged;
-  near.cable_limit = subnet_[peer].cable_limit = limit;
+  subnet_.limit_cable(port, limit);
   subnet_.retrain(port);
   return {};
 }

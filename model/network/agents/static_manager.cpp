@@ -1,6 +1,9 @@
 #include "model/network/agents/static_manager.h"
 
 #include <algorithm>
+#include <set>
+
+#include "model/network/topology/subnets.h"
 
 namespace uhca::model {
 namespace {
@@ -108,7 +111,10 @@ std::vector<PortId> StaticManager::cabled_ends() const {
 void StaticManager::reserve(PortId id, Address address) {
   addresses_[subnet_->end(id).guids[0]] = address;
   const u16 last = raw(address.lid) | ((1U << address.lmc) - 1);
-  for (u16 lid = raw(address.lid); lid <= last; ++lid) taken_[lid] = true;
+  for (u16 lid = raw(address.lid); lid <= last; ++lid) {
+    has_repeats_ |= taken_[lid];
+    taken_[lid] = true;
+  }
   highest_taken_ = std::max(highest_taken_, last);
 }
 
@@ -121,7 +127,26 @@ bool StaticManager::choose_address(PortId id) {
   return true;
 }
 
+// A new cable may have joined two subnets. Where they have one LID, the later port gives it up.
+void StaticManager::settle_clashes() {
+  for (const Members& members : find_subnets(subnet_->topology())) {
+    std::set<u16> used;
+    for (const auto& [id, hops] : members) {
+      EndPort& end = subnet_->end(id);
+      const auto known = addresses_.find(end.guids[0]);
+      if (known == addresses_.end()) continue;
+      bool clashes = false;
+      for (u16 i = 0; i < 1U << known->second.lmc; ++i)
+        clashes |= !used.insert(raw(known->second.lid) + i).second;
+      if (!clashes) continue;
+      addresses_.erase(known);
+      end.sm_lid = {};
+    }
+  }
+}
+
 void StaticManager::assign_lids() {
+  if (has_repeats_) settle_clashes();
   for (const PortId id : cabled_ends()) {
     EndPort& end = subnet_->end(id);
     if (end.sm_lid != Lid{} || !(*subnet_)[id.node].powered || !choose_address(id)) continue;

@@ -29,11 +29,13 @@ class StaticManager {
   std::vector<PortId> cabled_ends() const;
   void reserve(PortId id, Address address);
   bool choose_address(PortId id);
+  void settle_clashes();
   void assign_lids();
 
   Subnet* subnet_;
   std::unordered_map<Guid, Address> addresses_;  // The key is the port's GUID.
   std::vector<bool> taken_;                      // The index is a LID.
+  bool has_repeats_ = false;                     // Two subnets have started with one LID.
   u16 lowest_free_ = 1;
   u16 highest_taken_ = 0;
   Lid own_lid_{};  // Ports must name some LID as their manager's.

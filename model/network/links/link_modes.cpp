@@ -30,6 +30,13 @@ constexpr std::array<SpeedBit, 9> kSpeedBits{{
 
 }  // namespace
 
+LinkModes operator|(const LinkModes& a, const LinkModes& b) {
+  LinkModes both = a;
+  both.widths |= b.widths;
+  for (const SpeedBit& speed : kSpeedBits) both.*speed.mask |= b.*speed.mask;
+  return both;
+}
+
 LinkModes modes_up_to(LinkRate rate) {
   LinkModes modes;
   for (const auto& [lanes, bit] : kWidthBits) {

@@ -15,6 +15,8 @@ struct LinkModes {
   u8 extended2 = 0;  // XDR
 };
 
+LinkModes operator|(const LinkModes& a, const LinkModes& b);
+
 // Returns the modes that a port supports if its best rate is `rate`.
 LinkModes modes_up_to(LinkRate rate);
 

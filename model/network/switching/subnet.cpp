@@ -99,11 +99,19 @@ void Subnet::retrain(PortId id) {
 }
 
 void Subnet::connect(PortId a, PortId b, std::optional<LinkRate> limit) {
-  for (const auto& [near, far] : {std::pair{a, b}, std::pair{b, a}}) {
-    set_peer(near, far);
-    (*this)[near].cable_limit = limit;
-  }
+  set_peer(a, b);
+  set_peer(b, a);
+  limit_cable(a, limit);
   retrain(a);
+}
+
+void Subnet::limit_cable(PortId id, std::optional<LinkRate> limit) {
+  for (const PortId side : {id, *(*this)[id].peer}) {
+    Port& port = (*this)[side];
+    port.cable_limit = limit;
+    if (limit && negotiate(port.supported, port.supported, limit) != limit)
+      port.enabled = port.supported = port.supported | modes_up_to(*limit);
+  }
 }
 
 void Subnet::disconnect(PortId id) {

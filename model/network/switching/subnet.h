@@ -34,6 +34,8 @@ class Subnet {
   // topology follows.
   void connect(PortId a, PortId b, std::optional<LinkRate> limit);
   void disconnect(PortId id);
+  // The limit holds from the next training. Ports that could not run at it are rebuilt so they can.
+  void limit_cable(PortId id, std::optional<LinkRate> limit);
   // A node without power has no links. It loses its counters and all that a manager has written.
   void set_power(NodeId id, bool on);
 

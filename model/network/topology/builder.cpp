@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text.h"
 #include "ib/subnet.h"
-#include "model/network/topology/subnets.h"
 
 namespace uhca::model {
 namespace {
@@ -27,6 +27,7 @@ std::string and_more(size_t count, std::string_view things) {
 
 Result<NodeId> TopologyBuilder::declare(size_t line, const NodeLine& said, TopologyNode identity,
                                         Guid switch_port_guid) {
+  TRY(note_damage(line, said.damaged_comment));
   TopologyNode node = std::move(identity);
   const auto labelled_guid = guid_in_label(said.label);
   node.kind = said.kind;
@@ -115,6 +116,7 @@ Result<PortId> TopologyBuilder::resolve(size_t line, NodeId id, const CableEnd& 
 }
 
 Result<> TopologyBuilder::connect(size_t line, NodeId node, NodeId peer, const CableLine& cable) {
+  TRY(note_damage(line, cable.damaged_comment));
   const PortId near = TRY(resolve(line, node, cable.near));
   const PortId far = TRY(resolve(line, peer, cable.far));
   if (near == far) return refuse(line, "a port cannot be cabled to itself");
@@ -135,6 +137,16 @@ Result<> TopologyBuilder::connect(size_t line, NodeId node, NodeId peer, const C
   port(near).rate = *cable.rate;
   lines(near).rate = line;
   return {};
+}
+
+// People write in a dump's comments too, so only --keep-lids, which needs them, refuses a bad one.
+Result<> TopologyBuilder::note_damage(size_t line, std::string_view comment) {
+  if (comment.empty() || damaged_comments_++ > 0) return {};
+  first_damage_ = refuse(line, "ibnetdiscover's comment is cut short or damaged: # {:.100}",
+                         printable(std::string(comment)))
+                      .error()
+                      .message;
+  return reading_.keep_lids ? fail(EINVAL, "{}", first_damage_) : Result<>();
 }
 
 // Where the two ends of a cable give different rates, each keeps its own and they negotiate.
@@ -193,7 +205,22 @@ Result<> TopologyBuilder::keep_lid(size_t line, PortId id, const StatedLid& addr
   if (kept.lid == Lid{}) lines(id).lid = line;
   kept.lid = static_cast<Lid>(lid);
   if (lmc) kept.lmc = *lmc;
+  lines(id).has_lmc |= lmc.has_value();
   return {};
+}
+
+// Only a port's own line gives its LMC. One that is known by its peer's has that of the other
+// hosts.
+void TopologyBuilder::settle_lmcs(const Members& subnet) {
+  const auto stated = std::ranges::find_if(subnet, [this](const Member& member) {
+    return member.port.number != 0 && lines(member.port).has_lmc;
+  });
+  if (stated == subnet.end()) return;
+  const u8 lmc = port(stated->port).lmc;
+  for (const auto& [id, hops] : subnet) {
+    const bool fits = port(id).lid != Lid{} && raw(port(id).lid) % (1U << lmc) == 0;
+    if (id.number != 0 && !lines(id).has_lmc && fits) port(id).lmc = lmc;
+  }
 }
 
 // Each subnet has LIDs of its own, so two rails may use the same.
@@ -201,6 +228,7 @@ Result<> TopologyBuilder::check_lids() {
   std::vector<PortId> without;
   size_t kept = 0;
   for (const Members& subnet : find_subnets(topology_)) {
+    settle_lmcs(subnet);
     std::map<u32, PortId> owners;
     for (const auto& [id, hops] : subnet) {
       if (port(id).lid == Lid{}) {
@@ -240,6 +268,8 @@ Result<Topology> TopologyBuilder::finish(Guid origin) {
                     ? " but the switches' aggregation nodes"
                     : "");
   }
+  if (damaged_comments_ > 1) first_damage_ += fmt::format(" (and {} more)", damaged_comments_ - 1);
+  if (damaged_comments_ > 0) reading_.warn(first_damage_);
   settle_rates();
   if (reading_.keep_lids) {
     TRY(check_lids());

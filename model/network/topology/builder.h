@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "model/network/topology/statements.h"
+#include "model/network/topology/subnets.h"
 
 namespace uhca::model {
 
@@ -45,6 +46,7 @@ class TopologyBuilder {
     u32 rate = 0;  // The port's own line counts, and not its peer's.
     u32 lid = 0;
     bool is_dumped = false;
+    bool has_lmc = false;
   };
 
   TopologyPort& port(PortId id) { return topology_.nodes[raw(id.node)].ports[id.number]; }
@@ -53,12 +55,16 @@ class TopologyBuilder {
   Result<> reserve_guid(size_t line, Guid guid, PortId owner);
   Result<PortId> resolve(size_t line, NodeId id, const CableEnd& end);
   Result<> keep_lid(size_t line, PortId id, const StatedLid& address);
+  Result<> note_damage(size_t line, std::string_view comment);
   void settle_rates();
+  void settle_lmcs(const Members& subnet);
   Result<> check_lids();
 
   std::string_view file_;
   const Reading& reading_;
   size_t port_total_ = 0;
+  size_t damaged_comments_ = 0;
+  std::string first_damage_;
   Topology topology_;
   std::vector<std::vector<PortLines>> lines_;
   std::unordered_map<std::string, Declaration> labels_;

@@ -50,7 +50,7 @@ StrayLine judge_stray_line(std::string_view line, bool after_node) {
       R"(^(\([^ ]*\) )?(\[?[-a-z0-9_.]+@[^"]*[$#%>]|[-a-z0-9_.:~/]*[$%]|[-a-z0-9_.:~/]+ ?[#>]|PS [^"]*>)( [^"0-9]|$))");
   static const LinePattern message(
       R"(^(ib(warn|panic|netdiscover)|warning|error|[a-z_./]+\.c:[0-9]+)[:;]|^-[WEI]- |^DR path |)"
-      R"(\} portnum [0-9]|^Chassis [0-9]|^Hostname:|^Non-Chassis|^Script (started|done))"
+      R"(\} portnum [0-9]|^(Chassis|Hostname)([^a-z]|$)|^Non-Chassis|^Script (started|done))"
       // A shell reports on its jobs.
       R"(|^\[[0-9]+\]([-+]? (Done|Exit|Stopped|Running|Terminated)| [0-9]+$))");
   static const LinePattern node_list(R"(^(Switch|Ca|Rt|Router) ?: 0x[0-9a-f]+ ports )");

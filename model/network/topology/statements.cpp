@@ -71,10 +71,6 @@ std::optional<StatedLid> take_address(Scanner& words) {
   return StatedLid{*lid, lmc};
 }
 
-Failure damaged_comment(std::string_view comment) {
-  return fail(EINVAL, "ibnetdiscover's comment is cut short or damaged: # {:.100}", comment);
-}
-
 Result<Statement> read_identity(std::string_view key, Scanner& line) {
   using enum IdentityLine::Key;
   const auto value = line.hexadecimal();
@@ -110,15 +106,15 @@ Result<Statement> read_node(NodeKind kind, Scanner& line) {
   NodeLine node{.kind = kind, .ports = *ports, .label = *label, .name = *label};
   // A comment names the node only if ibnetdiscover wrote it, which the form of the label shows.
   const bool is_dumped = guid_in_label(*label) && text.starts_with('"');
-  if (is_dumped && comment.is_cut) return damaged_comment(text);
-  if (is_dumped) node.name = *comment.description;
+  if (is_dumped && comment.is_cut) node.damaged_comment = text;
+  if (is_dumped) node.name = comment.description.value_or(*label);
 
   Scanner words(comment.after);
   const std::string_view port0 = words.word();
   if (kind != NodeKind::kSwitch || (port0 != "base" && port0 != "enhanced")) return node;
   const bool is_port0 = words.word() == "port" && words.number() == 0;
   const auto address = is_port0 ? take_address(words) : std::nullopt;
-  if (is_dumped && !address) return damaged_comment(text);
+  if (is_dumped && !address) node.damaged_comment = text;
   node.enhanced_port0 = is_port0 && port0 == "enhanced";
   node.address = address.value_or(StatedLid{});
   return node;
@@ -189,8 +185,8 @@ Result<std::optional<LinkRate>> read_ibsim_rate(Scanner& line) {
   return rate;
 }
 
-// A person's comment says nothing unless it has ibnetdiscover's words, and is never refused.
-Result<> read_cable_comment(std::string_view text, CableLine& cable) {
+// A person's comment says nothing unless it has ibnetdiscover's words.
+void read_cable_comment(std::string_view text, CableLine& cable) {
   const Comment comment(text);
   cable.is_dumped =
       guid_in_label(cable.peer) && (text.starts_with('"') || text.starts_with("lid "));
@@ -203,22 +199,22 @@ Result<> read_cable_comment(std::string_view text, CableLine& cable) {
   if (address) (address->lmc ? cable.near : cable.far).address = *address;
   if (!cable.is_dumped) {
     if (address && !cable.rate) cable.rate = parse_link_rate(after.token());
-    return {};
+    return;
   }
   if (comment.is_cut || !before.done() || after.rest().starts_with("lid"))
-    return damaged_comment(text);
-  while (!after.done()) {
-    if (const auto setting = take_setting(after)) {
-      const auto [key, value] = *setting;
-      if (key == 's' && (value == 1 || value == 2 || value == 4)) cable.older_speed = value;
-      if (key == 'v' && value <= 5) cable.vl_cap = value;
-      continue;
-    }
-    const std::string_view word = after.token();
-    const bool has_width = word[0] == '?' || (std::isdigit(u8(word[0])) != 0 && word.contains('x'));
-    if (!cable.rate && (has_width || word.contains("DR"))) cable.rate = TRY(dumped_rate(word));
+    cable.damaged_comment = text;
+  if (address && !after.done() &&
+      (std::isdigit(u8(after.rest()[0])) != 0 || after.rest()[0] == '?')) {
+    const auto rate = dumped_rate(after.token());
+    if (!rate) cable.damaged_comment = text;
+    if (rate && !cable.rate) cable.rate = *rate;
   }
-  return {};
+  while (!after.done()) {
+    const auto [key, value] = take_setting(after).value_or(std::pair{'\0', 0});
+    if (key == 0) after.token();
+    if (key == 's' && (value == 1 || value == 2 || value == 4)) cable.older_speed = value;
+    if (key == 'v' && value <= 5) cable.vl_cap = value;
+  }
 }
 
 Result<Statement> read_cable(Scanner& line) {
@@ -232,7 +228,7 @@ Result<Statement> read_cable(Scanner& line) {
   } else {
     cable.rate = TRY(read_ibsim_rate(line));
   }
-  TRY(read_cable_comment(TRY(final_comment(line)), cable));
+  read_cable_comment(TRY(final_comment(line)), cable);
   return cable;
 }
 

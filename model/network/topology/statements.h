@@ -30,6 +30,7 @@ struct NodeLine {
   std::string_view name;
   bool enhanced_port0 = false;
   StatedLid address;
+  std::string_view damaged_comment;  // It begins like ibnetdiscover's, and cannot be read.
 };
 
 struct CableEnd {
@@ -48,6 +49,7 @@ struct CableLine {
   bool is_dumped = false;  // ibnetdiscover wrote the line, so its rate is the link's, not a port's.
   u8 older_speed = 0;      // `ibnetdiscover -f` prints these two.
   u8 vl_cap = 0;
+  std::string_view damaged_comment;
 };
 
 // `ibnetdiscover -p` prints a line for each port, with or without a cable:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/text_file.h"
 #include "model/network/topology/scanner.h"
 
 namespace uhca::model {
@@ -62,7 +63,9 @@ NodeId Topology::first_host() const {
   return static_cast<NodeId>(host - nodes.begin());
 }
 
-Result<NodeId> Topology::find_node(std::string_view name) const {
+Result<NodeId> Topology::find_node(std::string_view typed) const {
+  // A name that was copied from the file must lose the same unseen marks as the file did.
+  const std::string name = decode_text(std::string(typed), "").value_or(std::string(typed));
   Scanner scanner(name);
   const auto number = scanner.hexadecimal();
   const Guid guid{number && scanner.done() && name.starts_with("0x") ? *number : 0};

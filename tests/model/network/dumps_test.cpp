@@ -139,9 +139,6 @@ TEST(Dumps, AMistypedLineIsRefusedByNumber) {
         "include \"more.net\"",
         "< [4]\t\"H-0000000000000030\"[1](31)",
         "lid 19 4xHDR",
-        "[1]\t\"S-0000000000000100\"[2]\t# lid 42 lmc 0 \"edge\" lid 19 4xHDX",
-        "[1]\t\"S-0000000000000100\"[2]\t# lid 42 lmc 0 \"edge\" lid l9 4xHDR",
-        "[1]\t\"S-0000000000000100\"[2]\t# lid 42 lmc 0 \"ed",
         "SX 19 4 0x0000000000000100 4x ??? 'edge'",
         "SW 19 4 0x00000000000001",
         "CA 4 1 0x0000000000000031 3x EDR - SW 19 4 0x0000000000000100 ( 'c' - 'edge' )"}) {
@@ -186,6 +183,27 @@ TEST(Dumps, ARateThatTheToolDidNotKnowIsTakenFromTheOtherEndOrWarnedOf) {
   const std::string lopsided =
       with_all(with_all(kPlainDump, "42 2xHDR", "42 4xQDR"), "2xHDR", "4xFDR10");
   EXPECT_EQ(to_string(loaded(lopsided).nodes[0].ports[2].rate), "4xFDR10");
+}
+
+// The first release passed over any comment, so such files must still load.
+TEST(Dumps, ADamagedCommentIsAWarningUnlessItsLidsAreWanted) {
+  for (const auto& [from, to] : {std::pair{"lid 19 2xHDR", "lid 19 2xHDX"},
+                                 {"lid 19 2xHDR", "lid l9 2xHDR"},
+                                 {"\"edge ' - ' # \"1\"\" lid 19 2xHDR", "\"ed"},
+                                 {"base port 0 lid 19 lmc 0", "base of rack 3"}}) {
+    const std::string text = with_all(kPlainDump, from, to);
+    EXPECT_TRUE(loaded(text) == loaded(kPlainDump)) << to;
+    EXPECT_TRUE(complaints(text).contains(to)) << to;
+    EXPECT_FALSE(parse_topology(text, "f", {.keep_lids = true})) << to;
+  }
+}
+
+TEST(Dumps, WhatAPersonAddsToACommentIsPassedOver) {
+  const std::string text = with_all(kPlainDump, "2xHDR", "2xHDR 2x10m HDR cable, was 4xQDR");
+  EXPECT_TRUE(loaded(text, true) == loaded(kPlainDump, true));
+  EXPECT_EQ(complaints(text), "");
+  EXPECT_EQ(complaints("Hca 1 \"a\"\nChassis A\nHostname a.example\n"), "");
+  EXPECT_TRUE(loaded("Hca 1 \"a\u00a0b\"").find_node("a\u00a0b"));
 }
 
 TEST(Dumps, TwoRailsJoinAtTheirHostsAndMayRepeatLids) {

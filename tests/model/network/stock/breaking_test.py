@@ -142,6 +142,13 @@ class Cables(Tree):
             self.assertIn(in_sysfs, self.on("host1", f"cat {COUNTERS}/../rate"))
             self.assertEqual(self.node("host1")["ports"][0]["best_rate"], "4xEDR")
 
+    def test_a_link_that_is_bad_in_the_topology_can_be_mended(self):
+        (self.home / "net").write_text('Switch 2 "s"\n[1] "a"[1] 1xHDR\nHca 1 "a"\n')
+        self.up("--topology", "net", sm="opensm")
+        for rate, shown in (("4x", "4X HDR"), ("2xFDR", "2X FDR"), ("FDR10", "4X FDR10")):
+            self.uhca("link", "up", "a", "--rate", rate)
+            self.assertIn(shown, self.on("a", "ibstatus"))
+
     def test_a_bad_request_names_its_cause_and_changes_nothing(self):
         self.up("--topology", SMALL_TREE)
         self.uhca("link", "remove", "host7")
@@ -151,7 +158,6 @@ class Cables(Tree):
             "link add host7": "joins two ports",
             "link add host7 host7": "joins two ports",
             "link add host7 leaf0:1": "leaf0:1 has a cable to host0:1 already",
-            "link add host7 leaf3:2 --rate HDR": "built for 4xEDR, and cannot run at 4xHDR",
             "link up host1 host2 --rate 3x": "such as 1x, QDR or 1xQDR",
             "link down host1 --rate 1x": "belongs to `link up`",
             "link remove host1 host7": "host7:1 has no cable",

@@ -21,6 +21,9 @@ Switch 4 "s2"
 Hca 2 "a"
 Hca 2 "b"
 """
+RING = "".join(
+    f'Switch 3 "s{i}"\n[1] "s{(i + 1) % 5}"[2]\n[3] "h{i}"[1]\nHca 1 "h{i}"\n' for i in range(5)
+)
 
 
 def undated(dump: str) -> list[str]:
@@ -81,7 +84,7 @@ class Dumps(CloneCase):
         self.uhca("down")
         for option, dump in forms.items():
             with self.subTest(option):
-                self.up("--topology", self.file(dump), "--keep-lids")
+                self.up("--topology", self.file(dump), "--keep-lids", sm="opensm")
                 clone = self.shape()
                 self.uhca("down")
                 self.assertEqual(clone, original)
@@ -181,6 +184,10 @@ class Managers(CloneCase):
         said = self.uhca("up", "--sm-config", config)
         self.assertIn("conf:2: OpenSM runs without root_guid_file roots", said)
         self.assertIn("OpenSM could not route with ar_updn, and used minhop", said)
+        config = self.file("routing_engine updn\nlog_flags 0x01\nlmc 9\nsweep_interval x\n", "conf")
+        said = self.uhca("run", "--sm-config", config, "--topology", self.file(RING), "--", "true")
+        for cause in ("used minhop: .*no root nodes", "lmc = 9", "sweep_interval"):
+            self.assertRegex(said, cause)
 
     def test_options_that_cannot_work_are_refused(self) -> None:
         for options, cause in (
@@ -199,6 +206,27 @@ class Managers(CloneCase):
         said = self.uhca("up", "--topology", self.file(chain(100)), "--sm", "static")
         self.assertIn("limit of 63 hops", said)
         self.both_ends("ibv_rc_pingpong -n 2", "left", "right")
+
+    def test_a_host_on_the_second_rail_alone_is_named(self) -> None:
+        self.assertNotIn(
+            "--addresses", self.uhca("run", "--topology", self.file(TWO_RAILS), "--", "true")
+        )
+        said = self.uhca("up", "--topology", self.file(TWO_RAILS + 'Hca 1 "c"\n[1] "s2"[3]\n'))
+        self.assertRegex(said, "c:1 is ib0 .* a:2 is ib1.*--addresses")
+
+    def test_rails_that_are_joined_get_lids_of_their_own(self) -> None:
+        both = "ibnetdiscover -P 1; ibnetdiscover -P 2"
+        dump = self.uhca("run", "--topology", self.file(TWO_RAILS), "--", "sh", "-c", both)
+        self.up("--topology", self.file(dump), "--keep-lids")
+
+        def lids() -> dict[int, str]:
+            return {port["lid"]: n["name"] for n in self.status()["nodes"] for port in n["ports"]}
+
+        self.assertEqual(len(lids()), 3)
+        self.uhca("link", "add", "s1:4", "s2:4")
+        until("each port has its own", lambda: len(lids()) == 6)
+        for lid, name in lids().items():
+            self.assertTrue(self.on("a", f"smpquery nd {lid}").endswith(f".{name}\n"))
 
     def test_an_island_is_named(self) -> None:
         said = self.uhca("up", "--topology", self.file(TWO_RAILS + 'Switch 4 "spare"\n'))
