@@ -102,8 +102,9 @@ struct Node {
   bool aggregates = false;  // It is a switch's aggregation node, which only looks like a host.
   std::string label;        // The cables of the topology's file call it this.
   bool selected = true;     // If not, it is listed only so that an index can refer to it.
+  std::string unique_name;  // The command sets this to the name, or the GUID if that would not do.
   UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports, description, powered,
-              aggregates, label, selected)
+              aggregates, label, selected, unique_name)
 };
 
 // The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <functional>
-#include <unordered_map>
 
 #include "cli/impact/credit_loop.h"
 #include "cli/impact/paths.h"
@@ -26,9 +25,7 @@ class Assessor {
         failing_(failing),
         network_(nodes, tables, failing),
         routes_(follow_routes(network_)),
-        even_(spread_evenly(network_, When::kNow)) {
-    for (const status::Node& node : nodes) ++namesakes_[node.name];
-  }
+        even_(spread_evenly(network_, When::kNow)) {}
 
   Outage outage() const {
     Outage outage{survey()};
@@ -82,10 +79,7 @@ class Assessor {
   }
 
  private:
-  // The user can give the result back to any command, so a name that nodes share will not do.
-  const std::string& name_of(u32 node) const {
-    return namesakes_.at(nodes_[node].name) == 1 ? nodes_[node].name : nodes_[node].guid;
-  }
+  const std::string& name_of(u32 node) const { return nodes_[node].unique_name; }
   std::string name_of(status::Peer port) const {
     return fmt::format("{}:{}", name_of(port.node), port.port);
   }
@@ -175,7 +169,6 @@ class Assessor {
   Network network_;
   Routes routes_;
   std::vector<double> even_;
-  std::unordered_map<std::string_view, u32> namesakes_;
 };
 
 }  // namespace

@@ -110,14 +110,16 @@ std::map<const Link*, std::string> find_slower_than_like(const status::Report& r
     const std::string_view usual = group.usual_rate();
     for (const Link* link : group.links) {
       const std::string& rate = *link->port->best_rate;
-      if (gigabits_of(rate) >= gigabits_of(usual)) continue;
       // Nobody builds a 1x link among wider ones, but clusters do mix generations and 2x splitters.
       const bool lost_lanes = rate.starts_with("1x") && !usual.starts_with("1x");
       const bool is_odd =
+          gigabits_of(rate) < gigabits_of(usual) &&
           2 * group.rates.at(rate) <= group.rates.at(usual) &&
-          std::ranges::none_of(link->ends, [&, &group = group](status::Peer end) {
-            return report.nodes[end.node].kind == "switch" && group.is_uniform_at(end);
-          });
+          std::ranges::none_of(
+              link->ends,
+              [&, &group = group](status::Peer end) {
+                return report.nodes[end.node].kind == "switch" && group.is_uniform_at(end);
+              });
       if (lost_lanes || is_odd) slower.emplace(link, usual);
     }
   }

@@ -18,7 +18,7 @@ u64 growth(u64 before, u64 now) { return now >= before ? now - before : now; }
 // A problem stays the same while only its consequences change.
 std::string identity_of(const status::Report& report, const status::Problem& problem) {
   if (problem.node) return problem.kind + report.nodes[*problem.node].guid;
-  if (problem.ports.empty() || is_of_kind(problem, Trouble::kNoManager)) return problem.text;
+  if (problem.ports.empty()) return problem.kind;
   const status::Peer first = problem.ports[0];
   std::string identity =
       fmt::format("{}{}:{} ", problem.kind, report.nodes[first.node].guid, first.port);
@@ -58,8 +58,25 @@ void add_recabling(const status::Report& report, const status::Report& other, st
                                                  port_name(report, *peer), verb)});
 }
 
+// Adds an event for each switch that has restarted since `before`. Returns the ports that show it.
+std::set<status::Peer> add_restarts(const status::Report& before, const status::Report& now,
+                                    Changes& changes) {
+  std::set<status::Peer> ports;
+  for (const status::Problem& problem : now.problems) {
+    if (!is_of_kind(problem, Trouble::kErrors) || !problem.node) continue;
+    const size_t dropped = std::ranges::count_if(problem.ports, [&](status::Peer end) {
+      return links_downed(port_at(now, end)) > links_downed(port_at(before, end));
+    });
+    // The problem lists both ends of each cable, and only the far ones count.
+    if (4 * dropped <= problem.ports.size()) continue;
+    changes.events.push_back({"errors", problem.text});
+    ports.insert(problem.ports.begin(), problem.ports.end());
+  }
+  return ports;
+}
+
 void add_activity(const status::Node& node, const status::Port& before, const status::Port& now,
-                  Changes& changes) {
+                  bool had_outage, Changes& changes) {
   const auto rate = [&](u64 status::Port::* counter) {
     const double grown = growth(before.*counter, now.*counter);
     constexpr double kMost = 0x1p62;  // A counter that was set by hand may have leapt.
@@ -76,10 +93,10 @@ void add_activity(const status::Node& node, const status::Port& before, const st
     const u64 grown = growth(old != before.errors.end() ? old->second : 0, count);
     if (grown == 0) continue;
     activity.new_errors.emplace(name, grown);
-    if (!now.down() || !follows_from_outage(name)) unexplained.emplace(name, grown);
+    if (!had_outage || !follows_from_outage(name)) unexplained.emplace(name, grown);
   }
   if (!unexplained.empty()) {
-    changes.events.push_back({"errors", fmt::format("{}:{} has new errors: {}", node.name,
+    changes.events.push_back({"errors", fmt::format("{}:{} has new errors: {}", node.unique_name,
                                                     now.number, in_words(unexplained))});
   }
   if (activity.sent_bytes_per_second + activity.received_bytes_per_second == 0 &&
@@ -103,17 +120,19 @@ Changes compare_reports(const status::Report& before, const status::Report& now,
     changes.events.push_back(
         {"manager", fmt::format("the SM is now {} (was {})", masters_of(now), masters_of(before))});
   }
+  const std::set<status::Peer> restarted = add_restarts(before, now, changes);
   for (u32 index = 0; index < now.nodes.size() && now.nodes[index].selected; ++index) {
     const status::Node& node = now.nodes[index];
     const status::Node& old = before.nodes.at(index);
     if (node.description != old.description) {
       changes.events.push_back({"description", fmt::format("{} is now described as \"{}\"",
-                                                           node.name, node.description)});
+                                                           node.unique_name, node.description)});
     }
     for (const status::Port& port : node.ports) {
       add_recabling(before, now, {index, port.number}, "removed", changes);
       add_recabling(now, before, {index, port.number}, "added", changes);
-      add_activity(node, old.ports.at(port.number - 1), port, changes);
+      add_activity(node, old.ports.at(port.number - 1), port,
+                   port.down() || restarted.contains({index, port.number}), changes);
     }
   }
   std::ranges::stable_sort(changes.ports, std::greater(), [](const PortActivity& port) {

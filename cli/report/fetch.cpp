@@ -1,5 +1,7 @@
 #include "cli/report/fetch.h"
 
+#include <unordered_map>
+
 namespace uhca::cli {
 namespace {
 
@@ -23,6 +25,14 @@ void add_page(status::Report& whole, status::Report page) {
   }
 }
 
+// The user can give such a name back to any command. Unmanaged switches often all have one name.
+void name_uniquely(std::vector<status::Node>& nodes) {
+  std::unordered_map<std::string_view, u32> namesakes;
+  for (const status::Node& node : nodes) ++namesakes[node.name];
+  for (status::Node& node : nodes)
+    node.unique_name = !node.name.empty() && namesakes[node.name] == 1 ? node.name : node.guid;
+}
+
 }  // namespace
 
 Result<status::Report> fetch_report(const FabricHandle& fabric, Detail detail) {
@@ -32,11 +42,13 @@ Result<status::Report> fetch_report(const FabricHandle& fabric, Detail detail) {
   whole.directory = fabric.directory();
   for (;;) {
     page = TRY(channel.call(ipc::Op::kStatus));
-    if (page.body.empty()) return whole;
+    if (page.body.empty()) break;
     status::Report part = TRY(status::unpack_report(page.text()));
-    if (detail == Detail::kWithoutClients && !part.clients.empty()) return whole;
+    if (detail == Detail::kWithoutClients && !part.clients.empty()) break;
     add_page(whole, std::move(part));
   }
+  name_uniquely(whole.nodes);
+  return whole;
 }
 
 }  // namespace uhca::cli

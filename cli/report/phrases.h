@@ -23,7 +23,7 @@ inline std::string in_words(const status::Counts& counts) {
 }
 
 inline std::string port_name(const status::Report& report, status::Peer place) {
-  return fmt::format("{}:{}", report.nodes.at(place.node).name, place.port);
+  return fmt::format("{}:{}", report.nodes.at(place.node).unique_name, place.port);
 }
 
 }  // namespace uhca::cli

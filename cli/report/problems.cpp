@@ -91,7 +91,8 @@ class Diagnosis {
 
   // "node7", or "18 hosts"
   std::string host_names(const std::set<u32>& hosts) const {
-    return hosts.size() == 1 ? report_.nodes[*hosts.begin()].name : counted(hosts.size(), "host");
+    return hosts.size() == 1 ? report_.nodes[*hosts.begin()].unique_name
+                             : counted(hosts.size(), "host");
   }
 
   void check_node(u32 index) {
@@ -99,7 +100,7 @@ class Diagnosis {
     for (const status::Device& device : node.devices) {
       if (device.healthy || !node.powered) continue;
       add(Trouble::kDeviceFailed, 0,
-          fmt::format("{} of {} has failed: {}", device.name, node.name,
+          fmt::format("{} of {} has failed: {}", device.name, node.unique_name,
                       device.failure.value_or("")),
           {}, index);
     }
@@ -107,13 +108,16 @@ class Diagnosis {
     std::vector<Peer> ends;  // Each of the node's cabled ports is followed by its peer.
     std::set<u32> lost;
     bool has_live_peer = false;
-    bool all_have_dropped = true;
+    size_t dropped = 0;    // So many peers have counted the loss of their link.
+    size_t forgotten = 0;  // They have counted more than this node, which so has lost its counters.
     for (const status::Port& port : node.ports) {
       if (!port.peer) continue;
       ends.insert(ends.end(), {{index, port.number}, *port.peer});
       if (is_cut_off_host(port.peer->node)) lost.insert(port.peer->node);
       has_live_peer |= report_.nodes[port.peer->node].powered;
-      all_have_dropped &= port_at(report_, *port.peer).errors.contains("link_downed");
+      const u64 downs = links_downed(port_at(report_, *port.peer));
+      dropped += downs > 0 ? 1 : 0;
+      forgotten += downs > links_downed(port) ? 1 : 0;
     }
     const size_t cables = ends.size() / 2;
     const bool is_switch = node.kind == "switch";
@@ -123,15 +127,16 @@ class Diagnosis {
     if (!node.powered) {
       is_dead_[index] = true;
       add(node.kind == "host" ? Trouble::kHostOff : Trouble::kSwitchOff, lost.size(),
-          fmt::format("{} is off: {}", node.name, cost), ends, index);
+          fmt::format("{} is off: {}", node.unique_name, cost), ends, index);
     } else if (is_switch && has_live_peer && std::ranges::all_of(node.ports, &status::Port::down)) {
       is_dead_[index] = true;
       add(Trouble::kSwitchCutOff, lost.size(),
-          fmt::format("{} has lost every link: {}", node.name, cost), ends, index);
-    } else if (is_switch && cables > 2 && all_have_dropped) {
+          fmt::format("{} has lost every link: {}", node.unique_name, cost), ends, index);
+    } else if (is_switch && cables > 2 && (dropped == cables || 2 * forgotten > cables)) {
       for (const Peer end : ends) drop_explained_.insert(end);
       add(Trouble::kErrors, cables,
-          fmt::format("{} may have restarted: all its {} have counted link_downed", node.name,
+          fmt::format("{} may have restarted: {} its {} have counted link_downed", node.unique_name,
+                      dropped == cables ? "all" : fmt::format("{} of", dropped),
                       counted(cables, "link")),
           ends, index);
     }
@@ -141,6 +146,7 @@ class Diagnosis {
     bool is_managed = false;
     std::set<u32> switches;
     std::set<u32> hosts;
+    std::vector<const Link*> links;
     std::vector<const Link*> waiting;  // These links are up, but not active.
   };
 
@@ -167,6 +173,7 @@ class Diagnosis {
                              (node.elsewhere && !report_.subnet_managers.empty());
         waits |= port.known() && !port.active();
       }
+      subnet.links.push_back(&link);
       if (waits) subnet.waiting.push_back(&link);
     }
     return subnets;
@@ -174,9 +181,12 @@ class Diagnosis {
 
   void check_managers() {
     for (const auto& [number, subnet] : list_subnets()) {
+      // A fabric with no manager at all is every node's problem, which needs no list of ports.
       std::vector<Peer> ends;
-      for (const Link* link : subnet.waiting)
-        ends.insert(ends.end(), link->ends.begin(), link->ends.end());
+      for (const Link* link : subnet.is_managed ? subnet.waiting : subnet.links) {
+        if (!report_.subnet_managers.empty())
+          ends.insert(ends.end(), link->ends.begin(), link->ends.end());
+      }
       if (!subnet.is_managed) {
         add(Trouble::kNoManager, subnet.hosts.size(), describe_unmanaged(subnet), ends);
       } else if (!subnet.waiting.empty()) {
@@ -196,7 +206,7 @@ class Diagnosis {
     std::string text = "no subnet manager runs";
     if (!report_.subnet_managers.empty()) {
       std::string members;
-      if (!subnet.switches.empty()) members = report_.nodes[*subnet.switches.begin()].name;
+      if (!subnet.switches.empty()) members = report_.nodes[*subnet.switches.begin()].unique_name;
       if (subnet.switches.size() > 1)
         add_phrase(members, counted(subnet.switches.size() - 1, "more switch"));
       if (!subnet.hosts.empty()) add_phrase(members, host_names(subnet.hosts), " and ");
@@ -229,7 +239,7 @@ class Diagnosis {
     const std::string& due = rate != best ? *best : usual;
     add(Trouble::kSlowLink, gigabits_of(due) / gigabits_of(*rate),
         fmt::format("{} runs at {}, but {} {}", link_name(report_, link), *rate,
-                    rate != best ? "is built for" : "its like run at", due),
+                    rate != best ? "is built for" : "similar links run at", due),
         link.ends);
   }
 

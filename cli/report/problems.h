@@ -37,6 +37,11 @@ inline bool follows_from_outage(std::string_view counter) {
   return counter == "link_downed" || counter == "port_xmit_discards";
 }
 
+inline u64 links_downed(const status::Port& port) {
+  const auto count = port.errors.find("link_downed");
+  return count != port.errors.end() ? count->second : 0;
+}
+
 // The report must have every node.
 std::vector<status::Problem> find_problems(const status::Report& report);
 

@@ -86,7 +86,7 @@ void keep_only(status::Report& report, const std::vector<bool>& chosen) {
     }
   }
   std::erase_if(report.problems, [&](status::Problem& problem) {
-    // A subnet's lack of a manager concerns the nodes whose ports are still active, too.
+    // The lack of any manager concerns every node.
     const bool is_general = !problem.node && problem.ports.empty();
     std::erase_if(problem.ports, [&](status::Peer end) { return !chosen[end.node]; });
     return !is_general && problem.ports.empty() && !(problem.node && chosen[*problem.node]);

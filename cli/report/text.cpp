@@ -27,10 +27,11 @@ Table host_table(const status::Report& report) {
     if (node.kind != "host" || node.elsewhere || !node.selected) continue;
     const std::string address = node.addresses.empty() ? "-" : node.addresses[0];
     if (node.devices.empty())
-      table.add({node.name, address, "-", "-", "-", node.powered ? "-" : "off"}, !node.powered);
+      table.add({node.unique_name, address, "-", "-", "-", node.powered ? "-" : "off"},
+                !node.powered);
     for (const status::Device& device : node.devices) {
       const std::string health = device.failure ? "failed: " + *device.failure : "ok";
-      table.add({node.name, address, device.name, device.firmware,
+      table.add({node.unique_name, address, device.name, device.firmware,
                  device.celsius ? fmt::format("{:.0f} C", *device.celsius) : "-",
                  node.powered ? health : "off"},
                 true);
@@ -120,7 +121,7 @@ std::string client_section(const status::Report& report, const status::Client& c
 
   std::string text =
       fmt::format("\nClient {} ({}) on {} {}\n", client.pid, printable(client.program),
-                  printable(report.nodes.at(client.node).name), client.device);
+                  printable(report.nodes.at(client.node).unique_name), client.device);
   for (const Table* table : {&qps, &cqs, &srqs, &mrs}) text += table->render("  ", most_rows);
   return text;
 }
@@ -144,13 +145,13 @@ std::string place_of(const status::Report& report, const status::SubnetManager& 
                      std::set<status::Peer>& named) {
   const status::Node& host = report.nodes.at(manager.node.value_or(0));
   if (std::ranges::count(report.subnet_managers, manager.node, &status::SubnetManager::node) == 1)
-    return host.name;
+    return host.unique_name;
   for (const status::Port& port : host.ports) {
     const status::Peer place{manager.node.value_or(0), port.number};
     if (port.is_sm && port.lid == manager.lid && named.insert(place).second)
       return port_name(report, place);
   }
-  return host.name;
+  return host.unique_name;
 }
 
 std::string fabric_section(const status::Report& report) {

@@ -117,6 +117,7 @@ Result<> Node::keep_files_current(EventLoop& loop, LiveTree::Need need) {
     return sysfs_.text_of(**hca, file.substr(slash + 1));
   });
   if (!made) {
+    LiveTree::withdraw_link(directory_);
     return fail(made.error().code, "cannot keep the files in {} current: {}", directory_,
                 made.error().message);
   }

@@ -45,6 +45,10 @@ Result<> LiveTree::link_to_shims_tree(const std::string& node_directory) {
   return point_sys_at(node_directory, shims_sys());
 }
 
+void LiveTree::withdraw_link(const std::string& node_directory) {
+  unlink((fs::path(node_directory) / ipc::kSysLinkName).c_str());
+}
+
 Result<std::unique_ptr<LiveTree>> LiveTree::create(EventLoop& loop,
                                                    const std::string& node_directory, Need need,
                                                    Read read) {

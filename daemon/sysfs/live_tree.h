@@ -25,6 +25,9 @@ class LiveTree {
   // to the shim's otherwise.
   static Result<> link_to_shims_tree(const std::string& node_directory);
 
+  // Removes that link, so that nobody reads old values from a tree that cannot be kept current.
+  static void withdraw_link(const std::string& node_directory);
+
   static Result<std::unique_ptr<LiveTree>> create(EventLoop& loop,
                                                   const std::string& node_directory, Need need,
                                                   Read read);

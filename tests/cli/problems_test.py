@@ -88,6 +88,28 @@ class Causes(TopologyCase):
         self.uhca("node", "on", "spine2")
         text = "spine2 may have restarted: all its 6 links have counted link_downed"
         until("its links are back", lambda: self.problems() == [("errors", text)])
+        self.uhca("node", "reboot", "leaf2")
+        texts = [
+            "leaf2 may have restarted: all its 6 links have counted link_downed",
+            "spine2 may have restarted: 5 of its 6 links have counted link_downed",
+        ]
+        until("there are two", lambda: self.problems() == [("errors", each) for each in texts])
+
+    def test_nodes_that_share_a_name_are_told_apart(self):
+        self.up_with(DUMP.replace('"b[1]"', '"b1"').replace('"edge"', '""'))
+        self.uhca("node", "off", "0x20")
+        self.uhca("link", "up", "a", "--rate", "1x")
+        (_, off), (_, slow) = self.problems()
+        self.assertEqual(off, "0x0000000000000020 is off: 1 link down")
+        self.assertIn("0x0000000000000100:1 - a HCA-1:1 runs at 1xEDR", slow)
+
+    def test_the_lack_of_a_manager_concerns_every_node(self):
+        self.up("--topology", "fat-tree:4,2", sm="opensm")
+        self.uhca("link", "down", "leaf3:3", "leaf3:4")
+        self.uhca("node", "reboot", "host7")
+        self.assertIn("no subnet manager reaches", self.uhca("status", "host6"))
+        self.uhca("node", "off", "host0")
+        self.assertIn("no subnet manager runs", self.uhca("status", "host3"))
 
     def test_no_manager(self):
         self.up(sm="none")
@@ -136,10 +158,14 @@ class SlowLinks(TopologyCase):
         self.assertEqual(
             self.slow(two_tiers(["4xEDR", "4xQDR", "4xEDR"], ["4xEDR", "1xEDR", "2xHDR"])),
             [
-                "s1:2 - h12:1 runs at 1xEDR, but its like run at 4xEDR",
-                "s0:2 - h02:1 runs at 4xQDR, but its like run at 4xEDR",
+                "s1:2 - h12:1 runs at 1xEDR, but similar links run at 4xEDR",
+                "s0:2 - h02:1 runs at 4xQDR, but similar links run at 4xEDR",
             ],
         )
+
+    def test_one_lane_is_a_fault_however_fast(self):
+        (slow,) = self.slow(two_tiers(["4xEDR", "1xNDR", "4xEDR"]))
+        self.assertIn("runs at 1xNDR", slow)
 
     def test_a_slower_tier_or_rack_is_no_fault(self):
         racks = (["4xHDR"] * 4, ["4xHDR"] * 4, ["4xFDR"] * 2)

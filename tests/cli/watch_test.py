@@ -61,6 +61,15 @@ class Appending(Case):
             self.uhca(*command.split())
             self.assertEqual(await_line(self.watcher, "^  (?!.*new errors)"), f"  {event}")
 
+    def test_each_reboot_of_a_switch_is_one_event(self):
+        self.up("--topology", "fat-tree:8,2")
+        self.watch("--json")
+        for _ in range(2):
+            self.uhca("node", "reboot", "spine1")
+            events = self.view_with('"link_downed"')["events"]
+            (event,) = (each for each in events if each["kind"] == "errors")
+            self.assertIn("spine1 may have restarted", event["text"])
+
     def test_a_new_manager(self):
         self.up(sm="none")
         self.watch()

@@ -46,6 +46,14 @@ class LiveTreeTest(Case):
         counter = self.directory / "node1/sys" / DEVICE / "ports/1/counters/link_downed"
         self.assertEqual(counter.read_text(), "3\n")
 
+    def test_a_tree_that_cannot_be_kept_current_is_not_there(self):
+        self.launcher = ("prlimit", "--nofile=512")
+        self.up()
+        self.on("host1", "true")
+        until("the link has gone", lambda: not (self.directory / "node1/sys").exists())
+        self.uhca("env", "--node", "host1", "--sysfs")
+        self.assertTrue((self.directory / "node1/sys" / DEVICE).exists())
+
     def test_it_has_the_files_that_the_shim_shows(self):
         self.up()
         listing = "find -L {} -name device -prune -o -type f -printf %P\\n"
