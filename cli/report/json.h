@@ -14,12 +14,15 @@ namespace uhca::cli {
 using JsonWriter =
     rapidjson::PrettyWriter<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>>;
 
+// The names of a structure's members need no escapes, so each is made into a key once.
+inline std::vector<std::string> quoted_names(std::string_view names) {
+  std::vector<std::string> keys;
+  while (!names.empty()) keys.push_back(fmt::format("\"{}\"", trimmed(take_until(names, ","))));
+  return keys;
+}
+
 template <class T>
 void write_json(auto& json, const T& value) {
-  const auto write_member = [&json](std::string_view name, const auto& member) {
-    json.Key(name.data(), name.size());
-    write_json(json, member);
-  };
   if constexpr (std::is_arithmetic_v<T>) {
     // RapidJSON would write a whole number of degrees as 45.0, and fmt writes 45.
     const std::string text = fmt::format("{}", value);
@@ -31,17 +34,23 @@ void write_json(auto& json, const T& value) {
     value ? write_json(json, *value) : void(json.Null());
   } else if constexpr (std::is_same_v<T, status::Counts>) {
     json.StartObject();
-    for (const auto& [name, count] : value) write_member(name, count);
+    for (const auto& [name, count] : value) {
+      json.Key(name.data(), name.size());
+      write_json(json, count);
+    }
     json.EndObject();
   } else if constexpr (std::ranges::range<T>) {
     json.StartArray();
     for (const auto& item : value) write_json(json, item);
     json.EndArray();
   } else {
-    std::string_view names = T::kFieldNames;
+    static const std::vector<std::string> kKeys = quoted_names(T::kFieldNames);
+    auto key = kKeys.begin();
     json.StartObject();
     value.visit_fields([&](const auto&... members) {
-      ((write_member(take_until(names, ","), members), take_until(names, " ")), ...);
+      ((json.RawValue(key->data(), key->size(), rapidjson::kStringType), ++key,
+        write_json(json, members)),
+       ...);
     });
     json.EndObject();
   }
@@ -54,7 +63,8 @@ std::string to_json(const T& value) {
   JsonWriter json(text);
   json.SetIndent(' ', 2);
   write_json(json, value);
-  return std::string(text.GetString(), text.GetSize()) + '\n';
+  text.Put('\n');
+  return {text.GetString(), text.GetSize()};
 }
 
 // The same on one line.
@@ -63,7 +73,8 @@ std::string to_json_line(const T& value) {
   rapidjson::StringBuffer text;
   rapidjson::Writer<rapidjson::StringBuffer, rapidjson::UTF8<>, rapidjson::ASCII<>> json(text);
   write_json(json, value);
-  return std::string(text.GetString(), text.GetSize()) + '\n';
+  text.Put('\n');
+  return {text.GetString(), text.GetSize()};
 }
 
 }  // namespace uhca::cli

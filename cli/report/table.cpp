@@ -36,6 +36,7 @@ size_t decode(std::string_view text, u32& character) {
 }  // namespace
 
 std::string as_utf8(std::string_view bytes) {
+  if (std::ranges::all_of(bytes, [](u8 byte) { return byte < 0x80; })) return std::string(bytes);
   std::string text;
   for (u32 character = 0; !bytes.empty();) {
     const size_t valid = decode(bytes, character);
