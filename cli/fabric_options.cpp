@@ -117,6 +117,8 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
   }
   if (!group.empty()) options.group = TRY(find_group(group));
   if (!addresses.empty()) options.addresses = TRY(daemon::load_addresses(addresses));
+  if (!addresses.empty() && options.addresses.empty())
+    report(printable(addresses) + " lists no address");
   return options;
 }
 

@@ -107,6 +107,9 @@ class Dumps(CloneCase):
             until("it listens", lambda: "10.0.0.1" in self.on("host0", "rdma resource show cm_id"))
             self.uhca("down")
 
+    def test_an_empty_address_file_is_remarked_on(self) -> None:
+        self.assertIn("lists no address", self.uhca("up", "--addresses", self.file("")))
+
     def test_fdr10_shows_at_both_ends(self) -> None:
         topology = self.file('Switch 2 "s"\n[1] "a"[1] 4xFDR10\nHca 1 "a"\n')
         self.up("--topology", topology, sm="opensm")
