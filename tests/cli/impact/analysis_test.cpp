@@ -140,6 +140,7 @@ class RandomFabric {
  private:
   status::Node& add_node(const char* kind, u32 ports) {
     status::Node& node = nodes.emplace_back(status::Node{fmt::format("n{}", nodes.size()), kind});
+    node.unique_name = node.name;
     for (u32 number = 1; number <= ports; ++number) node.ports.push_back({number, "down"});
     return node;
   }
