@@ -1,5 +1,8 @@
 #include "shim/view.h"
 
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 namespace uhca::shim {
 namespace {
 
@@ -25,6 +28,19 @@ bool is_redirected(const char* path) {
   });
 }
 
+// In a host's namespace, the name of an interface that the node lacks may be another's. `in_tree`
+// is the place of `path` in the node's tree.
+bool is_kernels_interface(const char* path, char* in_tree) {
+  if (!placement()->in_namespace || after_prefix(path, "/sys/class/net/") == nullptr) return false;
+  const KeptErrno kept;
+  char& after_name =
+      in_tree[std::strlen("/sys/class/net/ibN") + std::strlen(placement()->root.data())];
+  const char next = std::exchange(after_name, '\0');
+  const bool is_absent = syscall(SYS_faccessat, AT_FDCWD, in_tree, F_OK) != 0;
+  after_name = next;
+  return is_absent;
+}
+
 }  // namespace
 
 Redirected::Redirected(const char* path) : original_(path), path_(path) {
@@ -32,7 +48,7 @@ Redirected::Redirected(const char* path) : original_(path), path_(path) {
   const char* root = placement()->root.data();
   if (std::strlen(root) + std::strlen(path) >= buffer_.size()) return;
   stpcpy(stpcpy(buffer_.data(), root), path);
-  path_ = buffer_.data();
+  if (!is_kernels_interface(path, buffer_.data())) path_ = buffer_.data();
 }
 
 const char* Redirected::below(const char* directory) const {

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <cstdio>
+#include <filesystem>
 
 #include "base/kept_errno.h"
 #include "daemon/server/runtime_directory.h"
@@ -51,6 +52,16 @@ bool FileTree::with_parents(const std::string& path, Make make) {
 void FileTree::directory(const std::string& path) {
   with_parents(path,
                [&] { return mkdirat(root_.get(), path.c_str(), 0755) == 0 || errno == EEXIST; });
+}
+
+void FileTree::remove(const std::string& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path_ + "/" + path, error);
+  if (error && outcome_)
+    outcome_ = fail(error.value(), "cannot remove {}/{}: {}", path_, path, error.message());
+  std::erase_if(contents_, [&path](const auto& file) {
+    return file.first == path || file.first.starts_with(path + "/");
+  });
 }
 
 void FileTree::link(const std::string& path, const std::string& target) {

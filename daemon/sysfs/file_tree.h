@@ -29,6 +29,7 @@ class FileTree {
   static bool can_put_unreadable();
   void link(const std::string& path, const std::string& target);
   void directory(const std::string& path);
+  void remove(const std::string& path);  // A directory goes with all that it holds.
 
   Result<> check() { return std::exchange(outcome_, {}); }
 

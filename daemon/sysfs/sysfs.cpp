@@ -103,6 +103,14 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
 }
 
 Result<> Sysfs::publish_interface(const Interface& shown) {
+  const std::string old =
+      std::exchange(interface_names_[{shown.port.hca, shown.port.number}], shown.name);
+  if (!old.empty() && std::ranges::none_of(interface_names_,
+                                           [&](const auto& each) { return each.second == old; })) {
+    files_.remove("sys/class/net/" + old);
+    files_.remove(fmt::format("sys/{}/net/{}", function_directory(*shown.port.hca), old));
+  }
+  if (shown.name.empty()) return files_.check();
   const std::string place =
       fmt::format("{}/net/{}", function_directory(*shown.port.hca), shown.name);
   const std::string interface = "sys/" + place + "/";

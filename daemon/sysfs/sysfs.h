@@ -17,7 +17,7 @@ class Sysfs {
     u16 pkey = 0;
     ib::LinkAddress address;
     u32 host_number = 0;  // It is zero with real cards.
-    std::string name;
+    std::string name;     // It is empty if the node no longer has the interface.
     u32 index = 0;
     u32 mtu = ipc::kInterfaceMtu;
     bool running = true;
@@ -52,6 +52,7 @@ class Sysfs {
 
   FileTree files_;
   std::string socket_path_;
+  std::map<std::pair<const device::Hca*, u8>, std::string> interface_names_;  // It goes by port.
 };
 
 }  // namespace uhca::daemon
