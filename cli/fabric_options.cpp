@@ -60,6 +60,7 @@ Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool run
   options.keep_lids = given.keep_lids;
   options.sm_nodes = given.sm_nodes;
   options.runs_opensm = runs_opensm;
+  options.routes_ip = given.namespaces;
   options.warn = warn;
   if (!given.dpdk.empty()) options.library_directory = TRY(daemon::library_directory());
   if (!given.dpdk_mtu.empty()) options.dpdk_mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);

@@ -43,6 +43,9 @@ struct Host {
   std::string name;
   bool elsewhere = false;  // Another machine runs this host.
   std::vector<u8> cabled_ports;
+  // Ports of one subnet have the same number here. It is empty unless Options::routes_ip is set and
+  // some host has two cables, and else has an entry for each cabled port.
+  std::vector<u32> subnets;
 };
 
 // --keep-lids has taken this from the dump.
@@ -133,6 +136,7 @@ struct Options {
   bool keep_lids = false;
   std::vector<std::string> sm_nodes;
   bool runs_opensm = false;
+  bool routes_ip = false;  // The daemon gives hosts routes between subnets, as --netns has it do.
   // make_plan() tells this of whatever will not be as the topology's file says.
   Explain warn = [](auto) {};
 };

@@ -4,6 +4,7 @@
 #include "base/byte_order.h"
 #include "model/backend/changes.h"
 #include "model/backend/describe.h"
+#include "model/backend/host_subnets.h"
 #include "model/backend/managers.h"
 #include "model/backend/placement.h"
 #include "model/network/dpdk/ethdev.h"
@@ -63,6 +64,7 @@ class Backend final : public software::Backend {
       tell(fabric_.name(node), cause);
     });
     fabric_.on_unattended_host([tell = listeners.unattended](NodeId host) { tell(raw(host)); });
+    if (options.routes_ip) number_host_subnets(fabric_.topology(), hosts_);
     if (options.dpdk.empty()) return {};
     auto ethernet = TRY(
         open_ethdev(options.library_directory, {options.dpdk, options.dpdk_eal, options.dpdk_mtu}));

@@ -5,6 +5,6 @@ model_for_programs = declare_dependency(
 model_for_daemon = declare_dependency(
   link_with: static_library('model_for_daemon',
     files('backend.cpp', 'change_links.cpp', 'change_nodes.cpp', 'describe.cpp',
-      'managers.cpp', 'placement.cpp'), dpdk_loader,
+      'host_subnets.cpp', 'managers.cpp', 'placement.cpp'), dpdk_loader,
     dependencies: model_pci),
   dependencies: model_pci)

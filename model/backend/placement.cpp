@@ -110,7 +110,8 @@ std::optional<std::string> mixed_interfaces(const Topology& topology, const Memb
   if (!ib0 || !ib1) return std::nullopt;
   return fmt::format(
       "{} is ib0 in a subnet where {} is ib1, so their default IP addresses do not "
-      "reach each other: give that subnet a network with --addresses",
+      "reach each other: use --netns, which routes between them, or give that subnet a network "
+      "with --addresses",
       name_of(topology, *ib0), name_of(topology, *ib1));
 }
 
@@ -193,7 +194,7 @@ Result<> check_management(const Topology& topology, std::span<const PortId> chos
                         : ""));
     }
   }
-  for (size_t i = 0; subnets.size() > 1 && i < subnets.size(); ++i) {
+  for (size_t i = 0; !options.routes_ip && subnets.size() > 1 && i < subnets.size(); ++i) {
     if (const auto mixed = mixed_interfaces(topology, subnets[i])) options.warn(*mixed);
   }
   if (!hostless.empty()) {
