@@ -26,6 +26,8 @@ inline constexpr u32 kHostMask = 0xffff;
 inline constexpr u32 kMaxHostNumber = kHostMask - 1;
 
 struct HostInterface {
+  bool operator==(const HostInterface&) const = default;
+
   constexpr u32 ipv4() const { return kIpv4Networks[interface] | host; }
   // The networks are unique local ones: fd75:6863:6100::/64 and fd75:6863:6100:1::/64.
   constexpr std::array<u8, 16> ipv6() const {

@@ -38,8 +38,8 @@ std::optional<std::vector<u8>> echo_reply(const IpPacket& packet) {
   return icmp_packet(packet.destination(), packet.source(), message);
 }
 
-// The report comes from the absent host's address, since the kernel refuses one from its own.
-std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet) {
+std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet,
+                                                const SocketAddress& reporter) {
   constexpr size_t kMostQuoted = 512;
   if (packet.protocol() == icmp_protocol(packet.is_ipv4()) &&
       IcmpHeader::Type::get(packet.payload()) != echo_request_type(packet)) {
@@ -49,7 +49,7 @@ std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet) {
   IcmpHeader::Type::set(message, packet.is_ipv4() ? ICMP_DEST_UNREACH : ICMP6_DST_UNREACH);
   IcmpHeader::Code::set(message, packet.is_ipv4() ? ICMP_HOST_UNREACH : ICMP6_DST_UNREACH_ADDR);
   append(message, packet.bytes().first(std::min(packet.bytes().size(), kMostQuoted)));
-  return icmp_packet(packet.destination(), packet.source(), message);
+  return icmp_packet(reporter, packet.source(), message);
 }
 
 }  // namespace uhca::daemon::ipoib

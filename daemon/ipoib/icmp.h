@@ -22,6 +22,7 @@ std::optional<u8> icmp_type(const IpPacket& packet);
 std::optional<std::vector<u8>> echo_reply(const IpPacket& packet);
 // Tells the sender of `packet` that no host answers at its destination. It gives nothing if the
 // packet itself reports an error.
-std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet);
+std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet,
+                                                const SocketAddress& reporter);
 
 }  // namespace uhca::daemon::ipoib

@@ -58,6 +58,8 @@ Result<> Interface::start() {
 Result<> Interface::attach(Tun& tun) {
   TRY(tun.set_mtu(mtu_));
   TRY(tun.set_carrier(carrier_));
+  // In another namespace the addresses are the user's to give, and ours may be in use there.
+  if (tun.has_moved()) kept_.clear();
   std::vector<InterfaceAddress> kept;
   for (InterfaceAddress address : kept_) {
     // A guess at the prefix could take a route away from the machine, but not from a new namespace.
@@ -72,7 +74,7 @@ Result<> Interface::attach(Tun& tun) {
   reading_ = TRY(loop_.watch(tun.fd(), 0, [this](u32) { read_kernel(); }));
   kept_ = std::move(kept);
   tun_ = &tun;
-  is_up_in_kernel_ = tun.state().up;
+  times_up_in_kernel_ = tun.state().times_up;
   tun.on_change([this] { follow_kernel(); });
   follow_kernel();
   return {};
@@ -92,14 +94,28 @@ std::optional<InterfaceAddress> Interface::address_near(const SocketAddress& pee
   return source ? std::optional(InterfaceAddress{*source}) : std::nullopt;
 }
 
+bool Interface::is_route_to(const SocketAddress& peer) const {
+  return tun_ != nullptr && tun_->direct_source(peer.host());
+}
+
+std::optional<SocketAddress> Interface::gateway_to(const SocketAddress& peer, bool is_bound) const {
+  return tun_ != nullptr ? tun_->gateway_to(peer.host(), is_bound) : std::nullopt;
+}
+
 ib::LinkAddress Interface::link_address() const {
   return link_ ? link_->address() : ib::LinkAddress{.gid = port_.view().gids.at(0)};
 }
 
 void Interface::follow_kernel() {
   // The kernel drops this address with the interface, and cannot make it without a link address.
-  if (!std::exchange(is_up_in_kernel_, tun_->state().up) && tun_->state().up)
+  if (std::exchange(times_up_in_kernel_, tun_->state().times_up) != tun_->state().times_up)
     complain_if_failed(tun_->add_address(link_local_address(link_address().gid)));
+  if (const std::string& why = tun_->state().why_lost; !why.empty()) {
+    port_.hca().explain(
+        fmt::format("IPoIB on port {}: the interface has moved, and the daemon {}: move it only to "
+                    "a namespace of the fabric's owner",
+                    port_.number(), why));
+  }
   addresses_ = tun_->state().addresses;
   addresses_.insert(addresses_.end(), kept_.begin(), kept_.end());
   if (tun_->state().up) complain_if_failed(start());
@@ -193,21 +209,22 @@ void Interface::read_kernel() {
     bytes += read->bytes.size();
     const auto packet = IpPacket::parse(read->bytes);
     if (!packet || !link_) continue;
-    const SocketAddress to = packet->destination();
     groups_changed |= may_report_groups(*packet);
-    outbox_->send(recipient_of(to), to.ether_type(), packet->bytes(), read->offload);
+    outbox_->send(recipient_of(*packet), packet->destination().ether_type(), packet->bytes(),
+                  read->offload);
     link_->queue().flush();
   }
   if (groups_changed) tun_->refresh();
 }
 
-Outbox::Recipient Interface::recipient_of(const SocketAddress& destination) {
+Outbox::Recipient Interface::recipient_of(const IpPacket& packet) {
+  const SocketAddress destination = packet.destination();
   if (destination.is_multicast()) return link_->group(destination);
   if (destination == SocketAddress::ipv4(INADDR_BROADCAST)) return link_->broadcast();
   for (const InterfaceAddress& own : tun_->state().addresses) {
     if (own.broadcast() == destination) return link_->broadcast();
   }
-  return tun_->next_hop(destination);
+  return tun_->next_hop(packet.source(), destination);
 }
 
 }  // namespace uhca::daemon::ipoib

@@ -31,6 +31,10 @@ class Interface {
   // Gives the address with the longest prefix that takes `peer` in, or else the source of a
   // route that leads straight to it.
   std::optional<InterfaceAddress> address_near(const SocketAddress& peer) const;
+  // Says whether the kernel's route to `peer` leads straight out of this interface.
+  bool is_route_to(const SocketAddress& peer) const;
+  // Gives the gateway if the route leads to one on this interface, as Tun::gateway_to() does.
+  std::optional<SocketAddress> gateway_to(const SocketAddress& peer, bool is_bound) const;
 
   ib::LinkAddress link_address() const;  // Its QP's number is zero until the start.
   bool has_carrier() const { return carrier_; }
@@ -50,13 +54,14 @@ class Interface {
   void receive_ip(const IpPacket& packet, const Frame& frame);
   void read_kernel();
   void set_reading(bool reading);
-  Outbox::Recipient recipient_of(const SocketAddress& destination);
+  Outbox::Recipient recipient_of(const IpPacket& packet);
 
   void ask_for(const SocketAddress& address);
   void hear(const Discovery& message, const Frame& frame);
   void announce();
   void say(Discovery message, std::optional<Outbox::Recipient> to = std::nullopt);
   void settle(const SocketAddress& address, const std::optional<ib::LinkAddress>& link);
+  void report_unreachable(const IpPacket& packet);
   void complain_if_failed(const Result<>& outcome);
 
   EventLoop& loop_;
@@ -65,7 +70,7 @@ class Interface {
   // The daemon serves these by itself, since they were never given to a kernel.
   std::vector<InterfaceAddress> kept_;
   std::vector<InterfaceAddress> addresses_;  // These are the kernel's, and then the kept ones.
-  bool is_up_in_kernel_ = false;
+  u32 times_up_in_kernel_ = 0;
   Duration room_poll_{};  // It grows while the send queue stays full.
   bool carrier_ = true;
   u32 mtu_;

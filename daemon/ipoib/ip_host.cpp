@@ -27,16 +27,32 @@ IpHost::Interface* IpHost::interface_with(const SocketAddress& address) const {
 IpHost::Interface* IpHost::interface_towards(const SocketAddress& peer,
                                              const SubnetPort* port) const {
   Interface* best = nullptr;
-  std::pair<int, bool> best_rank{-1, false};
+  std::tuple<bool, int, bool> best_rank{false, -1, false};
   for (const auto& interface : interfaces_) {
     const auto own = interface->address_near(peer);
     if (!own || (port != nullptr && &interface->port() != port)) continue;
-    const std::pair<int, bool> rank{own->prefix_length, interface->port().view().active};
+    const bool active = interface->port().view().active;
+    const std::tuple<bool, int, bool> rank{active && interface->is_route_to(peer),
+                                           own->prefix_length, active};
     if (rank <= best_rank) continue;
     best_rank = rank;
     best = interface.get();
   }
   return best;
+}
+
+// Linux gives this error too, unless a resolver such as ibacm knows the peer's GID.
+Result<> IpHost::check_no_gateway(const SocketAddress& peer, const SubnetPort* port) const {
+  for (const auto& interface : interfaces_) {
+    if (port != nullptr && &interface->port() != port) continue;
+    if (const auto gateway = interface->gateway_to(peer, port != nullptr)) {
+      return fail(EADDRNOTAVAIL,
+                  "{} is beyond the IP gateway {}, which forwards no RDMA: use an address in this "
+                  "subnet or, if a router leads there, list its GID with --addresses",
+                  peer.to_string(), gateway->to_string());
+    }
+  }
+  return {};
 }
 
 std::optional<SocketAddress> IpHost::source_for(const SocketAddress& peer,
@@ -56,6 +72,10 @@ std::optional<SocketAddress> IpHost::source_for(const SocketAddress& peer,
 }
 
 Result<> IpHost::start(const HostNetwork* network) {
+  if (network != nullptr && network->forwards && interfaces_[0]->tun() == nullptr) {
+    if (const Result<> allowed = check_forwarding_allowed(); !allowed)
+      interfaces_[0]->port().hca().explain(allowed.error().message);
+  }
   for (size_t index = 0; index < interfaces_.size(); ++index) {
     Interface& interface = *interfaces_[index];
     if (network != nullptr && interface.tun() == nullptr)

@@ -21,6 +21,9 @@ class IpHost {
   Interface* interface_with(const SocketAddress& address) const;
   // Gives the interface that has `peer` for a neighbour, on `port` unless that is null.
   Interface* interface_towards(const SocketAddress& peer, const SubnetPort* port) const;
+  // Fails if the route to `peer` has a gateway. No RDMA crosses one, and ARP cannot find a port
+  // behind it.
+  Result<> check_no_gateway(const SocketAddress& peer, const SubnetPort* port) const;
   // Gives the address from which to speak to `peer`, preferring those of `port`.
   std::optional<SocketAddress> source_for(const SocketAddress& peer, const SubnetPort& port) const;
 

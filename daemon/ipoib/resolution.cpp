@@ -65,10 +65,19 @@ void Interface::settle(const SocketAddress& address, const std::optional<ib::Lin
   searches_.notify(address, link ? Result<ib::Gid>(link->gid) : unanswered(address));
   if (link) return outbox_->retry();
   for (const std::vector<u8>& bytes : outbox_->take_back(address)) {
-    const auto packet = IpPacket::parse(bytes);
-    const auto report = packet && tun_ != nullptr ? host_unreachable(*packet) : std::nullopt;
-    if (report) tun_->write({}, std::array{ConstBytes(*report)});
+    if (const auto packet = IpPacket::parse(bytes); packet && tun_ != nullptr)
+      report_unreachable(*packet);
   }
+}
+
+// As under Linux, the report is from our address that faces the sender. Where the daemon may not
+// send that, it seems to come from the absent host.
+void Interface::report_unreachable(const IpPacket& packet) {
+  const auto own = tun_->source_for(packet.source());
+  auto report = own ? host_unreachable(packet, *own) : std::nullopt;
+  if (report && tun_->send_as_host(packet.source(), *report)) return;
+  report = host_unreachable(packet, packet.destination());
+  if (report) tun_->write({}, std::array{ConstBytes(*report)});
 }
 
 void Interface::hear(const Discovery& message, const Frame& frame) {

@@ -2,14 +2,11 @@
 
 #include <fcntl.h>
 #include <sched.h>
-
-#include "base/child.h"
-#include "ipc/message.h"
+#include <sys/statvfs.h>
 
 namespace uhca::daemon {
 namespace {
 
-constexpr int kMakerTimeoutMs = 30'000;
 constexpr u32 kLoopbackIndex = 1;
 
 Result<> write_setting(const char* path, const std::string& value) {
@@ -47,17 +44,38 @@ Result<> leave_namespaces(const Fd& user_namespace) {
   return fail_errno("cannot make a network namespace");
 }
 
-// This runs in a child of the daemon's, which ends once it has sent the descriptors back.
+// A container may have /proc/sys read-only, and a host that is no gateway works without all this.
+void configure_network(bool forwards) {
+  const auto set = [](std::string_view name, const std::string& value) {
+    (void)write_setting(fmt::format("/proc/sys/net/{}", name).c_str(), value);
+  };
+  set("ipv4/ping_group_range", fmt::format("{0} {0}", getegid()));
+  set("ipv6/conf/default/router_solicitations", "0");
+  set("ipv6/conf/default/keep_addr_on_down", "1");
+  // A new namespace would have the machine's values of these. A filter would drop a reply that
+  // comes back through another gateway.
+  set("ipv4/ip_forward", forwards ? "1" : "0");
+  set("ipv4/conf/all/rp_filter", "0");
+  set("ipv4/conf/default/rp_filter", "0");
+  if (!forwards) return;
+  set("ipv6/conf/all/forwarding", "1");
+  // The kernel silently drops what it routes to an interface with no carrier. Without that route
+  // the search for the host fails, and the sender is told.
+  set("ipv4/conf/default/ignore_routes_with_linkdown", "1");
+  set("ipv6/conf/default/ignore_routes_with_linkdown", "1");
+  // That search is on the sender's own subnet, to which the sender must not be redirected.
+  set("ipv4/conf/all/send_redirects", "0");
+  set("ipv4/conf/default/send_redirects", "0");
+}
+
+// This runs in a child of the daemon's.
 Result<std::vector<Fd>> furnish(const Fd& user_namespace, const std::string& host_name,
-                                size_t interfaces) {
+                                size_t interfaces, bool forwards) {
   if (const auto left = leave_namespaces(user_namespace); !left) return forbidden(left.error());
   if (sethostname(host_name.data(), host_name.size()) != 0)
     return forbidden(fail_errno("cannot set the host's name").error());
   TRY(RouteNetlink(TRY(RouteNetlink::open_socket(0))).bring_up(kLoopbackIndex));
-  // A container may have /proc/sys read-only, and the host works without these.
-  (void)write_setting("/proc/sys/net/ipv4/ping_group_range", fmt::format("{0} {0}", getegid()));
-  (void)write_setting("/proc/sys/net/ipv6/conf/default/router_solicitations", "0");
-  (void)write_setting("/proc/sys/net/ipv6/conf/default/keep_addr_on_down", "1");
+  configure_network(forwards);
 
   std::vector<Fd> files;
   for (const char* path : {"/proc/self/ns/user", "/proc/self/ns/net", "/proc/self/ns/uts"}) {
@@ -71,17 +89,6 @@ Result<std::vector<Fd>> furnish(const Fd& user_namespace, const std::string& hos
   return files;
 }
 
-void report(const Fd& socket, const Result<std::vector<Fd>>& files) {
-  if (!files) {
-    const Error& error = files.error();
-    ipc::send(socket.get(), {{.status = error.code}, ipc::text_bytes(error.message)}, 0);
-    return;
-  }
-  std::vector<int> numbers;
-  std::ranges::transform(*files, std::back_inserter(numbers), &Fd::get);
-  ipc::send(socket.get(), {.descriptors = numbers}, 0);
-}
-
 }  // namespace
 
 Result<> make_user_namespace() {
@@ -93,38 +100,20 @@ Result<> make_user_namespace() {
   return write_setting("/proc/self/gid_map", fmt::format("{0} {0} 1", group));
 }
 
-Failure out_of_descriptors() {
-  return fail(EMFILE,
-              "--netns: the daemon has no descriptor left: raise `ulimit -Hn`, and start the "
-              "fabric again");
+Result<> check_forwarding_allowed() {
+  struct statvfs mounted{};
+  if (statvfs("/proc/sys/net", &mounted) == 0 && (mounted.f_flag & ST_RDONLY) == 0) return {};
+  return fail(EROFS,
+              "it cannot forward IP between its subnets, since /proc/sys is read-only: Docker "
+              "takes `--security-opt systempaths=unconfined`");
 }
 
-Result<NamespaceMaker::Made> NamespaceMaker::make(const std::string& host_name, size_t interfaces) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return fail_errno("cannot make a socket");
-  const Fd ours(ends[0]);
-  Fd theirs(ends[1]);
-  const pid_t child = TRY(fork_dependent());
-  if (child == 0) {
-    report(theirs, furnish(user_namespace_, host_name, interfaces));
-    _exit(EXIT_SUCCESS);
-  }
-  theirs.reset();
-  ipc::Incoming answer;
-  const int unheard = ipc::receive_within(ours.get(), answer, kMakerTimeoutMs);
-  const int status = reap(child, 0s);
-  if (unheard == EMFILE) return out_of_descriptors();
-  if (unheard != 0) {
-    return fail(unheard, "the process that makes namespaces {}", describe_exit(status));
-  }
-  if (answer.header().status != 0)
-    return fail(answer.header().status, "{}", ipc::text_of(answer.body()));
-  if (answer.descriptors().size() != HostNamespaces::kCount + interfaces * TunFiles::kCount)
-    return out_of_descriptors();
-
+Result<NamespaceMaker::Made> NamespaceMaker::make(const std::string& host_name, size_t interfaces,
+                                                  bool forwards) {
+  const auto errand = [&] { return furnish(user_namespace_, host_name, interfaces, forwards); };
+  auto files = TRY(open_in_child(HostNamespaces::kCount + interfaces * TunFiles::kCount, errand));
   Made made{.interfaces = std::vector<TunFiles>(interfaces)};
-  auto next = answer.descriptors().begin();
+  auto next = files.begin();
   for (Fd& file : made.namespaces.files) file = std::move(*next++);
   for (TunFiles& interface : made.interfaces) {
     for (Fd& file : interface.files) file = std::move(*next++);

@@ -5,6 +5,7 @@
 // namespace's owner has every capability there.
 #pragma once
 
+#include "daemon/netns/errand.h"
 #include "daemon/netns/tun.h"
 
 namespace uhca::daemon {
@@ -20,7 +21,8 @@ struct HostNamespaces {
 // there.
 Result<> make_user_namespace();
 
-Failure out_of_descriptors();
+// Fails where a new namespace's settings cannot be written, so that no host can be a gateway.
+Result<> check_forwarding_allowed();
 
 class NamespaceMaker {
  public:
@@ -31,7 +33,7 @@ class NamespaceMaker {
 
   // The new network has its loopback up, and nothing else. If the kernel refuses, the error names
   // the cure.
-  Result<Made> make(const std::string& host_name, size_t interfaces);
+  Result<Made> make(const std::string& host_name, size_t interfaces, bool forwards);
 
  private:
   Fd user_namespace_;  // It is that of the first host.

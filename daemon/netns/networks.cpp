@@ -18,8 +18,9 @@ Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t
     host_names_ = std::move(names);
   }
   const software::Host* host = addresses_.host(node);
-  auto made = make(host != nullptr ? host_names_->at(host - addresses_.hosts().data()) : own_name,
-                   interfaces);
+  const size_t index = host != nullptr ? host - addresses_.hosts().data() : 0;
+  auto made = make(host != nullptr ? host_names_->at(index) : own_name, interfaces,
+                   plan_routing(addresses_.hosts(), index));
   if (!made) {
     if (made.error().code == EMFILE) return out_of_descriptors();
     return fail(made.error().code, "--netns: {}", made.error().message);
@@ -28,11 +29,14 @@ Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t
   return {};
 }
 
-Result<HostNetwork> Networks::make(const std::string& host_name, size_t interfaces) {
-  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces));
-  HostNetwork network{std::move(made.namespaces)};
+Result<HostNetwork> Networks::make(const std::string& host_name, size_t interfaces,
+                                   Routing routing) {
+  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces, routing.forwards));
+  HostNetwork network{.namespaces = std::move(made.namespaces), .forwards = routing.forwards};
   for (TunFiles& files : made.interfaces)
     network.tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
+  for (size_t number = 0; number < std::min(interfaces, routing.routes.size()); ++number)
+    network.tuns[number]->keep_routes(std::move(routing.routes[number]));
   return network;
 }
 

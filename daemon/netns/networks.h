@@ -12,6 +12,7 @@ namespace uhca::daemon {
 struct HostNetwork {
   HostNamespaces namespaces;               // They are empty in the machine's own network.
   std::vector<std::unique_ptr<Tun>> tuns;  // The Nth is for the host's Nth interface.
+  bool forwards = false;                   // The topology makes the host a gateway.
 };
 
 class Networks {
@@ -28,7 +29,7 @@ class Networks {
   Result<> use_machine(u32 node, size_t interfaces);
 
  private:
-  Result<HostNetwork> make(const std::string& host_name, size_t interfaces);
+  Result<HostNetwork> make(const std::string& host_name, size_t interfaces, Routing routing);
 
   EventLoop& loop_;
   const AddressBook& addresses_;

@@ -8,6 +8,7 @@ namespace uhca::daemon {
 namespace {
 
 constexpr u8 kOperationallyUp = 6;  // RFC 2863's state, which linux/if.h calls IF_OPER_UP.
+constexpr u32 kRouteMetric = 2048;  // `ip route add` gives IPv4 routes 0, and IPv6 routes 1024.
 
 class NetlinkRequest {
  public:
@@ -58,6 +59,13 @@ std::optional<SocketAddress> address_in(const nlmsghdr& message, u16 type) {
   return bytes.empty() ? std::nullopt : std::optional(SocketAddress::of_ip_bytes(bytes));
 }
 
+// An IPv4 route may have an IPv6 gateway, which comes after its family.
+std::optional<SocketAddress> gateway_in(const nlmsghdr& route) {
+  const ConstBytes via = attribute_in<rtmsg>(route, RTA_VIA);
+  if (via.size() <= sizeof(sa_family_t)) return address_in<rtmsg>(route, RTA_GATEWAY);
+  return SocketAddress::of_ip_bytes(via.subspan(sizeof(sa_family_t)));
+}
+
 ifinfomsg about_link(u32 index) { return {.ifi_index = static_cast<int>(index)}; }
 
 }  // namespace
@@ -68,6 +76,21 @@ Result<Fd> RouteNetlink::open_socket(u32 groups) {
   if (!opened || bind(opened.get(), reinterpret_cast<const sockaddr*>(&own), sizeof own) != 0)
     return fail_errno("cannot open a netlink socket");
   return opened;
+}
+
+bool RouteNetlink::read_notices(const Fd& socket, u32 index) {
+  bool was_down = false;
+  // Each notice comes alone, and its beginning is enough.
+  struct {
+    nlmsghdr header;
+    ifinfomsg link;
+  } notice{};
+  while (recv(socket.get(), &notice, sizeof notice, 0) >= 0 || errno == ENOBUFS) {
+    was_down |= notice.header.nlmsg_type == RTM_NEWLINK &&
+                std::cmp_equal(notice.link.ifi_index, index) &&
+                (notice.link.ifi_flags & IFF_UP) == 0;
+  }
+  return was_down;
 }
 
 Result<> RouteNetlink::ask(nlmsghdr& request, std::string_view purpose, Reader read) {
@@ -114,11 +137,28 @@ Result<> RouteNetlink::add_address(u32 index, const InterfaceAddress& address) {
   return ask(request.header(), "give an interface the address " + address.address.to_string());
 }
 
+Result<> RouteNetlink::add_route(u32 index, const IpRoute& route) {
+  NetlinkRequest request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE,
+                         rtmsg{.rtm_family = static_cast<u8>(route.network.address.family),
+                               .rtm_dst_len = route.network.prefix_length,
+                               .rtm_table = RT_TABLE_MAIN,
+                               .rtm_protocol = RTPROT_STATIC,
+                               .rtm_scope = route.gateway ? RT_SCOPE_UNIVERSE : RT_SCOPE_LINK,
+                               .rtm_type = RTN_UNICAST});
+  request.put(RTA_DST, route.network.address.ip_bytes());
+  request.put(RTA_OIF, bytes_of(index));
+  request.put(RTA_PRIORITY, bytes_of(kRouteMetric));
+  if (route.gateway) request.put(RTA_GATEWAY, route.gateway->ip_bytes());
+  return ask(request.header(), "add a route");
+}
+
 Result<RouteNetlink::LinkState> RouteNetlink::link_state(u32 index) {
   LinkState state;
   const auto note = [&state](const nlmsghdr& link) {
+    const ConstBytes name = attribute_in<ifinfomsg>(link, IFLA_IFNAME);
     state = {(body_of<ifinfomsg>(link).ifi_flags & IFF_UP) != 0,
-             from_bytes<u32>(attribute_in<ifinfomsg>(link, IFLA_MTU))};
+             from_bytes<u32>(attribute_in<ifinfomsg>(link, IFLA_MTU)),
+             std::string(name.begin(), std::ranges::find(name, 0))};
   };
   TRY(ask(NetlinkRequest(RTM_GETLINK, 0, about_link(index)).header(), "find an interface", note));
   return state;
@@ -137,17 +177,20 @@ Result<std::vector<InterfaceAddress>> RouteNetlink::addresses(u32 index) {
   return found;
 }
 
-RouteNetlink::Route RouteNetlink::route(u32 index, const SocketAddress& destination) {
+RouteNetlink::Route RouteNetlink::route(const Question& question) {
+  const u8 bits = question.to.ip_bytes().size() * 8;
   NetlinkRequest request(RTM_GETROUTE, 0,
-                         rtmsg{.rtm_family = static_cast<u8>(destination.family),
-                               .rtm_dst_len = static_cast<u8>(destination.ip_bytes().size() * 8)});
-  request.put(RTA_DST, destination.ip_bytes());
-  request.put(RTA_OIF, bytes_of(index));
+                         rtmsg{.rtm_family = static_cast<u8>(question.to.family),
+                               .rtm_dst_len = bits,
+                               .rtm_src_len = question.from ? bits : u8{0}});
+  request.put(RTA_DST, question.to.ip_bytes());
+  if (question.from) request.put(RTA_SRC, question.from->ip_bytes());
+  request.put(RTA_IIF, bytes_of(question.entry));
+  request.put(RTA_OIF, bytes_of(question.exit));
   Route found;
   (void)ask(request.header(), "find a route", [&found](const nlmsghdr& route) {
-    found = {from_bytes<u32>(attribute_in<rtmsg>(route, RTA_OIF)),
-             address_in<rtmsg>(route, RTA_GATEWAY), address_in<rtmsg>(route, RTA_PREFSRC),
-             body_of<rtmsg>(route).rtm_type == RTN_LOCAL};
+    found = {from_bytes<u32>(attribute_in<rtmsg>(route, RTA_OIF)), gateway_in(route),
+             address_in<rtmsg>(route, RTA_PREFSRC), body_of<rtmsg>(route).rtm_type == RTN_LOCAL};
   });
   return found;
 }

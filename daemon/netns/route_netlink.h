@@ -1,11 +1,11 @@
-// RouteNetlink does what `ip link`, `ip address` and `ip route get` do, in its socket's namespace.
+// RouteNetlink does what `ip link`, `ip address` and `ip route` do, in its socket's namespace.
 // The kernel answers inside the call that asks, so nothing here waits.
 #pragma once
 
 #include <functional>
 
 #include "base/fd.h"
-#include "daemon/ip/socket_address.h"
+#include "daemon/ip/gateways.h"
 
 struct nlmsghdr;
 
@@ -16,6 +16,15 @@ class RouteNetlink {
   struct LinkState {
     bool up = false;
     u32 mtu = 0;
+    std::string name;
+  };
+
+  // An index of zero names no interface.
+  struct Question {
+    SocketAddress to;
+    std::optional<SocketAddress> from;
+    u32 entry = 0;  // A packet that is being forwarded came in by this interface.
+    u32 exit = 0;
   };
 
   struct Route {
@@ -27,16 +36,21 @@ class RouteNetlink {
 
   // The socket hears the notices of `groups`, which are RTMGRP_* bits.
   static Result<Fd> open_socket(u32 groups);
+  // Empties such a socket, and says whether a notice had the interface down.
+  static bool read_notices(const Fd& socket, u32 index);
   explicit RouteNetlink(Fd socket) : socket_(std::move(socket)) {}
 
   // Each of these takes an interface's index.
   Result<> bring_up(u32 index);
   Result<> set_mtu(u32 index, u32 bytes);
   Result<> add_address(u32 index, const InterfaceAddress& address);
+  // A route that the user adds for the same network takes precedence.
+  Result<> add_route(u32 index, const IpRoute& route);
   Result<LinkState> link_state(u32 index);
   Result<std::vector<InterfaceAddress>> addresses(u32 index);
-  // With an index of zero the kernel chooses the interface. With no route the result is empty.
-  Route route(u32 index, const SocketAddress& destination);
+
+  // With no route the result is empty.
+  Route route(const Question& question);
 
  private:
   using Reader = std::function<void(const nlmsghdr& answer)>;

@@ -2,21 +2,45 @@
 
 #include <fcntl.h>
 #include <linux/if_tun.h>
+#include <linux/nsfs.h>
 #include <linux/rtnetlink.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
+#include <netinet/in.h>
+#include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 
 #include <climits>
 
 #include "base/text.h"
+#include "daemon/netns/errand.h"
 
 namespace uhca::daemon {
 namespace {
 
 constexpr size_t kLongestPacket = 0xffff + 40;  // IPv6's length leaves out its header.
 constexpr size_t kMostNextHops = 65'536;
+
+constexpr u32 notices_of(std::initializer_list<rtnetlink_groups> groups) {
+  u32 bits = 0;
+  for (const rtnetlink_groups group : groups) bits |= 1U << (group - 1);
+  return bits;
+}
+
+constexpr u32 kFollowedNotices =
+    notices_of({RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
+                RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP,
+                RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF});
+
+bool is_same_file(const Fd& one, const Fd& other) {
+  struct stat first{};
+  struct stat second{};
+  return fstat(one.get(), &first) == 0 && fstat(other.get(), &second) == 0 &&
+         first.st_ino == second.st_ino;
+}
 
 std::string contents_of(const Fd& file) {
   std::string text;
@@ -81,44 +105,85 @@ Result<TunFiles> TunFiles::open() {
     return Failure(std::move(error));
   }
   files[kRequests] = TRY(RouteNetlink::open_socket(0));
-  files[kChanges] =
-      TRY(RouteNetlink::open_socket(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
-                                    RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE));
+  files[kChanges] = TRY(RouteNetlink::open_socket(kFollowedNotices));
   for (const auto& [file, path] : {std::pair{kIpv4Groups, "/proc/self/net/igmp"},
                                    std::pair{kIpv6Groups, "/proc/self/net/igmp6"}}) {
     // A kernel with no IPv6 has no such file, and no such groups.
     files[file].reset(::open(access(path, F_OK) == 0 ? path : "/dev/null", O_RDONLY | O_CLOEXEC));
     if (!files[file]) return fail_errno("cannot open {}", path);
   }
+  // Such a socket only sends. Where it is forbidden, a file on which sending fails stands in.
+  files[kRawIpv4].reset(socket(AF_INET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, IPPROTO_RAW));
+  if (!files[kRawIpv4]) files[kRawIpv4].reset(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!files[kRawIpv4]) return fail_errno("cannot open a raw socket");
   return opened;
 }
 
-Tun::Tun(TunFiles& files)
-    : device_(std::move(files.files[TunFiles::kDevice])),
-      netlink_(std::move(files.files[TunFiles::kRequests])),
-      changes_(std::move(files.files[TunFiles::kChanges])),
-      ipv4_groups_(std::move(files.files[TunFiles::kIpv4Groups])),
-      ipv6_groups_(std::move(files.files[TunFiles::kIpv6Groups])),
+Result<TunFiles> TunFiles::open_in(const Fd& network_namespace) {
+  const auto errand = [target = network_namespace.get()]() -> Result<std::vector<Fd>> {
+    if (setns(target, CLONE_NEWNET) != 0) {
+      const Fd owner(ioctl(target, NS_GET_USERNS));
+      if (!owner || setns(owner.get(), CLONE_NEWUSER) != 0 || setns(target, CLONE_NEWNET) != 0)
+        return fail_errno("cannot enter its namespace");
+    }
+    TunFiles opened = TRY(open());
+    return std::vector(std::move_iterator(opened.files.begin()),
+                       std::move_iterator(opened.files.end()));
+  };
+  std::vector<Fd> files = TRY(open_in_child(kCount, errand));
+  TunFiles opened;
+  std::ranges::move(files, opened.files.begin());
+  return opened;
+}
+
+Tun::Tun(EventLoop& loop, Fd device, Home home)
+    : loop_(loop),
+      device_(std::move(device)),
+      home_(home),
       buffer_(sizeof(Offload) + kLongestPacket) {}
 
 Result<std::unique_ptr<Tun>> Tun::create(EventLoop& loop, TunFiles files, Home home) {
-  std::unique_ptr<Tun> tun(new Tun(files));
+  std::unique_ptr<Tun> tun(new Tun(loop, std::move(files.files[TunFiles::kDevice]), home));
   ifreq request{};
   std::ranges::copy("ib%d", request.ifr_name);
   request.ifr_flags = static_cast<short>(IFF_TUN | IFF_NO_PI | IFF_VNET_HDR | IFF_TUN_EXCL);
   if (ioctl(tun->fd(), TUNSETIFF, &request) != 0 ||
       ioctl(tun->fd(), TUNSETLINK, ARPHRD_INFINIBAND) != 0 ||
-      ioctl(tun->fd(), TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6) != 0 ||
-      ioctl(tun->fd(), TUNSETPERSIST, home == Home::kOwnNamespace ? 1 : 0) != 0 ||
-      ioctl(tun->changes_.get(), SIOCGIFINDEX, &request) != 0) {
+      ioctl(tun->fd(), TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6) != 0) {
     return fail_errno("cannot make a TUN interface");
   }
-  tun->home_ = home;
-  tun->name_ = request.ifr_name;
-  tun->index_ = request.ifr_ifindex;
-  tun->watch_ =
-      TRY(loop.watch(tun->changes_.get(), EPOLLIN, [self = tun.get()](u32) { self->refresh(); }));
+  tun->state_.name = request.ifr_name;
+  TRY(tun->settle_in(files));
   return tun;
+}
+
+// The files are those of the namespace that has the interface now.
+Result<> Tun::settle_in(TunFiles& files) {
+  ifreq request{};
+  if (ioctl(fd(), TUNSETPERSIST, home_ == Home::kOwnNamespace && !has_moved_ ? 1 : 0) != 0 ||
+      ioctl(fd(), TUNGETIFF, &request) != 0 ||
+      ioctl(files.files[TunFiles::kChanges].get(), SIOCGIFINDEX, &request) != 0) {
+    return fail_errno("cannot find the TUN interface");
+  }
+  watch_ =
+      TRY(loop_.watch(files.files[TunFiles::kChanges].get(), EPOLLIN, [this](u32) { refresh(); }));
+  index_ = request.ifr_ifindex;
+  netlink_ = RouteNetlink(std::move(files.files[TunFiles::kRequests]));
+  changes_ = std::move(files.files[TunFiles::kChanges]);
+  ipv4_groups_ = std::move(files.files[TunFiles::kIpv4Groups]);
+  ipv6_groups_ = std::move(files.files[TunFiles::kIpv6Groups]);
+  raw_ipv4_ = std::move(files.files[TunFiles::kRawIpv4]);
+  return {};
+}
+
+// The interface has left its namespace. It fails with EBADFD if it was deleted.
+Result<> Tun::follow_move() {
+  const Fd now(ioctl(fd(), TUNGETDEVNETNS));
+  if (!now) return fail_errno("cannot open its namespace");
+  if (!first_namespace_) first_namespace_.reset(ioctl(changes_.get(), SIOCGSKNS));
+  has_moved_ = !is_same_file(now, first_namespace_);
+  TunFiles files = TRY(TunFiles::open_in(now));
+  return settle_in(files);
 }
 
 Result<> Tun::bring_up() {
@@ -130,7 +195,7 @@ Result<> Tun::bring_up() {
 Result<> Tun::set_carrier(bool present) {
   const int carrier = present ? 1 : 0;
   if (ioctl(fd(), TUNSETCARRIER, &carrier) != 0)
-    return fail_errno("cannot set {}'s carrier", name_);
+    return fail_errno("cannot set {}'s carrier", name());
   return {};
 }
 
@@ -141,37 +206,79 @@ Result<> Tun::add_address(const InterfaceAddress& address) {
   return no_ipv6 ? Result<>() : added;
 }
 
-SocketAddress Tun::next_hop(const SocketAddress& destination) {
+// A TUN device is not told the next hop, so we ask the kernel to route such a packet again. One
+// that is being forwarded is taken to have come in by the interface that leads back to its source.
+SocketAddress Tun::next_hop(const SocketAddress& source, const SocketAddress& destination) {
   if (next_hops_.size() >= kMostNextHops) next_hops_.clear();
-  const auto [entry, is_new] = next_hops_.try_emplace(destination);
-  if (is_new) entry->second = netlink_.route(index_, destination).gateway.value_or(destination);
-  return entry->second;
+  const auto [entry, is_new] = next_hops_.try_emplace({source, destination});
+  if (!is_new) return entry->second;
+  const RouteNetlink::Route back = netlink_.route({.to = source});
+  RouteNetlink::Route route =
+      netlink_.route({.to = destination, .from = source, .entry = back.is_local ? 0 : back.index});
+  if (route.index != index_) route = netlink_.route({.to = destination, .exit = index_});
+  return entry->second = route.gateway.value_or(destination);
+}
+
+std::optional<SocketAddress> Tun::gateway_to(const SocketAddress& peer, bool is_bound) {
+  const RouteNetlink::Route route = netlink_.route({.to = peer, .exit = is_bound ? index_ : 0});
+  return route.index == index_ ? route.gateway : std::nullopt;
+}
+
+std::optional<SocketAddress> Tun::source_for(const SocketAddress& peer) {
+  return netlink_.route({.to = peer}).source;
 }
 
 std::optional<SocketAddress> Tun::direct_source(const SocketAddress& peer) {
-  const RouteNetlink::Route route = netlink_.route(0, peer);
+  const RouteNetlink::Route route = netlink_.route({.to = peer});
   return route.index == index_ && !route.gateway ? route.source : std::nullopt;
 }
 
 bool Tun::is_settling(const SocketAddress& address) {
   return address.family == AF_INET6 &&
          std::ranges::count(state_.addresses, address, &InterfaceAddress::address) != 0 &&
-         !netlink_.route(index_, address).is_local;
+         !netlink_.route({.to = address, .exit = index_}).is_local;
 }
 
 void Tun::refresh() {
-  // The notices only say that something has changed, so it does not matter if some were lost.
-  while (recv(changes_.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS) {
-  }
+  // The state is read afresh, so it matters little if notices were lost.
+  bool was_down = RouteNetlink::read_notices(changes_, index_) || !state_.up;
   next_hops_.clear();
-  const auto link = netlink_.link_state(index_).value_or(RouteNetlink::LinkState{});
-  State now{link.up, link.mtu};
+  State now{.times_up = state_.times_up};
+  auto link = netlink_.link_state(index_);
+  if (!link) {
+    const Result<> followed = follow_move();
+    if (!followed && followed.error().code != EBADFD) now.why_lost = followed.error().message;
+    link = netlink_.link_state(index_);
+    was_down = true;
+  }
+  if (link) {
+    now.up = link->up;
+    now.mtu = link->mtu;
+    if (!has_moved_) now.name = link->name;
+  }
+  if (now.up && was_down) {
+    ++now.times_up;
+    // The kernel refuses a route if IPv6 is off, or if the user has taken an address away.
+    for (const IpRoute& route : has_moved_ ? std::span<IpRoute>() : routes_)
+      (void)netlink_.add_route(index_, route);
+  }
   if (now.up) {
     now.addresses = netlink_.addresses(index_).value_or(state_.addresses);
     add_ipv4_groups(contents_of(ipv4_groups_), index_, now.groups);
     add_ipv6_groups(contents_of(ipv6_groups_), index_, now.groups);
   }
   if (std::exchange(state_, now) != now) on_change_();
+}
+
+// IPv4 refuses a packet from a wire that has one of the host's own addresses, and IPv6 does not.
+bool Tun::send_as_host(const SocketAddress& destination, ConstBytes packet) {
+  if (destination.family == AF_INET6) {
+    write({}, std::array{packet});
+    return true;
+  }
+  const sockaddr_in to{.sin_family = AF_INET, .sin_addr = {htonl(destination.ipv4())}};
+  return sendto(raw_ipv4_.get(), packet.data(), packet.size(), 0,
+                reinterpret_cast<const sockaddr*>(&to), sizeof to) >= 0;
 }
 
 std::expected<Tun::Packet, int> Tun::read() {

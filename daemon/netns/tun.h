@@ -1,5 +1,6 @@
 // A Tun is an interface of the kernel's whose packets the daemon carries. The kernel keeps its
-// addresses, routes and groups, as for any other, and the daemon follows them.
+// addresses, routes and groups, as for any other, and the daemon follows them. It also follows the
+// interface itself, if the user moves it to another namespace.
 #pragma once
 
 #include <functional>
@@ -31,9 +32,10 @@ struct Offload {
 
 // These stay with the network namespace in which they were opened, whoever comes to hold them.
 struct TunFiles {
-  enum File : u8 { kDevice, kRequests, kChanges, kIpv4Groups, kIpv6Groups, kCount };
+  enum File : u8 { kDevice, kRequests, kChanges, kIpv4Groups, kIpv6Groups, kRawIpv4, kCount };
 
   static Result<TunFiles> open();
+  static Result<TunFiles> open_in(const Fd& network_namespace);
 
   std::array<Fd, kCount> files;
 };
@@ -45,6 +47,9 @@ class Tun {
 
     bool up = false;
     u32 mtu = 0;
+    std::string name;      // It is empty unless the interface is where it was made.
+    u32 times_up = 0;      // The interface has come up this often.
+    std::string why_lost;  // It has moved, and the daemon cannot follow.
     std::vector<InterfaceAddress> addresses;
     std::vector<SocketAddress> groups;
   };
@@ -61,7 +66,8 @@ class Tun {
   // The interface is called ibN, with the first free number, and begins down.
   static Result<std::unique_ptr<Tun>> create(EventLoop& loop, TunFiles files, Home home);
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return state_.name; }
+  bool has_moved() const { return has_moved_; }
   Home home() const { return home_; }
   u32 index() const { return index_; }
   const State& state() const { return state_; }
@@ -72,8 +78,16 @@ class Tun {
   Result<> set_carrier(bool present);
   // An IPv6 address is left out where the kernel has IPv6 turned off.
   Result<> add_address(const InterfaceAddress& address);
-  // Gives the destination itself unless its route has a gateway.
-  SocketAddress next_hop(const SocketAddress& destination);
+  // The kernel gets these each time that the interface comes up where it was made.
+  void keep_routes(std::vector<IpRoute> routes) { routes_ = std::move(routes); }
+
+  // Gives the destination itself unless the route of such a packet has a gateway.
+  SocketAddress next_hop(const SocketAddress& source, const SocketAddress& destination);
+  // Gives the gateway on this interface by which the kernel reaches `peer`, if there is one. For a
+  // sender that `is_bound` to the interface, no other's routes count.
+  std::optional<SocketAddress> gateway_to(const SocketAddress& peer, bool is_bound);
+  // Gives the source that the kernel would use for `peer`, by whichever interface.
+  std::optional<SocketAddress> source_for(const SocketAddress& peer);
   // Gives the source that the kernel would use, if it reaches `peer` by this interface and with no
   // gateway.
   std::optional<SocketAddress> direct_source(const SocketAddress& peer);
@@ -85,22 +99,33 @@ class Tun {
   std::expected<Packet, int> read();
   // The kernel drops what it does not want, as it would from a wire.
   void write(const Offload& offload, std::span<const ConstBytes> parts);
+  // Has the kernel route a packet that is from one of its own addresses. Without CAP_NET_RAW, that
+  // fails for IPv4.
+  bool send_as_host(const SocketAddress& destination, ConstBytes packet);
   // Learns the state again. The kernel reports a change of groups only to the link, by IGMP or MLD.
   void refresh();
 
  private:
-  explicit Tun(TunFiles& files);
+  Tun(EventLoop& loop, Fd device, Home home);
 
+  Result<> settle_in(TunFiles& files);
+  Result<> follow_move();
+
+  EventLoop& loop_;
   Fd device_;
-  RouteNetlink netlink_;
+  RouteNetlink netlink_{Fd()};
   Fd changes_;
   Fd ipv4_groups_;
   Fd ipv6_groups_;
-  std::string name_;
+  Fd raw_ipv4_;
   u32 index_ = 0;
-  Home home_{};
+  Home home_;
+  Fd first_namespace_;  // It is kept from the first move on.
+  bool has_moved_ = false;
   State state_;
-  std::map<SocketAddress, SocketAddress> next_hops_;  // It goes by destination.
+  std::vector<IpRoute> routes_;
+  // It goes by source and destination.
+  std::map<std::pair<SocketAddress, SocketAddress>, SocketAddress> next_hops_;
   std::function<void()> on_change_ = [] {};
   std::vector<u8> buffer_;
   EventLoop::Handle watch_;

@@ -22,7 +22,8 @@ void run(ConstBytes input) {
       require(Discovery::from_arp(arp->encode()).has_value(), "we can read our own ARP");
     if (const auto packet = IpPacket::parse(frame)) {
       static_cast<void>(Discovery::from_ipv6(*packet));
-      for (const auto& answer : {echo_reply(*packet), host_unreachable(*packet)})
+      for (const auto& answer :
+           {echo_reply(*packet), host_unreachable(*packet, packet->destination())})
         require(!answer || IpPacket::parse(*answer)->is_intact(), "our ICMP is intact");
       coalescer.add(*packet);
     }

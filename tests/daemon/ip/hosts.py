@@ -21,9 +21,12 @@ TWO_RAILS = """
 
 
 class Hosts(Case):
+    is_ordinary = True
+
     def setUp(self) -> None:
         super().setUp()
-        self.become_ordinary()
+        if self.is_ordinary:
+            self.become_ordinary()
         self.sockets = f"python3 {self.copy(Path(__file__).with_name('sockets.py'), 'sockets.py')}"
 
     def write(self, name: str, text: str) -> str:

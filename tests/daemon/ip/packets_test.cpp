@@ -103,8 +103,8 @@ TEST(NeighbourDiscovery, RefusesWhatIsDamagedOrForwarded) {
 
 TEST(Icmp, ReportsNoErrorAboutAnError) {
   const Packet datagram = IpPacket::make(ip("10.0.0.1"), ip("10.0.0.2"), IPPROTO_UDP, Packet(8));
-  const Packet report = host_unreachable(*IpPacket::parse(datagram)).value();
-  EXPECT_FALSE(host_unreachable(*IpPacket::parse(report)));
+  const Packet report = host_unreachable(*IpPacket::parse(datagram), ip("10.0.0.3")).value();
+  EXPECT_FALSE(host_unreachable(*IpPacket::parse(report), ip("10.0.0.3")));
   EXPECT_FALSE(echo_reply(*IpPacket::parse(report)));
 }
 
