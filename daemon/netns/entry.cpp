@@ -47,7 +47,8 @@ Result<> join(const HostNamespaces& host) {
     if (!join_one(HostNamespaces::kUser) || !join_one(HostNamespaces::kNetwork)) {
       return fail(EPERM,
                   "cannot enter the host's namespaces: under --netns only root and the fabric's "
-                  "owner can run programs, and not from a container or with capabilities dropped");
+                  "owner can run programs, and not from a container, with capabilities dropped, "
+                  "or from a host of a fabric that was started apart from this one");
     }
     TRY(keep_capabilities());
   }

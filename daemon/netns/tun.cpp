@@ -195,7 +195,7 @@ Result<> Tun::bring_up() {
 Result<> Tun::set_carrier(bool present) {
   const int carrier = present ? 1 : 0;
   if (ioctl(fd(), TUNSETCARRIER, &carrier) != 0)
-    return fail_errno("cannot set {}'s carrier", name());
+    return fail_errno("cannot set an interface's carrier");
   return {};
 }
 

@@ -81,6 +81,8 @@ Result<> Identifier::resolve_address(const std::optional<Source>& from, const So
   destination_ = to;
   const bool here = to.is_wildcard() || to.is_multicast();
   const auto gid = here ? std::nullopt : stack_.known_gid(to);
+  if (!here && !gid)
+    TRY(stack_.ip().check_no_gateway(to, port_ != nullptr ? &port_->subnet_port() : nullptr));
   here || gid ? take_destination(gid) : ask_neighbours(timeout);
   return {};
 }
@@ -91,10 +93,8 @@ void Identifier::ask_neighbours(Duration timeout) {
   const auto expected =
       queue_->is_strict() ? std::nullopt : stack_.addresses().expected_gid(destination_);
   if (expected && !stack_.ip().surroundings().needs_asking()) return take_destination(expected);
-  const SubnetPort* bound = port_ != nullptr ? &port_->subnet_port() : nullptr;
-  if (const Result<> direct = stack_.ip().check_no_gateway(destination_, bound); !direct)
-    return post_failure(CmEventType::kAddressError, direct.error());
-  ipoib::Interface* interface = stack_.ip().interface_towards(destination_, bound);
+  ipoib::Interface* interface = stack_.ip().interface_towards(
+      destination_, port_ != nullptr ? &port_->subnet_port() : nullptr);
   const auto answered = [this, interface, expected](const Result<mad::Gid>& gid) {
     if (gid && port_ == nullptr) {
       const mad::Gid own = interface->link_address().gid;

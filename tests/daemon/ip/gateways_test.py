@@ -251,7 +251,7 @@ class TwoSubnets(Gateways):
         self.rping("b", "g-ib1", self.rdma_server("g"), "--strict")
         for words in (f"-a {B}", f"-a {B6}", f"-I {A} -a {B}"):
             printed = finish(self.start_on("a", f"rping -c {words}", "--explain"), None)
-            self.assertIn("ADDR_ERROR, error -99", printed)
+            self.assertIn("rdma_resolve_addr: Cannot assign requested address", printed)
             self.assertRegex(printed, r"is beyond the IP gateway \S+[.:]2,")
 
 
