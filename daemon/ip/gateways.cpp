@@ -45,6 +45,7 @@ std::vector<std::optional<FirstHop>> find_first_hops(HostList hosts, const softw
   }
   std::vector<std::optional<FirstHop>> hops(hosts.size());
   std::vector<std::pair<u32, std::optional<FirstHop>>> queue;
+  queue.reserve(unsearched.size());
   for (const u32 subnet : own.subnets) queue.emplace_back(subnet, std::nullopt);
   for (size_t next = 0; next < queue.size(); ++next) {
     const auto [subnet, way_in] = queue[next];

@@ -138,13 +138,14 @@ Result<> RouteNetlink::add_address(u32 index, const InterfaceAddress& address) {
 }
 
 Result<> RouteNetlink::add_route(u32 index, const IpRoute& route) {
-  NetlinkRequest request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE,
-                         rtmsg{.rtm_family = static_cast<u8>(route.network.address.family),
-                               .rtm_dst_len = route.network.prefix_length,
-                               .rtm_table = RT_TABLE_MAIN,
-                               .rtm_protocol = RTPROT_STATIC,
-                               .rtm_scope = route.gateway ? RT_SCOPE_UNIVERSE : RT_SCOPE_LINK,
-                               .rtm_type = RTN_UNICAST});
+  NetlinkRequest request(
+      RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE,
+      rtmsg{.rtm_family = static_cast<u8>(route.network.address.family),
+            .rtm_dst_len = route.network.prefix_length,
+            .rtm_table = RT_TABLE_MAIN,
+            .rtm_protocol = RTPROT_STATIC,
+            .rtm_scope = route.gateway ? u8{RT_SCOPE_UNIVERSE} : u8{RT_SCOPE_LINK},
+            .rtm_type = RTN_UNICAST});
   request.put(RTA_DST, route.network.address.ip_bytes());
   request.put(RTA_OIF, bytes_of(index));
   request.put(RTA_PRIORITY, bytes_of(kRouteMetric));

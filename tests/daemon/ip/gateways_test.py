@@ -36,19 +36,6 @@ THREE_SUBNETS = """
     Hca 2 "k"
 """
 
-RAILS = """
-    Switch 4 "s1"
-    [1] "a"[1]
-    [2] "b"[1]
-
-    Switch 4 "s2"
-    [1] "a"[2]
-    [2] "b"[2]
-
-    Hca 2 "a"
-    Hca 2 "b"
-"""
-
 
 def blocks(heading):
     section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
@@ -287,7 +274,9 @@ class Layouts(Gateways):
         self.assertEqual(set(re.findall(r"From (\S+)", printed)), {"198.19.0.4", "198.18.0.5"})
 
     def test_rails_and_routers_make_no_gateway(self):
-        for topology in (RAILS, TWO_SUBNETS.replace('Hca 2 "g"', 'Rt 2 "g"')):
+        two_ports = TWO_SUBNETS.replace("Hca 1", "Hca 2").replace('[1] "b"[1]', '[1] "b"[2]')
+        rails = two_ports.replace('"s1"', '"s1"\n[3] "b"[1]').replace('"s2"', '"s2"\n[3] "a"[2]')
+        for topology in (rails, TWO_SUBNETS.replace('Hca 2 "g"', 'Rt 2 "g"')):
             self.up("--netns", "--topology", self.write("topology", topology))
             for node in "ab":
                 self.assertEqual(self.on(node, "ip route show table all proto static"), "")
