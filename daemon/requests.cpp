@@ -109,7 +109,8 @@ Result<> dispatch_to_node(Fabric& fabric, Request& request) {
   }
   connection.set_node(index);
   if (request.op() == kOpenVerbs)
-    return open_verbs(fabric.server(), node.name(), *TRY(node.hca(unit)), request);
+    return open_verbs(fabric.server(), node.name(), *TRY(node.hca(unit)), node.subnet_ports(),
+                      request);
   if (request.op() == kOpenUmad) return open_umad(TRY(node.port(unit)), request);
   if (request.op() == kOpenIssm) return open_issm(fabric.server(), TRY(node.port(unit)), request);
   if (request.op() == kOpenNetlink) return open_netlink(fabric, node, request);

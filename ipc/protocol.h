@@ -6,12 +6,13 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 10;
+inline constexpr u32 kVersion = 11;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
 inline constexpr const char* kNodeVariable = "UHCA_NODE";      // the node's index
 inline constexpr const char* kStrictVariable = "UHCA_STRICT";  // the seed of --strict
+inline constexpr const char* kRoutedVariable = "UHCA_ROUTED";  // not empty under --routed
 // This one is not empty if the process is in its node's own network namespace.
 inline constexpr const char* kNamespaceVariable = "UHCA_NETNS";
 
@@ -64,6 +65,7 @@ enum class Op : u16 {
   kAnnotate,         // verbs::ObjectId, text
   kExplain,          // text
   kMisuse,           // MisuseReport; no reply
+  kRouteAddress,     // ibv_ah_attr -> the same, by way of a router if its GID needs one
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

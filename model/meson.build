@@ -17,6 +17,7 @@ engine_sources = files(
   'transport/requester.cpp',
   'transport/responder.cpp',
   'transport/send_wqe.cpp',
+  'transport/strict.cpp',
 )
 model_engine_library = static_library('model_engine', engine_sources,
   override_options: ['unity=on', 'unity_size=100'],

@@ -61,9 +61,18 @@ struct ManagerPlace {
   u32 node = 0;
   u8 port = 0;  // On real cards this and the GUID are zero, and OpenSM chooses.
   Guid guid{};
-  bool stands_by = false;      // An earlier place has the master of its subnet.
-  std::optional<u8> priority;  // It is given where a subnet has several managers.
-  std::vector<KeptLid> lids;   // These are the whole subnet's.
+  bool stands_by = false;            // An earlier place has the master of its subnet.
+  std::optional<u8> priority;        // It is given where a subnet has several managers.
+  std::vector<KeptLid> lids;         // These are the whole subnet's.
+  std::optional<u32> routed_subnet;  // This counts the subnets that routers join, from 0.
+};
+
+// A path record tells this of the way between two ports.
+struct Way {
+  Lid slid{};
+  Lid dlid{};  // It is a router's if the hop limit is above 1.
+  u8 hop_limit = 0;
+  u8 mtu = 0;
 };
 
 using HostFilter = std::function<bool(u32 node)>;
@@ -88,9 +97,8 @@ class Backend {
   // Tells how far the subnet managers at these places have brought the fabric up.
   virtual ipc::Progress progress(std::span<const ManagerPlace> places) const = 0;
   virtual Gid gid_of(u32 node, u8 port) const = 0;
-  virtual std::optional<Lid> lid_of(const Gid& gid) const = 0;
-  // Follows the switches' tables between two GIDs that lid_of() knows, and returns the least MTU.
-  virtual Result<u8> path_mtu(const Gid& from, const Gid& to, u8 sl, u16 pkey) const = 0;
+  // Follows the tables of the switches and routers between two ports.
+  virtual Result<Way> find_way(const Gid& from, const Gid& to, u8 sl, u16 pkey) const = 0;
 
   // Changes the cable at each port in `names`, or none if one is bad. A zero byte ends each name.
   virtual Result<> change_links(const ipc::LinkRequest& change, std::string_view names) = 0;

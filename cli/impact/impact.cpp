@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/impact/present.h"
 #include "cli/impact/snapshot.h"
 #include "cli/report/json.h"
@@ -5,6 +7,15 @@
 
 namespace uhca::cli {
 namespace {
+
+void warn_of_routers(const status::Report& fabric) {
+  const auto may_route = [](const status::Node& node) {
+    const auto is_cabled = [](const status::Port& port) { return port.peer.has_value(); };
+    return node.kind == "router" && std::ranges::count_if(node.ports, is_cabled) > 1;
+  };
+  if (std::ranges::any_of(fabric.nodes, may_route))
+    report("routers are not followed, so hosts that only a router joins count as having no path");
+}
 
 class ImpactCommand final : public Command {
  public:
@@ -21,6 +32,7 @@ class ImpactCommand final : public Command {
   Result<int> run() override {
     const auto fabric = TRY(FabricHandle::join());
     const auto [report, tables] = TRY(impact::take_snapshot(*fabric));
+    warn_of_routers(report);
     if (names_.empty()) return show(impact::rank_parts(report.nodes, tables), report);
     const auto parts = TRY(impact::find_parts(*fabric, report, names_));
     return show(impact::assess_outage(report.nodes, tables, parts), report);

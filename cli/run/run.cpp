@@ -15,6 +15,8 @@ class RunCommand final : public Command {
     run_options_.declare(parser);
     parser.flag("--sysfs", run_options_.mounts_sys,
                 "Mount /sys/class/infiniband, for programs that the shim cannot reach");
+    parser.flag("--routed", run_options_.is_routed,
+                "Send to GIDs of other subnets by a router, whatever LID the program names");
     parser.program(program_);
   }
 

@@ -45,6 +45,7 @@ Result<int> RunOptions::run(const FabricHandle& fabric, const std::string& node,
   std::vector<daemon::Variable>& environment = placement.environment;
   const auto settings = TRY(strict.resolve(inherited ? inherited : placement.strict));
   add_variables(settings, environment);
+  if (is_routed) environment.push_back({ipc::kRoutedVariable, "1"});
   std::optional<ipc::Channel> capture;
   if (!capture_file.empty()) capture = TRY(fabric.capture(capture_file, false));
   TRY(fabric.await_active());

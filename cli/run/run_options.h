@@ -13,7 +13,8 @@ struct RunOptions {
 
   std::string capture_file;
   bool explain = false;
-  bool mounts_sys = false;  // Only `run` has this option.
+  bool mounts_sys = false;  // Only `run` has this option and the next.
+  bool is_routed = false;
   StrictOptions strict;
 
   void declare(Parser& parser);

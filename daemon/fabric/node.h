@@ -35,6 +35,7 @@ class Node {
   const software::Card* software_card() const { return cards_.software.get(); }
   const std::vector<std::unique_ptr<device::Hca>>& hcas() const { return hcas_; }
   const std::vector<device::HcaPort>& ports() const { return ports_; }
+  std::span<const std::unique_ptr<SubnetPort>> subnet_ports() const { return subnet_ports_; }
   IpHost& ip() const { return *ip_; }
   CmStack& cm() const { return *cm_; }
 

@@ -16,15 +16,11 @@ constexpr mad::Gid kAssignedGroupPrefix{0xff, 0x12, 0xa0, 0x1b};
 }  // namespace
 
 Result<mad::sa::Path> StaticAdministrator::trace(mad::sa::Path path) {
-  const auto source = backend_.lid_of(path.sgid);
-  const auto destination = backend_.lid_of(path.dgid);
-  if (!source || !destination) {
-    return fail(EINVAL, "no port has the GID {}",
-                mad::sa::to_string(source ? path.dgid : path.sgid));
-  }
-  path.slid = *source;
-  path.dlid = *destination;
-  path.mtu = TRY(backend_.path_mtu(path.sgid, path.dgid, path.sl, path.pkey));
+  const software::Way way = TRY(backend_.find_way(path.sgid, path.dgid, path.sl, path.pkey));
+  path.slid = way.slid;
+  path.dlid = way.dlid;
+  path.hop_limit = way.hop_limit;
+  path.mtu = way.mtu;
   path.rate = IBV_RATE_100_GBPS;
   path.packet_life = kPacketLife;
   return path;

@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMaxCommandOutput = size_t{64} << 10;
 constexpr size_t kMaxNoteLength = 256;
+constexpr Duration kPathPatience = 2s;
 
 std::optional<ibv_event_type> async_event_of(hw::EventType event) {
   using enum hw::EventType;
@@ -35,7 +36,8 @@ Result<> answer_with_table(Request& request, const std::vector<T>& table) {
 
 }  // namespace
 
-Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca, Request& request) {
+Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca,
+                    VerbsSession::Ports ports, Request& request) {
   TRY(hca.device().health());
   auto async_events = TRY(EventChannel::find(server, request.take_descriptor(0)));
   Fd failure_page(fcntl(hca.failure_page(), F_DUPFD_CLOEXEC, 0));
@@ -47,16 +49,17 @@ Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca, R
   request.append(grant.parameters);
   for (Fd& descriptor : grant.descriptors) request.attach(std::move(descriptor));
   request.attach(std::move(failure_page));
-  request.connection().adopt(
-      std::make_unique<VerbsSession>(node, hca, client, grant.id, std::move(async_events), server));
+  request.connection().adopt(std::make_unique<VerbsSession>(node, hca, ports, client, grant.id,
+                                                            std::move(async_events), server));
   return {};
 }
 
-VerbsSession::VerbsSession(std::string node, device::Hca& hca, pid_t client, u64 grant,
+VerbsSession::VerbsSession(std::string node, device::Hca& hca, Ports ports, pid_t client, u64 grant,
                            std::shared_ptr<EventChannel> async_events, Server& server)
     : server_(server),
       node_(std::move(node)),
       hca_(hca),
+      ports_(ports),
       client_(client),
       async_events_(std::move(async_events)),
       ledger_(hca.registry(), [&bus = hca.device().bus(), grant] { bus.evict(grant); }),
@@ -94,6 +97,8 @@ Result<> VerbsSession::handle(Request& request) {
       return {};
     case ipc::Op::kMisuse:
       return pass_on_misuse(request);
+    case ipc::Op::kRouteAddress:
+      return route_address(request);
     default:
       return Session::handle(request);
   }
@@ -139,6 +144,39 @@ Result<> VerbsSession::unsubscribe(Request& request) {
   if (read.completion > 0) read.completion -= subscription.channel->withdraw(subscription.cookie);
   subscriptions_.erase(oldest);
   return request.answer(read);
+}
+
+// An address that is wrong in itself goes back unchanged, for the verbs to refuse.
+Result<> VerbsSession::route_address(Request& request) {
+  auto address = TRY(request.read<ibv_ah_attr>());
+  const auto found = std::ranges::find_if(ports_, [&](const auto& port) {
+    return &port->hca() == &hca_ && port->number() == address.port_num;
+  });
+  if (found == ports_.end()) return request.answer(address);
+  SubnetPort& port = **found;
+  const mad::PortView& view = port.view();
+  const mad::Gid destination = std::to_array(address.grh.dgid.raw);
+  if (address.grh.sgid_index >= view.gids.size() ||
+      !ib::is_beyond(view.subnet_prefix(), destination))
+    return request.answer(address);
+
+  const auto reply = std::make_shared<std::optional<Reply>>();
+  const auto answered = [reply, address](const Result<mad::sa::Path>& path) mutable {
+    if (path) {
+      address.dlid = raw(path->dlid);
+      address.grh.hop_limit = path->hop_limit;
+      (*reply)->send(bytes_of(address));
+    } else {
+      (*reply)->send(Error{EHOSTUNREACH, "--routed: " + path.error().message});
+    }
+  };
+  path_question_ = TRY(port.administrator().find_path({.dgid = destination,
+                                                       .sgid = view.gids[address.grh.sgid_index],
+                                                       .traffic_class = address.grh.traffic_class,
+                                                       .pkey = port.default_pkey()},
+                                                      kPathPatience, answered));
+  *reply = request.defer();
+  return {};
 }
 
 Result<> VerbsSession::annotate(Request& request) {

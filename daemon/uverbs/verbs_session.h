@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "daemon/ip/subnet_port.h"
 #include "daemon/uverbs/event_channel.h"
 #include "device/hca.h"
 #include "device/ledger.h"
@@ -11,7 +12,9 @@ namespace uhca::daemon {
 
 class VerbsSession final : public Session {
  public:
-  VerbsSession(std::string node, device::Hca& hca, pid_t client, u64 grant,
+  using Ports = std::span<const std::unique_ptr<SubnetPort>>;  // These are all of the node's.
+
+  VerbsSession(std::string node, device::Hca& hca, Ports ports, pid_t client, u64 grant,
                std::shared_ptr<EventChannel> async_events, Server& server);
 
   Result<> handle(Request& request) override;
@@ -31,12 +34,14 @@ class VerbsSession final : public Session {
   Result<> execute(Request& request);
   Result<> subscribe(Request& request);
   Result<> unsubscribe(Request& request);
+  Result<> route_address(Request& request);
   Result<> annotate(Request& request);
   Result<> pass_on_misuse(Request& request);
 
   Server& server_;
   std::string node_;
   device::Hca& hca_;
+  Ports ports_;
   pid_t client_;
   std::shared_ptr<EventChannel> async_events_;
   // Firmware may reuse a number before its last user has unsubscribed, so one number can have
@@ -44,8 +49,10 @@ class VerbsSession final : public Session {
   std::multimap<std::pair<verbs::ObjectKind, u32>, std::shared_ptr<Subscription>> subscriptions_;
   device::Ledger ledger_;
   ObserverToken device_events_;
+  ObserverToken path_question_;
 };
 
-Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca, Request& request);
+Result<> open_verbs(Server& server, const std::string& node, device::Hca& hca,
+                    VerbsSession::Ports ports, Request& request);
 
 }  // namespace uhca::daemon

@@ -58,6 +58,11 @@ bool sees_the_daemon(const Channel& channel) {
 
 bool Client::serves(const char* ibdev_path) { return read_endpoint(ibdev_path).has_value(); }
 
+bool Client::wants_routes() {
+  const char* value = std::getenv(kRoutedVariable);
+  return value != nullptr && *value != 0;
+}
+
 Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path, OpenBus open_bus) {
   const auto [device, socket_path] = TRY(read_endpoint(ibdev_path));
   Result<Channel> channel = Channel::connect(socket_path);
@@ -148,6 +153,11 @@ Result<> Client::open_xrc_target(u32 xrcd, QpNumber qp) {
 
 void Client::annotate(verbs::ObjectId object, std::string_view note) {
   tell(channel_.fd(), Op::kAnnotate, bytes_of(object), note);
+}
+
+Result<ibv_ah_attr> Client::route(const ibv_ah_attr& address) {
+  if (address.is_global == 0) return address;
+  return TRY(call(Op::kRouteAddress, bytes_of(address))).as<ibv_ah_attr>();
 }
 
 bool Client::report_misuse(const MisuseReport& report) {

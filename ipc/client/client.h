@@ -17,6 +17,8 @@ class Client final : public verbs::Host {
   // Whether the device with this sysfs directory is one of ours.
   static bool serves(const char* ibdev_path);
 
+  static bool wants_routes();  // Whether the process runs under --routed.
+
   // `open_bus` turns the daemon's grant into this process's bus, whatever kind of card it is for.
   using OpenBus = Result<std::unique_ptr<hw::Bus>> (*)(hw::BusGrant);
   static Result<std::unique_ptr<Client>> open(const char* ibdev_path, OpenBus open_bus);
@@ -39,6 +41,9 @@ class Client final : public verbs::Host {
   void annotate(verbs::ObjectId object, std::string_view note) override;
   void explain(std::string_view cause) override;
   const std::atomic<u32>& failure() const override { return *failure_; }
+
+  // Gives an address the LID and hop limit of the SA's path, if its GID is in another subnet.
+  Result<ibv_ah_attr> route(const ibv_ah_attr& address);
 
   // Takes no lock and allocates nothing. Returns false if the daemon cannot be told.
   bool report_misuse(const MisuseReport& report);

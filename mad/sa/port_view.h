@@ -4,8 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/byte_order.h"
-#include "ib/transport.h"
+#include "ib/gid.h"
 
 namespace uhca::mad {
 
@@ -28,7 +27,7 @@ struct PortView {
 
   std::optional<u8> gid_index(const Gid& gid) const {
     for (size_t i = 0; i < gids.size(); ++i) {
-      if (gids[i] == gid) return i;
+      if (gids[i] == gid || ib::answers_to(gids[i], gid)) return i;
     }
     return std::nullopt;
   }

@@ -1,6 +1,5 @@
 #include "mad/sa/records.h"
 
-#include <arpa/inet.h>
 #include <infiniband/umad_sa.h>
 
 #include "ib/field_copy.h"
@@ -52,11 +51,6 @@ void copy_member_record(auto& member, auto copy) {
 }
 
 }  // namespace
-
-std::string to_string(const Gid& gid) {
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
-}
 
 Path Path::decode(ConstBytes record) {
   Path path;

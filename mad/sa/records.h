@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/field.h"
+#include "ib/gid.h"
 #include "mad/sa/port_view.h"
 
 namespace uhca::mad::sa {
@@ -66,6 +67,6 @@ struct Member {
   u8 join_state = 0;  // UMAD_SA_MCM_JOIN_STATE_*
 };
 
-std::string to_string(const Gid& gid);
+using ib::to_string;
 
 }  // namespace uhca::mad::sa

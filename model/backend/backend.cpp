@@ -1,7 +1,7 @@
 // The daemon and the command line link this half of the model's back end.
 #include "software/backend.h"
 
-#include "base/byte_order.h"
+#include "ib/gid.h"
 #include "model/backend/changes.h"
 #include "model/backend/describe.h"
 #include "model/backend/host_subnets.h"
@@ -46,13 +46,13 @@ class Backend final : public software::Backend {
       : loop_(loop),
         quirks_(quirks),
         sm_ports_(std::move(sm_ports)),
+        routed_(topology),
         fabric_(loop, std::move(topology)) {
     for (u32 index = 0; index < node_count(); ++index) {
       const TopologyNode& node = fabric_.topology().nodes[index];
       if (node.kind != NodeKind::kHost) continue;
       auto& host = hosts_.emplace_back(index, fabric_.name(NodeId{index}), node.elsewhere);
       for (u8 number = 1; number <= node.port_count(); ++number) {
-        ports_by_guid_[raw(node.ports[number].guid)] = {NodeId{index}, number};
         if (node.ports[number].peer) host.cabled_ports.push_back(number);
       }
     }
@@ -90,7 +90,7 @@ class Backend final : public software::Backend {
 
   std::vector<software::ManagerPlace> place_managers(
       const software::HostFilter& is_free) const override {
-    return model::place_managers(fabric_.topology(), sm_ports_, is_free);
+    return model::place_managers(fabric_.topology(), routed_, sm_ports_, is_free);
   }
 
   ipc::Progress progress(std::span<const software::ManagerPlace> places) const override {
@@ -106,19 +106,23 @@ class Backend final : public software::Backend {
     return fabric_.host_port({NodeId{node}, port}).gids[0];
   }
 
-  std::optional<Lid> lid_of(const Gid& gid) const override {
-    const auto found = ports_by_guid_.find(guid_in(gid));
-    if (found == ports_by_guid_.end()) return std::nullopt;
-    const HostPort port = fabric_.host_port(found->second);
-    return port.gids[0] == gid ? std::optional(port.lid) : std::nullopt;
-  }
+  Result<software::Way> find_way(const Gid& from, const Gid& to, u8 sl, u16 pkey) const override {
+    const Routing& routing = fabric_.routing();
+    const auto source = routing.owner_of(from);
+    const auto destination = routing.owner_of(to);
+    if (!source || !destination)
+      return fail(EINVAL, "no port has the GID {}", ib::to_string(source ? to : from));
+    const EndPort& near = fabric_.subnet().end(*source);
+    const bool is_routed = is_beyond(near.gid_prefix, to);
+    const auto first = is_routed ? routing.router_towards(*source, to) : destination;
+    const std::string name = fabric_.name(destination->node);
+    if (!first) return fail(EINVAL, "no path to {}: no router leads to its subnet", name);
 
-  Result<u8> path_mtu(const Gid& from, const Gid& to, u8 sl, u16 pkey) const override {
-    const Path path =
-        fabric_.trace({ports_by_guid_.at(guid_in(from)), *lid_of(from), *lid_of(to), sl, pkey});
-    if (path.obstacle.empty()) return path.mtu;
-    return fail(EINVAL, "no path to {}: {}", fabric_.name(ports_by_guid_.at(guid_in(to)).node),
-                path.obstacle);
+    Flow flow{*source, near.lid, fabric_.subnet().end(*first).lid, sl, pkey};
+    if (is_routed) flow.grh = {.source = from, .destination = to, .hop_limit = kMostRouterHops};
+    const Path path = fabric_.trace(flow);
+    if (!path.obstacle.empty()) return fail(EINVAL, "no path to {}: {}", name, path.obstacle);
+    return software::Way{flow.slid, flow.dlid, is_routed ? kMostRouterHops : u8{0}, path.mtu};
   }
 
   Result<> change_links(const ipc::LinkRequest& change, std::string_view names) override {
@@ -150,13 +154,11 @@ class Backend final : public software::Backend {
   }
 
  private:
-  static u64 guid_in(const Gid& gid) { return load_be<u64>(&gid[8]); }
-
   EventLoop& loop_;
   Quirks quirks_;
   std::vector<PortId> sm_ports_;  // --sm-node has named these.
+  RoutedSubnets routed_;
   std::vector<software::Host> hosts_;
-  std::map<u64, PortId> ports_by_guid_;
   // The machine and the tunnel use the fabric, so they come after it and are destroyed first.
   Fabric fabric_;
   std::unique_ptr<Machine> machine_;

@@ -147,6 +147,7 @@ Result<std::vector<PortId>> find_manager_ports(const Topology& topology,
 }
 
 std::vector<software::ManagerPlace> place_managers(const Topology& topology,
+                                                   const RoutedSubnets& routed,
                                                    std::span<const PortId> chosen,
                                                    const software::HostFilter& is_free) {
   std::vector<software::ManagerPlace> places;
@@ -162,7 +163,8 @@ std::vector<software::ManagerPlace> place_managers(const Topology& topology,
            .guid = topology[node].ports[number].guid,
            .stands_by = i > 0,
            .priority = ports.size() > 1 ? std::optional<u8>(ports.size() - 1 - i) : std::nullopt,
-           .lids = kept_lids(topology, subnet)});
+           .lids = kept_lids(topology, subnet),
+           .routed_subnet = routed.number_of(subnet)});
     }
   }
   std::ranges::stable_partition(places, std::not_fn(&software::ManagerPlace::stands_by));

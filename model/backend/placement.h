@@ -1,7 +1,7 @@
 // Chooses the ports on which the daemon runs OpenSM, and checks that they can manage the fabric.
 #pragma once
 
-#include "model/network/topology/topology.h"
+#include "model/network/topology/subnets.h"
 #include "software/backend.h"
 
 namespace uhca::model {
@@ -12,6 +12,7 @@ Result<std::vector<PortId>> find_manager_ports(const Topology& topology,
 
 // This does the work of Backend::place_managers(). It prefers the `chosen` ports.
 std::vector<software::ManagerPlace> place_managers(const Topology& topology,
+                                                   const RoutedSubnets& routed,
                                                    std::span<const PortId> chosen,
                                                    const software::HostFilter& is_free);
 

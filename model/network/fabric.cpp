@@ -50,7 +50,7 @@ bool Fabric::congested() const {
 }
 
 Path Fabric::trace(const Flow& flow) const {
-  Path path = trace_path(subnet_, flow);
+  Path path = routing().trace(flow);
   if (transit_.capturing()) path.clean = false;
   return path;
 }

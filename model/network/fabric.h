@@ -86,6 +86,7 @@ class Fabric {
 
   // Finds a flow's path by following the tables, and changes nothing.
   Path trace(const Flow& flow) const;
+  const Routing& routing() const { return transit_.routing(); }
   // Counts traffic at both ends of each cable of a Path.
   void account(const Path& path, Traffic traffic);
   // Counts a packet that the adapter refused, and raises the trap.

@@ -30,15 +30,19 @@ std::optional<u32> counter_of(Worker& worker, const AnyRing& ring) {
 
 std::optional<Ends> Ends::find(Worker& worker, SendRecord& record, Send& send,
                                const Request& request) {
-  const LocalQp peer = find_local_qp(worker.arena(), request.dlid, request.dest_qp);
+  const LocalQp peer = find_local_qp(
+      worker.arena(), record.adapter.ports[record.qp.attributes.port],
+      {request.dlid, request.grh ? &request.grh->destination : nullptr}, request.dest_qp);
   if (peer.qp == nullptr || peer.qp->config.service != record.qp.config.service)
     return std::nullopt;
   const QpState state = peer.qp->state.load();
   const QpAttributes& theirs = peer.qp->attributes;
+  const PeerAddress back{theirs.path.dlid, theirs.path.global ? &theirs.path.destination : nullptr};
   const bool is_ours =
       request.transport == Transport::kUd
           ? theirs.qkey == request.qkey
-          : find_local_qp(worker.arena(), theirs.path.dlid, theirs.remote_qp).qp == &record.qp;
+          : find_local_qp(worker.arena(), peer.adapter->ports[theirs.port], back, theirs.remote_qp)
+                    .qp == &record.qp;
   if (!is_ours || state < QpState::kRtr || state > QpState::kSqError) return std::nullopt;
   return Ends(worker, record, send, request, peer);
 }

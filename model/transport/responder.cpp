@@ -1,5 +1,6 @@
 #include "model/transport/responder.h"
 
+#include "ib/gid.h"
 #include "ib/grh.h"
 #include "ib/subnet.h"
 #include "model/transport/rings/stage.h"
@@ -72,7 +73,7 @@ class Responder {
     const PortState& port = adapter_.ports[request_.port];
     if (request_.grh && !is_multicast(request_.dlid) &&
         std::ranges::find(port.gids, request_.grh->destination) == port.gids.end() &&
-        !is_for_administrator()) {
+        !is_for_default_gid(port) && !is_for_administrator()) {
       return object(Objection::kWrongGid);
     }
     if (!pkeys_match(request_.pkey, port.pkeys[qp_.attributes.pkey_index]) &&
@@ -85,6 +86,11 @@ class Responder {
       alert(worker_, adapter_, adapter_.alerted_qps, qp_.number);
     }
     return Step::kDone;
+  }
+
+  [[gnu::cold]] bool is_for_default_gid(const PortState& port) const {
+    return std::ranges::any_of(
+        port.gids, [this](const Gid& gid) { return answers_to(gid, request_.grh->destination); });
   }
 
   // A host that must send a GRH names the subnet administrator by a well-known GUID.

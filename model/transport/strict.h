@@ -10,18 +10,14 @@ struct LocalQp {
   Qp* qp = nullptr;  // It is null if the address is not that of a QP on this machine.
 };
 
-// Finds a QP by its address, whether or not a clean path leads there.
-inline LocalQp find_local_qp(Arena& arena, Lid lid, QpNumber number) {
-  const auto& indices = arena.fabric().adapters_by_lid;
-  const u32 index = raw(lid) < indices.size() ? indices[raw(lid)].load() : 0;
-  AdapterState* adapter = index != 0 ? arena.adapter(index) : nullptr;
-  if (adapter == nullptr || raw(number) >= adapter->qps.size()) return {};
-  Qp& qp = adapter->qp(number);
-  const PortState& port = adapter->ports[qp.attributes.port];
-  if (qp.state.load() == QpState::kReset || raw(port.lid) >> port.lmc != raw(lid) >> port.lmc)
-    return {};
-  return {adapter, &qp};
-}
+// A port sees another at this address. The GID counts only if it lies beyond a router.
+struct PeerAddress {
+  Lid lid{};
+  const Gid* gid = nullptr;
+};
+
+// Finds a QP by the address that it has for `seeker`, whether or not a clean path leads there.
+LocalQp find_local_qp(Arena& arena, const PortState& seeker, PeerAddress address, QpNumber number);
 
 inline Arrivals& arrivals_of(FabricState& fabric, const Qp& strict) {
   return fabric.strict_processes[strict.strictness.window.load() % kMaxWindows].arrivals;

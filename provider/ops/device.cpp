@@ -132,7 +132,9 @@ int close_xrcd(ibv_xrcd* xrcd) {
 
 ibv_ah* create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   return run_verb(pd->context, "create_ah", [&](Session& session) -> Result<ibv_ah*> {
-    auto ah = std::make_unique<AhHandle>(TRY(verbs::make_address_handle(session.context(), *attr)));
+    const ibv_ah_attr address = TRY(session.address_for(*attr));
+    auto ah =
+        std::make_unique<AhHandle>(TRY(verbs::make_address_handle(session.context(), address)));
     ah->domain = verbs::Use(TRY(checked(session, pd)));
     return session.keep(std::move(ah));
   });

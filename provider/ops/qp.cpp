@@ -151,12 +151,15 @@ int destroy_qp(ibv_qp* qp) {
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
   return run_on(qp, "modify_qp", [&](verbs::Qp& object) -> Result<> {
-    const StrictContext* strict = Session::of(qp->context).strict();
-    if (strict == nullptr) return object.modify(*attr, mask);
+    const Session& session = Session::of(qp->context);
+    ibv_qp_attr wanted = *attr;
+    if ((mask & IBV_QP_AV) != 0) wanted.ah_attr = TRY(session.address_for(attr->ah_attr));
+    const StrictContext* strict = session.strict();
+    if (strict == nullptr) return object.modify(wanted, mask);
     const ibv_qp_state state = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
     strict->inspector().changing_qp(object.number(),
                                     state == IBV_QPS_RESET || state == IBV_QPS_ERR);
-    TRY(object.modify(*attr, mask));
+    TRY(object.modify(wanted, mask));
     if (state == IBV_QPS_RESET) strict->inspector().reset_qp(object.number());
     return {};
   });

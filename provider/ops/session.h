@@ -7,6 +7,7 @@
 
 #include "base/no_cancellation.h"
 #include "base/private_fd.h"
+#include "ipc/client/client.h"
 #include "provider/abi/layout.h"
 #include "provider/inspection/strict_context.h"
 
@@ -45,7 +46,7 @@ struct Acknowledgements {
 
 class Session {
  public:
-  Session(const abi::Layout& layout, std::unique_ptr<verbs::Host> host,
+  Session(const abi::Layout& layout, std::unique_ptr<ipc::Client> host,
           std::unique_ptr<verbs::Context> context, std::unique_ptr<StrictContext> strict)
       : layout_(layout),
         process_(getpid()),
@@ -69,6 +70,11 @@ class Session {
   verbs::Context& context() const { return *context_; }
   StrictContext* strict() const { return strict_.get(); }  // null without --strict
   bool is_ours() const { return getpid() == process_; }    // false in a forked child
+
+  // Returns the program's address as the device is to get it, which differs only under --routed.
+  Result<ibv_ah_attr> address_for(const ibv_ah_attr& given) const {
+    return is_routed_ ? host_->route(given) : given;
+  }
 
   // Keeps libibverbs from closing the context's descriptors if their numbers have been reused.
   void forget_lost_descriptors() const;
@@ -121,7 +127,8 @@ class Session {
   FileIdentity command_file_;
   FileIdentity async_file_;
   pid_t process_;
-  std::unique_ptr<verbs::Host> host_;
+  bool is_routed_ = ipc::Client::wants_routes();
+  std::unique_ptr<ipc::Client> host_;
   std::unique_ptr<verbs::Context> context_;
   std::unique_ptr<StrictContext> strict_;
   std::mutex subscriptions_mutex_;  // a destroyed object's number may be reused at once

@@ -105,6 +105,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
       return fail(ENOMEM, "the daemon cannot map the state of {} (is `ulimit -v` set?)",
                   network_.name(host));
     state->index = index;
+    fabric_.last_adapter.store(index);
     adapters_.push_back(std::make_unique<Adapter>(static_cast<Engine&>(*this), *state, host));
     indices_[host] = index;
     return adapters_.back().get();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ib/gid.h"
 #include "model/network/agents/attributes.h"
 
 namespace uhca::model {
@@ -135,7 +136,10 @@ void Agents::reply(PortId entry, Packet& packet) {
   const Node& node = subnet_[entry.node];
   std::optional<PortId> from = PortId{entry.node, node.end_number(entry.number)};
   std::swap(packet.dlid, packet.slid);
-  if (packet.grh) std::swap(packet.grh->source, packet.grh->destination);
+  if (packet.grh) {
+    std::swap(packet.grh->source, packet.grh->destination);
+    packet.grh->hop_limit = ib::kMostRouterHops;
+  }
   if (packet.dest_qp == ib::kGsiQp) {
     packet.vl = 0;
     packet.dest_qp = std::exchange(packet.source_qp, ib::kGsiQp);

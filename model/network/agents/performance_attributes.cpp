@@ -82,7 +82,8 @@ MadStatus serve_counters(const AttributeRequest& request, std::span<const Counte
   if (number == 0 && !node.is_switch) number = request.entry.number;
   if (number != kAllPorts && number > node.port_count()) return MadStatus::kInvalid;
   const std::span<Port> all(node.ports);
-  const std::span<Port> ports = number == kAllPorts ? all.subspan(1) : all.subspan(number, 1);
+  const std::span<Port> ports =
+      number == kAllPorts ? all.subspan(node.has_enhanced_port0 ? 0 : 1) : all.subspan(number, 1);
 
   request.subnet.collect_traffic();
   for (const auto& [counter, store] : fields) {

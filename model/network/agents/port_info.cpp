@@ -90,10 +90,15 @@ void write_link(Subnet& subnet, PortId id, ConstBytes in) {
   take_unless_zero<PortInfo::LinkDownDefaultState>(in, port.link_down_default);
   take_unless_zero<PortInfo::NeighborMtu>(in, port.neighbor_mtu);
   take_unless_zero<PortInfo::OperationalVls>(in, port.operational_vls);
-  copy_link_settings(port, subnet[id.node].is_switch, FromFields{in});
+  copy_link_settings(port, subnet[id.node].is_switch && id.number != 0, FromFields{in});
 
   const u32 physical = PortInfo::PhysicalState::get(in);
   const u32 state = PortInfo::State::get(in);
+  // An enhanced port 0 has no cable to train or to disable, so it is never down.
+  if (id.number == 0) {
+    if (state != 0) subnet.set_state(id, std::max(static_cast<PortState>(state), PortState::kInit));
+    return;
+  }
   if (physical != 0) port.disabled = physical == raw(PhysicalState::kDisabled);
   if (physical != 0 || state == raw(PortState::kDown)) {
     subnet.retrain(id);
@@ -118,7 +123,7 @@ void write_end(Subnet& subnet, PortId id, ConstBytes in) {
   EndPort& end = subnet.end(id);
   const EndPort before = end;
   copy_end_settings(end, FromFields{in});
-  if (!subnet[id.node].is_switch || subnet.topology()[id.node].enhanced_port0)
+  if (!subnet[id.node].is_switch || subnet[id.node].has_enhanced_port0)
     end.lmc = PortInfo::Lmc::get(in);
   // A counter can only be cleared, so that writing back an old value loses no count.
   if (PortInfo::MkeyViolations::get(in) == 0) end.mkey_violations = 0;
@@ -183,7 +188,7 @@ MadStatus serve_port_info(const AttributeRequest& request) {
   if (!id) return MadStatus::kInvalid;
   Subnet& subnet = request.subnet;
   const Port& port = subnet[*id];
-  const bool has_link = id->number != 0;
+  const bool has_link = id->number != 0 || request.node().has_enhanced_port0;
   const bool valid = !request.set || ((!has_link || valid_link_settings(request.in, port)) &&
                                       (port.end == nullptr || valid_addresses(request.in)));
   if (request.set && valid) {

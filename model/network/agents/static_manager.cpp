@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/network/topology/subnets.h"
+#include "ib/gid.h"
 
 namespace uhca::model {
 namespace {
@@ -159,8 +159,23 @@ void StaticManager::assign_lids() {
   }
 }
 
+void StaticManager::assign_prefixes() {
+  if (routed_.empty()) return;
+  for (const Members& members : find_subnets(subnet_->topology())) {
+    const auto number = routed_.number_of(members);
+    const u64 prefix = number ? ib::kFirstRoutedPrefix + *number : ib::kDefaultGidPrefix;
+    for (const auto& [id, hops] : members) {
+      if (!(*subnet_)[id].link_up() || std::exchange(subnet_->end(id).gid_prefix, prefix) == prefix)
+        continue;
+      subnet_->port_updated(id);
+      subnet_->port_event(id, PortEvent::kGuidsChanged);
+    }
+  }
+}
+
 void StaticManager::sweep() {
   Subnet& subnet = *subnet_;
+  assign_prefixes();
   assign_lids();
   stop_flooding();
   Trunks trunks(subnet.nodes().size());

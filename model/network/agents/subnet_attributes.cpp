@@ -84,7 +84,7 @@ MadStatus serve_switch_info(const AttributeRequest& request) {
   Info::PartitionEnforcementCap::set(out, kSwitchPkeys);
   Info::CanEnforceInbound::set(out, true);
   Info::CanEnforceOutbound::set(out, true);
-  Info::EnhancedPort0::set(out, request.subnet.topology()[request.entry.node].enhanced_port0);
+  Info::EnhancedPort0::set(out, node.has_enhanced_port0);
   return valid ? MadStatus::kOk : MadStatus::kInvalid;
 }
 
@@ -99,6 +99,7 @@ MadStatus serve_guids(const AttributeRequest& request) {
     store_be<u64>(&request.out[i * sizeof(Guid)], raw(guids[i]));
   }
   if (guids != before) {
+    request.subnet.paths_changed();
     request.subnet.port_updated(request.entry);
     request.subnet.port_event(request.entry, PortEvent::kGuidsChanged);
   }

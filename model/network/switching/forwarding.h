@@ -35,6 +35,14 @@ inline constexpr Drop kWrongLid{kRcvErrors, kMalformedPackets, "the port does no
 inline constexpr Drop kDamaged{kRcvErrors, kLocalPhysicalErrors, "the packet's CRC is wrong"};
 inline constexpr Drop kCongested{kXmitDiscards, kHoqLifetimeDiscards,
                                  "the cables hold too many packets"};
+inline constexpr Drop kOutOfHops{kRcvSwitchRelayErrors, kLoopingErrors,
+                                 "the hop limit has run out"};
+inline constexpr Drop kLinkLocal{kRcvSwitchRelayErrors, kDlidMappingErrors,
+                                 "a router forwards nothing to or from a link-local GID"};
+inline constexpr Drop kUnknownPrefix{kRcvSwitchRelayErrors, kDlidMappingErrors,
+                                     "no active port of a router leads to that prefix"};
+inline constexpr Drop kUnknownGid{kRcvSwitchRelayErrors, kDlidMappingErrors,
+                                  "the router knows no port with that GID"};
 }  // namespace drops
 
 // These two return null if the packet may pass. `entry` is 0 if the node itself sends the packet.
@@ -51,7 +59,7 @@ bool is_multicast_exit(const Node& a_switch, u8 exit, Lid dlid);
 // Says whether a port's table has a key that may exchange packets with `pkey`.
 bool in_partition(const Port& port, u16 pkey);
 
-// Implements Fabric::trace, except that it knows nothing of captures.
+// Follows a flow by its LID, and so no further than a router.
 Path trace_path(const Subnet& subnet, const Flow& flow);
 
 // What a port's counters tell apart.

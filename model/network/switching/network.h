@@ -61,11 +61,13 @@ struct Flow {
   Lid dlid{};
   u8 sl = 0;
   u16 pkey = 0xffff;
+  std::optional<Grh> grh;  // Without it, the flow's path ends at the first router.
 };
 
 struct Path {
   // A path is *clean* if its packets arrive and nothing needs to see them: no fault, capture,
-  // remote cable or delayed packet is on the way. The transport may then hand whole messages over.
+  // router, remote cable or delayed packet is on the way. The transport may then hand whole
+  // messages over.
   bool clean = false;
   PortId destination;
   u8 sl = 0;

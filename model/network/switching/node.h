@@ -95,6 +95,7 @@ struct Node {
   std::string description;
 
   // Only a switch uses the rest.
+  bool has_enhanced_port0 = false;  // Port 0 then has states, lanes and counters, as a host's has.
   bool port_state_change = false;
   u8 life_time = 0;
   u16 linear_top = 0;

@@ -31,7 +31,9 @@ Node boot_node(const TopologyNode& plan) {
     port.end->capabilities = node.is_switch ? kSwitchCapabilities : kHostCapabilities;
     port.end->guids[0] = plan.ports[number].guid;
   }
-  if (node.is_switch) node.ports[0].state = ib::PortState::kActive;
+  node.has_enhanced_port0 = node.is_switch && plan.enhanced_port0;
+  if (node.is_switch)
+    node.ports[0].state = node.has_enhanced_port0 ? ib::PortState::kInit : ib::PortState::kActive;
   return node;
 }
 

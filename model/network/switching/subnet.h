@@ -44,8 +44,10 @@ class Subnet {
     if (observer_ != nullptr) observer_->collect_traffic();
   }
   void paths_changed() const {
+    ++changes_;
     if (observer_ != nullptr) observer_->paths_changed();
   }
+  u64 changes() const { return changes_; }  // This counts the calls of paths_changed().
   // Tells a host's adapter, if it has one, to look at its port again.
   void port_updated(PortId id) const {
     if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_updated(id.number);
@@ -63,6 +65,7 @@ class Subnet {
   std::vector<Node> nodes_;
   std::function<void(PortId)> link_changed_;
   PathObserver* observer_ = nullptr;
+  mutable u64 changes_ = 0;
 };
 
 }  // namespace uhca::model

@@ -30,6 +30,7 @@ void Transit::send(PortId from, Packet packet) {
 
 void Transit::relay(PortId from, Packet packet) {
   ++journey_;
+  if (subnet_[from.node].has_enhanced_port0 && !leave_port0(from.node, packet)) return;
   if (from.number == 0) return forward(from, packet, 0);
   if (!subnet_[from.node].is_switch) {
     if (subnet_.end(from).owns(packet.dlid)) return arrive(from, std::move(packet));
@@ -133,8 +134,24 @@ void Transit::forward(PortId entry, Packet& packet, u8 hops) {
   const u8 exit = unicast_exit(node, entry.number, packet.dlid);
   if (exit == kNoRoute)
     return drop(entry, routing_failure(node, entry.number, packet.dlid), packet);
-  if (exit == 0) return arrive(entry, std::move(packet));
-  leave({entry.node, exit}, entry.number, packet, hops);
+  if (exit != 0) return leave({entry.node, exit}, entry.number, packet, hops);
+  if (!node.has_enhanced_port0 || enter_port0(entry, packet)) arrive(entry, std::move(packet));
+}
+
+bool Transit::enter_port0(PortId entry, const Packet& packet) {
+  const PortId own{entry.node, 0};
+  const Drop* reason = check_departure(subnet_[own.node], entry.number, 0, packet);
+  if (reason != nullptr) drop(own, *reason, packet);
+  if (reason == nullptr) count_received(subnet_[own], traffic_of(packet), kind_of(packet));
+  return reason == nullptr;
+}
+
+bool Transit::leave_port0(NodeId a_switch, const Packet& packet) {
+  const PortId own{a_switch, 0};
+  const bool may_send = packet.vl == kManagementVl || subnet_[own].state == ib::PortState::kActive;
+  if (!may_send) drop(own, drops::kNotActive, packet);
+  if (may_send) count_sent(subnet_[own], traffic_of(packet), kind_of(packet));
+  return may_send;
 }
 
 void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
@@ -146,6 +163,18 @@ void Transit::replicate(PortId entry, const Packet& packet, u8 hops) {
     Packet copy = packet;
     leave({entry.node, exit}, entry.number, copy, hops);
   }
+}
+
+// The packet enters the next subnet as a new one, so a capture has it once for each.
+void Transit::route(PortId entry, Packet& packet) {
+  NextHop hop;
+  if (const Drop* reason = routing_.route(entry.node, *packet.grh, hop))
+    return drop(entry, *reason, packet);
+  const PortId exit{entry.node, hop.exit};
+  --packet.grh->hop_limit;
+  packet.slid = subnet_.end(exit).lid;
+  packet.dlid = hop.dlid;
+  send(exit, std::move(packet));
 }
 
 void Transit::drop(PortId where, const Drop& reason, const Packet& packet) {
@@ -170,7 +199,13 @@ void Transit::deliver_arrivals() {
   size_t count = 0;
   for (; count < kDeliveriesPerTurn && count < arrivals_.size(); ++count) {
     Located arrival = std::move(arrivals_[count]);
-    listener_.arrived(arrival.port, arrival.packet);
+    Packet& packet = arrival.packet;
+    if (packet.grh && packet.vl != kManagementVl &&
+        routing_.is_in_transit(arrival.port, *packet.grh)) {
+      route(arrival.port, packet);
+    } else {
+      listener_.arrived(arrival.port, packet);
+    }
   }
   arrivals_.erase(arrivals_.begin(), arrivals_.begin() + count);
   delivery_due_ = !arrivals_.empty();

@@ -1,11 +1,12 @@
-// Carries packets from port to port, across cables and through switches, and counts them.
+// Carries packets from port to port, across cables and through switches and routers, and counts
+// them.
 #pragma once
 
 #include <map>
 
 #include "base/event_loop.h"
 #include "model/network/links/capture.h"
-#include "model/network/switching/forwarding.h"
+#include "model/network/switching/routing.h"
 
 namespace uhca::model {
 
@@ -32,6 +33,7 @@ class Transit {
   // Takes a frame from a remote cable. A fault set here acts on that cable in both directions.
   void lead_in(PortId entry, ConstBytes frame);
 
+  const Routing& routing() const { return routing_; }
   size_t packets_held() const { return held_.size(); }
   bool has_full_turn() const;  // The next turn of the loop cannot deliver more packets.
 
@@ -60,7 +62,11 @@ class Transit {
   void cross(PortId exit, Packet& packet, u8 hops);
   void enter(PortId entry, Packet& packet, u8 hops);
   void forward(PortId entry, Packet& packet, u8 hops);
+  // These two say whether an enhanced port 0 lets the packet pass, and count it.
+  bool enter_port0(PortId entry, const Packet& packet);
+  bool leave_port0(NodeId a_switch, const Packet& packet);
   void replicate(PortId entry, const Packet& packet, u8 hops);
+  void route(PortId entry, Packet& packet);
   void drop(PortId where, const Drop& reason, const Packet& packet);
   void arrive(PortId entry, Packet packet);
   void deliver_arrivals();
@@ -69,6 +75,7 @@ class Transit {
   EventLoop& loop_;
   Subnet& subnet_;
   Listener& listener_;
+  Routing routing_{subnet_};
   std::unique_ptr<Capture> capture_;
   u64 journey_ = 0;  // It numbers the packets, so that a switch never replicates one twice.
   std::vector<Located> arrivals_;

@@ -1,5 +1,6 @@
 #include "model/network/topology/subnets.h"
 
+#include <algorithm>
 #include <bitset>
 
 namespace uhca::model {
@@ -64,6 +65,35 @@ std::vector<Members> find_subnets(const Topology& topology, const CableFilter& c
     }
   }
   return subnets;
+}
+
+RoutedSubnets::RoutedSubnets(const Topology& topology) {
+  if (std::ranges::count(topology.nodes, NodeKind::kRouter, &TopologyNode::kind) == 0) return;
+  const std::vector<Members> subnets = find_subnets(topology);
+  std::vector<bool> is_routed(subnets.size());
+  std::map<NodeId, size_t> first_subnets;
+  for (size_t index = 0; index < subnets.size(); ++index) {
+    for (const auto& [id, hops] : subnets[index]) {
+      if (topology[id.node].kind != NodeKind::kRouter) continue;
+      const size_t first = first_subnets.try_emplace(id.node, index).first->second;
+      if (first != index) is_routed[first] = is_routed[index] = true;
+    }
+  }
+  u32 number = 0;
+  for (size_t index = 0; index < subnets.size(); ++index) {
+    if (!is_routed[index]) continue;
+    for (const auto& [id, hops] : subnets[index]) {
+      if (topology[id.node].kind != NodeKind::kHost) numbers_[id] = number;
+    }
+    ++number;
+  }
+}
+
+std::optional<u32> RoutedSubnets::number_of(const Members& subnet) const {
+  for (const auto& [id, hops] : subnet) {
+    if (const auto found = numbers_.find(id); found != numbers_.end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 }  // namespace uhca::model

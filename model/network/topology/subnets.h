@@ -1,8 +1,9 @@
-// A subnet is a set of ports that cables and switches join. No host or router passes a subnet's
-// packets on, so each of their ports may be in another.
+// A subnet is a set of ports that cables and switches join. No host or router forwards by LID,
+// so each of their ports may be in another.
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "model/network/topology/topology.h"
 
@@ -29,5 +30,19 @@ Members subnet_of(const Topology& topology, PortId first);
 // Each subnet begins with its first port that can run a program, if it has one, and the subnets are
 // in the order of those ports. A host's port that has no cable is in none.
 std::vector<Members> find_subnets(const Topology& topology, const CableFilter& counts = any_cable);
+
+// Numbers, from 0, the subnets that a router joins to another. Each has a GID prefix of its own.
+class RoutedSubnets {
+ public:
+  explicit RoutedSubnets(const Topology& topology);
+
+  bool empty() const { return numbers_.empty(); }
+  // Cables may have moved since. A subnet has the number of its first switch or router that had
+  // one.
+  std::optional<u32> number_of(const Members& subnet) const;
+
+ private:
+  std::map<PortId, u32> numbers_;
+};
 
 }  // namespace uhca::model

@@ -1,6 +1,6 @@
 #include "model/transport/privileged/causes.h"
 
-#include "model/transport/route.h"
+#include "model/transport/send_wqe.h"
 
 namespace uhca::model {
 namespace {
@@ -33,7 +33,9 @@ bool receives(QpState state) { return state >= QpState::kRtr && state <= QpState
 u32 mtu_of(const Qp& qp) { return 1U << log_mtu_bytes(qp.attributes.mtu); }
 
 Path path_of(const RouteTable& routes, const Qp& qp) {
-  return routes.trace(route_key(qp.attributes, qp.attributes.path));
+  Request addresses{.transport = transport_of(qp.config.service)};
+  const RouteKey key = address(routes.core().state, qp, {}, addresses);
+  return routes.trace(key, addresses.grh);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "model/transport/privileged/daemon_wire.h"
 
+#include "ib/gid.h"
 #include "model/transport/privileged/packets.h"
 
 namespace uhca::model {
@@ -11,8 +12,19 @@ RouteFindings DaemonWire::learn_route(RouteKey key) {
 Step DaemonWire::transmit(const Request& request) {
   Packet packet;
   STEP(make_packet(core_.worker, qp_, request, packet));
+  if (packet.grh && !reliable(packet.transport)) explain_if_astray(packet);
   core_.engine.network().transmit(core_.port_of(qp_), std::move(packet));
   return Step::kDone;
+}
+
+// An unreliable message for another subnet is easily misaddressed, and no completion tells of that.
+void DaemonWire::explain_if_astray(const Packet& packet) {
+  const Grh& grh = *packet.grh;
+  if (!is_beyond(prefix_of(grh.source), grh.destination)) return;
+  const Path path = core_.engine.network().trace(
+      {core_.port_of(qp_), packet.slid, packet.dlid, packet.sl, packet.pkey, grh});
+  if (std::exchange(last_obstacle_, path.obstacle) != path.obstacle && !path.obstacle.empty())
+    core_.explain(qp_, "a message was dropped: " + path.obstacle);
 }
 
 void DaemonWire::set_timer(std::optional<u64> nanoseconds) {

@@ -22,6 +22,8 @@ class DaemonWire final : public Wire {
   const std::string& umr_error() const { return umr_error_; }
 
  private:
+  void explain_if_astray(const Packet& packet);
+
   Core& core_;
   RouteTable& routes_;
   Qp& qp_;
@@ -29,6 +31,7 @@ class DaemonWire final : public Wire {
   EventLoop::Handle timer_;
   bool expired_ = false;
   std::string umr_error_;
+  std::string last_obstacle_;
 };
 
 }  // namespace uhca::model

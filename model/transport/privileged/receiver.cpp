@@ -45,7 +45,9 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
 void Receiver::tell_inspector_of_drop(Qp& qp, const Request& request) {
   const QpNumber source =
       request.transport == Transport::kUd ? request.source_qp : qp.attributes.remote_qp;
-  const Qp* sender = find_local_qp(core_.worker.arena(), request.slid, source).qp;
+  const PeerAddress from{request.slid, request.grh ? &request.grh->source : nullptr};
+  const Qp* sender =
+      find_local_qp(core_.worker.arena(), core_.state.ports[request.port], from, source).qp;
   if (is_multicast(request.dlid) ? sender != &qp : sender == nullptr || !sender->strict.load())
     note_dropped(core_.worker.fabric(), qp, request.slid, raw(source));
 }

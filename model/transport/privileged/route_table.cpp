@@ -17,14 +17,15 @@ void account(Fabric& network, const Path* path, Traffic traffic) {
 
 }  // namespace
 
-Path RouteTable::trace(RouteKey key) const {
+Path RouteTable::trace(RouteKey key, const std::optional<Grh>& grh) const {
   const PortState& port = core_.state.ports[std::min<u32>(key.port, kMaxPorts)];
   const u16 slid = raw(port.lid) | (key.path_bits & ((1U << port.lmc) - 1));
   return core_.engine.network().trace({.source = {core_.node, static_cast<u8>(key.port)},
                                        .slid = Lid{slid},
                                        .dlid = Lid{static_cast<u16>(key.dlid)},
                                        .sl = static_cast<u8>(key.sl),
-                                       .pkey = port.pkeys[key.pkey_index]});
+                                       .pkey = port.pkeys[key.pkey_index],
+                                       .grh = grh});
 }
 
 RouteFindings RouteTable::learn(RouteKey key) {

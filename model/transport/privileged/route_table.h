@@ -14,7 +14,8 @@ class RouteTable {
   explicit RouteTable(Core& core) : core_(core) {}
 
   const Core& core() const { return core_; }
-  Path trace(RouteKey key) const;
+  // Only a path with its GRH leads beyond a router.
+  Path trace(RouteKey key, const std::optional<Grh>& grh = {}) const;
 
   RouteFindings learn(RouteKey key);
   // Learns the way to a connected QP's peer, and the peer's way back.

@@ -2,7 +2,7 @@ sample_topologies = meson.project_source_root() / 'tests/model/network/topologie
 
 test('fabric',
   executable('fabric_test',
-    files('agents_test.cpp', 'breaking_test.cpp',
+    files('agents_test.cpp', 'breaking_test.cpp', 'port0_test.cpp', 'routing_test.cpp',
       'switching_test.cpp', 'topology_test.cpp', 'dumps_test.cpp', 'tunnel_test.cpp',
       'wire_test.cpp'),
     cpp_args: '-DUHCA_TOPOLOGIES="@0@"'.format(sample_topologies),

@@ -13,6 +13,8 @@ subnet_scripts = [
   ['breaking', 'Cables'],
   ['breaking', 'Settings'],
   ['capture', 'Captures'],
+  ['routers', 'Crossing'],
+  ['routers', 'Captured'],
   ['clone', 'Dumps'],
   ['clone', 'Managers'],
   ['clone', 'Progress'],
@@ -36,5 +38,5 @@ foreach script : subnet_scripts
     # osmtest reads a status that it has not initialised.
     env: harness_environment + {'MALLOC_PERTURB_': '0'},
     depends: product + [capture_opcodes, mpi_check, reroute_test],
-    suite: script[0] in ['capture', 'machines'] ? ['stock', 'long'] : 'stock', timeout: 400)
+    suite: script[1] in ['Captures', 'Captured', 'TwoMachines'] ? ['stock', 'long'] : 'stock', timeout: 400)
 endforeach
