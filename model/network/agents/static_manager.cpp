@@ -165,8 +165,8 @@ void StaticManager::assign_prefixes() {
     const auto number = routed_.number_of(members);
     const u64 prefix = number ? ib::kFirstRoutedPrefix + *number : ib::kDefaultGidPrefix;
     for (const auto& [id, hops] : members) {
-      if (!(*subnet_)[id].link_up() || std::exchange(subnet_->end(id).gid_prefix, prefix) == prefix)
-        continue;
+      const bool is_reached = (*subnet_)[id].link_up() || subnet_->topology()[id.node].elsewhere;
+      if (!is_reached || std::exchange(subnet_->end(id).gid_prefix, prefix) == prefix) continue;
       subnet_->port_updated(id);
       subnet_->port_event(id, PortEvent::kGuidsChanged);
     }

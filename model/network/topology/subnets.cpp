@@ -69,7 +69,10 @@ std::vector<Members> find_subnets(const Topology& topology, const CableFilter& c
 
 RoutedSubnets::RoutedSubnets(const Topology& topology) {
   if (std::ranges::count(topology.nodes, NodeKind::kRouter, &TopologyNode::kind) == 0) return;
-  const std::vector<Members> subnets = find_subnets(topology);
+  // Unlike find_subnets(), this order is the same on every machine of a fabric.
+  std::vector<Members> subnets = find_subnets(topology);
+  for (Members& members : subnets) std::ranges::sort(members, {}, &Member::port);
+  std::ranges::sort(subnets, {}, [](const Members& members) { return members.front().port; });
   std::vector<bool> is_routed(subnets.size());
   std::map<NodeId, size_t> first_subnets;
   for (size_t index = 0; index < subnets.size(); ++index) {

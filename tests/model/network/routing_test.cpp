@@ -60,6 +60,18 @@ TEST_F(Routers, OnlySubnetsThatARouterJoinsHavePrefixesOfTheirOwn) {
   EXPECT_EQ(prefix_of(gid("r1:2")), 0xfec0'0000'0000'0002);
 }
 
+TEST_F(Routers, EveryMachineGivesEveryPortTheSamePrefix) {
+  for (const auto* here : {"h0,s0", "h2,s2,r1"}) {
+    Topology part = subnets_joined(3, {{0, 1}, {1, 2}}).value();
+    ASSERT_TRUE(part.keep_here(here));
+    build_managed(part);
+    // The nodes of subnet N are the switch 2N and the host 2N + 1.
+    for (u32 n = 0; n < 3; ++n)
+      EXPECT_EQ(fabric->subnet().end({NodeId{2 * n + 1}, 1}).gid_prefix, kFirstRoutedPrefix + n)
+          << here;
+  }
+}
+
 TEST_F(Routers, EachRewritesTheLrhAndTheVcrcAndCountsAHopDown) {
   const Packet sent = routed("h0", "r0:1", "h2", 64);
   const auto got = deliver("h0", sent, "h2");

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import PATIENCE, Case, await_line, finish, until
-from subnet import SMALL_TREE, SWITCH72, lid_of
+from subnet import SMALL_TREE, SWITCH72, field, lid_of
 
 SITE = SWITCH72.with_name("site.ibnetdiscover")
 TWO_RAILS = """Switch 4 "s1"
@@ -67,6 +67,13 @@ class CloneCase(Case):
 
 
 class Dumps(CloneCase):
+    def test_opensm_brings_up_an_enhanced_port_0(self) -> None:
+        self.up("--topology", SITE, "--keep-lids", sm="opensm")
+        self.assertIn("enhanced port 0 lid 12", self.tool("ibswitches"))
+        self.assertEqual(field("LinkState", self.tool("smpquery", "portinfo", 12, 0)), "Active")
+        counts = [int(field("PortRcvPkts", self.tool("perfquery", 12, 0))) for _ in range(2)]
+        self.assertLess(*counts)
+
     def test_the_dump_of_a_clone_is_the_original(self) -> None:
         for original, options in ((SITE, ["-f"]), (SWITCH72.with_suffix(".ibnetdiscover"), [])):
             for manager in ("opensm", "static"):
