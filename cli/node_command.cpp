@@ -9,13 +9,14 @@ namespace {
 
 class NodeCommand final : public Command {
  public:
-  NodeCommand() : Command("node", "Power switches and hosts off and on, or set their counters") {}
+  NodeCommand()
+      : Command("node", "Power switches and hosts off and on, or set their counters and sensors") {}
 
   void declare(Parser& parser) override {
     parser.choice("action", {"off", "on", "reboot", "set"}, action_, "What to do");
     parser.list("nodes", "NODE", words_,
-                "The nodes; for set, one NODE[:PORT] and then settings such as symbol_error=12 or "
-                "description=TEXT");
+                "The nodes; for set, one NODE[:PORT] and then settings such as symbol_error=12, "
+                "description=TEXT, temperature=95, fan0=failed, psu1=absent or led=on");
   }
 
   Result<int> run() override {

@@ -10,7 +10,7 @@
 namespace uhca::status {
 
 // cereal trusts the lengths that it reads, so this changes whenever a field of a report does.
-constexpr std::string_view kFormat = "uhca report 3\n";
+constexpr std::string_view kFormat = "uhca report 4\n";
 
 std::string pack_report(const Report& report) {
   std::ostringstream stream;

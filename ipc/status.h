@@ -89,6 +89,14 @@ struct Device {
               firmware_objects)
 };
 
+// A sensor, fan or power supply that is in trouble.
+struct Alarm {
+  std::string kind;  // This is also the kind of its Problem.
+  std::string part;  // `uhca node set` calls it this.
+  std::string text;  // It goes on from the part's name.
+  UHCA_FIELDS(kind, part, text)
+};
+
 struct Node {
   std::string name;
   std::string kind;
@@ -103,8 +111,12 @@ struct Node {
   std::string label;        // The cables of the topology's file call it this.
   bool selected = true;     // If not, it is listed only so that an index can refer to it.
   std::string unique_name;  // The command sets this to the name, or the GUID if that would not do.
+  std::optional<double> celsius;  // Only a software node has these four.
+  bool led = false;
+  std::vector<Alarm> alarms;
+  std::optional<std::string> shut_down_by;
   UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports, description, powered,
-              aggregates, label, selected, unique_name)
+              aggregates, label, selected, unique_name, celsius, led, alarms, shut_down_by)
 };
 
 // The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.

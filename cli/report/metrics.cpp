@@ -46,6 +46,7 @@ class Metrics {
   std::string render() {
     add_fabric();
     add_nodes();
+    add_baseboards();
     add_links();
     add_counters();
     return std::move(text_);
@@ -102,6 +103,22 @@ class Metrics {
     begin("device_temperature_celsius", "The device's temperature.");
     for (const auto& [device, labels] : devices_) {
       if (device->celsius) sample(labels, *device->celsius);
+    }
+  }
+
+  void add_baseboards() {
+    begin("node_temperature_celsius", "The temperature of a software node's chip.");
+    for (const auto& [node, labels] : nodes_) {
+      if (node->celsius) sample(labels, *node->celsius);
+    }
+    begin("node_alarm", "A sensor, fan or power supply that is in trouble now.");
+    for (const auto& [node, labels] : nodes_) {
+      for (const status::Alarm& alarm : node->alarms)
+        sample(fmt::format(R"({},kind="{}",part="{}")", labels, alarm.kind, alarm.part), 1);
+    }
+    begin("node_shut_down", "A node that has powered itself off, and why.");
+    for (const auto& [node, labels] : nodes_) {
+      if (node->shut_down_by) sample(labels + "," + metric_label("cause", *node->shut_down_by), 1);
     }
   }
 

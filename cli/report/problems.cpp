@@ -95,8 +95,38 @@ class Diagnosis {
                              : counted(hosts.size(), "host");
   }
 
+  // "fan1 has stopped, fan2 has stopped"
+  static std::string alarms_of_kind(const status::Node& node, Trouble kind) {
+    std::string list;
+    for (const status::Alarm& alarm : node.alarms) {
+      if (alarm.kind == kTroubleNames[raw(kind)]) add_phrase(list, alarm.part + " " + alarm.text);
+    }
+    return list;
+  }
+
+  static std::string why_off(const status::Node& node) {
+    if (!node.shut_down_by) return "";
+    if (node.shut_down_by != "heat") return ", as both its power supplies failed";
+    return fmt::format(", as it overheated ({})", alarms_of_kind(node, Trouble::kHot).empty()
+                                                      ? "it has cooled since"
+                                                      : "it is still hot");
+  }
+
+  void check_alarms(u32 index) {
+    const status::Node& node = report_.nodes[index];
+    for (const auto& [kind, phrase] :
+         {std::pair(Trouble::kHot, "is hot"), std::pair(Trouble::kSupply, "lacks a power supply"),
+          std::pair(Trouble::kFan, "lacks a fan")}) {
+      const std::string list = alarms_of_kind(node, kind);
+      if (list.empty()) continue;
+      add(kind, node.celsius.value_or(0), fmt::format("{} {}: {}", node.unique_name, phrase, list),
+          {}, index);
+    }
+  }
+
   void check_node(u32 index) {
     const status::Node& node = report_.nodes[index];
+    if (node.powered && !node.alarms.empty()) check_alarms(index);
     for (const status::Device& device : node.devices) {
       if (device.healthy || !node.powered) continue;
       add(Trouble::kDeviceFailed, 0,
@@ -127,7 +157,7 @@ class Diagnosis {
     if (!node.powered) {
       is_dead_[index] = true;
       add(node.kind == "host" ? Trouble::kHostOff : Trouble::kSwitchOff, lost.size(),
-          fmt::format("{} is off: {}", node.unique_name, cost), ends, index);
+          fmt::format("{} is off{}: {}", node.unique_name, why_off(node), cost), ends, index);
     } else if (is_switch && has_live_peer && std::ranges::all_of(node.ports, &status::Port::down)) {
       is_dead_[index] = true;
       add(Trouble::kSwitchCutOff, lost.size(),

@@ -11,7 +11,10 @@ enum class Trouble : u8 {
   kNoManager,
   kHostOff,
   kDeviceFailed,
+  kHot,
   kLinkDown,
+  kSupply,
+  kFan,
   kNotActive,
   kSlowLink,
   kFault,
@@ -20,8 +23,9 @@ enum class Trouble : u8 {
 
 // These are the values of Problem::kind, in the order of Trouble, which has the worst first.
 inline constexpr std::array kTroubleNames{
-    "switch_off", "switch_cut_off", "no_manager", "host_off", "device_failed",
-    "link_down",  "not_active",     "slow_link",  "fault",    "errors"};
+    "switch_off", "switch_cut_off", "no_manager",   "host_off", "device_failed",
+    "hot",        "link_down",      "power_supply", "fan",      "not_active",
+    "slow_link",  "fault",          "errors"};
 
 inline bool is_of_kind(const status::Problem& problem, Trouble kind) {
   return problem.kind == kTroubleNames[raw(kind)];

@@ -1,6 +1,8 @@
 #include "mad/port/dispatcher.h"
 
+#include "ib/baseboard.h"
 #include "ib/directed_route.h"
+#include "ib/mellanox.h"
 #include "ib/transport.h"
 #include "mad/port/port_agent.h"
 
@@ -24,7 +26,7 @@ bool same_service(const Registration& a, const Registration& b) {
 // Mellanox's own classes and congestion control, which firmware serves if no agent does.
 bool firmware_may_know(ConstBytes mad) {
   const u32 management_class = MadHeader::Class::get(mad);
-  return management_class == 0x09 || management_class == 0x0a ||
+  return management_class == 0x09 || management_class == ib::kMellanoxClass ||
          management_class == UMAD_CLASS_CONG_MGMT;
 }
 
@@ -125,8 +127,9 @@ void Dispatcher::serve(QpNumber qp, Message message) {
   if (PortAgent* agent = for_firmware ? nullptr : agent_for(qp, mad)) {
     return agent->receive(std::move(message));
   }
-  const bool wants_response = ib::is_get_or_set(mad);
-  if (for_firmware || (wants_response && firmware_may_know(mad))) {
+  const bool for_baseboard = ib::is_for_baseboard(mad) && transceiver_.has_baseboard_agent();
+  const bool wants_response = for_baseboard || ib::is_get_or_set(mad);
+  if (for_firmware || for_baseboard || (wants_response && firmware_may_know(mad))) {
     if (!transceiver_.ask_firmware(mad, message.address.lid)) return;
     if (ib::is_directed(mad)) ib::Smp::Returning::set(mad, true);
   } else {

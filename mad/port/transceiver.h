@@ -14,6 +14,8 @@ class Transceiver {
 
   virtual u8 port_number() const = 0;
   virtual bool has_qp0() const = 0;
+  // Says whether firmware serves baseboard management, for the MADs that no agent of ours takes.
+  virtual bool has_baseboard_agent() { return false; }
   virtual void deliver_to(Sink sink) = 0;
 
   // Queues a MAD. Like any datagram, it may then be lost.

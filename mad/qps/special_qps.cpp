@@ -111,6 +111,19 @@ MadQueue::Arrival SpecialQps::arrival_on(QpNumber qp) {
   };
 }
 
+// Firmware fails MAD_IFC alike for a wrong B_Key, which gets no response, and for a class that it
+// does not know, which must get one. So it is asked once, with no key check.
+bool SpecialQps::has_baseboard_agent() {
+  if (has_baseboard_agent_) return *has_baseboard_agent_;
+  hw::Command<hw::MadIfcIn> probe;
+  probe.set<hw::MadIfcIn::OpMod>(hw::kMadIgnoreBkey).set<hw::MadIfcIn::Port>(port_);
+  ib::start_mad(probe.section<hw::MadIfcIn::Mad>(), UMAD_CLASS_BM, 1, UMAD_METHOD_GET,
+                UMAD_ATTR_CLASS_PORT_INFO, 0);
+  const auto reply = probe.run(device_);
+  return has_baseboard_agent_.emplace(
+      reply && ib::MadHeader::Status::get(hw::MadIfcOut::ResponseMadPacket::of(*reply)) == 0);
+}
+
 bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
   if (asks_for_counters(device_.info(), mad)) {
     return answer_from_counters(device_, port_, mad).has_value();
@@ -121,7 +134,7 @@ bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
       .set<hw::MadIfcIn::Mad>(mad);
   // Firmware fails the command for a MAD that it discards, such as one with a wrong M_Key.
   const auto reply = command.run(device_);
-  if (!reply || !ib::is_get_or_set(mad)) return false;
+  if (!reply || ib::MadHeader::Method::get(mad) == UMAD_METHOD_TRAP_REPRESS) return false;
   std::ranges::copy(hw::MadIfcOut::ResponseMadPacket::of(*reply), mad.begin());
   return true;
 }

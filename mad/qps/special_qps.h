@@ -15,6 +15,7 @@ class SpecialQps final : public Transceiver {
 
   u8 port_number() const override { return port_; }
   bool has_qp0() const override { return qp0_ != nullptr; }
+  bool has_baseboard_agent() override;
   void deliver_to(Sink sink) override { sink_ = std::move(sink); }
   Result<> send(QpNumber qp, const Address& to, const ib::MadBuffer& mad) override;
   bool ask_firmware(Bytes mad, Lid requester) override;
@@ -36,6 +37,7 @@ class SpecialQps final : public Transceiver {
   verbs::Host& host_;
   u8 port_;
   Sink sink_;
+  std::optional<bool> has_baseboard_agent_;  // It is unknown until a MAD of that class comes.
   // These copies of the port's tables are empty until a MAD needs them.
   std::vector<u16> pkeys_;
   std::vector<ibv_gid> gids_;

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "model/backend/baseboard_settings.h"
 #include "model/backend/changes.h"
 #include "model/network/topology/scanner.h"
 
@@ -10,12 +11,14 @@ constexpr size_t kLongestDescription = UMAD_LEN_SMP_DATA;
 
 // These are the settings of one `uhca node set`, once all of them have been checked.
 struct NodeSettings {
+  NodeKind kind;
+  std::vector<BaseboardChange> baseboard;
   std::optional<std::string_view> description;
   std::vector<std::pair<Counter, u64>> counters;
   std::string remarks;
 };
 
-Result<Counter> find_counter(std::string_view name) {
+Result<Counter> find_counter(std::string_view name, NodeKind node) {
   std::vector<std::string_view> known;
   for (const CounterKind& kind : kCounterKinds) {
     if (!name.empty() && (same_word(name, kind.name) || same_word(name, kind.sysfs_name))) {
@@ -23,8 +26,8 @@ Result<Counter> find_counter(std::string_view name) {
     }
     known.push_back(kind.sysfs_name.empty() ? kind.name : kind.sysfs_name);
   }
-  return fail(EINVAL, "a node has no setting \"{}\": it has description, {}",
-              printable(std::string(name)), fmt::join(known, ", "));
+  return fail(EINVAL, "a node has no setting \"{}\": it has description, {}, {}",
+              printable(std::string(name)), list_baseboard_settings(node), fmt::join(known, ", "));
 }
 
 Result<> read_setting(std::string_view setting, NodeSettings& settings) {
@@ -39,7 +42,11 @@ Result<> read_setting(std::string_view setting, NodeSettings& settings) {
     return fail(EINVAL, "a description has at most {} bytes, and this one has {}",
                 kLongestDescription, setting.size());
   }
-  const Counter counter = TRY(find_counter(name));
+  if (BaseboardChange change = TRY(read_baseboard_setting(settings.kind, name, setting))) {
+    settings.baseboard.push_back(std::move(change));
+    return {};
+  }
+  const Counter counter = TRY(find_counter(name, settings.kind));
   Scanner digits(setting);
   const auto value = setting.starts_with("0x") ? digits.hexadecimal() : digits.number();
   if (!value || !digits.done()) {
@@ -57,9 +64,13 @@ Result<std::string> set_node(Fabric& fabric, std::span<const std::string_view> w
     return fail(EINVAL, "name a node and a setting, as in: uhca node set leaf0:3 symbol_error=12");
   }
   const NodeId node = TRY(find_part(fabric.topology(), words[0])).node;
-  NodeSettings settings;
+  NodeSettings settings{fabric.topology()[node].kind};
   for (const std::string_view word : words.subspan(1)) TRY(read_setting(word, settings));
-  if (!fabric.subnet()[node].powered) {
+  if (!settings.baseboard.empty() && fabric.topology()[node].elsewhere)
+    return fail(EINVAL, "another machine runs {}: set its sensors there", fabric.name(node));
+  // A node that is off can still be cooled or mended.
+  const bool was_on = fabric.subnet()[node].powered;
+  if (!was_on && (settings.description || !settings.counters.empty())) {
     return fail(ENXIO, "{} is off: `uhca node on` comes first", fabric.name(node));
   }
   if (!settings.counters.empty()) {
@@ -67,6 +78,15 @@ Result<std::string> set_node(Fabric& fabric, std::span<const std::string_view> w
     for (const auto& [counter, value] : settings.counters) fabric.set_counter(port, counter, value);
   }
   if (settings.description) fabric.set_description(node, *settings.description);
+  if (settings.baseboard.empty()) return settings.remarks;
+  fabric.change_baseboard(node, [&](Baseboard& board) {
+    for (const BaseboardChange& change : settings.baseboard) change(board);
+  });
+  if (was_on && !fabric.subnet()[node].powered) {
+    settings.remarks += fmt::format("{} has powered off, and cannot be powered on while {}\n",
+                                    printable(fabric.name(node)),
+                                    explain_outage(fabric.subnet()[node].baseboard()));
+  }
   return settings.remarks;
 }
 
@@ -91,6 +111,9 @@ Result<std::string> change_nodes(Fabric& fabric, const ipc::NodeRequest& change,
     const PortId part = TRY(find_part(fabric.topology(), name));
     if (part.number != 0)
       return fail(EINVAL, "{} is a port, which has no power of its own: see `uhca link`", name);
+    const std::string outage = explain_outage(fabric.subnet()[part.node].baseboard());
+    if (change.action != kOff && !outage.empty())
+      return fail(EPERM, "{} cannot be powered on while {}", printable(std::string(name)), outage);
     nodes.push_back(part.node);
   }
   for (const NodeId node : nodes) fabric.set_power(node, change.action == kOn);

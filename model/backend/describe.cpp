@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/backend/baseboard_settings.h"
+
 namespace uhca::model {
 namespace {
 
@@ -38,6 +40,14 @@ status::Port describe_port(const Fabric& fabric, PortId id) {
   return port;
 }
 
+void describe_baseboard(const Baseboard& board, status::Node& node) {
+  node.celsius = ib::in_celsius(board.temperatures[0]);
+  node.led = board.is_lit();
+  node.alarms = describe_alarms(board);
+  if (board.shut_down_by)
+    node.shut_down_by = board.shut_down_by == Outage::kHeat ? "heat" : "power_supply";
+}
+
 }  // namespace
 
 status::Node describe_node(const Fabric& fabric, NodeId id) {
@@ -51,6 +61,7 @@ status::Node describe_node(const Fabric& fabric, NodeId id) {
                     .powered = fabric.subnet()[id].powered,
                     .aggregates = shape.aggregates,
                     .label = shape.label};
+  if (!shape.elsewhere) describe_baseboard(fabric.subnet()[id].baseboard(), node);
   for (u8 number = 1; number <= shape.port_count(); ++number) {
     node.ports.push_back(shape.elsewhere ? status::Port{number}
                                          : describe_port(fabric, {id, number}));

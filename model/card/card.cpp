@@ -29,6 +29,8 @@ Card::Card(EventLoop& loop, Machine& machine, Fabric& network, Adapter& adapter,
   adapter_.defer_doorbells(quirks_.deferred_doorbells);
   adapter_.act_as_virtual_function(quirks_.virtual_function);
   adapter_.require_grh(quirks_.requires_grh);
+  network_.change_baseboard(
+      adapter_.node(), [this](Baseboard& board) { board.firmware = quirks_.generation.firmware; });
   boot();
 }
 
@@ -135,7 +137,8 @@ Context<InitialSeg> Card::init_segment() const {
   const Bytes health = InitialSeg::HealthBuffer::of(segment);
   const u8 crash = firmware_->crash_syndrome;
   hw::HealthBuffer::FwVersion::set(health, major << 24 | minor << 16 | patch);
-  hw::HealthBuffer::Synd::set(health, crash == 0 && quirks_.hot ? kHotSyndrome : crash);
+  const bool hot = quirks_.hot || network_.subnet()[adapter_.node()].baseboard().is_hot(0);
+  hw::HealthBuffer::Synd::set(health, crash == 0 && hot ? kHotSyndrome : crash);
   hw::HealthBuffer::Rfr::set(health, crash != 0);
   return segment;
 }

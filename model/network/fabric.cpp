@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/byte_order.h"
+#include "model/network/agents/registers.h"
 
 namespace uhca::model {
 namespace {
@@ -117,8 +118,20 @@ void Fabric::dismiss_static_manager() {
 }
 
 void Fabric::set_power(NodeId node, bool on) {
+  if (on && subnet_[node].baseboard().outage()) return;
   subnet_.set_power(node, on);
-  if (!on) traps_.forget(node);
+  if (on) return;
+  traps_.forget(node);
+  baseboard_.forget(node);
+}
+
+void Fabric::change_baseboard(NodeId node, const std::function<void(Baseboard&)>& change) {
+  change(subnet_[node].edit_baseboard());
+  baseboard_.review(node);
+}
+
+ib::RegisterStatus Fabric::read_register(NodeId node, u16 id, Bytes contents) {
+  return access_baseboard_register({subnet_, node}, id, false, contents);
 }
 
 Result<> Fabric::plug(PortId port, bool plugged, std::optional<LinkRate> limit) {

@@ -51,7 +51,10 @@ class Fabric {
     subnet_.connect(a, b, limit);
   }
 
+  // A node stays off for as long as its baseboard has an outage.
   void set_power(NodeId node, bool on);
+  // The node's agent then tells of new alarms, and may cut the power.
+  void change_baseboard(NodeId node, const std::function<void(Baseboard&)>& change);
   // Sets a counter, and those that must add up with it.
   void set_counter(PortId port, Counter counter, u64 value);
 
@@ -102,6 +105,8 @@ class Fabric {
   void set_capability_mask(PortId port, u32 mask);
   // Sets the NodeDescription that SMPs read, and tells the manager. The node keeps its name.
   void set_description(NodeId id, std::string_view description);
+  // Reads one of the registers that the node also serves in band.
+  ib::RegisterStatus read_register(NodeId node, u16 id, Bytes contents);
   // Reads the counters behind the PPCNT register and QUERY_VPORT_COUNTER.
   PortCounters counters(PortId port);
 
@@ -112,10 +117,12 @@ class Fabric {
 
   EventLoop& loop_;
   Subnet subnet_;
-  Agents agents_{subnet_, transit_, traps_};
+  Agents agents_{subnet_, transit_, traps_, baseboard_};
   std::vector<const RemoteCable*> remote_cables_;
   Transit transit_{loop_, subnet_, agents_};
   Traps traps_{loop_, subnet_, transit_};
+  BaseboardAgent baseboard_{loop_, subnet_, traps_,
+                            [this](NodeId node, bool on) { set_power(node, on); }};
   std::optional<StaticManager> static_manager_;
   EventLoop::Handle sweep_;
 };

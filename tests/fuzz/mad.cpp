@@ -13,6 +13,7 @@ struct LonePort final : mad::Transceiver {
 
   u8 port_number() const override { return 1; }
   bool has_qp0() const override { return true; }
+  bool has_baseboard_agent() override { return true; }
   void deliver_to(Sink to) override { sink = std::move(to); }
   Result<> send(QpNumber /*qp*/, const mad::Address& /*to*/,
                 const ib::MadBuffer& /*mad*/) override {

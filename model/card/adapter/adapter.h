@@ -82,6 +82,7 @@ class Adapter final : private Endpoint {
 
   void reset_qp(Qp& qp);
   bool vacate(Qp& qp);
+  bool has_gsi(u8 port) const override { return special_qps_[port][1] != 0; }
   u32* special_slot(const Qp& qp);
 
   Core core_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <string_view>
 
+#include "model/network/switching/baseboard.h"
 #include "model/shared/config.h"
 
 namespace uhca::model {
@@ -12,7 +13,7 @@ struct Generation {
   std::string_view word;  // The user names it so in a list of quirks.
   u16 physical_device = 0;
   u16 virtual_device = 0;
-  std::array<u16, 3> firmware{};
+  FirmwareVersion firmware{};
   u32 clock_khz = 0;
   u16 static_rates = 0;  // There is a bit for each of the card's codes.
   bool ib_virt = false;  // This is for a physical function. A virtual one has it by default.
@@ -31,7 +32,7 @@ inline constexpr std::array<Generation, 4> kGenerations{{
     {.word = "cx5",
      .physical_device = 0x1017,
      .virtual_device = 0x1018,
-     .firmware = {16, 35, 1000},
+     .firmware = kConnectX5Firmware,
      .clock_khz = kClockKhz,
      .static_rates = kEdrRates},
     {.word = "cx6",

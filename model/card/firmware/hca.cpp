@@ -57,7 +57,7 @@ Checked<> Firmware::teardown_hca(Exchange command) {
 Checked<> Firmware::query_adapter(Exchange command) {
   const Bytes block = hw::QueryAdapterOut::QueryAdapterStruct::of(command.out);
   hw::QueryAdapterParamBlock::IeeeVendorId::set(block, 0x02c9);
-  hw::QueryAdapterParamBlock::VsdContdPsid::set(block, std::string_view("UHCA_MODEL"));
+  hw::QueryAdapterParamBlock::VsdContdPsid::set(block, kBoardId);
   return {};
 }
 

@@ -147,7 +147,6 @@ void state_timeouts(Bytes contents) {
 }
 
 Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
-  constexpr u32 kChipCelsius = 45;  // Software does not warm up.
   switch (id) {
     case hw::RegisterId::kPmtu:
     case hw::RegisterId::kPvlc:
@@ -169,9 +168,12 @@ Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes co
       return {};
     case hw::RegisterId::kMtmp:
       TRY(register_size(contents, hw::MtmpReg::kBytes));
-      TRY(must_be_zero("sensor_index", hw::MtmpReg::SensorIndex::get(contents)));
-      hw::MtmpReg::Temperature::set(contents, kChipCelsius * 8);
-      return {};
+      if (firmware.network.read_register(firmware.adapter.node(), raw(id), contents) ==
+          ib::RegisterStatus::kOk) {
+        return {};
+      }
+      return refuse(hw::Status::kBadParameter, "sensor_index {} names no sensor",
+                    hw::MtmpReg::SensorIndex::get(contents));
     default:
       break;
   }
@@ -220,6 +222,7 @@ Checked<> Firmware::mad_ifc(Exchange command) {
   const bool expects_reply = ib::MadHeader::Method::get(mad) != UMAD_METHOD_TRAP_REPRESS;
   const LocalMadOptions options{
       .ignore_mkey = (In::OpMod::get(command.in) & hw::kMadIgnoreMkey) != 0,
+      .ignore_bkey = (In::OpMod::get(command.in) & hw::kMadIgnoreBkey) != 0,
       .slid = static_cast<Lid>(In::RemoteLid::get(command.in))};
   if (network.local_mad(port, mad, options) || !expects_reply) return {};
   return refuse(hw::Status::kBadPacket, "the port's agents discarded the MAD");

@@ -18,8 +18,8 @@ bool is_mad(const Packet& packet) {
          packet.dest_qp == (smp ? ib::kSmiQp : ib::kGsiQp) && (packet.vl == kManagementVl) == smp;
 }
 
-void count_violation(u16& counter) {
-  if (counter != 0xffff) ++counter;
+bool is_vendor_request(ConstBytes mad) {
+  return MadHeader::Class::get(mad) == ib::kMellanoxClass && ib::is_get_or_set(mad);
 }
 
 }  // namespace
@@ -46,7 +46,10 @@ void Agents::arrived(PortId entry, Packet& packet) {
       return;
     }
   }
-  if (answer(entry, mad, {.slid = packet.slid})) reply(entry, packet);
+  const LocalMadOptions options{.slid = packet.slid,
+                                .source_qp = packet.source_qp,
+                                .source_gid = packet.grh ? packet.grh->source : Gid{}};
+  if (answer(entry, mad, options)) reply(entry, packet);
 }
 
 bool Agents::for_adapter(PortId entry, const Packet& packet) {
@@ -58,6 +61,9 @@ bool Agents::for_adapter(PortId entry, const Packet& packet) {
     return packet.dest_qp == ib::kGsiQp && packet.grh && node.endpoint != nullptr &&
            node.endpoint->is_virtual_function();
   }
+  // A driver offers these to its programs first, and then to firmware.
+  if (mad && (ib::is_for_baseboard(packet.payload) || is_vendor_request(packet.payload)))
+    return node.endpoint != nullptr && node.endpoint->has_gsi(entry.number);
   if (node.endpoint == nullptr && mad && on_unattended_host &&
       MadHeader::Method::get(packet.payload) == UMAD_METHOD_SEND) {
     on_unattended_host(entry.node);
@@ -101,35 +107,45 @@ Agents::MkeyCheck Agents::check_mkey(PortId entry, ConstBytes smp, Lid requester
 
 bool Agents::answer(PortId entry, Bytes mad, const LocalMadOptions& options) {
   if (mad.size() < ib::kMadBytes) return false;
+  if (ib::is_for_baseboard(mad)) return baseboard_.answer(entry, mad, options);
   const bool smp = ib::is_smp_class(MadHeader::Class::get(mad));
   const bool ours = ib::is_for_firmware(mad);
   const MkeyCheck mkey = smp && ours && !options.ignore_mkey ? check_mkey(entry, mad, options.slid)
                                                              : MkeyCheck::kPassed;
   if (mkey == MkeyCheck::kFailed) return false;
   if (!ib::is_get_or_set(mad)) {
-    if (ours) traps_.repress(entry, MadHeader::TransactionId::get(mad));
+    if (ours) traps_.repress(entry, mad);
     return false;
   }
 
-  const u16 attribute = MadHeader::Attribute::get(mad);
   MadStatus status = MadStatus::kUnsupported;
-  if (ours && (MadHeader::BaseVersion::get(mad) != 1 || MadHeader::ClassVersion::get(mad) != 1)) {
-    status = MadStatus::kBadVersion;
-  } else if (ours) {
-    const Bytes out = mad.subspan(kAttributeOffset, smp ? +UMAD_LEN_SMP_DATA : +UMAD_LEN_DM_DATA);
-    std::array<u8, UMAD_LEN_DM_DATA> in{};
-    std::ranges::copy(out, in.begin());
-    std::ranges::fill(out, 0);
-    const bool set = MadHeader::Method::get(mad) == UMAD_METHOD_SET;
-    const AttributeRequest request{subnet_, entry, MadHeader::Modifier::get(mad), set, in, out};
-    status = smp ? serve_subnet_attribute(attribute, request)
-                 : serve_performance_attribute(attribute, request);
-    if (mkey == MkeyCheck::kHideKey && attribute == UMAD_SM_ATTR_PORT_INFO) {
-      ib::PortInfo::Mkey::set(out, 0);
-    }
-  }
+  if (ours || is_vendor_request(mad))
+    status = has_known_version(mad) ? serve(entry, mad) : MadStatus::kBadVersion;
+  if (mkey == MkeyCheck::kHideKey && MadHeader::Attribute::get(mad) == UMAD_SM_ATTR_PORT_INFO)
+    ib::PortInfo::Mkey::set(ib::Smp::Data::of(mad), 0);
   ib::make_response(mad, raw(status));
   return true;
+}
+
+MadStatus Agents::serve(PortId entry, Bytes mad) {
+  const bool smp = ib::is_smp_class(MadHeader::Class::get(mad));
+  const bool vendor = is_vendor_request(mad);
+  const Bytes out =
+      vendor ? ib::MellanoxMad::Data::of(mad)
+             : mad.subspan(kAttributeOffset, smp ? +UMAD_LEN_SMP_DATA : +UMAD_LEN_DM_DATA);
+  std::array<u8, ib::MellanoxMad::Data::kWidth / 8> in{};
+  std::ranges::copy(out, in.begin());
+  std::ranges::fill(out, 0);
+  const bool set = MadHeader::Method::get(mad) == UMAD_METHOD_SET;
+  const AttributeRequest request{subnet_, entry, MadHeader::Modifier::get(mad), set, in, out};
+  const u16 attribute = MadHeader::Attribute::get(mad);
+  if (!smp && !vendor) return serve_performance_attribute(attribute, request);
+  if (smp && attribute != ib::kRegisterAttribute && attribute != ib::kConfigSpaceSmpAttribute)
+    return serve_subnet_attribute(attribute, request);
+  const MadStatus status =
+      smp ? serve_vendor_smp(attribute, request) : serve_vendor_attribute(attribute, request);
+  baseboard_.review(entry.node);  // A register may have moved a threshold.
+  return status;
 }
 
 void Agents::reply(PortId entry, Packet& packet) {

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "ib/directed_route.h"
-#include "model/network/agents/traps.h"
+#include "model/network/agents/baseboard_agent.h"
 
 namespace uhca::model {
 
 class Agents final : public Transit::Listener {
  public:
-  Agents(Subnet& subnet, Transit& transit, Traps& traps)
-      : subnet_(subnet), transit_(transit), traps_(traps) {}
+  Agents(Subnet& subnet, Transit& transit, Traps& traps, BaseboardAgent& baseboard)
+      : subnet_(subnet), transit_(transit), traps_(traps), baseboard_(baseboard) {}
 
   void arrived(PortId entry, Packet& packet) override;
   void barred(PortId port, const Packet& packet) override { traps_.barred(port, packet); }
@@ -27,6 +27,7 @@ class Agents final : public Transit::Listener {
   bool for_adapter(PortId entry, const Packet& packet);
   bool keys_admit(PortId entry, const Packet& packet);
   MkeyCheck check_mkey(PortId entry, ConstBytes smp, Lid requester);
+  MadStatus serve(PortId entry, Bytes mad);
   void reply(PortId entry, Packet& packet);
   // Addresses an SMP for its next hop, and returns the port that it starts from.
   std::optional<PortId> direct(PortId entry, const ib::Hop& hop, Packet& packet);
@@ -34,6 +35,7 @@ class Agents final : public Transit::Listener {
   Subnet& subnet_;
   Transit& transit_;
   Traps& traps_;
+  BaseboardAgent& baseboard_;
 };
 
 }  // namespace uhca::model

@@ -1,4 +1,4 @@
-// The attributes that a node's subnet management and performance agents serve.
+// The attributes that a node's subnet management, performance and vendor agents serve.
 #pragma once
 
 #include "ib/mad.h"
@@ -22,13 +22,34 @@ struct AttributeRequest {
 enum class MadStatus : u16 {
   kOk = UMAD_STATUS_SUCCESS,
   kBadVersion = UMAD_STATUS_BAD_VERSION,
+  kBadMethod = UMAD_STATUS_METHOD_NOT_SUPPORTED,
   kUnsupported = UMAD_STATUS_ATTR_NOT_SUPPORTED,
   kInvalid = UMAD_STATUS_INVALID_ATTR_VALUE,
 };
 
+inline bool has_known_version(ConstBytes mad) {
+  return ib::MadHeader::BaseVersion::get(mad) == 1 && ib::MadHeader::ClassVersion::get(mad) == 1;
+}
+
+inline void count_violation(u16& counter) {
+  if (counter != 0xffff) ++counter;
+}
+
+// Fills in the start of a ClassPortInfo.
+inline void describe_class(Bytes out, u16 capabilities) {
+  ib::ClassPortInfo::BaseVersion::set(out, 1);
+  ib::ClassPortInfo::ClassVersion::set(out, 1);
+  ib::ClassPortInfo::CapabilityMask::set(out, capabilities);
+  ib::ClassPortInfo::ResponseTime::set(out, 18);
+}
+
 MadStatus serve_subnet_attribute(u16 attribute, const AttributeRequest& request);
 MadStatus serve_performance_attribute(u16 attribute, const AttributeRequest& request);
+MadStatus serve_vendor_attribute(u16 attribute, const AttributeRequest& request);
+// Serves ib::kRegisterAttribute or ib::kConfigSpaceSmpAttribute.
+MadStatus serve_vendor_smp(u16 attribute, const AttributeRequest& request);
 
+MadStatus serve_config_space(const AttributeRequest& request);
 MadStatus serve_port_info(const AttributeRequest& request);
 MadStatus serve_mellanox_port_info(const AttributeRequest& request);
 

@@ -100,11 +100,7 @@ MadStatus serve_counters(const AttributeRequest& request, std::span<const Counte
 
 MadStatus serve_performance_class(const AttributeRequest& request) {
   if (request.set) return MadStatus::kUnsupported;
-  ib::ClassPortInfo::BaseVersion::set(request.out, 1);
-  ib::ClassPortInfo::ClassVersion::set(request.out, 1);
-  ib::ClassPortInfo::CapabilityMask::set(
-      request.out, ib::kCanSelectAllPorts | ib::kHasExtendedCounters | ib::kHasXmitWait);
-  ib::ClassPortInfo::ResponseTime::set(request.out, 18);
+  describe_class(request.out, ib::kCanSelectAllPorts | ib::kHasExtendedCounters | ib::kHasXmitWait);
   return MadStatus::kOk;
 }
 

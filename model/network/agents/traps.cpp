@@ -9,7 +9,8 @@ constexpr u8 kTrapSends = 5;
 enum class NoticeType : u8 { kUrgent = 1, kSecurity = 2, kInformational = 4 };
 
 NoticeType notice_type(u16 number) {
-  if (number == UMAD_SM_LINK_STATE_CHANGED_TRAP) return NoticeType::kUrgent;
+  if (number == UMAD_SM_LINK_STATE_CHANGED_TRAP || number == ib::kBaseboardTrap)
+    return NoticeType::kUrgent;
   return number == UMAD_SM_LOCAL_CHANGES_TRAP ? NoticeType::kInformational : NoticeType::kSecurity;
 }
 
@@ -99,53 +100,130 @@ void Traps::barred(PortId switch_port, const Packet& packet) {
   SwitchPkeyNotice::Port::set(details, switch_port.number);
 }
 
-Bytes Traps::raise(PortId port, u16 number) {
-  const EndPort& end = subnet_.end(port);
-  if (muted_ || end.sm_lid == Lid{} || end.lid == Lid{}) return {};
-  const Key key{{port.node, subnet_[port.node].end_number(port.number)}, number};
+void Traps::bad_bkey(NodeId node, ConstBytes mad, const LocalMadOptions& requester) {
+  using Notice = ib::BadBkeyNotice;
+  const std::optional<Key> key = for_baseboard_manager(node, ib::kBadBkeyTrap);
+  if (!key) return;
+  const Bytes details = raise(*key);
+  Notice::Lid::set(details, requester.slid);
+  Notice::Method::set(details, ib::MadHeader::Method::get(mad));
+  Notice::Attribute::set(details, ib::MadHeader::Attribute::get(mad));
+  Notice::Modifier::set(details, ib::MadHeader::Modifier::get(mad));
+  Notice::Qp::set(details, requester.source_qp);
+  Notice::Bkey::set(details, ib::BaseboardMad::Bkey::get(mad));
+  Notice::Gid::set(details, requester.source_gid);
+}
+
+void Traps::alarms_changed(NodeId node, ConstBytes report) {
+  using Notice = ib::BaseboardNotice;
+  // A host tells the subnet manager through its first port that has a link.
+  const Node& sender = subnet_[node];
+  u8 port = sender.end_number(1);
+  while (port < sender.port_count() && !sender.ports[port].link_up()) ++port;
+  const Key key =
+      for_baseboard_manager(node, ib::kBaseboardTrap)
+          .value_or(
+              Key{{node, sender.end_number(port)}, UMAD_CLASS_SUBN_LID_ROUTED, ib::kBaseboardTrap});
+  const Bytes details = raise(key);
+  if (details.empty()) return;
+  Notice::DataLength::set(details, report.size());
+  Notice::Type::set(details, Notice::kModuleOem);
+  Notice::TypeModifier::set(details, ib::kOurVendorId);
+  Notice::Data::set(details, report);
+  send(key);
+}
+
+std::optional<Traps::Key> Traps::for_baseboard_manager(NodeId node, u16 number) const {
+  const BaseboardMemory& memory = subnet_[node].baseboard().memory;
+  if (ib::TrapDestination::Lid::get(memory.trap_destination) == 0) return std::nullopt;
+  return Key{{node, memory.trap_port}, UMAD_CLASS_BM, number};
+}
+
+Bytes Traps::raise(Key key) {
+  const Node& node = subnet_[key.port.node];
+  key.port.number = node.end_number(key.port.number);
+  const EndPort& end = subnet_.end(key.port);
+  const bool smp = key.management_class != UMAD_CLASS_BM;
+  if (end.lid == Lid{} || (smp && (muted_ || end.sm_lid == Lid{}))) return {};
   const auto [entry, added] = pending_.try_emplace(key);
   // A stream of bad packets must not become a stream of traps.
-  if (!added && notice_type(number) == NoticeType::kSecurity) return {};
+  if (!added && notice_type(key.number) == NoticeType::kSecurity) return {};
 
   Pending& trap = entry->second;
   trap = {.sends_left = kTrapSends, .timer = loop_.after({}, [this, key] { send(key); })};
-  ib::start_mad(trap.smp, UMAD_CLASS_SUBN_LID_ROUTED, 1, UMAD_METHOD_TRAP, UMAD_ATTR_NOTICE,
+  ib::start_mad(trap.mad, key.management_class, 1, UMAD_METHOD_TRAP, UMAD_ATTR_NOTICE,
                 next_transaction_++);
-  ib::Smp::Mkey::set(trap.smp, end.mkey);
-  const Bytes notice = ib::Smp::Data::of(trap.smp);
-  ib::Notice::IsGeneric::set(notice, true);
-  ib::Notice::Type::set(notice, notice_type(number));
-  ib::Notice::ProducerType::set(notice, subnet_.topology()[port.node].kind);
-  ib::Notice::TrapNumber::set(notice, number);
+  // Both classes have their key and their data in the same places.
+  ib::Smp::Mkey::set(trap.mad, smp ? end.mkey : node.baseboard().memory.bkey);
+  const Bytes notice = ib::Smp::Data::of(trap.mad);
+  // Subnet management has no trap for alarms. A vendor's notice names the vendor for the producer.
+  const bool generic = !smp || key.number != ib::kBaseboardTrap;
+  ib::Notice::IsGeneric::set(notice, generic);
+  ib::Notice::Type::set(notice, notice_type(key.number));
+  ib::Notice::ProducerType::set(
+      notice, generic ? raw(subnet_.topology()[key.port.node].kind) : ib::kOurVendorId);
+  ib::Notice::TrapNumber::set(notice, key.number);
   ib::Notice::IssuerLid::set(notice, end.lid);
   return ib::Notice::Details::of(notice);
 }
 
+Packet Traps::address(Key key) const {
+  using To = ib::TrapDestination;
+  const EndPort& end = subnet_.end(key.port);
+  if (key.management_class != UMAD_CLASS_BM)
+    return {.vl = kManagementVl, .sl = end.sm_sl, .dlid = end.sm_lid, .slid = end.lid};
+  const ConstBytes to = subnet_[key.port.node].baseboard().memory.trap_destination;
+  Packet packet{.sl = static_cast<u8>(To::Sl::get(to)),
+                .dlid = static_cast<Lid>(To::Lid::get(to)),
+                .slid = end.lid,
+                .pkey = subnet_[key.port].pkeys.front(),
+                .dest_qp = QpNumber{To::Qp::get(to)},
+                .qkey = To::Qkey::get(to),
+                .source_qp = ib::kGsiQp};
+  // The trap bears this port's own membership of the partition that the manager has named.
+  for (const u16 pkey : subnet_[key.port].pkeys) {
+    if (pkeys_match(pkey, To::Pkey::get(to))) packet.pkey = pkey;
+  }
+  if (const auto gid = from_bytes<Gid>(To::Gid::of(to)); gid != Gid{}) {
+    Grh& grh = packet.grh.emplace();
+    grh.traffic_class = To::TrafficClass::get(to);
+    grh.flow_label = To::FlowLabel::get(to);
+    grh.hop_limit = To::HopLimit::get(to);
+    grh.destination = gid;
+    Field<0, 64>::set(grh.source, end.gid_prefix);
+    Field<64, 64>::set(grh.source, end.guids[0]);
+  }
+  return packet;
+}
+
 void Traps::send(Key key) {
   Pending& trap = pending_.at(key);
-  if (trap.sends_left-- == 0) {
+  Packet packet = address(key);
+  if (trap.sends_left-- == 0 || packet.dlid == Lid{}) {
     pending_.erase(key);
     return;
   }
   trap.timer = loop_.after(kTrapInterval, [this, key] { send(key); });
-  const EndPort& end = subnet_.end(key.first);
-  transit_.send(key.first, {.vl = kManagementVl,
-                            .sl = end.sm_sl,
-                            .dlid = end.sm_lid,
-                            .slid = end.lid,
-                            .payload = copy_of(trap.smp)});
+  packet.payload = copy_of(trap.mad);
+  transit_.send(key.port, std::move(packet));
 }
 
 void Traps::forget(NodeId node) {
-  std::erase_if(pending_, [node](const auto& each) { return each.first.first.node == node; });
+  std::erase_if(pending_, [node](const auto& each) { return each.first.port.node == node; });
 }
 
-void Traps::repress(PortId port, u64 transaction_id) {
+void Traps::repress(PortId port, ConstBytes trap_repress) {
+  using Header = ib::MadHeader;
   port.number = subnet_[port.node].end_number(port.number);
-  for (auto it = pending_.lower_bound({port, 0}); it != pending_.end() && it->first.first == port;
+  for (auto it = pending_.lower_bound({port}); it != pending_.end() && it->first.port == port;
        ++it) {
     Pending& trap = it->second;
-    if (ib::MadHeader::TransactionId::get(trap.smp) == transaction_id) trap.sends_left = 0;
+    // Each class's key guards its own traps.
+    if (ib::is_smp_class(Header::Class::get(trap_repress)) ==
+            ib::is_smp_class(it->first.management_class) &&
+        Header::TransactionId::get(trap.mad) == Header::TransactionId::get(trap_repress)) {
+      trap.sends_left = 0;
+    }
   }
 }
 

@@ -40,6 +40,8 @@ class Endpoint {
   virtual void port_event(u8 port, PortEvent event) = 0;
   // The driver of a virtual function answers performance queries itself.
   virtual bool is_virtual_function() const { return false; }
+  // Says whether a driver has made the port's QP1.
+  virtual bool has_gsi(u8 /*port*/) const { return true; }
 };
 
 // On a clean path the transport bypasses the fabric, so the fabric must tell it of these moments.
@@ -85,7 +87,10 @@ enum class Violation : u8 { kPkey, kQkey };
 
 struct LocalMadOptions {
   bool ignore_mkey = false;
-  Lid slid{};  // It is the requester's, if the MAD came from the wire.
+  bool ignore_bkey = false;
+  Lid slid{};  // These three are the requester's, if the MAD came from the wire.
+  QpNumber source_qp{1};
+  Gid source_gid{};
 };
 
 }  // namespace uhca::model

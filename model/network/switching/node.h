@@ -11,6 +11,7 @@
 #include "model/network/links/impairment.h"
 #include "model/network/links/link_modes.h"
 #include "model/network/links/remote_cable.h"
+#include "model/network/switching/baseboard.h"
 #include "model/network/switching/network.h"
 
 namespace uhca::model {
@@ -93,6 +94,7 @@ struct Node {
   std::vector<Port> ports;  // The index is the port's number.
   Endpoint* endpoint = nullptr;
   std::string description;
+  std::unique_ptr<Baseboard> own_baseboard;
 
   // Only a switch uses the rest.
   bool has_enhanced_port0 = false;  // Port 0 then has states, lanes and counters, as a host's has.
@@ -102,6 +104,14 @@ struct Node {
   u64 last_flood = 0;
   std::vector<u8> linear;      // It gives the exit for each LID.
   std::vector<u16> multicast;  // Each multicast LID has a mask for every sixteen ports.
+
+  const Baseboard& baseboard() const {
+    return own_baseboard ? *own_baseboard : kUntouchedBaseboard;
+  }
+  Baseboard& edit_baseboard() {
+    if (!own_baseboard) own_baseboard = std::make_unique<Baseboard>();
+    return *own_baseboard;
+  }
 
   u8 port_count() const { return static_cast<u8>(ports.size() - 1); }
   size_t masks_per_group() const { return (ports.size() + 15) / 16; }

@@ -130,7 +130,11 @@ void Subnet::set_power(NodeId id, bool on) {
   Node& node = (*this)[id];
   if (std::exchange(node.powered, on) == on) return;
   for (u8 number = 1; number <= node.port_count(); ++number) retrain({id, number});
-  if (!on) wipe(id);
+  if (!on) return wipe(id);
+  Baseboard& board = node.edit_baseboard();
+  board.powered_at = Clock::now();
+  board.shut_down_by.reset();
+  board.memory.highest = kUntouchedBaseboard.memory.highest;
 }
 
 void Subnet::wipe(NodeId id) {
@@ -139,6 +143,8 @@ void Subnet::wipe(NodeId id) {
   node.powered = old.powered;
   node.endpoint = old.endpoint;
   node.description = std::move(old.description);
+  node.own_baseboard = std::move(old.own_baseboard);
+  if (node.own_baseboard) node.own_baseboard->memory = {};
   for (size_t number = 0; number < node.ports.size(); ++number) {
     Port& port = node.ports[number];
     static_cast<Socket&>(port) = std::move(static_cast<Socket&>(old.ports[number]));

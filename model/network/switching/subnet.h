@@ -14,6 +14,7 @@ class Subnet {
   Subnet(Topology topology, std::function<void(PortId)> link_changed);
 
   const Topology& topology() const { return topology_; }
+  Clock::time_point start_time() const { return start_time_; }
   std::span<Node> nodes() { return nodes_; }
   std::span<const Node> nodes() const { return nodes_; }
 
@@ -66,6 +67,7 @@ class Subnet {
   std::function<void(PortId)> link_changed_;
   PathObserver* observer_ = nullptr;
   mutable u64 changes_ = 0;
+  Clock::time_point start_time_ = Clock::now();
 };
 
 }  // namespace uhca::model
