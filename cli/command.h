@@ -58,6 +58,7 @@ std::unique_ptr<Command> make_up_command();
 std::unique_ptr<Command> make_down_command();
 std::unique_ptr<Command> make_env_command();
 std::unique_ptr<Command> make_status_command();
+std::unique_ptr<Command> make_health_command();
 std::unique_ptr<Command> make_impact_command();
 std::unique_ptr<Command> make_link_command();
 std::unique_ptr<Command> make_node_command();

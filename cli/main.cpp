@@ -20,9 +20,10 @@ Result<int> run_command_line(std::span<char*> arguments) {
   occupy_standard_descriptors();
   if (auto status = run_mpi_helper(arguments)) return *status;
   const std::array commands{
-      make_run_command(),  make_mpirun_command(), make_up_command(),     make_down_command(),
-      make_env_command(),  make_status_command(), make_impact_command(), make_link_command(),
-      make_node_command(), make_vm_command(),     make_doctor_command(), make_selftest_command(),
+      make_run_command(),      make_mpirun_command(), make_up_command(),     make_down_command(),
+      make_env_command(),      make_status_command(), make_health_command(), make_impact_command(),
+      make_link_command(),     make_node_command(),   make_vm_command(),     make_doctor_command(),
+      make_selftest_command(),
   };
   Command* command = TRY(parse(commands, arguments));
   return command != nullptr ? command->run() : 0;

@@ -26,6 +26,7 @@ cli_sources = files(
   'run/static_program.cpp',
   'run/sys_mount.cpp',
 )
+subdir('health')
 subdir('impact')
 subdir('mpi')
 subdir('report')

@@ -8,6 +8,9 @@ mad_library = static_library('mad',
     'rmpp/receiver.cpp',
     'rmpp/sender.cpp',
     'service.cpp',
+    'sweep/examination.cpp',
+    'sweep/requester.cpp',
+    'sweep/sweep.cpp',
   ),
   dependencies: verbs)
 subdir('cm')

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 LAYERS = """
     provider  provider/ops  provider/inspection  provider/abi
     shim/sockets  shim/mappings  shim
-    cli/vm  cli/mpi  cli/hardware  cli/impact  cli/report  cli/run  cli
+    cli/vm  cli/mpi  cli/hardware  cli/health  cli/impact  cli/report  cli/run  cli
     daemon  daemon/netlink  daemon/status  daemon/fabric
         daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/ipoib  daemon/netns
         daemon/sysfs  daemon/ip  daemon/server
@@ -32,7 +32,7 @@ LAYERS = """
     software
     ipc/client  ipc
     device
-    mad  mad/cm  mad/sa  mad/qps  mad/port  mad/rmpp
+    mad  mad/sweep  mad/cm  mad/sa  mad/qps  mad/port  mad/rmpp
     verbs/keys  verbs/queues  verbs  verbs/datapath
     hw/control  hw/vfio  hw/trace  hw  hw/layout
     ib

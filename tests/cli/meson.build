@@ -32,3 +32,15 @@ test('Prometheus', harness_python, args: files('prometheus_test.py'),
 
 test('outage', harness_python, args: files('outage_test.py'),
   env: harness_environment, depends: product, suite: 'stock', timeout: 400)
+
+health_clients = []
+foreach name : ['bm_call', 'own_agent']
+  health_clients += executable(name, name + '.cpp',
+    dependencies: [dependency('libibmad'), dependency('libibumad')],
+    override_options: ['optimization=0', 'b_sanitize=none'])
+endforeach
+test('health', harness_python, args: [files('health_test.py'), 'Agents', 'Settings', 'Sweeps'],
+  env: harness_environment, depends: product + health_clients, suite: 'stock', timeout: 400)
+# This one downloads Debian 13's mstflint the first time.
+test('mstreg', harness_python, args: [files('health_test.py'), 'Mstreg'],
+  env: harness_environment, depends: product, suite: ['stock', 'long'], timeout: 900)

@@ -7,6 +7,7 @@ foreach name, layers : {
   'packet': [model_network],
   'topology': [model_network],
   'mad': [mad, model_network],
+  'health': [mad, model_network],
   'ipoib': [daemon],
   'daemon': [daemon, software_backend],
 }

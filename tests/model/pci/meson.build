@@ -9,6 +9,7 @@ guest_scripts = {
   'commands beside Linux': ['comparison_test.py', [tour, rdma_core_vfio]],
   'Linux on each profile': ['profiles_test.py', []],
   'IPoIB beside Linux': ['ipoib_test.py', []],
+  'health from a guest': ['sweep_test.py', []],
   'nvme': ['nvme_test.py', []],
 }
 foreach name, script : guest_scripts

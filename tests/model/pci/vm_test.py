@@ -108,6 +108,16 @@ class EitherDriver:
         self.assertIn("20 iters in", output)
         self.assertNotIn("invalid data", output)
 
+    def test_the_card_s_sensors_answer_in_band(self):
+        self.guest.uhca("node", "set", "host0", "temperature=61")
+        words = ("health", "--node", "host1", "--timeout", "10000", "--all")
+        self.assertRegex(self.guest.uhca(*words), r"host0 +\d+ +61 25 +8000 8000 +ok ok")
+        # Linux hands baseboard management to no firmware.
+        readings = "- " if self.driver == "linux" else "61 "
+        self.assertRegex(
+            self.guest.uhca(*words, "--source", "baseboard"), rf"host0 +\d+ +{readings}"
+        )
+
     def test_pingpongs(self):
         for program in (
             "rc_pingpong -c",

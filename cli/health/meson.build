@@ -1,0 +1,1 @@
+cli_sources += files('health.cpp', 'umad_port.cpp', 'verdict.cpp')
