@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/disk_options.h"
 #include "cli/sm_config.h"
 #include "daemon/fabric/opensm.h"
 
@@ -54,7 +55,14 @@ Result<daemon::SubnetManager> choose_manager(const FabricOptions& given,
   return kStatic;
 }
 
+Result<u32> find_this_machine(std::string_view name) {
+  if (name == daemon::machine_name()) return 0;
+  return fail(ENODEV, "real cards belong to this machine, so call the node {}",
+              daemon::machine_name());
+}
+
 Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool runs_opensm,
+                                            const software::UseHosts& use_hosts,
                                             const software::Explain& warn) {
   software::Options options{given.topology, given.quirks, given.local, given.dpdk, given.dpdk_eal};
   options.keep_lids = given.keep_lids;
@@ -62,6 +70,7 @@ Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool run
   options.runs_opensm = runs_opensm;
   options.routes_ip = given.namespaces;
   options.warn = warn;
+  options.use_hosts = use_hosts;
   if (!given.dpdk.empty()) options.library_directory = TRY(daemon::library_directory());
   if (!given.dpdk_mtu.empty()) options.dpdk_mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);
   if (options.dpdk_mtu < 256 || options.dpdk_mtu > 9000) {
@@ -85,6 +94,7 @@ void FabricOptions::declare(Parser& parser) {
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
   parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS[/PREFIX] GID`");
   parser.flag("--netns", namespaces, "Give each host a network namespace, with a real ib0");
+  parser.list("--disk", "NODE=FILE", disks, "Have this host serve the file as a disk, by SRP");
   parser.option("--quirks", "LIST", quirks, "Choose the kind of software card, or make it awkward");
 }
 
@@ -106,9 +116,15 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
   if (options.strict && !cards.empty())
     return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
   options.manager = TRY(choose_manager(*this, warn));
+  const auto place_disks = [&](const software::FindHost& find_host) -> Result<> {
+    options.disks = TRY(open_disks(disks, find_host, warn));
+    return {};
+  };
   if (cards.empty()) {
-    options.plan =
-        TRY(plan_software_fabric(*this, options.manager == daemon::SubnetManager::kOpenSm, warn));
+    const bool runs_opensm = options.manager == daemon::SubnetManager::kOpenSm;
+    options.plan = TRY(plan_software_fabric(*this, runs_opensm, place_disks, warn));
+  } else {
+    TRY(place_disks(find_this_machine));
   }
   if (!sm_config.empty())
     options.opensm_settings = TRY(read_sm_config(sm_config, {keep_lids, !cards.empty(), warn}));

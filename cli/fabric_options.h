@@ -16,6 +16,7 @@ struct FabricOptions {
   std::string group;
   std::string addresses;
   std::string quirks;
+  std::vector<std::string> disks;
   bool namespaces = false;
   std::vector<std::string> cards;  // only `up` declares this and the rest
   std::string local;

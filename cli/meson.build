@@ -4,6 +4,7 @@ cli_parser = static_library('cli_parser', 'parse.cpp',
   override_options: ['optimization=0'])
 
 cli_sources = files(
+  'disk_options.cpp',
   'executable.cpp',
   'fabric_handle.cpp',
   'fabric_options.cpp',

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 
 #include "base/child.h"
 #include "daemon/requests.h"
@@ -23,13 +24,12 @@ constexpr int kStartTimeoutMs = 300'000;
 constexpr std::string_view kStarted = "\n";  // The daemon reports this, or else why it failed.
 
 // The daemon closes what it inherited, or the reader of a shell's pipe would wait for it to exit.
-void close_all_but(std::initializer_list<int> kept) {
+void close_all_but(const std::set<int>& kept) {
   DIR* open_files = opendir("/proc/self/fd");
   if (open_files == nullptr) return;
   while (const dirent* entry = readdir(open_files)) {
     const int fd = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
-    if (fd > STDERR_FILENO && fd != dirfd(open_files) && std::ranges::count(kept, fd) == 0)
-      close(fd);
+    if (fd > STDERR_FILENO && fd != dirfd(open_files) && !kept.contains(fd)) close(fd);
   }
   closedir(open_files);
 }
@@ -78,7 +78,11 @@ void tell_parent(Fd parent, std::string_view report) {
 }
 
 Result<> serve(Options options, const RuntimeDirectory& directory, const Fd& lifeline, Fd& parent) {
-  close_all_but({directory.lock(), lifeline.get(), parent.get()});
+  std::set kept{directory.lock(), lifeline.get(), parent.get()};
+  for (const auto& [node, files] : options.disks) {
+    for (const storage::DiskFile& file : files) kept.insert(file.fd());
+  }
+  close_all_but(kept);
   const Fd signals = TRY(catch_ending_signals());
   FileLeases::block_signals();
   TRY(detach(directory, !lifeline));

@@ -1,6 +1,20 @@
 subdir('netlink')
 
-daemon_dependencies = [daemon_client, device, dependency('libmnl')]
+# The SCSI and SRP protocols do no I/O, so their tests need no more than this.
+srp = declare_dependency(
+  link_with: static_library('srp',
+    files(
+      'scsi/block_commands.cpp',
+      'scsi/pages.cpp',
+      'srp/device_management.cpp',
+      'srp/information_units.cpp',
+      'srp/target.cpp',
+      'srp/task.cpp',
+    ),
+    dependencies: base),
+  dependencies: base)
+
+daemon_dependencies = [daemon_client, device, srp, dependency('libmnl')]
 daemon = declare_dependency(
   link_with: static_library('daemon',
     status_sources,
@@ -64,6 +78,12 @@ daemon = declare_dependency(
       'uverbs/verbs_session.cpp',
     ),
     netlink_sources,
+    files(
+      'storage/disk_file.cpp',
+      'storage/disk_thread.cpp',
+      'storage/io_unit.cpp',
+      'storage/login_session.cpp',
+    ),
     cpp_args: '-DUHCA_LIBRARIES_FROM_COMMAND="@0@"'.format(libraries_from_command),
     dependencies: daemon_dependencies),
   dependencies: daemon_dependencies)

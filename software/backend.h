@@ -132,6 +132,10 @@ struct Listeners {
   Explain cable_failed = [](auto) {};
 };
 
+// Returns the index of a host that this machine runs.
+using FindHost = std::function<Result<u32>(std::string_view name)>;
+using UseHosts = std::function<Result<>(const FindHost&)>;
+
 // These are the command line's options of the same names.
 struct Options {
   std::string topology;
@@ -147,6 +151,8 @@ struct Options {
   bool routes_ip = false;  // The daemon gives hosts routes between subnets, as --netns has it do.
   // make_plan() tells this of whatever will not be as the topology's file says.
   Explain warn = [](auto) {};
+  // make_plan() calls this once it has read the topology, and fails if this does.
+  UseHosts use_hosts = [](const auto&) { return Result<>(); };
 };
 
 // A plan starts its fabric, once. The loop must outlive the Backend.

@@ -11,7 +11,7 @@ package=$3
 # The guest gets these and whatever they depend on.
 modules='virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay configfs
   mlx5_core mlx5_ib ib_umad ib_uverbs rdma_ucm ib_ipoib vfio-pci vfio_iommu_type1
-  nvme-rdma nvmet-rdma brd tun'
+  nvme-rdma nvmet-rdma brd tun ib_srp sd_mod sg ext4'
 
 die() {
   echo "uhca: $*" >&2

@@ -3,7 +3,6 @@
 #include "hw/vfio/vfio.h"
 
 namespace uhca::daemon {
-namespace {
 
 std::string machine_name() {
   std::array<char, 256> name{};
@@ -11,12 +10,12 @@ std::string machine_name() {
   return name.data();
 }
 
-}  // namespace
-
 Result<std::unique_ptr<Fabric>> Fabric::start(EventLoop& loop, Options options,
                                               std::string directory, Dispatch dispatch) {
   std::unique_ptr<Fabric> fabric(new Fabric(loop, std::move(options), std::move(directory)));
   TRY(fabric->options_.plan ? fabric->start_backend() : fabric->open_cards());
+  for (auto& [index, files] : fabric->options_.disks)
+    TRY(TRY(fabric->node(index))->serve_disks(loop, files));
   fabric->server_ =
       TRY(Server::listen(loop, fabric->directory_ + "/" + ipc::kSocketName, fabric->options_.group,
                          std::bind_front(dispatch, std::ref(*fabric))));
@@ -153,6 +152,10 @@ Result<ObserverToken> Fabric::lend(u32 index) {
   const std::string name = TRY(local_host(index))->name;
   if (is_lent(index)) {
     return fail(EBUSY, "the card of {} is in another virtual machine: choose another --node", name);
+  }
+  if (options_.disks.contains(index)) {
+    return fail(EBUSY, "{} serves a --disk, so a guest cannot have its card: choose another --node",
+                name);
   }
   ObserverToken token(this, [index](Fabric* fabric) {
     fabric->loan_ends_[index] = fabric->loop_.after({}, [=] { fabric->follow_loan(index); });

@@ -44,7 +44,8 @@ class Fabric final : private ipoib::Surroundings {
   const Networks& networks() const { return *networks_; }
 
   // Keeps our driver off a host for as long as the token lives, so that a guest can have its card.
-  // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY.
+  // Our own OpenSM moves to another host. Any other program that has the device open gives EBUSY,
+  // and so does a host that serves disks.
   Result<ObserverToken> lend(u32 index);
 
   // The first call starts OpenSM in each subnet, if the user chose it. The standbys start once the

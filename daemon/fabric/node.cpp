@@ -48,6 +48,11 @@ Result<> Node::start_services(const Setting& setting) {
   return {};
 }
 
+Result<> Node::serve_disks(EventLoop& loop, std::span<storage::DiskFile> files) {
+  io_unit_ = TRY(storage::IoUnit::start(loop, cm_->ports(), files));
+  return {};
+}
+
 // An interface that the kernel does not have is the shim's, which is always up, and which only
 // software hosts get.
 Result<> Node::publish_interface(u8 number, u32 host_number) {

@@ -3,6 +3,7 @@
 
 #include "daemon/rdma_cm/stack.h"
 #include "daemon/server/explanations.h"
+#include "daemon/storage/io_unit.h"
 #include "daemon/sysfs/live_tree.h"
 #include "daemon/sysfs/sysfs.h"
 
@@ -39,6 +40,9 @@ class Node {
   IpHost& ip() const { return *ip_; }
   CmStack& cm() const { return *cm_; }
 
+  // Makes the node an I/O unit. The files must outlive it.
+  Result<> serve_disks(EventLoop& loop, std::span<storage::DiskFile> files);
+
   // The unit is the N of uverbsN for a device, and of umadN and issmN for a port.
   Result<device::Hca*> hca(u32 unit) const;
   Result<device::HcaPort> port(u32 unit) const;
@@ -67,6 +71,7 @@ class Node {
   std::vector<std::unique_ptr<SubnetPort>> subnet_ports_;
   std::unique_ptr<IpHost> ip_;
   std::unique_ptr<CmStack> cm_;
+  std::unique_ptr<storage::IoUnit> io_unit_;
   std::string directory_;
   std::unique_ptr<LiveTree> live_tree_;
   std::optional<EventLoop::Handle> live_tree_offer_;

@@ -3,12 +3,19 @@
 #include <sys/types.h>
 
 #include "daemon/ip/address_book.h"
+#include "daemon/storage/disk_file.h"
 #include "ipc/strict.h"
 #include "software/backend.h"
 
 namespace uhca::daemon {
 
 enum class SubnetManager : u8 { kOpenSm, kStatic, kNone };
+
+// These are the files that each node serves, by the node's index and in the order of their slots.
+using Disks = std::map<u32, std::vector<storage::DiskFile>>;
+
+// Real cards belong to one node, which has this name.
+std::string machine_name();
 
 // A daemon either starts a software fabric by `plan`, or drives the real `cards`.
 struct Options {
@@ -22,6 +29,7 @@ struct Options {
   bool namespaces = false;                    // Each host that runs a program gets its own.
   std::optional<ipc::StrictSettings> strict;  // Every program that is placed on a node gets these.
   bool is_private = false;                    // The fabric ends with the command that started it.
+  Disks disks;
 };
 
 }  // namespace uhca::daemon

@@ -22,6 +22,7 @@ class CmStack {
   const IpHost& ip() const { return ip_; }
   const AddressBook& addresses() const { return addresses_; }
   StrictRequests& strict_requests() const { return strict_requests_; }
+  std::span<const std::unique_ptr<CmPort>> ports() const { return ports_; }
   CmPort& default_port() const;  // It is the first active port, or else the first.
   // Gives the GID of an address that needs no asking, because it is listed or is the node's own.
   std::optional<mad::Gid> known_gid(const SocketAddress& address) const;

@@ -48,6 +48,12 @@ Result<Connection::Handle> Manager::connect(const sa::Path& path, Service servic
   return connection;
 }
 
+ObserverToken Manager::serve(u64 service_id, OnRequest on_request) {
+  auto token = std::make_shared<OnRequest>(std::move(on_request));
+  services_[service_id] = token;
+  return token;
+}
+
 void Manager::receive(Message message) {
   if (message.bytes.size() != ib::kMadBytes) return;
   switch (ib::MadHeader::Attribute::get(message.bytes)) {
@@ -72,9 +78,11 @@ void Manager::receive_req(const Message& req) {
   requests_[sender] = connection.get();
   if (const auto refusal = connection->take_request(req)) {
     (void)connection->reject(*refusal);
-  } else {
-    on_request_(std::move(connection));
+    return;
   }
+  const auto service = services_.find(connection->path().service_id);
+  const auto server = service != services_.end() ? service->second.lock() : nullptr;
+  (server ? *server : on_request_)(std::move(connection));
 }
 
 Connection* Manager::addressee(const Message& message) {

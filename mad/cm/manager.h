@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "base/observers.h"
 #include "mad/cm/connection.h"
 #include "mad/cm/lookup.h"
 
@@ -11,8 +12,10 @@ namespace uhca::mad::cm {
 // It outlives every handle, token and inquiry that it gave out.
 class Manager {
  public:
+  using OnRequest = std::function<void(Connection::Handle)>;
+
   struct Listeners {
-    std::function<void(Connection::Handle)> on_request;
+    OnRequest on_request;
     Lookups::Listener on_inquiry;
   };
 
@@ -20,6 +23,8 @@ class Manager {
                                                  Listeners listeners, Timing timing = {});
 
   Result<Connection::Handle> connect(const sa::Path& path, Service service, Offer offer);
+  // While the token lives, the requests for this service go here, and not to the Listeners.
+  [[nodiscard]] ObserverToken serve(u64 service_id, OnRequest on_request);
   Lookups& lookups() { return lookups_; }
 
   size_t connection_count() const { return connections_.size(); }  // with those in time-wait
@@ -41,7 +46,8 @@ class Manager {
   void remove(u32 id) { connections_.erase(id); }
 
   Messenger messenger_;
-  std::function<void(Connection::Handle)> on_request_;
+  OnRequest on_request_;
+  std::map<u64, std::weak_ptr<OnRequest>> services_;
   Lookups lookups_;
   u32 last_id_;
   std::unordered_map<u32, std::unique_ptr<Connection>> connections_;

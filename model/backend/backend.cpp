@@ -177,6 +177,11 @@ Result<Plan> make_plan(const Options& options) {
   const model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
   const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));
   TRY(model::check_management(topology, sm_ports, options));
+  TRY(options.use_hosts([&](std::string_view name) -> Result<u32> {
+    const model::NodeId id = TRY(topology.find_node(name));
+    if (topology[id].runs_programs()) return raw(id);
+    return fail(EINVAL, "\"{}\" is not a host, so it has no driver: name a host", name);
+  }));
   return [options, quirks, sm_ports, topology = std::move(topology)](
              EventLoop& loop,
              const Listeners& listeners) mutable -> Result<std::unique_ptr<Backend>> {
