@@ -79,6 +79,7 @@ test('rdma_cm and OpenSM on rdma-core 65', with_rdma_core_65,
   suite: 'conda', is_parallel: false, timeout: 900)
 
 subdir('ip')
+subdir('storage')
 
 test('product_status', harness_python, args: [files('status_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs, suite: 'stock', timeout: 300)

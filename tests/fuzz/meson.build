@@ -9,6 +9,7 @@ foreach name, layers : {
   'mad': [mad, model_network],
   'health': [mad, model_network],
   'ipoib': [daemon],
+  'storage': [srp],
   'daemon': [daemon, software_backend],
 }
   test('replay_' + name,

@@ -10,6 +10,7 @@ guest_scripts = {
   'Linux on each profile': ['profiles_test.py', []],
   'IPoIB beside Linux': ['ipoib_test.py', []],
   'health from a guest': ['sweep_test.py', []],
+  'srp': ['srp_test.py', []],
   'nvme': ['nvme_test.py', []],
 }
 foreach name, script : guest_scripts
