@@ -139,8 +139,11 @@ Result<> KeyTable::check_window(const Qp& qp, const KeyConfig& window, ConstByte
   const bool written = window.local_write || window.remote_write || window.remote_atomic;
   const Accessor accessor{&core_.state, &qp, window.pd,
                           written ? Right::kLocalWrite : Right::kLocalRead};
-  for (; entries.size() >= sizeof(mlx5_wqe_umr_klm_seg); entries = entries.subspan(16)) {
+  // Linux pads its entries with whatever was in that memory, so those past the length do not count.
+  for (u64 covered = 0; covered < window.length && entries.size() >= sizeof(mlx5_wqe_umr_klm_seg);
+       entries = entries.subspan(16)) {
     const u32 size = load_be<u32>(entries.data());
+    covered += size;
     if (size != 0 && check_key(core_.worker, accessor, load_be<u32>(&entries[4]),
                                load_be<u64>(&entries[8]), size) != Step::kDone) {
       return fail(EINVAL, "{}", describe(core_.state, core_.worker.fault));

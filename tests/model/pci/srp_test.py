@@ -4,7 +4,7 @@ import random
 import subprocess
 import unittest
 
-from guest import CARD, Guest
+from guest import CARD, LINUX_6_12, Guest
 from harness import SOURCE, built, find, until
 
 MIB = 1 << 20
@@ -25,7 +25,14 @@ class Srp(unittest.TestCase):
             cls.linux.succeed("truncate", "-s", "64M", image)
         disks = [f"--disk=host3={image}" for image in cls.images]
         cls.linux.boot(
-            "linux", "--topology", "fat-tree:4,2", "--sm", "opensm", *disks, node="host2"
+            "linux",
+            "--topology",
+            "fat-tree:4,2",
+            "--sm",
+            "opensm",
+            *disks,
+            kernel=LINUX_6_12,
+            node="host2",
         )
         cls.vfio = cls.linux.neighbour("vfio", node="host4")
         cls.linux.run("modprobe -a ib_srp sd_mod sg ext4")
@@ -51,6 +58,8 @@ class Srp(unittest.TestCase):
     def tearDown(self):
         self.log_out()
         self.assertNotRegex(self.linux.run("dmesg"), "WARNING|BUG|Call Trace|I/O error|abort")
+        # ib_srp survives a registration that the card refuses, by logging in again.
+        self.assertNotIn("memory window error", str(self.linux.status()["explanations"]))
 
     def test_files_are_whole_after_a_cable_pull_and_a_new_login(self):
         run, uhca = self.linux.run, self.linux.uhca
@@ -79,7 +88,7 @@ class Srp(unittest.TestCase):
         self.linux.succeed("debugfs", "-R", "dump during copy", self.images[0])
         self.linux.succeed("cmp", "copy", self.data)
 
-    def test_sg3_utils_and_a_table_of_descriptors(self):
+    def test_sg3_utils_and_long_commands(self):
         run = self.linux.run
         disk = self.log_in(
             "raw.img", ",cmd_sg_entries=1,allow_ext_sg=1,sg_tablesize=2048,max_sect=16384"
@@ -103,7 +112,6 @@ class Srp(unittest.TestCase):
             "Write cache: enabled, read cache: enabled, supports DPO and FUA", run("dmesg")
         )
 
-        # A registration covers 2 MiB at most, so a command of 4 MiB needs a table.
         run(f"echo 4096 >/sys/block/{disk[5:]}/queue/max_sectors_kb && sg_reset -d {disk}")
         run(f"dd if={self.data} of={disk} bs=4M iflag=fullblock oflag=direct status=none")
         self.assertEqual(run(f"cat /sys/block/{disk[5:]}/stat").split()[4], "2", "commands")
