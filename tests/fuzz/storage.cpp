@@ -36,8 +36,8 @@ void run(ConstBytes input) {
   static std::vector<u8> workspaces(2 * kChannelBytes);
   static std::vector<u8> memory(disk.size());
   // The input is the start of the initiator's memory too, so that it can hold descriptor tables.
-  std::ranges::fill(disk, 0);
-  std::ranges::fill(memory, 0);
+  std::memset(disk.data(), 0, disk.size());
+  std::memset(memory.data(), 0, memory.size());
   std::copy_n(input.begin(), std::min(input.size(), memory.size()), memory.begin());
 
   Target target({}, {.blocks = kBlocks});
