@@ -289,7 +289,7 @@ class Mstreg(HealthCase):
 
     @classmethod
     def setUpClass(cls):
-        script = [SOURCE / "scripts/debian-13-prefix", "mstflint", "libibmad5"]
+        script = [SOURCE / "scripts/debian-prefix", "--release", "trixie", "mstflint", "libibmad5"]
         root = Path(subprocess.check_output(script, text=True).strip())
         (loader,) = root.glob("usr/lib/*/ld-linux-*")
         layouts = root / "usr/share/mstflint/prm_dbs/switch/ext/register_access_table.adb"
