@@ -129,6 +129,7 @@ struct Fore {
   static constexpr u16 kId = 0x9007;
   static constexpr size_t kBytes = 12;
   using SlowFans = Field<0x0, 16>;
+  using FastFans = Field<0x20, 16>;
 };
 
 // The temperature sensors that there are.

@@ -1,6 +1,7 @@
 #include "cli/fabric_handle.h"
 #include "cli/health/umad_port.h"
 #include "cli/health/verdict.h"
+#include "cli/report/fetch.h"
 #include "cli/report/json.h"
 #include "cli/report/output.h"
 #include "mad/sweep/sweep.h"
@@ -21,6 +22,16 @@ Result<u64> read_whole_number(const char* option, std::string_view text, u64 lea
               most);
 }
 
+// Counts from 0. A port whose cable is pulled still has its peer, so that its trouble is not
+// hidden.
+Result<u32> first_cabled_port(const FabricHandle& fabric, u32 node) {
+  const status::Report report = TRY(fetch_report(fabric, Detail::kWithoutClients));
+  const std::vector<status::Port>& ports = report.nodes.at(node).ports;
+  const auto found = std::ranges::find_if(
+      ports, [](const status::Port& port) { return port.peer || !port.down(); });
+  return found != ports.end() ? static_cast<u32>(found - ports.begin()) : 0;
+}
+
 class HealthCommand final : public Command {
  public:
   HealthCommand()
@@ -28,7 +39,8 @@ class HealthCommand final : public Command {
 
   void declare(Parser& parser) override {
     parser.option("--node", "NAME", node_, "The host to sweep from; by default the first");
-    parser.option("--port", "N", port_, "Which of its ports, over all its cards; 1 by default");
+    parser.option("--port", "N", port_,
+                  "Which of its ports, over all its cards; by default the first with a cable");
     parser.flag("--all", all_, "Show every node's readings");
     parser.flag("--json", json_, "Print everything as JSON");
     parser.choice("--source", {"any", "registers", "baseboard"}, source_,
@@ -44,15 +56,16 @@ class HealthCommand final : public Command {
 
   Result<int> run() override {
     const mad::health::Options options = TRY(read_options());
-    const u32 unit = TRY(read_whole_number("--port", port_, 1, 255)) - 1;
     const auto fabric = TRY(FabricHandle::join());
     const u32 node = TRY(fabric->place(node_)).node;
+    const u32 unit = port_.empty() ? TRY(first_cabled_port(*fabric, node))
+                                   : TRY(read_whole_number("--port", port_, 1, 255)) - 1;
     const auto loop = TRY(EventLoop::create());
     auto opened = open_umad_port(*loop, TRY(fabric->connect()), {node, unit});
     // The daemon's own message counts ports from 0, as the umad files do.
     if (!opened && unit != 0 && opened.error().code == ENODEV)
       return fail(ENODEV, "--port {}: the host has no such port that works: see `uhca status`",
-                  port_);
+                  unit + 1);
     const auto port = TRY(std::move(opened));
     const Verdict verdict = judge(TRY(mad::health::sweep(*loop, *port, options)));
     if (!write_whole(stdout, json_ ? to_json(verdict) : render_verdict(verdict, all_)))
@@ -75,7 +88,7 @@ class HealthCommand final : public Command {
   }
 
   std::string node_;
-  std::string port_ = "1";
+  std::string port_;
   bool all_ = false;
   bool json_ = false;
   std::string source_ = "any";

@@ -13,9 +13,9 @@ namespace {
 namespace health = mad::health;
 
 // The worst comes first.
-constexpr std::array<std::string_view, 9> kFindingKinds{"unfinished", "port_down", "hot",
-                                                        "no_answer",  "link_lost", "power_supply",
-                                                        "fan",        "no_lid",    "too_far"};
+constexpr std::array<std::string_view, 10> kFindingKinds{
+    "unfinished",   "port_down", "hot",    "no_answer",      "link_lost",
+    "power_supply", "fan",       "no_lid", "limited_member", "too_far"};
 
 const char* kind_of_node(health::NodeType type) {
   if (type == health::NodeType::kSwitch) return "switch";
@@ -76,8 +76,9 @@ void judge_node(const health::Survey& survey, u32 index, Verdict& verdict) {
   }
   for (const Verdict::Fan& fan : node.fans) {
     if (!fan.failed) continue;
-    add("fan", fan.rpm == 0 ? fan.name + " has stopped"
-                            : fmt::format("{} is slow: {} rpm", fan.name, fan.rpm));
+    add("fan", fan.rpm == 0
+                   ? fan.name + " has stopped"
+                   : fmt::format("{} turns at {} rpm, outside its limits", fan.name, fan.rpm));
   }
   for (const Verdict::Supply& supply : node.power_supplies) {
     if (supply.state == "ok") continue;
@@ -98,6 +99,11 @@ void judge_node(const health::Survey& survey, u32 index, Verdict& verdict) {
     add("port_down", "the local port is down, so no other node can be reached");
   } else if (index == 0 && !survey.port_is_active) {
     add("no_lid", fmt::format("no subnet manager has made the local port active{}", unread));
+  } else if (index == 0 && survey.finished && !survey.port_is_full_member) {
+    add("limited_member",
+        fmt::format("the local port is not a full member of the default partition{}: sweep from "
+                    "the subnet manager's host",
+                    unread));
   } else if (survey.finished && survey.port_is_active && node.lid == 0) {
     add("no_lid", fmt::format("the subnet manager has given it no LID{}", unread));
   }

@@ -60,8 +60,9 @@ void Examination::read_register(const char* name, Answered answered, u32 index) 
 void Examination::read_sensors(Source source, bool by_lid) {
   by_lid_ = by_lid;
   if (source == Source::kBaseboard) return ask_baseboard();
-  // Every chip that has registers has sensor 0.
-  read_register<ib::Mtmp>("register MTMP", [this, source](ConstBytes mtmp) {
+  // Every chip that has registers has sensor 0. This is the first Set, which may need a key that
+  // the Gets before it did not.
+  read_register<ib::Mtmp>("register MTMP, as with a wrong M_Key", [this, source](ConstBytes mtmp) {
     if (mtmp.empty()) return source == Source::kAny ? ask_baseboard() : void();
     node.readings.source = Source::kRegisters;
     read_temperature(0, mtmp);
@@ -82,7 +83,7 @@ void Examination::read_other_registers() {
     const u32 fans = ib::Mfcr::Fans::get(mfcr);
     if (fans == 0) return;
     read_register<ib::Fore>("register FORE", [this, fans](ConstBytes fore) {
-      read_fans(fans, ib::Fore::SlowFans::get(fore));
+      read_fans(fans, ib::Fore::SlowFans::get(fore) | ib::Fore::FastFans::get(fore));
     });
   });
   read_register<ib::Mlcr>("register MLCR", [this](ConstBytes mlcr) {
@@ -110,12 +111,12 @@ void Examination::read_temperature(u32 index, ConstBytes mtmp) {
   node.readings.sensors.push_back(std::move(sensor));
 }
 
-void Examination::read_fans(u32 fans, u32 slow) {
+void Examination::read_fans(u32 fans, u32 out_of_range) {
   for (u32 index = 0; fans >> index != 0; ++index) {
     if ((fans >> index & 1) == 0) continue;
-    const auto note = [this, index, is_slow = (slow >> index & 1) != 0](ConstBytes mfsm) {
+    const auto note = [this, index, alarm = (out_of_range >> index & 1) != 0](ConstBytes mfsm) {
       const u32 rpm = ib::Mfsm::Rpm::get(mfsm);
-      if (!mfsm.empty()) node.readings.fans.push_back({index, rpm, is_slow || rpm == 0});
+      if (!mfsm.empty()) node.readings.fans.push_back({index, rpm, alarm || rpm == 0});
     };
     read_register<ib::Mfsm, ib::Mfsm::Fan>("register MFSM", note, index);
   }

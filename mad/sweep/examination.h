@@ -29,7 +29,7 @@ class Examination {
   void read_register(const char* name, Answered answered, u32 index = 0);
   void read_other_registers();
   void read_temperature(u32 index, ConstBytes mtmp);
-  void read_fans(u32 fans, u32 slow);
+  void read_fans(u32 fans, u32 out_of_range);
   void read_supplies(ConstBytes msps);
   void ask_baseboard();
   void read_modules(ConstBytes response);

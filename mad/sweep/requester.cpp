@@ -50,6 +50,7 @@ void Requester::fill_window() {
     MadHeader::TransactionId::set(request.mad, agent.new_transaction_id());
     Message message{copy_of(request.mad),
                     {.lid = request.lid, .qp = smp ? ib::kSmiQp : ib::kGsiQp}};
+    if (!smp) message.address.pkey_index = pkey_index_;
     ++in_flight_;
     ++sent_;
     const auto sent =

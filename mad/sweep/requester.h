@@ -26,6 +26,8 @@ class Requester {
 
   void send(Request request);
   u64 sent() const { return sent_; }
+  // Requests by LID then bear this entry of the local port's P_Key table.
+  void use_pkey(u16 index) { pkey_index_ = index; }
 
   // These two return a request that has its header, its key and, for an SMP, its route.
   Request smp(const Route& route, u8 method, u16 attribute, u32 modifier = 0) const;
@@ -42,6 +44,7 @@ class Requester {
   std::unique_ptr<Agent> smi_;
   std::unique_ptr<Agent> gsi_;
   std::deque<Request> waiting_;
+  u16 pkey_index_ = 0;
   u32 in_flight_ = 0;
   u64 sent_ = 0;
 };

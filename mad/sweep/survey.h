@@ -75,9 +75,10 @@ struct Node {
 
 struct Survey {
   std::vector<Node> nodes;  // The first is the local one.
-  bool port_is_up = false;  // These two are of the local port.
+  bool port_is_up = false;  // These three are of the local port.
   bool port_is_active = false;
-  bool finished = false;  // If not, the deadline has passed.
+  bool port_is_full_member = false;  // The partition in question is the default one.
+  bool finished = false;             // If not, the deadline has passed.
   u64 requests = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/byte_order.h"
 #include "ib/performance.h"
 #include "ib/subnet.h"
 #include "mad/sweep/examination.h"
@@ -53,28 +54,41 @@ class Sweep {
              [&exam](ConstBytes text) { exam.node.description = text_in(text); });
     exam.get(UMAD_SM_ATTR_PORT_INFO, type == NodeType::kSwitch ? 0 : entry, "PortInfo",
              [this, &exam, entry, port_count](ConstBytes info) {
-               examine(exam, info, entry, port_count);
+               exam.node.lid = static_cast<Lid>(ib::PortInfo::Lid::get(info));
+               if (!exam.node.route.empty()) return examine(exam, entry, port_count);
+               const auto state = static_cast<ib::PortState>(ib::PortInfo::State::get(info));
+               survey_.port_is_up = state > ib::PortState::kDown;
+               survey_.port_is_active = state == ib::PortState::kActive;
+               exam.get(UMAD_SM_ATTR_PKEY_TABLE, 0, "P_KeyTable",
+                        [=, this, &exam](ConstBytes keys) {
+                          choose_pkey(keys);
+                          examine(exam, entry, port_count);
+                        });
              });
   }
 
-  void examine(Examination& exam, ConstBytes port_info, u8 entry, u32 port_count) {
-    const auto state = static_cast<ib::PortState>(ib::PortInfo::State::get(port_info));
-    const bool is_local = exam.node.route.empty();
-    exam.node.lid = static_cast<Lid>(ib::PortInfo::Lid::get(port_info));
-    if (is_local) {
-      survey_.port_is_up = state > ib::PortState::kDown;
-      survey_.port_is_active = state == ib::PortState::kActive;
+  // Only a full member of the default partition can reach every node by its LID. Another's
+  // requests would get no answer, and would count as violations.
+  void choose_pkey(ConstBytes block) {
+    for (size_t index = 0; index < ib::kPkeysPerBlock; ++index) {
+      if (load_be<u16>(&block[index * sizeof(u16)]) != ib::kDefaultPkey) continue;
+      survey_.port_is_full_member = true;
+      return requester_.use_pkey(index);
     }
+  }
+
+  void examine(Examination& exam, u8 entry, u32 port_count) {
     if (exam.node.type == NodeType::kSwitch) {
       for (u32 port = 1; port <= port_count; ++port) look_at_port(exam, port);
-    } else if (is_local && survey_.port_is_up) {
+    } else if (exam.node.route.empty() && survey_.port_is_up) {
       cross(exam, entry);
     }
     exam.read_sensors(source_, has_path_to(exam.node));
   }
 
   bool has_path_to(const Node& node) const {
-    return survey_.port_is_active && node.lid != Lid{} && raw(node.lid) < ib::kUnicastLids;
+    return survey_.port_is_active && survey_.port_is_full_member && node.lid != Lid{} &&
+           raw(node.lid) < ib::kUnicastLids;
   }
 
   void look_at_port(Examination& exam, u8 port) {

@@ -37,6 +37,17 @@ Switch 24 "old"
 Hca 1 "host0"
 """
 
+SECOND_PORT = """
+Switch 4 "only"
+[1] "a"[2]
+[2] "b"[1]
+[3] "b"[2]
+
+Hca 2 "a"
+
+Hca 2 "b"
+"""
+
 
 class HealthCase(Case):
     def node(self, name):
@@ -261,8 +272,32 @@ class Sweeps(HealthCase):
         self.on("host0", f"ibportstate {lid} 0 mkey 0x77 mkeyprot 2")
         self.assertIn("another M_Key", self.uhca("health", "--timeout", "300", status=1))
         self.sweep("--m-key", "0x77", status=0)
+        # At level 0 the switch is found, and ignores only the Sets that read its registers.
+        self.on("host0", f"ibportstate -y 0x77 {lid} 0 mkeyprot 0")
+        self.assertRegex(self.uhca("health", "--timeout", "1000", status=1), "switch0 .* M_Key")
         self.assertIn("--port 2: the host has no such", self.refusal("health", "--port", "2"))
         self.assertIn("--b-key 0xg: give a whole number", self.refusal("health", "--b-key", "0xg"))
+
+    def test_it_starts_at_the_first_port_that_has_a_cable(self):
+        self.up_with(SECOND_PORT)
+        self.assertEqual(self.sweep(status=0)["nodes"][1]["route"][:3], "0,2")
+        self.assertEqual(self.findings("--port", "1"), [("port_down", "a")])
+        # A pulled cable is trouble, which the other port must not hide.
+        self.uhca("link", "down", "b:1")
+        self.assertEqual(self.findings("--node", "b"), [("port_down", "b")])
+
+    def test_a_limited_member_blames_no_other_node(self):
+        (self.home / "partitions").write_text("Default=0x7fff: ALL=limited, SELF=full;\n")
+        (self.home / "opensm.conf").write_text(f"partition_config_file {self.home}/partitions\n")
+        self.up("--sm-config", self.home / "opensm.conf", sm="opensm")
+        self.sweep(status=0)
+        self.set("switch0", "fan0=0")
+        self.assertEqual(
+            self.findings("--node", "host1"), [("fan", "switch0"), ("limited_member", "host1")]
+        )
+        self.assertRegex(
+            self.on("host0", f"smpquery portinfo {self.lid('switch0')} 0"), r"PkeyViolations:\.+0"
+        )
 
     def test_it_needs_no_subnet_manager_to_find_heat(self):
         self.up(sm="none")

@@ -15,3 +15,9 @@ test('sa client',
     dependencies: [mad_cm, gtest_main],
     override_options: unoptimised),
   suite: 'unit', protocol: 'gtest', timeout: 120)
+
+test('health sweep',
+  executable('health_sweep_test', 'sweep_test.cpp',
+    dependencies: [mad, gmock, gtest_main],
+    override_options: unoptimised),
+  suite: 'unit', protocol: 'gtest', timeout: 120)
