@@ -97,6 +97,14 @@ struct Alarm {
   UHCA_FIELDS(kind, part, text)
 };
 
+struct Disk {
+  std::string file;
+  u64 bytes = 0;
+  bool read_only = false;
+  u64 logins = 0;
+  UHCA_FIELDS(file, bytes, read_only, logins)
+};
+
 struct Node {
   std::string name;
   std::string kind;
@@ -115,8 +123,9 @@ struct Node {
   bool led = false;
   std::vector<Alarm> alarms;
   std::optional<std::string> shut_down_by;
+  std::vector<Disk> disks;  // They are in the order of their slots.
   UHCA_FIELDS(name, kind, guid, elsewhere, addresses, devices, ports, description, powered,
-              aggregates, label, selected, unique_name, celsius, led, alarms, shut_down_by)
+              aggregates, label, selected, unique_name, celsius, led, alarms, shut_down_by, disks)
 };
 
 // The counters wrap at 65,536. A send queue counts 64-byte blocks, and a receive queue WQEs.

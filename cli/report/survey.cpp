@@ -75,6 +75,7 @@ void keep_only(status::Report& report, const std::vector<bool>& chosen) {
       status::Node& other = others.emplace_back(std::move(all[index]));
       other.ports.clear();
       other.devices.clear();
+      other.disks.clear();
       other.selected = false;
     }
     index = *places[index];

@@ -40,6 +40,20 @@ Table host_table(const status::Report& report) {
   return table;
 }
 
+Table disk_table(const status::Report& report) {
+  Table table({"DISK", "SIZE", "ACCESS", "LOGINS", "FILE"});
+  for (const status::Node& node : report.nodes) {
+    if (!node.selected) continue;
+    for (size_t slot = 0; const status::Disk& disk : node.disks) {
+      table.add(
+          {fmt::format("{} slot {}", node.unique_name, ++slot), in_bytes(disk.bytes),
+           disk.read_only ? "read-only" : "read-write", std::to_string(disk.logins), disk.file},
+          disk.logins != 0);
+    }
+  }
+  return table;
+}
+
 std::string port_notes(const status::Port& port) {
   std::string notes = port.is_sm ? "SM" : "";
   if (port.down()) add_phrase(notes, port.pulled ? "pulled" : port.physical_state);
@@ -227,7 +241,7 @@ std::string render_text(const status::Report& report, bool all, bool by_name) {
   for (const std::string& section :
        {problem_section(report.problems, all),
         by_name ? node_table(report).render("", most_of_nodes) : fabric_section(report),
-        host_table(report).render("", most_of_nodes),
+        host_table(report).render("", most_of_nodes), disk_table(report).render("", most_of_nodes),
         port_table(report, all || by_name, by_name).render("", most_of_nodes)}) {
     if (!section.empty()) text += (text.empty() ? "" : "\n") + section;
   }

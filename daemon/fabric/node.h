@@ -42,6 +42,7 @@ class Node {
 
   // Makes the node an I/O unit. The files must outlive it.
   Result<> serve_disks(EventLoop& loop, std::span<storage::DiskFile> files);
+  const storage::IoUnit* io_unit() const { return io_unit_.get(); }
 
   // The unit is the N of uverbsN for a device, and of umadN and issmN for a port.
   Result<device::Hca*> hca(u32 unit) const;

@@ -16,6 +16,8 @@ std::expected<Login, Rejection> Target::consider(ConstBytes login_request) const
   return login;
 }
 
+size_t Target::logins() const { return std::ranges::count(channels_, true, &Channel::is_open_); }
+
 std::vector<Channel*> Target::open_channels_of(const PortId& initiator) const {
   std::vector<Channel*> found;
   for (Channel* channel : channels_) {

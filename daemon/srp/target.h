@@ -36,6 +36,7 @@ class Target {
   Target(const Target&) = delete;
 
   std::expected<Login, Rejection> consider(ConstBytes login_request) const;
+  size_t logins() const;
 
  private:
   friend class Channel;

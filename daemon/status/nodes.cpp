@@ -85,6 +85,7 @@ Node describe_node(daemon::Fabric& fabric, u32 index) {
     for (const auto& hca : up->second->hcas()) {
       node.devices.push_back(describe_device(*hca, up->second->software_card()));
     }
+    if (const auto* unit = up->second->io_unit()) node.disks = unit->describe_disks();
   }
   return node;
 }

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <filesystem>
+
 #include "base/text.h"
 
 namespace uhca::daemon::storage {
@@ -47,6 +49,11 @@ Result<> DiskFile::lock() const {
   if (errno != EAGAIN && errno != EACCES) return fail_errno("cannot lock {}", printable(path_));
   return fail(EBUSY, "{} is in use by another fabric or program: stop that, or serve a copy",
               printable(path_));
+}
+
+std::string DiskFile::present_path() const {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", fd()), ignored);
 }
 
 int DiskFile::perform(const srp::FileAccess& access) {

@@ -17,6 +17,8 @@ class DiskFile {
   Result<> lock() const;
 
   const std::string& path() const { return path_; }
+  // Gives the absolute path that the file has now, to which Linux adds " (deleted)" if it has none.
+  std::string present_path() const;
   int fd() const { return file_.get(); }
   u64 blocks() const { return status_.st_size / scsi::kBlockBytes; }
   bool is_read_only() const { return read_only_; }

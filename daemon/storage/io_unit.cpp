@@ -56,6 +56,16 @@ IoUnit::~IoUnit() {
   }
 }
 
+std::vector<status::Disk> IoUnit::describe_disks() const {
+  std::vector<status::Disk> disks;
+  for (const Controller& controller : controllers_) {
+    const DiskFile& file = controller.file;
+    disks.push_back({file.present_path(), file.blocks() * scsi::kBlockBytes, file.is_read_only(),
+                     controller.target->logins()});
+  }
+  return disks;
+}
+
 Result<> IoUnit::serve_on(CmPort& cm) {
   Port& port = ports_.emplace_back(Port{cm});
   port.context = TRY(verbs::Context::open(cm.hca().host()));

@@ -6,6 +6,7 @@
 
 #include "daemon/srp/device_management.h"
 #include "daemon/storage/login_session.h"
+#include "ipc/status.h"
 
 namespace uhca::daemon::storage {
 
@@ -16,6 +17,8 @@ class IoUnit {
                                                std::span<const std::unique_ptr<CmPort>> ports,
                                                std::span<DiskFile> files);
   ~IoUnit();
+
+  std::vector<status::Disk> describe_disks() const;
 
  private:
   struct Port {

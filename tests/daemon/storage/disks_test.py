@@ -187,6 +187,20 @@ class Serving(DiskCase):
         )
         self.assertEqual([status for status, _ in statuses], [0x04, 0x08, 0x0C, 0x1C])
 
+    def test_status_lists_the_disks_and_their_logins(self):
+        self.image("b.img", 512).chmod(0o444)
+        initiator = self.serve_disk("--disk", "host1=b.img")
+        moved = self.file.rename(self.home / "moved.img")
+        disks = [
+            {"file": str(moved), "bytes": 4 * MIB, "read_only": False, "logins": 1},
+            {"file": str(self.home / "b.img"), "bytes": 512, "read_only": True, "logins": 0},
+        ]
+        self.assertEqual((self.node("host0")["disks"], self.node("host1")["disks"]), ([], disks))
+        self.assertRegex(self.uhca("status"), rf"\nhost1 slot 1 +4.0 MiB +read-write +1 +{moved}\n")
+        self.assertNotIn("DISK", self.uhca("status", "host0"))
+        initiator.process.communicate()
+        until("the login has gone", lambda: self.node("host1")["disks"][0]["logins"] == 0)
+
     def test_a_flushed_write_outlives_the_daemon(self):
         initiator = self.serve_disk()
         self.assertEqual(initiator.write(3, DATA), "good")
