@@ -225,6 +225,45 @@ TEST_F(BaseboardRig, HeatRaisesATrapAndThenCutsThePower) {
   EXPECT_TRUE(is_on());
 }
 
+TEST_F(BaseboardRig, AWrittenThresholdRaisesATrapAndLastsUntilAReset) {
+  const auto set_threshold = [&](int celsius) {
+    return register_status(kBmSet, 0x900a, 2,
+                           [=](Bytes data) { store_be<u16>(&data[34], celsius * 8); });
+  };
+  const std::vector<Packet>& traps = subscribe();
+  EXPECT_EQ(set_threshold(111), 7);
+  EXPECT_EQ(set_threshold(40), 0);
+  EXPECT_FALSE(traps.empty());
+  EXPECT_THAT(command(0x2b), ElementsAre(0, 0, 1, 0, 0, 0));
+  command(0x22);
+  EXPECT_THAT(command(0x2b), ElementsAre(0, 0, 0, 0, 0, 0));
+}
+
+TEST_F(BaseboardRig, ConfigurationSpaceIsBounded) {
+  const auto write = [&](u32 word, u8 value) {
+    ib::MadBuffer mad = make_mad(0x0a, kBmSet, 0x50, 1U << 16 | 4 * word);
+    mad[35] = value;
+    return status_of(to_switch(mad));
+  };
+  for (u32 word = 0; word < 4096; ++word) ASSERT_EQ(write(word, 1), 0);
+  EXPECT_EQ(write(4096, 1), 0x1c);
+  EXPECT_EQ(write(0, 0), 0);
+  EXPECT_EQ(write(4096, 1), 0);
+}
+
+TEST_F(BaseboardRig, TheSemaphoreHasOneHolder) {
+  const auto access = [&](u8 method) {
+    return to_switch(make_mad(0x0a, method, 0x50, 0x0a01'24f8)).at(35);
+  };
+  EXPECT_EQ(access(kBmGet), 0);
+  // Its lease must not run out on a busy machine.
+  fabric->change_baseboard(a_switch(),
+                           [](Baseboard& board) { board.memory.semaphore_until += 1h; });
+  EXPECT_EQ(access(kBmGet), 1);
+  access(kBmSet);
+  EXPECT_EQ(access(kBmGet), 0);
+}
+
 TEST_F(BaseboardRig, ATrapIsRepeatedUntilItIsRepressed) {
   const std::vector<Packet>& traps = subscribe();
   heat(95);
