@@ -1,0 +1,54 @@
+// UMR WQEs that our own driver never writes.
+#include "tests/hw/rig.h"
+
+namespace uhca::hw {
+namespace {
+
+class IndirectKey : public CardRig {
+ protected:
+  static constexpr u32 kNoSuchKey = 0xdead00;
+
+  void SetUp() override {
+    plug();
+    region = must(card->adapter().keys().create({.length = 100}, {})) << 8;
+    const model::KeyConfig unbound{.mode = model::KeyMode::kIndirect,
+                                   .free = true,
+                                   .umr_enabled = true,
+                                   .translation_octwords = 4};
+    window = must(card->adapter().keys().create(unbound, {})) << 8;
+  }
+
+  static mlx5_wqe_umr_klm_seg entry(u32 key, u32 size) {
+    return {big_endian(size), big_endian(key), 0};
+  }
+
+  Result<> bind(u64 length, const std::array<mlx5_wqe_umr_klm_seg, 4>& entries) {
+    mlx5_wqe_ctrl_seg control{.qpn_ds = big_endian<u32>(12), .imm = big_endian(window)};
+    mlx5_wqe_umr_ctrl_seg umr{.flags = MLX5_WQE_UMR_CTRL_FLAG_INLINE,
+                              .klm_octowords = big_endian<u16>(entries.size())};
+    umr.mkey_mask =
+        big_endian<u64>(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE);
+    const mlx5_wqe_mkey_context_seg context{.len = big_endian(length)};
+    std::vector<u8> wqe = copy_of(bytes_of(control));
+    append(wqe, bytes_of(umr));
+    append(wqe, bytes_of(context));
+    append(wqe, bytes_of(entries));
+    return card->adapter().keys().execute_umr(*std::make_unique<model::Qp>(), {wqe.data()});
+  }
+
+  u32 region = 0;
+  u32 window = 0;
+};
+
+TEST_F(IndirectKey, HasEachEntryCheckedUpToItsLengthAndNoFurther) {
+  const std::array padded{entry(region, 100), entry(region, 50), entry(kNoSuchKey, 1),
+                          entry(region, 101)};
+  EXPECT_TRUE(fails_with(bind(151, padded), EINVAL, "0xdead00"));
+  EXPECT_FALSE(bind(101, {entry(region, 100), entry(region, 101)}));
+  EXPECT_TRUE(card->adapter().keys().query(window >> 8).free);
+  EXPECT_TRUE(bind(150, padded));
+  EXPECT_FALSE(card->adapter().keys().query(window >> 8).free);
+}
+
+}  // namespace
+}  // namespace uhca::hw
