@@ -31,9 +31,7 @@ Result<> add_disk(daemon::Disks& disks, const NamedDisk& named, const software::
                 printable(named.node_name), unit.size());
   }
   auto file = TRY(daemon::storage::DiskFile::open(named.path));
-  for (const auto& [node, files] : disks) {
-    const auto same = std::ranges::find(files, file.inode(), &daemon::storage::DiskFile::inode);
-    if (same == files.end()) continue;
+  if (const auto* same = daemon::find_disk(disks, file.inode())) {
     return fail(EINVAL, "that file is a disk already, as {}: give each disk its own",
                 printable(same->path()));
   }

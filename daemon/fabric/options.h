@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
+
 #include "daemon/ip/address_book.h"
 #include "daemon/storage/disk_file.h"
 #include "ipc/strict.h"
@@ -13,6 +15,14 @@ enum class SubnetManager : u8 { kOpenSm, kStatic, kNone };
 
 // These are the files that each node serves, by the node's index and in the order of their slots.
 using Disks = std::map<u32, std::vector<storage::DiskFile>>;
+
+inline const storage::DiskFile* find_disk(const Disks& disks, std::pair<dev_t, ino_t> inode) {
+  for (const auto& [node, files] : disks) {
+    const auto found = std::ranges::find(files, inode, &storage::DiskFile::inode);
+    if (found != files.end()) return &*found;
+  }
+  return nullptr;
+}
 
 // Real cards belong to one node, which has this name.
 std::string machine_name();

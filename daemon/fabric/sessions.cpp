@@ -42,6 +42,12 @@ class CaptureSession final : public Session {
   software::Backend* backend_;
 };
 
+bool is_disk(const Disks& disks, const Fd& file) {
+  struct stat status{};
+  return fstat(file.get(), &status) == 0 &&
+         find_disk(disks, {status.st_dev, status.st_ino}) != nullptr;
+}
+
 }  // namespace
 
 Result<> lend_card(Fabric& fabric, Request& request) {
@@ -69,6 +75,8 @@ Result<> capture(Fabric& fabric, Request& request) {
   const bool lasting = TRY(request.read<u8>()) != 0;
   const Fd file = request.take_descriptor(0);
   if (!file) return fail(EBADF, "a capture needs a file");
+  if (is_disk(fabric.options().disks, file))
+    return fail(EBUSY, "--capture: that file is a --disk, which it would erase: name another");
   software::Backend* backend = TRY(fabric.backend());
   TRY(backend->start_capture(fmt::format("/proc/self/fd/{}", file.get())));
   if (!lasting) request.connection().adopt(std::make_unique<CaptureSession>(backend));

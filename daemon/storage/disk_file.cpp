@@ -7,6 +7,14 @@
 #include "base/text.h"
 
 namespace uhca::daemon::storage {
+namespace {
+
+Failure fail_to_open(const std::string& name) {
+  if (errno == EMFILE) return fail(EMFILE, "each disk needs an open file: raise `ulimit -n`");
+  return fail_errno("cannot open {}", name);
+}
+
+}  // namespace
 
 Result<DiskFile> DiskFile::open(const std::string& path) {
   DiskFile disk;
@@ -16,7 +24,7 @@ Result<DiskFile> DiskFile::open(const std::string& path) {
   const Fd found(::open(path.c_str(), O_PATH | O_CLOEXEC));
   if (!found && errno == ENOENT)
     return fail(ENOENT, "there is no file {}: make one with `truncate -s 1G FILE`", name);
-  if (!found || fstat(found.get(), &disk.status_) != 0) return fail_errno("cannot open {}", name);
+  if (!found || fstat(found.get(), &disk.status_) != 0) return fail_to_open(name);
   const struct stat& status = disk.status_;
   if (!S_ISREG(status.st_mode)) {
     return fail(EINVAL, "{} is {}: give the disk's image", name,
@@ -38,7 +46,7 @@ Result<DiskFile> DiskFile::open(const std::string& path) {
   const Fd file(::open(same.c_str(), (disk.read_only_ ? O_RDONLY : O_RDWR) | O_CLOEXEC));
   // In the place of a standard stream that is closed, the file would get our messages.
   if (file) disk.file_.reset(fcntl(file.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  if (!disk.file_) return fail_errno("cannot open {}", name);
+  if (!disk.file_) return fail_to_open(name);
   return disk;
 }
 
@@ -59,6 +67,7 @@ std::string DiskFile::present_path() const {
 int DiskFile::perform(const srp::FileAccess& access) {
   using enum srp::FileAccess::Kind;
   if (access.kind == kFlush) {
+    if (read_only_) return 0;  // Its file system may refuse to flush at all.
     // Linux reports lost writes once and then forgets them, so a later success would be a lie.
     if (flush_error_ == 0 && TEMP_FAILURE_RETRY(fdatasync(fd())) != 0) flush_error_ = errno;
     return flush_error_;

@@ -128,9 +128,21 @@ class Options(DiskCase):
         self.assertEqual((good.read_bytes(), odd.read_bytes()), (DATA, DATA[:1000]))
         self.assertFalse((self.home / "absent").exists())
 
+    def test_a_capture_does_not_overwrite_a_disk(self):
+        image = self.home / "a.img"
+        image.write_bytes(DATA)
+        both = (*STATIC, "--disk", "host1=a.img", "--capture", image)
+        self.assertIn("is a --disk", self.refusal("up", *both))
+        self.up("--disk", "host1=a.img")
+        self.assertIn("is a --disk", self.refusal("run", "--capture", image, "--", "true"))
+        self.assertEqual(image.read_bytes(), DATA)
+
     def test_a_unit_has_up_to_255_disks(self):
         disks = [f"host1={self.image(f'{number}.img', 512).name}" for number in range(1, 257)]
         self.refuse("host1 has 255 disks, which is the most", *disks)
+        self.launcher = ("prlimit", "--nofile=100")
+        self.refuse("raise `ulimit -n`", *disks)
+        self.launcher = ()
         self.up(*(word for disk in disks[:255] for word in ("--disk", disk)))
         initiator = self.logged_in(slot=255)
         self.assertEqual(
@@ -291,9 +303,13 @@ class Serving(DiskCase):
 class Traced(DiskCase):
     """strace delays the daemon's system calls on the file, or makes them fail."""
 
+    def setUp(self):
+        super().setUp()
+        self.file = self.image()
+
     def serve_disk(self, call, injection):
         self.log = self.home / "calls"
-        trace = ("strace", "-f", "-o", self.log, "-e", f"trace={call}", "-P", self.image())
+        trace = ("strace", "-f", "-o", self.log, "-e", f"trace={call}", "-P", self.file)
         words = (self.command, "up", *STATIC, "--disk", "host1=a.img")
         self.strace = self.start(*trace, "-e", f"inject={call}:{injection}", *words)
         await_line(self.strace, "up in")
@@ -324,6 +340,12 @@ class Traced(DiskCase):
         self.assertEqual(initiator.write(0, DATA[:512], FUA), "good")
         self.assertEqual(initiator.write(0, DATA[:512], FUA), WRITE_ERROR)
         self.assertEqual(initiator.do(SYNCHRONIZE_CACHE), WRITE_ERROR)
+
+    def test_a_read_only_file_needs_no_flush(self):
+        # This is how squashfs and ISO 9660 answer, since they have no such operation.
+        self.file.chmod(0o444)
+        initiator = self.serve_disk("fdatasync", "error=EINVAL")
+        self.assertEqual(initiator.do(SYNCHRONIZE_CACHE), "good")
 
     def test_a_full_file_system_fails_the_write(self):
         initiator = self.serve_disk("pwrite64", "error=ENOSPC:when=1")
