@@ -2,6 +2,8 @@
 // them, and not with the product's layouts.
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "daemon/srp/device_management.h"
 #include "tests/daemon/storage/rig.h"
 
@@ -420,6 +422,32 @@ TEST_F(Srp, AResetReachesEveryChannel) {
     each->channel.receive(command({0}));
     EXPECT_EQ(next(*each).sense(), sense);
   }
+}
+
+TEST_F(Srp, AWriteOfAReplacedLoginNeverReachesTheDisk) {
+  for (u64 tag = 0; tag <= kWorkspaces; ++tag)
+    rig.channel.receive(command(cdb_16(0x8a, 0, 1), kDirectOut, descriptor(0, 512), tag));
+  log_in(login_request());
+  rig.run();
+  EXPECT_EQ(rig.accesses, Accesses{});
+}
+
+TEST_F(Srp, AnAbortDoesNotWaitForAChannelThatHasClosed) {
+  ChannelRig& sibling = log_in(login_request(1, 1));
+  sibling.channel.receive(flush(1));
+  rig.channel.receive(management(2));
+  EXPECT_TRUE(rig.sent.empty());
+  sibling.channel.close();
+  EXPECT_EQ(next(rig).code(), 0);
+}
+
+TEST_F(Srp, AbortingATaskSparesTheOthers) {
+  for (u64 tag = 0; tag < 6; ++tag) rig.channel.receive(flush(tag));
+  rig.channel.receive(management(1, 5));
+  rig.run();
+  std::multiset<u64> answered;
+  while (!rig.sent.empty()) answered.insert(next(rig).tag());
+  EXPECT_EQ(answered, (std::multiset<u64>{0, 1, 2, 3, 4, 99}));
 }
 
 TEST_F(Srp, ATagThatIsInUseAbortsTheChannelsCommands) {
