@@ -64,12 +64,12 @@ std::array<SocketAddress, 2> addresses_of(ipc::HostInterface owner) {
 }
 
 // Covers `count` hosts' addresses, from `first` on, with the fewest prefixes.
-void add_range(Routing& routing, ipc::HostInterface first, u32 count, const FirstHop& hop) {
+void add_range(HostRoutes& plan, ipc::HostInterface first, u32 count, const FirstHop& hop) {
   while (count != 0) {
     const int host_bits = std::countr_zero(first.host | std::bit_floor(count));
     for (const size_t family : {0, 1}) {
       const SocketAddress address = addresses_of(first)[family];
-      routing.routes[hop.interface].push_back(
+      plan.by_interface[hop.interface].push_back(
           {{address, static_cast<u8>(address.ip_bytes().size() * 8 - host_bits)},
            hop.gateway ? std::optional(addresses_of(*hop.gateway)[family]) : std::nullopt});
     }
@@ -80,7 +80,7 @@ void add_range(Routing& routing, ipc::HostInterface first, u32 count, const Firs
 
 }  // namespace
 
-Routing plan_routing(HostList hosts, size_t index) {
+HostRoutes plan_host_routes(HostList hosts, size_t index) {
   hosts = hosts.first(std::min<size_t>(hosts.size(), ipc::kMaxHostNumber));
   if (index >= hosts.size() || hosts[index].subnets.empty()) return {};
   const software::Host& own = hosts[index];
@@ -98,17 +98,17 @@ Routing plan_routing(HostList hosts, size_t index) {
     const u8 exit = interface_in(own, subnet);
     return exit != interface ? std::optional(FirstHop{exit}) : std::nullopt;
   };
-  Routing routing{.forwards = is_gateway(hosts, own)};
+  HostRoutes plan{.forwards = is_gateway(hosts, own)};
   for (const u8 interface : {0, 1}) {
     for (u32 first = 0, end = 0; first < hosts.size(); first = end) {
       const std::optional<FirstHop> hop = hop_to(first, interface);
       while (end < hosts.size() && hop_to(end, interface) == hop) ++end;
-      if (hop) add_range(routing, {first + 1, interface}, end - first, *hop);
+      if (hop) add_range(plan, {first + 1, interface}, end - first, *hop);
     }
   }
-  for (std::vector<IpRoute>& routes : routing.routes)
+  for (std::vector<IpRoute>& routes : plan.by_interface)
     std::ranges::stable_partition(routes, [](const IpRoute& route) { return !route.gateway; });
-  return routing;
+  return plan;
 }
 
 }  // namespace uhca::daemon

@@ -15,14 +15,14 @@ struct IpRoute {
   std::optional<SocketAddress> gateway;
 };
 
-struct Routing {
+struct HostRoutes {
   bool forwards = false;
   // The Nth list is for ibN. The route to a gateway comes before the routes through it.
-  std::array<std::vector<IpRoute>, ipc::kInterfaceNames.size()> routes;
+  std::array<std::vector<IpRoute>, ipc::kInterfaceNames.size()> by_interface;
 };
 
 // Gives the host at `index` a route to each default address that a chain of hosts leads to, across
 // the fewest gateways. It gives none if all those hosts have ib0 in one subnet.
-Routing plan_routing(std::span<const software::Host> hosts, size_t index);
+HostRoutes plan_host_routes(std::span<const software::Host> hosts, size_t index);
 
 }  // namespace uhca::daemon

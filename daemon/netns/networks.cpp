@@ -20,7 +20,7 @@ Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t
   const software::Host* host = addresses_.host(node);
   const size_t index = host != nullptr ? host - addresses_.hosts().data() : 0;
   auto made = make(host != nullptr ? host_names_->at(index) : own_name, interfaces,
-                   plan_routing(addresses_.hosts(), index));
+                   plan_host_routes(addresses_.hosts(), index));
   if (!made) {
     if (made.error().code == EMFILE) return out_of_descriptors();
     return fail(made.error().code, "--netns: {}", made.error().message);
@@ -30,13 +30,13 @@ Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t
 }
 
 Result<HostNetwork> Networks::make(const std::string& host_name, size_t interfaces,
-                                   Routing routing) {
-  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces, routing.forwards));
-  HostNetwork network{.namespaces = std::move(made.namespaces), .forwards = routing.forwards};
+                                   HostRoutes plan) {
+  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces, plan.forwards));
+  HostNetwork network{.namespaces = std::move(made.namespaces), .forwards = plan.forwards};
   for (TunFiles& files : made.interfaces)
     network.tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
-  for (size_t number = 0; number < std::min(interfaces, routing.routes.size()); ++number)
-    network.tuns[number]->keep_routes(std::move(routing.routes[number]));
+  for (size_t number = 0; number < std::min(interfaces, plan.by_interface.size()); ++number)
+    network.tuns[number]->keep_routes(std::move(plan.by_interface[number]));
   return network;
 }
 

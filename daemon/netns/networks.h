@@ -29,7 +29,7 @@ class Networks {
   Result<> use_machine(u32 node, size_t interfaces);
 
  private:
-  Result<HostNetwork> make(const std::string& host_name, size_t interfaces, Routing routing);
+  Result<HostNetwork> make(const std::string& host_name, size_t interfaces, HostRoutes plan);
 
   EventLoop& loop_;
   const AddressBook& addresses_;

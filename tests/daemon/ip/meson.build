@@ -1,5 +1,5 @@
 test('IPoIB packets',
-  executable('ipoib_packets_test', 'packets_test.cpp', 'routing_test.cpp',
+  executable('ipoib_packets_test', 'packets_test.cpp', 'host_routes_test.cpp',
     dependencies: [daemon, gtest_main],
     override_options: unoptimised),
   suite: 'unit', protocol: 'gtest')

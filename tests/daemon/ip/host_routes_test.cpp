@@ -15,7 +15,7 @@ class RoutedHosts {
   explicit RoutedHosts(const std::vector<Subnets>& layout) {
     for (const Subnets& subnets : layout) hosts_.push_back({.subnets = subnets});
     for (size_t index = 0; index < hosts_.size(); ++index)
-      plans.push_back(plan_routing(hosts_, index));
+      plans.push_back(plan_host_routes(hosts_, index));
   }
 
   // Returns how many subnets a packet crosses on its way to an interface, or zero if it is lost.
@@ -30,7 +30,7 @@ class RoutedHosts {
     return 0;
   }
 
-  std::vector<Routing> plans;
+  std::vector<HostRoutes> plans;
 
  private:
   static SocketAddress address_of(u32 index, u8 interface, sa_family_t family) {
@@ -43,7 +43,7 @@ class RoutedHosts {
   std::optional<u32> next_host(u32 at, SocketAddress wanted, u8 exit) const {
     const SocketAddress destination = wanted;
     for (const u8 interface : {0, 1}) {
-      for (const IpRoute& route : plans[at].routes[interface]) {
+      for (const IpRoute& route : plans[at].by_interface[interface]) {
         if (!route.network.is_neighbour(destination)) continue;
         exit = interface;
         wanted = route.gateway.value_or(destination);
@@ -82,7 +82,7 @@ std::vector<std::vector<u32>> distances_in(const std::vector<Subnets>& layout, u
   return distances;
 }
 
-TEST(Routing, ReachesEveryAddressByAShortestWay) {
+TEST(HostRoutes, ReachesEveryAddressByAShortestWay) {
   constexpr u32 kFar = 1000;
   for (u32 seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);
@@ -109,17 +109,17 @@ TEST(Routing, ReachesEveryAddressByAShortestWay) {
   }
 }
 
-TEST(Routing, LeavesRailsAlone) {
-  for (const Routing& plan : RoutedHosts({{0, 1}, {0, 1}, {0}, {0, 0}, {2}, {}}).plans)
-    EXPECT_TRUE(!plan.forwards && plan.routes[0].empty() && plan.routes[1].empty());
+TEST(HostRoutes, LeavesRailsAlone) {
+  for (const HostRoutes& plan : RoutedHosts({{0, 1}, {0, 1}, {0}, {0, 0}, {2}, {}}).plans)
+    EXPECT_TRUE(!plan.forwards && plan.by_interface[0].empty() && plan.by_interface[1].empty());
 }
 
-TEST(Routing, CoversNeighbouringAddressesWithFewPrefixes) {
+TEST(HostRoutes, CoversNeighbouringAddressesWithFewPrefixes) {
   std::vector<Subnets> layout(648, Subnets{0});
   std::fill(layout.begin() + 324, layout.end(), Subnets{1});
   layout[323] = {0, 1};
   const RoutedHosts hosts(layout);
-  EXPECT_LT(hosts.plans[0].routes[0].size(), 32U);
+  EXPECT_LT(hosts.plans[0].by_interface[0].size(), 32U);
   for (u32 to = 324; to < 648; ++to) EXPECT_EQ(hosts.follow(0, to, 0, AF_INET), 2U) << to;
 }
 
