@@ -28,6 +28,14 @@ void for_each_port(Subnet& subnet, Action action) {
   }
 }
 
+// We hear nothing of a cable that has neither end on this machine, and take it to work.
+bool works(const Subnet& subnet, PortId id) {
+  const Port& port = subnet[id];
+  const Topology& topology = subnet.topology();
+  return port.link_up() ||
+         (port.peer && topology[id.node].elsewhere && topology[port.peer->node].elsewhere);
+}
+
 bool leads_to_switch(const Subnet& subnet, const Port& port) {
   return subnet[port.peer->node].is_switch;
 }
@@ -61,7 +69,7 @@ void route_to(Subnet& subnet, const Trunks& trunks, u32 target, std::vector<u32>
   add_lids(last.end(0), 0);
   for (u8 exit = 1; exit <= last.port_count(); ++exit) {
     Port& port = last.ports[exit];
-    if (!port.link_up() || leads_to_switch(subnet, port)) continue;
+    if (!works(subnet, {NodeId{target}, exit}) || leads_to_switch(subnet, port)) continue;
     add_lids(subnet.end(*port.peer), exit);
     port.floods = true;
   }
@@ -185,7 +193,7 @@ void StaticManager::sweep() {
     if (id.number == 0) {
       node.linear_top = highest_taken_;
       node.linear.assign(node.linear_top + 1, kNoRoute);
-    } else if (port.link_up() && leads_to_switch(subnet, port)) {
+    } else if (works(subnet, id) && leads_to_switch(subnet, port)) {
       trunks[raw(id.node)].push_back({id.number, raw(port.peer->node)});
     }
   });

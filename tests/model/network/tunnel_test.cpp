@@ -107,6 +107,27 @@ TEST_F(TwoMachines, ABurstLargerThanTheRingArrivesWholeAndInOrder) {
   }
 }
 
+TEST_F(TwoMachines, StaticRoutesLeadThroughTheOtherMachinesSwitches) {
+  here.reset();
+  segment.rings = {};
+  build_managed(part("host[2-7],leaf[1-3],spine1", fat_tree(4, 2).value()));
+  here = join(*fabric, 0);
+  start_far_machine(part("host[01],leaf0,spine0", fat_tree(4, 2).value()));
+  run_until([this] {
+    const auto is_active = [this](const char* name) {
+      const PortId near = port(name);
+      return fabric->status(near).state == ib::PortState::kActive &&
+             far->status(*fabric->subnet()[near].peer).state == ib::PortState::kActive;
+    };
+    return std::ranges::all_of(std::array{"leaf1:3", "leaf2:3", "leaf3:3", "spine1:1"}, is_active);
+  });
+  const Packet packet{
+      .dlid = far->host_port(kHost1).lid, .slid = lid("host7"), .dest_qp = QpNumber{7}};
+  ASSERT_EQ(fabric->trace({port("host7"), packet.slid, packet.dlid}).obstacle, "");
+  fabric->transmit(port("host7"), packet);
+  run_until([this] { return !host1.packets.empty(); });
+}
+
 TEST_F(TwoMachines, ALostPieceCostsOnePacketAndIsCounted) {
   await_both(ib::PortState::kActive);
   // Of three packets in three pieces each, the first loses its last and the second its middle.
