@@ -16,6 +16,7 @@ constexpr mad::Gid kAssignedGroupPrefix{0xff, 0x12, 0xa0, 0x1b};
 }  // namespace
 
 Result<mad::sa::Path> StaticAdministrator::trace(mad::sa::Path path) {
+  if (path.pkey == 0) path.pkey = ib::kDefaultPkey;
   const software::Way way = TRY(backend_.find_way(path.sgid, path.dgid, path.sl, path.pkey));
   path.slid = way.slid;
   path.dlid = way.dlid;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMaxCommandOutput = size_t{64} << 10;
 constexpr size_t kMaxNoteLength = 256;
-constexpr Duration kPathPatience = 2s;
+constexpr Duration kPathPatience = 2s;  // Channel::discard_reply() must wait for longer.
 
 std::optional<ibv_event_type> async_event_of(hw::EventType event) {
   using enum hw::EventType;
@@ -160,22 +160,24 @@ Result<> VerbsSession::route_address(Request& request) {
       !ib::is_beyond(view.subnet_prefix(), destination))
     return request.answer(address);
 
-  const auto reply = std::make_shared<std::optional<Reply>>();
-  const auto answered = [reply, address](const Result<mad::sa::Path>& path) mutable {
-    if (path) {
-      address.dlid = raw(path->dlid);
-      address.grh.hop_limit = path->hop_limit;
-      (*reply)->send(bytes_of(address));
-    } else {
-      (*reply)->send(Error{EHOSTUNREACH, "--routed: " + path.error().message});
+  const auto reply = std::make_shared<Reply>(request.defer());
+  const auto answered = [reply, address](const Result<mad::sa::Path>& path) {
+    if (!path) {
+      reply->send(Error{EHOSTUNREACH, "--routed: " + path.error().message});
+      return;
     }
+    ibv_ah_attr routed = address;
+    routed.dlid = raw(path->dlid);
+    routed.grh.hop_limit = path->hop_limit;
+    reply->send(bytes_of(routed));
   };
-  path_question_ = TRY(port.administrator().find_path({.dgid = destination,
-                                                       .sgid = view.gids[address.grh.sgid_index],
-                                                       .traffic_class = address.grh.traffic_class,
-                                                       .pkey = port.default_pkey()},
-                                                      kPathPatience, answered));
-  *reply = request.defer();
+  // An address does not say which partition its QP is in, so the question names none.
+  const mad::sa::Path wanted{.dgid = destination,
+                             .sgid = view.gids[address.grh.sgid_index],
+                             .traffic_class = address.grh.traffic_class};
+  auto asked = port.administrator().find_path(wanted, kPathPatience, answered);
+  if (!asked) answered(Failure(asked.error()));
+  path_question_ = std::move(asked).value_or(nullptr);
   return {};
 }
 

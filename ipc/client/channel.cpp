@@ -46,7 +46,9 @@ Result<Answer> Channel::receive(Brings brings) {
 }
 
 void Channel::discard_reply() {
-  constexpr int kPatienceMs = 1000;  // there is none if the request was never sent
+  // There is none if the request was never sent. The slowest is that to kRouteAddress, for which
+  // the daemon waits up to 2 s.
+  constexpr int kPatienceMs = 3000;
   Incoming message;
   receive_within(socket_.get(), message, kPatienceMs);
 }

@@ -97,8 +97,8 @@ Result<SendId> Client::ask(u8 method, u16 attribute, u64 components, const Recor
 }
 
 Result<ObserverToken> Client::find_path(const Path& wanted, Duration timeout, PathCallback done) {
-  const u64 components = Path::kServiceId | Path::kDgid | Path::kSgid | Path::kPkey |
-                         Path::kReversible | Path::kPathCount |
+  const u64 components = Path::kServiceId | Path::kDgid | Path::kSgid | Path::kReversible |
+                         Path::kPathCount | (wanted.pkey != 0 ? Path::kPkey : 0) |
                          (wanted.qos_class ? Path::kQosClass : Path::kTrafficClass);
   const Patience patience{kPathTry, static_cast<u32>(std::max(timeout / kPathTry, 1L) - 1)};
   auto question = std::make_shared<Question>(*agent_);

@@ -19,6 +19,7 @@ class Administrator {
   virtual ~Administrator() = default;
 
   // `wanted` has the GIDs, the P_Key, the service, and either the QoS class or the traffic class.
+  // With a P_Key of zero, a path in any partition will do.
   virtual Result<ObserverToken> find_path(const Path& wanted, Duration timeout,
                                           PathCallback done) = 0;
 

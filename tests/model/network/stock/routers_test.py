@@ -1,6 +1,7 @@
 """Stock programs cross routers, between subnets that have their own managers."""
 
 import socket
+import textwrap
 import unittest
 from pathlib import Path
 
@@ -9,6 +10,17 @@ from harness import PATIENCE, Case, await_line, find, finish, free_port, is_list
 from subnet import field, lid_of
 
 TWO_SUBNETS = Path(__file__).resolve().parents[1] / "topologies/two-subnets.net"
+ADDRESSING = """
+import os, signal, subprocess, sys, time
+from pyverbs.addr import AH, AHAttr, GID, GlobalRoute
+from pyverbs.device import Context
+from pyverbs.pd import PD
+context = Context(name="uhca0")
+domain, lid = PD(context), context.query_port(1).lid
+def address():
+    AH(domain, attr=AHAttr(gr=GlobalRoute(GID(sys.argv[1])), is_global=1, dlid=1))
+subprocess.run(sys.argv[2:], check=True)
+"""
 
 
 class Routed(Case):
@@ -110,6 +122,41 @@ class Crossing(Routed):
         server, client = self.start_pair("ibv_rc_pingpong -g 0", "--routed", "--explain")
         self.assertIn("--routed: no path to a: no router leads to its subnet", finish(server, 1))
         finish(client, 1)
+
+    def test_the_path_may_be_in_any_partition(self):
+        """Only the managers' hosts are full members of the default one, and c is neither."""
+        (self.home / "partitions.conf").write_text(
+            "Default=0x7fff: ALL=limited, SELF=full;\nwork=0x5: ALL=full;\n"
+        )
+        (self.home / "site.conf").write_text("partition_config_file partitions.conf\n")
+        self.up("--topology", TWO_SUBNETS, "--sm-config", "site.conf", sm="opensm")
+        command = "ib_write_bw -F -x 0 -n 50 --pkey_index 1"
+        for end in self.start_pair(command, "--routed", nodes="ca"):
+            find(r"^\s*(65536)\s+50\s", finish(end))
+
+    def ask_for_route(self, script, *failure):
+        """Runs a script on c, whose address() leads to a, after the command that breaks things."""
+        self.up("--topology", TWO_SUBNETS, sm="opensm")
+        (self.home / "ask.py").write_text(ADDRESSING + textwrap.dedent(script))
+        command = f"/usr/bin/python3 ask.py {self.gid_of('a')} {self.command} {' '.join(failure)}"
+        return self.start_on("c", command, "--routed")
+
+    def test_with_no_active_port_the_verb_finds_no_route(self):
+        asking = self.ask_for_route("address()", "link", "down", "c")
+        self.assertIn("No route to host", finish(asking, 1))
+
+    def test_the_answer_for_a_killed_child_does_not_reach_its_parent(self):
+        script = """
+            if os.fork() == 0:
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                address()
+            os.wait()
+            deadline = time.monotonic() + 2.5
+            while time.monotonic() < deadline:
+                assert context.query_port(1).lid == lid
+                time.sleep(0.05)
+        """
+        finish(self.ask_for_route(script, "node", "off", "b"))
 
     def test_impact_says_that_it_does_not_follow_routers(self):
         self.up("--topology", TWO_SUBNETS)
