@@ -65,5 +65,15 @@ TEST_F(Port0, ItHasCountersAndLanesOfItsOwn) {
   }
 }
 
+TEST_F(Port0, ItCountsAmongAllPorts) {
+  ASSERT_TRUE(fabric->manage_statically());
+  auto mad = make_mad(UMAD_CLASS_PERF_MGMT, UMAD_METHOD_GET, ib::kPortCountersAttribute);
+  ib::CounterSelection::Port::set(ib::PerformanceMad::Data::of(mad), 0xff);
+  const std::vector<u8> reply = exchange("host0", lid("leaf0:0"), mad);
+  ASSERT_EQ(reply.size(), mad.size());
+  // Port 1 has received the request, and then port 0 has.
+  EXPECT_EQ(ib::PortCounters::RcvPackets::get(ib::PerformanceMad::Data::of(reply)), 2U);
+}
+
 }  // namespace
 }  // namespace uhca::model

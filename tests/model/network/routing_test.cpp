@@ -123,6 +123,11 @@ TEST_F(Routers, AnAddressWithThePeersOwnLidIsToldTheRouters) {
               HasSubstr(fmt::format("the LID of the router r0:1, which is {};", raw(lid("r0:1")))));
 }
 
+TEST_F(Routers, APathHasTheLeastMtuOfAllItsSubnets) {
+  set_port<PortInfo::NeighborMtu>("r0:2", 2);
+  EXPECT_EQ(follow("h0", routed("h0", "r0:1", "h2", 64)).mtu, 2);
+}
+
 TEST_F(Routers, AnAliasGuidIsFoundWhereverItMoves) {
   Packet packet = routed("h0", "r0:1", "h1", 64);
   store_be<u64>(&packet.grh->destination[8], 77);
