@@ -1,4 +1,4 @@
-// The daemon's one thread: descriptors, timers and deferred calls.
+// The daemon's main thread: descriptors, timers and deferred calls.
 #pragma once
 
 #include <sys/epoll.h>

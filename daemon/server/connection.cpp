@@ -19,7 +19,7 @@ Result<> Connection::start(std::function<void()> on_closed) {
 
 // Serves one request in each turn of the loop, so that no client starves another.
 void Connection::serve() {
-  static ipc::Incoming message;  // All connections share it, since the daemon has one thread.
+  static ipc::Incoming message;  // All connections share it, since one thread serves them.
   const std::unique_ptr<ipc::Incoming, void (*)(ipc::Incoming*)> done(
       &message, [](ipc::Incoming* m) { m->clear(); });
   int error = message.receive(socket_.get(), MSG_DONTWAIT);
