@@ -16,10 +16,15 @@ void refuse(IncomingRequest& request, mad::cm::Reason reason, mad::cm::SidrStatu
                             : request.inquiry->answer({status}));
 }
 
+// A service ID of rdma_cm's is its port space, and then its port.
+bool names_a_port(const IncomingRequest& request) { return request.service_id >> 32 == 0; }
+
 void refuse_unclaimed(IncomingRequest& request, std::string_view advice = {}) {
   refuse(request, mad::cm::Reason::kInvalidServiceId, mad::cm::SidrStatus::kNoService,
-         fmt::format("nothing listens at that address on port {}{}",
-                     static_cast<u16>(request.service_id), advice));
+         names_a_port(request)
+             ? fmt::format("nothing listens at that address on port {}{}",
+                           static_cast<u16>(request.service_id), advice)
+             : fmt::format("nothing here has the service ID {:#018x}", request.service_id));
 }
 
 // The request's destination, if that is a loopback or the unspecified address.
@@ -178,11 +183,10 @@ void CmStack::unbind(Identifier& identifier) {
   if (holders->second.empty()) bound_.erase(holders);
 }
 
-// A service ID of rdma_cm's is its port space, and then its port.
 const std::set<Identifier*>& CmStack::bound_for(const IncomingRequest& request) const {
   static const std::set<Identifier*> none;
   const auto holders = bound_.find(SpaceAndPort(request.service_id >> 16, request.service_id));
-  return holders != bound_.end() && request.service_id >> 32 == 0 ? holders->second : none;
+  return holders != bound_.end() && names_a_port(request) ? holders->second : none;
 }
 
 // A request gets no kindness if its sender is strict, or a process that has bound its port.

@@ -104,6 +104,7 @@ Result<> IoUnit::serve_on(CmPort& cm) {
 
 void IoUnit::log_in(Port& port, Controller& controller, mad::cm::Connection::Handle connection) {
   if (connection->service() != mad::cm::Service::kRc) {
+    explain(port, controller, "refused a login, because its connection is not RC");
     (void)connection->reject(mad::cm::Reason::kInvalidServiceType);
     return;
   }

@@ -247,6 +247,9 @@ class Serving(DiskCase):
         self.up("--disk", "host1=a.img")
         before = self.objects()
         self.assertEqual(Initiator(self).log_in(service=bytes([2] * 8))[0], 8)
+        self.assertRegex(
+            self.status()["explanations"][-1]["cause"], "service ID 0x0202020202020202$"
+        )
         reason, answer = Initiator(self).log_in(extension=1)
         self.assertEqual((reason, answer[:8].hex()), (28, "c200000000010003"))
 
