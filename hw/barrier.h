@@ -4,6 +4,8 @@
 
 #include <atomic>
 
+#include "base/unseen_order.h"
+
 namespace uhca::hw {
 
 // Earlier stores to DMA memory are visible to the device before later ones: a WQE, then the
@@ -20,6 +22,7 @@ inline void order_writes_for_device() {
 
 // Later loads and stores follow an earlier load: an entry's owner bit, then its contents.
 inline void order_reads_from_device() {
+  note_acquire(&work_left_to_daemon);
 #if defined(__x86_64__)
   asm volatile("" ::: "memory");
 #elif defined(__aarch64__)

@@ -23,6 +23,7 @@ void hand_on(Worker& worker, AdapterState& adapter, Qp& qp, Halt halt) {
 void run_claimed(Worker& worker, AdapterState& adapter, Qp& qp) {
   std::atomic_ref(qp.send.runs).store(qp.send.runs + 1, std::memory_order_relaxed);
   const Halt halt = Requester(worker, adapter, qp).run(kStepsPerDoorbell);
+  if (halt != Halt::kEmpty) note_release(&work_left_to_daemon);
   Connection* connection = find_connection(worker, adapter.index, qp.number);
   const bool biased = release_queue(worker, qp, halt == Halt::kEmpty && connection != nullptr);
   if (connection != nullptr)
@@ -95,7 +96,7 @@ void ring_doorbell(Worker& worker, AdapterState& adapter, u32 uar, u32 offset, u
 
 void ring_rest(Worker& worker, Connection& connection) noexcept {
   if (u32 budget = kStepsPerDoorbell; is_biased(worker, connection)) {
-    if (drain_fast(worker, connection, budget)) return worker.leave();
+    if (drain_fast(worker, connection, budget)) return leave_biased(worker, connection);
     return run_claimed(worker, *connection.adapter, *connection.qp);
   }
   connection.biased_under = Connection::kUnbiased;

@@ -17,6 +17,12 @@ UHCA_INLINE bool is_biased(const Worker& worker, const Connection& connection) {
   return worker.standing_lease() == connection.biased_under && is_current(worker, connection);
 }
 
+// The claim's next holder may have it from the daemon, which waits for this thread to leave.
+UHCA_INLINE void leave_biased(Worker& worker, const Connection& connection) {
+  note_release(&connection.qp->send.holder);
+  worker.leave();
+}
+
 // Does what ring_doorbell() does, for a cached connection and a worker that is outside the engine.
 // One WQE on a biased queue takes no loop and no atomic operation.
 UHCA_INLINE void ring_connection(Worker& worker, Connection& connection) {
@@ -25,7 +31,7 @@ UHCA_INLINE void ring_connection(Worker& worker, Connection& connection) {
     const u16 blocks = backlog(connection);
     if ((blocks == 1 || blocks == head_wqe(connection).blocks()) &&
         send_fast(worker, connection) == Step::kDone) [[likely]] {
-      return worker.leave();
+      return leave_biased(worker, connection);
     }
   }
   ring_rest(worker, connection);

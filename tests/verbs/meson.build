@@ -12,6 +12,7 @@ verbs_test = executable('verbs_test',
     'neutral/events_test.cpp',
     'neutral/extended_test.cpp',
     'neutral/threads_test.cpp',
+    'neutral/handover_test.cpp',
   ),
   dependencies: fixture,
   override_options: unoptimised)

@@ -1,11 +1,8 @@
 // Adding a CQE to a CQ, and arming the CQ. shared/claim.h has the proof of the order of stores.
 #pragma once
 
-#if defined(__SANITIZE_THREAD__)
-#include <sanitizer/tsan_interface.h>
-#endif
-
 #include "base/prefetch.h"
+#include "base/unseen_order.h"
 #include "hw/doorbell.h"
 #include "model/shared/claim.h"
 #include "model/transport/rings/ring.h"
@@ -134,9 +131,7 @@ class CqWriter {
     const u64 last = big_endian(u64{u32{cqe.wqe_opcode} << 24 | cqe.qp} << 32 |
                                 u64{cqe.wqe_counter} << 16 | ending);
     u8* entry = ring_.find(worker_, producer());
-#if defined(__SANITIZE_THREAD__)
-    if (entry != nullptr) __tsan_release(entry + (1U << ring_.log_stride) - 1);
-#endif
+    if (entry != nullptr) note_release(entry + (1U << ring_.log_stride) - 1);
     if constexpr (kPace == Pace::kFast) {
       STEP(cqe.carries_payload ? worker_.copy_short(entry, cqe.payload, cqe.length)
                                : worker_.put<kPace>(entry, *cqe.origin));

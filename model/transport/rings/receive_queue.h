@@ -13,6 +13,14 @@ struct Posted {
   ReceiveCursor after{};
 };
 
+// A cursor remembers how many WQEs were posted, so that the record is seldom read. The daemon may
+// have been the one that read it, and so under ThreadSanitizer each thread reads it for itself.
+template <class Ring>
+UHCA_INLINE Step view_posted(Worker& worker, const Ring& ring, u32 index, const u8*& wqe) {
+  if (u32 posted = 0; kSanitizesThreads) STEP(ring.read_counter(worker, posted));
+  return ring.view(worker, index, worker.receive_wqe, wqe);
+}
+
 template <class Ring>
 UHCA_INLINE Step peek_own_queue(Worker& worker, const Qp& qp, const Ring& ring, Posted& posted) {
   const ReceiveCursor cursor = qp.cursor.load(std::memory_order_acquire);
@@ -21,7 +29,7 @@ UHCA_INLINE Step peek_own_queue(Worker& worker, const Qp& qp, const Ring& ring, 
     STEP(ring.read_counter(worker, known));
     if (cursor.taken() == static_cast<u16>(known)) return Step::kEmpty;
   }
-  STEP(ring.view(worker, cursor.taken(), worker.receive_wqe, posted.scatter_list));
+  STEP(view_posted(worker, ring, cursor.taken(), posted.scatter_list));
   __builtin_prefetch(posted.scatter_list + 128);  // The owner wrote the later WQEs on another core.
   posted.counter = cursor.taken();
   posted.after = ReceiveCursor::at(cursor.taken() + 1, known);
@@ -32,7 +40,7 @@ UHCA_INLINE Step peek_own_queue(Worker& worker, const Qp& qp, const Ring& ring, 
 template <class Ring>
 UHCA_INLINE Step peek_held(Worker& worker, ReceiveCursor held, const Ring& ring, Posted& posted) {
   const u8* wqe = nullptr;
-  STEP(ring.view(worker, held.held_index(), worker.receive_wqe, wqe));
+  STEP(view_posted(worker, ring, held.held_index(), wqe));
   posted = {wqe + sizeof(mlx5_wqe_srq_next_seg), held.held_index(),
             ReceiveCursor::at(held.taken())};
   return Step::kDone;
@@ -59,7 +67,7 @@ UHCA_INLINE Step take_from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Sr
     below_limit = left <= limit;
   }
   const u8* wqe = nullptr;
-  STEP(ring.view(worker, cursor.head(), worker.receive_wqe, wqe));
+  STEP(view_posted(worker, ring, cursor.head(), wqe));
   const u16 next = load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
   __builtin_prefetch(ring.find(worker, next));
 

@@ -53,9 +53,7 @@ Step for_each_withheld(Worker& worker, AdapterState& adapter, const Cq& cq, u32 
 Step make_valid(Worker& worker, mlx5_cqe64& cqe) {
   u64& last_word = reinterpret_cast<u64*>(&cqe + 1)[-1];
   const u64 withheld = load_be<u64>(&last_word);
-#if defined(__SANITIZE_THREAD__)
-  __tsan_release(&cqe.op_own);
-#endif
+  note_release(&cqe.op_own);
   return worker.store(last_word, big_endian(align_down(withheld, 1 << 16) | cqe.signature));
 }
 
