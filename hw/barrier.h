@@ -22,7 +22,7 @@ inline void order_writes_for_device() {
 
 // Later loads and stores follow an earlier load: an entry's owner bit, then its contents.
 inline void order_reads_from_device() {
-  note_acquire(&work_left_to_daemon);
+  note_acquire(&work_left_to_daemon);  // The entry may be the daemon's, for another thread's work.
 #if defined(__x86_64__)
   asm volatile("" ::: "memory");
 #elif defined(__aarch64__)

@@ -17,7 +17,8 @@ UHCA_INLINE bool is_biased(const Worker& worker, const Connection& connection) {
   return worker.standing_lease() == connection.biased_under && is_current(worker, connection);
 }
 
-// The claim's next holder may have it from the daemon, which waits for this thread to leave.
+// The daemon may take a biased claim once this thread has left, and pass it to another thread.
+// ThreadSanitizer cannot see that order.
 UHCA_INLINE void leave_biased(Worker& worker, const Connection& connection) {
   note_release(&connection.qp->send.holder);
   worker.leave();
@@ -33,6 +34,9 @@ UHCA_INLINE void ring_connection(Worker& worker, Connection& connection) {
         send_fast(worker, connection) == Step::kDone) [[likely]] {
       return leave_biased(worker, connection);
     }
+    // If the bias ends now, the daemon takes over both the claim and the WQE that was just read.
+    note_release(&connection.qp->send.holder);
+    note_release(&work_left_to_daemon);
   }
   ring_rest(worker, connection);
 }

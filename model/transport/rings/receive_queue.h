@@ -13,8 +13,9 @@ struct Posted {
   ReceiveCursor after{};
 };
 
-// A cursor remembers how many WQEs were posted, so that the record is seldom read. The daemon may
-// have been the one that read it, and so under ThreadSanitizer each thread reads it for itself.
+// A cursor remembers how many WQEs were posted, so that the record is seldom read. ThreadSanitizer
+// cannot follow that count from the daemon or another thread, so under it each thread reads the
+// record for itself.
 template <class Ring>
 UHCA_INLINE Step view_posted(Worker& worker, const Ring& ring, u32 index, const u8*& wqe) {
   if (u32 posted = 0; kSanitizesThreads) STEP(ring.read_counter(worker, posted));

@@ -5,12 +5,16 @@
 #include <atomic>
 #include <thread>
 
+#include "base/unseen_order.h"
 #include "tests/support/fixture.h"
 
 namespace uhca::test {
 namespace {
 
 constexpr u32 kBytes = 128;  // A message of this size does not travel in its CQE.
+// To ThreadSanitizer, taking turns must order nothing.
+constexpr auto kTurnOrder =
+    kSanitizesThreads ? std::memory_order_relaxed : std::memory_order_seq_cst;
 
 // Message number `n` goes to part `n` of the receiver's memory, and is the wr_id at both ends.
 class Handover : public Verbs {
@@ -23,17 +27,17 @@ class Handover : public Verbs {
 
   // Runs each function in a thread of its own, one after another. No thread ends before the last.
   void in_turn(const std::vector<std::function<void()>>& turns) const {
-    std::atomic<size_t> now = 0;  // Its accesses are relaxed, so that they order nothing.
+    std::atomic<size_t> now = 0;
     const auto take = [&](size_t turn, const std::function<void()>& work) {
-      ASSERT_TRUE(eventually([&] { return now.load(std::memory_order_relaxed) >= turn; }));
+      ASSERT_TRUE(eventually([&] { return now.load(kTurnOrder) >= turn; }));
       EXPECT_NO_THROW(work());
-      now.fetch_add(1, std::memory_order_relaxed);
+      now.fetch_add(1, kTurnOrder);
     };
     const size_t count = turns.size();
     std::vector<std::jthread> threads(count);
     for (size_t i = 0; i < count; ++i) {
       threads[i] = std::jthread([&, i] {
-        // A thread's first post takes a lock, which must not come between two turns.
+        // A thread's first post claims a worker's slot, which would order it after the others.
         take(i, [this] { run(unrelated_, Request(IBV_WR_RDMA_WRITE, {})); });
         take(count + i, turns[i]);
         take(2 * count, [] {});
