@@ -6,6 +6,7 @@
 
 #include "base/types.h"
 #include "hw/layout/caps.h"
+#include "ib/ethernet.h"
 
 namespace uhca::hw {
 
@@ -30,8 +31,19 @@ struct DeviceInfo {
   std::array<u8, 256> general_caps{};
   std::array<u8, 256> atomic_caps{};
   std::array<u8, 256> memory_caps{};
+  std::array<u8, 256> roce_caps{};
+  // Only an Ethernet function has the rest.
+  std::array<u8, 256> offload_caps{};
+  std::array<u8, 128> flow_caps{};  // This is as far as the properties of the receive tables.
+  u8 inline_mode = 0;  // A WQE for a plain frame must hold these headers, as Sqc encodes that.
+  ib::Mac mac{};
 
-  bool has_virtual_ports() const { return CmdHcaCap::IbVirt::get(general_caps) != 0; }
+  bool is_ethernet() const {
+    return CmdHcaCap::PortType::get(general_caps) == raw(PortType::kEthernet);
+  }
+  bool has_virtual_ports() const {
+    return !is_ethernet() && CmdHcaCap::IbVirt::get(general_caps) != 0;
+  }
   bool requires_grh(u8 port) const { return (ports_needing_grh >> port & 1) != 0; }
   bool has_q_counters() const { return CmdHcaCap::MaxQpCnt::get(general_caps) != 0; }
   u8 counter_set(u8 port) const { return counter_sets[port % counter_sets.size()]; }

@@ -1,7 +1,7 @@
 hw_layouts = files(
   'layout/command.h', 'layout/caps.h', 'layout/cq.h', 'layout/eq.h', 'layout/hca.h',
   'layout/interface.h', 'layout/key.h', 'layout/port.h', 'layout/q_counter.h', 'layout/qp.h',
-  'layout/srq.h')
+  'layout/srq.h', 'layout/nic_vport.h', 'layout/raw_queues.h', 'layout/flow.h')
 hw_tables = custom_target('hw_tables',
   input: hw_layouts,
   output: 'tables.cpp',
@@ -15,5 +15,5 @@ hw_library = static_library('hw',
     'trace/decode.cpp', 'vfio/container.cpp', 'vfio/owner_bus.cpp', 'vfio/pci_function.cpp',
     'vfio/process_bus.cpp'),
   hw_tables,
-  dependencies: base)
-hw = declare_dependency(link_with: hw_library, dependencies: base)
+  dependencies: ethernet)
+hw = declare_dependency(link_with: hw_library, dependencies: ethernet)

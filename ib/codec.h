@@ -8,6 +8,7 @@
 
 namespace uhca::ib {
 
+// A packet on Ethernet becomes its frame (frame_codec.h).
 std::vector<u8> encode(const Packet& packet);
 
 // Takes any bytes. Fails with EBADMSG for a bad CRC, and with EPROTO for a malformed packet.

@@ -51,16 +51,25 @@ constexpr ExtendedHeaders extended_headers(Transport transport, PacketKind kind)
   };
 }
 
-// All that a packet has from its LRH to its ICRC, but for the payload and its padding.
-constexpr size_t header_bytes(Transport transport, PacketKind kind, bool global) {
-  return kLrhBytes + (global ? kGrhBytes : 0) + kBthBytes +
-         extended_headers(transport, kind).bytes() + kIcrcBytes;
+// Counts the bytes before the BTH.
+constexpr size_t routing_bytes(const std::optional<Encapsulation>& ethernet,
+                               const std::optional<Grh>& grh) {
+  if (!ethernet) return kLrhBytes + (grh ? kGrhBytes : 0);
+  const size_t link = EthernetHeader{.tag = ethernet->tag}.size();
+  if (ethernet->version != RoceVersion::kV2) return link + kGrhBytes;
+  return link + (grh && is_ipv4(grh->source) ? Ipv4Header::kBytes : kGrhBytes) + UdpHeader::kBytes;
 }
 
-// From the LRH to the ICRC, as the port counters count.
+// Counts from the BTH to the ICRC.
+inline size_t transport_bytes(const Packet& packet) {
+  return kBthBytes + extended_headers(packet.transport, packet.kind).bytes() +
+         align_up(packet.payload.size(), 4) + kIcrcBytes;
+}
+
+// Counts as the port counters do, which leave out the VCRC and the FCS.
 inline size_t wire_bytes(const Packet& packet) {
-  return header_bytes(packet.transport, packet.kind, packet.grh.has_value()) +
-         align_up(packet.payload.size(), 4);
+  if (packet.is_plain_frame()) return packet.payload.size();
+  return routing_bytes(packet.ethernet, packet.grh) + transport_bytes(packet);
 }
 
 }  // namespace uhca::ib

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "base/field.h"
+#include "ib/ethernet.h"
 #include "ib/transport.h"
 
 namespace uhca::ib {
 
 // A frame is a UD message. It begins with an EtherType and two reserved bytes.
 inline constexpr size_t kIpoibHeaderBytes = 4;
-enum class EtherType : u16 { kIpv4 = 0x0800, kArp = 0x0806, kIpv6 = 0x86dd };
 
 // Subnet managers give the broadcast group this Q_Key unless they are told another.
 inline constexpr u32 kUsualIpoibQkey = 0x0b1b;

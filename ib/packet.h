@@ -1,11 +1,11 @@
-// An InfiniBand packet, with its headers decoded.
+// A packet of InfiniBand's transport with its headers decoded, or any other Ethernet frame.
 #pragma once
 
 #include <optional>
 #include <vector>
 
 #include "base/types.h"
-#include "ib/transport.h"
+#include "ib/roce.h"
 
 namespace uhca::ib {
 
@@ -42,11 +42,18 @@ constexpr bool is_response(PacketKind kind) {
 
 // `transport` and `kind` say which of the extended headers are on the wire.
 struct Packet {
+  // A *plain* frame is not taken apart. Its payload is all of it, and only `ethernet` is set.
+  bool is_plain_frame() const { return ethernet && ethernet->version == RoceVersion::kNone; }
+  bool is_for_group() const {
+    return ethernet ? is_group(ethernet->destination) : is_multicast(dlid);
+  }
+
   // LRH
   u8 vl = 0;  // the sender sets 15 for an SMP, else 0; the fabric maps the SL on each link
   u8 sl = 0;
   Lid dlid{};
   Lid slid{};
+  std::optional<Encapsulation> ethernet;  // With this, the fields of the LRH are zero.
   std::optional<Grh> grh;
   // BTH
   Transport transport = Transport::kUd;

@@ -2,34 +2,15 @@
 #pragma once
 
 #include "daemon/ip/socket_address.h"
-#include "daemon/ipoib/checksum.h"
+#include "ib/checksum.h"
+#include "ib/ip.h"
 
 namespace uhca::daemon::ipoib {
 
-using IpVersion = Field<0, 4>;
-
-struct Ipv4Header {
-  static constexpr size_t kBytes = 20;  // This is with no options.
-  using Words = Field<4, 4>;
-  using TypeOfService = Field<8, 8>;
-  using TotalLength = Field<16, 16>;
-  using Identification = Field<32, 16>;
-  using DontFragment = Field<49, 1>;
-  using Fragment = Field<50, 14>;  // It is zero unless the packet is one.
-  using TimeToLive = Field<64, 8>;
-  using Protocol = Field<72, 8>;
-  using HeaderChecksum = Field<80, 16>;
-  using Addresses = Section<96, 64>;
-};
-
-struct Ipv6Header {
-  static constexpr size_t kBytes = 40;
-  using ClassAndFlow = Field<4, 28>;
-  using PayloadLength = Field<32, 16>;
-  using NextHeader = Field<48, 8>;
-  using HopLimit = Field<56, 8>;
-  using Addresses = Section<64, 256>;
-};
+using ib::Checksum;
+using ib::Ipv4Header;
+using ib::Ipv6Header;
+using ib::IpVersion;
 
 class IpPacket {
  public:

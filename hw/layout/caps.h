@@ -5,7 +5,14 @@
 
 namespace uhca::hw {
 
-enum class CapabilityType : u16 { kGeneral = 0, kAtomic = 3, kRoce = 4, kDeviceMemory = 15 };
+enum class CapabilityType : u16 {
+  kGeneral = 0,
+  kEthernetOffloads = 1,
+  kAtomic = 3,
+  kRoce = 4,
+  kFlowTable = 7,
+  kDeviceMemory = 15,
+};
 enum class CapabilityView : u16 { kMaximum = 0, kCurrent = 1 };
 
 // The OpMod of QUERY_HCA_CAP; that of SET_HCA_CAP has no view.
@@ -50,7 +57,10 @@ struct CmdHcaCap : Sized<0x100> {
   using RetransmissionQCounters = Field<0x182, 1>;
   using MaxQpCnt = Field<0x186, 10>;       // the number of sets of Q counters
   using PkeyTableSize = Field<0x190, 16>;  // 128 << n entries
+  using VportGroupManager = Field<0x1a0, 1>;
   using IbVirt = Field<0x1a2, 1>;
+  using NicFlowTable = Field<0x1a6, 1>;
+  using EswitchManager = Field<0x1a7, 1>;
   using DeviceMemory = Field<0x1a8, 1>;
   using LocalCaAckDelay = Field<0x1ab, 5>;
   using EnhancedErrorQCounters = Field<0x1b1, 1>;
@@ -64,6 +74,7 @@ struct CmdHcaCap : Sized<0x100> {
   using UmrIndirectMkeyDisabled = Field<0x209, 1>;
   using CmdifChecksum = Field<0x210, 2>;
   using SctrDataCqe = Field<0x215, 1>;
+  using EthNetOffloads = Field<0x21c, 1>;
   using Roce = Field<0x21d, 1>;
   using Atomic = Field<0x21e, 1>;
   using CqOi = Field<0x220, 1>;
@@ -89,13 +100,23 @@ struct CmdHcaCap : Sized<0x100> {
   using MaxWqeSzRq = Field<0x2b0, 16>;
   using MaxQpMcg = Field<0x2e7, 25>;
   using LogMaxMcg = Field<0x318, 8>;
+  using LogMaxTransportDomain = Field<0x323, 5>;
   using RelaxedOrderingRead = Field<0x32a, 1>;
   using LogMaxPd = Field<0x32b, 5>;
   using LogMaxXrcd = Field<0x33b, 5>;
+  using LogMaxRq = Field<0x363, 5>;
+  using LogMaxSq = Field<0x36b, 5>;
+  using LogMaxTir = Field<0x373, 5>;
+  using LogMaxTis = Field<0x37b, 5>;
   using LogMaxRmp = Field<0x383, 5>;
   using LogMaxWqSz = Field<0x3db, 5>;
+  using DisableLocalLbUc = Field<0x3e1, 1>;
+  using DisableLocalLbMc = Field<0x3e2, 1>;
+  using LogMaxCurrentMcList = Field<0x3f3, 5>;
+  using LogMaxCurrentUcList = Field<0x3fb, 5>;
   using SqTsFormat = Field<0x440, 2>;
   using RqTsFormat = Field<0x442, 2>;
+  using LogMaxL2Table = Field<0x483, 5>;
   using LogUarPageSz = Field<0x490, 16>;
   using DeviceFrequencyMhz = Field<0x4c0, 32>;
   using DeviceFrequencyKhz = Field<0x4e0, 32>;
@@ -113,8 +134,48 @@ struct AtomicCaps : Sized<0x100> {
   using AtomicSizeQp = Field<0xb0, 16>;
 };
 
+// These are the bits of RoceCap::L3Type, and of its RoceVersion.
+inline constexpr u32 kRoceOverIpv4 = 1 << 0;
+inline constexpr u32 kRoceOverIpv6 = 1 << 1;
+inline constexpr u32 kHasRoceV1 = 1 << 0;
+inline constexpr u32 kHasRoceV2 = 1 << 2;
+
 struct RoceCap : Sized<0x100> {
+  using SwRRoceSrcUdpPort = Field<0x4, 1>;
   using QpTsFormat = Field<0x1e, 2>;
+  using L3Type = Field<0x8c, 4>;
+  using RoceVersion = Field<0x98, 8>;
+  using RRoceDestUdpPort = Field<0xb0, 16>;
+  using RRoceMaxSrcUdpPort = Field<0xc0, 16>;
+  using RRoceMinSrcUdpPort = Field<0xd0, 16>;
+  using RoceAddressTableSize = Field<0xf0, 16>;
+};
+
+enum class InlineModeRule : u8 { kL2 = 0, kVportContext = 1, kNotRequired = 2 };  // WqeInlineMode
+
+struct PerProtocolNetworkingOffloadCaps : Sized<0x100> {
+  using CsumCap = Field<0x0, 1>;
+  using VlanCap = Field<0x1, 1>;
+  using WqeVlanInsert = Field<0x7, 1>;
+  using SelfLbEnModifiable = Field<0x8, 1>;
+  using WqeInlineMode = Field<0x12, 2>;
+};
+
+struct FlowTablePropLayout : Sized<0x40> {
+  using FtSupport = Field<0x0, 1>;
+  using FlowModifyEn = Field<0x3, 1>;
+  using ModifyRoot = Field<0x4, 1>;
+  using IdentifiedMissTableMode = Field<0x5, 1>;
+  using FlowTableModify = Field<0x6, 1>;
+  using LogMaxFtSize = Field<0x22, 6>;
+  using MaxFtLevel = Field<0x38, 8>;
+  using LogMaxDestination = Field<0x98, 8>;
+};
+
+struct FlowTableNicCap : Sized<0x1000> {
+  using NicRxMultiPathTirs = Field<0x0, 1>;
+  using NicRxMultiPathTirsFts = Field<0x1, 1>;
+  using FlowTablePropertiesNicReceive = Nested<FlowTablePropLayout, 0x200>;
 };
 
 struct DeviceMemCap : Sized<0x100> {

@@ -36,15 +36,16 @@ class Layout:
 
 def read_layouts(headers: list[Path]) -> dict[str, Layout]:
     layouts: dict[str, Layout] = {}
-    for header in headers:
-        for name, opcode, size, reply, body in STRUCT.findall(header.read_text()):
-            members = [
-                Member(member, int(second, 0), layouts[first].size * 8, first)
-                if kind == "Nested"
-                else Member(member, int(first, 0), int(second or "0", 0))
-                for member, kind, first, second in MEMBER.findall(body)
-            ]
-            layouts[name] = Layout(name, int(size, 0), members, opcode, reply or "MboxOut")
+    declared = [found for header in headers for found in STRUCT.findall(header.read_text())]
+    sizes = {name: int(size, 0) for name, _, size, _, _ in declared}
+    for name, opcode, _, reply, body in declared:
+        members = [
+            Member(member, int(second, 0), sizes[first] * 8, first)
+            if kind == "Nested"
+            else Member(member, int(first, 0), int(second or "0", 0))
+            for member, kind, first, second in MEMBER.findall(body)
+        ]
+        layouts[name] = Layout(name, sizes[name], members, opcode, reply or "MboxOut")
     return layouts
 
 

@@ -91,6 +91,12 @@ struct QueryVportCounterOut : Sized<0x210> {
   using TransmittedIbUnicast = Nested<TrafficCounter, 0x200>;
   using ReceivedIbMulticast = Nested<TrafficCounter, 0x280>;
   using TransmittedIbMulticast = Nested<TrafficCounter, 0x300>;
+  using ReceivedEthBroadcast = Nested<TrafficCounter, 0x380>;
+  using TransmittedEthBroadcast = Nested<TrafficCounter, 0x400>;
+  using ReceivedEthUnicast = Nested<TrafficCounter, 0x480>;
+  using TransmittedEthUnicast = Nested<TrafficCounter, 0x500>;
+  using ReceivedEthMulticast = Nested<TrafficCounter, 0x580>;
+  using TransmittedEthMulticast = Nested<TrafficCounter, 0x600>;
 };
 
 struct QueryVportCounterIn : Input<Opcode::kQueryVportCounter, 0x20, QueryVportCounterOut> {
@@ -104,6 +110,7 @@ enum class RegisterId : u16 {
   kPcap = 0x5001,
   kPmtu = 0x5003,
   kPtys = 0x5004,
+  kPaos = 0x5006,
   kPpcnt = 0x5008,
   kPvlc = 0x500f,
   kNodeDescription = 0x6001,
@@ -137,6 +144,10 @@ struct PmtuReg : Sized<0x10> {
 struct PtysReg : Sized<0x40> {
   using LocalPort = Field<0x8, 8>;
   using ProtoMask = Field<0x1d, 3>;
+  using ExtEthProtoCapability = Field<0x40, 32>;
+  using EthProtoCapability = Field<0x60, 32>;
+  using ExtEthProtoOper = Field<0x100, 32>;
+  using EthProtoOper = Field<0x120, 32>;
   using IbLinkWidthOper = Field<0x140, 16>;
   using IbProtoOper = Field<0x150, 16>;
 };

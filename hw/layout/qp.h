@@ -50,8 +50,13 @@ struct Ads : Sized<0x2c> {
   using Tclass = Field<0x64, 8>;
   using FlowLabel = Field<0x6c, 20>;
   using RgidRip = Section<0x80, 0x80>;
+  using Dscp = Field<0x10a, 6>;
+  using UdpSport = Field<0x110, 16>;
+  using EthPrio = Field<0x121, 3>;
   using Sl = Field<0x124, 4>;
   using VhcaPortNum = Field<0x128, 8>;
+  using Rmac4732 = Field<0x130, 16>;
+  using Rmac310 = Field<0x140, 32>;
 };
 
 struct Qpc : Sized<0xe8> {

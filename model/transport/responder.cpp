@@ -326,8 +326,8 @@ class Responder {
   ConstBytes encode_grh(std::array<u8, kGrhBytes>& header) const {
     const ExtendedHeaders extended{.datagram = true, .immediate = request_.extra != Extra::kNone};
     header = {};
-    copy_grh(*request_.grh, ToFields{header});
-    frame_grh(header, kBthBytes + extended.bytes() + align_up(request_.length, 4) + kIcrcBytes);
+    write_network_header(header, *request_.grh, RoceVersion::kNone,
+                         kBthBytes + extended.bytes() + align_up(request_.length, 4) + kIcrcBytes);
     return header;
   }
 

@@ -10,7 +10,7 @@ inline constexpr u32 kAethBytes = ExtendedHeaders{.acknowledge = true}.bytes();
 
 // Every packet has these bytes: an LRH, perhaps a GRH, a BTH and an ICRC.
 constexpr u32 frame_bytes(bool global) {
-  return header_bytes(Transport::kRc, PacketKind::kSendMiddle, global);
+  return kLrhBytes + (global ? kGrhBytes : 0) + kBthBytes + kIcrcBytes;
 }
 
 struct Segment {

@@ -90,6 +90,9 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
       return set.device_memory;
     case hw::CapabilityType::kRoce:
       if (Cap::Roce::get(set.general) != 0) return set.roce;
+      break;
+    default:
+      break;
   }
   return refuse(hw::Status::kBadParameter, "the card has no capabilities of type {}", op_mod >> 1);
 }

@@ -5,7 +5,7 @@
 
 #include "base/byte_order.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::ib {
 
 // The sum does not depend on the order of bytes, so it is kept in the packet's own.
 class Checksum {
@@ -55,4 +55,4 @@ class Checksum {
   u64 sum_ = 0;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::ib
