@@ -55,16 +55,40 @@ Result<daemon::SubnetManager> choose_manager(const FabricOptions& given,
   return kStatic;
 }
 
+Result<ib::LinkLayer> choose_link_layer(const FabricOptions& given) {
+  if (!given.cards.empty() && !given.link_layer.empty()) {
+    return fail(EINVAL,
+                "--vfio drives a port in the mode that it has, so it does not go with "
+                "--link-layer: `mstconfig` changes the mode");
+  }
+  const bool is_implied = !given.quirks.empty() && TRY(software::implies_ethernet(given.quirks));
+  if (is_implied && given.link_layer == "infiniband")
+    return fail(EINVAL, "--quirks {} is a card with no InfiniBand", given.quirks);
+  if (!is_implied && given.link_layer != "ethernet") return ib::LinkLayer::kInfiniBand;
+  for (const auto& [option, is_given] :
+       {std::pair{"--sm", !given.manager.empty() && given.manager != "none"},
+        {"--sm-node", !given.sm_nodes.empty()},
+        {"--sm-config", !given.sm_config.empty()},
+        {"--keep-lids", given.keep_lids}}) {
+    if (is_given)
+      return fail(EINVAL, "Ethernet has no subnet manager and no LIDs, so leave {} out", option);
+  }
+  if (!given.disks.empty())
+    return fail(EINVAL, "--disk needs InfiniBand, since initiators find SRP targets by its MADs");
+  return ib::LinkLayer::kEthernet;
+}
+
 Result<u32> find_this_machine(std::string_view name) {
   if (name == daemon::machine_name()) return 0;
   return fail(ENODEV, "real cards belong to this machine, so call the node {}",
               daemon::machine_name());
 }
 
-Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool runs_opensm,
-                                            const software::UseHosts& use_hosts,
+Result<software::Plan> plan_software_fabric(const FabricOptions& given, ib::LinkLayer link_layer,
+                                            bool runs_opensm, const software::UseHosts& use_hosts,
                                             const software::Explain& warn) {
   software::Options options{given.topology, given.quirks, given.local, given.dpdk, given.dpdk_eal};
+  options.link_layer = link_layer;
   options.keep_lids = given.keep_lids;
   options.sm_nodes = given.sm_nodes;
   options.runs_opensm = runs_opensm;
@@ -84,6 +108,8 @@ Result<software::Plan> plan_software_fabric(const FabricOptions& given, bool run
 void FabricOptions::declare(Parser& parser) {
   parser.option("--topology", "FILE", topology,
                 "ibnetdiscover's output, an ibsim file or fat-tree:PORTS,LEVELS");
+  parser.choice("--link-layer", {"infiniband", "ethernet"}, link_layer,
+                "What the cables carry; on Ethernet the hosts use RoCE");
   parser.flag("--keep-lids", keep_lids, "Give each port the LID that it has in the dump");
   parser.choice("--sm", {"opensm", "static", "none"}, manager,
                 "Who manages the subnet; by default OpenSM");
@@ -115,14 +141,16 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
       .cards = cards, .namespaces = namespaces, .strict = TRY(strict.resolve())};
   if (options.strict && !cards.empty())
     return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
-  options.manager = TRY(choose_manager(*this, warn));
+  const ib::LinkLayer layer = TRY(choose_link_layer(*this));
+  options.manager = layer == ib::LinkLayer::kEthernet ? daemon::SubnetManager::kNone
+                                                      : TRY(choose_manager(*this, warn));
   const auto place_disks = [&](const software::FindHost& find_host) -> Result<> {
     options.disks = TRY(open_disks(disks, find_host, warn));
     return {};
   };
   if (cards.empty()) {
     const bool runs_opensm = options.manager == daemon::SubnetManager::kOpenSm;
-    options.plan = TRY(plan_software_fabric(*this, runs_opensm, place_disks, warn));
+    options.plan = TRY(plan_software_fabric(*this, layer, runs_opensm, place_disks, warn));
   } else {
     TRY(place_disks(find_this_machine));
   }

@@ -8,6 +8,7 @@ namespace uhca::cli {
 
 struct FabricOptions {
   std::string topology;
+  std::string link_layer;
   bool keep_lids = false;
   std::string manager;
   std::vector<std::string> sm_nodes;

@@ -37,6 +37,9 @@ struct Encapsulation {
   u16 flow = 0;
 };
 
+// A switch tells so many flows apart between two stations.
+constexpr u8 entropy_of(u16 flow) { return flow ^ flow >> 8; }
+
 constexpr bool is_ipv4(const Gid& gid) {
   return Field<0, 64>::get(gid) == 0 && Field<64, 32>::get(gid) == 0xffff;
 }

@@ -16,6 +16,8 @@ Result<std::unique_ptr<hw::Inspector>> open_inspector(hw::Bus& /*bus*/,
   return fail(EOPNOTSUPP, "--strict needs a software card: unset UHCA_STRICT");
 }
 
+Result<bool> implies_ethernet(std::string_view /*quirks*/) { return false; }
+
 Result<Plan> make_plan(const Options& /*options*/) {
   return fail(EOPNOTSUPP,
               "this uhca was built without the model, so it has no software fabric: drive a real "

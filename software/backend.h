@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "hw/bus.h"
+#include "ib/ethernet.h"
 #include "ipc/management_messages.h"
 #include "ipc/status.h"
 
@@ -42,6 +43,7 @@ struct Host {
   u32 node = 0;
   std::string name;
   bool elsewhere = false;  // Another machine runs this host.
+  u8 functions = 1;        // Its card has one PCI function for each Ethernet port.
   std::vector<u8> cabled_ports;
   // Ports of one subnet have the same number here. It is empty unless Options::routes_ip is set and
   // some host has two cables, and else has an entry for each cabled port.
@@ -86,8 +88,10 @@ class Backend {
   virtual std::span<const Host> hosts() const = 0;  // They are sorted by node.
   // An empty name means the first host.
   virtual Result<u32> find_node(std::string_view name) const = 0;
-  // A host has one card at a time. `explain` hears why the card refused a command or a guest.
-  virtual Result<std::unique_ptr<Card>> make_card(u32 node, Explain explain) = 0;
+  virtual bool is_ethernet() const = 0;
+  // A host has one Card at a time for each function. `explain` hears why the card refused a command
+  // or a guest.
+  virtual Result<std::unique_ptr<Card>> make_card(u32 node, u8 function, Explain explain) = 0;
 
   // Assigns LIDs and routes as `--sm static` does, until a real subnet manager claims a port.
   virtual Result<> manage_statically() = 0;
@@ -96,6 +100,7 @@ class Backend {
   virtual std::vector<ManagerPlace> place_managers(const HostFilter& is_free) const = 0;
   // Tells how far the subnet managers at these places have brought the fabric up.
   virtual ipc::Progress progress(std::span<const ManagerPlace> places) const = 0;
+  // On Ethernet this is the link-local GID that follows from the port's MAC.
   virtual Gid gid_of(u32 node, u8 port) const = 0;
   // Follows the tables of the switches and routers between two ports.
   virtual Result<Way> find_way(const Gid& from, const Gid& to, u8 sl, u16 pkey) const = 0;
@@ -145,6 +150,7 @@ struct Options {
   std::string dpdk_eal;
   u16 dpdk_mtu = 1500;
   std::string library_directory;  // The DPDK module is loaded from here.
+  ib::LinkLayer link_layer = ib::LinkLayer::kInfiniBand;
   bool keep_lids = false;
   std::vector<std::string> sm_nodes;
   bool runs_opensm = false;
@@ -157,6 +163,9 @@ struct Options {
 
 // A plan starts its fabric, once. The loop must outlive the Backend.
 using Plan = std::function<Result<std::unique_ptr<Backend>>(EventLoop&, const Listeners&)>;
+
+// Says whether the quirks describe a card that has only Ethernet.
+Result<bool> implies_ethernet(std::string_view quirks);
 
 // Reads the topology and checks the options, so that the command line can refuse them before it
 // starts a daemon.

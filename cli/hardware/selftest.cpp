@@ -68,10 +68,11 @@ class Selftest {
  private:
   Result<std::unique_ptr<hw::OwnerBus>> open_software_card(const software::Plan& plan) {
     backend_ = TRY(plan(loop_, {}));
-    TRY(backend_->manage_statically());
-    card_ = TRY(backend_->make_card(TRY(backend_->find_node("")), [this](std::string_view cause) {
-      report_.record(fmt::format("# {}", cause));
-    }));
+    if (!backend_->is_ethernet()) TRY(backend_->manage_statically());
+    card_ =
+        TRY(backend_->make_card(TRY(backend_->find_node("")), 0, [this](std::string_view cause) {
+          report_.record(fmt::format("# {}", cause));
+        }));
     return card_->open_bus();
   }
 

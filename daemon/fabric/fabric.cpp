@@ -97,7 +97,7 @@ Result<Node*> Fabric::node(u32 index) {
   if (is_lent(index)) {
     return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node", name);
   }
-  Node::Cards cards{TRY(backend_->make_card(index, explainer(index)))};
+  Node::Cards cards{TRY(backend_->make_card(index, 0, explainer(index)))};
   cards.buses.push_back(TRY(cards.software->open_bus()));
   Node* node = TRY(add_node(index, name, std::move(cards)));
   if (has_strangers_) wake(index);

@@ -64,7 +64,7 @@ Result<> lend_card(Fabric& fabric, Request& request) {
   const auto trace = [guest](ConstBytes in, ConstBytes out) {
     if (guest->trace) guest->write_trace(hw::decode_command(in, out));
   };
-  guest->card = TRY(backend->make_card(node, explain));
+  guest->card = TRY(backend->make_card(node, 0, explain));
   TRY(guest->card->serve_guest(request.take_descriptor(0), request.take_descriptor(1), trace));
   request.connection().adopt(std::move(session));
   return {};

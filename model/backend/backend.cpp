@@ -52,6 +52,7 @@ class Backend final : public software::Backend {
       const TopologyNode& node = fabric_.topology().nodes[index];
       if (node.kind != NodeKind::kHost) continue;
       auto& host = hosts_.emplace_back(index, fabric_.name(NodeId{index}), node.elsewhere);
+      if (is_ethernet()) host.functions = node.port_count();
       for (u8 number = 1; number <= node.port_count(); ++number) {
         if (node.ports[number].peer) host.cabled_ports.push_back(number);
       }
@@ -80,8 +81,11 @@ class Backend final : public software::Backend {
     return raw(name.empty() ? topology.first_host() : TRY(topology.find_node(name)));
   }
 
-  Result<std::unique_ptr<software::Card>> make_card(u32 node, software::Explain explain) override {
-    auto card = TRY(Card::create(loop_, *machine_, fabric_, NodeId{node}, quirks_));
+  bool is_ethernet() const override { return fabric_.is_ethernet(); }
+
+  Result<std::unique_ptr<software::Card>> make_card(u32 node, u8 function,
+                                                    software::Explain explain) override {
+    auto card = TRY(Card::create(loop_, *machine_, fabric_, {NodeId{node}, function}, quirks_));
     return std::make_unique<HostCard>(loop_, std::move(card), std::move(explain));
   }
 
@@ -170,13 +174,20 @@ class Backend final : public software::Backend {
 
 namespace uhca::software {
 
+Result<bool> implies_ethernet(std::string_view quirks) {
+  const model::Quirks parsed = TRY(model::Quirks::parse(quirks));
+  return parsed.ethernet || parsed.generation.ethernet_only;
+}
+
 Result<Plan> make_plan(const Options& options) {
   model::Topology topology =
       TRY(model::load_topology(options.topology, {options.keep_lids, options.warn}));
   if (!options.local.empty()) TRY(topology.keep_here(options.local));
-  const model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
+  model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
+  quirks.ethernet = options.link_layer == ib::LinkLayer::kEthernet;
+  if (quirks.ethernet) topology.make_ethernet();
   const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));
-  TRY(model::check_management(topology, sm_ports, options));
+  if (!topology.is_ethernet) TRY(model::check_management(topology, sm_ports, options));
   TRY(options.use_hosts([&](std::string_view name) -> Result<u32> {
     const model::NodeId id = TRY(topology.find_node(name));
     if (topology[id].runs_programs()) return raw(id);

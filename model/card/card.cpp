@@ -204,8 +204,8 @@ void Card::port_event(u8 port, PortEvent event) {
 }
 
 Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Fabric& network,
-                                           NodeId node, const Quirks& quirks) {
-  Adapter& adapter = *TRY(machine.adapter(node));
+                                           Function function, const Quirks& quirks) {
+  Adapter& adapter = *TRY(machine.adapter(function));
   return std::unique_ptr<Card>(new Card(loop, machine, network, adapter, quirks));
 }
 

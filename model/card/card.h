@@ -10,9 +10,9 @@ namespace uhca::model {
 
 class Card final : private AdapterListener {
  public:
-  // A node has at most one card at a time. The arguments must outlive the card.
+  // A function has at most one Card at a time. The arguments must outlive the card.
   static Result<std::unique_ptr<Card>> create(EventLoop& loop, Machine& machine, Fabric& network,
-                                              NodeId node, const Quirks& quirks = {});
+                                              Function function, const Quirks& quirks = {});
   ~Card() override;
 
   // Opens the bus for a driver in this process. The card must outlive the bus.

@@ -111,7 +111,7 @@ class CardBus final : public hw::OwnerBus {
   void idle() override { card_.advance(); }
 
   Result<hw::BusGrant> admit(pid_t client, Fd memory) override {
-    return machine_.admit(card_.adapter().node(), client, std::move(memory));
+    return machine_.admit(card_.adapter().function(), client, std::move(memory));
   }
   void evict(u64 grant_id) override { machine_.evict(grant_id); }
 
@@ -133,7 +133,7 @@ class CardBus final : public hw::OwnerBus {
 
 Result<std::unique_ptr<hw::OwnerBus>> open_owner_bus(Card& card, Machine& machine,
                                                      hw::PciIdentity identity) {
-  hw::BusGrant grant = TRY(machine.admit(card.adapter().node(), getpid(), Fd()));
+  hw::BusGrant grant = TRY(machine.admit(card.adapter().function(), getpid(), Fd()));
   const u64 id = grant.id;
   Result<std::unique_ptr<hw::Bus>> memory = open_bus(std::move(grant));
   if (!memory) {

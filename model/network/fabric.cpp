@@ -19,12 +19,27 @@ HostPort Fabric::host_port(PortId id) const {
   const EndPort& end = subnet_.end(id);
   HostPort view{.state = raw(port.state), .lmc = end.lmc, .mtu = port.neighbor_mtu, .lid = end.lid};
   std::ranges::copy(port.pkeys, view.pkeys.begin());
+  if (is_ethernet()) {
+    view.mtu = port.path_mtu();
+    view.gids[0] = link_local_gid(topology()[id.node].ports[id.number].mac);
+    return view;
+  }
   for (size_t i = 0; i < kHostGids; ++i) {
     if (end.guids[i] == Guid{}) continue;
     store_be<u64>(view.gids[i].data(), end.gid_prefix);
     store_be<u64>(&view.gids[i][8], raw(end.guids[i]));
   }
   return view;
+}
+
+void Fabric::set_frame_limit(PortId id, u16 bytes) {
+  if (std::exchange(subnet_[id].frame_limit, bytes) == bytes) return;
+  subnet_.paths_changed();
+  subnet_.port_updated(id);
+}
+
+void Fabric::set_enabled(PortId id, bool enabled) {
+  if (std::exchange(subnet_[id].disabled, !enabled) == enabled) subnet_.retrain(id);
 }
 
 PortStatus Fabric::status(PortId id) const {
@@ -51,7 +66,7 @@ bool Fabric::congested() const {
 }
 
 Path Fabric::trace(const Flow& flow) const {
-  Path path = routing().trace(flow);
+  Path path = flow.ethernet ? transit_.bridging().trace(flow) : routing().trace(flow);
   if (transit_.capturing()) path.clean = false;
   return path;
 }

@@ -21,12 +21,15 @@ struct PortStatus {
 // A Fabric lives in the daemon, on the event loop's thread.
 class Fabric {
  public:
-  // Cabled ports start in Init, with no LIDs and no routes.
+  // Cabled ports start in Init, with no LIDs and no routes. On Ethernet they are active.
   Fabric(EventLoop& loop, Topology topology)
-      : loop_(loop), subnet_(std::move(topology), [this](PortId port) { link_changed(port); }) {}
+      : loop_(loop), subnet_(std::move(topology), [this](PortId port) { link_changed(port); }) {
+    traps_.mute(is_ethernet());
+  }
 
   // The topology has the names, GUIDs and cables, and finds nodes and ports by name.
   const Topology& topology() const { return subnet_.topology(); }
+  bool is_ethernet() const { return topology().is_ethernet; }
   PortStatus status(PortId id) const;
   const Subnet& subnet() const { return subnet_; }
 
@@ -75,13 +78,18 @@ class Fabric {
   // Adapters and their firmware call the rest.
 
   // A null endpoint detaches.
-  void attach(NodeId host, Endpoint* endpoint) { subnet_[host].endpoint = endpoint; }
+  void attach(Function function, Endpoint* endpoint) {
+    subnet_[function.node].endpoints.at(function.index) = endpoint;
+  }
   void observe(PathObserver* observer) { subnet_.observe(observer); }
   std::string name(NodeId node) const { return topology()[node].name; }
   HostPort host_port(PortId id) const;
+  // These two are what a driver sets on an Ethernet port. The limit is at most kLongestFrame.
+  void set_frame_limit(PortId id, u16 bytes);
+  void set_enabled(PortId id, bool enabled);
 
-  // Carries a packet hop by hop, by the tables, and counts it. One for the port's own LID loops
-  // back, and so does a copy of a multicast packet.
+  // Carries a packet hop by hop, by the tables, and counts it. One for the port's own LID or MAC
+  // loops back, and so does a copy of a multicast packet, unless it is a plain frame.
   void transmit(PortId from, Packet packet) { transit_.send(from, std::move(packet)); }
 
   // Says whether so many packets are on their way that a sender whom no ACK paces should wait.

@@ -69,7 +69,7 @@ struct FabricState {
 
   // This advances when a strict QP has news for its inspector (strictness.h).
   alignas(128) std::atomic<u32> incidents;
-  // The adapter with this index was the last to have each unicast LID.
+  // The adapter with this index was the last to have each unicast LID, or a RoCE GID of each hash.
   alignas(128) std::array<std::atomic<u16>, 0xc000> adapters_by_lid;
   std::atomic<u32> last_adapter;  // This is the highest index so far.
   std::array<StrictProcess, kMaxWindows> strict_processes;

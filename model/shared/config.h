@@ -13,6 +13,7 @@ inline constexpr u32 kLogMaxSrqs = 16;
 inline constexpr u32 kLogMaxKeys = 20;
 inline constexpr u32 kMaxUars = 4096;
 inline constexpr u32 kMaxPorts = 2;
+inline constexpr u32 kRoceAddresses = 64;  // An Ethernet port's GID table has so many entries.
 inline constexpr u32 kLogMaxMessage = 30;
 inline constexpr u32 kLogMaxReadsInFlight = 4;
 inline constexpr u32 kMaxSendWqeBytes = 1024;
@@ -105,6 +106,9 @@ struct AddressVector {
   u8 hop_limit = 0;
   u32 flow_label = 0;
   Gid destination{};
+  bool is_roce = false;  // It then has no LID, its SL is a priority, and it is always global.
+  Mac mac{};
+  u16 source_port = 0;
 };
 
 // What the transitions set. Firmware merges each command's fields into the current values.

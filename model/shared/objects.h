@@ -180,13 +180,22 @@ struct RouteKey {
   u64 unused : 28;
 };
 
+// On Ethernet the same word has these fields. Two MACs may fold alike, and the responder then turns
+// away a call that was meant for the other.
+struct EthernetRouteKey {
+  u64 folded_mac : 34;
+  u64 port : 2;
+  u64 entropy : 8;
+  u64 unused : 20;
+};
+
 // A clean path that the daemon has traced.
 struct Route {
-  u64 key : 36;
+  u64 key : 44;
   u64 adapter : 12;
   u64 port : 2;
   u64 mtu : 3;
-  u64 unused : 11;
+  u64 unused : 3;
 };
 
 struct RouteEntry {
@@ -198,8 +207,10 @@ struct alignas(64) PortState {
   Lid lid;
   u8 lmc;
   u8 mtu;
+  bool is_ethernet;
   std::array<u16, 128> pkeys;
   std::array<Gid, 8> gids;
+  std::array<RoceAddress, kRoceAddresses> roce;  // On Ethernet this takes the place of `gids`.
 };
 
 inline constexpr u32 kLogRoutes = 15;
@@ -243,7 +254,7 @@ struct AdapterState {
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 3;
+inline constexpr u64 kArenaRevision = 4;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);

@@ -47,11 +47,15 @@ void review(ContextRecord& context, SendRecord& record) {
                 cq - 1, (1U << context.adapter.cqs[cq - 1].config.log_size) - 1);
   }
   const Drops drops = noted.drops.exchange({});
+  // On Ethernet the sender has no LID.
+  std::array<char, 16> lid{};
+  if (drops.source_lid != 0) fmt::format_to(lid.data(), "LID {} ", u64{drops.source_lid});
+  const char* source_lid = lid.data();
   for (u32 count = drops.count; count != 0; --count) {
     record.culprit().report(hw::Misuse::kNoReceive,
-                            "it had no receive posted for an unreliable message from LID {} QP "
+                            "it had no receive posted for an unreliable message from {}QP "
                             "{:#x}, so a card drops that in silence; post the receive first",
-                            u64{drops.source_lid}, u64{drops.source_qp});
+                            source_lid, u64{drops.source_qp});
   }
 }
 

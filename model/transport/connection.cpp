@@ -58,7 +58,7 @@ void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp&
       .responder = &responder,
       .ring = ring,
       .uar = qp.config.uar,
-      .frame = frame_bytes(request.grh.has_value()),
+      .frame = frame_bytes(request),
       .receive_epoch = responder.receive_epoch.load(),
       .log_mtu = static_cast<u8>(log_mtu_bytes(qp.attributes.mtu)),
       .remote_rights = static_cast<u8>((granted.remote_write ? raw(Right::kRemoteWrite) : 0) |

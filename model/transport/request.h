@@ -30,6 +30,7 @@ struct Request {
   Lid dlid;
   u16 pkey;
   std::optional<Grh> grh;
+  std::optional<Encapsulation> ethernet;
   QpNumber dest_qp;
 
   u32 psn;

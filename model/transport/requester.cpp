@@ -113,7 +113,7 @@ Step Requester::send_head(SendWqe& wqe, u64 generation) {
       return step;
     // QP0 and QP1 never deliver by a call, so they need no transmission to keep their order.
     if (!is_special(qp_.config.service)) {
-      const RouteFindings route = wire_->learn_route(key);
+      const RouteFindings route = wire_->learn_route(wqe);
       if (route.news) return Step::kAgain;
       // On a clean path one packet is enough to draw the NAK, or to get past what a call cannot do.
       transmission() = {.phase = Phase::kOpen,
@@ -239,7 +239,7 @@ void Requester::count_execution(const Request& request, const Response& response
 }
 
 void Requester::count_traffic(const Request& request, RouteEntry& route) {
-  const Segment segment{request.operation, request.extra,  frame_bytes(request.grh.has_value()),
+  const Segment segment{request.operation, request.extra,  frame_bytes(request),
                         request.packets,   request.length, request.offset == 0,
                         request.last};
   if (request.transport != Transport::kUd) {
@@ -287,7 +287,7 @@ bool Requester::passes_checkpoint() {
   Transmission& sent = transmission();
   if (psn_before(sent.next.psn(), sent.checkpoint)) return true;
   if (is_strict() && sent.replies_due != 0) return true;  // The next request may pass those.
-  if (wire_->learn_route(route_key(qp_.attributes, qp_.attributes.path)).clean) return false;
+  if (wire_->learn_route({}).clean) return false;
   sent.checkpoint = psn_add(sent.next.psn(), kSegmentPackets);
   return true;
 }

@@ -4,6 +4,7 @@
 #include "ib/grh.h"
 #include "ib/subnet.h"
 #include "model/transport/rings/stage.h"
+#include "model/transport/roce.h"
 #include "model/transport/strict.h"
 
 namespace uhca::model {
@@ -71,11 +72,7 @@ class Responder {
       return object(Objection::kWrongTransport);
     }
     const PortState& port = adapter_.ports[request_.port];
-    if (request_.grh && !is_multicast(request_.dlid) &&
-        std::ranges::find(port.gids, request_.grh->destination) == port.gids.end() &&
-        !is_for_default_gid(port) && !is_for_administrator()) {
-      return object(Objection::kWrongGid);
-    }
+    if (request_.grh && !is_addressed(port)) return object(Objection::kWrongGid);
     if (!pkeys_match(request_.pkey, port.pkeys[qp_.attributes.pkey_index]) &&
         !any_pkey_will_do(port)) [[unlikely]] {
       return object(Objection::kWrongPkey);
@@ -86,6 +83,13 @@ class Responder {
       alert(worker_, adapter_, adapter_.alerted_qps, qp_.number);
     }
     return Step::kDone;
+  }
+
+  bool is_addressed(const PortState& port) const {
+    if (request_.ethernet) return is_addressed_to(port, qp_, *request_.grh, *request_.ethernet);
+    return is_multicast(request_.dlid) ||
+           std::ranges::find(port.gids, request_.grh->destination) != port.gids.end() ||
+           is_for_default_gid(port) || is_for_administrator();
   }
 
   [[gnu::cold]] bool is_for_default_gid(const PortState& port) const {
@@ -326,7 +330,8 @@ class Responder {
   ConstBytes encode_grh(std::array<u8, kGrhBytes>& header) const {
     const ExtendedHeaders extended{.datagram = true, .immediate = request_.extra != Extra::kNone};
     header = {};
-    write_network_header(header, *request_.grh, RoceVersion::kNone,
+    write_network_header(header, *request_.grh,
+                         request_.ethernet ? request_.ethernet->version : RoceVersion::kNone,
                          kBthBytes + extended.bytes() + align_up(request_.length, 4) + kIcrcBytes);
     return header;
   }
@@ -441,6 +446,16 @@ class Responder {
   u64 offset_ = 0;  // The segment starts at this byte of its message.
 };
 
+// In place of the SL, a RoCE packet's CQE says which header the packet had. It also has the tag.
+void describe_roce(const Request& request, mlx5_cqe64& cqe) {
+  const Encapsulation& link = *request.ethernet;
+  const u32 header = link.version == RoceVersion::kV1 ? 0 : is_ipv4(request.grh->source) ? 2 : 1;
+  cqe.flags_rqpn |= big_endian(header << 24);
+  if (!link.tag) return;
+  cqe.l4_hdr_type_etc = 1;
+  cqe.vlan_info = big_endian(*link.tag);
+}
+
 }  // namespace
 
 Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
@@ -450,6 +465,7 @@ Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& reque
   cqe.flags_rqpn = big_endian(u32{datagram && request.grh} << 28 | u32{request.sl} << 24 | source);
   cqe.slid = big_endian(raw(request.slid));
   cqe.ml_path = raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1);
+  if (request.ethernet) describe_roce(request, cqe);
   Origin origin;
   std::memcpy(origin.data(), &cqe, origin.size());
   return origin;

@@ -11,6 +11,12 @@ struct RouteFindings {
 };
 
 inline RouteKey route_key(const QpAttributes& attributes, const AddressVector& path) {
+  if (path.is_roce) {
+    const u64 mac = number_of(path.mac);
+    return std::bit_cast<RouteKey>(EthernetRouteKey{(mac ^ mac >> 34 << 20) & ((u64{1} << 34) - 1),
+                                                    attributes.port & 3U,
+                                                    entropy_of(path.source_port)});
+  }
   return {raw(path.dlid), path.sl & 0xfU, path.path_bits & 0x7fU, attributes.pkey_index & 0x7fU,
           attributes.port & 3U};
 }

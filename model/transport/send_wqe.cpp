@@ -1,5 +1,6 @@
 #include "model/transport/send_wqe.h"
 
+#include "model/transport/roce.h"
 #include "model/transport/route.h"
 
 namespace uhca::model {
@@ -41,7 +42,7 @@ bool decode_data(SendWqe& wqe, u32 offset, u64& length) {
   return true;
 }
 
-AddressVector decode_address_vector(const mlx5_wqe_av& av) {
+AddressVector decode_address_vector(const mlx5_wqe_av& av, bool is_roce) {
   const u32 global = big_endian(av.grh_gid_fl);
   AddressVector path{.dlid = Lid{big_endian(av.rlid)},
                      .sl = static_cast<u8>(av.stat_rate_sl & 0xf),
@@ -52,12 +53,32 @@ AddressVector decode_address_vector(const mlx5_wqe_av& av) {
                      .hop_limit = av.hop_limit,
                      .flow_label = global & 0xfffff};
   std::ranges::copy(av.rgid, path.destination.begin());
+  if (!is_roce) return path;
+  path.is_roce = true;
+  path.sl >>= 1;
+  path.source_port = raw(path.dlid);
+  std::ranges::copy(av.rmac, path.mac.begin());
   return path;
+}
+
+void follow_roce(const PortState& port, const AddressVector& path, Request& request) {
+  const RoceAddress& own = own_address(port, path);
+  request.sl = 0;
+  request.dlid = request.slid = Lid{};
+  request.pkey = port.pkeys[0];
+  request.grh = {own.gid, path.destination, path.flow_label, path.traffic_class, path.hop_limit};
+  request.ethernet = {path.mac, own.mac,
+                      own.is_tagged ? std::optional(vlan_tag(own.vlan, path.sl)) : std::nullopt,
+                      own.version, path.source_port};
 }
 
 RouteKey follow(const AdapterState& adapter, const Qp& qp, const AddressVector& path,
                 Request& request) {
   const PortState& port = adapter.ports[qp.attributes.port];
+  if (path.is_roce) {
+    follow_roce(port, path, request);
+    return route_key(qp.attributes, path);
+  }
   request.sl = path.sl;
   request.dlid = path.dlid;
   request.slid = Lid{static_cast<u16>(raw(port.lid) | (path.path_bits & ((1U << port.lmc) - 1)))};
@@ -120,7 +141,8 @@ RouteKey address(const AdapterState& adapter, const Qp& qp, Wqe wqe, Request& re
   const Service service = qp.config.service;
   const bool as_qp1 = service == Service::kGsi || attributes.sends_as_qp1;
   request.source_qp = QpNumber{as_qp1 ? 1 : service == Service::kUd ? qp.number : 0};
-  return follow(adapter, qp, decode_address_vector(destination), request);
+  const bool is_roce = adapter.ports[attributes.port].is_ethernet;
+  return follow(adapter, qp, decode_address_vector(destination, is_roce), request);
 }
 
 void cut_segment(const Qp& qp, SendWqe& wqe, u32 first_psn, u32 done, u32 most) {

@@ -3,13 +3,17 @@
 #include <algorithm>
 
 #include "ib/gid.h"
+#include "model/transport/roce.h"
 
 namespace uhca::model {
 
 LocalQp find_local_qp(Arena& arena, const PortState& seeker, PeerAddress address, QpNumber number) {
   const u64 prefix = prefix_of(seeker.gids[0]);
-  const bool is_routed = address.gid != nullptr && is_beyond(prefix, *address.gid);
+  const bool is_roce = seeker.is_ethernet && address.gid != nullptr;
+  const bool is_routed = !is_roce && address.gid != nullptr && is_beyond(prefix, *address.gid);
   const auto is_addressed = [&](const PortState& port) {
+    if (is_roce)
+      return std::ranges::find(port.roce, *address.gid, &RoceAddress::gid) != port.roce.end();
     if (is_routed) return std::ranges::count(port.gids, *address.gid) != 0;
     return prefix_of(port.gids[0]) == prefix &&
            raw(port.lid) >> port.lmc == raw(address.lid) >> port.lmc;
@@ -22,7 +26,8 @@ LocalQp find_local_qp(Arena& arena, const PortState& seeker, PeerAddress address
 
   const FabricState& fabric = arena.fabric();
   const auto& indices = fabric.adapters_by_lid;
-  const u32 likeliest = raw(address.lid) < indices.size() ? indices[raw(address.lid)].load() : 0;
+  const u32 hint = is_roce ? hint_index(*address.gid) : raw(address.lid);
+  const u32 likeliest = hint < indices.size() ? indices[hint].load() : 0;
   if (likeliest == 0 && !is_routed) return {};
   AdapterState* adapter = likeliest != 0 ? adapter_if_addressed(likeliest) : nullptr;
   // Subnets share LIDs, and beyond a router a LID says nothing.

@@ -10,7 +10,7 @@ struct LocalQp {
   Qp* qp = nullptr;  // It is null if the address is not that of a QP on this machine.
 };
 
-// A port sees another at this address. The GID counts only if it lies beyond a router.
+// A port sees another at this address. The GID counts only on Ethernet, or beyond a router.
 struct PeerAddress {
   Lid lid{};
   const Gid* gid = nullptr;

@@ -3,14 +3,15 @@
 #pragma once
 
 #include "model/shared/objects.h"
+#include "model/transport/request.h"
 
 namespace uhca::model {
 
 inline constexpr u32 kAethBytes = ExtendedHeaders{.acknowledge = true}.bytes();
 
-// Every packet has these bytes: an LRH, perhaps a GRH, a BTH and an ICRC.
-constexpr u32 frame_bytes(bool global) {
-  return kLrhBytes + (global ? kGrhBytes : 0) + kBthBytes + kIcrcBytes;
+// Every packet of the request has these bytes: what routes it, a BTH and an ICRC.
+constexpr u32 frame_bytes(const Request& request) {
+  return routing_bytes(request.ethernet, request.grh) + kBthBytes + kIcrcBytes;
 }
 
 struct Segment {

@@ -40,8 +40,8 @@ struct Transmission {
 
 class Wire {
  public:
-  // Traces a path, and puts it in the adapter's cache if it is clean.
-  virtual RouteFindings learn_route(RouteKey key) = 0;
+  // Traces the QP's path, or that of a datagram's WQE, and puts it in the cache if it is clean.
+  virtual RouteFindings learn_route(Wqe wqe) = 0;
   virtual Step transmit(const Request& packet) = 0;
   // The wire's owner calls Requester::time_out() after this long, unless the timer is set again.
   virtual void set_timer(std::optional<u64> nanoseconds) = 0;

@@ -5,14 +5,18 @@
 
 namespace uhca::model {
 
-Adapter::Adapter(Engine& engine, AdapterState& state, NodeId node)
-    : core_{engine, engine.worker(), state, node, EventOutbox(engine.loop())} {
-  engine.network().attach(node, this);
-  for (u8 port = 1; port <= engine.network().topology()[node].port_count(); ++port)
-    port_updated(port);
+Adapter::Adapter(Engine& engine, AdapterState& state, Function function)
+    : core_{engine, engine.worker(), state, function, EventOutbox(engine.loop())} {
+  engine.network().attach(function, this);
+  for (u8 port = 1; port <= port_count(); ++port) port_updated(port);
 }
 
-Adapter::~Adapter() { core_.engine.network().attach(core_.node, nullptr); }
+Adapter::~Adapter() { core_.engine.network().attach(function(), nullptr); }
+
+u8 Adapter::port_count() const {
+  const Topology& topology = core_.engine.network().topology();
+  return topology.is_ethernet ? 1 : topology[node()].port_count();
+}
 
 void Adapter::use_guest_memory(GuestMemory* memory) {
   guest_ = memory;
@@ -36,6 +40,8 @@ void Adapter::reset() {
   cqs_.destroy_all();
   keys_.destroy_all();
   core_.events.clear();
+  core_.state.ports[1].roce = {};
+  has_roce_ = false;
 }
 
 bool Adapter::dma_read(Iova from, Bytes to) {
@@ -205,50 +211,6 @@ QCounts Adapter::read_counters(u8 set, bool clear) {
 void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
   groups_[group].erase(raw(qp));
   if (groups_[group].empty()) groups_.erase(group);
-}
-
-void Adapter::receive(u8 port, const Packet& packet) {
-  if (port == 0 || port > kMaxPorts) return;
-  if (is_multicast(packet.dlid)) {
-    const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
-    if (group == groups_.end() || packet.dest_qp != kMulticastQp) return;
-    const PortState& ours = core_.state.ports[port];
-    const bool from_here = raw(packet.slid) >> ours.lmc == raw(ours.lid) >> ours.lmc;
-    for (const u32 member : group->second) {
-      Qp& qp = core_.state.qps[member];
-      if (qp.config.block_own_multicast && from_here && raw(packet.source_qp) == member) continue;
-      if (qp.attributes.port == port) receiver_.receive(qp, port, packet);
-    }
-    return;
-  }
-
-  u32 number = raw(packet.dest_qp);
-  // QP0 takes nothing but VL 15, which reaches nothing else.
-  if ((number == 0) != (packet.vl == kManagementVl)) return;
-  if (number == 1 && requires_grh_ && !packet.grh) {
-    return core_.engine.explain(core_.node, "a MAD was dropped: the port requires a GRH");
-  }
-  const bool special = number <= 1;
-  if (special) number = special_qps_[port][number];
-  if (!qps_.in_use(number) || special != (special_slot(core_.state.qps[number]) != nullptr)) {
-    if (special || reliable(packet.transport)) return;
-    return core_.engine.explain(core_.node,
-                                fmt::format("a message was dropped: there is no QP {:#x}", number));
-  }
-  Qp& qp = core_.state.qps[number];
-  if (!is_response(packet.kind)) return receiver_.receive(qp, port, packet);
-  if (packet.transport == transport_of(qp.config.service)) supervisor_.receive_response(qp, packet);
-}
-
-void Adapter::port_updated(u8 number) {
-  if (number > kMaxPorts) return;
-  const HostPort port = core_.engine.network().host_port({core_.node, number});
-  core_.state.ports[number] = {port.lid, port.lmc, port.mtu, port.pkeys, port.gids};
-  auto& indices = core_.worker.fabric().adapters_by_lid;
-  for (u32 lid = raw(port.lid); lid < raw(port.lid) + (1U << port.lmc) && lid < indices.size();
-       ++lid)
-    indices[lid].store(core_.state.index);
-  core_.engine.invalidate_caches();
 }
 
 void Adapter::serve_alerts() {

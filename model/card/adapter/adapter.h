@@ -24,10 +24,12 @@ class GuestMemory {
 // was stopped midway.
 class Adapter final : private Endpoint {
  public:
-  Adapter(Engine& engine, AdapterState& state, NodeId node);
+  Adapter(Engine& engine, AdapterState& state, Function function);
   ~Adapter() override;
 
-  NodeId node() const { return core_.node; }
+  Function function() const { return core_.function; }
+  NodeId node() const { return function().node; }
+  u8 port_count() const;
   void set_listener(AdapterListener* listener) { core_.events.set_listener(listener); }
   void use_guest_memory(GuestMemory* memory);  // Null goes back to processes.
   void reset();                                // This destroys every object.
@@ -66,6 +68,11 @@ class Adapter final : private Endpoint {
   void attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
   void detach_multicast(QpNumber qp, const Gid& group);
 
+  // An Ethernet function takes RoCE packets only while RoCE is enabled. reset() undoes both.
+  void enable_roce(bool enabled) { has_roce_ = enabled; }
+  void set_roce_address(u32 index, const RoceAddress& address);
+  const RoceAddress& roce_address(u32 index) const { return core_.state.ports[1].roce.at(index); }
+
   // The machine calls these.
   GuestMemory* guest() const { return guest_; }
   RouteTable& routes() { return routes_; }
@@ -79,6 +86,13 @@ class Adapter final : private Endpoint {
   void port_updated(u8 port) override;
   void port_event(u8 port, PortEvent event) override { core_.events.port(port, event); }
   bool is_virtual_function() const override { return is_virtual_; }
+
+  // These are in reception.cpp, with receive() and port_updated().
+  bool takes_as_roce(const Encapsulation& link, const Gid* group) const;
+  void receive_roce_frame(const Packet& frame);
+  void receive_frame(const Packet& packet);
+  void receive_for_group(u8 port, const Packet& packet);
+  void receive_for_qp(u8 port, const Packet& packet);
 
   void reset_qp(Qp& qp);
   bool vacate(Qp& qp);
@@ -102,6 +116,8 @@ class Adapter final : private Endpoint {
   bool deferring_ = false;
   bool requires_grh_ = false;
   bool is_virtual_ = false;
+  bool has_roce_ = false;
+  std::string last_bad_frame_;
 };
 
 }  // namespace uhca::model

@@ -92,8 +92,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     return {};
   }
 
-  Result<Adapter*> adapter(NodeId host) override {
-    if (const auto found = indices_.find(host); found != indices_.end()) {
+  Result<Adapter*> adapter(Function function) override {
+    if (const auto found = indices_.find(function); found != indices_.end()) {
       return adapters_[found->second].get();
     }
     const u32 index = adapters_.size();
@@ -103,23 +103,23 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     AdapterState* state = arena_->adapter(index);
     if (state == nullptr)
       return fail(ENOMEM, "the daemon cannot map the state of {} (is `ulimit -v` set?)",
-                  network_.name(host));
+                  network_.name(function.node));
     state->index = index;
     fabric_.last_adapter.store(index);
-    adapters_.push_back(std::make_unique<Adapter>(static_cast<Engine&>(*this), *state, host));
-    indices_[host] = index;
+    adapters_.push_back(std::make_unique<Adapter>(static_cast<Engine&>(*this), *state, function));
+    indices_[function] = index;
     return adapters_.back().get();
   }
 
-  Result<hw::BusGrant> admit(NodeId host, pid_t client, Fd memory) override {
-    TRY(adapter(host));
+  Result<hw::BusGrant> admit(Function function, pid_t client, Fd memory) override {
+    TRY(adapter(function));
     hw::BusGrant grant{.kind = hw::BusKind::kModel};
     for (const int fd : {arena_->file(), arena_->wake_fd()}) {
       grant.descriptors.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, 3));
       if (!grant.descriptors.back()) return fail_errno("cannot admit process {}", client);
     }
     const u32 window = TRY(processes_.admit(client, std::move(memory)));
-    const GrantParameters parameters{kArenaLayout, indices_[host], window,
+    const GrantParameters parameters{kArenaLayout, indices_[function], window,
                                      processes_.reaches(window)};
     grant.id = parameters.window;
     grant.parameters = copy_of(bytes_of(parameters));
@@ -151,8 +151,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     }
     return space;
   }
-  RouteTable* routes_of(NodeId host) override {
-    const auto found = indices_.find(host);
+  RouteTable* routes_of(PortId port) override {
+    const auto found = indices_.find(network_.topology().function_of(port));
     return found == indices_.end() ? nullptr : &adapters_[found->second]->routes();
   }
   Result<> execute_umr(const AdapterState& state, const Qp& qp, Wqe wqe) override {
@@ -234,7 +234,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   std::unique_ptr<Worker> worker_;
   std::function<void(NodeId, std::string_view)> explanations_;
   std::map<u32, RangeAllocator> stage_spaces_;  // Each window has one.
-  std::map<NodeId, u32> indices_;
+  std::map<Function, u32> indices_;
   std::vector<std::unique_ptr<Adapter>> adapters_{1};  // No adapter has index 0.
   EventLoop::Handle wake_watch_;
   EventLoop::Handle serving_;

@@ -17,12 +17,12 @@ class Machine {
                                                  u32 clock_khz = kClockKhz);
   virtual ~Machine() = default;
 
-  // Attaches an adapter to a host at first use. It lives as long as the machine.
-  virtual Result<Adapter*> adapter(NodeId host) = 0;
+  // Attaches an adapter to a host's function at first use. It lives as long as the machine.
+  virtual Result<Adapter*> adapter(Function function) = 0;
 
   // These serve hw::OwnerBus, for the daemon's own pid too. model/card/program_bus.h takes the
   // grant.
-  virtual Result<hw::BusGrant> admit(NodeId host, pid_t client, Fd memory) = 0;
+  virtual Result<hw::BusGrant> admit(Function function, pid_t client, Fd memory) = 0;
   virtual void evict(u64 grant_id) = 0;
 
   // Receives the one-line cause of each error completion and refused packet.

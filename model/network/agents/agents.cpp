@@ -34,7 +34,7 @@ void Agents::arrived(PortId entry, Packet& packet) {
     return;
   }
   if (packet.vl == kManagementVl && packet.dlid == kPermissiveLid) packet.slid = kPermissiveLid;
-  if (for_adapter(entry, packet)) return node.endpoint->receive(entry.number, packet);
+  if (for_adapter(entry, packet)) return subnet_.deliver(entry, packet);
   if (!is_mad(packet) || !keys_admit(entry, packet)) return;
 
   const Bytes mad = packet.payload;
@@ -56,19 +56,20 @@ bool Agents::for_adapter(PortId entry, const Packet& packet) {
   const Node& node = subnet_[entry.node];
   const bool mad = is_mad(packet);
   if (node.is_switch) return false;
+  Endpoint* const& endpoint = node.endpoints.front();  // The callback below may attach one.
   if (mad && ib::is_for_firmware(packet.payload)) {
     // A LID names the physical port, whose agents answer. Only a GID names a virtual function.
-    return packet.dest_qp == ib::kGsiQp && packet.grh && node.endpoint != nullptr &&
-           node.endpoint->is_virtual_function();
+    return packet.dest_qp == ib::kGsiQp && packet.grh && endpoint != nullptr &&
+           endpoint->is_virtual_function();
   }
   // A driver offers these to its programs first, and then to firmware.
   if (mad && (ib::is_for_baseboard(packet.payload) || is_vendor_request(packet.payload)))
-    return node.endpoint != nullptr && node.endpoint->has_gsi(entry.number);
-  if (node.endpoint == nullptr && mad && on_unattended_host &&
+    return endpoint != nullptr && endpoint->has_gsi(entry.number);
+  if (endpoint == nullptr && mad && on_unattended_host &&
       MadHeader::Method::get(packet.payload) == UMAD_METHOD_SEND) {
     on_unattended_host(entry.node);
   }
-  return node.endpoint != nullptr;
+  return endpoint != nullptr;
 }
 
 bool Agents::keys_admit(PortId entry, const Packet& packet) {

@@ -9,14 +9,17 @@
 namespace uhca::model {
 namespace {
 
+constexpr u32 kEthernetLink = 1;
 // Wireshark reads InfiniBand from ERF records, as ibdump writes them.
+constexpr u32 kErfLink = 197;
+
 struct PcapHeader {
   u32 magic = 0xa1b23c4d;  // This one says that times are in nanoseconds.
   u16 major = 2;
   u16 minor = 4;
   u64 reserved = 0;
   u32 snap_length = 65'535;
-  u32 link_type = 197;  // ERF
+  u32 link_type = 0;
 };
 static_assert(sizeof(PcapHeader) == 24);
 
@@ -41,18 +44,19 @@ constexpr size_t kCaptureBufferBytes = size_t{1} << 20;
 
 }  // namespace
 
-Result<std::unique_ptr<Capture>> Capture::create(EventLoop& loop, const std::string& path) {
+Result<std::unique_ptr<Capture>> Capture::create(EventLoop& loop, const std::string& path,
+                                                 bool is_ethernet) {
   // Opening a FIFO that nobody reads would block for ever.
   Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
   if (!file || ::fcntl(file.get(), F_SETFL, 0) != 0) return fail_errno("cannot create {}", path);
-  auto capture = std::make_unique<Capture>(loop, path, std::move(file));
+  auto capture = std::make_unique<Capture>(loop, path, std::move(file), is_ethernet);
   TRY(capture->flush());
   return capture;
 }
 
-Capture::Capture(EventLoop& loop, std::string path, Fd file)
-    : loop_(loop), path_(std::move(path)), file_(std::move(file)) {
-  append(buffer_, bytes_of(PcapHeader{}));
+Capture::Capture(EventLoop& loop, std::string path, Fd file, bool is_ethernet)
+    : loop_(loop), path_(std::move(path)), file_(std::move(file)), is_ethernet_(is_ethernet) {
+  append(buffer_, bytes_of(PcapHeader{.link_type = is_ethernet ? kEthernetLink : kErfLink}));
 }
 
 void Capture::write(ConstBytes frame) {
@@ -61,12 +65,14 @@ void Capture::write(ConstBytes frame) {
   ::clock_gettime(CLOCK_REALTIME, &now);
   const auto seconds = static_cast<u32>(now.tv_sec);
   const auto nanoseconds = static_cast<u32>(now.tv_nsec);
-  const auto length = static_cast<u16>(sizeof(ErfRecord) + frame.size());
+  const auto length = static_cast<u16>((is_ethernet_ ? 0 : sizeof(ErfRecord)) + frame.size());
   const u64 time = u64{seconds} << 32 | (u64{nanoseconds} << 32) / 1'000'000'000;
   append(buffer_, bytes_of(PcapRecord{seconds, nanoseconds, length, length}));
-  append(buffer_, bytes_of(ErfRecord{.time = std::byteswap(big_endian(time)),
-                                     .record_length = be16{length},
-                                     .wire_length = be16{static_cast<u16>(frame.size())}}));
+  if (!is_ethernet_) {
+    append(buffer_, bytes_of(ErfRecord{.time = std::byteswap(big_endian(time)),
+                                       .record_length = be16{length},
+                                       .wire_length = be16{static_cast<u16>(frame.size())}}));
+  }
   append(buffer_, frame);
   if (buffer_.size() >= kCaptureBufferBytes) static_cast<void>(flush());
 }

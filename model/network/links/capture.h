@@ -1,4 +1,4 @@
-// A pcap file of InfiniBand packets.
+// A pcap file of InfiniBand packets, or of Ethernet frames.
 #pragma once
 
 #include <memory>
@@ -12,11 +12,13 @@ namespace uhca::model {
 
 class Capture {
  public:
-  static Result<std::unique_ptr<Capture>> create(EventLoop& loop, const std::string& path);
-  Capture(EventLoop& loop, std::string path, Fd file);
+  static Result<std::unique_ptr<Capture>> create(EventLoop& loop, const std::string& path,
+                                                 bool is_ethernet = false);
+  Capture(EventLoop& loop, std::string path, Fd file, bool is_ethernet);
   ~Capture() { static_cast<void>(flush()); }
 
-  // Adds a frame, from its LRH to its VCRC. It is in the file before the loop next sleeps.
+  // Adds a frame, from its LRH to its VCRC or without its FCS. It is in the file before the loop
+  // next sleeps.
   void write(ConstBytes frame);
   // After one failure nothing more is written, and every call reports it.
   Result<> flush();
@@ -25,6 +27,7 @@ class Capture {
   EventLoop& loop_;
   std::string path_;
   Fd file_;
+  bool is_ethernet_;
   std::vector<u8> buffer_;
   Result<> outcome_;
   EventLoop::Handle flush_;

@@ -16,7 +16,7 @@ class RemoteCable {
  public:
   virtual ~RemoteCable() = default;
 
-  // Sends one packet, from its LRH to its VCRC.
+  // Sends one packet, from its LRH to its VCRC, or one Ethernet frame without its FCS.
   virtual void send(ConstBytes frame) = 0;
   virtual void offer_changed() = 0;
   virtual size_t packets_waiting() const { return 0; }

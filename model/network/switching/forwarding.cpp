@@ -14,6 +14,10 @@ bool may_send_as(const Port& port, u16 pkey) {
   });
 }
 
+bool fits(const Port& port, const Packet& frame) {
+  return wire_bytes(frame) + kFcsBytes <= port.frame_limit;
+}
+
 }  // namespace
 
 bool in_partition(const Port& port, u16 pkey) {
@@ -24,6 +28,7 @@ const Drop* check_arrival(const Node& node, u8 entry, const Packet& packet) {
   const Port& port = node.ports[entry];
   const bool management = packet.vl == kManagementVl;
   if (!port.link_up()) return &drops::kLinkDown;
+  if (packet.ethernet) return fits(port, packet) ? nullptr : &drops::kOversized;
   if (!management && port.state == ib::PortState::kInit) return &drops::kNotActive;
   if (node.is_switch) {
     const bool barred = !management && port.enforce_inbound && !may_send_as(port, packet.pkey);
@@ -42,6 +47,7 @@ u8 vl_for(const Port& exit, u8 entry, const Packet& packet) {
 const Drop* check_departure(const Node& node, u8 entry, u8 exit, const Packet& packet) {
   const Port& port = node.ports[exit];
   if (!port.link_up()) return &drops::kLinkDown;
+  if (packet.ethernet) return fits(port, packet) ? nullptr : &drops::kTooLong;
   if (packet.vl == kManagementVl) return nullptr;
   if (port.state != ib::PortState::kActive) return &drops::kNotActive;
   if (vl_for(port, entry, packet) >= data_vls(port)) return &drops::kNoVl;

@@ -33,6 +33,8 @@ inline constexpr Drop kOutboundPartition{
     kXmitConstraintErrors, {}, "the receiver is not in the packet's partition"};
 inline constexpr Drop kWrongLid{kRcvErrors, kMalformedPackets, "the port does not have that LID"};
 inline constexpr Drop kDamaged{kRcvErrors, kLocalPhysicalErrors, "the packet's CRC is wrong"};
+inline constexpr Drop kOversized{kRcvErrors, kMalformedPackets,
+                                 "the frame is longer than the port's MTU"};
 inline constexpr Drop kCongested{kXmitDiscards, kHoqLifetimeDiscards,
                                  "the cables hold too many packets"};
 inline constexpr Drop kOutOfHops{kRcvSwitchRelayErrors, kLoopingErrors,

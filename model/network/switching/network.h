@@ -20,7 +20,7 @@ inline constexpr size_t kHostGids = 8;
 struct HostPort {
   u8 state = 1;  // PortInfo's PortState: 1 Down, 2 Init, 3 Armed, 4 Active
   u8 lmc = 0;
-  u8 mtu = 5;  // NeighborMTU: 1 is 256 bytes, 5 is 4096
+  u8 mtu = 5;  // NeighborMTU, or the largest path MTU on Ethernet: 1 is 256 bytes, 5 is 4096
   Lid lid{};
   std::array<u16, kHostPkeys> pkeys{};
   std::array<Gid, kHostGids> gids{};
@@ -33,6 +33,7 @@ class Endpoint {
  public:
   virtual ~Endpoint() = default;
 
+  // A port goes by its number in the function.
   // Takes a packet that the port's agents did not consume. transmit() never calls this directly.
   virtual void receive(u8 port, const Packet& packet) = 0;
   // Anything in host_port() may have changed.
@@ -63,7 +64,8 @@ struct Flow {
   Lid dlid{};
   u8 sl = 0;
   u16 pkey = 0xffff;
-  std::optional<Grh> grh;  // Without it, the flow's path ends at the first router.
+  std::optional<Grh> grh;                 // Without it, the flow's path ends at the first router.
+  std::optional<Encapsulation> ethernet;  // With it, only the source counts besides.
 };
 
 struct Path {
@@ -80,7 +82,7 @@ struct Path {
 
 struct Traffic {
   u64 packets = 0;
-  u64 bytes = 0;  // They count from the LRH to the ICRC.
+  u64 bytes = 0;  // They count from the LRH or the Ethernet header to the ICRC.
 };
 
 enum class Violation : u8 { kPkey, kQkey };

@@ -13,6 +13,7 @@
 #include "model/network/links/remote_cable.h"
 #include "model/network/switching/baseboard.h"
 #include "model/network/switching/network.h"
+#include "model/network/topology/topology.h"
 
 namespace uhca::model {
 
@@ -21,6 +22,9 @@ inline constexpr u8 kLargestMtu = 5;
 inline constexpr u8 kEightVls = 4;  // VLCap encodes eight VLs as 4.
 inline constexpr u32 kMulticastLids = 1024;
 inline constexpr size_t kSwitchPkeys = 32;
+// An Ethernet port's limit counts a frame with its tag and its FCS. A switch takes the longest.
+inline constexpr u16 kUsualFrameLimit = kUsualEthernetMtu + kFrameOverheadBytes;
+inline constexpr u16 kLongestFrame = 10'000;
 
 // Only a port with a LID has these: each of a host's ports, and a switch's port 0.
 struct EndPort {
@@ -52,6 +56,7 @@ struct Socket {
   std::unique_ptr<Impairment> impairment;  // It acts on what leaves by this port.
   RemoteCable* remote = nullptr;
   u32 trainings = 0;
+  u16 frame_limit = kLongestFrame;
 };
 
 struct Port : Socket {
@@ -81,6 +86,7 @@ struct Port : Socket {
   PortCounters counters;
 
   bool link_up() const { return state != ib::PortState::kDown; }
+  u8 path_mtu() const { return path_mtu_within(frame_limit - kFrameOverheadBytes); }
   ib::PhysicalState physical_state() const {
     if (link_up()) return ib::PhysicalState::kLinkUp;
     return disabled ? ib::PhysicalState::kDisabled : ib::PhysicalState::kPolling;
@@ -91,8 +97,8 @@ struct Node {
   bool is_switch = false;
   bool powered = true;
   bool discovered = false;
-  std::vector<Port> ports;  // The index is the port's number.
-  Endpoint* endpoint = nullptr;
+  std::vector<Port> ports;                           // The index is the port's number.
+  std::array<Endpoint*, kMaxHostPorts> endpoints{};  // The index is the function's.
   std::string description;
   std::unique_ptr<Baseboard> own_baseboard;
 

@@ -46,6 +46,7 @@ Node make_node(const TopologyNode& plan) {
     port.peer = planned.peer;
     port.disabled = plan.elsewhere;  // Another machine's port is down until we hear from it.
     port.supported = port.enabled = modes_up_to(port.peer || number == 0 ? planned.rate : best);
+    if (plan.runs_programs() && !plan.elsewhere) port.frame_limit = kUsualFrameLimit;
     if (port.end == nullptr) continue;
     port.end->lid = planned.lid;
     port.end->lmc = planned.lmc;
@@ -62,7 +63,7 @@ Subnet::Subnet(Topology topology, std::function<void(PortId)> link_changed)
   for (Node& node : nodes_) {
     for (Port& port : node.ports) {
       if (!agree_on_rate(port)) continue;
-      port.state = ib::PortState::kInit;
+      port.state = trained_state();
       node.port_state_change = true;
     }
   }
@@ -94,7 +95,7 @@ void Subnet::retrain(PortId id) {
     }
   };
   if (near.link_up()) move_both_ends(ib::PortState::kDown);
-  if (agree_on_rate(near)) move_both_ends(ib::PortState::kInit);
+  if (agree_on_rate(near)) move_both_ends(trained_state());
   if (near.remote == nullptr) return;
   ++near.trainings;
   near.remote->offer_changed();
@@ -141,7 +142,7 @@ void Subnet::wipe(NodeId id) {
   Node& node = (*this)[id];
   Node old = std::exchange(node, boot_node(topology_[id]));
   node.powered = old.powered;
-  node.endpoint = old.endpoint;
+  node.endpoints = old.endpoints;
   node.description = std::move(old.description);
   node.own_baseboard = std::move(old.own_baseboard);
   if (node.own_baseboard) node.own_baseboard->memory = {};

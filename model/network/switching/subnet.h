@@ -27,7 +27,7 @@ class Subnet {
   // Names a port for a message, as in "leaf3:7".
   std::string describe(PortId id) const;
 
-  // Takes the link down, and brings it up to Init if the cable and both ports allow.
+  // Takes the link down, and brings it up again if the cable and both ports allow.
   void retrain(PortId id);
   void set_state(PortId id, ib::PortState state);
 
@@ -49,15 +49,28 @@ class Subnet {
     if (observer_ != nullptr) observer_->paths_changed();
   }
   u64 changes() const { return changes_; }  // This counts the calls of paths_changed().
-  // Tells a host's adapter, if it has one, to look at its port again.
+  // Gives the adapter behind a host's port, or null.
+  Endpoint* endpoint(PortId id) const {
+    const Node& node = (*this)[id.node];
+    return node.is_switch ? nullptr : node.endpoints[topology_.function_of(id).index];
+  }
+  // These three do nothing for a port with no adapter. The second has it look at its port again.
+  void deliver(PortId id, const Packet& packet) const {
+    if (Endpoint* adapter = endpoint(id)) adapter->receive(number_in_function(id), packet);
+  }
   void port_updated(PortId id) const {
-    if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_updated(id.number);
+    if (Endpoint* adapter = endpoint(id)) adapter->port_updated(number_in_function(id));
   }
   void port_event(PortId id, PortEvent event) const {
-    if (Endpoint* endpoint = (*this)[id.node].endpoint) endpoint->port_event(id.number, event);
+    if (Endpoint* adapter = endpoint(id)) adapter->port_event(number_in_function(id), event);
   }
+  u8 number_in_function(PortId id) const { return id.number - topology_.function_of(id).index; }
 
  private:
+  // An Ethernet link needs no subnet manager.
+  ib::PortState trained_state() const {
+    return topology_.is_ethernet ? ib::PortState::kActive : ib::PortState::kInit;
+  }
   bool agree_on_rate(Port& near);
   void set_peer(PortId id, std::optional<PortId> peer);
   void wipe(NodeId id);

@@ -1,6 +1,7 @@
 #include "model/network/switching/transit.h"
 
 #include "ib/codec.h"
+#include "ib/frame_codec.h"
 
 namespace uhca::model {
 namespace {
@@ -13,8 +14,14 @@ constexpr size_t kDeliveriesPerTurn = 1024;
 Traffic traffic_of(const Packet& packet) { return {1, wire_bytes(packet)}; }
 
 TrafficKind kind_of(const Packet& packet) {
-  return {is_multicast(packet.dlid),
+  return {packet.is_for_group(),
           packet.vl != kManagementVl ? std::optional(packet.sl) : std::nullopt};
+}
+
+// An adapter loops its plain frames back by rules of its own.
+bool is_for_sender(const EndPort& end, const Packet& packet) {
+  if (!packet.ethernet) return end.owns(packet.dlid);
+  return !packet.is_plain_frame() && packet.ethernet->destination == packet.ethernet->source;
 }
 
 }  // namespace
@@ -33,15 +40,18 @@ void Transit::relay(PortId from, Packet packet) {
   if (subnet_[from.node].has_enhanced_port0 && !leave_port0(from.node, packet)) return;
   if (from.number == 0) return forward(from, packet, 0);
   if (!subnet_[from.node].is_switch) {
-    if (subnet_.end(from).owns(packet.dlid)) return arrive(from, std::move(packet));
-    if (is_multicast(packet.dlid)) arrive(from, packet);
+    if (is_for_sender(subnet_.end(from), packet)) return arrive(from, std::move(packet));
+    if (packet.is_for_group() && !packet.is_plain_frame()) arrive(from, packet);
   }
   leave(from, 0, packet, 0);
 }
 
 std::optional<Packet> Transit::check_frame(PortId entry, ConstBytes frame) {
-  auto packet = decode(frame);
-  if (packet) return std::move(*packet);
+  if (subnet_.topology().is_ethernet) {
+    if (auto packet = plain_frame(copy_of(frame))) return packet;
+  } else if (auto packet = decode(frame)) {
+    return std::move(*packet);
+  }
   count_drop(subnet_[entry], drops::kDamaged);
   return std::nullopt;
 }
@@ -79,6 +89,8 @@ void Transit::impair(PortId exit, Packet& packet, u8 hops) {
 }
 
 void Transit::damage(PortId exit, const Packet& packet, u64 bit) {
+  // The FCS gives away any one flipped bit.
+  if (packet.ethernet) return count_drop(subnet_[*subnet_[exit].peer], drops::kDamaged);
   std::vector<u8> frame = encode(packet);
   frame[bit / 8 % frame.size()] ^= 1U << bit % 8;
   const Port& port = subnet_[exit];
@@ -125,7 +137,21 @@ void Transit::enter(PortId entry, Packet& packet, u8 hops) {
   if (reason != nullptr) return drop(entry, *reason, packet);
   if (!node.is_switch) return arrive(entry, std::move(packet));
   if (hops >= kMostHops) return drop(entry, drops::kLoop, packet);
-  forward(entry, packet, hops);
+  packet.ethernet ? bridge(entry, packet, hops) : forward(entry, packet, hops);
+}
+
+void Transit::bridge(PortId entry, Packet& packet, u8 hops) {
+  if (const PortId from = *subnet_[entry].peer; !subnet_[from.node].is_switch)
+    bridging_.learn(packet.ethernet->source, from);
+  if (const auto exit = bridging_.exit_for(entry.node, *packet.ethernet)) {
+    if (*exit != entry.number) leave({entry.node, *exit}, entry.number, packet, hops);
+    return;
+  }
+  for (u8 exit = 1; exit <= subnet_[entry.node].port_count(); ++exit) {
+    if (exit == entry.number || !bridging_.floods({entry.node, exit})) continue;
+    Packet copy = packet;
+    leave({entry.node, exit}, entry.number, copy, hops);
+  }
 }
 
 void Transit::forward(PortId entry, Packet& packet, u8 hops) {
@@ -185,7 +211,7 @@ void Transit::drop(PortId where, const Drop& reason, const Packet& packet) {
 }
 
 void Transit::arrive(PortId entry, Packet packet) {
-  if (is_multicast(packet.dlid) && subnet_[entry.node].endpoint == nullptr) return;
+  if ((packet.ethernet || packet.is_for_group()) && subnet_.endpoint(entry) == nullptr) return;
   arrivals_.push_back({entry, std::move(packet)});
   if (!std::exchange(delivery_due_, true)) {
     delivery_ = loop_.after({}, [this] { deliver_arrivals(); });
@@ -200,8 +226,10 @@ void Transit::deliver_arrivals() {
   for (; count < kDeliveriesPerTurn && count < arrivals_.size(); ++count) {
     Located arrival = std::move(arrivals_[count]);
     Packet& packet = arrival.packet;
-    if (packet.grh && packet.vl != kManagementVl &&
-        routing_.is_in_transit(arrival.port, *packet.grh)) {
+    if (packet.ethernet) {
+      subnet_.deliver(arrival.port, packet);
+    } else if (packet.grh && packet.vl != kManagementVl &&
+               routing_.is_in_transit(arrival.port, *packet.grh)) {
       route(arrival.port, packet);
     } else {
       listener_.arrived(arrival.port, packet);
@@ -249,7 +277,7 @@ void Transit::forget_idle_impairments() {
 
 Result<> Transit::start_capture(const std::string& path) {
   if (capture_ != nullptr) return fail(EBUSY, "this fabric is already being captured");
-  capture_ = TRY(Capture::create(loop_, path));
+  capture_ = TRY(Capture::create(loop_, path, subnet_.topology().is_ethernet));
   subnet_.paths_changed();
   return {};
 }

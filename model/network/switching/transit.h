@@ -6,6 +6,7 @@
 
 #include "base/event_loop.h"
 #include "model/network/links/capture.h"
+#include "model/network/switching/bridging.h"
 #include "model/network/switching/routing.h"
 
 namespace uhca::model {
@@ -14,7 +15,8 @@ class Transit {
  public:
   class Listener {
    public:
-    // A packet has reached a host, or is for a switch itself. send() never calls this directly.
+    // An InfiniBand packet has reached a host, or is for a switch itself. send() never calls this
+    // directly.
     virtual void arrived(PortId entry, Packet& packet) = 0;
     // A switch's port has kept a packet out of a partition.
     virtual void barred(PortId port, const Packet& packet) = 0;
@@ -34,6 +36,7 @@ class Transit {
   void lead_in(PortId entry, ConstBytes frame);
 
   const Routing& routing() const { return routing_; }
+  const Bridging& bridging() const { return bridging_; }
   size_t packets_held() const { return held_.size(); }
   bool has_full_turn() const;  // The next turn of the loop cannot deliver more packets.
 
@@ -66,6 +69,7 @@ class Transit {
   bool enter_port0(PortId entry, const Packet& packet);
   bool leave_port0(NodeId a_switch, const Packet& packet);
   void replicate(PortId entry, const Packet& packet, u8 hops);
+  void bridge(PortId entry, Packet& packet, u8 hops);
   void route(PortId entry, Packet& packet);
   void drop(PortId where, const Drop& reason, const Packet& packet);
   void arrive(PortId entry, Packet packet);
@@ -76,6 +80,7 @@ class Transit {
   Subnet& subnet_;
   Listener& listener_;
   Routing routing_{subnet_};
+  Bridging bridging_{subnet_};
   std::unique_ptr<Capture> capture_;
   u64 journey_ = 0;  // It numbers the packets, so that a switch never replicates one twice.
   std::vector<Located> arrivals_;

@@ -149,4 +149,24 @@ void Topology::fill_identities() {
   }
 }
 
+// As on a ConnectX, the MAC is the port's GUID without its two middle bytes. One that would be a
+// group's, or is taken, becomes a locally administered one.
+void Topology::make_ethernet() {
+  constexpr u64 kGroupBit = u64{1} << 40;
+  constexpr u64 kLocalBit = u64{2} << 40;
+  is_ethernet = true;
+  std::unordered_set<u64> taken{0};
+  u64 spare = kLocalBit;
+  for (TopologyNode& node : nodes) {
+    if (node.kind == NodeKind::kRouter) node.kind = NodeKind::kSwitch;
+    node.enhanced_port0 = false;
+    for (size_t number = 1; node.kind == NodeKind::kHost && number < node.ports.size(); ++number) {
+      const u64 guid = raw(node.ports[number].guid);
+      u64 mac = guid >> 40 << 24 | (guid & 0xff'ffff);
+      while ((mac & kGroupBit) != 0 || !taken.insert(mac).second) mac = ++spare;
+      node.ports[number].mac = ib::mac_numbered(mac);
+    }
+  }
+}
+
 }  // namespace uhca::model

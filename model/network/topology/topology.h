@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "ib/ethernet.h"
 #include "model/network/topology/ids.h"
 
 namespace uhca::model {
@@ -44,6 +45,7 @@ struct TopologyPort {
   // LinkSpeedActive, to which an extended speed leaves no meaning.
   u8 older_speed = 0;
   u8 vl_cap = 0;
+  ib::Mac mac{};  // Only a host on Ethernet has one.
 
   bool operator==(const TopologyPort&) const = default;
 };
@@ -70,6 +72,7 @@ struct TopologyNode {
 struct Topology {
   std::vector<TopologyNode> nodes;  // The index is the NodeId.
   std::optional<NodeId> origin;     // The dump was made here. Only --keep-lids sets this.
+  bool is_ethernet = false;
 
   const TopologyNode& operator[](NodeId id) const { return nodes[raw(id)]; }
   bool operator==(const Topology&) const = default;
@@ -88,6 +91,12 @@ struct Topology {
 
   // Gives an identity to each node and port that has none.
   void fill_identities();
+  // Makes every link Ethernet, and so every router a switch, and gives each host's port a MAC.
+  void make_ethernet();
+
+  Function function_of(PortId port) const {
+    return {port.node, static_cast<u8>(is_ethernet ? port.number - 1 : 0)};
+  }
 };
 
 // Builds host0 and host1 on switch0.

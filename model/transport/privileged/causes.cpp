@@ -1,6 +1,7 @@
 #include "model/transport/privileged/causes.h"
 
-#include "model/transport/send_wqe.h"
+#include "ib/gid.h"
+#include "model/transport/privileged/roce_causes.h"
 
 namespace uhca::model {
 namespace {
@@ -32,10 +33,15 @@ bool receives(QpState state) { return state >= QpState::kRtr && state <= QpState
 
 u32 mtu_of(const Qp& qp) { return 1U << log_mtu_bytes(qp.attributes.mtu); }
 
+// Names where a connected QP sends to.
+std::string address_of_peer(const Qp& qp) {
+  const AddressVector& path = qp.attributes.path;
+  return path.is_roce ? "GID " + ib::to_string(path.destination)
+                      : fmt::format("LID {}", raw(path.dlid));
+}
+
 Path path_of(const RouteTable& routes, const Qp& qp) {
-  Request addresses{.transport = transport_of(qp.config.service)};
-  const RouteKey key = address(routes.core().state, qp, {}, addresses);
-  return routes.trace(key, addresses.grh);
+  return routes.trace(qp, routes.addresses_of(qp));
 }
 
 }  // namespace
@@ -102,6 +108,7 @@ std::string describe(const Core& core, const Qp& qp, const Request& request, Obj
     case Objection::kWrongTransport:
       return "the sender's QP is of another type";
     case Objection::kWrongGid:
+      if (request.ethernet) return why_misaddressed(core.state.ports[request.port], qp, request);
       return "the destination GID is not one of the port's";
     case Objection::kWrongPkey:
       return fmt::format("P_Key {:#06x} does not match the QP's {:#06x}", request.pkey,
@@ -144,7 +151,7 @@ std::string peer_name(const RouteTable& routes, const Qp& qp) {
   const Path path = path_of(routes, qp);
   const std::string host = path.obstacle.empty() && path.destination.number != 0
                                ? routes.core().engine.network().name(path.destination.node)
-                               : fmt::format("LID {}", raw(qp.attributes.path.dlid));
+                               : address_of_peer(qp);
   return fmt::format("{} QP {:#x}", host, raw(qp.attributes.remote_qp));
 }
 
@@ -152,7 +159,7 @@ std::string peer_name(const RouteTable& routes, const Qp& qp) {
 std::string unequal_mtus(const RouteTable& routes, const Qp& qp) {
   const Path path = path_of(routes, qp);
   const RouteTable* theirs =
-      path.obstacle.empty() ? routes.core().engine.routes_of(path.destination.node) : nullptr;
+      path.obstacle.empty() ? routes.core().engine.routes_of(path.destination) : nullptr;
   if (theirs == nullptr) return {};
   const Qp& responder = theirs->core().state.qp(qp.attributes.remote_qp);
   if (raw(responder.attributes.remote_qp) != qp.number || mtu_of(responder) == mtu_of(qp))
@@ -163,14 +170,17 @@ std::string unequal_mtus(const RouteTable& routes, const Qp& qp) {
 
 // Says why a connected QP's packets get no answer, as far as the whole fabric's state shows.
 std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
-  const Path path = path_of(routes, qp);
+  const Request addresses = routes.addresses_of(qp);
+  if (addresses.ethernet && addresses.ethernet->version == RoceVersion::kNone)
+    return fmt::format("GID index {} is empty now", qp.attributes.path.gid_index);
+  const Path path = routes.trace(qp, addresses);
   if (!path.obstacle.empty()) return path.obstacle;
   const std::string peer = peer_name(routes, qp);
   if (path.mtu < qp.attributes.mtu) {
     return fmt::format("the way to {} carries at most {} bytes a packet, less than the path MTU",
                        peer, 1U << log_mtu_bytes(path.mtu));
   }
-  const RouteTable* theirs = routes.core().engine.routes_of(path.destination.node);
+  const RouteTable* theirs = routes.core().engine.routes_of(path.destination);
   if (theirs == nullptr) return peer + " does not answer: no program here runs on that host";
 
   AdapterState& adapter = theirs->core().state;
@@ -183,6 +193,12 @@ std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
     return fmt::format("{} is connected to QP {:#x} instead", peer,
                        raw(responder.attributes.remote_qp));
   }
+  if (const PortState& port = adapter.ports[responder.attributes.port];
+      addresses.ethernet &&
+      !is_addressed_to(port, responder, *addresses.grh, *addresses.ethernet)) {
+    return fmt::format("{} takes nothing from GID index {}, since {}", peer,
+                       qp.attributes.path.gid_index, why_misaddressed(port, responder, addresses));
+  }
   const u16 ours = routes.core().state.ports[qp.attributes.port].pkeys[qp.attributes.pkey_index];
   const u16 pkey = adapter.ports[responder.attributes.port].pkeys[responder.attributes.pkey_index];
   if (!pkeys_match(ours, pkey)) {
@@ -191,8 +207,8 @@ std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
   const Path back = path_of(*theirs, responder);
   if (!back.obstacle.empty()) return "the answers do not return: " + back.obstacle;
   if (back.destination != routes.core().port_of(qp)) {
-    return fmt::format("{} answers to LID {}, which is not this port", peer,
-                       raw(responder.attributes.path.dlid));
+    return fmt::format("{} answers to {}, which is not this port", peer,
+                       address_of_peer(responder));
   }
   const u32 expected = responder.sequence.load().psn();
   const u32 sent = psn_add(qp.send.head_psn, qp.send.delivered);

@@ -24,12 +24,17 @@ void EventOutbox::post(std::function<void(AdapterListener&)> event) {
   });
 }
 
+// A RoCE packet whose entry of the GID table has been emptied has no address to be sent from.
+void Core::transmit(const Qp& qp, Packet packet) const {
+  if (!packet.is_plain_frame()) engine.network().transmit(port_of(qp), std::move(packet));
+}
+
 std::string Core::name_of(const Qp& qp) const {
-  return fmt::format("{} QP {:#x}", engine.network().name(node), qp.number);
+  return fmt::format("{} QP {:#x}", engine.network().name(function.node), qp.number);
 }
 
 void Core::explain(const Qp& qp, const std::string& cause) const {
-  engine.explain(node, fmt::format("QP {:#x}: {}", qp.number, cause));
+  explain(fmt::format("QP {:#x}: {}", qp.number, cause));
 }
 
 }  // namespace uhca::model

@@ -22,7 +22,7 @@ class Engine {
   virtual Worker& worker() = 0;
   virtual void quiesce(WorkerSet workers) = 0;
   virtual RangeAllocator& stage_space(u32 window) = 0;
-  virtual RouteTable* routes_of(NodeId host) = 0;  // It is null if the host has no adapter yet.
+  virtual RouteTable* routes_of(PortId port) = 0;  // It is null if the port has no adapter yet.
   virtual void collect_traffic() = 0;  // This brings every adapter's counters up to date.
   // The error's message is the cause. Nothing changes unless the WQE succeeds.
   virtual Result<> execute_umr(const AdapterState& adapter, const Qp& qp, Wqe wqe) = 0;
@@ -78,12 +78,14 @@ struct Core {
   Engine& engine;
   Worker& worker;
   AdapterState& state;
-  NodeId node;
+  Function function;
   EventOutbox events;
 
-  PortId port_of(const Qp& qp) const { return {node, qp.attributes.port}; }
+  PortId port_of(const Qp& qp) const { return function.port(qp.attributes.port); }
+  void transmit(const Qp& qp, Packet packet) const;
   std::string name_of(const Qp& qp) const;  // An example is "host0 QP 0x1a".
   void explain(const Qp& qp, const std::string& cause) const;
+  void explain(const std::string& cause) const { engine.explain(function.node, cause); }
 };
 
 }  // namespace uhca::model

@@ -5,24 +5,34 @@
 
 namespace uhca::model {
 
-RouteFindings DaemonWire::learn_route(RouteKey key) {
-  return qp_.config.service == Service::kUd ? routes_.learn(key) : routes_.learn_connection(qp_);
+RouteFindings DaemonWire::learn_route(Wqe wqe) {
+  return qp_.config.service == Service::kUd ? routes_.learn(qp_, wqe)
+                                            : routes_.learn_connection(qp_);
 }
 
 Step DaemonWire::transmit(const Request& request) {
   Packet packet;
   STEP(make_packet(core_.worker, qp_, request, packet));
   if (packet.grh && !reliable(packet.transport)) explain_if_astray(packet);
-  core_.engine.network().transmit(core_.port_of(qp_), std::move(packet));
+  core_.transmit(qp_, std::move(packet));
   return Step::kDone;
 }
 
-// An unreliable message for another subnet is easily misaddressed, and no completion tells of that.
+// An unreliable message for another subnet is easily misaddressed, and so is one on Ethernet, and
+// no completion tells of that.
 void DaemonWire::explain_if_astray(const Packet& packet) {
   const Grh& grh = *packet.grh;
-  if (!is_beyond(prefix_of(grh.source), grh.destination)) return;
-  const Path path = core_.engine.network().trace(
-      {core_.port_of(qp_), packet.slid, packet.dlid, packet.sl, packet.pkey, grh});
+  if (packet.ethernet ? packet.is_for_group() : !is_beyond(prefix_of(grh.source), grh.destination))
+    return;
+  Path path = core_.engine.network().trace(
+      {core_.port_of(qp_), packet.slid, packet.dlid, packet.sl, packet.pkey, grh, packet.ethernet});
+  if (packet.is_plain_frame()) {
+    path.obstacle = "its GID index is empty now";
+  } else if (packet.ethernet && path.obstacle.empty() &&
+             packet.payload.size() > size_t{1} << log_mtu_bytes(path.mtu)) {
+    path.obstacle =
+        fmt::format("the way carries at most {} bytes a packet", 1U << log_mtu_bytes(path.mtu));
+  }
   if (std::exchange(last_obstacle_, path.obstacle) != path.obstacle && !path.obstacle.empty())
     core_.explain(qp_, "a message was dropped: " + path.obstacle);
 }

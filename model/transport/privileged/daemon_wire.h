@@ -12,7 +12,7 @@ class DaemonWire final : public Wire {
   DaemonWire(Core& core, RouteTable& routes, Qp& qp, std::function<void()> resume)
       : core_(core), routes_(routes), qp_(qp), resume_(std::move(resume)) {}
 
-  RouteFindings learn_route(RouteKey key) override;
+  RouteFindings learn_route(Wqe wqe) override;
   Step transmit(const Request& request) override;
   void set_timer(std::optional<u64> nanoseconds) override;
   bool execute_umr(Wqe wqe) override;

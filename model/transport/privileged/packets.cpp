@@ -47,6 +47,7 @@ void add_addresses(const Request& request, Packet& packet) {
   packet.dlid = request.dlid;
   packet.slid = request.slid;
   if (request.grh) packet.grh = *request.grh;
+  packet.ethernet = request.ethernet;
   packet.transport = request.transport;
   packet.pkey = request.pkey;
   packet.dest_qp = request.dest_qp;
@@ -93,6 +94,7 @@ void add_extended_headers(const Request& request, Packet& packet) {
                  .dlid = packet.dlid,
                  .pkey = packet.pkey,
                  .grh = packet.grh,
+                 .ethernet = packet.ethernet,
                  .dest_qp = packet.dest_qp,
                  .psn = packet.psn & kPsnMask,
                  .packets = read ? packets_for(packet.dma_length, log_mtu) : 1,

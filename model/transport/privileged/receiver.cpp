@@ -21,7 +21,7 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
   const Objection objection = response.objection;
   if (objection == Objection::kWrongPkey || objection == Objection::kWrongQkey) {
     core_.engine.network().report(
-        {core_.node, port},
+        core_.function.port(port),
         objection == Objection::kWrongPkey ? Violation::kPkey : Violation::kQkey, packet);
   }
   if (step == Step::kRefused && objection != Objection::kOutOfSequence) {
@@ -48,7 +48,9 @@ void Receiver::tell_inspector_of_drop(Qp& qp, const Request& request) {
   const PeerAddress from{request.slid, request.grh ? &request.grh->source : nullptr};
   const Qp* sender =
       find_local_qp(core_.worker.arena(), core_.state.ports[request.port], from, source).qp;
-  if (is_multicast(request.dlid) ? sender != &qp : sender == nullptr || !sender->strict.load())
+  const bool to_group =
+      request.ethernet ? is_group(request.ethernet->destination) : is_multicast(request.dlid);
+  if (to_group ? sender != &qp : sender == nullptr || !sender->strict.load())
     note_dropped(core_.worker.fabric(), qp, request.slid, raw(source));
 }
 
@@ -90,14 +92,12 @@ Step Receiver::send_answers(const Qp& qp, u32 most, Request& refused, Response& 
   std::vector<Packet> packets;
   const Step step = core_.engine.insist(
       [&] { return answers_.at(qp.number).take(most, packets, refused, response); });
-  for (Packet& packet : packets)
-    core_.engine.network().transmit(core_.port_of(qp), std::move(packet));
+  for (Packet& packet : packets) core_.transmit(qp, std::move(packet));
   return step;
 }
 
 void Receiver::send_nak(const Qp& qp, u8 syndrome, u32 psn) {
-  core_.engine.network().transmit(
-      core_.port_of(qp), response_from(core_.state, qp, PacketKind::kAcknowledge, psn, syndrome));
+  core_.transmit(qp, response_from(core_.state, qp, PacketKind::kAcknowledge, psn, syndrome));
 }
 
 void Receiver::refuse(Qp& qp, const Request& request, Objection objection) {

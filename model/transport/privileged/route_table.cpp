@@ -17,39 +17,47 @@ void account(Fabric& network, const Path* path, Traffic traffic) {
 
 }  // namespace
 
-Path RouteTable::trace(RouteKey key, const std::optional<Grh>& grh) const {
-  const PortState& port = core_.state.ports[std::min<u32>(key.port, kMaxPorts)];
-  const u16 slid = raw(port.lid) | (key.path_bits & ((1U << port.lmc) - 1));
-  return core_.engine.network().trace({.source = {core_.node, static_cast<u8>(key.port)},
-                                       .slid = Lid{slid},
-                                       .dlid = Lid{static_cast<u16>(key.dlid)},
-                                       .sl = static_cast<u8>(key.sl),
-                                       .pkey = port.pkeys[key.pkey_index],
-                                       .grh = grh});
+Request RouteTable::addresses_of(const Qp& qp, Wqe wqe) const {
+  Request addresses{.transport = transport_of(qp.config.service)};
+  address(core_.state, qp, wqe, addresses);
+  return addresses;
 }
 
-RouteFindings RouteTable::learn(RouteKey key) {
+Path RouteTable::trace(const Qp& qp, const Request& addresses) const {
+  return core_.engine.network().trace({core_.port_of(qp), addresses.slid, addresses.dlid,
+                                       addresses.sl, addresses.pkey, addresses.grh,
+                                       addresses.ethernet});
+}
+
+RouteFindings RouteTable::learn(const Qp& qp, Wqe wqe) {
+  Request addresses{.transport = transport_of(qp.config.service)};
+  const RouteKey key = address(core_.state, qp, wqe, addresses);
   if (path_for(key) != nullptr) return {.clean = true};
-  if (key.dlid == 0 || key.dlid >= 0xc000) return {};
-  Path path = trace(key);
-  const RouteTable* peer = path.clean ? core_.engine.routes_of(path.destination.node) : nullptr;
+  const std::optional<Encapsulation>& ethernet = addresses.ethernet;
+  if (ethernet ? is_group(ethernet->destination) : key.dlid == 0 || key.dlid >= 0xc000) return {};
+  addresses.grh.reset();  // The route serves every GID behind its LID.
+  Path path = trace(qp, addresses);
+  const RouteTable* peer = path.clean ? core_.engine.routes_of(path.destination) : nullptr;
   if (peer == nullptr) return {};
 
   const auto bucket = route_bucket(core_.state, key);
   const auto entry = std::ranges::find_if(
       bucket, [](const RouteEntry& candidate) { return candidate.route.load().key == 0; });
   if (entry == bucket.end()) return {};  // The cache is full here, so packets must do.
-  entry->route.store(
-      {std::bit_cast<u64>(key), peer->core_.state.index, path.destination.number, path.mtu});
+  entry->route.store({std::bit_cast<u64>(key), peer->core_.state.index,
+                      static_cast<u8>(path.destination.number - peer->core_.function.index),
+                      path.mtu});
   known_[std::bit_cast<u64>(key)] = {std::move(path), &*entry};
   return {.clean = true, .news = true};
 }
 
 RouteFindings RouteTable::learn_connection(const Qp& qp) {
-  const RouteFindings there = learn(connection_key(qp));
+  const RouteFindings there = learn(qp);
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr || responder->state.load() < QpState::kRtr) return {.news = there.news};
-  const RouteFindings back = peer->learn(connection_key(*responder));
+  // A datagram QP has no way back to learn.
+  if (transport_of(responder->config.service) == Transport::kUd) return {.news = there.news};
+  const RouteFindings back = peer->learn(*responder);
   return {.clean = back.clean, .news = there.news || back.news};
 }
 
@@ -60,7 +68,7 @@ const Path* RouteTable::path_for(RouteKey key) const {
 
 std::pair<RouteTable*, const Qp*> RouteTable::peer_of(const Qp& qp) const {
   const Path* path = path_for(connection_key(qp));
-  RouteTable* peer = path != nullptr ? core_.engine.routes_of(path->destination.node) : nullptr;
+  RouteTable* peer = path != nullptr ? core_.engine.routes_of(path->destination) : nullptr;
   return {peer, peer != nullptr ? &peer->core_.state.qp(qp.attributes.remote_qp) : nullptr};
 }
 
@@ -102,7 +110,10 @@ void RouteTable::collect(const Qp& qp) {
   const u64 replies = grown.reads + grown.atomics;
   const bool acknowledged = qp.config.service != Service::kUc && grown.segments > replies;
   const u64 acks = acknowledged ? grown.segments - replies : 0;
-  const u64 ack_bytes = frame_bytes(responder->attributes.path.global) + kAethBytes;
+  // The responder's number may be a datagram QP's by now, whose addresses are in its WQEs.
+  Request back{.transport = Transport::kRc};
+  address(peer->core_.state, *responder, {}, back);
+  const u64 ack_bytes = frame_bytes(back) + kAethBytes;
   // A destroyed QP keeps its attributes for as long as its number rests.
   account(network, peer->path_for(connection_key(*responder)),
           {acks + grown.reply_packets, acks * ack_bytes + grown.reply_bytes});

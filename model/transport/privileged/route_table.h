@@ -6,6 +6,7 @@
 
 #include "model/transport/privileged/core.h"
 #include "model/transport/route.h"
+#include "model/transport/send_wqe.h"
 
 namespace uhca::model {
 
@@ -14,10 +15,12 @@ class RouteTable {
   explicit RouteTable(Core& core) : core_(core) {}
 
   const Core& core() const { return core_; }
+  // Gives a request that has only the addresses of a connected QP, or of a datagram's WQE.
+  Request addresses_of(const Qp& qp, Wqe wqe = {}) const;
   // Only a path with its GRH leads beyond a router.
-  Path trace(RouteKey key, const std::optional<Grh>& grh = {}) const;
+  Path trace(const Qp& qp, const Request& addresses) const;
 
-  RouteFindings learn(RouteKey key);
+  RouteFindings learn(const Qp& qp, Wqe wqe = {});
   // Learns the way to a connected QP's peer, and the peer's way back.
   RouteFindings learn_connection(const Qp& qp);
 

@@ -97,7 +97,7 @@ void Supervisor::receive_response(Qp& qp, const Packet& response) {
 
 void Supervisor::note_drop(const Qp& qp, const std::string& cause) {
   if (qp.state.load() == QpState::kReset) {
-    return core_.engine.explain(core_.node, "a message was dropped: " + cause);
+    return core_.explain("a message was dropped: " + cause);
   }
   if (std::exchange(notes_[qp.number].last_drop, cause) != cause) {
     core_.explain(qp, "a message was dropped: " + cause);

@@ -36,7 +36,7 @@ class Steps : public testing::TestWithParam<u32>, public Wire {
     std::ranges::generate(engine_.memory(), std::minstd_rand());
   }
 
-  RouteFindings learn_route(RouteKey /*key*/) override { return {}; }
+  RouteFindings learn_route(Wqe /*wqe*/) override { return {}; }
   Step transmit(const Request& request) override {
     return make_packet(*worker_, ours_, request, sent_.emplace_back());
   }
