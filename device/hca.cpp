@@ -48,6 +48,18 @@ void Hca::queue_event(hw::EventType event, u32 number) {
   });
 }
 
+// A raw packet QP that has both queues goes by its SQ.
+void Hca::raw_queue_event(hw::EventType event, hw::QueueType type, u32 number) {
+  ObjectKey key{type == hw::QueueType::kSq ? ObjectType::kSq : ObjectType::kRq, number};
+  const Object* queue = registry_.find(key);
+  if (key.type == ObjectType::kRq && queue != nullptr && queue->other_half) {
+    key = {ObjectType::kSq, *queue->other_half};
+  }
+  tell_listeners(key, [event](const Listener& listener) {
+    if (listener.on_event) listener.on_event(event);
+  });
+}
+
 void Hca::port_event(u8 port, hw::PortChange change) {
   if (port == 0 || port > port_count()) return;
   management_->port_changed(port);

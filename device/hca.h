@@ -41,6 +41,7 @@ class Hca final : private hw::DeviceListener {
 
   void completion_event(CqNumber cq) override;
   void queue_event(hw::EventType event, u32 number) override;
+  void raw_queue_event(hw::EventType event, hw::QueueType type, u32 number) override;
   void port_event(u8 port, hw::PortChange change) override;
   void warning(const std::string& cause) override;
   void fatal_error(const std::string& cause) override;

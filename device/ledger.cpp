@@ -10,6 +10,7 @@
 #include "hw/layout/key.h"
 #include "hw/layout/port.h"
 #include "hw/layout/qp.h"
+#include "hw/layout/raw_queues.h"
 #include "hw/layout/srq.h"
 
 namespace uhca::device {
@@ -51,6 +52,11 @@ ObjectCommands object_commands() {
   add_commands<CreateRmpIn, DestroyRmpIn, QueryRmpIn, ModifyRmpIn>(all, kSrq);
   add_commands<CreateXrcSrqIn, DestroyXrcSrqIn, QueryXrcSrqIn, ArmXrcSrqIn>(all, kXrcSrq);
   add_commands<CreateCqIn, DestroyCqIn, QueryCqIn, ModifyCqIn>(all, kCq);
+  add_commands<CreateSqIn, DestroySqIn, QuerySqIn, ModifySqIn>(all, kSq);
+  add_commands<CreateRqIn, DestroyRqIn, QueryRqIn, ModifyRqIn>(all, kRq);
+  add_commands<CreateTisIn, DestroyTisIn>(all, kTis);
+  add_commands<CreateTirIn, DestroyTirIn>(all, kTir);
+  add_commands<AllocTransportDomainIn, DeallocTransportDomainIn>(all, kTransportDomain);
   add_commands<AllocXrcdIn, DeallocXrcdIn>(all, kXrcd);
   add_commands<AllocPdIn, DeallocPdIn>(all, kPd);
   add_commands<AllocUarIn, DeallocUarIn>(all, kUar);
@@ -126,6 +132,8 @@ Result<> Ledger::execute(ConstBytes in, Bytes out) {
     const ObjectKey key{command.type, command.number(out)};
     note_details(in, registry_.add(key));
     holdings_[key] = 1;
+    pair_halves(in, key);
+    if (key.type == ObjectType::kTransportDomain) registry_.steering().count_domains(1);
     return {};
   }
 
@@ -141,6 +149,9 @@ Result<> Ledger::execute(ConstBytes in, Bytes out) {
     return fail(EBUSY, "QP {:#x} is attached to a multicast group: detach it first", key.number);
   }
   TRY(registry_.release(key));
+  if (key.type == ObjectType::kRq) {
+    std::erase_if(unpaired_rqs_, [&](const auto& rq) { return rq.second == key.number; });
+  }
   if (--holdings_[key] == 0) holdings_.erase(key);
   std::ranges::fill(out, 0);
   return {};
@@ -173,6 +184,35 @@ Result<> Ledger::open_xrc_target(u32 xrcd, QpNumber qp) {
   return {};
 }
 
+Result<u32> Ledger::add_flow_rule(const verbs::FlowRule& rule) {
+  if (!rule.drops) TRY(held({ObjectType::kTir, rule.tir}));
+  const ObjectKey key{ObjectType::kFlowRule, TRY(registry_.steering().add(rule))};
+  registry_.add(key);
+  holdings_[key] = 1;
+  return key.number;
+}
+
+Result<> Ledger::remove_flow_rule(u32 number) {
+  const ObjectKey key{ObjectType::kFlowRule, number};
+  TRY(held(key));
+  TRY(registry_.release(key));
+  holdings_.erase(key);
+  return {};
+}
+
+// The SQ of a raw packet QP is made after its RQ, and has the same doorbell record.
+void Ledger::pair_halves(ConstBytes in, ObjectKey key) {
+  if (key.type == ObjectType::kRq) {
+    unpaired_rqs_[hw::Wq::DbrAddr::get(hw::Rqc::Wq::of(hw::CreateRqIn::Ctx::of(in)))] = key.number;
+  } else if (key.type == ObjectType::kSq) {
+    const auto rq =
+        unpaired_rqs_.extract(hw::Wq::DbrAddr::get(hw::Sqc::Wq::of(hw::CreateSqIn::Ctx::of(in))));
+    if (rq.empty()) return;
+    registry_.find(key)->other_half = rq.mapped();
+    registry_.find({ObjectType::kRq, rq.mapped()})->other_half = key.number;
+  }
+}
+
 void Ledger::hold_again(ObjectKey key) {
   ++registry_.find(key)->holders;
   ++holdings_[key];
@@ -189,6 +229,10 @@ Result<Object*> Ledger::held(verbs::ObjectId id) {
       return held({ObjectType::kCq, id.number});
     case verbs::ObjectKind::kQp:
       return held({ObjectType::kQp, id.number});
+    case verbs::ObjectKind::kSq:
+      return held({ObjectType::kSq, id.number});
+    case verbs::ObjectKind::kRq:
+      return held({ObjectType::kRq, id.number});
     case verbs::ObjectKind::kKey:
       return held({ObjectType::kKey, id.number});
     case verbs::ObjectKind::kSrq:

@@ -21,16 +21,21 @@ class Ledger final : public hw::CommandChannel {
   Result<u32> open_xrcd(Fd file, int open_flags);
   Result<> open_xrc_target(u32 xrcd, QpNumber qp);
 
+  Result<u32> add_flow_rule(const verbs::FlowRule& rule);
+  Result<> remove_flow_rule(u32 number);
+
   Result<Object*> held(ObjectKey key);
   Result<Object*> held(verbs::ObjectId id);
   const Holdings& holdings() const { return holdings_; }
 
  private:
   void hold_again(ObjectKey key);
+  void pair_halves(ConstBytes in, ObjectKey key);
 
   Registry& registry_;
   std::function<void()> released_;
   Holdings holdings_;
+  std::map<u64, u32> unpaired_rqs_;  // by the address of their doorbell records
 };
 
 }  // namespace uhca::device

@@ -34,6 +34,10 @@ class LocalHost final : public verbs::Host {
   Result<> open_xrc_target(u32 xrcd, QpNumber qp) override {
     return ledger_.open_xrc_target(xrcd, qp);
   }
+  Result<u32> add_flow_rule(const verbs::FlowRule& rule) override {
+    return ledger_.add_flow_rule(rule);
+  }
+  Result<> remove_flow_rule(u32 number) override { return ledger_.remove_flow_rule(number); }
   void annotate(verbs::ObjectId object, std::string_view note) override;
   void explain(std::string_view cause) override { explain_(cause); }
 

@@ -7,6 +7,7 @@
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/qp.h"
+#include "hw/layout/raw_queues.h"
 #include "hw/layout/srq.h"
 
 namespace uhca::device {
@@ -19,7 +20,9 @@ constexpr int kReleasesPerTurn = 64;
 
 const char* name_of(ObjectType type) {
   static constexpr std::array kNames{
-      "QP", "memory key", "SRQ", "XRC SRQ", "CQ", "device memory", "XRC domain", "PD", "UAR"};
+      "flow rule",  "TIR",        "SQ",  "RQ",      "TIS", "transport domain",
+      "QP",         "memory key", "SRQ", "XRC SRQ", "CQ",  "device memory",
+      "XRC domain", "PD",         "UAR"};
   return kNames.at(raw(type));
 }
 
@@ -54,6 +57,25 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
   using enum ObjectType;
   const auto send = [&](auto command) { return command.about(key.number).perform(device_); };
   switch (key.type) {
+    case kFlowRule:
+      steering_.remove(key.number);
+      return {};
+    case kTir:
+      return send(Command<DestroyTirIn>());
+    case kSq:
+      TRY(send(Command<DestroySqIn>()));
+      forget_half(kRq, object);
+      return {};
+    case kRq:
+      TRY(send(Command<DestroyRqIn>()));
+      forget_half(kSq, object);
+      return {};
+    case kTis:
+      return send(Command<DestroyTisIn>());
+    case kTransportDomain:
+      TRY(send(Command<DeallocTransportDomainIn>()));
+      steering_.count_domains(-1);
+      return {};
     case kQp:
       for (; !object.groups.empty(); object.groups.erase(object.groups.begin())) {
         TRY(send(
@@ -83,6 +105,10 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
       return send(Command<DeallocUarIn>());
   }
   std::unreachable();
+}
+
+void Registry::forget_half(ObjectType other_type, const Object& half) {
+  if (half.other_half) objects_.at({other_type, *half.other_half}).other_half.reset();
 }
 
 void Registry::abandon(Holdings holdings, std::function<void()> done) {

@@ -10,12 +10,29 @@
 
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "device/steering.h"
 #include "hw/control/device.h"
 
 namespace uhca::device {
 
 // In an order in which they can be destroyed: each may depend on those after it.
-enum class ObjectType : u8 { kQp, kKey, kSrq, kXrcSrq, kCq, kDeviceMemory, kXrcd, kPd, kUar };
+enum class ObjectType : u8 {
+  kFlowRule,
+  kTir,
+  kSq,
+  kRq,
+  kTis,
+  kTransportDomain,
+  kQp,
+  kKey,
+  kSrq,
+  kXrcSrq,
+  kCq,
+  kDeviceMemory,
+  kXrcd,
+  kPd,
+  kUar
+};
 
 const char* name_of(ObjectType type);
 
@@ -37,6 +54,7 @@ struct Object {
   u32 bytes = 0;                        // of device memory
   bool left_reset = false;              // A QP may be in another state than RESET.
   std::optional<u32> xrcd;              // of an XRC target QP
+  std::optional<u32> other_half;        // of a raw packet QP: the SQ's RQ, or the RQ's SQ
   std::set<std::array<u8, 16>> groups;  // that a QP is attached to
   std::string note;                     // the client's, for `uhca status`
   std::vector<std::weak_ptr<Listener>> listeners;
@@ -52,6 +70,7 @@ class Registry {
   ~Registry();
 
   hw::Device& device() { return device_; }
+  Steering& steering() { return steering_; }
   const std::map<ObjectKey, Object>& objects() const { return objects_; }
   Object* find(ObjectKey key);
   Object& add(ObjectKey key) { return objects_[key] = {}; }
@@ -75,11 +94,13 @@ class Registry {
   };
 
   Result<> destroy(ObjectKey key, Object& object);
+  void forget_half(ObjectType other_type, const Object& half);
   bool sweep();
   void schedule_sweep();
 
   EventLoop& loop_;
   hw::Device& device_;
+  Steering steering_{device_};
   std::map<ObjectKey, Object> objects_;
   std::map<u32, Fd> xrcd_files_;  // held open, so that the inode's number is not used again
   std::list<Remains> remains_;

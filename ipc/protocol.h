@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 11;
+inline constexpr u32 kVersion = 12;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -66,6 +66,8 @@ enum class Op : u16 {
   kExplain,          // text
   kMisuse,           // MisuseReport; no reply
   kRouteAddress,     // ibv_ah_attr -> the same, by way of a router if its GID needs one
+  kAddFlowRule,      // verbs::FlowRule -> u32, its number
+  kRemoveFlowRule,   // u32
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

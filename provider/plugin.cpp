@@ -129,7 +129,7 @@ Result<> register_provider() {
   const abi::Layout& layout = g_layout.emplace(TRY(abi::Layout::probe(library)));
 
   layout.place(g_ops, {{"free_context", free_context}});
-  for (const auto ops : {device_ops, memory_ops, cq_ops, srq_ops, qp_ops}) {
+  for (const auto ops : {device_ops, memory_ops, cq_ops, srq_ops, qp_ops, flow_ops}) {
     layout.place(g_ops, ops());
   }
   g_strict_ops = g_ops;

@@ -5,6 +5,8 @@
 #include "hw/layout/caps.h"
 #include "hw/layout/cq.h"
 #include "verbs/datapath/directory.h"
+#include "verbs/datapath/frame.h"
+#include "verbs/flow_rule.h"
 
 namespace uhca::verbs {
 namespace {
@@ -50,6 +52,23 @@ void describe_identity(const hw::DeviceInfo& info, ibv_device_attr& attr) {
   attr.phys_port_cnt = info.port_count;
 }
 
+// The modes ask for no headers, for Ethernet's, for IP's too, and for TCP's or UDP's too.
+u32 header_bytes_for(u8 inline_mode) {
+  constexpr u32 kLongestHeaders = 128;  // This holds IP's and TCP's, with all of their options.
+  if (inline_mode == 0) return 0;
+  return kLinkHeaderBytes + (inline_mode == 1 ? 0 : kLongestHeaders);
+}
+
+// device::Steering chains a table for each rank, and changes the chain while frames arrive.
+bool can_steer(const hw::DeviceInfo& info) {
+  using Tables = hw::FlowTablePropLayout;
+  const ConstBytes tables = hw::FlowTableNicCap::FlowTablePropertiesNicReceive::of(info.flow_caps);
+  return Tables::FtSupport::get(tables) != 0 && Tables::FlowModifyEn::get(tables) != 0 &&
+         Tables::ModifyRoot::get(tables) != 0 && Tables::FlowTableModify::get(tables) != 0 &&
+         Tables::IdentifiedMissTableMode::get(tables) != 0 &&
+         Tables::MaxFtLevel::get(tables) >= kDefaultRank;
+}
+
 }  // namespace
 
 Capabilities::Capabilities(const hw::DeviceInfo& info) {
@@ -72,6 +91,17 @@ Capabilities::Capabilities(const hw::DeviceInfo& info) {
   ibv_device_attr& attr = device.orig_attr;
   describe_identity(info, attr);
   attr.device_cap_flags = device_flags(caps);
+  if (info.is_ethernet()) {
+    steers_frames = can_steer(info);
+    copies_frames = hw::FlowTableNicCap::NicRxMultiPathTirs::get(info.flow_caps) != 0;
+    frame_checksums = hw::PerProtocolNetworkingOffloadCaps::CsumCap::get(info.offload_caps) != 0;
+    frame_header_bytes = header_bytes_for(info.inline_mode);
+  }
+  if (steers_frames) attr.device_cap_flags |= IBV_DEVICE_MANAGED_FLOW_STEERING;
+  if (frame_checksums) {
+    attr.device_cap_flags |= IBV_DEVICE_RAW_IP_CSUM;
+    device.raw_packet_caps = IBV_RAW_PACKET_CAP_IP_CSUM;
+  }
   attr.max_mr_size = ~u64{0};
   attr.page_size_cap = ~((u64{1} << Cap::LogPgSz::get(caps)) - 1);
   attr.max_qp = std::min<int>(power_of<Cap::LogMaxQp>(caps), QueueDirectory::kCapacity);

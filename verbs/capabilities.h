@@ -22,7 +22,11 @@ struct Capabilities {
   bool relaxed_reads = false;
   bool edits_atomic_right = false;  // of a live key
   bool blocks_own_multicast = false;
-  u32 null_key = 0;  // zero if the device has none
+  bool steers_frames = false;
+  bool copies_frames = false;  // A rule can deliver a frame and also pass it on.
+  bool frame_checksums = false;
+  u8 frame_header_bytes = 0;  // So many of a frame's first bytes must be in its WQE.
+  u32 null_key = 0;           // zero if the device has none
   u64 device_memory_start = 0;
   u32 device_memory_span = 0;
   u32 log_max_device_memory_alignment = 0;

@@ -27,6 +27,7 @@ struct InternalObjects {
   std::mutex mutex;
   std::shared_ptr<KeyEditor> key_editor;
   std::shared_ptr<XrcPlaceholders> xrc_placeholders;
+  FirmwareObject transport_domain;
 };
 
 class Context {

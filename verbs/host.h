@@ -12,10 +12,12 @@
 #include "hw/device_info.h"
 #include "verbs/datapath/explainer.h"
 #include "verbs/datapath/failure.h"
+#include "verbs/flow_rule.h"
 
 namespace uhca::verbs {
 
-enum class ObjectKind : u8 { kCq, kQp, kSrq, kKey };
+// A raw packet QP goes by its SQ, or by its RQ if it has no SQ.
+enum class ObjectKind : u8 { kCq, kQp, kSrq, kKey, kSq, kRq };
 
 struct ObjectId {
   ObjectKind kind{};
@@ -55,6 +57,10 @@ class Host : public hw::CommandChannel, public Explainer {
   // The host resets a QP before it destroys it.
   virtual Result<u32> open_xrcd(const XrcdRequest& request) = 0;
   virtual Result<> open_xrc_target(u32 xrcd, QpNumber qp) = 0;
+
+  // The flow tables are the owner's. A rule is known by the number that adding it returns.
+  virtual Result<u32> add_flow_rule(const FlowRule& rule) = 0;
+  virtual Result<> remove_flow_rule(u32 number) = 0;
 
   // For `uhca status`. Waits for no answer.
   virtual void annotate(ObjectId object, std::string_view note) = 0;

@@ -90,6 +90,10 @@ Result<> VerbsSession::handle(Request& request) {
       const auto target = TRY(request.read<ipc::XrcTarget>());
       return ledger_.open_xrc_target(target.xrcd, target.qp);
     }
+    case ipc::Op::kAddFlowRule:
+      return request.answer(TRY(ledger_.add_flow_rule(TRY(request.read<verbs::FlowRule>()))));
+    case ipc::Op::kRemoveFlowRule:
+      return ledger_.remove_flow_rule(TRY(request.read<u32>()));
     case ipc::Op::kAnnotate:
       return annotate(request);
     case ipc::Op::kExplain:

@@ -31,12 +31,17 @@ bool only_releases(Opcode opcode) {
     case Opcode::k2rstQp:
     case Opcode::kDeallocMemic:
     case Opcode::kDeallocPd:
+    case Opcode::kDeallocTransportDomain:
     case Opcode::kDeallocUar:
     case Opcode::kDeallocXrcd:
     case Opcode::kDestroyCq:
     case Opcode::kDestroyMkey:
     case Opcode::kDestroyQp:
     case Opcode::kDestroyRmp:
+    case Opcode::kDestroyRq:
+    case Opcode::kDestroySq:
+    case Opcode::kDestroyTir:
+    case Opcode::kDestroyTis:
     case Opcode::kDestroyXrcSrq:
     case Opcode::kDetachFromMcg:
       return true;
@@ -161,6 +166,14 @@ void Device::deliver(const EqEntry& entry) {
                                    static_cast<PortChange>(Eqe::EventSubType::get(entry)));
     case EventType::kCqError:
       return listener_->queue_event(type, CqError::Cqn::get(data));
+    case EventType::kQpCatastrophic:
+    case EventType::kInvalidRequest:
+    case EventType::kAccessViolation:
+      if (const auto queue = static_cast<QueueType>(QpEvents::Type::get(data));
+          queue == QueueType::kRq || queue == QueueType::kSq) {
+        return listener_->raw_queue_event(type, queue, QpEvents::QpnRqnSqn::get(data));
+      }
+      [[fallthrough]];
     default:
       return listener_->queue_event(type, QpEvents::QpnRqnSqn::get(data));
   }

@@ -17,6 +17,7 @@ class DeviceListener {
   virtual void completion_event(CqNumber cq) = 0;
   // `number` is the CQ's, SRQ's or QP's, as the event implies.
   virtual void queue_event(EventType event, u32 number) = 0;
+  virtual void raw_queue_event(EventType /*event*/, QueueType /*type*/, u32 /*number*/) {}
   virtual void port_event(u8 port, PortChange change) = 0;
   // Firmware is in trouble, but the device goes on.
   virtual void warning(const std::string& cause) = 0;

@@ -48,6 +48,8 @@ struct CompEvent : Sized<0x1c> {
   using CqNumber = Field<0xc8, 24>;
 };
 
+enum class QueueType : u8 { kQp = 0, kRq = 1, kSq = 2 };  // QpEvents::Type
+
 struct QpEvents : Sized<0x1c> {
   using Type = Field<0xa0, 8>;
   using QpnRqnSqn = Field<0xc8, 24>;  // or an SRQ's number

@@ -151,6 +151,15 @@ Result<> Client::open_xrc_target(u32 xrcd, QpNumber qp) {
   return {};
 }
 
+Result<u32> Client::add_flow_rule(const verbs::FlowRule& rule) {
+  return TRY(call(Op::kAddFlowRule, bytes_of(rule))).as<u32>();
+}
+
+Result<> Client::remove_flow_rule(u32 number) {
+  TRY(call(Op::kRemoveFlowRule, bytes_of(number)));
+  return {};
+}
+
 void Client::annotate(verbs::ObjectId object, std::string_view note) {
   tell(channel_.fd(), Op::kAnnotate, bytes_of(object), note);
 }

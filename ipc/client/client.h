@@ -38,6 +38,8 @@ class Client final : public verbs::Host {
   Result<verbs::EventCounts> unsubscribe(verbs::ObjectId object) override;
   Result<u32> open_xrcd(const verbs::XrcdRequest& request) override;
   Result<> open_xrc_target(u32 xrcd, QpNumber qp) override;
+  Result<u32> add_flow_rule(const verbs::FlowRule& rule) override;
+  Result<> remove_flow_rule(u32 number) override;
   void annotate(verbs::ObjectId object, std::string_view note) override;
   void explain(std::string_view cause) override;
   const std::atomic<u32>& failure() const override { return *failure_; }

@@ -8,10 +8,6 @@ using verbs::QpType;
 
 constexpr u64 kWindowOps = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
 
-verbs::ObjectId id_of(const QpHandle& qp) {
-  return {verbs::ObjectKind::kQp, raw(qp.object->number())};
-}
-
 Result<QpType> type_of(ibv_qp_type type) {
   switch (type) {
     case IBV_QPT_RC:
@@ -25,8 +21,9 @@ Result<QpType> type_of(ibv_qp_type type) {
     case IBV_QPT_XRC_RECV:
       return QpType::kXrcReceive;
     case IBV_QPT_RAW_PACKET:
+      return QpType::kRawPacket;
     case IBV_QPT_DRIVER:
-      return fail(EOPNOTSUPP, "raw Ethernet and DC QPs are not supported");
+      return fail(EOPNOTSUPP, "DC QPs are not supported");
   }
   return fail(EINVAL, "QP type {} is unknown", static_cast<int>(type));
 }
@@ -35,6 +32,7 @@ u64 send_ops_of(QpType type) {
   constexpr u64 kSends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
   constexpr u64 kConnected = kSends | IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_RDMA_WRITE |
                              IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | kWindowOps;
+  if (type == QpType::kRawPacket) return IBV_QP_EX_WITH_SEND;
   if (type == QpType::kUd) return kSends;
   if (type == QpType::kUc) return kConnected;
   return kConnected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
@@ -78,7 +76,7 @@ Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_t
   base.qp_num = base.handle = qp->issue(raw(qp->object->number()));
   pthread_mutex_init(&base.mutex, nullptr);
   pthread_cond_init(&base.cond, nullptr);
-  TRY(session.subscribe(id_of(*qp), &base));
+  TRY(session.subscribe(qp->object->id(), &base));
   return &session.keep(std::move(qp))->qp_base;
 }
 
@@ -145,7 +143,7 @@ int destroy_qp(ibv_qp* qp) {
     Session& session = Session::of(qp->context);
     if (StrictContext* strict = session.strict(); strict != nullptr && !object.is_attached())
       strict->inspector().remove_qp(object.number());
-    return session.retire(ours(qp), id_of(ours(qp)), {qp->mutex, qp->cond, qp->events_completed});
+    return session.retire(ours(qp), object.id(), {qp->mutex, qp->cond, qp->events_completed});
   });
 }
 

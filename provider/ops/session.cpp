@@ -64,13 +64,13 @@ Result<> Session::subscribe(verbs::ObjectId object, const void* cookie, int chan
 
 bool Session::await(const Acknowledgements& acknowledgements, verbs::EventCounts read,
                     verbs::ObjectId id) const {
-  static constexpr std::array<std::string_view, 3> kVerbs = {"destroy_cq", "destroy_qp",
-                                                             "destroy_srq"};
+  const std::string_view kind = id.kind == verbs::ObjectKind::kCq    ? "cq"
+                                : id.kind == verbs::ObjectKind::kSrq ? "srq"
+                                                                     : "qp";
   verbs::EventCounts owed = wait_for_acknowledgements(acknowledgements, read, 100ms);
   if (owed.async + owed.completion == 0) return true;
-  host_->refuse(0, "{} {:#x}: waiting up to {} s for {} unacknowledged events; call {}",
-                kVerbs[raw(id.kind)], id.number, kAcknowledgementSeconds,
-                owed.async + owed.completion,
+  host_->refuse(0, "destroy_{} {:#x}: waiting up to {} s for {} unacknowledged events; call {}",
+                kind, id.number, kAcknowledgementSeconds, owed.async + owed.completion,
                 owed.completion != 0 ? "ibv_ack_cq_events" : "ibv_ack_async_event");
   owed = wait_for_acknowledgements(acknowledgements, read, kAcknowledgementSeconds * 1s);
   return owed.async + owed.completion == 0;

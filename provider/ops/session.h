@@ -17,7 +17,7 @@ namespace uhca::provider {
 class Handle {
  public:
   // Closing a context destroys what is left in this order: users before what they use.
-  enum class Rank : u8 { kQp, kSrq, kCq, kKey, kResource, kParentDomain, kDomain };
+  enum class Rank : u8 { kFlow, kQp, kSrq, kCq, kKey, kResource, kParentDomain, kDomain };
 
   explicit Handle(Rank rank) : rank_(rank) {}
   virtual ~Handle() = default;

@@ -19,6 +19,8 @@ struct Builders {
     using enum verbs::Operation::Form;
     constexpr verbs::Operation kOperation = verbs::kOperations<T>[Opcode];
     batch_of(qp).open<T>(wqe, Opcode, qp->wr_id, qp->wr_flags, kOperation.immediate ? value : 0);
+    // A frame that is never given its data still needs an Ethernet segment.
+    if (T == Transport::kEthernet) verbs::write_segment(wqe + kSegmentBytes, 0, 0);
     u8* segment = wqe + verbs::transport_header_bytes(T);
     if (kOperation.form != kSend) verbs::write_remote_segment(segment, address, rkey);
     if (kOperation.form == kAtomic)
@@ -87,6 +89,21 @@ int wr_complete(ibv_qp_ex* qp) {
   return batch_of(qp).complete<Doorbell>();
 }
 
+void install_frame_setters(ibv_qp_ex& ops) {
+  ops.wr_set_sge = [](ibv_qp_ex* qp, u32 lkey, u64 address, u32 length) {
+    batch_of(qp).set_frame(std::array{ibv_sge{address, length, lkey}});
+  };
+  ops.wr_set_sge_list = [](ibv_qp_ex* qp, size_t count, const ibv_sge* sges) {
+    batch_of(qp).set_frame(std::span(sges, count));
+  };
+  ops.wr_set_inline_data = [](ibv_qp_ex* qp, void* address, size_t length) {
+    batch_of(qp).set_frame(std::array{ibv_data_buf{address, length}});
+  };
+  ops.wr_set_inline_data_list = [](ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
+    batch_of(qp).set_frame(std::span(buffers, count));
+  };
+}
+
 }  // namespace
 
 void install_work_requests(QpHandle& handle) {
@@ -101,6 +118,7 @@ void install_work_requests(QpHandle& handle) {
   handle.wr_local_inv = [](ibv_qp_ex* qp, u32 key) {
     batch_of(qp).change_window({}, key, qp->wr_id, qp->wr_flags);
   };
+  if (queue.transport() == Transport::kEthernet) return install_frame_setters(handle);
   handle.wr_set_sge = [](ibv_qp_ex* qp, u32 lkey, u64 address, u32 length) {
     batch_of(qp).set_pointer(length, lkey, address);
   };

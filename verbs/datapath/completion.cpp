@@ -41,4 +41,19 @@ void describe_failure(const mlx5_cqe64& cqe, bool receive, ibv_wc& wc) {
                       : static_cast<ibv_wc_opcode>(kSendCompletions[(word >> 24) % 32].opcode);
 }
 
+void describe_frame(const WorkQueue& queue, const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc) {
+  constexpr u8 kBothRight = MLX5_CQE_L3_OK | MLX5_CQE_L4_OK;
+  if (is_good_receive(op_own)) {
+    // The flag is defined for IPv4 alone.
+    const bool checked = (cqe.hds_ip_ext & kBothRight) == kBothRight &&
+                         (cqe.l4_hdr_type_etc >> 2 & 3) == MLX5_CQE_L3_HDR_TYPE_IPV4;
+    wc = {.opcode = IBV_WC_RECV,
+          .byte_len = big_endian(cqe.byte_cnt),
+          .wc_flags = checked ? u32{IBV_WC_IP_CSUM_OK} : 0};
+  } else {
+    describe_failure(cqe, true, wc);
+  }
+  wc.qp_num = queue.number();  // The CQE has the RQ's number, which the program does not know.
+}
+
 }  // namespace uhca::verbs

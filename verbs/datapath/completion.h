@@ -68,6 +68,9 @@ inline constexpr std::array<CompletionKind, MLX5_CQE_RESP_SEND_INV + 1> kReceive
 
 [[gnu::cold]] void describe_failure(const mlx5_cqe64& cqe, bool receive, ibv_wc& wc);
 
+// Describes any CQE of a raw packet QP's RQ.
+void describe_frame(const WorkQueue& queue, const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc);
+
 UHCA_INLINE void describe_success(const mlx5_cqe64& cqe, CompletionKind kind, ibv_wc& wc) {
   wc.status = IBV_WC_SUCCESS;
   wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
@@ -202,6 +205,9 @@ template <class Effects>
     if (op_own & MLX5_INLINE_SCATTER_32) {
       wc.status = scatter(keys, *queue, queue->list_offset(counter), cqe, wc.byte_len, effects);
     }
+  } else if (queue == nullptr && is_receive(op_own)) {
+    queue = queues.find_raw_receiver(big_endian(cqe.srqn_uidx));
+    queue != nullptr ? describe_frame(*queue, cqe, op_own, wc) : describe_failure(cqe, true, wc);
   } else {
     describe_failure(cqe, is_receive(op_own), wc);
   }

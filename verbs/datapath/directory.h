@@ -34,6 +34,13 @@ class QueueDirectory {
         .load(std::memory_order_acquire);
   }
 
+  // The RQ of a raw packet QP has an index of its own, and stands on that entry's send side. A poll
+  // therefore finds no queue for its CQEs at first, and other queues' polls need no test for them.
+  WorkQueue* find_raw_receiver(u32 user_index) const {
+    WorkQueue* queue = find(user_index, false);
+    return queue != nullptr && queue->kind() == WorkQueue::Kind::kReceive ? queue : nullptr;
+  }
+
   // Calls `visit` for the queues that complete to `cq`, for as long as it returns true.
   template <class Visit>
   void for_each(const CompletionQueue* cq, Visit visit) const {

@@ -2,6 +2,8 @@
 
 #include <cerrno>
 
+#include "verbs/datapath/frame.h"
+
 namespace uhca::verbs {
 
 // Like the ring, the draft has room for `depth` of the largest WQEs. A first one is begun even if
@@ -79,6 +81,25 @@ void SendBatch::set_long_inline(void* data, size_t length) {
   const ibv_data_buf buffer{data, length};
   set_inline({&buffer, 1});
 }
+
+template <class Piece>
+void SendBatch::write_frame(std::span<const Piece> pieces) {
+  constexpr u32 kNeverWraps = ~0U >> 1;
+  if (data_ == nullptr) return;
+  // Only the choice of setter says whether the data is inline.
+  const Frame frame(queue_, pieces, latest_->send_flags & ~IBV_SEND_INLINE);
+  if (!frame.is_valid()) return fail(frame.refuse());
+  close(latest() + frame.write(latest(), kNeverWraps, 0));
+}
+
+void SendBatch::set_frame(std::span<const ibv_sge> sges) {
+  if (data_ != nullptr && !queue_.takes_sges(sges.size())) {
+    return fail(queue_.refuse_sges(sges.size()));
+  }
+  write_frame(sges);
+}
+
+void SendBatch::set_frame(std::span<const ibv_data_buf> buffers) { write_frame(buffers); }
 
 void SendBatch::change_window(const WindowChange& change, u32 key, u64 wr_id, unsigned flags) {
   if (!queue_.takes_windows()) return refuse("send_ops_flags did not ask for memory windows");

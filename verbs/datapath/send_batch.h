@@ -54,6 +54,10 @@ class SendBatch {
     close(segment + align_up(kInlineHeaderBytes + length, kSegmentBytes));
   }
 
+  // On a raw packet QP these take the place of those above.
+  void set_frame(std::span<const ibv_sge> sges);
+  void set_frame(std::span<const ibv_data_buf> buffers);
+
   // A whole WQE. `key` is the window's present key.
   void change_window(const WindowChange& change, u32 key, u64 wr_id, unsigned flags);
 
@@ -167,6 +171,8 @@ class SendBatch {
     queue.note_request(at, draft.wr_id, end);
   }
 
+  template <class Piece>
+  void write_frame(std::span<const Piece> pieces);
   void seal();
   Cursor write_all(Cursor at) const;  // returns where the last WQE starts
   void set_long_inline(void* data, size_t length);

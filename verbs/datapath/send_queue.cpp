@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "verbs/datapath/frame.h"
 #include "verbs/datapath/post_send.h"
 
 namespace uhca::verbs {
@@ -23,6 +24,7 @@ SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& opti
       max_inline_(options.max_inline),
       transport_(options.transport),
       windows_(options.windows),
+      frames_(options.frames),
       window_verbs_(std::make_unique<std::atomic<u8>[]>(layout.entries)) {
   for (unsigned flags = 0; flags < control_flags_.size(); ++flags) {
     const bool signalled = options.signal_all || (flags & IBV_SEND_SIGNALED) != 0;
@@ -32,8 +34,13 @@ SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& opti
   }
   post_ = hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
     return with_transport(transport_, [&]<Transport T>() {
-      return Dispatch<Post>(layout.exclusive, post_as<Doorbell, T, Shared>,
-                            post_as<Doorbell, T, Exclusive>);
+      if constexpr (T == Transport::kEthernet) {
+        return Dispatch<Post>(layout.exclusive, post_frames<Doorbell, Shared>,
+                              post_frames<Doorbell, Exclusive>);
+      } else {
+        return Dispatch<Post>(layout.exclusive, post_as<Doorbell, T, Shared>,
+                              post_as<Doorbell, T, Exclusive>);
+      }
     });
   });
 }

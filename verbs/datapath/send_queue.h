@@ -6,7 +6,7 @@
 
 namespace uhca::verbs {
 
-enum class Transport : u8 { kRc, kUc, kUd, kXrc };
+enum class Transport : u8 { kRc, kUc, kUd, kXrc, kEthernet };
 
 // How a transport carries one kind of work request.
 struct Operation {
@@ -21,7 +21,8 @@ struct Operation {
 // The control segment, and the transport's own segment if it has one.
 constexpr u32 transport_header_bytes(Transport transport) {
   if (transport == Transport::kUd) return kSegmentBytes + sizeof(mlx5_wqe_datagram_seg);
-  return transport == Transport::kXrc ? 2 * kSegmentBytes : kSegmentBytes;
+  const bool has_segment = transport == Transport::kXrc || transport == Transport::kEthernet;
+  return has_segment ? 2 * kSegmentBytes : kSegmentBytes;
 }
 
 using Operations = std::array<Operation, IBV_WR_SEND_WITH_INV + 1>;
@@ -34,6 +35,7 @@ constexpr Operations operations_of(Transport transport) {
   Operations table;
   table.fill({});  // g++ 12 would zero some of a table that is only value-initialised
   table[IBV_WR_SEND] = {kSend, MLX5_OPCODE_SEND, base};
+  if (transport == Transport::kEthernet) return table;
   table[IBV_WR_SEND_WITH_IMM] = {kSend, MLX5_OPCODE_SEND_IMM, base, true};
   if (transport == Transport::kUd) return table;
   table[IBV_WR_SEND_WITH_INV] = {kSend, MLX5_OPCODE_SEND_INVAL, base, true};
@@ -50,12 +52,19 @@ constexpr Operations operations_of(Transport transport) {
 template <Transport T>
 inline constexpr Operations kOperations = operations_of(T);
 
+// What a card asks of the frames of Transport::kEthernet, and what it offers them.
+struct FrameOptions {
+  u8 header_bytes = 0;  // So many of a frame's first bytes go into its WQE.
+  bool checksums = false;
+};
+
 struct SendQueueOptions {
   Transport transport = Transport::kRc;
   hw::Uar uar;
   u32 max_inline = 0;
   bool signal_all = false;
   bool windows = false;  // the ring has room for UMR WQEs
+  FrameOptions frames;
 };
 
 class SendQueue : public WorkQueue {
@@ -74,6 +83,7 @@ class SendQueue : public WorkQueue {
   Transport transport() const { return transport_; }
   u32 max_inline() const { return max_inline_; }
   bool takes_windows() const { return windows_; }
+  FrameOptions frames() const { return frames_; }
   const hw::Uar& uar() const { return uar_; }
 
   UHCA_INLINE u8* block(Cursor at) const {
@@ -134,6 +144,7 @@ class SendQueue : public WorkQueue {
   u32 max_inline_;
   Transport transport_;
   bool windows_;
+  FrameOptions frames_;
   std::unique_ptr<std::atomic<u8>[]> window_verbs_;
 };
 
@@ -151,6 +162,8 @@ decltype(auto) with_transport(Transport transport, Action action) {
       return action.template operator()<Transport::kUd>();
     case Transport::kXrc:
       return action.template operator()<Transport::kXrc>();
+    case Transport::kEthernet:
+      return action.template operator()<Transport::kEthernet>();
     default:
       return action.template operator()<Transport::kRc>();
   }

@@ -47,6 +47,18 @@ Result<> check_parts(const QpOptions& options) {
   return {};
 }
 
+Result<> check_raw_packet(const Context& context, const QpOptions& options) {
+  // Linux passes on firmware's refusal, which has this errno.
+  if (!context.host().info().is_ethernet()) {
+    return fail(EINVAL, "a raw packet QP needs an Ethernet port, and this device is InfiniBand");
+  }
+  if (options.srq != nullptr) return fail(EOPNOTSUPP, "a raw packet QP cannot have an SRQ");
+  if (options.capacity.max_send_wr == 0 && options.capacity.max_recv_wr == 0) {
+    return fail(EINVAL, "a raw packet QP needs a max_send_wr or a max_recv_wr above 0");
+  }
+  return {};
+}
+
 // XRC QPs ignore the parts that they do not have.
 QpOptions without_unused_parts(QpOptions options) {
   if (is_xrc(options.type)) {
@@ -100,6 +112,8 @@ Qp::~Qp() {
 
 Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& options) {
   TRY(check_parts(options));
+  const bool is_raw = options.type == QpType::kRawPacket;
+  if (is_raw) TRY(check_raw_packet(context, options));
   if (options.block_own_multicast && !context.capabilities().blocks_own_multicast) {
     return fail(EOPNOTSUPP, "the device cannot keep a QP from its own multicast");
   }
@@ -107,9 +121,9 @@ Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& option
   std::unique_ptr<Qp> qp(new Qp(context, options));
   qp->options_.capacity = shape.capacity;
   TRY(qp->make_queues(shape));
-  TRY(qp->create_in_device(shape));
-  qp->send_->set_number(qp->object_.number());
-  qp->receive_->set_number(qp->object_.number());
+  TRY(is_raw ? qp->create_raw_queues() : qp->create_in_device(shape));
+  qp->send_->set_number(qp->id().number);
+  qp->receive_->set_number(qp->id().number);
   return qp;
 }
 
@@ -125,10 +139,13 @@ Result<std::unique_ptr<Qp>> Qp::open(Context& context, Xrcd& xrcd, QpNumber numb
 Result<> Qp::make_queues(const QpShape& shape) {
   WorkQueueLayout receive{.exclusive = options_.policy.exclusive, .explainer = &context_.host()};
   WorkQueueLayout send = receive;
-  if (shape.bytes() != 0) {
-    ring_ = TRY(
-        Ring::allocate(context_.bus(), shape.bytes(), RingKind::kQp, options_.policy.allocator));
-  }
+  const bool is_raw = type() == QpType::kRawPacket;
+  const auto allocate = [&](u32 bytes) -> Result<Ring> {
+    if (bytes == 0) return Ring();
+    return Ring::allocate(context_.bus(), bytes, RingKind::kQp, options_.policy.allocator);
+  };
+  ring_ = TRY(allocate(is_raw ? shape.receive_bytes() : shape.bytes()));
+  if (is_raw) raw_send_ring_ = TRY(allocate(shape.send_blocks * kBlockBytes));
   if (options_.type != QpType::kXrcReceive) record_ = TRY(context_.records().take());
   if (shape.receive_entries != 0) {
     receive.ring = ring_.data();
@@ -139,7 +156,7 @@ Result<> Qp::make_queues(const QpShape& shape) {
     receive.record = record_.as<u32>() + MLX5_RCV_DBR;
   }
   if (shape.send_blocks != 0) {
-    send.ring = ring_.data() + shape.receive_bytes();
+    send.ring = is_raw ? raw_send_ring_.data() : ring_.data() + shape.receive_bytes();
     send.entries = shape.send_blocks;
     send.log_stride = MLX5_SEND_WQE_SHIFT;
     send.depth = shape.capacity.max_send_wr;
@@ -147,14 +164,21 @@ Result<> Qp::make_queues(const QpShape& shape) {
     send.record = record_.as<u32>() + MLX5_SND_DBR;
   }
   receive_.emplace(receive);
+  const Capabilities& caps = context_.capabilities();
   send_.emplace(send, SendQueueOptions{.transport = shape.transport,
                                        .uar = context_.uar(),
                                        .max_inline = shape.capacity.max_inline_data,
                                        .signal_all = options_.signal_all,
-                                       .windows = shape.windows});
+                                       .windows = shape.windows,
+                                       .frames = {caps.frame_header_bytes, caps.frame_checksums}});
 
   WorkQueue* receives = shape.receive_entries != 0 ? &*receive_ : nullptr;
   if (srq_) receives = &srq_->datapath();
+  if (is_raw) {
+    // QueueDirectory::find_raw_receiver() says why the RQ takes the place of a send queue.
+    TRY(raw_receive_index_.acquire(context_, std::exchange(receives, nullptr), options_.receive_cq,
+                                   nullptr, nullptr));
+  }
   return user_index_.acquire(context_, shape.send_blocks != 0 ? &*send_ : nullptr, options_.send_cq,
                              receives, options_.receive_cq);
 }
@@ -216,13 +240,22 @@ Result<> Qp::create_in_device(const QpShape& shape) {
   return {};
 }
 
+Result<> Qp::create_raw_queues() {
+  raw_ = TRY(RawQueues::create(
+      context_, pd_->number(), record_.iova(),
+      {*send_, raw_send_ring_.pages(), options_.send_cq->number(), user_index_.value()},
+      {*receive_, ring_.pages(), options_.receive_cq->number(), raw_receive_index_.value()}));
+  return {};
+}
+
 Result<> Qp::destroy() {
   const std::lock_guard lock(mutex_);
   if (!groups_.empty() && !context_.host().failed()) {
     return fail(EBUSY, "it is still attached to {} multicast groups; detach it first",
                 groups_.size());
   }
-  TRY(object_.destroy());
+  TRY(raw_ ? raw_->destroy() : object_.destroy());
+  TRY(raw_receive_index_.release());
   return user_index_.release();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "verbs/queues/qp_type.h"
+#include "verbs/queues/raw_queues.h"
 #include "verbs/queues/srq.h"
 
 namespace uhca::verbs {
@@ -33,7 +34,10 @@ class Qp {
   ~Qp();
   Result<> destroy();
 
-  QpNumber number() const { return QpNumber{object_.number()}; }
+  ObjectId id() const { return raw_ ? raw_->id() : ObjectId{ObjectKind::kQp, object_.number()}; }
+  QpNumber number() const { return QpNumber{id().number}; }
+  Context& context() const { return context_; }
+  RawQueues* raw_queues() const { return raw_.get(); }  // Only a raw packet QP has them.
   QpType type() const { return options_.type; }
   const ibv_qp_cap& capacity() const { return options_.capacity; }  // at least what was asked
   bool signals_all() const { return options_.signal_all; }
@@ -69,6 +73,7 @@ class Qp {
   Qp(Context& context, const QpOptions& options);
   Result<> make_queues(const QpShape& shape);
   Result<> create_in_device(const QpShape& shape);
+  Result<> create_raw_queues();
   Result<> write_identity(Bytes qpc) const;
   Result<> run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask);
   Result<> enter(ibv_qp_state state);
@@ -83,9 +88,12 @@ class Qp {
   Use<Srq> srq_;
   Use<Xrcd> xrcd_;
   Ring ring_;
+  Ring raw_send_ring_;  // An SQ starts on a page, so it cannot follow the RQ in ring_.
   RecordPool::Record record_;
   UserIndex user_index_;
+  UserIndex raw_receive_index_;
   FirmwareObject object_;
+  std::unique_ptr<RawQueues> raw_;
   std::mutex mutex_;
   ibv_qp_attr attributes_{};
   std::vector<Membership> groups_;

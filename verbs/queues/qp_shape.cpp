@@ -1,10 +1,13 @@
 #include "verbs/queues/qp_shape.h"
 
+#include "verbs/datapath/frame.h"
+
 namespace uhca::verbs {
 namespace {
 
 Transport transport_of(QpType type) {
   if (is_datagram(type)) return Transport::kUd;
+  if (type == QpType::kRawPacket) return Transport::kEthernet;
   if (is_xrc(type)) return Transport::kXrc;
   return type == QpType::kUc ? Transport::kUc : Transport::kRc;
 }
@@ -17,8 +20,10 @@ Result<> check_capacity(std::string_view name, u32 asked, u32 most) {
 // Every request is given the room of the largest, so that the depth holds for any mix of them.
 Result<> shape_send_queue(const Capabilities& caps, const ibv_qp_cap& asked, QpShape& shape) {
   const Operations operations = operations_of(shape.transport);
-  const u32 header =
-      std::max(operations[IBV_WR_SEND].header_bytes, operations[IBV_WR_RDMA_WRITE].header_bytes);
+  const u32 header = shape.transport == Transport::kEthernet
+                         ? frame_data_offset(caps.frame_header_bytes)
+                         : std::max(operations[IBV_WR_SEND].header_bytes,
+                                    operations[IBV_WR_RDMA_WRITE].header_bytes);
   const u32 most_data = caps.max_send_wqe_bytes - header;
   TRY(check_capacity("max_send_wr", asked.max_send_wr, caps.max_send_blocks));
   TRY(check_capacity("max_send_sge", asked.max_send_sge, most_data / kSegmentBytes));
@@ -67,8 +72,9 @@ Result<> shape_receive_queue(const Capabilities& caps, const ibv_qp_cap& asked, 
 Result<QpShape> QpShape::of(const Capabilities& caps, const QpOptions& options) {
   QpShape shape;
   shape.transport = transport_of(options.type);
-  shape.windows =
-      options.windows && shape.transport != Transport::kUd && caps.device.orig_attr.max_mw != 0;
+  shape.windows = options.windows &&
+                  operations_of(shape.transport)[IBV_WR_BIND_MW].form == Operation::Form::kWindow &&
+                  caps.device.orig_attr.max_mw != 0;
   if (options.type != QpType::kXrcReceive && options.capacity.max_send_wr != 0) {
     TRY(shape_send_queue(caps, options.capacity, shape));
   }

@@ -139,6 +139,11 @@ Result<> Qp::modify(const ibv_qp_attr& attr, u32 mask) {
 Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask) {
   const Transition transition = TRY(find_transition(type(), from, next.qp_state, mask));
   Host& host = context_.host();
+  if (raw_) {
+    TRY(raw_->enter(next.qp_state));
+    host.annotate(id(), name_of(next.qp_state));  // The queues' states do not tell it.
+    return {};
+  }
   if (next.qp_state == IBV_QPS_RESET || next.qp_state == IBV_QPS_ERR) {
     hw::Command<hw::Qp2errIn> command;
     command.set<hw::MboxIn::Opcode>(transition.opcode).about(number());
@@ -170,6 +175,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
 Result<> Qp::enter(ibv_qp_state state) {
   if (state == IBV_QPS_RESET) {
     TRY(user_index_.purge());
+    TRY(raw_receive_index_.purge());
     send_->reset();
     receive_->reset();
   } else {
@@ -180,6 +186,11 @@ Result<> Qp::enter(ibv_qp_state state) {
 }
 
 Result<> Qp::refresh() {
+  if (raw_) {
+    const Result<ibv_qp_state> state = raw_->query(attributes_.qp_state);
+    attributes_.qp_state = context_.host().failed() ? IBV_QPS_ERR : TRY(state);
+    return {};
+  }
   const Result<hw::Reply> reply = hw::Command<hw::QueryQpIn>().about(number()).run(context_.host());
   if (context_.host().failed()) {
     attributes_.qp_state = IBV_QPS_ERR;

@@ -104,6 +104,11 @@ u32 select_fields(QpType type, u32 mask, u32 optional) {
   return fields;
 }
 
+// A raw packet QP has a port and nothing else.
+Masks raw_packet_masks(ibv_qp_state from, ibv_qp_state to) {
+  return {from == IBV_QPS_RESET && to == IBV_QPS_INIT ? u32{IBV_QP_PORT} : 0};
+}
+
 Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2rstQp};
   if (to == IBV_QPS_ERR && from != IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2errQp};
@@ -118,7 +123,12 @@ Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
 
 Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state to, u32 mask) {
   const Rule rule = TRY(find_rule(from, to));
-  const Masks masks = rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];
+  if (type == QpType::kRawPacket && rule.opcode == hw::Opcode::kSqerr2rtsQp) {
+    return fail(EINVAL, "a raw packet QP sends again only after a move to RESET");
+  }
+  const Masks masks = type == QpType::kRawPacket
+                          ? raw_packet_masks(from, to)
+                          : rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];
   if (const u32 missing = masks.required & ~mask; missing != 0) {
     return fail(EINVAL, "{} missing from the mask", names_in(missing));
   }
