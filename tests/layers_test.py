@@ -22,7 +22,7 @@ LAYERS = """
 
     model/backend
     model/pci
-    model/card  model/card/firmware  model/card/adapter
+    model/card  model/card/firmware  model/card/adapter  model/card/nic
     model/strict
     model/transport/privileged  model/transport  model/transport/rings
     model/memory/program  model/memory

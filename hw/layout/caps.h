@@ -55,6 +55,7 @@ struct CmdHcaCap : Sized<0x100> {
   using OutOfSeqCnt = Field<0x180, 1>;
   using VportCounters = Field<0x181, 1>;
   using RetransmissionQCounters = Field<0x182, 1>;
+  using ModifyRqCounterSetId = Field<0x184, 1>;
   using MaxQpCnt = Field<0x186, 10>;       // the number of sets of Q counters
   using PkeyTableSize = Field<0x190, 16>;  // 128 << n entries
   using VportGroupManager = Field<0x1a0, 1>;
@@ -109,9 +110,12 @@ struct CmdHcaCap : Sized<0x100> {
   using LogMaxTir = Field<0x373, 5>;
   using LogMaxTis = Field<0x37b, 5>;
   using LogMaxRmp = Field<0x383, 5>;
+  using LogMaxRqt = Field<0x38b, 5>;
+  using LogMaxRqtSize = Field<0x393, 5>;
   using LogMaxWqSz = Field<0x3db, 5>;
   using DisableLocalLbUc = Field<0x3e1, 1>;
   using DisableLocalLbMc = Field<0x3e2, 1>;
+  using LogMaxVlanList = Field<0x3eb, 5>;
   using LogMaxCurrentMcList = Field<0x3f3, 5>;
   using LogMaxCurrentUcList = Field<0x3fb, 5>;
   using SqTsFormat = Field<0x440, 2>;
@@ -135,8 +139,8 @@ struct AtomicCaps : Sized<0x100> {
 };
 
 // These are the bits of RoceCap::L3Type, and of its RoceVersion.
-inline constexpr u32 kRoceOverIpv4 = 1 << 0;
-inline constexpr u32 kRoceOverIpv6 = 1 << 1;
+inline constexpr u32 kRoceOverIpv4 = 1 << 1;
+inline constexpr u32 kRoceOverIpv6 = 1 << 2;
 inline constexpr u32 kHasRoceV1 = 1 << 0;
 inline constexpr u32 kHasRoceV2 = 1 << 2;
 
@@ -158,7 +162,31 @@ struct PerProtocolNetworkingOffloadCaps : Sized<0x100> {
   using VlanCap = Field<0x1, 1>;
   using WqeVlanInsert = Field<0x7, 1>;
   using SelfLbEnModifiable = Field<0x8, 1>;
+  using MaxLsoCap = Field<0xb, 5>;
   using WqeInlineMode = Field<0x12, 2>;
+  using RssIndTblCap = Field<0x14, 4>;
+  using CqeChecksumFull = Field<0x23, 1>;
+};
+
+struct FlowTableFieldsSupported : Sized<0x10> {
+  using OuterDmac = Field<0x0, 1>;
+  using OuterSmac = Field<0x1, 1>;
+  using OuterEtherType = Field<0x2, 1>;
+  using OuterIpVersion = Field<0x3, 1>;
+  using OuterFirstPrio = Field<0x4, 1>;
+  using OuterFirstCfi = Field<0x5, 1>;
+  using OuterFirstVid = Field<0x6, 1>;
+  using OuterIpv4Ttl = Field<0x7, 1>;
+  using OuterSip = Field<0xc, 1>;
+  using OuterDip = Field<0xd, 1>;
+  using OuterFrag = Field<0xe, 1>;
+  using OuterIpProtocol = Field<0xf, 1>;
+  using OuterIpEcn = Field<0x10, 1>;
+  using OuterIpDscp = Field<0x11, 1>;
+  using OuterUdpSport = Field<0x12, 1>;
+  using OuterUdpDport = Field<0x13, 1>;
+  using OuterTcpSport = Field<0x14, 1>;
+  using OuterTcpDport = Field<0x15, 1>;
 };
 
 struct FlowTablePropLayout : Sized<0x40> {
@@ -169,7 +197,9 @@ struct FlowTablePropLayout : Sized<0x40> {
   using FlowTableModify = Field<0x6, 1>;
   using LogMaxFtSize = Field<0x22, 6>;
   using MaxFtLevel = Field<0x38, 8>;
+  using LogMaxFtNum = Field<0x78, 8>;
   using LogMaxDestination = Field<0x98, 8>;
+  using FtFieldSupport = Nested<FlowTableFieldsSupported, 0x100>;
 };
 
 struct FlowTableNicCap : Sized<0x1000> {

@@ -37,7 +37,9 @@ struct FteMatchParam : Sized<0x200> {
 };
 
 struct FlowTableContext : Sized<0x28> {
-  using TableMissAction = Field<0x4, 4>;
+  using ReformatEn = Field<0x0, 1>;
+  using DecapEn = Field<0x1, 1>;
+  using TableMissAction = Field<0x4, 4>;  // 1 goes on to the table that TableMissId names
   using Level = Field<0x8, 8>;
   using LogSize = Field<0x18, 8>;
   using TableMissId = Field<0x28, 24>;
@@ -106,7 +108,7 @@ struct DestFormatStruct : Sized<0x8> {
 };
 
 // The destinations follow it.
-struct FlowContext : Sized<0x2f0> {
+struct FlowContext : Sized<0x300> {
   using GroupId = Field<0x20, 32>;
   using FlowTag = Field<0x48, 24>;
   using Action = Field<0x70, 16>;
@@ -115,7 +117,7 @@ struct FlowContext : Sized<0x2f0> {
   using MatchValue = Nested<FteMatchParam, 0x200>;
 };
 
-struct SetFteIn : Input<Opcode::kSetFlowTableEntry, 0x330> {
+struct SetFteIn : Input<Opcode::kSetFlowTableEntry, 0x340> {
   using OpMod = Field<0x30, 16>;
   using TableType = Field<0x80, 8>;
   using TableId = Field<0xa8, 24>;
@@ -123,6 +125,11 @@ struct SetFteIn : Input<Opcode::kSetFlowTableEntry, 0x330> {
   using FlowIndex = Field<0x100, 32>;
   using FlowContext = Nested<hw::FlowContext, 0x200>;
 };
+
+// These are the bits of ModifyEnableMask, which counts if OpMod is 1.
+inline constexpr u32 kModifyFlowAction = 1 << 0;
+inline constexpr u32 kModifyFlowTag = 1 << 1;
+inline constexpr u32 kModifyFlowDestinations = 1 << 2;
 
 struct DeleteFteIn : Input<Opcode::kDeleteFlowTableEntry, 0x40> {
   using TableType = Field<0x80, 8>;

@@ -111,6 +111,7 @@ enum class RegisterId : u16 {
   kPmtu = 0x5003,
   kPtys = 0x5004,
   kPaos = 0x5006,
+  kPfcc = 0x5007,
   kPpcnt = 0x5008,
   kPvlc = 0x500f,
   kNodeDescription = 0x6001,
@@ -146,6 +147,8 @@ struct PtysReg : Sized<0x40> {
   using ProtoMask = Field<0x1d, 3>;
   using ExtEthProtoCapability = Field<0x40, 32>;
   using EthProtoCapability = Field<0x60, 32>;
+  using ExtEthProtoAdmin = Field<0xa0, 32>;
+  using EthProtoAdmin = Field<0xc0, 32>;
   using ExtEthProtoOper = Field<0x100, 32>;
   using EthProtoOper = Field<0x120, 32>;
   using IbLinkWidthOper = Field<0x140, 16>;
@@ -173,6 +176,37 @@ struct IbPortCntrsGrpDataLayout : Sized<0x28> {
   using Vl15Dropped = Field<0x90, 16>;
   using PortXmitWait = Field<0x120, 32>;
 };
+
+// These are the groups of an Ethernet port. Each counter has 64 bits, and starts at its high word.
+enum class EthernetCounters : u8 {
+  kIeee8023 = 0x0,
+  kRfc2863 = 0x1,
+  kRfc2819 = 0x2,
+  kPerPriority = 0x10,
+  kPhysicalLayer = 0x12,
+};
+
+struct Eth8023CntrsGrpDataLayout : Sized<0xf8> {
+  using AFramesTransmittedOkHigh = Field<0x0, 32>;
+  using AFramesReceivedOkHigh = Field<0x40, 32>;
+  using AFrameCheckSequenceErrorsHigh = Field<0x80, 32>;
+  using AOctetsTransmittedOkHigh = Field<0x100, 32>;
+  using AOctetsReceivedOkHigh = Field<0x140, 32>;
+  using AMulticastFramesXmittedOkHigh = Field<0x180, 32>;
+  using ABroadcastFramesXmittedOkHigh = Field<0x1c0, 32>;
+  using AMulticastFramesReceivedOkHigh = Field<0x200, 32>;
+  using ABroadcastFramesReceivedOkHigh = Field<0x240, 32>;
+};
+
+struct Eth2863CntrsGrpDataLayout : Sized<0xf8> {
+  using IfOutDiscardsHigh = Field<0x1c0, 32>;
+};
+
+struct PhysLayerCntrs : Sized<0xf8> {
+  using LinkDownEvents = Field<0x600, 32>;
+};
+
+struct PfccReg : Sized<0x20> {};
 
 struct PpcntReg : Sized<0x100> {
   using LocalPort = Field<0x8, 8>;

@@ -95,15 +95,25 @@ void Card::unplug() {
 
 std::map<std::string, u64> Card::count_objects() const {
   const Objects& held = firmware_->objects;
-  return {{"uars", held.uars.size()},
-          {"pds", held.pds.size()},
-          {"xrcds", held.xrcds.size()},
-          {"device_memory", held.device_memory.size()},
-          {"keys", held.keys.size()},
-          {"cqs", held.cqs.size()},
-          {"srqs", held.srqs.size()},
-          {"qps", held.qps.size()},
-          {"multicast_groups", held.groups.size()}};
+  std::map<std::string, u64> counts{{"uars", held.uars.size()},
+                                    {"pds", held.pds.size()},
+                                    {"xrcds", held.xrcds.size()},
+                                    {"device_memory", held.device_memory.size()},
+                                    {"keys", held.keys.size()},
+                                    {"cqs", held.cqs.size()},
+                                    {"srqs", held.srqs.size()},
+                                    {"qps", held.qps.size()},
+                                    {"multicast_groups", held.groups.size()}};
+  if (quirks_.ethernet) {
+    counts.insert({{"transport_domains", held.transport_domains.size()},
+                   {"tises", held.tises.size()},
+                   {"sqs", held.sqs.size()},
+                   {"rqs", held.rqs.size()},
+                   {"rqts", held.rqts.size()},
+                   {"tirs", held.tirs.size()},
+                   {"flow_tables", held.flow_tables.size()}});
+  }
+  return counts;
 }
 
 void Card::boot() {
@@ -193,7 +203,12 @@ void Card::queue_event(QueueEvent event, u32 number) {
   if (event == QueueEvent::kCqError) {
     entry.with<hw::CqError::Cqn>(number).with<hw::CqError::Syndrome>(kCqOverrun);
   } else {
-    entry.with<hw::QpEvents::QpnRqnSqn>(number);
+    Objects& held = firmware_->objects;
+    const hw::QueueType kind = held.rqs.lookup(number) != nullptr   ? hw::QueueType::kRq
+                               : held.sqs.lookup(number) != nullptr ? hw::QueueType::kSq
+                                                                    : hw::QueueType::kQp;
+    const bool names_srq = event == QueueEvent::kSrqLimit || event == QueueEvent::kSrqCatastrophic;
+    entry.with<hw::QpEvents::QpnRqnSqn>(number).with<hw::QpEvents::Type>(names_srq ? 0 : raw(kind));
   }
   events_.post(entry);
 }
@@ -205,8 +220,12 @@ void Card::port_event(u8 port, PortEvent event) {
 
 Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Fabric& network,
                                            Function function, const Quirks& quirks) {
+  if ((quirks.ethernet || quirks.generation.ethernet_only) && !network.is_ethernet())
+    return fail(EINVAL, "a card with no InfiniBand needs a fabric of Ethernet");
+  Quirks fitted = quirks;
+  fitted.ethernet = network.is_ethernet();
   Adapter& adapter = *TRY(machine.adapter(function));
-  return std::unique_ptr<Card>(new Card(loop, machine, network, adapter, quirks));
+  return std::unique_ptr<Card>(new Card(loop, machine, network, adapter, fitted));
 }
 
 }  // namespace uhca::model

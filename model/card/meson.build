@@ -4,6 +4,8 @@ model_card_library = static_library('model_card',
     'firmware/capabilities.cpp', 'firmware/completion.cpp', 'firmware/event_queues.cpp',
     'firmware/firmware.cpp', 'firmware/hca.cpp', 'firmware/keys.cpp', 'firmware/pages.cpp',
     'firmware/ports.cpp', 'firmware/q_counters.cpp', 'firmware/qp.cpp',
-    'firmware/qp_transitions.cpp', 'firmware/quirks.cpp', 'firmware/refusal.cpp', 'firmware/srq.cpp'),
+    'firmware/qp_transitions.cpp', 'firmware/quirks.cpp', 'firmware/refusal.cpp', 'firmware/srq.cpp',
+    'firmware/ethernet_port.cpp', 'firmware/flow_tables.cpp', 'firmware/nic_vport.cpp',
+    'firmware/raw_queues.cpp', 'firmware/tirs.cpp'),
   dependencies: [hw, model_adapter])
 model = declare_dependency(link_with: model_card_library, dependencies: [hw, model_adapter])

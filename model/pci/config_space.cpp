@@ -27,7 +27,7 @@ ConfigSpace::ConfigSpace(Card& card) {
   define(PCI_DEVICE_ID, 2, quirks.pci_device());
   define(PCI_COMMAND, 2, 0, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_INTX_DISABLE);
   define(PCI_STATUS, 2, PCI_STATUS_CAP_LIST);
-  define(PCI_CLASS_DEVICE, 2, quirks.has_infiniband() ? kInfiniBandClass : kEthernetClass);
+  define(PCI_CLASS_DEVICE, 2, quirks.ethernet ? kEthernetClass : kInfiniBandClass);
   define(PCI_CACHE_LINE_SIZE, 1, 0, 0xff);
   // A card's BAR has 64 bits, but QEMU's proxy follows only the low half.
   define(PCI_BASE_ADDRESS_0, 4, PCI_BASE_ADDRESS_MEM_PREFETCH, ~static_cast<u32>(kBarBytes - 1));

@@ -63,11 +63,23 @@ struct SrqConfig {
   Iova doorbell_record{};
 };
 
-// The values are those of the QP context.
-enum class Service : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kSmi = 7, kGsi = 8, kUmr = 12 };
+// The values are those of the QP context. A raw QP is an Ethernet function's SQ, or its RQ.
+enum class Service : u8 {
+  kRc = 0,
+  kUc = 1,
+  kUd = 2,
+  kXrc = 3,
+  kSmi = 7,
+  kGsi = 8,
+  kRaw = 9,
+  kUmr = 12
+};
 // The special QPs are QP0 and QP1, whose messages always go as packets.
 constexpr bool is_special(Service service) {
   return service == Service::kSmi || service == Service::kGsi;
+}
+constexpr bool runs_in_daemon(Service service) {
+  return service >= Service::kSmi && service <= Service::kRaw;
 }
 
 enum class QpState : u8 { kReset = 0, kInit = 1, kRtr = 2, kRts = 3, kSqError = 4, kError = 6 };
@@ -81,7 +93,8 @@ struct QpConfig {
   bool reserved_lkey = false;  // The context calls this rlky,
   bool fast_register = false;  // and this fre.
   bool block_own_multicast = false;
-  u8 log_sq_size = 0;  // This counts 64-byte blocks, which follow the receive queue.
+  bool flushes = true;  // An SQ or RQ may choose to complete nothing after an error.
+  u8 log_sq_size = 0;   // This counts 64-byte blocks, which follow the receive queue.
   u8 log_rq_size = 0;
   u8 log_rq_stride = 4;      // This counts a WQE's bytes.
   u8 requester_scatter = 0;  // A CQE may carry this many bytes: 0, 32 or 64.

@@ -254,7 +254,7 @@ struct AdapterState {
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 4;
+inline constexpr u64 kArenaRevision = 5;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(sizeof(AdapterState) <= kAdapterBytes && sizeof(FabricState) <= kAdapterBytes);

@@ -35,7 +35,7 @@ void run_claimed(Worker& worker, AdapterState& adapter, Qp& qp) {
 [[gnu::noinline]] void run(Worker& worker, AdapterState& adapter, Qp& qp) {
   // A worker that is inside already is a bystander, or has been interrupted by a signal handler.
   if (worker.inside() || adapter.daemon_only.load(std::memory_order_relaxed) ||
-      is_special(qp.config.service)) {
+      runs_in_daemon(qp.config.service)) {
     return hand_on(worker, adapter, qp, Halt::kRefused);
   }
   if (enter_queue(worker, adapter, qp)) return run_claimed(worker, adapter, qp);

@@ -18,7 +18,7 @@ HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name 
 OURS = "".join(header.read_text() for header in HEADERS)
 MAILBOX = (ROOT / "hw/layout/mailbox.h").read_text()
 OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xrcd"}
-OBJECT_NUMBERS |= {"TransportDomain", "Tisn", "Tirn", "Sqn", "Rqn"}
+OBJECT_NUMBERS |= {"TransportDomain", "Tisn", "Tirn", "Sqn", "Rqn", "Rqtn"}
 
 # Linux repeats the common header in each command.
 STANDS_FOR = {"MboxIn": "DeallocPdIn", "MboxOut": "DeallocPdOut"}
@@ -104,7 +104,7 @@ LINUX = linux_source()
 BODIES = {
     plain(name): (kind, body)
     for kind, name, body in re.findall(
-        r"^(struct|union) mlx5_ifc_(\w+)_bits\s*\{(.*?)^\};", LINUX, re.S | re.M
+        r"^(struct|union) mlx5_ifc_(\w+?)(?:_bits)?\s*\{(.*?)^\};", LINUX, re.S | re.M
     )
 }
 CONSTANTS = {
@@ -117,7 +117,7 @@ def linux_layout(name):
     """The bit and width of each field, and the size in bits."""
     kind, body = BODIES[plain(name)]
     fields, size = {}, 0
-    pattern = r"(?:u8|(?:struct|union)\s+mlx5_ifc_(\w+)_bits)\s+(\w+)((?:\[\w*\])*);"
+    pattern = r"(?:u8|(?:struct|union)\s+mlx5_ifc_(\w+?)(?:_bits)?)\s+(\w+)((?:\[\w*\])*);"
     for nested, field, dimensions in re.findall(pattern, body):
         width = linux_layout(nested)[1] if nested else 1
         for count in re.findall(r"\[(\w*)\]", dimensions):

@@ -42,6 +42,7 @@ void Adapter::reset() {
   core_.events.clear();
   core_.state.ports[1].roce = {};
   has_roce_ = false;
+  nic_.settings() = {};
 }
 
 bool Adapter::dma_read(Iova from, Bytes to) {

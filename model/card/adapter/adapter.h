@@ -4,6 +4,7 @@
 #include "model/card/adapter/cq_table.h"
 #include "model/card/adapter/key_table.h"
 #include "model/card/adapter/srq_table.h"
+#include "model/card/nic/nic.h"
 #include "model/transport/privileged/receiver.h"
 
 namespace uhca::model {
@@ -52,6 +53,7 @@ class Adapter final : private Endpoint {
   KeyTable& keys() { return keys_; }
   CqTable& cqs() { return cqs_; }
   SrqTable& srqs() { return srqs_; }
+  Nic& nic() { return nic_; }
   void destroy_srq(SrqNumber srq);  // It also takes the SRQ from any QP that is using it.
 
   // QP0 and QP1 have ordinary numbers, and become a port's special QPs by their service in INIT.
@@ -70,6 +72,7 @@ class Adapter final : private Endpoint {
 
   // An Ethernet function takes RoCE packets only while RoCE is enabled. reset() undoes both.
   void enable_roce(bool enabled) { has_roce_ = enabled; }
+  bool has_roce() const { return has_roce_; }
   void set_roce_address(u32 index, const RoceAddress& address);
   const RoceAddress& roce_address(u32 index) const { return core_.state.ports[1].roce.at(index); }
 
@@ -107,6 +110,7 @@ class Adapter final : private Endpoint {
   RouteTable routes_{core_};
   Supervisor supervisor_{core_, routes_};
   Receiver receiver_{core_, supervisor_};
+  Nic nic_{core_, supervisor_};
 
   NumberPool qps_{0x10, 1 << kLogMaxQps};
   std::vector<u32> haunted_;  // A thread is still in the send queues of these destroyed QPs.

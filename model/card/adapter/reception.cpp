@@ -59,7 +59,7 @@ void Adapter::receive_roce_frame(const Packet& frame) {
                                                               : receive_frame(frame);
 }
 
-void Adapter::receive_frame(const Packet& /*packet*/) {}
+void Adapter::receive_frame(const Packet& packet) { nic_.receive(encode_frame(packet)); }
 
 void Adapter::receive_for_group(u8 port, const Packet& packet) {
   const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
@@ -84,7 +84,8 @@ void Adapter::receive_for_qp(u8 port, const Packet& packet) {
     return core_.explain("a MAD was dropped: the port requires a GRH");
   const bool special = number <= 1;
   if (special) number = special_qps_[port][number];
-  if (!qps_.in_use(number) || special != (special_slot(core_.state.qps[number]) != nullptr)) {
+  if (!qps_.in_use(number) || core_.state.qps[number].config.service == Service::kRaw ||
+      special != (special_slot(core_.state.qps[number]) != nullptr)) {
     if (special || reliable(packet.transport)) return;
     return core_.explain(fmt::format("a message was dropped: there is no QP {:#x}", number));
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "model/card/firmware/firmware.h"
+#include "model/card/nic/frame_wqe.h"
 
 namespace uhca::model {
 namespace {
@@ -62,8 +63,7 @@ void describe_features(Bytes caps, u8 port_count) {
 void describe_profile(CapabilitySet& set, const Quirks& quirks) {
   const Bytes caps = set.general;
   const Generation& generation = quirks.generation;
-  Cap::PortType::set(caps,
-                     quirks.has_infiniband() ? hw::PortType::kInfiniBand : hw::PortType::kEthernet);
+  Cap::PortType::set(caps, quirks.ethernet ? hw::PortType::kEthernet : hw::PortType::kInfiniBand);
   Cap::IbVirt::set(caps, quirks.ib_virt());
   Cap::Dtor::set(caps, quirks.states_timeouts());
   Cap::StatRateSupport::set(caps, generation.static_rates);
@@ -75,9 +75,64 @@ void describe_profile(CapabilitySet& set, const Quirks& quirks) {
   Cap::SqTsFormat::set(caps, quirks.clocks);
   Cap::RqTsFormat::set(caps, quirks.clocks);
   // Linux takes the clock of a program's QP from RoCE's capabilities alone, so a card that lacks
-  // the usual clock must have them. They offer no version of RoCE.
-  Cap::Roce::set(caps, quirks.clocks == hw::Clocks::kRealTime);
+  // the usual clock must have them. On InfiniBand they offer no version of RoCE.
+  Cap::Roce::set(caps, quirks.ethernet || quirks.clocks == hw::Clocks::kRealTime);
   hw::RoceCap::QpTsFormat::set(set.roce, quirks.clocks);
+}
+
+void describe_raw_queues(CapabilitySet& set, bool small) {
+  const Bytes caps = set.general;
+  const u32 log_objects = small ? 7 : 14;
+  set_flags<Cap::EthNetOffloads, Cap::NicFlowTable, Cap::DisableLocalLbUc, Cap::DisableLocalLbMc,
+            Cap::ModifyRqCounterSetId>(caps);
+  Cap::LogMaxTransportDomain::set(caps, log_objects);
+  Cap::LogMaxSq::set(caps, log_objects);
+  Cap::LogMaxRq::set(caps, log_objects);
+  Cap::LogMaxTis::set(caps, log_objects);
+  Cap::LogMaxTir::set(caps, log_objects);
+  Cap::LogMaxRqt::set(caps, log_objects);
+  Cap::LogMaxRqtSize::set(caps, 11);
+  Cap::LogMaxCurrentUcList::set(caps, 7);
+  Cap::LogMaxCurrentMcList::set(caps, 11);
+  Cap::LogMaxVlanList::set(caps, 11);
+
+  // Linux makes no network interface for a card that lacks checksums, VLANs, large sends or RSS.
+  using Offloads = hw::PerProtocolNetworkingOffloadCaps;
+  set_flags<Offloads::CsumCap, Offloads::CqeChecksumFull, Offloads::VlanCap,
+            Offloads::WqeVlanInsert, Offloads::SelfLbEnModifiable>(set.offloads);
+  Offloads::MaxLsoCap::set(set.offloads, kLogLongestLargeSend);
+  Offloads::RssIndTblCap::set(set.offloads, Cap::LogMaxRqtSize::get(caps));
+  Offloads::WqeInlineMode::set(set.offloads, hw::InlineModeRule::kNotRequired);
+}
+
+void describe_steering(Bytes caps) {
+  using Table = hw::FlowTablePropLayout;
+  using Can = hw::FlowTableFieldsSupported;
+  set_flags<hw::FlowTableNicCap::NicRxMultiPathTirs, hw::FlowTableNicCap::NicRxMultiPathTirsFts>(
+      caps);
+  const Bytes table = hw::FlowTableNicCap::FlowTablePropertiesNicReceive::of(caps);
+  set_flags<Table::FtSupport, Table::FlowModifyEn, Table::ModifyRoot,
+            Table::IdentifiedMissTableMode, Table::FlowTableModify>(table);
+  Table::LogMaxFtSize::set(table, 16);
+  Table::LogMaxFtNum::set(table, 10);
+  Table::MaxFtLevel::set(table, 255);
+  Table::LogMaxDestination::set(table, 8);
+  set_flags<Can::OuterDmac, Can::OuterSmac, Can::OuterEtherType, Can::OuterIpVersion,
+            Can::OuterFirstPrio, Can::OuterFirstCfi, Can::OuterFirstVid, Can::OuterIpv4Ttl,
+            Can::OuterSip, Can::OuterDip, Can::OuterFrag, Can::OuterIpProtocol, Can::OuterIpEcn,
+            Can::OuterIpDscp, Can::OuterUdpSport, Can::OuterUdpDport, Can::OuterTcpSport,
+            Can::OuterTcpDport>(Table::FtFieldSupport::of(table));
+}
+
+void describe_roce(Bytes caps) {
+  using hw::RoceCap;
+  RoceCap::SwRRoceSrcUdpPort::set(caps, true);
+  RoceCap::L3Type::set(caps, hw::kRoceOverIpv4 | hw::kRoceOverIpv6);
+  RoceCap::RoceVersion::set(caps, hw::kHasRoceV1 | hw::kHasRoceV2);
+  RoceCap::RRoceDestUdpPort::set(caps, kRocePort);
+  RoceCap::RRoceMinSrcUdpPort::set(caps, kLeastRoceSourcePort);
+  RoceCap::RRoceMaxSrcUdpPort::set(caps, RoceCap::RRoceMaxSrcUdpPort::kMax);
+  RoceCap::RoceAddressTableSize::set(caps, kRoceAddresses);
 }
 
 Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
@@ -90,6 +145,12 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
       return set.device_memory;
     case hw::CapabilityType::kRoce:
       if (Cap::Roce::get(set.general) != 0) return set.roce;
+      break;
+    case hw::CapabilityType::kEthernetOffloads:
+      if (Cap::EthNetOffloads::get(set.general) != 0) return set.offloads;
+      break;
+    case hw::CapabilityType::kFlowTable:
+      if (Cap::NicFlowTable::get(set.general) != 0) return set.flow_table;
       break;
     default:
       break;
@@ -112,6 +173,11 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
   describe_limits(set.general, quirks.small_capabilities);
   describe_features(set.general, port_count);
   describe_profile(set, quirks);
+  if (quirks.ethernet) {
+    describe_roce(set.roce);
+    describe_raw_queues(set, quirks.small_capabilities);
+    describe_steering(set.flow_table);
+  }
 
   hw::AtomicCaps::AtomicOperations::set(set.atomic, hw::kAtomicCompareSwap | hw::kAtomicFetchAdd);
   hw::AtomicCaps::AtomicSizeQp::set(set.atomic, hw::kAtomicSize8Bytes);
@@ -132,6 +198,7 @@ CapabilitySet default_capabilities(const CapabilitySet& maximum) {
   CapabilitySet set = maximum;
   Cap::CmdifChecksum::set(set.general, 1);  // The card signs its replies, and checks nothing.
   hw::AtomicCaps::AtomicReq8BEndiannessMode::set(set.atomic, 0);
+  hw::RoceCap::SwRRoceSrcUdpPort::set(set.roce, false);
   return set;
 }
 
@@ -159,6 +226,9 @@ Checked<> Firmware::set_hca_cap(Exchange command) {
   } else if (op_mod == capability_op_mod(hw::CapabilityType::kAtomic)) {
     TRY(choose_capability<hw::AtomicCaps::AtomicReq8BEndiannessMode>(
         "atomic_req_8B_endianness_mode", caps, most, wanted));
+  } else if (op_mod == capability_op_mod(hw::CapabilityType::kRoce)) {
+    TRY(choose_capability<hw::RoceCap::SwRRoceSrcUdpPort>("sw_r_roce_src_udp_port", caps, most,
+                                                          wanted));
   } else {
     return refuse(hw::Status::kBadParameter, "op_mod {:#x} names nothing that can be set", op_mod);
   }

@@ -5,6 +5,7 @@
 #include "base/byte_order.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
+#include "hw/layout/nic_vport.h"
 #include "hw/layout/port.h"
 #include "hw/layout/q_counter.h"
 
@@ -87,13 +88,66 @@ constexpr std::array kCommandRows{
     row<hw::AllocQCounterIn>(&Firmware::alloc_q_counter),
     row<hw::DeallocQCounterIn>(&Firmware::dealloc_q_counter),
     row<hw::QueryQCounterIn>(&Firmware::query_q_counter),
+    row<hw::QueryVportCounterIn>(&Firmware::query_vport_counter),
+};
+
+constexpr std::array kInfiniBandRows{
     row<hw::MadIfcIn>(&Firmware::mad_ifc),
     row<hw::QueryHcaVportContextIn>(&Firmware::query_vport_context),
     row<hw::ModifyHcaVportContextIn>(&Firmware::modify_vport_context),
     row<hw::QueryHcaVportGidIn>(&Firmware::query_vport_gid),
     row<hw::QueryHcaVportPkeyIn>(&Firmware::query_vport_pkey),
-    row<hw::QueryVportCounterIn>(&Firmware::query_vport_counter),
 };
+
+constexpr std::array kEthernetRows{
+    row<hw::QueryNicVportContextIn>(&Firmware::query_nic_vport_context),
+    row<hw::ModifyNicVportContextIn>(&Firmware::modify_nic_vport_context),
+    row<hw::QueryVportStateIn>(&Firmware::query_vport_state),
+    row<hw::SetRoceAddressIn>(&Firmware::set_roce_address),
+    row<hw::AllocTransportDomainIn>(&Firmware::alloc_transport_domain),
+    row<hw::DeallocTransportDomainIn>(&Firmware::dealloc_transport_domain),
+    row<hw::CreateTisIn>(&Firmware::create_tis),
+    row<hw::ModifyTisIn>(&Firmware::modify_tis),
+    row<hw::DestroyTisIn>(&Firmware::destroy_tis),
+    row<hw::CreateSqIn>(&Firmware::create_sq),
+    row<hw::ModifySqIn>(&Firmware::modify_sq),
+    row<hw::QuerySqIn>(&Firmware::query_sq),
+    row<hw::DestroySqIn>(&Firmware::destroy_sq),
+    row<hw::CreateRqIn>(&Firmware::create_rq),
+    row<hw::ModifyRqIn>(&Firmware::modify_rq),
+    row<hw::QueryRqIn>(&Firmware::query_rq),
+    row<hw::DestroyRqIn>(&Firmware::destroy_rq),
+    row<hw::CreateRqtIn>(&Firmware::create_rqt),
+    row<hw::ModifyRqtIn>(&Firmware::modify_rqt),
+    row<hw::DestroyRqtIn>(&Firmware::destroy_rqt),
+    row<hw::CreateTirIn>(&Firmware::create_tir),
+    row<hw::ModifyTirIn>(&Firmware::modify_tir),
+    row<hw::DestroyTirIn>(&Firmware::destroy_tir),
+    row<hw::CreateFlowTableIn>(&Firmware::create_flow_table),
+    row<hw::ModifyFlowTableIn>(&Firmware::modify_flow_table),
+    row<hw::DestroyFlowTableIn>(&Firmware::destroy_flow_table),
+    row<hw::SetFlowTableRootIn>(&Firmware::set_flow_table_root),
+    row<hw::CreateFlowGroupIn>(&Firmware::create_flow_group),
+    row<hw::DestroyFlowGroupIn>(&Firmware::destroy_flow_group),
+    row<hw::SetFteIn>(&Firmware::set_flow_table_entry),
+    row<hw::DeleteFteIn>(&Firmware::delete_flow_table_entry),
+};
+
+const CommandRow* find_row(std::span<const CommandRow> rows, hw::Opcode opcode) {
+  const auto found = std::ranges::find(rows, opcode, &CommandRow::opcode);
+  return found == rows.end() ? nullptr : &*found;
+}
+
+Checked<const CommandRow*> row_for(hw::Opcode opcode, bool is_ethernet) {
+  if (const CommandRow* common = find_row(kCommandRows, opcode)) return common;
+  const CommandRow* infiniband = find_row(kInfiniBandRows, opcode);
+  const CommandRow* ethernet = find_row(kEthernetRows, opcode);
+  if (const CommandRow* own = is_ethernet ? ethernet : infiniband) return own;
+  if (infiniband == nullptr && ethernet == nullptr)
+    return refuse(Status::kBadOpcode, "no such command");
+  return refuse(Status::kBadOpcode, "this is for an {} port",
+                is_ethernet ? "InfiniBand" : "Ethernet");
+}
 
 // Firmware keeps these objects in the pages that the driver lends it.
 bool needs_pages(hw::Opcode opcode) {
@@ -115,8 +169,10 @@ Firmware::Firmware(Adapter& adapter, Fabric& network, EventQueues& events, const
       network(network),
       events(events),
       quirks(quirks),
-      maximum(maximum_capabilities(quirks, network.topology()[adapter.node()].port_count())),
-      current(default_capabilities(maximum)) {}
+      maximum(maximum_capabilities(quirks, adapter.port_count())),
+      current(default_capabilities(maximum)) {
+  restore_port();
+}
 
 bool Firmware::ready_for(ConstBytes in) {
   constexpr u8 kInternalErrorSyndrome = 1;
@@ -128,8 +184,7 @@ bool Firmware::ready_for(ConstBytes in) {
 
 Checked<> Firmware::execute(ConstBytes in, Bytes out) {
   const hw::Opcode opcode = hw::opcode_of(in);
-  const auto* command = std::ranges::find(kCommandRows, opcode, &CommandRow::opcode);
-  if (command == kCommandRows.end()) return refuse(Status::kBadOpcode, "no such command");
+  const CommandRow* command = TRY(row_for(opcode, quirks.ethernet));
   if ((command->phases & phase) == 0) {
     return refuse(Status::kBadSystemState, "not allowed {}", phase_text(phase));
   }
@@ -164,6 +219,20 @@ void Firmware::crash(u8 syndrome) {
 Checked<u8> valid_port(const Firmware& firmware, u32 port) {
   TRY(in_range("the port", port, 1, firmware.cap<hw::CmdHcaCap::NumPorts>()));
   return port;
+}
+
+Checked<> register_size(ConstBytes contents, size_t bytes) {
+  if (contents.size() >= bytes) return {};
+  return refuse(Status::kBadInputLength, "the register has {} bytes, not {}", bytes,
+                contents.size());
+}
+
+// A card with only the free-running clock is older than the field, and takes nothing but zero.
+Checked<> check_timestamp_format(hw::Clocks clocks, u32 format) {
+  using enum hw::TimestampFormat;
+  return in_range("ts_format", format,
+                  raw(clocks == hw::Clocks::kRealTime ? kDefault : kFreeRunning),
+                  raw(clocks == hw::Clocks::kFreeRunning ? kFreeRunning : kRealTime));
 }
 
 Checked<RingPages> RingPages::read(ConstBytes list, u32 log_page_size, u32 page_offset, u64 bytes) {

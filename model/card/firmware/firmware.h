@@ -18,10 +18,15 @@ struct CapabilitySet {
   Context<hw::CmdHcaCap> atomic{};
   Context<hw::CmdHcaCap> roce{};
   Context<hw::CmdHcaCap> device_memory{};
+  Context<hw::PerProtocolNetworkingOffloadCaps> offloads{};
+  Context<hw::FlowTableNicCap> flow_table{};
 };
 
 inline constexpr u32 kBootPages = 6;
 inline constexpr u32 kInitPages = 70;  // The driver needs more than one mailbox to list so many.
+
+// This is the least MTU of IPv4, with a frame's overhead.
+inline constexpr u32 kLeastFrameLimit = 68 + kFrameOverheadBytes;
 
 struct PageAccount {
   std::set<u64> held;
@@ -53,6 +58,11 @@ struct Firmware {
   Checked<> execute(ConstBytes in, Bytes out);
   void destroy_objects();
   void crash(u8 syndrome);
+  // Gives an Ethernet port the settings that it has before a driver makes its own.
+  void restore_port();
+
+  PortId ethernet_port() const { return adapter.function().port(1); }
+  NicSettings& nic() { return adapter.nic().settings(); }
 
   template <class Capability>
   u32 cap() const {
@@ -75,6 +85,12 @@ struct Firmware {
   Handler alloc_q_counter, dealloc_q_counter, query_q_counter;
   Handler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid, query_vport_pkey,
       query_vport_counter, access_register;
+  Handler query_nic_vport_context, modify_nic_vport_context, query_vport_state, set_roce_address;
+  Handler alloc_transport_domain, dealloc_transport_domain, create_tis, modify_tis, destroy_tis,
+      create_sq, modify_sq, query_sq, destroy_sq, create_rq, modify_rq, query_rq, destroy_rq;
+  Handler create_rqt, modify_rqt, destroy_rqt, create_tir, modify_tir, destroy_tir;
+  Handler create_flow_table, modify_flow_table, destroy_flow_table, set_flow_table_root,
+      create_flow_group, destroy_flow_group, set_flow_table_entry, delete_flow_table_entry;
 
   Adapter& adapter;
   Fabric& network;
@@ -97,6 +113,8 @@ bool has_pages_for_another_object(Firmware& firmware);
 void offer_spare_pages(Firmware& firmware);
 
 Checked<u8> valid_port(const Firmware& firmware, u32 port);
+Checked<> register_size(ConstBytes contents, size_t bytes);
+Checked<> check_timestamp_format(hw::Clocks clocks, u32 format);
 Checked<SrqRecord*> find_srq(Firmware& firmware, u32 number, bool xrc);
 
 // A queue's memory, from the list of pages that ends a command.

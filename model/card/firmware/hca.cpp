@@ -49,6 +49,7 @@ Checked<> Firmware::init_hca(Exchange /*command*/) {
 Checked<> Firmware::teardown_hca(Exchange command) {
   TRY(must_be_zero("profile", hw::TeardownHcaIn::Profile::get(command.in)));
   destroy_objects();
+  restore_port();
   pages = {.held = std::move(pages.held), .busy = true};
   phase = kEnabled;
   return {};

@@ -10,8 +10,10 @@
 #include "base/use.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/qp.h"
+#include "hw/layout/raw_queues.h"
 #include "hw/layout/srq.h"
 #include "model/card/firmware/refusal.h"
+#include "model/card/nic/steering.h"
 #include "model/shared/config.h"
 
 namespace uhca::model {
@@ -112,6 +114,41 @@ struct MemoryRecord : FirmwareObject {
   u64 size = 0;
 };
 
+struct TisRecord : FirmwareObject {
+  u32 domain_number = 0;
+  Use domain;
+};
+
+// This is an SQ or an RQ. Its context has the state that the driver last asked for.
+struct RawQueueRecord : FirmwareObject {
+  Context<hw::Sqc> context{};
+  Use pd;
+  Use cq;
+  Use tis;
+};
+
+struct RqtRecord : FirmwareObject {
+  u32 most = 0;
+  std::vector<Use> rqs;
+};
+
+struct TirRecord : FirmwareObject {
+  Use domain;
+  Use target;
+};
+
+struct FlowGroupRecord : FirmwareObject {
+  u32 first = 0;  // The group has the entries from this index
+  u32 last = 0;   // through this one.
+  FlowHeaders mask{};
+};
+
+struct FlowTableRecord : FirmwareObject {
+  u32 level = 0;
+  u32 log_size = 0;
+  ObjectTable<FlowGroupRecord> groups{"flow group"};
+};
+
 // Each table comes after those whose objects it uses, so the destructor ends the users first.
 struct Objects {
   ObjectTable<FirmwareObject> uars{"UAR"};
@@ -124,6 +161,13 @@ struct Objects {
   ObjectTable<SrqRecord> srqs{"SRQ"};
   ObjectTable<QpRecord> qps{"QP"};
   std::map<Gid, std::map<u32, Use>> groups;  // Each multicast group has these QPs.
+  ObjectTable<FirmwareObject> transport_domains{"transport domain"};
+  ObjectTable<TisRecord> tises{"TIS"};
+  ObjectTable<RawQueueRecord> sqs{"SQ"};
+  ObjectTable<RawQueueRecord> rqs{"RQ"};
+  ObjectTable<RqtRecord> rqts{"RQT"};
+  ObjectTable<TirRecord> tirs{"TIR"};
+  ObjectTable<FlowTableRecord> flow_tables{"flow table"};
 
   size_t count() const { return keys.size() + cqs.size() + srqs.size() + qps.size(); }
 };

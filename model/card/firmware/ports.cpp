@@ -6,7 +6,7 @@
 #include "hw/layout/port.h"
 #include "ib/mad.h"
 #include "ib/subnet.h"
-#include "model/card/firmware/firmware.h"
+#include "model/card/firmware/ethernet_port.h"
 
 namespace uhca::model {
 namespace {
@@ -15,7 +15,7 @@ using ib::PortInfo;
 using SmpAttribute = std::array<u8, ib::Smp::Data::kWidth / 8>;
 
 Checked<PortId> port_id(const Firmware& firmware, u32 number) {
-  return PortId{firmware.adapter.node(), TRY(valid_port(firmware, number))};
+  return firmware.adapter.function().port(TRY(valid_port(firmware, number)));
 }
 
 // A driver may leave the port number at zero, which means the first port.
@@ -99,12 +99,6 @@ u32 speed_bit(ConstBytes info, ConstBytes mellanox_info) {
   return PortInfo::SpeedActive::get(info);
 }
 
-Checked<> register_size(ConstBytes contents, size_t bytes) {
-  if (contents.size() >= bytes) return {};
-  return refuse(hw::Status::kBadInputLength, "the register has {} bytes, not {}", bytes,
-                contents.size());
-}
-
 Checked<> read_port_register(Firmware& firmware, hw::RegisterId id, Bytes contents, size_t bytes) {
   TRY(register_size(contents, bytes));
   // Every port register has the port's number where PCAP has it.
@@ -146,7 +140,17 @@ void state_timeouts(Bytes contents) {
   seconds(DtorReg::ReclaimVfsPagesTo::of(contents), 120);
 }
 
+// An Ethernet port has InfiniBand's group of counters too, which Linux shows for RoCE.
+bool is_for_ethernet_port(const Firmware& firmware, hw::RegisterId id, ConstBytes contents) {
+  constexpr u32 kPortRegisters = 0x50;  // This is the high byte of their numbers.
+  return firmware.quirks.ethernet && raw(id) >> 8 == kPortRegisters &&
+         (id != hw::RegisterId::kPpcnt ||
+          hw::PpcntReg::Grp::get(contents) != hw::kInfiniBandPortCounters);
+}
+
 Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes contents) {
+  if (is_for_ethernet_port(firmware, id, contents))
+    return read_ethernet_register(firmware, id, contents);
   switch (id) {
     case hw::RegisterId::kPmtu:
     case hw::RegisterId::kPvlc:
@@ -161,7 +165,7 @@ Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes co
       state_timeouts(contents);
       return {};
     case hw::RegisterId::kNodeDescription:
-      TRY(require_ib_virt(firmware));
+      if (!firmware.quirks.ethernet) TRY(require_ib_virt(firmware));
       TRY(register_size(contents, hw::kNodeDescriptionBytes));
       std::ranges::copy(ask_agent(firmware, TRY(port_id(firmware, 1)), UMAD_SM_ATTR_NODE_DESC),
                         contents.begin());
@@ -181,6 +185,8 @@ Checked<> read_firmware_register(Firmware& firmware, hw::RegisterId id, Bytes co
 }
 
 Checked<> write_firmware_register(Firmware& firmware, hw::RegisterId id, ConstBytes contents) {
+  if (is_for_ethernet_port(firmware, id, contents))
+    return write_ethernet_register(firmware, id, contents);
   if (id == hw::RegisterId::kPcap) {
     TRY(require_ib_virt(firmware, false));
     TRY(register_size(contents, hw::PcapReg::kBytes));
@@ -301,8 +307,8 @@ Checked<> Firmware::query_vport_counter(Exchange command) {
   using Out = hw::QueryVportCounterOut;
   using hw::TrafficCounter;
   TRY(must_be_zero("clear", hw::QueryVportCounterIn::Clear::get(command.in)));
-  const PortCounters all =
-      network.counters(TRY(vport_id<hw::QueryVportCounterIn>(*this, command.in)));
+  PortCounters all = network.counters(TRY(vport_id<hw::QueryVportCounterIn>(*this, command.in)));
+  if (quirks.ethernet) report_frame_counts(*this, all, command.out);
   // The port does not count multicast bytes apart, so all of them show as unicast.
   const Bytes received = Out::ReceivedIbUnicast::of(command.out);
   const Bytes sent = Out::TransmittedIbUnicast::of(command.out);

@@ -20,6 +20,8 @@ Checked<Service> read_service(ConstBytes context) {
     case Service::kGsi:
     case Service::kUmr:
       return service;
+    case Service::kRaw:
+      break;
   }
   return refuse(hw::Status::kBadParameter, "there is no service type {}", Qpc::St::get(context));
 }
@@ -35,14 +37,6 @@ Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) 
     return Qpc::NoSq::get(context) != 0 ? ReceiveSource::kXrcSrq : ReceiveSource::kNone;
   }
   return refuse(hw::Status::kBadParameter, "rq_type {} does not suit the service", raw(type));
-}
-
-// A card with only the free-running clock is older than the field, and takes nothing but zero.
-Checked<> check_timestamp_format(hw::Clocks clocks, u32 format) {
-  using enum hw::TimestampFormat;
-  return in_range("ts_format", format,
-                  raw(clocks == hw::Clocks::kRealTime ? kDefault : kFreeRunning),
-                  raw(clocks == hw::Clocks::kFreeRunning ? kFreeRunning : kRealTime));
 }
 
 Checked<u8> scatter_bytes(u32 code, u32 up_to_32, u32 up_to_64) {
@@ -134,6 +128,8 @@ Checked<> Firmware::create_qp(Exchange command) {
   TRY(check_timestamp_format(quirks.clocks, Qpc::TsFormat::get(context)));
   QpRecord record;
   record.config = TRY(decode_qp(context));
+  if (quirks.ethernet && record.config.service == Service::kSmi)
+    return refuse(hw::Status::kBadParameter, "an Ethernet port has no QP0");
   std::ranges::copy(context, record.context.begin());
   const RingPages ring =
       TRY(RingPages::read(hw::CreateQpIn::Pas::of(command.in), Qpc::LogPageSize::get(context),
@@ -180,7 +176,8 @@ Checked<> Firmware::attach_to_mcg(Exchange command) {
   if (record.config.service != Service::kUd) {
     return refuse(hw::Status::kBadParameter, "QP {:#x} is not UD, so it cannot join a group", qp);
   }
-  TRY(must_be("the multicast GID's first byte", gid[0], 0xff));
+  if (!quirks.ethernet || !is_group(gid))
+    TRY(must_be("the multicast GID's first byte", gid[0], 0xff));
   auto& groups = objects.groups;
   const auto group = groups.find(gid);
   if (group != groups.end() && group->second.contains(qp)) return {};

@@ -79,6 +79,8 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
     copy_fields<Qpc::RemoteQpn, Qpc::NextRcvPsn, Qpc::LogRraMax, Qpc::MinRnrNak>(context, change);
     copy_fields<Ads::Rlid, Ads::Mlid, Ads::Sl, Ads::Grh, Ads::SrcAddrIndex, Ads::StatRate,
                 Ads::HopLimit, Ads::Tclass, Ads::FlowLabel>(path, new_path);
+    copy_fields<Ads::Rmac4732, Ads::Rmac310, Ads::UdpSport, Ads::EthPrio, Ads::Dscp>(path,
+                                                                                     new_path);
     Ads::RgidRip::set(path, Ads::RgidRip::of(new_path));
   } else if (opcode == hw::Opcode::kRtr2rtsQp) {
     copy_fields<Qpc::NextSendPsn, Qpc::LogSraMax, Qpc::RetryCount, Qpc::RnrRetry,
@@ -91,7 +93,8 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   using Cap = hw::CmdHcaCap;
   const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
   TRY(valid_port(firmware, Ads::VhcaPortNum::get(path)));
-  TRY(at_most("pkey_index", Ads::PkeyIndex::get(path), kHostPkeys - 1));
+  TRY(at_most("pkey_index", Ads::PkeyIndex::get(path),
+              firmware.quirks.ethernet ? 0 : kHostPkeys - 1));
   TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
   TRY(at_most("deth_sqpn", Qpc::DethSqpn::get(context), 1));
   if (Qpc::Rae::get(context) != 0) {
@@ -106,11 +109,49 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
       (firmware.cap<Cap::StatRateSupport>() >> rate & 1) == 0) {
     return refuse(hw::Status::kBadParameter, "the card has no static rate of code {}", rate);
   }
+  if (firmware.quirks.ethernet) return {};
   if (firmware.quirks.requires_grh && Ads::Grh::get(path) == 0 &&
       is_connected_service(static_cast<Service>(Qpc::St::get(context)))) {
     return refuse(hw::Status::kBadParameter, "the port requires a GRH, and the path has none");
   }
   return at_most("src_addr_index", Ads::SrcAddrIndex::get(path), kHostGids - 1);
+}
+
+bool drivers_choose_ports(const Firmware& firmware) {
+  return hw::RoceCap::SwRRoceSrcUdpPort::get(firmware.current.roce) != 0;
+}
+
+// Checks the path that INIT2RTR gives a RoCE connection, and completes it.
+Checked<> settle_roce_path(const Firmware& firmware, QpNumber qp, Bytes context) {
+  const Bytes path = Qpc::PrimaryAddressPath::of(context);
+  if (!firmware.adapter.has_roce())
+    return refuse(hw::Status::kBadSystemState, "RoCE is not enabled on the virtual port");
+  const u32 index = Ads::SrcAddrIndex::get(path);
+  TRY(at_most("src_addr_index", index, kRoceAddresses - 1));
+  const RoceAddress& own = firmware.adapter.roce_address(index);
+  if (own.is_empty())
+    return refuse(hw::Status::kBadParameter, "entry {} of the GID table is empty", index);
+  if (own.version != RoceVersion::kV2) return {};
+  if (is_ipv4(own.gid) != is_ipv4(from_bytes<Gid>(Ads::RgidRip::of(path)))) {
+    return refuse(hw::Status::kBadParameter,
+                  "of GID {} and the destination, one is IPv4 and the other IPv6", index);
+  }
+  Ads::Tclass::set(path, Ads::Dscp::get(path) << 2 | (Ads::Tclass::get(path) & 3));
+  if (!drivers_choose_ports(firmware)) {
+    const QpNumber peer{Qpc::RemoteQpn::get(context)};
+    Ads::UdpSport::set(path, source_port_for(flow_label_for(qp, peer)));
+  }
+  return in_range("udp_sport", Ads::UdpSport::get(path), kLeastRoceSourcePort, Ads::UdpSport::kMax);
+}
+
+void decode_roce_path(ConstBytes context, AddressVector& vector) {
+  const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
+  vector.is_roce = vector.global = true;
+  vector.dlid = {};
+  vector.path_bits = 0;
+  vector.sl = Ads::EthPrio::get(path);
+  vector.mac = mac_numbered(Field<Ads::Rmac4732::kBit, 48>::get(path));
+  vector.source_port = Ads::UdpSport::get(path);
 }
 
 QpAttributes decode_attributes(ConstBytes context) {
@@ -200,10 +241,14 @@ Checked<> Firmware::modify_qp(Exchange command) {
     TRY(objects.counter_sets.find(set));
   }
 
+  const bool is_roce = quirks.ethernet && is_connected_service(service);
+  if (is_roce && transition.to == QpState::kRtr) TRY(settle_roce_path(*this, qp, context));
+
   if (transition.from == QpState::kReset) TRY(leave_reset(*this, qp, record, context));
-  if (!adapter.modify_qp(qp, transition.from, transition.to, decode_attributes(context))) {
+  QpAttributes attributes = decode_attributes(context);
+  if (is_roce) decode_roce_path(context, attributes.path);
+  if (!adapter.modify_qp(qp, transition.from, transition.to, attributes))
     return wrong_qp_state(*this, qp);
-  }
   record.context = context;
   return {};
 }

@@ -20,7 +20,7 @@ struct Quirks {
   std::optional<bool> chosen_ib_virt;
   bool requires_grh = false;
   hw::Clocks clocks = hw::Clocks::kFreeRunning;
-  bool ethernet = false;
+  bool ethernet = false;  // A card sets this to what its fabric is.
   bool function_reset = true;
 
   Duration command_delay{};          // Each command completes this much later.
@@ -42,7 +42,6 @@ struct Quirks {
   }
   // Only a virtual port can say that a function lacks QP0.
   bool has_smi() const { return !virtual_function || !ib_virt(); }
-  bool has_infiniband() const { return !ethernet && !generation.ethernet_only; }
   bool states_timeouts() const { return generation.states_timeouts || stated_timeout_ms != 0; }
 
   // Reads a list such as "late=500,pages=16,small,deferred". docs/card.md has the words.

@@ -27,4 +27,11 @@ Checked<> in_range(const char* field, u64 value, u64 least, u64 most) {
                     : fmt::format("{} is {}, outside {} to {}", field, value, least, most)});
 }
 
+Checked<> only_bits(const char* field, u64 value, u64 allowed) {
+  if ((value & ~allowed) == 0) return {};
+  return Refused(Refusal{
+      hw::Status::kBadParameter, syndrome_of(field),
+      fmt::format("bits {:#x} of {} ask for what the card cannot do", value & ~allowed, field)});
+}
+
 }  // namespace uhca::model

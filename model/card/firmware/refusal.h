@@ -32,6 +32,8 @@ inline Checked<> must_be(const char* field, u64 value, u64 only) {
   return in_range(field, value, only, only);
 }
 inline Checked<> must_be_zero(const char* field, u64 value) { return must_be(field, value, 0); }
+// Refuses a mask with a bit that `allowed` lacks.
+Checked<> only_bits(const char* field, u64 value, u64 allowed);
 
 // Turns an error from the adapter's tables into a refusal of the command.
 template <class T>

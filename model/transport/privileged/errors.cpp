@@ -125,6 +125,10 @@ void Supervisor::settle(Cq& cq) {
 
 // Returns whether anything was flushed.
 bool Supervisor::flush(Qp& qp) {
+  if (!qp.config.flushes) {
+    release_sends(qp);
+    return false;
+  }
   bool flushed = qp.config.has_send_queue && flush_sends(qp);
   if (qp.state.load() != QpState::kError) return flushed;
   if (qp.config.receive_source != ReceiveSource::kOwnQueue)

@@ -69,6 +69,7 @@ void Supervisor::run_sends(Qp& qp) {
   constexpr u32 kStepsPerTurn = 128;  // The event loop has its turn after this many.
   std::optional<DaemonWire>& wire = notes_[qp.number].wire;
   if (!wire) wire.emplace(core_, routes_, qp, [this, &qp] { service(qp); });
+  if (qp.config.service == Service::kRaw) return run_raw_sends(qp);
   Requester requester(core_.worker, core_.state, qp, &*wire);
   if (wire->take_expiry()) requester.time_out();
   core_.worker.enter_afresh();
@@ -81,6 +82,22 @@ void Supervisor::run_sends(Qp& qp) {
   if (halt == Halt::kBusy) core_.engine.quiesce(core_.worker.rival);
   if (halt == Halt::kBusy || halt == Halt::kUnfinished)
     alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
+}
+
+// No ACK paces an SQ, so it waits while the fabric is congested.
+void Supervisor::run_raw_sends(Qp& qp) {
+  constexpr u32 kFramesPerTurn = 32;  // A receiver in the daemon has its turn after this many.
+  Step step = Step::kDone;
+  const bool congested = core_.engine.network().congested();
+  for (u32 sent = 0; step == Step::kDone && sent < kFramesPerTurn && !congested;) {
+    u32 frames = 0;
+    step = frame_sender_->send_head(qp, frames);
+    sent += std::max(frames, 1U);
+  }
+  if (step == Step::kRefused) return fail_send(qp);
+  release_sends(qp);
+  if (congested) return stall(core_.worker, core_.state, qp);
+  if (step != Step::kEmpty) alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
 }
 
 void Supervisor::receive_response(Qp& qp, const Packet& response) {

@@ -10,10 +10,21 @@
 
 namespace uhca::model {
 
+// An adapter has one of these for its raw SQs.
+class FrameSender {
+ public:
+  // Carries out the WQE at the head, and retires it. The caller holds the send queue's claim.
+  virtual Step send_head(Qp& sq, u32& frames_sent) = 0;
+
+ protected:
+  ~FrameSender() = default;
+};
+
 class Supervisor {
  public:
   Supervisor(Core& core, RouteTable& routes) : core_(core), routes_(routes) {}
 
+  void send_frames_with(FrameSender* sender) { frame_sender_ = sender; }
   void service(Qp& qp);
   // Looks at a stalled QP, and leaves it to its owner if that has been trying since the last time.
   void revisit(Qp& qp);
@@ -39,6 +50,7 @@ class Supervisor {
   bool claim_sends(Qp& qp);
   static void release_sends(Qp& qp);
   void run_sends(Qp& qp);
+  void run_raw_sends(Qp& qp);
 
   void fail_send(Qp& qp);
   void stop(Qp& qp, QpState state);
@@ -52,6 +64,7 @@ class Supervisor {
 
   Core& core_;
   RouteTable& routes_;
+  FrameSender* frame_sender_ = nullptr;
   std::unordered_map<u32, Notes> notes_;
   std::set<u32> errored_;  // These have a receive queue, to which a post rings no doorbell.
   EventLoop::Handle errored_timer_;
