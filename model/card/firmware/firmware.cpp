@@ -88,6 +88,7 @@ constexpr std::array kCommandRows{
     row<hw::AllocQCounterIn>(&Firmware::alloc_q_counter),
     row<hw::DeallocQCounterIn>(&Firmware::dealloc_q_counter),
     row<hw::QueryQCounterIn>(&Firmware::query_q_counter),
+    row<hw::QueryHcaVportPkeyIn>(&Firmware::query_vport_pkey),
     row<hw::QueryVportCounterIn>(&Firmware::query_vport_counter),
 };
 
@@ -96,7 +97,6 @@ constexpr std::array kInfiniBandRows{
     row<hw::QueryHcaVportContextIn>(&Firmware::query_vport_context),
     row<hw::ModifyHcaVportContextIn>(&Firmware::modify_vport_context),
     row<hw::QueryHcaVportGidIn>(&Firmware::query_vport_gid),
-    row<hw::QueryHcaVportPkeyIn>(&Firmware::query_vport_pkey),
 };
 
 constexpr std::array kEthernetRows{

@@ -294,7 +294,11 @@ Checked<> Firmware::query_vport_gid(Exchange command) {
 
 Checked<> Firmware::query_vport_pkey(Exchange command) {
   using In = hw::QueryHcaVportPkeyIn;
-  TRY(require_ib_virt(*this));
+  if (quirks.ethernet) {
+    TRY(must_be_zero("pkey_index", In::PkeyIndex::get(command.in)));
+  } else {
+    TRY(require_ib_virt(*this));
+  }
   const HostPort port = network.host_port(TRY(vport_id<In>(*this, command.in)));
   const Bytes list = hw::QueryHcaVportPkeyOut::Pkey::of(command.out);
   const auto pkeys =
