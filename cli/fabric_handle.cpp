@@ -126,7 +126,7 @@ Result<FabricHandle::Placement> FabricHandle::place(const std::string& node) con
   const auto prepared = TRY(answer.as<ipc::PreparedNode>());
   return Placement{TRY(daemon::node_environment(path_, prepared.index)),
                    prepared.is_strict != 0 ? std::optional(prepared.strict) : std::nullopt,
-                   prepared.index, prepared.has_namespaces != 0};
+                   prepared.index, prepared.has_namespaces != 0, prepared.is_ethernet != 0};
 }
 
 Result<> FabricHandle::enter(Placement& placement) const {

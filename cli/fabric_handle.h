@@ -41,6 +41,7 @@ class FabricHandle {
     std::optional<ipc::StrictSettings> strict;  // These are the settings of `uhca up`.
     u32 node = 0;
     bool has_namespaces = false;
+    bool is_ethernet = false;
   };
   // Brings a node up. An empty name means the first.
   Result<Placement> place(const std::string& node) const;

@@ -118,8 +118,8 @@ void FabricOptions::declare(Parser& parser) {
   parser.option("--sm-config", "FILE", sm_config, "Give OpenSM this opensm.conf");
   parser.option("--device-name", "NAME", device_name, "What to call the device in place of uhca0");
   parser.option("--group", "GROUP", group, "Also admit the members of this Unix group");
-  parser.option("--addresses", "FILE", addresses, "Lines of `IP-ADDRESS[/PREFIX] GID`");
-  parser.flag("--netns", namespaces, "Give each host a network namespace, with a real ib0");
+  ip.declare(parser);
+  parser.flag("--netns", namespaces, "Give each host a network namespace, with a real interface");
   parser.list("--disk", "NODE=FILE", disks, "Have this host serve the file as a disk, by SRP");
   parser.option("--quirks", "LIST", quirks, "Choose the kind of software card, or make it awkward");
 }
@@ -161,9 +161,11 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
     options.device_name = device_name;
   }
   if (!group.empty()) options.group = TRY(find_group(group));
-  if (!addresses.empty()) options.addresses = TRY(daemon::load_addresses(addresses));
-  if (!addresses.empty() && options.addresses.empty())
-    report(printable(addresses) + " lists no address");
+  options.addresses = TRY(ip.resolve_addresses());
+  options.ethernet = TRY(ip.resolve_ethernet());
+  if (cards.empty() && layer != ib::LinkLayer::kEthernet &&
+      options.ethernet != daemon::EthernetSettings{})
+    return fail(EINVAL, "--gateway, --vlan and --mtu need --link-layer ethernet");
   return options;
 }
 

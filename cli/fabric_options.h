@@ -1,6 +1,7 @@
 // The options that say what fabric to start, which several subcommands share.
 #pragma once
 
+#include "cli/ip_options.h"
 #include "cli/strict_options.h"
 #include "daemon/fabric/options.h"
 
@@ -15,7 +16,7 @@ struct FabricOptions {
   std::string sm_config;
   std::string device_name;
   std::string group;
-  std::string addresses;
+  IpOptions ip;
   std::string quirks;
   std::vector<std::string> disks;
   bool namespaces = false;

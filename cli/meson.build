@@ -8,6 +8,7 @@ cli_sources = files(
   'executable.cpp',
   'fabric_handle.cpp',
   'fabric_options.cpp',
+  'ip_options.cpp',
   'hardware/doctor.cpp',
   'hardware/loopback.cpp',
   'hardware/selftest.cpp',

@@ -82,7 +82,7 @@ class EnvCommand final : public Command {
 
   Result<int> run() override {
     if (sysfs_) return print_sys_path();
-    auto [environment, strict, index, has_namespaces] =
+    auto [environment, strict, index, has_namespaces, is_ethernet] =
         TRY(TRY(FabricHandle::join())->place(node_));
     if (has_namespaces) {
       report(

@@ -47,7 +47,7 @@ Result<> prepare_node(Fabric& fabric, Request& request) {
   const std::optional<ipc::StrictSettings>& strict = fabric.options().strict;
   return request.answer(ipc::PreparedNode{node.index(), strict.has_value(),
                                           strict.value_or(ipc::StrictSettings{}),
-                                          fabric.options().namespaces});
+                                          fabric.options().namespaces, fabric.is_ethernet()});
 }
 
 Result<> open_namespaces(Fabric& fabric, Request& request) {

@@ -1,5 +1,7 @@
 #include "device/hca.h"
 
+#include "device/roce.h"
+
 namespace uhca::device {
 
 Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
@@ -14,9 +16,33 @@ Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::Owne
   for (u8 port = 1; port <= hca->port_count(); ++port) {
     hca->last_addressed_[port] = TRY(query_port(*hca->device_, port));
   }
-  hca->management_ = TRY(mad::Service::create(loop, *hca->device_, hca->host_));
+  hca->management_ = TRY(mad::Service::create(loop, *hca->device_, hca->host_,
+                                              std::bind_front(&Hca::find_peer, hca.get())));
   hca->device_->set_listener(hca.get());
   return hca;
+}
+
+Result<> Hca::set_roce_addresses(std::span<const ib::Gid> addresses, std::optional<u16> vlan) {
+  hw::EthernetPort& port = device_->ethernet();
+  const std::vector<ib::RoceAddress> before = port.gids();
+  const Result<> outcome = port.set_addresses(addresses, vlan);
+  if (port.gids() != before) port_event(1, hw::PortChange::kGuidsChanged);
+  return outcome;
+}
+
+Result<ObserverToken> Hca::find_peer(const ibv_ah_attr& address, verbs::PeerFound done) {
+  if (!device_->info().is_ethernet()) return fail(EOPNOTSUPP, "{} is not Ethernet", name_);
+  if (const std::optional<verbs::RocePeer> peer = TRY(find_evident_peer(*device_, address))) {
+    return std::make_shared<EventLoop::Handle>(
+        loop_.after(0s, [done = std::move(done), peer] { done(*peer); }));
+  }
+  if (!find_mac_) return fail(ENETUNREACH, "{} has no IP address from which to ask", name_);
+  const ib::RoceVersion version = device_->ethernet().gids()[address.grh.sgid_index].version;
+  return find_mac_(std::to_array(address.grh.dgid.raw),
+                   [done = std::move(done), version](const Result<ib::Mac>& mac) {
+                     if (!mac) return done(Failure(mac.error()));
+                     done(verbs::RocePeer{*mac, version, ib::kUsualHopLimit});
+                   });
 }
 
 template <class Tell>

@@ -16,6 +16,9 @@ class Hca final : private hw::DeviceListener {
  public:
   using Explain = std::function<void(std::string_view cause, pid_t client)>;
 
+  using MacFound = std::function<void(const Result<ib::Mac>&)>;
+  using FindMac = std::function<Result<ObserverToken>(const ib::Gid& peer, MacFound done)>;
+
   static Result<std::unique_ptr<Hca>> open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
                                            std::string name, Explain explain,
                                            hw::DeviceOptions options = {});
@@ -33,11 +36,16 @@ class Hca final : private hw::DeviceListener {
   // A port's events, and IBV_EVENT_DEVICE_FATAL with port 0. Observers are told oldest first.
   Observers<u8, ibv_event_type>& events() { return events_; }
 
+  // These three are for Ethernet. The port's IP interface gives the addresses and finds the MACs.
+  Result<> set_roce_addresses(std::span<const ib::Gid> addresses, std::optional<u16> vlan);
+  void find_macs_by(FindMac find) { find_mac_ = std::move(find); }
+  Result<ObserverToken> find_peer(const ibv_ah_attr& address, verbs::PeerFound done);
+
   void explain(std::string_view cause, pid_t client = 0) { explain_(cause, client); }
 
  private:
   Hca(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus, std::unique_ptr<hw::Device> device)
-      : bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_) {}
+      : loop_(loop), bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_) {}
 
   void completion_event(CqNumber cq) override;
   void queue_event(hw::EventType event, u32 number) override;
@@ -50,8 +58,10 @@ class Hca final : private hw::DeviceListener {
   template <class Tell>
   void tell_listeners(ObjectKey key, Tell tell);
 
+  EventLoop& loop_;
   std::string name_;
   Explain explain_;
+  FindMac find_mac_;
   Observers<u8, ibv_event_type> events_;
   std::map<u8, ibv_port_attr> last_addressed_;  // each port as it was at its last LID event
   std::unique_ptr<FailureFlag> failure_;

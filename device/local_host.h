@@ -25,6 +25,8 @@ class LocalHost final : public verbs::Host {
   Result<std::vector<u16>> query_pkeys(u8 port) override {
     return device::query_pkeys(device_, port);
   }
+  // The daemon cannot wait for ARP, so this finds only a peer of which nobody need be asked.
+  Result<verbs::RocePeer> find_peer(const ibv_ah_attr& address) override;
   // `channel_fd` is a non-blocking eventfd or pipe. There is nobody to take async events.
   Result<> subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) override;
   Result<verbs::EventCounts> unsubscribe(verbs::ObjectId object) override;

@@ -5,6 +5,7 @@
 
 #include "base/byte_order.h"
 #include "device/port_mads.h"
+#include "device/roce.h"
 #include "hw/command.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
@@ -55,6 +56,7 @@ u32 gid_table_size(const hw::DeviceInfo& info) {
 }
 
 u32 pkey_table_size(const hw::DeviceInfo& info) {
+  if (info.is_ethernet()) return 1;
   return 128U << std::min(hw::CmdHcaCap::PkeyTableSize::get(info.general_caps), 5U);
 }
 
@@ -140,11 +142,12 @@ Result<ibv_port_attr> query_virtual_port(hw::Device& device, u8 port) {
 Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
   TRY(check_port(device, port));
   const hw::DeviceInfo& info = device.info();
-  ibv_port_attr attr = TRY(info.has_virtual_ports() ? query_virtual_port(device, port)
-                                                    : query_port_by_mad(device, port));
+  ibv_port_attr attr = TRY(info.is_ethernet()         ? query_ethernet_port(device)
+                           : info.has_virtual_ports() ? query_virtual_port(device, port)
+                                                      : query_port_by_mad(device, port));
   attr.max_msg_sz = 1U << hw::CmdHcaCap::LogMaxMsg::get(info.general_caps);
   attr.pkey_tbl_len = pkey_table_size(info);
-  attr.link_layer = IBV_LINK_LAYER_INFINIBAND;
+  attr.link_layer = info.is_ethernet() ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
   attr.flags = info.requires_grh(port) ? IBV_QPF_GRH_REQUIRED : 0;
   return attr;
 }
@@ -153,8 +156,13 @@ Result<ibv_port_attr> query_port(hw::Device& device, u8 port) {
 Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port) {
   using In = hw::QueryHcaVportGidIn;
   TRY(check_port(device, port));
-  if (!device.info().has_virtual_ports()) return query_gids_by_mad(device, port);
   std::vector<ibv_gid> gids;
+  if (device.info().is_ethernet()) {
+    for (const ib::RoceAddress& entry : device.ethernet().gids())
+      gids.push_back(from_bytes<ibv_gid>(entry.gid));
+    return gids;
+  }
+  if (!device.info().has_virtual_ports()) return query_gids_by_mad(device, port);
   while (gids.size() < gid_table_size(device.info())) {
     const hw::Reply reply = TRY(
         port_command<In>(device, port).set<In::GidIndex>(gids.size()).run(device, sizeof(ibv_gid)));
@@ -166,6 +174,7 @@ Result<std::vector<ibv_gid>> query_gids(hw::Device& device, u8 port) {
 Result<std::vector<u16>> query_pkeys(hw::Device& device, u8 port) {
   using In = hw::QueryHcaVportPkeyIn;
   TRY(check_port(device, port));
+  if (device.info().is_ethernet()) return std::vector{ib::kDefaultPkey};
   const u32 count = pkey_table_size(device.info());
   if (!device.info().has_virtual_ports()) return query_pkeys_by_mad(device, port, count);
   std::vector<u16> pkeys;
@@ -179,7 +188,7 @@ Result<std::vector<u16>> query_pkeys(hw::Device& device, u8 port) {
 
 Result<std::string> query_node_description(hw::Device& device) {
   const hw::SmpData text =
-      TRY(device.info().has_virtual_ports()
+      TRY(device.info().has_virtual_ports() || device.info().is_ethernet()
               ? read_register(device, hw::RegisterId::kNodeDescription, hw::SmpData{})
               : hw::get_attribute(device, 1, UMAD_SM_ATTR_NODE_DESC));
   return std::string(text.begin(), std::ranges::find(text, 0));

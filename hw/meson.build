@@ -10,6 +10,7 @@ hw_tables = custom_target('hw_tables',
 hw_library = static_library('hw',
   files(
     'control/bring_up.cpp', 'control/command_queue.cpp', 'control/device.cpp',
+    'control/ethernet_port.cpp',
     'control/event_queue.cpp', 'control/firmware_pages.cpp', 'control/init_segment.cpp',
     'control/reset.cpp', 'control/timeouts.cpp',
     'trace/decode.cpp', 'vfio/container.cpp', 'vfio/owner_bus.cpp', 'vfio/pci_function.cpp',

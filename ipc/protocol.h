@@ -6,7 +6,7 @@
 namespace uhca::ipc {
 
 // Raised with every change to this file, so that a client of another build is refused.
-inline constexpr u32 kVersion = 12;
+inline constexpr u32 kVersion = 13;
 
 // The variables that place a process on a node.
 inline constexpr const char* kFabricVariable = "UHCA_FABRIC";  // the runtime directory
@@ -68,6 +68,7 @@ enum class Op : u16 {
   kRouteAddress,     // ibv_ah_attr -> the same, by way of a router if its GID needs one
   kAddFlowRule,      // verbs::FlowRule -> u32, its number
   kRemoveFlowRule,   // u32
+  kFindPeer,         // ibv_ah_attr -> verbs::RocePeer
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

@@ -56,6 +56,7 @@ struct Port {
   bool pulled = false;                   // `uhca link down` has pulled its cable.
   std::optional<std::string> best_rate;  // Both ends of its cable are built for this.
   u64 xmit_wait = 0;
+  std::optional<std::string> mac;  // Only a host's Ethernet port has one.
 
   // Both states are numbered as in PortInfo.
   static Port in_state(u32 number, u32 logical, u32 physical) {
@@ -71,7 +72,7 @@ struct Port {
   bool troubled() const { return (peer && !active()) || fault || !errors.empty(); }
   UHCA_FIELDS(number, state, physical_state, lid, lmc, sm_lid, is_sm, rate, peer, fault, sent_bytes,
               sent_packets, received_bytes, received_packets, errors, addresses, pulled, best_rate,
-              xmit_wait)
+              xmit_wait, mac)
 };
 
 struct Device {
@@ -152,8 +153,9 @@ struct Qp {
   u32 next_send_psn = 0;
   u32 next_receive_psn = 0;
   u32 pd = 0;
+  std::optional<std::string> remote_gid;  // Ethernet has this in place of the LID.
   UHCA_FIELDS(number, type, state, port, remote_lid, remote_qp, send_queue, receive_queue, srq,
-              send_cq, receive_cq, next_send_psn, next_receive_psn, pd)
+              send_cq, receive_cq, next_send_psn, next_receive_psn, pd, remote_gid)
 };
 
 struct Cq {
@@ -233,8 +235,10 @@ struct Report {
   std::vector<Explanation> explanations;       // oldest first
   std::vector<SubnetManager> subnet_managers;  // Each subnet that has a master has one.
   std::vector<Problem> problems;               // The command finds them, and puts the worst first.
+  std::string link_layer;
+  bool is_ethernet() const { return link_layer == "ethernet"; }
   UHCA_FIELDS(version, directory, daemon_pid, software, subnet_manager, nodes, clients,
-              explanations, subnet_managers, problems)
+              explanations, subnet_managers, problems, link_layer)
 };
 
 // The daemon's socket carries a report in this form.

@@ -31,7 +31,8 @@ struct PreparedNode {
   u32 index = 0;
   u32 is_strict = 0;  // The fabric was started with these settings.
   StrictSettings strict;
-  u64 has_namespaces = 0;
+  u32 has_namespaces = 0;
+  u32 is_ethernet = 0;
 };
 
 // A strict `uhca run` names itself by a random number. These are the runs that a program is inside,

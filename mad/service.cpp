@@ -5,12 +5,13 @@
 namespace uhca::mad {
 
 Result<std::unique_ptr<Service>> Service::create(EventLoop& loop, hw::Device& device,
-                                                 verbs::Host& host) {
+                                                 verbs::Host& host,
+                                                 const verbs::FindPeer& find_peer) {
   std::unique_ptr<Service> service(new Service(device, host));
   service->context_ = TRY(verbs::Context::open(host));
   service->pd_ = TRY(verbs::Pd::create(*service->context_));
   for (u8 number = 1; number <= host.info().port_count; ++number) {
-    auto qps = TRY(SpecialQps::create(device, *service->pd_, number));
+    auto qps = TRY(SpecialQps::create(device, *service->pd_, number, find_peer));
     auto dispatcher = std::make_unique<Dispatcher>(loop, *qps);
     service->ports_.push_back({std::move(qps), std::move(dispatcher)});
   }
@@ -23,6 +24,8 @@ bool Service::completion_event(CqNumber cq) {
 
 // A device that has virtual ports keeps the capability mask in their context.
 Result<> Service::set_capabilities(u8 port, u32 mask, bool present) {
+  if (host_.info().is_ethernet())
+    return fail(EOPNOTSUPP, "an Ethernet port has no subnet manager to tell");
   const u32 bits = present ? mask : 0;
   if (host_.info().has_virtual_ports()) {
     const u8 number = host_.info().port_count > 1 ? port : 0;

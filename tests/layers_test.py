@@ -17,7 +17,8 @@ LAYERS = """
     cli/vm  cli/mpi  cli/hardware  cli/health  cli/impact  cli/report  cli/run  cli
     daemon  daemon/netlink  daemon/status  daemon/fabric
         daemon/storage  daemon/srp  daemon/scsi
-        daemon/uverbs  daemon/umad  daemon/rdma_cm  daemon/ipoib  daemon/netns
+        daemon/uverbs  daemon/umad  daemon/rdma_cm
+        daemon/netdev  daemon/ipoib  daemon/ethernet  daemon/netns
         daemon/sysfs  daemon/ip  daemon/server
 
     model/backend

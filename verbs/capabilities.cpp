@@ -127,7 +127,7 @@ Capabilities::Capabilities(const hw::DeviceInfo& info) {
   attr.max_srq = power_of<Cap::LogMaxSrq>(caps);
   attr.max_srq_wr = power_of<Cap::LogMaxSrqSz>(caps, 15) - 1;
   attr.max_srq_sge = max_receive_wqe_bytes / kSegmentBytes - 1;
-  attr.max_pkeys = 128 << Cap::PkeyTableSize::get(caps);
+  attr.max_pkeys = info.is_ethernet() ? 1 : 128 << Cap::PkeyTableSize::get(caps);
   attr.local_ca_ack_delay = Cap::LocalCaAckDelay::get(caps);
 
   device.device_cap_flags_ex = attr.device_cap_flags;

@@ -66,10 +66,7 @@ void check_link_type(Findings& findings, const PciFunction& card) {
   if (const Result<> taken = hw::check_product(card); !taken) {
     return findings.bad("link type", taken.error().message, {});
   }
-  if (card.pci_class != kEthernetClass) return Findings::good("link type", "InfiniBand");
-  findings.bad("link type", "the port is in Ethernet mode; mstconfig is in the package mstflint",
-               {fmt::format("sudo mstconfig -d {} set LINK_TYPE_P{}=IB && sudo reboot",
-                            card.identity.address, card.identity.address.ends_with(".1") ? 2 : 1)});
+  Findings::good("link type", card.pci_class == kEthernetClass ? "Ethernet" : "InfiniBand");
 }
 
 void check_binding(Findings& findings, const PciFunction& card) {

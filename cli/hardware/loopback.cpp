@@ -15,7 +15,8 @@ constexpr u32 kLoopbackAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
 Result<> Loopback::connect(u8 port) {
   const ibv_port_attr link = TRY(host_.query_port(port));
   if (link.state != IBV_PORT_ACTIVE) {
-    return fail(ENETDOWN, "port {} is not active: it needs a cable and a subnet manager", port);
+    return fail(ENETDOWN, "port {} is not active: it needs a cable{}", port,
+                host_.info().is_ethernet() ? "" : " and a subnet manager");
   }
   context_ = TRY(verbs::Context::open(host_));
   pd_ = TRY(verbs::Pd::create(*context_));
@@ -41,7 +42,10 @@ Result<> Loopback::connect_one(verbs::Qp& qp, const verbs::Qp& peer, u8 port,
   ibv_ah_attr path{.dlid = link.lid, .port_num = port};
   if ((link.flags & IBV_QPF_GRH_REQUIRED) != 0) {
     path.is_global = 1;
-    path.grh = {.dgid = TRY(host_.query_gids(port)).at(0), .hop_limit = 1};
+    // On Ethernet, the second entry is the same GID for RoCE v2.
+    const u8 index =
+        host_.info().is_ethernet() && TRY(host_.query_gids(port)).at(1).raw[0] != 0 ? 1 : 0;
+    path.grh = {.dgid = TRY(host_.query_gids(port)).at(index), .sgid_index = index, .hop_limit = 1};
   }
   TRY(qp.modify({.qp_state = IBV_QPS_RTR,
                  .path_mtu = link.active_mtu,

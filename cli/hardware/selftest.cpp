@@ -105,7 +105,9 @@ class Selftest {
                                  celsius ? fmt::format("{} C", *celsius) : "no temperature"));
     for (u8 port = 1; port <= info.port_count; ++port) {
       const ibv_port_attr link = TRY(await_link(port));
-      report_.announce(fmt::format("port {}: state {}, LID {}, {}", port, raw(link.state), link.lid,
+      const std::string address =
+          info.is_ethernet() ? "MAC " + ib::to_string(info.mac) : fmt::format("LID {}", link.lid);
+      report_.announce(fmt::format("port {}: state {}, {}, {}", port, raw(link.state), address,
                                    device::describe_link_rate(hca_->device(), port, link)));
     }
     return {};

@@ -24,9 +24,7 @@ Result<u64> read_whole_number(const char* option, std::string_view text, u64 lea
 
 // Counts from 0. A port whose cable is pulled still has its peer, so that its trouble is not
 // hidden.
-Result<u32> first_cabled_port(const FabricHandle& fabric, u32 node) {
-  const status::Report report = TRY(fetch_report(fabric, Detail::kWithoutClients));
-  const std::vector<status::Port>& ports = report.nodes.at(node).ports;
+u32 first_cabled_port(const std::vector<status::Port>& ports) {
   const auto found = std::ranges::find_if(
       ports, [](const status::Port& port) { return port.peer || !port.down(); });
   return found != ports.end() ? static_cast<u32>(found - ports.begin()) : 0;
@@ -58,7 +56,13 @@ class HealthCommand final : public Command {
     const mad::health::Options options = TRY(read_options());
     const auto fabric = TRY(FabricHandle::join());
     const u32 node = TRY(fabric->place(node_)).node;
-    const u32 unit = port_.empty() ? TRY(first_cabled_port(*fabric, node))
+    const status::Report report = TRY(fetch_report(*fabric, Detail::kWithoutClients));
+    if (report.is_ethernet()) {
+      return fail(EOPNOTSUPP,
+                  "health sweeps a subnet by InfiniBand's MADs, and this fabric is Ethernet: see "
+                  "`uhca status`");
+    }
+    const u32 unit = port_.empty() ? first_cabled_port(report.nodes.at(node).ports)
                                    : TRY(read_whole_number("--port", port_, 1, 255)) - 1;
     const auto loop = TRY(EventLoop::create());
     auto opened = open_umad_port(*loop, TRY(fabric->connect()), {node, unit});

@@ -36,6 +36,11 @@ Result<Snapshot> read_once(const cli::FabricHandle& fabric) {
         "impact reads the tables of software switches, and this daemon drives real cards: "
         "clone the fabric with `uhca up --topology FILE`, from the output of ibnetdiscover");
   }
+  if (report.is_ethernet()) {
+    return fail(EOPNOTSUPP,
+                "impact reads the routes that a subnet manager wrote, and this fabric is Ethernet: "
+                "try a failure with `uhca link down`, and see `uhca status`");
+  }
   const auto remote = std::ranges::find_if(report.nodes, &status::Node::elsewhere);
   if (remote != report.nodes.end()) {
     return fail(EOPNOTSUPP,

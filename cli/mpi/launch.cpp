@@ -27,7 +27,8 @@ std::string aliases(u32 ranks) {
 
 // A launcher talks to its daemons over this interface alone, so that nothing leaves the machine.
 const char* control_interface(const MpiLaunch& launch) {
-  return launch.has_namespaces ? "ib0" : "lo";
+  if (!launch.has_namespaces) return "lo";
+  return launch.is_ethernet ? "roce0" : "ib0";
 }
 
 Words prepare_mpich(const MpiLaunch& launch, const MpiJob& job) {

@@ -42,16 +42,18 @@ struct Cluster {
   std::vector<std::string> hosts;
 };
 
-// A host that cannot run a program is refused here, and not in the depths of the launcher. Says
-// whether the hosts have namespaces.
-Result<bool> place_all(const FabricHandle& fabric, std::span<const std::string> hosts) {
+// A host that cannot run a program is refused here, and not in the depths of the launcher. Notes
+// what kind of network the hosts have.
+Result<> place_all(const FabricHandle& fabric, std::span<const std::string> hosts,
+                   MpiLaunch& launch) {
   const ProgressLine line(fabric.start_time(), "starting the hosts");
-  bool has_namespaces = false;
   for (size_t i = 0; i < hosts.size(); ++i) {
     line.show(fmt::format("starting host {} of {}", i + 1, hosts.size()));
-    has_namespaces = TRY(fabric.place(hosts[i])).has_namespaces;
+    const FabricHandle::Placement placement = TRY(fabric.place(hosts[i]));
+    launch.has_namespaces = placement.has_namespaces;
+    launch.is_ethernet = placement.is_ethernet;
   }
-  return has_namespaces;
+  return {};
 }
 
 class MpirunCommand final : public Command {
@@ -87,7 +89,7 @@ class MpirunCommand final : public Command {
     auto [fabric, hosts] = TRY(find_cluster(ranks));
     hosts.resize(ranks);
     MpiLaunch launch{launcher, launcher_options_, ranks};
-    launch.has_namespaces = TRY(place_all(*fabric, hosts));
+    TRY(place_all(*fabric, hosts, launch));
     if (!launch.has_namespaces) warn_if_static(*fabric, program_[0]);
 
     const MpiJob job = TRY(MpiJob::create(hosts, program_));

@@ -48,7 +48,7 @@ class Diagnosis {
     for (u32 index = 0; index < report_.nodes.size(); ++index) {
       if (!report_.nodes[index].elsewhere) check_node(index);
     }
-    check_managers();
+    if (!report_.is_ethernet()) check_managers();
     const auto slower = find_slower_than_like(report_, links_);
     for (const Link& link : links_) {
       const size_t before = found_.size();

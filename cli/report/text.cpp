@@ -71,7 +71,8 @@ Table port_table(const status::Report& report, bool all, bool by_name) {
         .insert(problem.ports.begin(), problem.ports.end());
   }
   size_t ordinary = 0;
-  Table table({"PORT", "LID", "STATE", "RATE", "PEER", "SENT", "RECEIVED", "NOTES"});
+  Table table({"PORT", report.is_ethernet() ? "MAC" : "LID", "STATE", "RATE", "PEER", "SENT",
+               "RECEIVED", "NOTES"});
   for (u32 index = 0; index < report.nodes.size(); ++index) {
     const status::Node& node = report.nodes[index];
     for (const status::Port& port : node.ports) {
@@ -82,11 +83,11 @@ Table port_table(const status::Report& report, bool all, bool by_name) {
         table.leave_out();
         continue;
       }
-      table.add(
-          {port_name(report, place), port.lid != 0 ? std::to_string(port.lid) : "-", port.state,
-           port.rate.value_or("-"), port.peer ? port_name(report, *port.peer) : "-",
-           in_bytes(port.sent_bytes), in_bytes(port.received_bytes), port_notes(port)},
-          is_notable);
+      table.add({port_name(report, place),
+                 port.lid != 0 ? std::to_string(port.lid) : port.mac.value_or("-"), port.state,
+                 port.rate.value_or("-"), port.peer ? port_name(report, *port.peer) : "-",
+                 in_bytes(port.sent_bytes), in_bytes(port.received_bytes), port_notes(port)},
+                is_notable);
     }
   }
   return table;
@@ -108,13 +109,18 @@ std::string queue_cell(const std::optional<status::WorkQueue>& queue) {
   return fmt::format("{} of {}, {} done", queue->depth, queue->size, queue->consumed);
 }
 
+std::string peer_cell(const status::Qp& qp) {
+  if (!qp.remote_qp) return "-";
+  return fmt::format("{} QP {:#x}",
+                     qp.remote_gid.value_or(fmt::format("LID {}", qp.remote_lid.value_or(0))),
+                     *qp.remote_qp);
+}
+
 std::string client_section(const status::Report& report, const status::Client& client,
                            size_t most_rows) {
   Table qps({"QP", "TYPE", "STATE", "PEER", "SEND QUEUE", "RECEIVE QUEUE"});
   for (const status::Qp& qp : client.qps) {
-    qps.add({in_hex(qp.number), qp.type, qp.state,
-             qp.remote_qp ? fmt::format("LID {} QP {:#x}", *qp.remote_lid, *qp.remote_qp) : "-",
-             queue_cell(qp.send_queue),
+    qps.add({in_hex(qp.number), qp.type, qp.state, peer_cell(qp), queue_cell(qp.send_queue),
              qp.srq ? fmt::format("SRQ {:#x}", *qp.srq) : queue_cell(qp.receive_queue)},
             qp.state != "RTS" || (qp.send_queue && qp.send_queue->depth != 0));
   }
@@ -205,7 +211,8 @@ std::vector<std::string> manager_lines(const status::Report& report) {
     if (manager.node) line += " on " + printable(place_of(report, manager, named));
     if (manager.lid) line += fmt::format(", LID {}", *manager.lid);
   }
-  if (lines.empty()) lines.emplace_back("none");
+  if (lines.empty())
+    lines.emplace_back(report.is_ethernet() ? "none, as Ethernet needs none" : "none");
   return lines;
 }
 

@@ -9,6 +9,7 @@
 #include "cli/report/changes.h"
 #include "cli/report/json.h"
 #include "cli/report/output.h"
+#include "cli/report/problems.h"
 #include "cli/report/render.h"
 #include "cli/report/screen.h"
 #include "cli/report/survey.h"

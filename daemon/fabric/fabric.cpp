@@ -46,6 +46,7 @@ Result<> Fabric::start_backend() {
   networks_.emplace(loop_, *addresses_, directory_);
   has_strangers_ = std::ranges::any_of(backend_->hosts(), &software::Host::elsewhere);
   static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *backend_);
+  keep_one_listening();
   return options_.manager == SubnetManager::kStatic ? backend_->manage_statically() : Result<>();
 }
 
@@ -55,14 +56,26 @@ Result<> Fabric::open_cards() {
   Node::Cards cards;
   for (const auto& address : options_.cards) cards.buses.push_back(TRY(hw::open_vfio(address)));
   Node& machine = *TRY(add_node(0, machine_name(), std::move(cards)));
+  const auto is_ethernet = [](const auto& hca) { return hca->device().info().is_ethernet(); };
+  if (options_.ethernet != EthernetSettings{} && std::ranges::none_of(machine.hcas(), is_ethernet))
+    return fail(EINVAL,
+                "--gateway, --vlan and --mtu are for Ethernet, and no port is in that mode");
+  if (options_.manager == SubnetManager::kOpenSm &&
+      std::ranges::all_of(machine.hcas(), is_ethernet))
+    return fail(EINVAL, "the ports are Ethernet, which has no subnet manager: leave --sm out");
   // Without the right to make an interface, the daemon still answers ARP and serves rdma_cm.
-  const Result<> shown = options_.namespaces
-                             ? Result<>()
-                             : networks_->use_machine(0, machine.ip().interfaces().size());
+  const Result<> shown =
+      options_.namespaces ? Result<>() : networks_->use_machine(0, machine.ip().macs());
   if (!shown && shown.error().code != EPERM && shown.error().code != EACCES)
-    explainer(0)("the machine gets no ib0: " + shown.error().message);
+    explainer(0)("the machine gets no IP interface: " + shown.error().message);
   has_strangers_ = true;
   return start_ip(machine);
+}
+
+bool Fabric::is_ethernet() const {
+  if (backend_) return backend_->is_ethernet();
+  return std::ranges::all_of(nodes_.at(0)->hcas(),
+                             [](const auto& hca) { return hca->device().info().is_ethernet(); });
 }
 
 Result<software::Backend*> Fabric::backend() {
@@ -93,27 +106,32 @@ Result<u32> Fabric::find_node(std::string_view name) const {
 
 Result<Node*> Fabric::node(u32 index) {
   if (const auto found = nodes_.find(index); found != nodes_.end()) return found->second.get();
-  const std::string name = TRY(local_host(index))->name;
+  const software::Host& host = *TRY(local_host(index));
+  const std::string& name = host.name;
   if (is_lent(index)) {
     return fail(EBUSY, "the card of {} is in a virtual machine: choose another --node", name);
   }
-  Node::Cards cards{TRY(backend_->make_card(index, 0, explainer(index)))};
-  cards.buses.push_back(TRY(cards.software->open_bus()));
+  Node::Cards cards;
+  for (u8 function = 0; function < host.functions; ++function) {
+    cards.software.push_back(TRY(backend_->make_card(index, function, explainer(index))));
+    cards.buses.push_back(TRY(cards.software.back()->open_bus()));
+  }
   Node* node = TRY(add_node(index, name, std::move(cards)));
   if (has_strangers_) wake(index);
   return node;
 }
 
 Result<Node*> Fabric::add_node(u32 index, std::string name, Node::Cards cards) {
-  auto node = TRY(Node::open({loop_, explanations_, *addresses_, static_administrator_.get(),
-                              strict_requests_, *this, directory_, options_.device_name},
-                             index, std::move(name), std::move(cards)));
+  auto node = TRY(
+      Node::open({loop_, explanations_, *addresses_, options_.ethernet, static_administrator_.get(),
+                  strict_requests_, *this, directory_, options_.device_name},
+                 index, std::move(name), std::move(cards)));
   return nodes_.emplace(index, std::move(node)).first->second.get();
 }
 
 Result<> Fabric::make_namespaces(Node& node) {
   if (!options_.namespaces) return {};
-  return networks_->make_namespaces(node.index(), node.name(), node.ip().interfaces().size());
+  return networks_->make_namespaces(node.index(), node.name(), node.ip().macs());
 }
 
 Result<> Fabric::start_ip(Node& node) {
@@ -146,6 +164,16 @@ void Fabric::follow_loan(u32 index) {
     for (const auto& interface : node->ip().interfaces()) interface->distrust_neighbours();
   }
   if (networks_->find(index) != nullptr) wake(index);
+  keep_one_listening();
+}
+
+// On Ethernet any host that is up hears every question, and wakes the host that it is for.
+void Fabric::keep_one_listening() {
+  if (!has_strangers_ || !backend_->is_ethernet()) return;
+  for (const software::Host& host : backend_->hosts()) {
+    if (!nodes_.empty()) return;
+    wake(host.node);
+  }
 }
 
 Result<ObserverToken> Fabric::lend(u32 index) {

@@ -9,7 +9,7 @@
 
 namespace uhca::daemon {
 
-class Fabric final : private ipoib::Surroundings {
+class Fabric final : private netdev::Surroundings {
  public:
   using Dispatch = Result<> (*)(Fabric&, Request&);
 
@@ -25,6 +25,8 @@ class Fabric final : private ipoib::Surroundings {
   Explanations& explanations() { return explanations_; }
   const AddressBook& addresses() const { return *addresses_; }
 
+  // Of real cards, this says whether all are Ethernet.
+  bool is_ethernet() const;
   // Fails with EOPNOTSUPP if the daemon drives real cards.
   Result<software::Backend*> backend();
   // Returns a function that records the causes of a software host's failures.
@@ -38,7 +40,7 @@ class Fabric final : private ipoib::Surroundings {
 
   // Under --netns, makes the node's namespaces if it has none yet.
   Result<> make_namespaces(Node& node);
-  // A software host has no IPoIB until a program enters its namespaces, or until someone may ask
+  // A software host has no IP until a program enters its namespaces, or until someone may ask
   // for its address. This starts it.
   Result<> start_ip(Node& node);
   const Networks& networks() const { return *networks_; }
@@ -66,6 +68,7 @@ class Fabric final : private ipoib::Surroundings {
   bool needs_asking() const override;
   void wake(u32 index);
   void follow_loan(u32 index);
+  void keep_one_listening();
   Result<> place_opensms();
   Result<> start_opensms(bool with_standbys);
   Result<> take_down(u32 index);

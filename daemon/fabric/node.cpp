@@ -32,9 +32,10 @@ Result<std::unique_ptr<Node>> Node::open(const Setting& setting, u32 index, std:
 
 Result<> Node::start_services(const Setting& setting) {
   for (const device::HcaPort& place : ports_)
-    subnet_ports_.push_back(TRY(SubnetPort::open(place, setting.static_administrator)));
-  ip_ = std::make_unique<IpHost>(setting.loop, index_, subnet_ports_, setting.addresses,
-                                 setting.surroundings);
+    subnet_ports_.push_back(
+        TRY(SubnetPort::open(setting.loop, place, setting.static_administrator)));
+  ip_ = TRY(IpHost::create(setting.loop, index_, subnet_ports_, setting.addresses, setting.ethernet,
+                           setting.surroundings));
   const u32 host_number = setting.addresses.host_number(index_);
   for (size_t number = 0; number < ip_->interfaces().size(); ++number) {
     TRY(publish_interface(number, host_number));
@@ -56,12 +57,12 @@ Result<> Node::serve_disks(EventLoop& loop, std::span<storage::DiskFile> files) 
 // An interface that the kernel does not have is the shim's, which is always up, and which only
 // software hosts get.
 Result<> Node::publish_interface(u8 number, u32 host_number) {
-  const ipoib::Interface& interface = *ip_->interfaces()[number];
+  const netdev::Interface& interface = *ip_->interfaces()[number];
   const Tun* tun = interface.tun();
   if (tun == nullptr && host_number == 0) return {};
   Sysfs::Interface shown{.port = {&interface.port().hca(), interface.port().number()},
                          .pkey = interface.port().default_pkey(),
-                         .address = interface.link_address(),
+                         .address = encode(interface.link_address()),
                          .host_number = host_number};
   if (tun != nullptr) {
     shown.name = tun->name();
@@ -70,7 +71,8 @@ Result<> Node::publish_interface(u8 number, u32 host_number) {
     shown.running = tun->state().up && interface.has_carrier();
     shown.in_kernel = true;
   } else {
-    shown.name = ipc::kInterfaceNames.at(number);
+    shown.name = ipc::interface_names(interface.is_ethernet()).at(number);
+    if (interface.is_ethernet()) shown.mtu = interface.mtu();
     shown.index = ipc::kInterfaceIndex + number;
   }
   return sysfs_.publish_interface(shown);

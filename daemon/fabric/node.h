@@ -15,16 +15,17 @@ class Node {
     EventLoop& loop;
     Explanations& explanations;
     const AddressBook& addresses;
+    const EthernetSettings& ethernet;
     StaticAdministrator* static_administrator;  // It is null with real cards.
     StrictRequests& strict_requests;
-    ipoib::Surroundings& surroundings;
+    netdev::Surroundings& surroundings;
     std::string runtime_directory;
     std::string device_name;  // This names the first device, and the others count up from it.
   };
 
-  // A node has one software card and the bus to it, or else a bus to each of its real cards.
+  // A node has a bus to each function of its software card, or else to each of its real cards.
   struct Cards {
-    std::unique_ptr<software::Card> software;
+    std::vector<std::unique_ptr<software::Card>> software;
     std::vector<std::unique_ptr<hw::OwnerBus>> buses;
   };
 
@@ -33,7 +34,9 @@ class Node {
 
   u32 index() const { return index_; }
   const std::string& name() const { return name_; }
-  const software::Card* software_card() const { return cards_.software.get(); }
+  const software::Card* software_card(size_t unit) const {
+    return unit < cards_.software.size() ? cards_.software[unit].get() : nullptr;
+  }
   const std::vector<std::unique_ptr<device::Hca>>& hcas() const { return hcas_; }
   const std::vector<device::HcaPort>& ports() const { return ports_; }
   std::span<const std::unique_ptr<SubnetPort>> subnet_ports() const { return subnet_ports_; }
@@ -54,6 +57,8 @@ class Node {
   Result<> keep_files_current(EventLoop& loop, LiveTree::Need need);
   // Does that after a delay, if the daemon has descriptors to spare.
   void offer_current_files(EventLoop& loop, Duration delay);
+
+  Sysfs& sysfs() { return sysfs_; }
 
  private:
   Node(u32 index, std::string name, Sysfs sysfs, Cards cards)

@@ -36,6 +36,7 @@ struct Options {
   std::string device_name = "uhca0";
   std::optional<gid_t> group;  // The members of this group may connect too.
   std::vector<AddressEntry> addresses;
+  EthernetSettings ethernet;
   bool namespaces = false;                    // Each host that runs a program gets its own.
   std::optional<ipc::StrictSettings> strict;  // Every program that is placed on a node gets these.
   bool is_private = false;                    // The fabric ends with the command that started it.

@@ -23,6 +23,20 @@ u64 guid_in(const mad::Gid& gid) { return load_be<u64>(&gid[8]); }
 
 }  // namespace
 
+Result<InterfaceAddress> parse_own_address(std::string_view text) {
+  std::string_view prefix = text;
+  const auto address = SocketAddress::parse_ip(std::string(take_until(prefix, "/")));
+  if (!address) return fail(EINVAL, "expected an IP address, as in 10.0.0.1/24");
+  if (address->is_wildcard() || address->is_multicast())
+    return fail(EINVAL, "{} cannot be a port's own address", address->to_string());
+  const u8 prefix_length = parse_number<u8>(prefix).value_or(0);
+  if (const size_t bits = address->ip_bytes().size() * 8;
+      text.contains('/') && (prefix_length == 0 || prefix_length > bits)) {
+    return fail(EINVAL, "the prefix's length must be a number from 1 to {}", bits);
+  }
+  return InterfaceAddress{*address, prefix_length};
+}
+
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
   const std::string whole = TRY(read_users_file(file));
   std::string_view text = whole;
@@ -33,30 +47,26 @@ Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
     const auto words = words_of(line.substr(0, line.find('#')));
     if (words.empty()) continue;
 
-    std::string_view prefix = words.front();
-    const auto address = SocketAddress::parse_ip(std::string(take_until(prefix, "/")));
     const auto gid = SocketAddress::parse_ip(words.back());
-    if (words.size() != 2 || !address || !gid || gid->family != AF_INET6) {
+    const auto mac = ib::parse_mac(words.back());
+    std::string_view ip = words.front();
+    if (words.size() != 2 || !SocketAddress::parse_ip(std::string(take_until(ip, "/"))) ||
+        (!mac && (!gid || gid->family != AF_INET6))) {
       return fail(EINVAL,
-                  "{}:{}: expected an IP address and a GID, as in "
-                  "`10.0.0.1 fe80::2:c903:1:2345`",
+                  "{}:{}: expected an IP address and a GID, as in `10.0.0.1 fe80::2:c903:1:2345`, "
+                  "or on Ethernet a MAC",
                   file, number);
     }
-    if (address->is_wildcard() || address->is_multicast()) {
-      return fail(EINVAL, "{}:{}: {} cannot be a port's own address", file, number,
-                  address->to_string());
-    }
-    const u8 prefix_length = parse_number<u8>(prefix).value_or(0);
-    if (const size_t bits = address->ip_bytes().size() * 8;
-        words.front().contains('/') && (prefix_length == 0 || prefix_length > bits)) {
-      return fail(EINVAL, "{}:{}: the prefix's length must be a number from 1 to {}", file, number,
-                  bits);
-    }
-    if (const auto [first, is_new] = first_lines.emplace(address->to_string(), number); !is_new) {
+    const auto own = parse_own_address(words.front());
+    if (!own) return fail(EINVAL, "{}:{}: {}", file, number, own.error().message);
+    if (const auto [first, is_new] = first_lines.emplace(own->address.to_string(), number);
+        !is_new) {
       return fail(EINVAL, "{}:{}: {} is on line {} already", file, number, first->first,
                   first->second);
     }
-    entries.push_back({*address, gid->bytes, prefix_length});
+    entries.push_back({own->address, mac ? ib::link_local_gid(*mac) : gid->bytes,
+                       own->prefix_length,
+                       mac ? AddressEntry::Port::kByMac : AddressEntry::Port::kByGid});
   }
   return entries;
 }
@@ -64,7 +74,14 @@ Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
 AddressBook::AddressBook(const software::Backend* backend, std::span<const AddressEntry> listed)
     : backend_(backend) {
   if (backend != nullptr) hosts_ = backend->hosts();
-  for (const AddressEntry& entry : listed) listed_.emplace(entry.address, entry);
+  for (AddressEntry entry : listed) {
+    if (entry.port == AddressEntry::Port::kFirst && backend != nullptr) {
+      const software::Host& first = *host(backend->find_node("").value());
+      entry.gid = backend->gid_of(first.node, first.addressed_ports().front());
+      entry.port = AddressEntry::Port::kByGid;
+    }
+    listed_.emplace(entry.address, entry);
+  }
   for (const software::Host& host : hosts_) {
     for (const u8 port : host.cabled_ports)
       ports_[guid_in(backend_->gid_of(host.node, port))] = {host.node, port};
@@ -88,10 +105,11 @@ std::vector<InterfaceAddress> AddressBook::host_addresses(u32 node, u8 interface
           {SocketAddress::of_ip_bytes(owner.ipv6()), ipc::kIpv6PrefixLength}};
 }
 
-std::vector<InterfaceAddress> AddressBook::listed_for(const mad::Gid& gid) const {
+std::vector<InterfaceAddress> AddressBook::listed_for(const mad::Gid& gid, bool is_first) const {
   std::vector<InterfaceAddress> found;
   for (const auto& [address, entry] : listed_) {
-    if (guid_in(entry.gid) == guid_in(gid)) found.push_back({address, entry.prefix_length});
+    if (entry.port == AddressEntry::Port::kFirst ? is_first : guid_in(entry.gid) == guid_in(gid))
+      found.push_back({address, entry.prefix_length});
   }
   return found;
 }
@@ -99,7 +117,9 @@ std::vector<InterfaceAddress> AddressBook::listed_for(const mad::Gid& gid) const
 std::optional<mad::Gid> AddressBook::listed_gid(const SocketAddress& address) const {
   if (address.family == AF_IB) return address.bytes;
   const auto found = listed_.find(address.host());
-  return found != listed_.end() ? std::optional(found->second.gid) : std::nullopt;
+  if (found == listed_.end() || found->second.port != AddressEntry::Port::kByGid)
+    return std::nullopt;
+  return found->second.gid;
 }
 
 std::optional<AddressBook::HostPort> AddressBook::owner_of(const SocketAddress& address) const {
@@ -107,8 +127,11 @@ std::optional<AddressBook::HostPort> AddressBook::owner_of(const SocketAddress& 
     const auto found = ports_.find(guid);
     return found != ports_.end() ? std::optional(found->second) : std::nullopt;
   };
-  if (const auto gid = listed_gid(address)) return port_with(guid_in(*gid));
-  if (address.is_link_local()) return port_with(guid_in(address.bytes) ^ ib::kUniversalBit);
+  if (address.family == AF_IB) return port_with(guid_in(address.bytes));
+  if (const auto found = listed_.find(address.host()); found != listed_.end())
+    return port_with(guid_in(found->second.gid));
+  if (address.is_link_local())
+    return port_with(guid_in(address.bytes) ^ (is_ethernet() ? 0 : ib::kUniversalBit));
   const auto owner = address.family == AF_INET ? ipc::owner_of_ipv4(address.ipv4())
                                                : ipc::owner_of_ipv6(address.bytes);
   if (!owner || owner->host > std::min<size_t>(hosts_.size(), ipc::kMaxHostNumber))
@@ -119,7 +142,7 @@ std::optional<AddressBook::HostPort> AddressBook::owner_of(const SocketAddress& 
 }
 
 std::optional<mad::Gid> AddressBook::expected_gid(const SocketAddress& address) const {
-  const auto owner = owner_of(address);
+  const auto owner = is_ethernet() ? std::nullopt : owner_of(address);
   return owner ? std::optional(backend_->gid_of(owner->node, owner->port)) : std::nullopt;
 }
 

@@ -12,12 +12,27 @@
 namespace uhca::daemon {
 
 struct AddressEntry {
+  enum class Port : u8 { kByGid, kByMac, kFirst };
+
   SocketAddress address;
-  mad::Gid gid{};
+  mad::Gid gid{};        // A MAC stands for its link-local GID.
   u8 prefix_length = 0;  // It is zero if the line has none.
+  Port port = Port::kByGid;
 };
 
-// Reads lines of "IP-ADDRESS[/PREFIX-LENGTH] GID", in which # starts a comment.
+// Every Ethernet port of the daemon has these.
+struct EthernetSettings {
+  bool operator==(const EthernetSettings&) const = default;
+
+  std::vector<SocketAddress> gateways;  // A port uses those that are its neighbours.
+  std::optional<u16> vlan;
+  std::optional<u32> mtu;
+};
+
+// Reads "IP-ADDRESS[/PREFIX-LENGTH]".
+Result<InterfaceAddress> parse_own_address(std::string_view text);
+
+// Reads lines of such an address and a GID or a MAC, in which # starts a comment.
 Result<std::vector<AddressEntry>> load_addresses(const std::string& file);
 
 class AddressBook {
@@ -35,14 +50,18 @@ class AddressBook {
   std::span<const software::Host> hosts() const { return hosts_; }
   const software::Host* host(u32 node) const;
   u32 host_number(u32 node) const;
-  // Gives the addresses of a software host's ibN that follow from its number.
+  // Gives the addresses of a software host's Nth interface that follow from its number.
   std::vector<InterfaceAddress> host_addresses(u32 node, u8 interface) const;
 
-  std::vector<InterfaceAddress> listed_for(const mad::Gid& gid) const;
-  // An AF_IB address is its own GID.
+  bool is_ethernet() const { return backend_ != nullptr && backend_->is_ethernet(); }
+
+  // A real card's GID is not known beforehand, so its first port says that it `is_first`.
+  std::vector<InterfaceAddress> listed_for(const mad::Gid& gid, bool is_first) const;
+  // Gives an address's InfiniBand GID. An AF_IB address is its own.
   std::optional<mad::Gid> listed_gid(const SocketAddress& address) const;
 
   // These find the software host that was given an address, whether or not it would answer.
+  // The second is for InfiniBand.
   std::optional<HostPort> owner_of(const SocketAddress& address) const;
   std::optional<mad::Gid> expected_gid(const SocketAddress& address) const;
 

@@ -18,7 +18,7 @@ struct IpRoute {
 struct HostRoutes {
   bool forwards = false;
   // The Nth list is for ibN. The route to a gateway comes before the routes through it.
-  std::array<std::vector<IpRoute>, ipc::kInterfaceNames.size()> by_interface;
+  std::array<std::vector<IpRoute>, ipc::kMostInterfaces> by_interface;
 };
 
 // Gives the host at `index` a route to each default address that a chain of hosts leads to, across

@@ -10,7 +10,9 @@
 namespace uhca::daemon {
 namespace {
 
+// A name has one of these for the host's second interface: the first on InfiniBand.
 constexpr std::string_view kSecondSuffix = "-ib1";
+constexpr std::string_view kSecondRoceSuffix = "-roce1";
 constexpr std::string_view kNumberedPrefix = "host-";
 
 // A resolver does not tell the cases apart.
@@ -37,7 +39,7 @@ bool can_name_a_host(const std::string& lower_case) {
   in_addr address{};
   return !lower_case.empty() && lower_case.size() + kSecondSuffix.size() < HOST_NAME_MAX &&
          inet_aton(lower_case.c_str(), &address) == 0 && take_until(rest, ".") != "localhost" &&
-         !lower_case.ends_with(kSecondSuffix) &&
+         !lower_case.ends_with(kSecondSuffix) && !lower_case.ends_with(kSecondRoceSuffix) &&
          !(lower_case.starts_with(kNumberedPrefix) &&
            parse_number<u32>(lower_case.substr(kNumberedPrefix.size())));
 }
@@ -75,7 +77,9 @@ std::string hosts_file(const AddressBook& addresses, std::span<const std::string
       for (const auto& [address, prefix_length] :
            addresses.host_addresses(addresses.hosts()[index].node, interface)) {
         text += fmt::format("{} {}{}\n", address.to_string(), names[index],
-                            interface == 0 ? "" : kSecondSuffix);
+                            interface == 0            ? ""
+                            : addresses.is_ethernet() ? kSecondRoceSuffix
+                                                      : kSecondSuffix);
       }
     }
   }

@@ -9,6 +9,7 @@
 
 #include "base/result.h"
 #include "ib/ipoib.h"
+#include "ib/roce.h"
 
 namespace uhca::daemon {
 
@@ -27,6 +28,7 @@ struct SocketAddress {
   ib::EtherType ether_type() const {
     return family == AF_INET ? ib::EtherType::kIpv4 : ib::EtherType::kIpv6;
   }
+  ib::Gid roce_gid() const { return ib::gid_of_ip(ip_bytes()); }
   SocketAddress host() const { return {family, bytes}; }  // It leaves out the port and the scope.
   SocketAddress unmapped() const;  // It turns ::ffff:a.b.c.d into IPv4, and changes no other.
   bool is_unspecified() const { return bytes == std::array<u8, 16>{}; }

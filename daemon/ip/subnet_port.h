@@ -1,7 +1,8 @@
-// A SubnetPort is one adapter port as IPoIB and rdma_cm both use it: what the subnet manager has
-// made of it, and whom to ask for paths and groups.
+// A SubnetPort is one adapter port as its IP interface and rdma_cm both use it: its state and its
+// tables, and whom to ask for paths and groups.
 #pragma once
 
+#include "daemon/ip/local_administrator.h"
 #include "daemon/ip/static_administrator.h"
 #include "device/hca.h"
 
@@ -10,7 +11,7 @@ namespace uhca::daemon {
 class SubnetPort {
  public:
   // `static_administrator` is null with real cards.
-  static Result<std::unique_ptr<SubnetPort>> open(device::HcaPort place,
+  static Result<std::unique_ptr<SubnetPort>> open(EventLoop& loop, device::HcaPort place,
                                                   StaticAdministrator* static_administrator);
   SubnetPort(const SubnetPort&) = delete;
 
@@ -18,6 +19,8 @@ class SubnetPort {
   u8 number() const { return place_.number; }
   const mad::PortView& view() const { return view_; }
   mad::sa::Administrator& administrator();
+  // Records a trouble of the port's IP interface, for --explain.
+  void explain_ip(std::string_view cause) const;
 
   // The port's IPoIB interface is in this partition.
   u16 default_pkey() const { return view_.pkeys.at(0) | 0x8000; }
@@ -36,7 +39,8 @@ class SubnetPort {
   device::HcaPort place_;
   StaticAdministrator* static_administrator_;
   mad::PortView view_;
-  std::unique_ptr<mad::sa::Client> sa_client_;
+  std::unique_ptr<mad::sa::Client> sa_client_;  // A port has one of these two.
+  std::optional<LocalAdministrator> local_administrator_;
   Observers<> changes_;
   ObserverToken events_;
 };

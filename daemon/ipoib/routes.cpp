@@ -20,9 +20,10 @@ Routes::~Routes() {
   for (auto& [gid, entry] : entries_) detach(gid, entry);
 }
 
-std::optional<Route> Routes::find(const ib::LinkAddress& to) {
+std::optional<FrameQueue::Route> Routes::find(const ib::LinkAddress& to) {
   const auto found = entries_.find(to.gid);
-  if (found != entries_.end() && found->second.handle) return Route{*found->second.handle, to.qp};
+  if (found != entries_.end() && found->second.handle)
+    return FrameQueue::Route{*found->second.handle, to.qp};
   if (found == entries_.end() && entries_.size() < kMostEntries)
     to.is_group() ? join(to.gid, entries_[to.gid]) : ask_for_path(to.gid, entries_[to.gid]);
   return std::nullopt;

@@ -5,8 +5,9 @@
 
 #include <set>
 
+#include "daemon/ip/frame_queue.h"
 #include "daemon/ip/subnet_port.h"
-#include "daemon/ipoib/datagram_queue.h"
+#include "ib/ipoib.h"
 
 namespace uhca::daemon::ipoib {
 
@@ -18,7 +19,7 @@ class Routes {
   };
 
   // Every group takes its settings from `broadcast`, the SA's record of the broadcast group.
-  Routes(EventLoop& loop, SubnetPort& port, DatagramQueue& queue, const mad::sa::Member& broadcast,
+  Routes(EventLoop& loop, SubnetPort& port, FrameQueue& queue, const mad::sa::Member& broadcast,
          Listeners listeners)
       : loop_(loop),
         port_(port),
@@ -29,7 +30,7 @@ class Routes {
   ~Routes();
 
   // Gives nothing while it asks the SA.
-  std::optional<Route> find(const ib::LinkAddress& to);
+  std::optional<FrameQueue::Route> find(const ib::LinkAddress& to);
   // Forgets the path to a port that has been heard from at another LID.
   void check_lid(const ib::Gid& gid, Lid lid);
   // Joins these groups to receive from them, and leaves any others.
@@ -54,7 +55,7 @@ class Routes {
 
   EventLoop& loop_;
   SubnetPort& port_;
-  DatagramQueue& queue_;
+  FrameQueue& queue_;
   mad::sa::Member broadcast_;
   Listeners listeners_;
   std::map<ib::Gid, Entry> entries_;  // A port goes by its GID, and a group by its MGID.

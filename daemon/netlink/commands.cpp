@@ -25,7 +25,12 @@ class Command {
       case RDMA_NLDEV_CMD_RES_GET:
         return about_adapters(put_summary);
       case RDMA_NLDEV_CMD_PORT_GET:
-        return about_ports(put_port);
+        return about_ports([this](Message& out, device::Hca& hca, u8 port) -> Result<> {
+          TRY(put_port(out, hca, port));
+          if (hca.device().info().is_ethernet())
+            put_interface(out, node_.sysfs().interface_on(hca, port));
+          return {};
+        });
       case RDMA_NLDEV_CMD_STAT_GET:
         return query_.has(RDMA_NLDEV_ATTR_STAT_RES) ? about_bound_counters()
                                                     : about_ports(put_counter_values);
@@ -82,7 +87,7 @@ class Command {
   }
 
   // A dump is about every port of an adapter, and any other query about the one that it names.
-  Result<Answer> about_ports(Result<> (*put)(Message&, device::Hca&, u8)) const {
+  Result<Answer> about_ports(const std::function<Result<>(Message&, device::Hca&, u8)>& put) const {
     const Adapter named = TRY(named_adapter());
     const u8 first = query_.is_dump() ? 1 : TRY(named_port(named));
     const u8 last = query_.is_dump() ? named.hca.port_count() : first;

@@ -34,21 +34,29 @@ void put_device(Message& message, device::Hca& hca) {
   message.put<u64>(RDMA_NLDEV_ATTR_SYS_IMAGE_GUID, raw(info.system_image_guid));
   message.put<u8>(RDMA_NLDEV_ATTR_DEV_NODE_TYPE, IBV_NODE_CA);
   message.put<u8>(RDMA_NLDEV_ATTR_DEV_DIM, 0);  // The daemon's CQs have no adaptive moderation.
-  message.put(RDMA_NLDEV_ATTR_DEV_PROTOCOL, "ib");
+  message.put(RDMA_NLDEV_ATTR_DEV_PROTOCOL, info.is_ethernet() ? "roce" : "ib");
 }
 
 Result<> put_port(Message& message, device::Hca& hca, u8 port) {
   const ibv_port_attr attr = TRY(device::query_port(hca.device(), port));
-  const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
-  message.put<u64>(RDMA_NLDEV_ATTR_CAP_FLAGS,
-                   u64{attr.port_cap_flags2} << 32 | attr.port_cap_flags);
-  message.put<u64>(RDMA_NLDEV_ATTR_SUBNET_PREFIX, load_be<u64>(gid.raw));
-  message.put<u32>(RDMA_NLDEV_ATTR_LID, attr.lid);
-  message.put<u32>(RDMA_NLDEV_ATTR_SM_LID, attr.sm_lid);
-  message.put<u8>(RDMA_NLDEV_ATTR_LMC, attr.lmc);
+  if (!hca.device().info().is_ethernet()) {
+    const ibv_gid gid = TRY(device::query_gids(hca.device(), port)).at(0);
+    message.put<u64>(RDMA_NLDEV_ATTR_CAP_FLAGS,
+                     u64{attr.port_cap_flags2} << 32 | attr.port_cap_flags);
+    message.put<u64>(RDMA_NLDEV_ATTR_SUBNET_PREFIX, load_be<u64>(gid.raw));
+    message.put<u32>(RDMA_NLDEV_ATTR_LID, attr.lid);
+    message.put<u32>(RDMA_NLDEV_ATTR_SM_LID, attr.sm_lid);
+    message.put<u8>(RDMA_NLDEV_ATTR_LMC, attr.lmc);
+  }
   message.put<u8>(RDMA_NLDEV_ATTR_PORT_STATE, attr.state);
   message.put<u8>(RDMA_NLDEV_ATTR_PORT_PHYS_STATE, attr.phys_state);
   return {};
+}
+
+void put_interface(Message& message, const daemon::Sysfs::Interface& interface) {
+  if (interface.name.empty()) return;
+  message.put<u32>(RDMA_NLDEV_ATTR_NDEV_INDEX, interface.index);
+  message.put(RDMA_NLDEV_ATTR_NDEV_NAME, interface.name);
 }
 
 Result<> put_counter_values(Message& message, device::Hca& hca, u8 port) {

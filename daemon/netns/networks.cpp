@@ -10,7 +10,7 @@ const HostNetwork* Networks::find(u32 node) const {
   return found != hosts_.end() ? &found->second : nullptr;
 }
 
-Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t interfaces) {
+Result<> Networks::make_namespaces(u32 node, const std::string& own_name, Interfaces interfaces) {
   if (hosts_.contains(node)) return {};
   if (!host_names_) {
     auto names = choose_host_names(addresses_.hosts());
@@ -29,21 +29,24 @@ Result<> Networks::make_namespaces(u32 node, const std::string& own_name, size_t
   return {};
 }
 
-Result<HostNetwork> Networks::make(const std::string& host_name, size_t interfaces,
-                                   HostRoutes plan) {
-  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces, plan.forwards));
+Result<HostNetwork> Networks::make(const std::string& host_name, Interfaces interfaces,
+                                   const HostRoutes& plan) {
+  NamespaceMaker::Made made = TRY(maker_.make(host_name, interfaces.size(), plan.forwards));
   HostNetwork network{.namespaces = std::move(made.namespaces), .forwards = plan.forwards};
-  for (TunFiles& files : made.interfaces)
-    network.tuns.push_back(TRY(Tun::create(loop_, std::move(files), Tun::Home::kOwnNamespace)));
-  for (size_t number = 0; number < std::min(interfaces, plan.by_interface.size()); ++number)
-    network.tuns[number]->keep_routes(std::move(plan.by_interface[number]));
+  for (size_t number = 0; number < interfaces.size(); ++number) {
+    network.tuns.push_back(TRY(Tun::create(loop_, std::move(made.interfaces[number]),
+                                           Tun::Home::kOwnNamespace, interfaces[number])));
+    if (number >= plan.by_interface.size()) continue;
+    for (const IpRoute& route : plan.by_interface[number]) network.tuns.back()->keep_route(route);
+  }
   return network;
 }
 
-Result<> Networks::use_machine(u32 node, size_t interfaces) {
+Result<> Networks::use_machine(u32 node, Interfaces interfaces) {
   HostNetwork network;
-  while (network.tuns.size() < interfaces)
-    network.tuns.push_back(TRY(Tun::create(loop_, TRY(TunFiles::open()), Tun::Home::kMachine)));
+  for (const std::optional<ib::Mac>& mac : interfaces)
+    network.tuns.push_back(
+        TRY(Tun::create(loop_, TRY(TunFiles::open()), Tun::Home::kMachine, mac)));
   hosts_.emplace(node, std::move(network));
   return {};
 }

@@ -17,6 +17,8 @@ struct HostNetwork {
 
 class Networks {
  public:
+  using Interfaces = std::span<const std::optional<ib::Mac>>;  // Those on Ethernet have a MAC.
+
   Networks(EventLoop& loop, const AddressBook& addresses, std::string runtime_directory)
       : loop_(loop), addresses_(addresses), runtime_directory_(std::move(runtime_directory)) {}
 
@@ -24,12 +26,13 @@ class Networks {
   const HostNetwork* find(u32 node) const;
   // Makes a host's namespaces, unless it has them. Only a machine with real cards is called by
   // `own_name`.
-  Result<> make_namespaces(u32 node, const std::string& own_name, size_t interfaces);
+  Result<> make_namespaces(u32 node, const std::string& own_name, Interfaces interfaces);
   // Makes the interfaces in the daemon's own namespace, which takes CAP_NET_ADMIN.
-  Result<> use_machine(u32 node, size_t interfaces);
+  Result<> use_machine(u32 node, Interfaces interfaces);
 
  private:
-  Result<HostNetwork> make(const std::string& host_name, size_t interfaces, HostRoutes plan);
+  Result<HostNetwork> make(const std::string& host_name, Interfaces interfaces,
+                           const HostRoutes& plan);
 
   EventLoop& loop_;
   const AddressBook& addresses_;

@@ -122,6 +122,12 @@ Result<> RouteNetlink::bring_up(u32 index) {
   return ask(request.header(), "bring an interface up");
 }
 
+Result<> RouteNetlink::stop_arp(u32 index) {
+  ifinfomsg link = about_link(index);
+  link.ifi_flags = link.ifi_change = IFF_NOARP;
+  return ask(NetlinkRequest(RTM_SETLINK, 0, link).header(), "turn an interface's ARP off");
+}
+
 Result<> RouteNetlink::set_mtu(u32 index, u32 bytes) {
   NetlinkRequest request(RTM_SETLINK, 0, about_link(index));
   request.put(IFLA_MTU, bytes_of(bytes));
@@ -159,7 +165,8 @@ Result<RouteNetlink::LinkState> RouteNetlink::link_state(u32 index) {
     const ConstBytes name = attribute_in<ifinfomsg>(link, IFLA_IFNAME);
     state = {(body_of<ifinfomsg>(link).ifi_flags & IFF_UP) != 0,
              from_bytes<u32>(attribute_in<ifinfomsg>(link, IFLA_MTU)),
-             std::string(name.begin(), std::ranges::find(name, 0))};
+             std::string(name.begin(), std::ranges::find(name, 0)),
+             from_bytes<ib::Mac>(attribute_in<ifinfomsg>(link, IFLA_ADDRESS))};
   };
   TRY(ask(NetlinkRequest(RTM_GETLINK, 0, about_link(index)).header(), "find an interface", note));
   return state;

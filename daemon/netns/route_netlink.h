@@ -17,6 +17,7 @@ class RouteNetlink {
     bool up = false;
     u32 mtu = 0;
     std::string name;
+    ib::Mac mac{};
   };
 
   // An index of zero names no interface.
@@ -42,6 +43,7 @@ class RouteNetlink {
 
   // Each of these takes an interface's index.
   Result<> bring_up(u32 index);
+  Result<> stop_arp(u32 index);
   Result<> set_mtu(u32 index, u32 bytes);
   Result<> add_address(u32 index, const InterfaceAddress& address);
   // A route that the user adds for the same network takes precedence.

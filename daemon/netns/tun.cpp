@@ -21,7 +21,9 @@
 namespace uhca::daemon {
 namespace {
 
-constexpr size_t kLongestPacket = 0xffff + 40;  // IPv6's length leaves out its header.
+constexpr size_t kLinkHeaderBytes = ib::EthernetHeader::kUntaggedBytes;
+// IPv6's length leaves out its header.
+constexpr size_t kLongestPacket = kLinkHeaderBytes + 0xffff + 40;
 constexpr size_t kMostNextHops = 65'536;
 
 constexpr u32 notices_of(std::initializer_list<rtnetlink_groups> groups) {
@@ -34,6 +36,13 @@ constexpr u32 kFollowedNotices =
     notices_of({RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV4_ROUTE,
                 RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_RULE, RTNLGRP_NEXTHOP,
                 RTNLGRP_IPV4_NETCONF, RTNLGRP_IPV6_NETCONF});
+
+// The kernel counts from the start of a frame, and we from that of its IP packet.
+Offload shifted(Offload offload, int bytes) {
+  if (offload.needs_checksum()) offload.checksum_start += bytes;
+  if (offload.header_bytes != 0) offload.header_bytes += bytes;
+  return offload;
+}
 
 bool is_same_file(const Fd& one, const Fd& other) {
   struct stat first{};
@@ -142,18 +151,26 @@ Tun::Tun(EventLoop& loop, Fd device, Home home)
       home_(home),
       buffer_(sizeof(Offload) + kLongestPacket) {}
 
-Result<std::unique_ptr<Tun>> Tun::create(EventLoop& loop, TunFiles files, Home home) {
+Result<std::unique_ptr<Tun>> Tun::create(EventLoop& loop, TunFiles files, Home home,
+                                         const std::optional<ib::Mac>& mac) {
   std::unique_ptr<Tun> tun(new Tun(loop, std::move(files.files[TunFiles::kDevice]), home));
   ifreq request{};
-  std::ranges::copy("ib%d", request.ifr_name);
-  request.ifr_flags = static_cast<short>(IFF_TUN | IFF_NO_PI | IFF_VNET_HDR | IFF_TUN_EXCL);
+  std::ranges::copy(std::string_view(mac ? "roce%d" : "ib%d"), request.ifr_name);
+  request.ifr_flags =
+      static_cast<short>((mac ? IFF_TAP : IFF_TUN) | IFF_NO_PI | IFF_VNET_HDR | IFF_TUN_EXCL);
+  ifreq address{};
+  address.ifr_hwaddr.sa_family = ARPHRD_ETHER;
+  std::ranges::copy(mac.value_or(ib::Mac{}), address.ifr_hwaddr.sa_data);
   if (ioctl(tun->fd(), TUNSETIFF, &request) != 0 ||
-      ioctl(tun->fd(), TUNSETLINK, ARPHRD_INFINIBAND) != 0 ||
+      (mac ? ioctl(tun->fd(), SIOCSIFHWADDR, &address)
+           : ioctl(tun->fd(), TUNSETLINK, ARPHRD_INFINIBAND)) != 0 ||
       ioctl(tun->fd(), TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6) != 0) {
     return fail_errno("cannot make a TUN interface");
   }
   tun->state_.name = request.ifr_name;
+  tun->mac_ = mac;
   TRY(tun->settle_in(files));
+  if (mac) TRY(tun->netlink_.stop_arp(tun->index_));
   return tun;
 }
 
@@ -254,6 +271,7 @@ void Tun::refresh() {
   if (link) {
     now.up = link->up;
     now.mtu = link->mtu;
+    if (mac_) mac_ = link->mac;
     if (!has_moved_) now.name = link->name;
   }
   if (now.up && was_down) {
@@ -286,12 +304,30 @@ std::expected<Tun::Packet, int> Tun::read() {
   if (length < 0) return std::unexpected(errno);
   const ConstBytes bytes =
       std::span(buffer_).first(std::clamp<size_t>(length, sizeof(Offload), buffer_.size()));
-  return Packet{from_bytes<Offload>(bytes), bytes.subspan(sizeof(Offload))};
+  const Packet packet{from_bytes<Offload>(bytes), bytes.subspan(sizeof(Offload))};
+  if (!mac_) return packet;
+  const auto header = ib::EthernetHeader::read(packet.bytes);
+  if (!header || header->tag ||
+      (header->type != ib::EtherType::kIpv4 && header->type != ib::EtherType::kIpv6)) {
+    return Packet{};
+  }
+  return Packet{shifted(packet.offload, -int{kLinkHeaderBytes}),
+                packet.bytes.subspan(kLinkHeaderBytes)};
 }
 
 void Tun::write(const Offload& offload, std::span<const ConstBytes> parts) {
+  struct {
+    Offload offload;
+    std::array<u8, kLinkHeaderBytes> link;
+  } front{mac_ ? shifted(offload, kLinkHeaderBytes) : offload};
+  if (mac_) {
+    const bool is_ipv4 = ib::IpVersion::get(parts.front()) == 4;
+    ib::EthernetHeader{.destination = *mac_,
+                       .type = is_ipv4 ? ib::EtherType::kIpv4 : ib::EtherType::kIpv6}
+        .write(front.link);
+  }
   std::array<iovec, IOV_MAX> pieces;
-  pieces[0] = {const_cast<Offload*>(&offload), sizeof offload};
+  pieces[0] = {&front, sizeof offload + (mac_ ? kLinkHeaderBytes : 0)};
   for (size_t i = 0; i < parts.size(); ++i)
     pieces.at(i + 1) = {const_cast<u8*>(parts[i].data()), parts[i].size()};
   [[maybe_unused]] const ssize_t written =

@@ -63,8 +63,10 @@ class Tun {
   // Removing it at once would keep the daemon waiting for tens of milliseconds.
   enum class Home : u8 { kOwnNamespace, kMachine };
 
-  // The interface is called ibN, with the first free number, and begins down.
-  static Result<std::unique_ptr<Tun>> create(EventLoop& loop, TunFiles files, Home home);
+  // The interface is called ibN, with the first free number, and begins down. With a MAC it is an
+  // Ethernet device called roceN, whose neighbours are still the daemon's to find.
+  static Result<std::unique_ptr<Tun>> create(EventLoop& loop, TunFiles files, Home home,
+                                             const std::optional<ib::Mac>& mac);
 
   const std::string& name() const { return state_.name; }
   bool has_moved() const { return has_moved_; }
@@ -79,7 +81,7 @@ class Tun {
   // An IPv6 address is left out where the kernel has IPv6 turned off.
   Result<> add_address(const InterfaceAddress& address);
   // The kernel gets these each time that the interface comes up where it was made.
-  void keep_routes(std::vector<IpRoute> routes) { routes_ = std::move(routes); }
+  void keep_route(const IpRoute& route) { routes_.push_back(route); }
 
   // Gives the destination itself unless the route of such a packet has a gateway.
   SocketAddress next_hop(const SocketAddress& source, const SocketAddress& destination);
@@ -95,7 +97,8 @@ class Tun {
   bool is_settling(const SocketAddress& address);
 
   int fd() const { return device_.get(); }
-  // The packet lasts until the next call. EAGAIN means that there is none.
+  // The packet lasts until the next call. EAGAIN means that there is none. A frame that is not IP
+  // gives no bytes.
   std::expected<Packet, int> read();
   // The kernel drops what it does not want, as it would from a wire.
   void write(const Offload& offload, std::span<const ConstBytes> parts);
@@ -120,7 +123,8 @@ class Tun {
   Fd raw_ipv4_;
   u32 index_ = 0;
   Home home_;
-  Fd first_namespace_;  // It is kept from the first move on.
+  std::optional<ib::Mac> mac_;  // It is the one that the kernel has now.
+  Fd first_namespace_;          // It is kept from the first move on.
   bool has_moved_ = false;
   State state_;
   std::vector<IpRoute> routes_;

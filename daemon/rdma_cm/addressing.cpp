@@ -93,20 +93,24 @@ void Identifier::ask_neighbours(Duration timeout) {
   const auto expected =
       queue_->is_strict() ? std::nullopt : stack_.addresses().expected_gid(destination_);
   if (expected && !stack_.ip().surroundings().needs_asking()) return take_destination(expected);
-  ipoib::Interface* interface = stack_.ip().interface_towards(
+  netdev::Interface* interface = stack_.ip().interface_towards(
       destination_, port_ != nullptr ? &port_->subnet_port() : nullptr);
-  const auto answered = [this, interface, expected](const Result<mad::Gid>& gid) {
-    if (gid && port_ == nullptr) {
-      const mad::Gid own = interface->link_address().gid;
+  const auto answered = [this, interface, expected](const Result<HardwareAddress>& link) {
+    if (link && port_ == nullptr) {
+      const mad::Gid own = interface->port().view().gids.at(0);
       attach(*stack_.port_with(own), own);
     }
-    if (gid || expected) return take_destination(gid ? *gid : *expected);
+    if (link && interface->is_ethernet()) return take_destination(destination_.roce_gid());
+    if (link || expected)
+      return take_destination(link ? std::get<ib::LinkAddress>(*link).gid : *expected);
     state_ = State::kBound;
-    post_failure(CmEventType::kAddressError, gid.error());
+    post_failure(CmEventType::kAddressError, link.error());
   };
   if (expected) timeout = std::min(timeout, kSoftwareHostPatience);
   auto asked = interface != nullptr
-                   ? interface->resolve(destination_, timeout, answered)
+                   ? interface->resolve(interface->is_ethernet() ? interface->next_hop(destination_)
+                                                                 : destination_,
+                                        timeout, answered)
                    : fail(EHOSTUNREACH,
                           "no host has the address {}: it is neither listed by --addresses, nor "
                           "in the network of one of {} interfaces",
@@ -121,10 +125,10 @@ void Identifier::take_destination(const std::optional<mad::Gid>& gid) {
   if (port_ == nullptr) {
     CmPort* own = gid ? stack_.port_with(*gid) : nullptr;
     // Two rails may have one GID prefix, and only the destination's IP network tells them apart.
-    const ipoib::Interface* near =
+    const netdev::Interface* near =
         gid ? stack_.ip().interface_towards(destination_, nullptr) : nullptr;
     CmPort* rail = near != nullptr && near->port().view().active
-                       ? stack_.port_with(near->link_address().gid)
+                       ? stack_.port_with(near->port().view().gids.at(0))
                        : nullptr;
     CmPort& port = own != nullptr    ? *own
                    : rail != nullptr ? *rail
@@ -132,7 +136,6 @@ void Identifier::take_destination(const std::optional<mad::Gid>& gid) {
                                      : stack_.default_port();
     attach(port, own != nullptr ? *gid : port.view().gids.at(0));
   }
-  path_.dgid = gid.value_or(path_.sgid);
   if (source().is_wildcard() && source().family == AF_IB) {
     binding_.address.bytes = path_.sgid;
   } else if (source().is_wildcard()) {
@@ -140,7 +143,10 @@ void Identifier::take_destination(const std::optional<mad::Gid>& gid) {
                          ? destination_
                          : stack_.ip().source_for(destination_, port_->subnet_port());
     if (own) binding_.address.bytes = own->bytes;
+    if (own && port_->view().is_ethernet() && port_->view().gid_index(own->roce_gid()))
+      path_.sgid = own->roce_gid();
   }
+  path_.dgid = gid.value_or(path_.sgid);
   path_.service_id = destination_.family == AF_IB ? destination_.service_id
                                                   : u64{space_} << 16 | destination_.port;
   state_ = State::kAddressResolved;
@@ -158,7 +164,13 @@ Result<> Identifier::resolve_route(Duration timeout) {
     take_route(*path);
   };
   mad::sa::Path wanted = path_;
-  if (source().family == AF_INET) wanted.qos_class = type_of_service_;
+  if (port_->view().is_ethernet()) {
+    // As under Linux, the two ports spread the connections over the ways between two hosts.
+    wanted.traffic_class = type_of_service_;
+    wanted.flow_label = (source().port * 31U + destination_.port) & 0xfffff;
+  } else if (source().family == AF_INET) {
+    wanted.qos_class = type_of_service_;
+  }
   question_ = TRY(port_->administrator().find_path(wanted, timeout, answered));
   state_ = State::kResolvingRoute;
   return {};

@@ -17,6 +17,7 @@ CmPort::~CmPort() {
 
 // Connections work without IsCMSupported, so a function that may not change it still gets a CM.
 void CmPort::announce_manager(bool running) {
+  if (view().is_ethernet()) return;
   const auto done =
       hca().management().set_capabilities(number(), ib::kHasConnectionManager, running);
   if (!done) hca().explain("cannot change the port's IsCMSupported: " + done.error().message);

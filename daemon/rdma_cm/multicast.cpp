@@ -50,9 +50,13 @@ Result<u32> Identifier::join(const SocketAddress& group, bool send_only, u64 uid
       (state_ != State::kBound && state_ != State::kAddressResolved)) {
     return out_of_turn("is for datagrams, bound to a device and not connected");
   }
+  const bool is_ethernet = port_->view().is_ethernet();
+  if (is_ethernet && !group.is_multicast())
+    return fail(EINVAL, "{} is no multicast address, and Ethernet has no SA to assign one",
+                group.to_string());
   const u32 number = stack_.new_membership_number();
   const mad::sa::Member wanted{
-      .mgid = mgid_of(group, space_, path_.pkey),
+      .mgid = is_ethernet ? group.roce_gid() : mgid_of(group, space_, path_.pkey),
       .port_gid = path_.sgid,
       .pkey = path_.pkey,
       .join_state = u8(send_only ? UMAD_SA_MCM_JOIN_STATE_SEND_ONLY_FULL_MEMBER

@@ -82,9 +82,13 @@ CmPort& CmStack::default_port() const {
 }
 
 std::optional<mad::Gid> CmStack::known_gid(const SocketAddress& address) const {
-  if (const auto listed = addresses_.listed_gid(address)) return listed;
-  const ipoib::Interface* own = ip_.interface_with(address);
-  return own != nullptr ? std::optional(own->link_address().gid) : std::nullopt;
+  const netdev::Interface* own = ip_.interface_with(address);
+  if (own != nullptr && own->is_ethernet()) return own->gid_for(address);
+  const bool has_infiniband =
+      !std::ranges::all_of(ports_, [](const auto& port) { return port->view().is_ethernet(); });
+  const auto listed = addresses_.listed_gid(address);
+  if (listed && (has_infiniband || address.family == AF_IB)) return listed;
+  return own != nullptr ? std::optional(own->gid_for(address)) : std::nullopt;
 }
 
 CmPort* CmStack::port_with(const mad::Gid& gid) const {

@@ -4,7 +4,7 @@
 #include <list>
 #include <set>
 
-#include "daemon/ipoib/ip_host.h"
+#include "daemon/netdev/ip_host.h"
 #include "daemon/rdma_cm/identifier.h"
 #include "daemon/rdma_cm/strict_requests.h"
 

@@ -14,6 +14,7 @@ Port describe_card_port(const device::HcaPort& place, u32 number) {
   port.lmc = attr.lmc;
   port.sm_lid = attr.sm_lid;
   port.is_sm = (attr.port_cap_flags & IBV_PORT_SM) != 0;
+  if (device.info().is_ethernet()) port.mac = ib::to_string(device.info().mac);
   if (attr.state > IBV_PORT_DOWN)
     port.rate = device::describe_link_rate(device, place.number, attr);
 
@@ -80,10 +81,14 @@ Node describe_node(daemon::Fabric& fabric, u32 index) {
     for (u8 interface = 0; const u8 port : host->addressed_ports())
       node.ports.at(port - 1).addresses =
           as_text(fabric.addresses().host_addresses(index, interface++));
+    for (Port& port : node.ports) {
+      if (fabric.is_ethernet())
+        port.mac = ib::to_string(ib::mac_in((*backend)->gid_of(index, port.number)));
+    }
   }
   if (const auto up = fabric.nodes_up().find(index); up != fabric.nodes_up().end()) {
     for (const auto& hca : up->second->hcas()) {
-      node.devices.push_back(describe_device(*hca, up->second->software_card()));
+      node.devices.push_back(describe_device(*hca, up->second->software_card(node.devices.size())));
     }
     if (const auto* unit = up->second->io_unit()) node.disks = unit->describe_disks();
   }

@@ -39,10 +39,14 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
         .next_send_psn = Qpc::NextSendPsn::get(context),
         .next_receive_psn = Qpc::NextRcvPsn::get(context),
         .pd = Qpc::Pd::get(context)};
-  if (service != hw::ServiceType::kUd && state >= raw(hw::QpcState::kRtr) &&
-      hw::Ads::Rlid::get(path) != 0) {
-    qp.remote_lid = hw::Ads::Rlid::get(path);
-    qp.remote_qp = Qpc::RemoteQpn::get(context);
+  if (service != hw::ServiceType::kUd && state >= raw(hw::QpcState::kRtr)) {
+    const auto gid = from_bytes<ib::Gid>(hw::Ads::RgidRip::of(path));
+    if (device.info().is_ethernet()) {
+      if (gid != ib::Gid{}) qp.remote_gid = ib::to_string(gid);
+    } else if (hw::Ads::Rlid::get(path) != 0) {
+      qp.remote_lid = hw::Ads::Rlid::get(path);
+    }
+    if (qp.remote_lid || qp.remote_gid) qp.remote_qp = Qpc::RemoteQpn::get(context);
   }
   if (Qpc::NoSq::get(context) == 0) {
     qp.send_queue = work_queue(Qpc::LogSqSize::get(context), Qpc::SwSqWqebbCounter::get(context),

@@ -22,7 +22,8 @@ status::Report summary_page(Fabric& fabric) {
                       .daemon_pid = getpid(),
                       .software = fabric.backend().has_value(),
                       .subnet_manager = {"none"},
-                      .subnet_managers = status::find_subnet_managers(fabric)};
+                      .subnet_managers = status::find_subnet_managers(fabric),
+                      .link_layer = fabric.is_ethernet() ? "ethernet" : "infiniband"};
   if (!page.subnet_managers.empty()) page.subnet_manager = page.subnet_managers.front();
   for (const Explanation& each : fabric.explanations().recent()) {
     page.explanations.push_back({iso_time(each.time), each.node,

@@ -26,25 +26,6 @@ constexpr std::array kPhysicalStateNames{
     "<unknown>",         "Sleep",   "Polling", "Disabled", "PortConfigurationTraining", "LinkUp",
     "LinkErrorRecovery", "Phy Test"};
 
-// A software card's address is its node's name, which is unsafe in a path, so it gets a fixed slot.
-std::string pci_address(device::Hca& hca) {
-  constexpr const char* kSoftwareSlot = "0000:00:04.0";
-  const std::string& address = hca.device().bus().identity().address;
-  const bool is_real =
-      address.contains(':') && address.find_first_not_of("0123456789abcdef:.") == std::string::npos;
-  return is_real ? address : kSoftwareSlot;
-}
-
-std::string function_directory(device::Hca& hca) { return "devices/uhca/" + pci_address(hca); }
-
-std::string device_directory(device::Hca& hca) {
-  return fmt::format("sys/{}/infiniband/{}/", function_directory(hca), hca.name());
-}
-
-std::string port_directory(device::Hca& hca, u8 port) {
-  return fmt::format("{}ports/{}/", device_directory(hca), port);
-}
-
 std::string in_quads(u64 value) {
   return fmt::format("{:04x}:{:04x}:{:04x}:{:04x}", value >> 48, value >> 32 & 0xffff,
                      value >> 16 & 0xffff, value & 0xffff);
@@ -60,7 +41,28 @@ std::string all_cpus_mask() {
 
 }  // namespace
 
+// A software card's address is its node's name, which is unsafe in a path, so it gets a fixed slot.
+std::string Sysfs::pci_address(device::Hca& hca) const {
+  const std::string& address = hca.device().bus().identity().address;
+  const bool is_real =
+      address.contains(':') && address.find_first_not_of("0123456789abcdef:.") == std::string::npos;
+  return is_real ? address : fmt::format("0000:00:04.{}", units_.at(&hca));
+}
+
+std::string Sysfs::function_directory(device::Hca& hca) const {
+  return "devices/uhca/" + pci_address(hca);
+}
+
+std::string Sysfs::device_directory(device::Hca& hca) const {
+  return fmt::format("sys/{}/infiniband/{}/", function_directory(hca), hca.name());
+}
+
+std::string Sysfs::port_directory(device::Hca& hca, u8 port) const {
+  return fmt::format("{}ports/{}/", device_directory(hca), port);
+}
+
 Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_umad) {
+  units_[&hca] = address.unit;
   put_pci_function(hca);
   put_identity(hca);
   const std::string device = device_directory(hca);
@@ -87,6 +89,7 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
   files_.put("sys/class/infiniband_mad/abi_version", IB_UMAD_ABI_VERSION);
   for (u8 port = 1; port <= hca.port_count(); ++port) {
     for (const char* kind : {"umad", "issm"}) {
+      if (hca.device().info().is_ethernet() && kind == std::string_view("issm")) continue;
       const std::string name = fmt::format("{}{}", kind, first_umad + port - 1);
       files_.put("sys/class/infiniband_mad/" + name + "/ibdev", hca.name());
       files_.put("sys/class/infiniband_mad/" + name + "/port", port);
@@ -104,25 +107,29 @@ Result<> Sysfs::publish(device::Hca& hca, ipc::DeviceAddress address, u32 first_
 
 Result<> Sysfs::publish_interface(const Interface& shown) {
   const std::string old =
-      std::exchange(interface_names_[{shown.port.hca, shown.port.number}], shown.name);
-  if (!old.empty() && std::ranges::none_of(interface_names_,
-                                           [&](const auto& each) { return each.second == old; })) {
+      std::exchange(interfaces_[{shown.port.hca, shown.port.number}], shown).name;
+  if (!old.empty() && std::ranges::none_of(
+                          interfaces_, [&](const auto& each) { return each.second.name == old; })) {
     files_.remove("sys/class/net/" + old);
     files_.remove(fmt::format("sys/{}/net/{}", function_directory(*shown.port.hca), old));
   }
+  const bool is_ethernet = shown.port.hca->device().info().is_ethernet();
+  if (is_ethernet && old != shown.name) TRY(put_gids(*shown.port.hca, shown.port.number));
   if (shown.name.empty()) return files_.check();
   const std::string place =
       fmt::format("{}/net/{}", function_directory(*shown.port.hca), shown.name);
   const std::string interface = "sys/" + place + "/";
   if (shown.host_number != 0) files_.put(interface + ipc::kHostNumberFile, shown.host_number);
-  files_.put(interface + "address", fmt::format("{:02x}", fmt::join(shown.address.encode(), ":")));
-  files_.put(interface + "type", ARPHRD_INFINIBAND);
+  files_.put(interface + "address", fmt::format("{:02x}", fmt::join(shown.address, ":")));
+  files_.put(interface + "type", is_ethernet ? ARPHRD_ETHER : ARPHRD_INFINIBAND);
   files_.put(interface + "ifindex", shown.index);
   files_.put(interface + "mtu", shown.mtu);
   files_.put(interface + "operstate", shown.running ? "up" : "down");
   files_.put(interface + "carrier", shown.running ? 1 : 0);
-  files_.put(interface + "mode", "datagram");
-  files_.put(interface + "pkey", fmt::format("{:#06x}", shown.pkey));
+  if (!is_ethernet) {
+    files_.put(interface + "mode", "datagram");
+    files_.put(interface + "pkey", fmt::format("{:#06x}", shown.pkey));
+  }
   files_.put(interface + "dev_id", fmt::format("{:#x}", shown.port.number - 1));
   files_.put(interface + "dev_port", shown.port.number - 1);
   if (shown.in_kernel) {
@@ -217,14 +224,22 @@ Result<> Sysfs::put_state(device::Hca& hca, u8 port) {
   files_.put(directory + "sm_sl", attr.sm_sl);
   files_.put(directory + "cap_mask", fmt::format("{:#010x}", attr.port_cap_flags));
   files_.put(directory + "rate", device::describe_link_rate(hca.device(), port, attr));
-  files_.put(directory + "link_layer", "InfiniBand");
+  files_.put(directory + "link_layer",
+             attr.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
   return {};
 }
 
 Result<> Sysfs::put_gids(device::Hca& hca, u8 port) {
   const std::string directory = port_directory(hca, port);
-  // libibverbs does without gid_attrs, but fails if a file there is broken.
-  const bool has_attributes = FileTree::can_put_unreadable();
+  const std::vector<ib::RoceAddress>& roce = hca.device().ethernet().gids();
+  const std::string interface = interface_on(hca, port).name;
+  // libibverbs does without a file of gid_attrs, but fails if one is broken.
+  const bool can_be_unreadable = FileTree::can_put_unreadable();
+  const auto put_attribute = [&](const std::string& path, std::string_view value) {
+    if (!value.empty() && (can_be_unreadable || !roce.empty())) return files_.put(path, value);
+    if (can_be_unreadable) return files_.put_unreadable(path);
+    if (!roce.empty()) files_.remove(path);
+  };
   for (size_t index = 0; const ibv_gid& gid : TRY(device::query_gids(hca.device(), port))) {
     const auto entry = [&](const char* table) {
       return fmt::format("{}{}/{}", directory, table, index);
@@ -232,15 +247,11 @@ Result<> Sysfs::put_gids(device::Hca& hca, u8 port) {
     const u64 prefix = load_be<u64>(gid.raw);
     const u64 guid = load_be<u64>(gid.raw + 8);
     files_.put(entry("gids"), in_quads(prefix) + ":" + in_quads(guid));
-    if (has_attributes) {
-      // An InfiniBand GID belongs to no network interface, and one of all zeros has no type.
-      files_.put_unreadable(entry("gid_attrs/ndevs"));
-      if (prefix == 0 && guid == 0) {
-        files_.put_unreadable(entry("gid_attrs/types"));
-      } else {
-        files_.put(entry("gid_attrs/types"), "IB/RoCE v1");
-      }
-    }
+    const bool is_empty = prefix == 0 && guid == 0;
+    const bool is_v2 = !roce.empty() && roce[index].version == ib::RoceVersion::kV2;
+    put_attribute(entry("gid_attrs/types"), is_empty ? "" : is_v2 ? "RoCE v2" : "IB/RoCE v1");
+    // An InfiniBand GID belongs to no network interface.
+    put_attribute(entry("gid_attrs/ndevs"), is_empty || roce.empty() ? "" : interface);
     ++index;
   }
   return {};

@@ -4,7 +4,6 @@
 
 #include "daemon/sysfs/file_tree.h"
 #include "device/hca.h"
-#include "ib/ipoib.h"
 #include "ipc/addresses.h"
 #include "ipc/protocol.h"
 
@@ -15,7 +14,7 @@ class Sysfs {
   struct Interface {
     device::HcaPort port;
     u16 pkey = 0;
-    ib::LinkAddress address;
+    std::vector<u8> address;
     u32 host_number = 0;  // It is zero with real cards.
     std::string name;     // It is empty if the node no longer has the interface.
     u32 index = 0;
@@ -32,6 +31,10 @@ class Sysfs {
 
   // Writes the files that tie an IP interface to its device and port.
   Result<> publish_interface(const Interface& shown);
+  // Its name is empty if programs see no interface on the port.
+  const Interface& interface_on(const device::Hca& hca, u8 port) {
+    return interfaces_[{&hca, port}];
+  }
 
   // Brings `file`, a path below the device's directory, up to date before a program reads it.
   Result<> refresh(device::Hca& hca, std::string_view file);
@@ -43,6 +46,10 @@ class Sysfs {
   Result<> refresh_port(device::Hca& hca, u8 port);
 
  private:
+  std::string pci_address(device::Hca& hca) const;
+  std::string function_directory(device::Hca& hca) const;
+  std::string device_directory(device::Hca& hca) const;
+  std::string port_directory(device::Hca& hca, u8 port) const;
   void put_pci_function(device::Hca& hca);
   void put_identity(device::Hca& hca);
   Result<> put_state(device::Hca& hca, u8 port);
@@ -52,7 +59,8 @@ class Sysfs {
 
   FileTree files_;
   std::string socket_path_;
-  std::map<std::pair<const device::Hca*, u8>, std::string> interface_names_;  // It goes by port.
+  std::map<const device::Hca*, u32> units_;
+  std::map<std::pair<const device::Hca*, u8>, Interface> interfaces_;  // It goes by port.
 };
 
 }  // namespace uhca::daemon

@@ -103,6 +103,8 @@ Result<> VerbsSession::handle(Request& request) {
       return pass_on_misuse(request);
     case ipc::Op::kRouteAddress:
       return route_address(request);
+    case ipc::Op::kFindPeer:
+      return find_peer(request);
     default:
       return Session::handle(request);
   }
@@ -180,6 +182,18 @@ Result<> VerbsSession::route_address(Request& request) {
                              .sgid = view.gids[address.grh.sgid_index],
                              .traffic_class = address.grh.traffic_class};
   auto asked = port.administrator().find_path(wanted, kPathPatience, answered);
+  if (!asked) answered(Failure(asked.error()));
+  path_question_ = std::move(asked).value_or(nullptr);
+  return {};
+}
+
+Result<> VerbsSession::find_peer(Request& request) {
+  const auto address = TRY(request.read<ibv_ah_attr>());
+  const auto reply = std::make_shared<Reply>(request.defer());
+  const auto answered = [reply](const Result<verbs::RocePeer>& peer) {
+    peer ? reply->send(bytes_of(*peer)) : reply->send(peer.error());
+  };
+  auto asked = hca_.find_peer(address, answered);
   if (!asked) answered(Failure(asked.error()));
   path_question_ = std::move(asked).value_or(nullptr);
   return {};

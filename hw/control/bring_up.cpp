@@ -1,5 +1,6 @@
 #include "hw/control/bring_up.h"
 
+#include "hw/control/ethernet_port.h"
 #include "hw/control/init_segment.h"
 #include "hw/control/timeouts.h"
 #include "hw/layout/caps.h"
@@ -58,6 +59,16 @@ Result<> choose_atomic_capabilities(CommandChannel& commands) {
   return set_capabilities(commands, CapabilityType::kAtomic, wanted);
 }
 
+// The UDP source port is ours to choose, so that switches can spread the connections.
+Result<> choose_roce_capabilities(CommandChannel& commands) {
+  Capabilities wanted = TRY(query_capabilities(commands, CapabilityType::kRoce));
+  const Capabilities most =
+      TRY(query_capabilities(commands, CapabilityType::kRoce, CapabilityView::kMaximum));
+  if (RoceCap::SwRRoceSrcUdpPort::get(wanted) >= RoceCap::SwRRoceSrcUdpPort::get(most)) return {};
+  RoceCap::SwRRoceSrcUdpPort::set(wanted, true);
+  return set_capabilities(commands, CapabilityType::kRoce, wanted);
+}
+
 // Returns the general ones.
 Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIdentity& identity) {
   // Firmware's need for pages grows with the number of QPs that it must be ready for.
@@ -65,10 +76,11 @@ Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIden
   Capabilities wanted = TRY(query_capabilities(commands, CapabilityType::kGeneral));
   const Capabilities most =
       TRY(query_capabilities(commands, CapabilityType::kGeneral, CapabilityView::kMaximum));
-  if (CmdHcaCap::PortType::get(wanted) != raw(PortType::kInfiniBand)) {
+  const bool is_ethernet = CmdHcaCap::PortType::get(wanted) == raw(PortType::kEthernet);
+  if (is_ethernet && CmdHcaCap::Roce::get(wanted) == 0) {
     return fail(ENOTSUP,
-                "the port is in Ethernet mode, and uhca drives InfiniBand only: run "
-                "`mstconfig -d {} set LINK_TYPE_P1=IB` (P2 for a second port) and reboot",
+                "the port is in Ethernet mode with RoCE turned off: run `mstconfig -d {} set "
+                "ROCE_CONTROL=2` and reboot or, for a virtual function, have its host enable RoCE",
                 identity.address);
   }
   CmdHcaCap::LogMaxQp::set(wanted, std::min(kLogMostQps, CmdHcaCap::LogMaxQp::get(most)));
@@ -77,6 +89,7 @@ Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIden
   CmdHcaCap::LogUarPageSz::set(wanted, 0);  // 4 KiB
   TRY(set_capabilities(commands, CapabilityType::kGeneral, wanted));
   if (CmdHcaCap::Atomic::get(wanted) != 0) TRY(choose_atomic_capabilities(commands));
+  if (is_ethernet) TRY(choose_roce_capabilities(commands));
   return wanted;
 }
 
@@ -88,10 +101,15 @@ Result<> read_capabilities(CommandChannel& commands, DeviceInfo& info) {
   if (CmdHcaCap::DeviceMemory::get(info.general_caps) != 0) {
     info.memory_caps = TRY(query_capabilities(commands, CapabilityType::kDeviceMemory));
   }
-  info.qp_clocks = static_cast<Clocks>(
-      CmdHcaCap::Roce::get(info.general_caps) != 0
-          ? RoceCap::QpTsFormat::get(TRY(query_capabilities(commands, CapabilityType::kRoce)))
-          : CmdHcaCap::SqTsFormat::get(info.general_caps));
+  const bool has_roce = CmdHcaCap::Roce::get(info.general_caps) != 0;
+  if (has_roce) info.roce_caps = TRY(query_capabilities(commands, CapabilityType::kRoce));
+  info.qp_clocks = static_cast<Clocks>(has_roce ? RoceCap::QpTsFormat::get(info.roce_caps)
+                                                : CmdHcaCap::SqTsFormat::get(info.general_caps));
+  if (info.is_ethernet()) {
+    info.offload_caps = TRY(query_capabilities(commands, CapabilityType::kEthernetOffloads));
+    info.flow_caps = from_bytes<decltype(info.flow_caps)>(
+        TRY(query_capabilities(commands, CapabilityType::kFlowTable)));
+  }
   info.port_count = CmdHcaCap::NumPorts::get(info.general_caps);
   return {};
 }
@@ -145,6 +163,7 @@ Result<> read_identity(OwnerBus& bus, CommandChannel& commands, DeviceInfo& info
 
   const Reply keys = TRY(Command<QuerySpecialContextsIn>().run(commands));
   info.dump_fill_key = QuerySpecialContextsOut::DumpFillMkey::get(keys);
+  if (info.is_ethernet()) return read_nic_vport(commands, info);
   return info.has_virtual_ports() ? read_virtual_ports(commands, info)
                                   : read_node_info(commands, info);
 }
@@ -176,7 +195,7 @@ Result<> tear_down(CommandChannel& commands, FirmwarePages& pages, const DeviceO
 }
 
 Result<bool> port_has_smi(CommandChannel& commands, const DeviceInfo& info, u8 port) {
-  if (!info.has_virtual_ports()) return true;
+  if (!info.has_virtual_ports()) return !info.is_ethernet();
   const Reply reply = TRY(query_vport(commands, info, port));
   return HcaVportContext::HasSmi::get(QueryHcaVportContextOut::HcaVportContext::of(reply)) != 0;
 }

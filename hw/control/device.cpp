@@ -63,6 +63,7 @@ Result<> Device::start() {
   info_ = TRY(bring_up(bus_, commands_, pages_, options_));
   TRY(create_event_queues());
   TRY(allocate_counter_sets());
+  if (info_.is_ethernet()) TRY(ethernet_.start());
   schedule_health_check();
   started_ = true;
   return {};
@@ -118,6 +119,7 @@ Result<> Device::allocate_counter_sets() {
 }
 
 Result<> Device::stop() {
+  if (info_.is_ethernet()) TRY(ethernet_.stop());
   for (const u8 set : info_.counter_sets) {
     if (set == 0) continue;
     TRY(Command<DeallocQCounterIn>().set<DeallocQCounterIn::CounterSetId>(set).run(commands_));

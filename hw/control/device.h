@@ -2,6 +2,7 @@
 #pragma once
 
 #include "hw/control/command_queue.h"
+#include "hw/control/ethernet_port.h"
 #include "hw/control/event_queue.h"
 #include "hw/control/firmware_pages.h"
 #include "hw/control/init_segment.h"
@@ -37,6 +38,7 @@ class Device final : public CommandChannel {
 
   OwnerBus& bus() { return bus_; }
   const DeviceInfo& info() const { return info_; }
+  EthernetPort& ethernet() { return ethernet_; }  // On InfiniBand it stays empty.
   void set_listener(DeviceListener* listener) { listener_ = listener; }
 
   // Delivers the events that the device has written so far. After destroying an object, call this
@@ -72,6 +74,7 @@ class Device final : public CommandChannel {
   CommandQueue commands_{bus_, options_};
   FirmwarePages pages_{bus_, commands_};
   DeviceInfo info_;
+  EthernetPort ethernet_{*this, info_};
   Uar uar_;
   EventQueue async_events_;
   EventQueue page_events_;

@@ -14,7 +14,6 @@ struct Product {
   u16 device;
   const char* name;
   bool virtual_function;
-  bool infiniband = true;
 };
 
 inline constexpr std::array<Product, 10> kProducts{{
@@ -24,9 +23,9 @@ inline constexpr std::array<Product, 10> kProducts{{
     {0x101a, "ConnectX-5 Ex virtual function", true},
     {0x101b, "ConnectX-6", false},
     {0x101c, "ConnectX-6 virtual function", true},
-    {0x101d, "ConnectX-6 Dx", false, false},
+    {0x101d, "ConnectX-6 Dx", false},
     {0x101e, "ConnectX virtual function", true},  // Every card from the 6 Dx on has this one.
-    {0x101f, "ConnectX-6 Lx", false, false},
+    {0x101f, "ConnectX-6 Lx", false},
     {0x1021, "ConnectX-7", false},
 }};
 
@@ -44,12 +43,8 @@ constexpr bool is_virtual_function(u32 vendor, u32 device) {
 
 // Fails unless the driver takes this function.
 inline Result<> check_product(u32 vendor, u32 device) {
-  const Product* product = find_product(vendor, device);
-  if (product == nullptr) {
-    return fail(ENODEV, "device {:04x}:{:04x} is no ConnectX-5, -6 or -7", vendor, device);
-  }
-  if (product->infiniband) return {};
-  return fail(ENOTSUP, "a {} has no InfiniBand, and uhca drives nothing else", product->name);
+  if (find_product(vendor, device) != nullptr) return {};
+  return fail(ENODEV, "device {:04x}:{:04x} is no ConnectX-5, -6 or -7", vendor, device);
 }
 
 }  // namespace uhca::hw

@@ -164,8 +164,12 @@ void Client::annotate(verbs::ObjectId object, std::string_view note) {
   tell(channel_.fd(), Op::kAnnotate, bytes_of(object), note);
 }
 
+Result<verbs::RocePeer> Client::find_peer(const ibv_ah_attr& address) {
+  return TRY(call(Op::kFindPeer, bytes_of(address))).as<verbs::RocePeer>();
+}
+
 Result<ibv_ah_attr> Client::route(const ibv_ah_attr& address) {
-  if (address.is_global == 0) return address;
+  if (address.is_global == 0 || info_.is_ethernet()) return address;
   return TRY(call(Op::kRouteAddress, bytes_of(address))).as<ibv_ah_attr>();
 }
 

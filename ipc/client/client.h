@@ -33,6 +33,7 @@ class Client final : public verbs::Host {
   Result<ibv_port_attr> query_port(u8 port) override;
   Result<std::vector<ibv_gid>> query_gids(u8 port) override;
   Result<std::vector<u16>> query_pkeys(u8 port) override;
+  Result<verbs::RocePeer> find_peer(const ibv_ah_attr& address) override;
   Result<> subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) override;
   // Takes the object's unread records back, and counts those that the application has read.
   Result<verbs::EventCounts> unsubscribe(verbs::ObjectId object) override;

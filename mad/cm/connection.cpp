@@ -54,6 +54,8 @@ sa::Path path_back(const Message& message, const PortView& view) {
   path.packet_life = std::max(Req::AckTimeout::get(req), 1U) - 1;
   // The way back has a GRH if the REQ came with one, whatever hop limit the REQ names.
   path.hop_limit = message.address.global ? message.address.global->hop_limit : 0;
+  if (view.is_ethernet() && message.address.global)
+    path.roce_version = view.roce_versions.at(message.address.global->gid_index);
   // A sender beyond a router may leave the LIDs to us, and the REQ's packet has them.
   if (path.dlid == ib::kPermissiveLid) {
     path.dlid = message.address.lid;

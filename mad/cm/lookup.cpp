@@ -32,11 +32,12 @@ Result<ObserverToken> Lookups::ask(const sa::Path& path, ConstBytes private_data
   SidrReq::ServiceId::set(request.bytes, path.service_id);
   TRY(put_private_data<SidrReq::PrivateData>(request, private_data));
 
+  const std::string peer = messenger_.view.is_ethernet() ? sa::to_string(path.dgid)
+                                                         : fmt::format("LID {}", raw(path.dlid));
   auto question = std::make_shared<Question>(*this, last_request_, std::move(done));
-  question->repeater.start(std::move(request), time_of(messenger_.timing.response_timeout),
-                           messenger_.timing.retries, [self = question.get(), lid = path.dlid] {
-                             self->finish(fail(ETIMEDOUT, "LID {} did not answer", raw(lid)));
-                           });
+  question->repeater.start(
+      std::move(request), time_of(messenger_.timing.response_timeout), messenger_.timing.retries,
+      [self = question.get(), peer] { self->finish(fail(ETIMEDOUT, "{} did not answer", peer)); });
   return question;
 }
 

@@ -17,7 +17,7 @@ Result<Address> Messenger::address_of(const sa::Path& path) const {
   const auto pkey_index = view.pkey_index(path.pkey);
   if (!pkey_index)
     return fail(EINVAL, "the port is not in the path's partition {:#06x}", path.pkey);
-  const auto gid_index = view.gid_index(path.sgid);
+  const auto gid_index = view.gid_index(path.sgid, path.roce_version);
   if (!gid_index)
     return fail(EINVAL, "the port does not have the GID {}", sa::to_string(path.sgid));
   Address address{.lid = path.dlid,

@@ -5,6 +5,7 @@
 #include "hw/command.h"
 #include "hw/layout/caps.h"
 #include "hw/layout/port.h"
+#include "ib/grh.h"
 #include "mad/qps/performance.h"
 
 namespace uhca::mad {
@@ -13,11 +14,14 @@ namespace {
 constexpr u32 kMadSends = 64;
 constexpr u32 kSmiReceives = 256;
 constexpr u32 kGsiReceives = 512;
+constexpr size_t kMostSearches = 65'536;
 
 }  // namespace
 
-Result<std::unique_ptr<SpecialQps>> SpecialQps::create(hw::Device& device, verbs::Pd& pd, u8 port) {
+Result<std::unique_ptr<SpecialQps>> SpecialQps::create(hw::Device& device, verbs::Pd& pd, u8 port,
+                                                       verbs::FindPeer find_peer) {
   std::unique_ptr<SpecialQps> qps(new SpecialQps(device, pd, port));
+  qps->find_peer_ = std::move(find_peer);
   const auto deepest = static_cast<u32>(pd.context().limits().max_qp_wr);
   const auto make = [&](verbs::QpType type, QpNumber qp, u32 receives) {
     return MadQueue::create(
@@ -76,11 +80,51 @@ Result<> SpecialQps::send(QpNumber qp, const Address& to, const ib::MadBuffer& m
     return qp0_->send(
         {TRY(verbs::make_smp_address_handle(pd_.context(), path)), ib::kSmiQp, 0, mad});
   }
+  if (device_.info().is_ethernet()) return send_on_ethernet(path, {{}, to.qp, to.qkey, mad});
   const auto handle = TRY(verbs::make_address_handle(pd_.context(), path));
   return TRY(gsi_sender(to.pkey_index))->send({handle, to.qp, to.qkey, mad});
 }
 
+// A MAD whose peer is not found is lost, as any may be.
+Result<> SpecialQps::send_on_ethernet(const ibv_ah_attr& path, MadQueue::Outgoing outgoing) {
+  if (path.is_global == 0) return fail(EINVAL, "port {} is Ethernet, so a MAD needs a GRH", port_);
+  if (searches_.size() >= kMostSearches)
+    return fail(ENOMEM, "{} MADs wait for their peers' MACs", kMostSearches);
+  const auto search = searches_.emplace(searches_.end());
+  auto asked = find_peer_(path, [=, this](const Result<verbs::RocePeer>& peer) mutable {
+    if (peer) {
+      ibv_ah_attr routed = path;
+      routed.grh.hop_limit = peer->hop_limit;
+      outgoing.to = verbs::make_address_handle(pd_.context(), routed, *peer);
+      (void)gsi_.at(0)->send(outgoing);
+    }
+    searches_.erase(search);
+  });
+  if (!asked) searches_.erase(search);
+  *search = TRY(std::move(asked));
+  return {};
+}
+
+// In place of the SL, the completion says which header the packet had: a GRH, IPv6's or IPv4's.
+GlobalRoute SpecialQps::route_back_on_ethernet(const ibv_wc& wc, const ibv_grh& grh) {
+  const bool is_ipv4 = (wc.sl & 3) == 2;
+  const auto version = (wc.sl & 3) == 0 ? ib::RoceVersion::kV1 : ib::RoceVersion::kV2;
+  const ib::Grh header = ib::read_network_header(
+      bytes_of(grh).last(is_ipv4 ? ib::Ipv4Header::kBytes : sizeof grh), is_ipv4);
+  const std::vector<ib::RoceAddress>& table = device_.ethernet().gids();
+  const auto ours = std::ranges::find_if(table, [&](const ib::RoceAddress& entry) {
+    return entry.gid == header.destination && entry.version == version;
+  });
+  return {.gid = header.source,
+          .flow_label = header.flow_label,
+          .gid_index = static_cast<u8>(ours == table.end() ? 0 : ours - table.begin()),
+          .hop_limit = ib::kUsualHopLimit,
+          .traffic_class = header.traffic_class};
+}
+
 Result<Address> SpecialQps::sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh) {
+  if (device_.info().is_ethernet())
+    return Address{.qp = QpNumber{wc.src_qp}, .global = route_back_on_ethernet(wc, grh)};
   Address from{
       .lid = Lid{wc.slid}, .qp = QpNumber{wc.src_qp}, .sl = wc.sl, .path_bits = wc.dlid_path_bits};
   if (qp == ib::kSmiQp) return from;
@@ -114,6 +158,7 @@ MadQueue::Arrival SpecialQps::arrival_on(QpNumber qp) {
 // Firmware fails MAD_IFC alike for a wrong B_Key, which gets no response, and for a class that it
 // does not know, which must get one. So it is asked once, with no key check.
 bool SpecialQps::has_baseboard_agent() {
+  if (device_.info().is_ethernet()) return false;
   if (has_baseboard_agent_) return *has_baseboard_agent_;
   hw::Command<hw::MadIfcIn> probe;
   probe.set<hw::MadIfcIn::OpMod>(hw::kMadIgnoreBkey).set<hw::MadIfcIn::Port>(port_);
@@ -128,6 +173,7 @@ bool SpecialQps::ask_firmware(Bytes mad, Lid requester) {
   if (asks_for_counters(device_.info(), mad)) {
     return answer_from_counters(device_, port_, mad).has_value();
   }
+  if (device_.info().is_ethernet()) return false;
   hw::Command<hw::MadIfcIn> command;
   command.set<hw::MadIfcIn::Port>(port_)
       .set<hw::MadIfcIn::RemoteLid>(requester)

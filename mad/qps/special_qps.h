@@ -1,6 +1,7 @@
 // The Transceiver of a ConnectX port.
 #pragma once
 
+#include <list>
 #include <map>
 
 #include "hw/control/device.h"
@@ -11,7 +12,8 @@ namespace uhca::mad {
 
 class SpecialQps final : public Transceiver {
  public:
-  static Result<std::unique_ptr<SpecialQps>> create(hw::Device& device, verbs::Pd& pd, u8 port);
+  static Result<std::unique_ptr<SpecialQps>> create(hw::Device& device, verbs::Pd& pd, u8 port,
+                                                    verbs::FindPeer find_peer);
 
   u8 port_number() const override { return port_; }
   bool has_qp0() const override { return qp0_ != nullptr; }
@@ -28,6 +30,8 @@ class SpecialQps final : public Transceiver {
   SpecialQps(hw::Device& device, verbs::Pd& pd, u8 port)
       : device_(device), pd_(pd), host_(pd.context().host()), port_(port) {}
   Result<MadQueue*> gsi_sender(u16 pkey_index);
+  Result<> send_on_ethernet(const ibv_ah_attr& path, MadQueue::Outgoing outgoing);
+  GlobalRoute route_back_on_ethernet(const ibv_wc& wc, const ibv_grh& grh);
   Result<std::span<const u16>> pkeys();
   Result<Address> sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh);
   MadQueue::Arrival arrival_on(QpNumber qp);
@@ -36,6 +40,7 @@ class SpecialQps final : public Transceiver {
   verbs::Pd& pd_;
   verbs::Host& host_;
   u8 port_;
+  verbs::FindPeer find_peer_;
   Sink sink_;
   std::optional<bool> has_baseboard_agent_;  // It is unknown until a MAD of that class comes.
   // These copies of the port's tables are empty until a MAD needs them.
@@ -43,6 +48,7 @@ class SpecialQps final : public Transceiver {
   std::vector<ibv_gid> gids_;
   std::unique_ptr<MadQueue> qp0_;
   std::map<u16, std::unique_ptr<MadQueue>> gsi_;  // by P_Key index; the first is QP1 itself
+  std::list<ObserverToken> searches_;             // Each holds a MAD until its peer's MAC is found.
 };
 
 }  // namespace uhca::mad

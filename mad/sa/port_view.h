@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ib/gid.h"
+#include "ib/roce.h"
 
 namespace uhca::mad {
 
@@ -20,14 +21,20 @@ struct PortView {
   Lid sm_lid{};
   u8 sm_sl = 0;
   std::vector<Gid> gids;
+  std::vector<ib::RoceVersion> roce_versions;  // On Ethernet each GID has one.
   std::vector<u16> pkeys;
 
+  bool is_ethernet() const { return !roce_versions.empty(); }
   u64 subnet_prefix() const { return load_be<u64>(gids.at(0).data()); }
   u8 path_bits(Lid own) const { return raw(own) & ((1U << lmc) - 1); }
 
-  std::optional<u8> gid_index(const Gid& gid) const {
+  std::optional<u8> gid_index(const Gid& gid,
+                              ib::RoceVersion version = ib::RoceVersion::kV2) const {
     for (size_t i = 0; i < gids.size(); ++i) {
-      if (gids[i] == gid || ib::answers_to(gids[i], gid)) return i;
+      if (is_ethernet() ? gids[i] == gid && roce_versions[i] == version
+                        : gids[i] == gid || ib::answers_to(gids[i], gid)) {
+        return i;
+      }
     }
     return std::nullopt;
   }

@@ -46,6 +46,7 @@ struct Path {
   u8 rate = 0;
   u8 packet_life = 0;
   std::optional<u16> qos_class;  // A query that has this leaves the traffic class to the SA.
+  ib::RoceVersion roce_version = ib::RoceVersion::kV2;  // It counts only on Ethernet.
 };
 
 // One port's membership of a multicast group.

@@ -18,11 +18,13 @@
 namespace uhca::shim {
 namespace {
 
-constexpr size_t kMaxInterfaces = ipc::kInterfaceNames.size();
+constexpr size_t kMaxInterfaces = ipc::kMostInterfaces;
 
 constinit std::array<Interface, kMaxInterfaces> the_interfaces;
 constinit size_t interface_count = 0;
 constinit pthread_once_t reading_interfaces = PTHREAD_ONCE_INIT;
+// A Listing is known by its name, which points here.
+constinit std::array<std::array<char, IF_NAMESIZE>, kMaxInterfaces> listed_names{};
 
 using Line = std::array<char, 96>;
 
@@ -37,19 +39,27 @@ Line read_line(const char* interface, const char* file) {
   return line;
 }
 
-void read_interfaces() {
-  const KeptErrno kept;
-  for (const char* name : ipc::kInterfaceNames) {
+void read_interfaces_of(bool is_ethernet) {
+  for (const char* name : ipc::interface_names(is_ethernet)) {
     const u32 host = std::strtoul(read_line(name, ipc::kHostNumberFile).data(), nullptr, 10);
     if (host == 0) return;
     Interface& interface = the_interfaces[interface_count];
+    std::memcpy(listed_names[interface_count].data(), name, std::strlen(name));
     interface.owner = {host, static_cast<u8>(interface_count++)};
+    interface.is_ethernet = is_ethernet;
+    interface.mtu = std::strtoul(read_line(name, "mtu").data(), nullptr, 10);
     interface.flags = IFF_UP | IFF_RUNNING | IFF_BROADCAST | IFF_MULTICAST;
     const Line address = read_line(name, "address");
-    for (size_t i = 0; i < kHardwareAddressBytes; ++i) {
-      interface.hardware_address[i] = std::strtoul(&address[i * 3], nullptr, 16);
+    for (size_t i = 0; i < interface.hardware_address().size(); ++i) {
+      interface.address_bytes[i] = std::strtoul(&address[i * 3], nullptr, 16);
     }
   }
+}
+
+void read_interfaces() {
+  const KeptErrno kept;
+  read_interfaces_of(false);
+  if (interface_count == 0) read_interfaces_of(true);
 }
 
 // What getifaddrs adds to libc's list for one interface, in one allocation that begins with its
@@ -62,10 +72,6 @@ struct Listing {
   sockaddr_in6 ipv6, ipv6_mask;
 };
 
-// A Listing is known by its name, which points here.
-constinit std::array<std::array<char, IF_NAMESIZE>, kMaxInterfaces> listed_names{
-    {{'i', 'b', '0'}, {'i', 'b', '1'}}};
-
 bool begins_listing(const ifaddrs& entry) {
   return std::ranges::any_of(listed_names,
                              [&](const auto& name) { return name.data() == entry.ifa_name; });
@@ -76,9 +82,9 @@ ifaddrs* make_listing(const Interface& interface) {
   if (listing == nullptr) return nullptr;
   listing->link = {.sll_family = AF_PACKET,
                    .sll_ifindex = static_cast<int>(interface.index()),
-                   .sll_hatype = ARPHRD_INFINIBAND,
-                   .sll_halen = kHardwareAddressBytes};
-  std::ranges::copy(interface.hardware_address,
+                   .sll_hatype = interface.hardware_type(),
+                   .sll_halen = static_cast<u8>(interface.hardware_address().size())};
+  std::ranges::copy(interface.hardware_address(),
                     reinterpret_cast<u8*>(listing) + offsetof(Listing, link.sll_addr));
   listing->ipv4 = {.sin_family = AF_INET, .sin_addr = interface.ipv4()};
   listing->ipv4_mask = {.sin_family = AF_INET, .sin_addr = Interface::netmask()};
@@ -122,7 +128,11 @@ const Interface* interface_numbered(size_t number) {
 
 const Interface* interface_named(const char* name) {
   for (size_t number = 0; name != nullptr && number < kMaxInterfaces; ++number) {
-    if (std::strcmp(name, ipc::kInterfaceNames[number]) == 0) return interface_numbered(number);
+    for (const bool is_ethernet : {false, true}) {
+      if (std::strcmp(name, ipc::interface_names(is_ethernet)[number]) != 0) continue;
+      const Interface* found = interface_numbered(number);
+      return found != nullptr && found->is_ethernet == is_ethernet ? found : nullptr;
+    }
   }
   return nullptr;
 }
@@ -139,13 +149,13 @@ static bool answer_interface_ioctl(unsigned long request, void* argument) {
   const Interface& interface = *named;
   if (request == SIOCGIFINDEX) query->ifr_ifindex = static_cast<int>(interface.index());
   if (request == SIOCGIFFLAGS) query->ifr_flags = static_cast<short>(interface.flags);
-  if (request == SIOCGIFMTU) query->ifr_mtu = ipc::kInterfaceMtu;
+  if (request == SIOCGIFMTU) query->ifr_mtu = static_cast<int>(interface.mtu);
   if (request == SIOCGIFADDR) put_ipv4(query->ifr_addr, interface.ipv4());
   if (request == SIOCGIFNETMASK) put_ipv4(query->ifr_netmask, Interface::netmask());
   if (request == SIOCGIFBRDADDR) put_ipv4(query->ifr_broadaddr, interface.broadcast());
   if (request == SIOCGIFHWADDR) {
-    query->ifr_hwaddr.sa_family = ARPHRD_INFINIBAND;
-    std::memcpy(query->ifr_hwaddr.sa_data, interface.hardware_address.data(),
+    query->ifr_hwaddr.sa_family = interface.hardware_type();
+    std::memcpy(query->ifr_hwaddr.sa_data, interface.address_bytes.data(),
                 sizeof query->ifr_hwaddr.sa_data);
   }
   return true;

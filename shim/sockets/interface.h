@@ -1,7 +1,9 @@
-// The ib0 and ib1 that a software host would have. They exist only in the answers that the shim
-// gives: to getifaddrs and if_nametoindex, to interface ioctls, to route netlink, and in sysfs.
+// The ib0 and ib1, or roce0 and roce1, that a software host would have. They exist only in the
+// answers that the shim gives: to getifaddrs and if_nametoindex, to interface ioctls, to route
+// netlink, and in sysfs.
 #pragma once
 
+#include <net/if_arp.h>
 #include <netinet/in.h>
 
 #include "ipc/addresses.h"
@@ -12,15 +14,21 @@ namespace uhca::shim {
 inline constexpr size_t kHardwareAddressBytes = 20;  // IPoIB's: a QP number and a GID
 
 struct Interface {
-  const char* name() const { return ipc::kInterfaceNames[owner.interface]; }
+  const char* name() const { return ipc::interface_names(is_ethernet)[owner.interface]; }
+  u16 hardware_type() const { return is_ethernet ? ARPHRD_ETHER : ARPHRD_INFINIBAND; }
+  ConstBytes hardware_address() const {
+    return std::span(address_bytes).first(is_ethernet ? 6 : kHardwareAddressBytes);
+  }
   u32 index() const { return ipc::kInterfaceIndex + owner.interface; }
   in_addr ipv4() const { return {htonl(owner.ipv4())}; }
   static in_addr netmask() { return {htonl(~ipc::kHostMask)}; }
   in_addr broadcast() const { return {htonl(owner.ipv4() | ipc::kHostMask)}; }
 
   ipc::HostInterface owner;
+  bool is_ethernet = false;
+  u32 mtu = 0;
   u32 flags = 0;  // IFF_*
-  std::array<u8, kHardwareAddressBytes> hardware_address{};
+  std::array<u8, kHardwareAddressBytes> address_bytes{};
 };
 
 // Element N is ibN. There are none outside a software fabric, and none in a node's own network

@@ -7,7 +7,7 @@ namespace uhca::shim {
 namespace {
 
 // Element N stands for ibN's network.
-constexpr std::array<u32, ipc::kInterfaceNames.size()> kLoopbackNetworks{0x7f13'0000, 0x7f12'0000};
+constexpr std::array<u32, ipc::kMostInterfaces> kLoopbackNetworks{0x7f13'0000, 0x7f12'0000};
 
 // Gives nothing unless the address stands for a host on a network that this host is on too.
 std::optional<ipc::HostInterface> owner_of_loopback(in_addr_t stored) {

@@ -1,6 +1,6 @@
 #include "shim/sockets/netlink.h"
 
-#include <linux/if_arp.h>
+#include <linux/if.h>
 #include <linux/rtnetlink.h>
 
 #include "shim/device_file.h"
@@ -75,14 +75,14 @@ const Interface* interface_named_in(ConstBytes attributes) {
 
 void put_link(Messages& messages, nlmsghdr header, const Interface& interface) {
   header.nlmsg_type = RTM_NEWLINK;
-  messages.begin(header, ifinfomsg{.ifi_type = ARPHRD_INFINIBAND,
+  messages.begin(header, ifinfomsg{.ifi_type = interface.hardware_type(),
                                    .ifi_index = static_cast<int>(interface.index()),
                                    .ifi_flags = interface.flags | IFF_LOWER_UP});
   messages.attribute(IFLA_IFNAME, terminated_name(interface));
-  messages.attribute(IFLA_MTU, bytes_of(ipc::kInterfaceMtu));
+  messages.attribute(IFLA_MTU, bytes_of(interface.mtu));
   messages.attribute(IFLA_TXQLEN, bytes_of(u32{256}));
   messages.attribute(IFLA_OPERSTATE, bytes_of(u8{IF_OPER_UP}));
-  messages.attribute(IFLA_ADDRESS, interface.hardware_address);
+  messages.attribute(IFLA_ADDRESS, interface.hardware_address());
 }
 
 void put_addresses(Messages& messages, nlmsghdr header, const Interface& interface, u8 family) {

@@ -1,14 +1,14 @@
 // Any series of IPoIB frames, each after its length. All that reads a frame from the wire sees each
 // one, and so does the Segmenter, with the frame's first bytes for its offload.
-#include "daemon/ipoib/discovery.h"
-#include "daemon/ipoib/icmp.h"
-#include "daemon/ipoib/offload.h"
+#include "daemon/netdev/discovery.h"
+#include "daemon/netdev/icmp.h"
+#include "daemon/netdev/offload.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {
 
 void run(ConstBytes input) {
-  using namespace daemon::ipoib;
+  using namespace daemon::netdev;
   using daemon::Offload;
   Coalescer coalescer([](const Offload&, std::span<const ConstBytes> parts) {
     std::vector<u8> joined;

@@ -261,6 +261,10 @@ Result<> Qp::destroy() {
 
 Result<Qp::Membership> Qp::membership(const ibv_gid& group, Lid lid) const {
   if (type() != QpType::kUd) return fail(EINVAL, "only a UD QP takes part in multicast");
+  if (context_.host().info().is_ethernet()) {
+    if (ib::is_group(std::to_array(group.raw))) return Membership{std::to_array(group.raw), lid};
+    return fail(EINVAL, "a multicast GID starts with ff, or holds an IPv4 address in 224.0.0.0/4");
+  }
   if (group.raw[0] != 0xff) return fail(EINVAL, "a multicast GID starts with ff");
   if (raw(lid) < 0xc000 || raw(lid) == 0xffff) {
     return fail(EINVAL, "LID {:#x} is not a multicast LID, which is 0xc000 to 0xfffe", raw(lid));

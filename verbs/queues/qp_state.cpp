@@ -76,9 +76,11 @@ void write_rights(Bytes qpc, const ibv_qp_attr& attr) {
   }
 }
 
-Result<> write_attributes(const Context& context, Bytes qpc, const ibv_qp_attr& attr, u32 mask) {
+Result<> write_attributes(const Context& context, QpNumber own, Bytes qpc, const ibv_qp_attr& attr,
+                          u32 mask) {
   const Bytes path = Qpc::PrimaryAddressPath::of(qpc);
-  if (mask & IBV_QP_AV) TRY(write_address_path(context, attr.ah_attr, path));
+  if (mask & IBV_QP_AV)
+    TRY(write_address_path(context, attr.ah_attr, own, QpNumber{attr.dest_qp_num}, path));
   if (mask & (IBV_QP_PORT | IBV_QP_AV)) Ads::VhcaPortNum::set(path, attr.port_num);
   if (mask & IBV_QP_PKEY_INDEX) Ads::PkeyIndex::set(path, attr.pkey_index);
   if (mask & IBV_QP_TIMEOUT) Ads::AckTimeout::set(path, attr.timeout);
@@ -159,7 +161,7 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
       .set<In::OptParamMask>(transition.optional_fields);
   const Bytes qpc = command.section<In::Qpc>();
   TRY(write_identity(qpc));
-  TRY(write_attributes(context_, qpc, next, mask));
+  TRY(write_attributes(context_, number(), qpc, next, mask));
   if (is_datagram(type())) {
     // A MAD is 256 bytes; another datagram is as large as its path allows.
     Qpc::Mtu::set(qpc, is_special(type()) ? IBV_MTU_256 : IBV_MTU_4096);

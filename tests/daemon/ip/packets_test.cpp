@@ -5,11 +5,11 @@
 
 #include <random>
 
-#include "daemon/ipoib/discovery.h"
-#include "daemon/ipoib/icmp.h"
-#include "daemon/ipoib/offload.h"
+#include "daemon/netdev/discovery.h"
+#include "daemon/netdev/icmp.h"
+#include "daemon/netdev/offload.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 using Packet = std::vector<u8>;
@@ -176,4 +176,4 @@ TEST_P(Stream, IsNotJoinedAcrossAGap) {
 INSTANTIATE_TEST_SUITE_P(Families, Stream, testing::Values("10.0.0.1", "fd00::1"));
 
 }  // namespace
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

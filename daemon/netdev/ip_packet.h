@@ -5,7 +5,7 @@
 #include "ib/checksum.h"
 #include "ib/ip.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 using ib::Checksum;
 using ib::Ipv4Header;
@@ -58,4 +58,4 @@ class IpPacket {
   size_t header_bytes_;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -1,8 +1,8 @@
-#include "daemon/ipoib/ip_packet.h"
+#include "daemon/netdev/ip_packet.h"
 
 #include <netinet/in.h>
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 std::optional<IpPacket> IpPacket::parse(ConstBytes bytes) {
   const u32 version = IpVersion::get(bytes);
@@ -58,4 +58,4 @@ Checksum IpPacket::payload_checksum() const {
   return (protocol() == IPPROTO_ICMP ? Checksum() : pseudo_header(payload().size())).add(payload());
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -6,9 +6,9 @@
 #include <map>
 
 #include "base/event_loop.h"
-#include "daemon/ip/socket_address.h"
+#include "daemon/ip/link.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 class Neighbours {
  public:
@@ -20,22 +20,22 @@ class Neighbours {
   struct Listeners {
     std::function<void(const SocketAddress&)> ask;
     // The address has been found, or the search for it has been given up.
-    std::function<void(const SocketAddress&, std::optional<ib::LinkAddress>)> settled;
+    std::function<void(const SocketAddress&, std::optional<HardwareAddress>)> settled;
   };
 
   Neighbours(EventLoop& loop, Listeners listeners)
       : loop_(loop), listeners_(std::move(listeners)) {}
 
   // Begins a search if the address is unknown. An old answer is still given while it is checked.
-  std::optional<ib::LinkAddress> find(const SocketAddress& address);
+  std::optional<HardwareAddress> find(const SocketAddress& address);
   // A host that is not in the table enters it only if its message `concerns_us`.
-  void learn(const SocketAddress& address, const ib::LinkAddress& link, bool concerns_us);
+  void learn(const SocketAddress& address, const HardwareAddress& link, bool concerns_us);
   // Has every answer checked at its next use, and begins every search again.
   void distrust();
 
  private:
   struct Entry {
-    std::optional<ib::LinkAddress> link;
+    std::optional<HardwareAddress> link;
     Clock::time_point trusted_until;
     std::optional<Duration> waited;   // A search has waited this long for answers so far.
     EventLoop::Handle next_question;  // It is not pending while the entry is among those due.
@@ -53,4 +53,4 @@ class Neighbours {
   EventLoop::Handle asking_;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -1,6 +1,6 @@
-#include "daemon/ipoib/outbox.h"
+#include "daemon/netdev/outbox.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 // A packet outlasts the search for its neighbour, so that its sender can be told of a failure.
@@ -47,23 +47,22 @@ bool Outbox::transmit(const Recipient& to, ib::EtherType type, ConstBytes packet
                       const Offload& offload) {
   const auto* neighbour = std::get_if<SocketAddress>(&to);
   const auto address =
-      neighbour != nullptr ? neighbours_.find(*neighbour) : std::get<ib::LinkAddress>(to);
-  const auto route = address ? link_.route_to(*address) : std::nullopt;
-  if (!route) return false;
+      neighbour != nullptr ? neighbours_.find(*neighbour) : std::get<HardwareAddress>(to);
+  if (!address || !link_.aim_at(*address)) return false;
   Segmenter segmenter(offload, packet);
   if (segmenter.next_size() > link_.mtu()) {
-    link_.complain(fmt::format(
-        "it drops packets of more than {0} bytes, which the broadcast group's MTU does not allow: "
-        "set the interface's MTU to {0}",
-        link_.mtu()));
+    link_.complain(
+        fmt::format("it drops packets of more than {0} bytes, which the link's MTU does not allow: "
+                    "set the interface's MTU to {0}",
+                    link_.mtu()));
     return true;
   }
   while (const size_t size = segmenter.next_size()) {
-    const std::optional<Bytes> room = link_.queue().add(*route, type, size);
+    const std::optional<Bytes> room = link_.add(type, size);
     if (!room) break;
     segmenter.write_next(*room);
   }
   return true;
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

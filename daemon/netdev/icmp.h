@@ -1,9 +1,9 @@
 // The ICMP messages that the daemon makes in a kernel's place, for IPv4 and IPv6.
 #pragma once
 
-#include "daemon/ipoib/ip_packet.h"
+#include "daemon/netdev/ip_packet.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 struct IcmpHeader {
   static constexpr size_t kBytes = 8;
@@ -25,4 +25,4 @@ std::optional<std::vector<u8>> echo_reply(const IpPacket& packet);
 std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet,
                                                 const SocketAddress& reporter);
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -1,8 +1,8 @@
 // An interface asks for its neighbours' addresses here, and answers for its own.
-#include "daemon/ipoib/icmp.h"
-#include "daemon/ipoib/interface.h"
+#include "daemon/netdev/icmp.h"
+#include "daemon/netdev/interface.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 // Under a new subnet manager our neighbours are joining their groups too, so we announce ourselves
@@ -25,13 +25,13 @@ Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration 
                                          Found done) {
   TRY(start());
   if (link_->state() == Link::State::kDown) {
-    return fail(EHOSTUNREACH, "cannot ask for {}, since IPoIB is down: {}", address.to_string(),
-                link_->why_down());
+    return fail(EHOSTUNREACH, "cannot ask for {}, since {} is down: {}", address.to_string(),
+                is_ethernet() ? "the port" : "IPoIB", link_->why_down());
   }
   auto search = std::make_shared<Search>();
   // The call comes from the loop, so `done` may do anything.
   const auto end = [this, self = search.get(), done = std::move(done)](
-                       Duration delay, const Result<ib::Gid>& outcome) {
+                       Duration delay, const Result<HardwareAddress>& outcome) {
     self->ending = loop_.after(delay, [self, done, outcome] {
       self->observer.reset();
       done(outcome);
@@ -39,12 +39,12 @@ Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration 
   };
   const SocketAddress wanted = address.host();
   if (const auto known = neighbours_.find(wanted)) {
-    end({}, known->gid);
+    end({}, *known);
     return search;
   }
   end(patience, unanswered(wanted));
-  search->observer =
-      searches_.add([wanted, end](const SocketAddress& subject, const Result<ib::Gid>& outcome) {
+  search->observer = searches_.add(
+      [wanted, end](const SocketAddress& subject, const Result<HardwareAddress>& outcome) {
         if (subject == wanted || subject.family == AF_UNSPEC) end({}, outcome);
       });
   return search;
@@ -58,11 +58,11 @@ void Interface::ask_for(const SocketAddress& address) {
                                      [](const auto& own) { return own.address.family; });
   if (!near && any == addresses_.end()) return;
   say({.is_question = true, .sender = near ? near->address : any->address, .target = address});
-  link_->queue().flush();
+  link_->flush();
 }
 
-void Interface::settle(const SocketAddress& address, const std::optional<ib::LinkAddress>& link) {
-  searches_.notify(address, link ? Result<ib::Gid>(link->gid) : unanswered(address));
+void Interface::settle(const SocketAddress& address, const std::optional<HardwareAddress>& link) {
+  searches_.notify(address, link ? Result<HardwareAddress>(*link) : unanswered(address));
   if (link) return outbox_->retry();
   for (const std::vector<u8>& bytes : outbox_->take_back(address)) {
     if (const auto packet = IpPacket::parse(bytes); packet && tun_ != nullptr)
@@ -81,16 +81,20 @@ void Interface::report_unreachable(const IpPacket& packet) {
 }
 
 void Interface::hear(const Discovery& message, const Frame& frame) {
-  const std::optional<ib::LinkAddress>& link = message.sender_link;
-  if ((link && (link->is_group() || link->gid[0] == 0xff)) || message.sender.is_multicast()) return;
+  const std::optional<HardwareAddress>& link = message.sender_link;
+  if ((link && is_group(*link)) || message.sender.is_multicast()) return;
   if (has_address(message.sender)) {
-    return link_->complain(fmt::format("LID {} has our address {} too", raw(frame.source_lid),
+    const Lid* lid = std::get_if<Lid>(&frame.sender);
+    return link_->complain(fmt::format("{} has our address {} too",
+                                       lid != nullptr
+                                           ? fmt::format("LID {}", raw(*lid))
+                                           : ib::to_string(std::get<ib::Mac>(frame.sender)),
                                        message.sender.to_string()));
   }
   const bool for_us = has_address(message.target);
   // The question will be repeated, and the asker's packets wait meanwhile.
   if (for_us && tun_ != nullptr && tun_->is_settling(message.target)) return;
-  if (link) link_->heard_from(link->gid, frame.source_lid);
+  if (link) link_->heard_from(*link, frame);
   if (link && !message.sender.is_unspecified()) neighbours_.learn(message.sender, *link, for_us);
   if (!message.is_question) return;
   if (!for_us) return surroundings_.wake_owner_of(message.target);
@@ -113,7 +117,7 @@ void Interface::announce() {
            .sender = address,
            .target = is_arp ? address : SocketAddress{.family = AF_INET6}});
     }
-    link_->queue().flush();
+    link_->flush();
   };
   tell_all();
   announcing_ = loop_.after(kSecondAnnouncement, tell_all);
@@ -126,7 +130,7 @@ void Interface::say(Discovery message, std::optional<Outbox::Recipient> to) {
   if (!to)
     to = link_->group(message.is_question ? solicited_node_group(message.target)
                                           : all_nodes_group());
-  outbox_->send(*to, message.ether_type(), message.encode());
+  outbox_->send(*to, message.ether_type(), message.encode(layer()));
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

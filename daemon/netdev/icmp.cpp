@@ -1,9 +1,9 @@
-#include "daemon/ipoib/icmp.h"
+#include "daemon/netdev/icmp.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 u8 icmp_protocol(bool is_ipv4) { return is_ipv4 ? u8{IPPROTO_ICMP} : u8{IPPROTO_ICMPV6}; }
@@ -52,4 +52,4 @@ std::optional<std::vector<u8>> host_unreachable(const IpPacket& packet,
   return icmp_packet(reporter, packet.source(), message);
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

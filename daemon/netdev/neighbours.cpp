@@ -1,6 +1,6 @@
-#include "daemon/ipoib/neighbours.h"
+#include "daemon/netdev/neighbours.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 // A subnet manager answers a join before it has routed the group, so the first question is often
@@ -14,7 +14,7 @@ constexpr Duration kTurn = 1ms;
 
 }  // namespace
 
-std::optional<ib::LinkAddress> Neighbours::find(const SocketAddress& address) {
+std::optional<HardwareAddress> Neighbours::find(const SocketAddress& address) {
   const auto found = entries_.find(address);
   Entry* entry = found != entries_.end() ? &found->second : add(address);
   if (entry == nullptr) return std::nullopt;
@@ -22,7 +22,7 @@ std::optional<ib::LinkAddress> Neighbours::find(const SocketAddress& address) {
   return entry->link;
 }
 
-void Neighbours::learn(const SocketAddress& address, const ib::LinkAddress& link,
+void Neighbours::learn(const SocketAddress& address, const HardwareAddress& link,
                        bool concerns_us) {
   const auto found = entries_.find(address);
   Entry* entry = found != entries_.end() ? &found->second : concerns_us ? add(address) : nullptr;
@@ -82,4 +82,4 @@ void Neighbours::ask_some() {
   }
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

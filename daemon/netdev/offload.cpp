@@ -1,11 +1,11 @@
-#include "daemon/ipoib/offload.h"
+#include "daemon/netdev/offload.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
 #include <climits>
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
 struct TcpHeader {
@@ -155,4 +155,4 @@ void Coalescer::flush() {
            parts_);
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -4,11 +4,10 @@
 #include <list>
 #include <variant>
 
-#include "daemon/ipoib/link.h"
-#include "daemon/ipoib/neighbours.h"
-#include "daemon/ipoib/offload.h"
+#include "daemon/netdev/neighbours.h"
+#include "daemon/netdev/offload.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 class Outbox {
  public:
@@ -16,7 +15,7 @@ class Outbox {
   static constexpr size_t kMostHeldPackets = 1024;
   static constexpr size_t kMostHeldBytes = 1 << 20;
 
-  using Recipient = std::variant<SocketAddress, ib::LinkAddress>;
+  using Recipient = std::variant<SocketAddress, HardwareAddress>;
 
   Outbox(Link& link, Neighbours& neighbours) : link_(link), neighbours_(neighbours) {}
 
@@ -47,4 +46,4 @@ class Outbox {
   size_t held_bytes_ = 0;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

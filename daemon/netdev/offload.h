@@ -3,10 +3,10 @@
 // end.
 #pragma once
 
-#include "daemon/ipoib/ip_packet.h"
+#include "daemon/netdev/ip_packet.h"
 #include "daemon/netns/tun.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 // Does the work that the kernel has left undone on a packet, and yields finished ones.
 class Segmenter {
@@ -50,4 +50,4 @@ class Coalescer {
   bool pushed_ = false;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -3,11 +3,11 @@
 
 #include "daemon/ip/socket_address.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 
 class Surroundings {
  public:
-  // A software host runs no IPoIB until it is needed. This starts it on the host that was given
+  // A software host runs no IP until it is needed. This starts it on the host that was given
   // `address`, if there is one, so that it can answer when it is asked again.
   virtual void wake_owner_of(const SocketAddress& address) = 0;
 
@@ -23,4 +23,4 @@ class Surroundings {
   ~Surroundings() = default;
 };
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -1,25 +1,41 @@
-#include "daemon/ipoib/discovery.h"
+#include "daemon/netdev/discovery.h"
 
 #include <net/if_arp.h>
 #include <netinet/icmp6.h>
 
-#include "daemon/ipoib/icmp.h"
+#include "daemon/netdev/icmp.h"
 
-namespace uhca::daemon::ipoib {
+namespace uhca::daemon::netdev {
 namespace {
 
+// A link address has another size and place on each link layer.
+struct LinkFormat {
+  static LinkFormat of(ib::LinkLayer layer) {
+    if (layer == ib::LinkLayer::kEthernet) return {ARPHRD_ETHER, sizeof(ib::Mac), 8};
+    return {ARPHRD_INFINIBAND, ib::LinkAddress::kBytes, 24};
+  }
+
+  HardwareAddress decode(ConstBytes address) const {
+    if (hardware_type == ARPHRD_ETHER) return from_bytes<ib::Mac>(address);
+    return ib::LinkAddress::decode(address);
+  }
+  u64 arp_kind() const {
+    return u64{hardware_type} << 32 | u64{raw(ib::EtherType::kIpv4)} << 16 | bytes << 8 |
+           sizeof(in_addr);
+  }
+  size_t arp_party_bytes() const { return bytes + sizeof(in_addr); }
+
+  u16 hardware_type;
+  size_t bytes;
+  size_t option_bytes;  // Neighbour discovery has the address at the end of so many.
+};
+
+// The sender's two addresses follow, and then the target's.
 struct Arp {
-  static constexpr size_t kBytes = 56;
+  static constexpr size_t kBytes = 8;
   using Kind = Field<0, 48>;  // It has the types of the two addresses, and then their lengths.
   using Operation = Field<48, 16>;
-  using SenderLink = Section<64, 160>;
-  using Sender = Section<224, 32>;
-  using TargetLink = Section<256, 160>;
-  using Target = Section<416, 32>;
 };
-constexpr u64 kIpv4OverInfiniBand = u64{ARPHRD_INFINIBAND} << 32 |
-                                    u64{raw(ib::EtherType::kIpv4)} << 16 |
-                                    ib::LinkAddress::kBytes << 8 | sizeof(in_addr);
 
 // A solicitation or an advertisement.
 struct NeighbourMessage {
@@ -30,40 +46,39 @@ struct NeighbourMessage {
 };
 
 struct LinkOption {
-  static constexpr size_t kBytes = 24;
   using Type = Field<0, 8>;
   using Eights = Field<8, 8>;  // Every option has its length here.
-  using Address = Section<32, 160>;
 };
 
 u8 link_option_type(bool is_question) {
   return is_question ? ND_OPT_SOURCE_LINKADDR : ND_OPT_TARGET_LINKADDR;
 }
 
-std::vector<u8> encode_arp(const Discovery& message) {
+std::vector<u8> encode_arp(const Discovery& message, const LinkFormat& format) {
   std::vector<u8> packet(Arp::kBytes);
-  Arp::Kind::set(packet, kIpv4OverInfiniBand);
+  Arp::Kind::set(packet, format.arp_kind());
   Arp::Operation::set(packet, message.is_question ? ARPOP_REQUEST : ARPOP_REPLY);
-  Arp::SenderLink::set(packet, message.sender_link.value_or(ib::LinkAddress{}).encode());
-  Arp::Sender::set(packet, message.sender.ip_bytes());
-  Arp::TargetLink::set(packet, message.target_link.encode());
-  Arp::Target::set(packet, message.target.ip_bytes());
+  for (const auto& [link, address] : {std::tie(message.sender_link, message.sender),
+                                      std::tie(message.target_link, message.target)}) {
+    append(packet, link ? encode(*link) : std::vector<u8>(format.bytes));
+    append(packet, address.ip_bytes());
+  }
   return packet;
 }
 
-std::vector<u8> encode_ipv6(const Discovery& message) {
+std::vector<u8> encode_ipv6(const Discovery& message, const LinkFormat& format) {
   const bool asks = message.is_question;
   const bool to_all = message.target.is_unspecified();
   std::vector<u8> body(NeighbourMessage::Options::kBit / 8 +
-                       (message.sender_link ? LinkOption::kBytes : 0));
+                       (message.sender_link ? format.option_bytes : 0));
   IcmpHeader::Type::set(body, asks ? ND_NEIGHBOR_SOLICIT : ND_NEIGHBOR_ADVERT);
   NeighbourMessage::Solicited::set(body, !asks && !to_all);
   NeighbourMessage::Override::set(body, !asks);
   NeighbourMessage::Subject::set(body, (asks ? message.target : message.sender).bytes);
   if (const Bytes option = NeighbourMessage::Options::of(body); message.sender_link) {
     LinkOption::Type::set(option, link_option_type(asks));
-    LinkOption::Eights::set(option, LinkOption::kBytes / 8);
-    LinkOption::Address::set(option, message.sender_link->encode());
+    LinkOption::Eights::set(option, format.option_bytes / 8);
+    std::ranges::copy(encode(*message.sender_link), option.last(format.bytes).begin());
   }
   const SocketAddress to = asks     ? solicited_node_group(message.target)
                            : to_all ? all_nodes_group()
@@ -73,20 +88,24 @@ std::vector<u8> encode_ipv6(const Discovery& message) {
 
 }  // namespace
 
-std::optional<Discovery> Discovery::from_arp(ConstBytes packet) {
+std::optional<Discovery> Discovery::from_arp(ConstBytes packet, ib::LinkLayer layer) {
+  const LinkFormat format = LinkFormat::of(layer);
   const u32 operation = Arp::Operation::get(packet);
-  if (packet.size() < Arp::kBytes || Arp::Kind::get(packet) != kIpv4OverInfiniBand ||
+  if (packet.size() < Arp::kBytes + 2 * format.arp_party_bytes() ||
+      Arp::Kind::get(packet) != format.arp_kind() ||
       (operation != ARPOP_REQUEST && operation != ARPOP_REPLY)) {
     return std::nullopt;
   }
+  const ConstBytes sender = packet.subspan(Arp::kBytes, format.arp_party_bytes());
+  const ConstBytes target = packet.subspan(Arp::kBytes + sender.size(), sender.size());
   return Discovery{.is_question = operation == ARPOP_REQUEST,
-                   .sender = SocketAddress::of_ip_bytes(Arp::Sender::of(packet)),
-                   .sender_link = ib::LinkAddress::decode(Arp::SenderLink::of(packet)),
-                   .target = SocketAddress::of_ip_bytes(Arp::Target::of(packet)),
-                   .target_link = ib::LinkAddress::decode(Arp::TargetLink::of(packet))};
+                   .sender = SocketAddress::of_ip_bytes(sender.subspan(format.bytes)),
+                   .sender_link = format.decode(sender),
+                   .target = SocketAddress::of_ip_bytes(target.subspan(format.bytes)),
+                   .target_link = format.decode(target)};
 }
 
-std::optional<Discovery> Discovery::from_ipv6(const IpPacket& packet) {
+std::optional<Discovery> Discovery::from_ipv6(const IpPacket& packet, ib::LinkLayer layer) {
   // A message that has lost a hop came through a router, and so not from a neighbour.
   if (packet.is_ipv4() || packet.hop_limit() != 255) return std::nullopt;
   const std::optional<u8> type = icmp_type(packet);
@@ -101,18 +120,19 @@ std::optional<Discovery> Discovery::from_ipv6(const IpPacket& packet) {
                     .sender = asks ? packet.source() : subject,
                     .target = asks ? subject : packet.destination()};
   if (!asks && message.target.is_multicast()) message.target.bytes = {};
+  const LinkFormat format = LinkFormat::of(layer);
   for (ConstBytes options = NeighbourMessage::Options::of(body); !options.empty();) {
     const size_t length = size_t{LinkOption::Eights::get(options)} * 8;
     if (length == 0 || length > options.size()) return std::nullopt;
-    if (LinkOption::Type::get(options) == link_option_type(asks) && length == LinkOption::kBytes)
-      message.sender_link = ib::LinkAddress::decode(LinkOption::Address::of(options));
+    if (LinkOption::Type::get(options) == link_option_type(asks) && length == format.option_bytes)
+      message.sender_link = format.decode(options.first(length).last(format.bytes));
     options = options.subspan(length);
   }
   return message;
 }
 
-std::vector<u8> Discovery::encode() const {
-  return sender.family == AF_INET ? encode_arp(*this) : encode_ipv6(*this);
+std::vector<u8> Discovery::encode(ib::LinkLayer layer) const {
+  return (sender.family == AF_INET ? encode_arp : encode_ipv6)(*this, LinkFormat::of(layer));
 }
 
 SocketAddress solicited_node_group(const SocketAddress& address) {
@@ -124,4 +144,4 @@ SocketAddress all_nodes_group() {
   return {AF_INET6, {0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 }
 
-}  // namespace uhca::daemon::ipoib
+}  // namespace uhca::daemon::netdev

@@ -1,0 +1,48 @@
+// An interface on Ethernet keeps its port's GID table and MTU here, and finds the MACs for RoCE.
+#include "daemon/netdev/interface.h"
+
+namespace uhca::daemon::netdev {
+
+// As under Linux, IPv4 comes first.
+void Interface::follow_addresses() {
+  if (!is_ethernet()) return;
+  std::vector<ib::Gid> gids;
+  gids.reserve(addresses_.size());
+  for (const InterfaceAddress& own : addresses_) gids.push_back(own.address.roce_gid());
+  std::ranges::stable_partition(gids, ib::is_ipv4);
+  complain_if_failed(port_.hca().set_roce_addresses(gids, settings_.vlan));
+}
+
+// A value that the card refuses is taken back from the kernel, so that the two agree.
+void Interface::follow_mtu() {
+  if (!is_ethernet() || tun_->state().mtu == 0 || tun_->state().mtu == mtu_) return;
+  const Result<> changed = port_.hca().device().ethernet().set_mtu(tun_->state().mtu);
+  if (changed) mtu_ = tun_->state().mtu;
+  complain_if_failed(changed);
+  if (!changed) complain_if_failed(tun_->set_mtu(mtu_));
+}
+
+ib::Gid Interface::gid_for(const SocketAddress& own) const {
+  return is_ethernet() ? own.roce_gid() : port_.view().gids.at(0);
+}
+
+Result<ObserverToken> Interface::find_mac(const ib::Gid& peer, device::Hca::MacFound done) {
+  constexpr Duration kPatience = 1s;  // Linux waits as long.
+  const SocketAddress address = SocketAddress{AF_INET6, peer}.unmapped();
+  const SocketAddress hop = next_hop(address);
+  // Linux takes an IPv4 address that has no route for a neighbour's, and has no such rule for IPv6.
+  if (hop.family == AF_INET6 && !address_near(hop)) {
+    return fail(ENETUNREACH,
+                "the port has no route to {}: give it an address in that network, or a gateway",
+                address.to_string());
+  }
+  const auto timed_out = [](const Error& error) {
+    return Failure(Error{ETIMEDOUT, error.message});
+  };
+  auto asked = resolve(hop, kPatience, [done = std::move(done), timed_out](const auto& found) {
+    done(found ? Result<ib::Mac>(std::get<ib::Mac>(*found)) : timed_out(found.error()));
+  });
+  return asked || asked.error().code != EHOSTUNREACH ? asked : timed_out(asked.error());
+}
+
+}  // namespace uhca::daemon::netdev
