@@ -10,7 +10,8 @@ constexpr std::array kRedirected{
     "/dev/infiniband",           "/sys/class/infiniband",
     "/sys/class/infiniband_mad", "/sys/class/infiniband_verbs",
     "/sys/class/misc/rdma_cm",   "/sys/class/net/ib0",
-    "/sys/class/net/ib1",        "/sys/devices/uhca",
+    "/sys/class/net/ib1",        "/sys/class/net/roce0",
+    "/sys/class/net/roce1",      "/sys/devices/uhca",
 };
 
 constexpr int kRefreshTimeoutMs = 2000;
@@ -31,10 +32,10 @@ bool is_redirected(const char* path) {
 // In a host's namespace, the name of an interface that the node lacks may be another's. `in_tree`
 // is the place of `path` in the node's tree.
 bool is_kernels_interface(const char* path, char* in_tree) {
-  if (!placement()->in_namespace || after_prefix(path, "/sys/class/net/") == nullptr) return false;
+  const char* name = after_prefix(path, "/sys/class/net/");
+  if (!placement()->in_namespace || name == nullptr) return false;
   const KeptErrno kept;
-  char& after_name =
-      in_tree[std::strlen("/sys/class/net/ibN") + std::strlen(placement()->root.data())];
+  char& after_name = in_tree[(strchrnul(name, '/') - path) + std::strlen(placement()->root.data())];
   const char next = std::exchange(after_name, '\0');
   const bool is_absent = syscall(SYS_faccessat, AT_FDCWD, in_tree, F_OK) != 0;
   after_name = next;

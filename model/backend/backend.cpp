@@ -184,7 +184,8 @@ Result<Plan> make_plan(const Options& options) {
       TRY(model::load_topology(options.topology, {options.keep_lids, options.warn}));
   if (!options.local.empty()) TRY(topology.keep_here(options.local));
   model::Quirks quirks = TRY(model::Quirks::parse(options.quirks));
-  quirks.ethernet = options.link_layer == ib::LinkLayer::kEthernet;
+  quirks.ethernet =
+      options.link_layer == ib::LinkLayer::kEthernet || TRY(implies_ethernet(options.quirks));
   if (quirks.ethernet) topology.make_ethernet();
   const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));
   if (!topology.is_ethernet) TRY(model::check_management(topology, sm_ports, options));
