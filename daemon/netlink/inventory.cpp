@@ -36,16 +36,17 @@ Result<bool> Inventory::advance() {
 
 Result<> Inventory::describe(ObjectKey key) {
   using enum ObjectType;
+  const size_t qps = described_.qps.size();
   const size_t regions = described_.mrs.size();
   TRY(status::describe_object(registry_, key, described_));
   const auto uses = [&](ObjectType type, std::optional<u32> number) {
     if (number) users_[{type, *number}].push_back(key.number);
   };
-  if (key.type == kQp) {
+  if (described_.qps.size() > qps) {
     const status::Qp& qp = described_.qps.back();
     uses(kPd, qp.pd);
-    uses(kCq, qp.send_cq);
-    uses(kCq, qp.receive_cq);
+    if (key.type != kRq) uses(kCq, qp.send_cq);
+    if (key.type == kQp || qp.receive_queue) uses(kCq, qp.receive_cq);
     uses(kSrq, qp.srq);
   } else if (key.type == kSrq || key.type == kXrcSrq) {
     uses(kPd, described_.srqs.back().pd);

@@ -15,7 +15,17 @@ constexpr size_t kEntriesPerTurn = 128;
 constexpr size_t kMaxRangesOfQps = 190;  // So many fit in a message about an SRQ.
 
 // These are the kernel's numbers, which no public header has.
-enum class QpType : u8 { kSmi, kGsi, kRc, kUc, kUd, kXrcInitiator = 9, kXrcTarget, kDriver = 0xff };
+enum class QpType : u8 {
+  kSmi,
+  kGsi,
+  kRc,
+  kUc,
+  kUd,
+  kRawPacket = 8,
+  kXrcInitiator,
+  kXrcTarget,
+  kDriver = 0xff
+};
 enum class CmState : u8 {
   kIdle,
   kAddressQuery,
@@ -43,7 +53,8 @@ void put_context(Message& message, const Owner& owner) {
 QpType type_of(const status::Qp& qp) {
   using enum QpType;
   static const std::map<std::string_view, QpType> kTypes{
-      {"SMI", kSmi}, {"GSI", kGsi}, {"RC", kRc}, {"UC", kUc}, {"UD", kUd}};
+      {"SMI", kSmi}, {"GSI", kGsi}, {"RC", kRc},
+      {"UC", kUc},   {"UD", kUd},   {status::kRawPacketType, kRawPacket}};
   if (qp.type == "XRC") return qp.send_queue ? kXrcInitiator : kXrcTarget;
   return kTypes.contains(qp.type) ? kTypes.at(qp.type) : kDriver;
 }
@@ -69,7 +80,10 @@ void put_qp(Message& message, const status::Qp& qp, const Owner& owner) {
 Entries list_qps(const Adapter& /*adapter*/, const Inventory& inventory) {
   Entries entries;
   for (const status::Qp& qp : inventory.described().qps) {
-    const Owner& owner = inventory.owners().at({ObjectType::kQp, qp.number});
+    ObjectKey key{ObjectType::kQp, qp.number};
+    if (qp.type == status::kRawPacketType)
+      key.type = qp.send_queue ? ObjectType::kSq : ObjectType::kRq;
+    const Owner& owner = inventory.owners().at(key);
     // Firmware gives QP0 and QP1 numbers like any other's.
     const u32 number = qp.type == "SMI" ? 0 : qp.type == "GSI" ? 1 : qp.number;
     entries.push_back({number, qp.port, owner, [&](Message& out) { put_qp(out, qp, owner); }});
@@ -246,11 +260,11 @@ const Kind* find_kind(u32 command) {
   // clang-format off
   static const std::array<Kind, 7> kKinds{{
       {RDMA_NLDEV_CMD_RES_PD_GET, RDMA_NLDEV_ATTR_RES_PD, RDMA_NLDEV_ATTR_RES_PD_ENTRY,
-       RDMA_NLDEV_ATTR_RES_PDN, list_pds, {kPd, kQp, kKey, kSrq, kXrcSrq}},
+       RDMA_NLDEV_ATTR_RES_PDN, list_pds, {kPd, kQp, kSq, kRq, kKey, kSrq, kXrcSrq}},
       {RDMA_NLDEV_CMD_RES_CQ_GET, RDMA_NLDEV_ATTR_RES_CQ, RDMA_NLDEV_ATTR_RES_CQ_ENTRY,
-       RDMA_NLDEV_ATTR_RES_CQN, list_cqs, {kCq, kQp, kXrcSrq}},
+       RDMA_NLDEV_ATTR_RES_CQN, list_cqs, {kCq, kQp, kSq, kRq, kXrcSrq}},
       {RDMA_NLDEV_CMD_RES_QP_GET, RDMA_NLDEV_ATTR_RES_QP, RDMA_NLDEV_ATTR_RES_QP_ENTRY,
-       RDMA_NLDEV_ATTR_RES_LQPN, list_qps, {kQp}},
+       RDMA_NLDEV_ATTR_RES_LQPN, list_qps, {kQp, kSq, kRq}},
       {RDMA_NLDEV_CMD_RES_CM_ID_GET, RDMA_NLDEV_ATTR_RES_CM_ID, RDMA_NLDEV_ATTR_RES_CM_ID_ENTRY,
        RDMA_NLDEV_ATTR_RES_CM_IDN, list_identifiers, {}},
       {RDMA_NLDEV_CMD_RES_MR_GET, RDMA_NLDEV_ATTR_RES_MR, RDMA_NLDEV_ATTR_RES_MR_ENTRY,
@@ -327,6 +341,7 @@ void put_summary(Message& message, const Adapter& adapter) {
   std::map<ObjectType, u64> counts;
   for (const auto& [key, object] : adapter.hca.registry().objects()) {
     if (key.type != kKey || status::is_region(object)) ++counts[key.type];
+    if (status::is_raw_packet_qp(key, object)) ++counts[kQp];
   }
   const u64 identifiers =
       std::ranges::count_if(adapter.node.cm().identifiers(),

@@ -15,6 +15,13 @@ Client describe_client(const daemon::VerbsSession& session);
 // A key without a note is a memory window.
 inline bool is_region(const device::Object& key) { return !key.note.empty(); }
 
+// A raw packet QP goes by its SQ, or by its RQ if it has no SQ.
+inline constexpr const char* kRawPacketType = "RAW";
+inline bool is_raw_packet_qp(device::ObjectKey key, const device::Object& object) {
+  return key.type == device::ObjectType::kSq ||
+         (key.type == device::ObjectType::kRq && !object.other_half);
+}
+
 // Adds the object to its list in `client`, if its kind has one.
 Result<> describe_object(device::Registry& registry, device::ObjectKey key, Client& client);
 

@@ -5,6 +5,7 @@
 #include "hw/layout/cq.h"
 #include "hw/layout/key.h"
 #include "hw/layout/qp.h"
+#include "hw/layout/raw_queues.h"
 #include "hw/layout/srq.h"
 
 namespace uhca::status {
@@ -58,6 +59,41 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
                                   Qpc::HwRqCounter::get(context));
   } else if (source == hw::RqType::kSrq && service != hw::ServiceType::kXrc) {
     qp.srq = Qpc::SrqnRmpnXrqn::get(context);
+  }
+  return qp;
+}
+
+// Returns whether the queue has failed.
+template <class Fields>
+bool describe_half(ConstBytes context, std::optional<WorkQueue>& queue, u32& cq, u32& pd) {
+  const ConstBytes wq = Fields::Wq::of(context);
+  queue =
+      work_queue(hw::Wq::LogWqSz::get(wq), hw::Wq::SwCounter::get(wq), hw::Wq::HwCounter::get(wq));
+  cq = Fields::Cqn::get(context);
+  pd = hw::Wq::Pd::get(wq);
+  return Fields::State::get(context) == raw(hw::RawQueueState::kError);
+}
+
+// The note has the state that the client last asked for.
+Result<Qp> describe_raw_packet_qp(hw::Device& device, device::ObjectKey key,
+                                  const device::Object& object) {
+  const u32 number = key.number;
+  const std::optional<u32> rq = key.type == ObjectType::kRq ? number : object.other_half;
+  Qp qp{.number = number,
+        .type = kRawPacketType,
+        .state = object.note.empty() ? "RESET" : object.note};
+  qp.port = qp.state == "RESET" ? 0 : 1;
+  if (key.type == ObjectType::kSq) {
+    const hw::Reply reply = TRY(hw::Command<hw::QuerySqIn>().about(number).run(device));
+    if (describe_half<hw::Sqc>(hw::QuerySqOut::SqContext::of(reply), qp.send_queue, qp.send_cq,
+                               qp.pd))
+      qp.state = rq ? "SQE" : "ERR";
+  }
+  if (rq) {
+    const hw::Reply reply = TRY(hw::Command<hw::QueryRqIn>().about(*rq).run(device));
+    if (describe_half<hw::Rqc>(hw::QueryRqOut::RqContext::of(reply), qp.receive_queue,
+                               qp.receive_cq, qp.pd))
+      qp.state = "ERR";
   }
   return qp;
 }
@@ -118,6 +154,8 @@ Result<> describe_object(device::Registry& registry, device::ObjectKey key, Clie
   hw::Device& device = registry.device();
   const u32 number = key.number;
   if (key.type == ObjectType::kQp) client.qps.push_back(TRY(describe_qp(device, number)));
+  if (is_raw_packet_qp(key, *registry.find(key)))
+    client.qps.push_back(TRY(describe_raw_packet_qp(device, key, *registry.find(key))));
   if (key.type == ObjectType::kCq) client.cqs.push_back(TRY(describe_cq(device, number)));
   if (key.type == ObjectType::kSrq) client.srqs.push_back(TRY(describe_srq(device, number)));
   if (key.type == ObjectType::kXrcSrq) client.srqs.push_back(TRY(describe_xrc_srq(device, number)));

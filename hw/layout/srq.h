@@ -18,6 +18,8 @@ struct Wq : Sized<0xc0> {
   using Pd = Field<0x48, 24>;
   using UarPage = Field<0x68, 24>;
   using DbrAddr = Field<0x80, 64>;
+  using HwCounter = Field<0xc0, 32>;
+  using SwCounter = Field<0xe0, 32>;
   using LogWqStride = Field<0x10c, 4>;  // of bytes
   using LogWqPgSz = Field<0x113, 5>;
   using LogWqSz = Field<0x11b, 5>;

@@ -30,6 +30,19 @@ bool has_same_buffer(const Send& first, const Send& second) {
                             });
 }
 
+// In the WQE of a frame, the data follows the headers that the Ethernet segment holds.
+Buffer gather_list_of(const SendRecord& record, const Wqe& wqe) {
+  constexpr u32 kSegment = sizeof(mlx5_wqe_ctrl_seg);
+  const u32 headers =
+      load_be<u16>(wqe.bytes + kSegment + offsetof(mlx5_wqe_eth_seg, inline_hdr_sz));
+  const u32 data =
+      align_up(kSegment + offsetof(mlx5_wqe_eth_seg, inline_hdr_start) + headers, kSegment);
+  if (data >= wqe.size() || wqe.is_inline(data)) return {};
+  return {.segments = &wqe.at<mlx5_wqe_data_seg>(data),
+          .count = (wqe.size() - data) / kSegment,
+          .accessor = record.accessor(Right::kLocalRead)};
+}
+
 }  // namespace
 
 void add_piece(Work& work, u32 lkey, u64 address, u32 length) {
@@ -49,7 +62,9 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
   Send& send = record.sends.emplace_back(std::move(posted));
   send.receives_taken = record.qp.cursor.load().taken();
   SendWqe wqe{};
-  const Step read = read_send_wqe(worker, record.adapter, record.qp, send.start, wqe);
+  const bool is_frame = record.qp.config.service == Service::kRaw;
+  const Step read = is_frame ? fetch_wqe(worker, record.adapter, record.qp, send.start, wqe)
+                             : read_send_wqe(worker, record.adapter, record.qp, send.start, wqe);
   send.signalled = wqe.bytes != nullptr && wqe.signaled();
   record.signalled += send.signalled ? 1 : 0;
   if (record.signalled == 0 && record.sends.size() == record.depth && record.is_live()) {
@@ -59,7 +74,12 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
                 record.depth, record.depth);
   }
 
-  if (read == Step::kDone && !wqe.is_local() && record.is_live()) {
+  if (is_frame) {
+    // The card takes no liberty with a frame, so only its buffer is watched.
+    send.name = "SEND";
+    if (read == Step::kDone && record.is_live())
+      lend(worker, record, send, gather_list_of(record, wqe));
+  } else if (read == Step::kDone && !wqe.is_local() && record.is_live()) {
     Request& request = wqe.request;
     address(record.adapter, record.qp, wqe, request);
     send.name = name_of(request.operation);

@@ -29,6 +29,12 @@ void note_inline(ibv_qp* qp, u64 wr_id, const void* data, size_t length) {
       .inlining(QpNumber{qp->qp_num}, wr_id, {static_cast<const u8*>(data), length});
 }
 
+void set_inline_frame(ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
+  for (const ibv_data_buf& each : std::span(buffers, count))
+    note_inline(&qp->qp_base, qp->wr_id, each.addr, each.length);
+  ours(qp).batch->set_frame(std::span(buffers, count));
+}
+
 bool is_inline(const ibv_send_wr& wr) {
   return (wr.send_flags & IBV_SEND_INLINE) != 0 && wr.opcode != IBV_WR_RDMA_READ &&
          wr.opcode != IBV_WR_ATOMIC_CMP_AND_SWP && wr.opcode != IBV_WR_ATOMIC_FETCH_AND_ADD &&
@@ -85,6 +91,13 @@ int inspected_post_srq_recv(ibv_srq* srq, ibv_recv_wr* wr, ibv_recv_wr** bad_wr)
                           [&](verbs::Cursor at) { return queue.index_at(at); });
 }
 
+// The CQE of a frame has a flow's tag where others have their QP's number.
+void name_raw_packet_qp(ibv_context* context, mlx5_cqe64& cqe) {
+  const verbs::QueueDirectory& queues = Session::of(context).context().queues();
+  if (const verbs::WorkQueue* queue = queues.find_raw_receiver(big_endian(cqe.srqn_uidx)))
+    cqe.sop_drop_qpn = big_endian(queue->number());
+}
+
 // Has `take` poll for one completion, unless the card is not to show that yet. It returns null if
 // it finds none.
 template <class Take>
@@ -93,7 +106,8 @@ bool inspect_completion(CqHandle& cq, Take take) {
   if (!queue.has_entry()) return queue.failed() && take() != nullptr;
   StrictContext& strict = strict_of(cq.context);
   const auto turn = strict.take_turn();
-  const std::optional<mlx5_cqe64> cqe = queue.peek();
+  std::optional<mlx5_cqe64> cqe = queue.peek();
+  if (cqe) name_raw_packet_qp(cq.context, *cqe);
   // An event promises its completions, so only a CQ with no channel may keep them back.
   if (!cqe || (cq.channel == nullptr &&
                cq.polls_missed++ < strict.inspector().polls_to_miss(*cqe, cq.completions))) {
@@ -138,6 +152,14 @@ void inspect_work_requests(QpHandle& handle) {
     return inspect_sends(&qp->qp_base,
                          [&] { return ours(qp).batch->complete<hw::TrappedDoorbell>(); });
   };
+  if (handle.object->type() == verbs::QpType::kRawPacket) {
+    handle.wr_set_inline_data_list = set_inline_frame;
+    handle.wr_set_inline_data = [](ibv_qp_ex* qp, void* address, size_t length) {
+      const ibv_data_buf buffer{address, length};
+      set_inline_frame(qp, 1, &buffer);
+    };
+    return;
+  }
   handle.wr_set_inline_data_list = [](ibv_qp_ex* qp, size_t count, const ibv_data_buf* buffers) {
     for (const ibv_data_buf& each : std::span(buffers, count))
       note_inline(&qp->qp_base, qp->wr_id, each.addr, each.length);

@@ -18,12 +18,24 @@ verbs_test = executable('verbs_test',
   override_options: unoptimised)
 
 test('verbs-datapath',
-  executable('datapath_test', 'datapath_test.cpp',
+  executable('datapath_test', 'datapath_test.cpp', 'frame_test.cpp',
     dependencies: [verbs, gtest_main]),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 
 test('verbs', uhca, args: [on_static_fabric, verbs_test],
   depends: product, suite: 'fabric', timeout: 300)
+
+# Frames and Flows use nothing but libibverbs, so they also run on Linux's driver.
+raw_test = executable('raw_test',
+  files('raw/rig.cpp', 'raw/frames_test.cpp', 'raw/flows_test.cpp', 'raw/hosts_test.cpp'),
+  dependencies: fixture,
+  override_options: unoptimised)
+on_ethernet = ['run', '--link-layer', 'ethernet']
+test('raw packet QPs', uhca, args: [on_ethernet, '--', raw_test, '--gtest_filter=-RawPuppet.*'],
+  depends: product, suite: 'fabric', timeout: 300)
+test('raw packet programs', harness_python, args: files('stock/raw_test.py'),
+  env: harness_environment, depends: [product, raw_test], suite: 'stock', is_parallel: false,
+  timeout: 300)
 
 test('pyverbs', uhca,
   args: [on_static_fabric, harness_python.full_path(),
