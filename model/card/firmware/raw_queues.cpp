@@ -86,6 +86,11 @@ Checked<> report_raw_queue(Firmware& firmware, ObjectTable<RawQueueRecord>& tabl
   const Bytes context = hw::QuerySqOut::SqContext::of(command.out);
   std::ranges::copy(TRY(table.find(command.object()))->context, context.begin());
   Sqc::State::set(context, state_of(firmware, command.object()));
+  const auto status = firmware.adapter.query_qp(QpNumber{command.object()});
+  const bool sends = &table == &firmware.objects.sqs;
+  const Bytes queue = Sqc::Wq::of(context);
+  hw::Wq::HwCounter::set(queue, sends ? status.hardware_sq_counter : status.hardware_rq_counter);
+  hw::Wq::SwCounter::set(queue, sends ? status.software_sq_counter : status.software_rq_counter);
   return {};
 }
 
