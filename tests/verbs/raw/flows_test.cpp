@@ -191,7 +191,8 @@ TEST_F(Flows, ThatAreNotValidAreRefused) {
   const ibv_flow_spec_eth arp{.val = {.ether_type = htons(0x0806)}, .mask = {.ether_type = 0xffff}};
   EXPECT_EQ(refusal(Rule().with(IBV_FLOW_SPEC_ETH, arp).udp_port(1)), EINVAL);
   EXPECT_EQ(refusal(ranked(0).with(IBV_FLOW_SPEC_TCP, ibv_flow_spec_tcp_udp{})), EINVAL);
-  EXPECT_EQ(refusal(Rule().with(ibv_flow_spec_type{0x77}, ibv_flow_spec_ipv4{})), EINVAL);
+  EXPECT_EQ(refusal(Rule().with(static_cast<ibv_flow_spec_type>(0x77), ibv_flow_spec_ipv4{})),
+            EINVAL);
   EXPECT_EQ(
       refusal(Rule().with(IBV_FLOW_SPEC_IPV4_EXT, ibv_flow_spec_ipv4_ext{.mask = {.ttl = 1}})),
       EOPNOTSUPP);
