@@ -30,9 +30,10 @@ raw_test = executable('raw_test',
   files('raw/rig.cpp', 'raw/frames_test.cpp', 'raw/flows_test.cpp', 'raw/hosts_test.cpp'),
   dependencies: fixture,
   override_options: unoptimised)
-on_ethernet = ['run', '--link-layer', 'ethernet']
-test('raw packet QPs', uhca, args: [on_ethernet, '--', raw_test, '--gtest_filter=-RawPuppet.*'],
-  depends: product, suite: 'fabric', timeout: 300)
+# With --netns each host's IP interface runs beside the programs, as Linux's does.
+on_ethernet = ['run', '--link-layer', 'ethernet', '--netns', '--']
+test('raw packet QPs', uhca, args: [on_ethernet, raw_test, '--gtest_filter=-RawPuppet.*'],
+  env: {'UHCA': uhca.full_path()}, depends: product, suite: 'fabric', timeout: 300)
 test('raw packet programs', harness_python, args: files('stock/raw_test.py'),
   env: harness_environment, depends: [product, raw_test], suite: 'stock', is_parallel: false,
   timeout: 300)
@@ -40,6 +41,12 @@ test('raw packet programs', harness_python, args: files('stock/raw_test.py'),
 test('pyverbs', uhca,
   args: [on_static_fabric, harness_python.full_path(),
     files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt')],
+  depends: product, suite: 'stock', timeout: 600)
+
+test('pyverbs on Ethernet', uhca,
+  args: [on_ethernet, harness_python.full_path(),
+    files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt',
+      'stock/pyverbs-passing-on-ethernet.txt')],
   depends: product, suite: 'stock', timeout: 600)
 
 pairs = files('stock/pairs_test.py')

@@ -40,6 +40,24 @@ void describe_ip(Bytes headers, const ParsedFrame& frame) {
   }
 }
 
+// A card steers by the headers even of a packet that claims to be longer than its frame. Returns a
+// copy of such a frame that claims no more than it has, and nothing for any other frame.
+Frame with_fitting_ip_length(ConstBytes bytes) {
+  const size_t start = std::min(link_header_bytes(bytes), bytes.size());
+  const ConstBytes ip = bytes.subspan(start);
+  const u32 version = ib::IpVersion::get(ip);
+  Frame fitted;
+  if (version == 4 && ib::Ipv4Header::TotalLength::get(ip) > ip.size()) {
+    fitted.assign(bytes.begin(), bytes.end());
+    ib::Ipv4Header::TotalLength::set(Bytes(fitted).subspan(start), ip.size());
+  } else if (version == 6 && ip.size() >= ib::Ipv6Header::kBytes) {
+    fitted.assign(bytes.begin(), bytes.end());
+    ib::Ipv6Header::PayloadLength::set(Bytes(fitted).subspan(start),
+                                       ip.size() - ib::Ipv6Header::kBytes);
+  }
+  return fitted;
+}
+
 const FlowEntry* first_match(const FlowTable& table, const FlowHeaders& headers) {
   for (const auto& [index, entry] : table.entries) {
     size_t byte = 0;
@@ -67,7 +85,11 @@ FlowHeaders flow_headers_of(ConstBytes bytes) {
     Match::SvlanTag::set(headers, outermost == kServiceVlanType);
     MatchedTag::set(headers, FrameStart::Tag::get(bytes));
   }
-  if (!frame.ip_header.empty()) describe_ip(headers, frame);
+  if (!frame.ip_header.empty()) {
+    describe_ip(headers, frame);
+  } else if (const Frame fitted = with_fitting_ip_length(bytes); !fitted.empty()) {
+    if (const ParsedFrame parsed(fitted); !parsed.ip_header.empty()) describe_ip(headers, parsed);
+  }
   return headers;
 }
 
