@@ -84,6 +84,27 @@ Result<u32> find_this_machine(std::string_view name) {
               daemon::machine_name());
 }
 
+Result<> check_dpdk(const FabricOptions& given, ib::LinkLayer layer) {
+  if ((given.local + given.dpdk + given.dpdk_eal + given.dpdk_mtu).empty()) return {};
+  if (!given.cards.empty())
+    return fail(EINVAL, "--vfio drives real cards, so it goes with neither --local nor --dpdk");
+  if (given.dpdk.empty())
+    return fail(EINVAL, "a fabric that reaches other machines needs --dpdk DEVICE");
+  if (!given.local.empty() || layer == ib::LinkLayer::kEthernet) return {};
+  return fail(EINVAL,
+              "--dpdk needs --local NODES for a part of an InfiniBand fabric, or --link-layer "
+              "ethernet to send plain RoCE");
+}
+
+Result<u16> choose_dpdk_mtu(const FabricOptions& given, ib::LinkLayer layer) {
+  if (given.dpdk_mtu.empty())
+    return std::max(TRY(given.ip.resolve_ethernet()).mtu.value_or(0), ib::kUsualEthernetMtu);
+  const u16 most = layer == ib::LinkLayer::kEthernet ? 9978 : 9000;
+  const u16 mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);
+  if (mtu >= 256 && mtu <= most) return mtu;
+  return fail(EINVAL, "--dpdk-mtu {}: give a number of bytes from 256 to {}", given.dpdk_mtu, most);
+}
+
 Result<software::Plan> plan_software_fabric(const FabricOptions& given, ib::LinkLayer link_layer,
                                             bool runs_opensm, const software::UseHosts& use_hosts,
                                             const software::Explain& warn) {
@@ -96,10 +117,7 @@ Result<software::Plan> plan_software_fabric(const FabricOptions& given, ib::Link
   options.warn = warn;
   options.use_hosts = use_hosts;
   if (!given.dpdk.empty()) options.library_directory = TRY(daemon::library_directory());
-  if (!given.dpdk_mtu.empty()) options.dpdk_mtu = parse_number<u16>(given.dpdk_mtu).value_or(0);
-  if (options.dpdk_mtu < 256 || options.dpdk_mtu > 9000) {
-    return fail(EINVAL, "--dpdk-mtu {}: give a number of bytes from 256 to 9000", given.dpdk_mtu);
-  }
+  options.dpdk_mtu = TRY(choose_dpdk_mtu(given, link_layer));
   return software::make_plan(options);
 }
 
@@ -133,15 +151,12 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
     return fail(EINVAL,
                 "--vfio drives real cards, so it goes with neither --topology nor --quirks");
   }
-  const bool is_part = !(local + dpdk + dpdk_eal + dpdk_mtu).empty();
-  if (is_part && (local.empty() || dpdk.empty() || !cards.empty())) {
-    return fail(EINVAL, "a part of a software fabric needs both --local NODES and --dpdk DEVICE");
-  }
   daemon::Options options{
       .cards = cards, .namespaces = namespaces, .strict = TRY(strict.resolve())};
   if (options.strict && !cards.empty())
     return fail(EINVAL, "--strict needs a software card, so it does not go with --vfio");
   const ib::LinkLayer layer = TRY(choose_link_layer(*this));
+  TRY(check_dpdk(*this, layer));
   options.manager = layer == ib::LinkLayer::kEthernet ? daemon::SubnetManager::kNone
                                                       : TRY(choose_manager(*this, warn));
   const auto place_disks = [&](const software::FindHost& find_host) -> Result<> {

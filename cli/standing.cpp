@@ -16,8 +16,9 @@ class UpCommand final : public Command {
     parser.option("--local", "NODES", options_.local,
                   "Run only these nodes here, as in 'leaf0,host[0-3]'");
     parser.option("--dpdk", "DEVICE", options_.dpdk,
-                  "Reach the other nodes through this DPDK port");
-    parser.option("--dpdk-mtu", "BYTES", options_.dpdk_mtu, "The Ethernet's MTU; 1500 by default");
+                  "Reach the other nodes, or a real Ethernet, through this DPDK port");
+    parser.option("--dpdk-mtu", "BYTES", options_.dpdk_mtu,
+                  "That port's MTU; by default --mtu, or 1500");
     parser.option("--dpdk-eal", "ARGS", options_.dpdk_eal,
                   "DPDK's own arguments for memory and buses");
     parser.option("--capture", "FILE", capture_file_, "Write every packet to a pcap file");

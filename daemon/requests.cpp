@@ -140,6 +140,8 @@ Result<> dispatch(Fabric& fabric, Request& request) {
       return capture(fabric, request);
     case kLendCard:
       return lend_card(fabric, request);
+    case kLendPort:
+      return lend_port(fabric, request);
     case kChangeLinks: {
       const auto change = TRY(request.read<ipc::LinkRequest>());
       return TRY(fabric.backend())->change_links(change, request.text());

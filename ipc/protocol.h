@@ -52,6 +52,7 @@ enum class Op : u16 {
   kFindParts,         // names, each ended by a zero byte -> Part[]
   kReadTables,        // u32, a node -> a page of forwarding tables, from that node on
   kKeepFilesCurrent,  // DeviceAddress (its unit unused); for readers of nodeN/sys
+  kLendPort,  // a host's name, or nothing; a socket for frames -> the port's settings, as text
 
   // On a verbs session.
   kExecute = 0x100,  // u32 output size, command -> output

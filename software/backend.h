@@ -89,9 +89,14 @@ class Backend {
   // An empty name means the first host.
   virtual Result<u32> find_node(std::string_view name) const = 0;
   virtual bool is_ethernet() const = 0;
+  // Says whether the fabric is joined to a real Ethernet, where any station may be.
+  virtual bool has_uplink() const = 0;
   // A host has one Card at a time for each function. `explain` hears why the card refused a command
   // or a guest.
   virtual Result<std::unique_ptr<Card>> make_card(u32 node, u8 function, Explain explain) = 0;
+  // While the result lives, a guest's own adapter has the Ethernet port of a host that has no Card.
+  // Each datagram on the socket is a frame.
+  virtual Result<std::shared_ptr<void>> serve_guest_port(u32 node, u8 port, Fd frames) = 0;
 
   // Assigns LIDs and routes as `--sm static` does, until a real subnet manager claims a port.
   virtual Result<> manage_statically() = 0;

@@ -10,7 +10,9 @@
 namespace uhca::cli {
 
 struct GuestJob {
-  std::string driver;  // linux or vfio
+  bool has_card() const { return driver != "rxe"; }
+
+  std::string driver;  // linux, vfio or rxe
   std::string kernel_package;
   bool network = false;
   std::vector<std::string> program;

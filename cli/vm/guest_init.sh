@@ -58,6 +58,33 @@ start_vfio_driver() {
   UHCA_FABRIC=/run/uhca chroot /root "$uhca" up --vfio "$card"
 }
 
+# The kernel's command line has the settings of the host whose port the adapter is on.
+start_rxe_driver() {
+  modprobe -a virtio_net rdma_rxe rdma_ucm
+  # Older kernels get the ICRC from this module.
+  modprobe -q crc32_generic || true
+  echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+  name=$(ls "/sys/bus/pci/devices/$card"/virtio*/net)
+  echo 0 >"/proc/sys/net/ipv6/conf/$name/accept_dad"
+  ip link set "$name" name roce0
+  ip link set roce0 mtu "$port_mtu" up
+  name=roce0
+  if [ "$port_vlan" != 0 ]; then
+    modprobe 8021q
+    name=roce0.$port_vlan
+    chroot /root /bin/ip link add link roce0 name "$name" up type vlan id "$port_vlan"
+  fi
+  for address in $(echo "$port_addresses" | tr , ' '); do ip address add "$address" dev "$name"; done
+  # A port uses only those gateways that are its neighbours.
+  for gateway in $(echo "$port_gateways" | tr , ' '); do
+    ip route add default via "$gateway" dev "$name" || true
+  done
+  chroot /root /usr/bin/env PATH=/usr/bin:/usr/sbin:/bin:/sbin rdma link add rxe0 type rxe netdev roce0 ||
+    { echo "uhca: rxe needs the rdma command: apt-get install iproute2" && return 1; }
+  await test -e /dev/infiniband/uverbs0
+  await grep -q up "/sys/class/net/$name/operstate"
+}
+
 # Its number is that of its port in QEMU's command line.
 port() { echo /dev/vport*p"$1"; }
 ports_are_named() { grep -qs status /sys/class/virtio-ports/*p4/name; }

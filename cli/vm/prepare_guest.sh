@@ -11,7 +11,9 @@ package=$3
 # The guest gets these and whatever they depend on.
 modules='virtio_pci virtio_console virtio_net 9pnet_virtio 9p overlay configfs
   mlx5_core mlx5_ib ib_umad ib_uverbs rdma_ucm ib_ipoib vfio-pci vfio_iommu_type1
-  nvme-rdma nvmet-rdma brd tun ib_srp sd_mod sg ext4'
+  nvme-rdma nvmet-rdma brd tun ib_srp sd_mod sg ext4 rdma_rxe 8021q'
+# It gets these if the kernel has them.
+optional_modules=crc32_generic
 
 die() {
   echo "uhca: $*" >&2
@@ -79,12 +81,16 @@ extract_kernel() {
   decompress payload >entry/vmlinux
 }
 
+note_needed() {
+  modprobe --config /dev/null --dirname tree --set-version "$version" --show-depends "$1" >>needed 2>log
+}
+
 extract_modules() {
   depmod -b tree "$version"
   for module in $modules; do
-    modprobe --config /dev/null --dirname tree --set-version "$version" --show-depends "$module" \
-      >>needed 2>log || die "$package lacks the module $module, which the guest needs"
+    note_needed "$module" || die "$package lacks the module $module, which the guest needs"
   done
+  for module in $optional_modules; do note_needed "$module" || true; done
   kept=root/lib/modules/$version
   mkdir -p "$kept"
   sed -n 's|^insmod .*/\(kernel/.*\.ko[.a-z]*\) *$|\1|p' needed | sort -u | while read -r path; do

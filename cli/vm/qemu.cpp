@@ -12,8 +12,7 @@
 namespace uhca::cli {
 namespace {
 
-constexpr std::array kGuestSocketNames{"input",   "output", "errors", "status",
-                                       "console", "proxy",  "qtest"};
+constexpr std::array kGuestSocketNames{"input", "output", "errors", "status", "console"};
 
 // After the IOMMU's, the options only spare an emulated processor work, or false alarms when the
 // host is busy.
@@ -26,7 +25,8 @@ constexpr const char* kKernelOptions =
 Result<> Qemu::open_sockets() {
   for (size_t i = 0; i < ours_.size(); ++i) {
     std::array<int, 2> pair{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair.data()) != 0) {
+    const int type = i == raw(GuestSocket::kFrames) ? SOCK_DGRAM : SOCK_STREAM;
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, pair.data()) != 0) {
       return fail_errno("cannot make a socket for QEMU");
     }
     ours_[i].reset(pair[0]);
@@ -52,21 +52,29 @@ std::vector<std::string> Qemu::arguments(const GuestImage& image, bool network) 
   add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,smm=off");
   add("-kernel", image.kernel);
   add("-initrd", fmt::format("/proc/self/fd/{}", image.initrd.get()));
-  add("-append", kKernelOptions);
-  add("-device", "intel-iommu,intremap=on,aw-bits=48");
-  add("-device", fmt::format("x-pci-proxy-dev,id=card,addr={},fd={}", software::kGuestPciSlot,
-                             theirs_[raw(GuestSocket::kProxy)].get()));
+  const auto descriptor = [this](GuestSocket which) { return theirs_[raw(which)].get(); };
+  if (virtio_port_) {
+    add("-append", fmt::format("{} {}", kKernelOptions, virtio_port_->settings));
+    add("-netdev", fmt::format("socket,id=port,fd={}", descriptor(GuestSocket::kFrames)));
+    add("-device", fmt::format("virtio-net-pci,netdev=port,addr={},mac={},romfile=",
+                               software::kGuestPciSlot, virtio_port_->mac));
+  } else {
+    add("-append", kKernelOptions);
+    add("-device", "intel-iommu,intremap=on,aw-bits=48");
+    add("-device", fmt::format("x-pci-proxy-dev,id=card,addr={},fd={}", software::kGuestPciSlot,
+                               descriptor(GuestSocket::kProxy)));
+    add("-chardev", fmt::format("socket,id=qtest,fd={}", descriptor(GuestSocket::kQtest)));
+    add("-object", "qtest,id=interrupts,chardev=qtest,log=none");
+  }
   add("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap");
   add("-device", "virtio-serial-pci,max_ports=5");
-  for (size_t i = 0; i < theirs_.size(); ++i) {
-    if (i == raw(GuestSocket::kProxy)) continue;
+  for (size_t i = 0; i < kGuestSocketNames.size(); ++i) {
     add("-chardev", fmt::format("socket,id={},fd={}", kGuestSocketNames[i], theirs_[i].get()));
     if (i > raw(GuestSocket::kStatus)) continue;
     add("-device",
         fmt::format("virtserialport,nr={0},name={1},chardev={1}", i + 1, kGuestSocketNames[i]));
   }
   add("-serial", "chardev:console");
-  add("-object", "qtest,id=interrupts,chardev=qtest,log=none");
   if (network) {
     add("-netdev", "user,id=host,ipv6=off");
     add("-device", "virtio-net-pci,netdev=host,romfile=");

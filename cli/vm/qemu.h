@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <optional>
 
 #include "base/event_loop.h"
 #include "cli/vm/guest_image.h"
@@ -11,7 +12,23 @@
 namespace uhca::cli {
 
 // The first four are virtio ports 1 to 4, by which guest_init.sh knows them.
-enum class GuestSocket : u8 { kInput, kOutput, kErrors, kStatus, kConsole, kProxy, kQtest, kCount };
+enum class GuestSocket : u8 {
+  kInput,
+  kOutput,
+  kErrors,
+  kStatus,
+  kConsole,
+  kProxy,
+  kQtest,
+  kFrames,
+  kCount
+};
+
+// A virtio adapter on a host's Ethernet port.
+struct VirtioPort {
+  std::string mac;
+  std::string settings;  // The guest's kernel gives these words to guest_init.sh as variables.
+};
 
 class Qemu {
  public:
@@ -21,6 +38,9 @@ class Qemu {
 
   Result<> open_sockets();
   Fd& socket(GuestSocket which) { return ours_[raw(which)]; }
+
+  // The guest gets this in the card's slot, with its frames on their socket.
+  void replace_card(VirtioPort port) { virtio_port_ = std::move(port); }
 
   // QEMU waits for the card until somebody serves the proxy socket.
   Result<> start(const GuestImage& image, bool network);
@@ -33,6 +53,7 @@ class Qemu {
 
   std::array<Fd, raw(GuestSocket::kCount)> ours_;
   std::array<Fd, raw(GuestSocket::kCount)> theirs_;
+  std::optional<VirtioPort> virtio_port_;
   pid_t pid_ = 0;
 };
 

@@ -1,6 +1,7 @@
-// uhca vm: a program in a QEMU guest that has a host's card in a PCI slot.
+// uhca vm: a program in a QEMU guest that has a host's card in a PCI slot, or only its port.
 #include <fcntl.h>
 
+#include "base/text.h"
 #include "cli/fabric_handle.h"
 #include "cli/program.h"
 #include "cli/vm/relay.h"
@@ -13,8 +14,8 @@ class VmCommand final : public Command {
   VmCommand() : Command("vm", "Run a program in a QEMU guest that has the model as a PCI card") {}
 
   void declare(Parser& parser) override {
-    parser.choice("--driver", {"linux", "vfio"}, job_.driver,
-                  "Linux's own mlx5 drivers, or uhca's over vfio-pci");
+    parser.choice("--driver", {"linux", "vfio", "rxe"}, job_.driver,
+                  "Linux's own mlx5 drivers, uhca's over vfio-pci, or Soft-RoCE with no card");
     parser.option("--kernel", "PACKAGE", job_.kernel_package,
                   "The guest's kernel: a Debian package's name, or the path of a .deb");
     parser.option("--node", "NAME", node_,
@@ -37,10 +38,14 @@ class VmCommand final : public Command {
     return fail(ENOTSUP, "the guest runs this machine's programs, so uhca vm needs x86-64");
 #endif
     if (job_.driver.empty())
-      return fail(EINVAL, "say which driver: --driver linux or --driver vfio");
+      return fail(EINVAL, "say which driver: --driver linux, --driver vfio or --driver rxe");
+    if (!job_.has_card() && !trace_file_.empty())
+      return fail(EINVAL, "--driver rxe has no card, and so no commands for --trace");
+    if (!job_.has_card() && fabric_options_.link_layer == "infiniband")
+      return fail(EINVAL, "rxe needs Ethernet, so leave --link-layer infiniband out");
     const Fd trace = TRY(open_trace());
     const GuestImage image = TRY(make_guest_image(job_));
-    const auto fabric = TRY(FabricHandle::join_or_start(fabric_options_));
+    const auto fabric = TRY(find_fabric());
     // QEMU 7.2 can free the IOMMU's page of registers during the store that turns translation on,
     // if the proxy lets go of the global lock just then. That is before the guest meets the card.
     constexpr int kMostBoots = 16;
@@ -50,11 +55,18 @@ class VmCommand final : public Command {
     }
   }
 
+  Result<std::unique_ptr<FabricHandle>> find_fabric() const {
+    if (auto running = TRY(FabricHandle::join_if_suitable(fabric_options_))) return running;
+    FabricOptions options = fabric_options_;
+    if (!job_.has_card()) options.link_layer = "ethernet";
+    return FabricHandle::start(options, FabricHandle::Lifetime::kPrivate);
+  }
+
   Result<int> boot_once(FabricHandle& fabric, const GuestImage& image, const Fd& trace) {
     ipc::Channel loan = TRY(fabric.connect());
     Qemu qemu;
     TRY(qemu.open_sockets());
-    TRY(lend_card(loan, qemu, trace));
+    TRY(job_.has_card() ? lend_card(loan, qemu, trace) : lend_port(loan, qemu));
     TRY(fabric.await_active());
     TRY(qemu.start(image, job_.network));
     const int status = TRY(relay(qemu, loan.fd(), show_console_));
@@ -77,6 +89,16 @@ class VmCommand final : public Command {
     std::vector descriptors{proxy.get(), qtest.get()};
     if (trace) descriptors.push_back(trace.get());
     TRY(loan.call(ipc::Op::kLendCard, ipc::text_bytes(node_), {}, descriptors));
+    return {};
+  }
+
+  Result<> lend_port(ipc::Channel& loan, Qemu& qemu) const {
+    const Fd frames = std::move(qemu.socket(GuestSocket::kFrames));
+    const auto answer =
+        TRY(loan.call(ipc::Op::kLendPort, ipc::text_bytes(node_), {}, std::array{frames.get()}));
+    std::string_view settings = answer.text();
+    const std::string_view mac = take_until(settings, " ");
+    qemu.replace_card({std::string(mac), std::string(settings)});
     return {};
   }
 

@@ -44,7 +44,8 @@ Result<> Fabric::start_backend() {
   backend_ = TRY(options_.plan(loop_, listeners));
   addresses_.emplace(backend_.get(), options_.addresses);
   networks_.emplace(loop_, *addresses_, directory_);
-  has_strangers_ = std::ranges::any_of(backend_->hosts(), &software::Host::elsewhere);
+  has_strangers_ =
+      backend_->has_uplink() || std::ranges::any_of(backend_->hosts(), &software::Host::elsewhere);
   static_administrator_ = std::make_unique<StaticAdministrator>(loop_, *backend_);
   keep_one_listening();
   return options_.manager == SubnetManager::kStatic ? backend_->manage_statically() : Result<>();

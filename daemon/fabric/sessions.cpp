@@ -1,6 +1,7 @@
 #include "daemon/fabric/sessions.h"
 
 #include "hw/trace/decode.h"
+#include "ib/roce.h"
 
 namespace uhca::daemon {
 namespace {
@@ -24,6 +25,28 @@ struct GuestSession final : Session {
   Result<> traced;
   std::unique_ptr<software::Card> card;
 };
+
+struct GuestPortSession final : Session {
+  ObserverToken loan;
+  std::shared_ptr<void> port;
+};
+
+std::string describe_first_port(const Fabric& fabric, u32 node, const software::Gid& link_local) {
+  const EthernetSettings& settings = fabric.options().ethernet;
+  std::vector<InterfaceAddress> own = fabric.addresses().listed_for(link_local, false);
+  std::ranges::copy(fabric.addresses().host_addresses(node, 0), std::back_inserter(own));
+  std::string text = fmt::format(
+      "{} port_mtu={} port_vlan={} port_addresses=", ib::to_string(ib::mac_in(link_local)),
+      settings.mtu.value_or(ib::kUsualEthernetMtu), settings.vlan.value_or(0));
+  for (const auto& [address, prefix] : own) {
+    // A kernel needs a prefix, and gets the one that a host's namespace would.
+    const u8 usual = address.family == AF_INET ? 24 : 64;
+    text += fmt::format("{}/{},", address.to_string(), prefix != 0 ? prefix : usual);
+  }
+  text += " port_gateways=";
+  for (const SocketAddress& gateway : settings.gateways) text += gateway.to_string() + ",";
+  return text;
+}
 
 class CaptureSession final : public Session {
  public:
@@ -66,6 +89,23 @@ Result<> lend_card(Fabric& fabric, Request& request) {
   };
   guest->card = TRY(backend->make_card(node, 0, explain));
   TRY(guest->card->serve_guest(request.take_descriptor(0), request.take_descriptor(1), trace));
+  request.connection().adopt(std::move(session));
+  return {};
+}
+
+Result<> lend_port(Fabric& fabric, Request& request) {
+  software::Backend* backend = TRY(fabric.backend());
+  if (!backend->is_ethernet()) {
+    return fail(EINVAL,
+                "rxe needs Ethernet, and this fabric is InfiniBand: start it with --link-layer "
+                "ethernet, or use --driver linux");
+  }
+  const u32 node = TRY(fabric.find_node(request.text()));
+  auto session = std::make_unique<GuestPortSession>();
+  session->loan = TRY(fabric.lend(node));
+  const u8 port = fabric.addresses().host(node)->addressed_ports().front();
+  session->port = TRY(backend->serve_guest_port(node, port, request.take_descriptor(0)));
+  request.append(ipc::text_bytes(describe_first_port(fabric, node, backend->gid_of(node, port))));
   request.connection().adopt(std::move(session));
   return {};
 }

@@ -9,7 +9,10 @@
 #include "model/backend/placement.h"
 #include "model/network/dpdk/ethdev.h"
 #include "model/network/reach.h"
+#include "model/network/remote/guest_port.h"
+#include "model/network/remote/outside.h"
 #include "model/network/remote/tunnel.h"
+#include "model/network/remote/uplink.h"
 #include "model/pci/pci_card.h"
 
 namespace uhca::model {
@@ -42,22 +45,14 @@ class HostCard final : public software::Card {
 
 class Backend final : public software::Backend {
  public:
-  Backend(EventLoop& loop, Topology topology, const Quirks& quirks, std::vector<PortId> sm_ports)
+  Backend(EventLoop& loop, Topology topology, std::vector<software::Host> hosts,
+          const Quirks& quirks, std::vector<PortId> sm_ports)
       : loop_(loop),
         quirks_(quirks),
         sm_ports_(std::move(sm_ports)),
         routed_(topology),
-        fabric_(loop, std::move(topology)) {
-    for (u32 index = 0; index < node_count(); ++index) {
-      const TopologyNode& node = fabric_.topology().nodes[index];
-      if (node.kind != NodeKind::kHost) continue;
-      auto& host = hosts_.emplace_back(index, fabric_.name(NodeId{index}), node.elsewhere);
-      if (is_ethernet()) host.functions = node.port_count();
-      for (u8 number = 1; number <= node.port_count(); ++number) {
-        if (node.ports[number].peer) host.cabled_ports.push_back(number);
-      }
-    }
-  }
+        hosts_(std::move(hosts)),
+        fabric_(loop, std::move(topology)) {}
 
   Result<> start(const software::Options& options, const software::Listeners& listeners) {
     machine_ = TRY(Machine::create(loop_, fabric_, quirks_.generation.clock_khz));
@@ -65,11 +60,14 @@ class Backend final : public software::Backend {
       tell(fabric_.name(node), cause);
     });
     fabric_.on_unattended_host([tell = listeners.unattended](NodeId host) { tell(raw(host)); });
-    if (options.routes_ip) number_host_subnets(fabric_.topology(), hosts_);
     if (options.dpdk.empty()) return {};
-    auto ethernet = TRY(
-        open_ethdev(options.library_directory, {options.dpdk, options.dpdk_eal, options.dpdk_mtu}));
-    tunnel_.emplace(loop_, fabric_, std::move(ethernet), listeners.cable_failed);
+    auto ethernet = TRY(open_ethdev(options.library_directory, {options.dpdk, options.dpdk_eal,
+                                                                options.dpdk_mtu, is_ethernet()}));
+    if (is_ethernet()) {
+      uplink_.emplace(loop_, fabric_, std::move(ethernet), listeners.cable_failed);
+    } else {
+      tunnel_.emplace(loop_, fabric_, std::move(ethernet), listeners.cable_failed);
+    }
     return {};
   }
 
@@ -82,11 +80,16 @@ class Backend final : public software::Backend {
   }
 
   bool is_ethernet() const override { return fabric_.is_ethernet(); }
+  bool has_uplink() const override { return uplink_.has_value(); }
 
   Result<std::unique_ptr<software::Card>> make_card(u32 node, u8 function,
                                                     software::Explain explain) override {
     auto card = TRY(Card::create(loop_, *machine_, fabric_, {NodeId{node}, function}, quirks_));
     return std::make_unique<HostCard>(loop_, std::move(card), std::move(explain));
+  }
+
+  Result<std::shared_ptr<void>> serve_guest_port(u32 node, u8 port, Fd frames) override {
+    return TRY(GuestPort::open(loop_, fabric_, {NodeId{node}, port}, std::move(frames)));
   }
 
   Result<> manage_statically() override { return fabric_.manage_statically(); }
@@ -163,10 +166,11 @@ class Backend final : public software::Backend {
   std::vector<PortId> sm_ports_;  // --sm-node has named these.
   RoutedSubnets routed_;
   std::vector<software::Host> hosts_;
-  // The machine and the tunnel use the fabric, so they come after it and are destroyed first.
+  // The rest use the fabric, so they come after it and are destroyed first.
   Fabric fabric_;
   std::unique_ptr<Machine> machine_;
   std::optional<Tunnel> tunnel_;
+  std::optional<Uplink> uplink_;
 };
 
 }  // namespace
@@ -187,6 +191,10 @@ Result<Plan> make_plan(const Options& options) {
   quirks.ethernet =
       options.link_layer == ib::LinkLayer::kEthernet || TRY(implies_ethernet(options.quirks));
   if (quirks.ethernet) topology.make_ethernet();
+  // The outside is no host, and the cables that make way for it change no host's addresses.
+  std::vector<Host> hosts = model::list_hosts(topology, options.routes_ip);
+  if (topology.is_ethernet && !options.dpdk.empty())
+    TRY(model::add_outside(topology, options.warn));
   const auto sm_ports = TRY(model::find_manager_ports(topology, options.sm_nodes));
   if (!topology.is_ethernet) TRY(model::check_management(topology, sm_ports, options));
   TRY(options.use_hosts([&](std::string_view name) -> Result<u32> {
@@ -194,13 +202,14 @@ Result<Plan> make_plan(const Options& options) {
     if (topology[id].runs_programs()) return raw(id);
     return fail(EINVAL, "\"{}\" is not a host, so it has no driver: name a host", name);
   }));
-  return [options, quirks, sm_ports, topology = std::move(topology)](
-             EventLoop& loop,
-             const Listeners& listeners) mutable -> Result<std::unique_ptr<Backend>> {
-    auto backend = std::make_unique<model::Backend>(loop, std::move(topology), quirks, sm_ports);
-    TRY(backend->start(options, listeners));
-    return backend;
-  };
+  return
+      [options, quirks, sm_ports, topology = std::move(topology), hosts = std::move(hosts)](
+          EventLoop& loop, const Listeners& listeners) mutable -> Result<std::unique_ptr<Backend>> {
+        auto backend = std::make_unique<model::Backend>(loop, std::move(topology), std::move(hosts),
+                                                        quirks, sm_ports);
+        TRY(backend->start(options, listeners));
+        return backend;
+      };
 }
 
 }  // namespace uhca::software

@@ -1,7 +1,16 @@
 #include "model/backend/changes.h"
+#include "model/network/remote/outside.h"
 
 namespace uhca::model {
 namespace {
+
+// Of all the nodes that this machine does not run, only the outside can name its cable.
+Result<PortId> find_cable_end(const Topology& topology, std::string_view name) {
+  const std::optional<PortId> uplink = find_uplink(topology);
+  const std::string& outside = topology.nodes.back().name;
+  if (uplink && (name == outside || name == outside + ":1")) return *uplink;
+  return topology.find_port(name);
+}
 
 // Reads --rate for a cable between two ports. What it leaves out is the best that they can do.
 Result<std::optional<LinkRate>> read_limit(const Subnet& subnet, PortId a, PortId b,
@@ -73,7 +82,7 @@ Result<> change_link(Fabric& fabric, PortId port, const ipc::LinkRequest& change
 Result<> change_links(Fabric& fabric, const ipc::LinkRequest& change, std::string_view names) {
   std::vector<PortId> ports;
   for (const std::string_view name : split_names(names))
-    ports.push_back(TRY(fabric.topology().find_port(name)));
+    ports.push_back(TRY(find_cable_end(fabric.topology(), name)));
   if (change.action == ipc::LinkAction::kAdd) return add_link(fabric, change, ports);
 
   std::vector<std::optional<LinkRate>> limits;

@@ -1,4 +1,4 @@
-// Tells the daemon which hosts' ports share a subnet, so that it can route IP between subnets.
+// Lists a topology's hosts for the daemon.
 #pragma once
 
 #include "model/network/topology/topology.h"
@@ -6,7 +6,7 @@
 
 namespace uhca::model {
 
-// Fills in Host::subnets, unless no host has two cables.
-void number_host_subnets(const Topology& topology, std::span<software::Host> hosts);
+// Host::subnets is filled in only if the daemon `routes_ip`.
+std::vector<software::Host> list_hosts(const Topology& topology, bool routes_ip);
 
 }  // namespace uhca::model

@@ -188,6 +188,12 @@ void Fabric::lead_out(PortId port, RemoteCable* cable) {
   subnet_.paths_changed();
 }
 
+void Fabric::replace_adapter(PortId port, RemoteCable* foreign) {
+  std::erase(remote_cables_, std::exchange(subnet_[port].foreign_adapter, foreign));
+  if (foreign != nullptr) remote_cables_.push_back(foreign);
+  subnet_.paths_changed();
+}
+
 LinkOffer Fabric::offer(PortId id) const {
   const Port& port = subnet_[id];
   return {port.plugged && !port.disabled && subnet_[id.node].powered, port.enabled, port.trainings};

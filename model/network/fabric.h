@@ -74,6 +74,8 @@ class Fabric {
   // The two ends of such a cable tell each other their offers. A silent end offers nothing.
   LinkOffer offer(PortId id) const;
   void set_far_end(PortId id, const LinkOffer& offer);
+  // Gives the frames that reach a host's Ethernet port to `foreign`, until that is null again.
+  void replace_adapter(PortId port, RemoteCable* foreign);
 
   // Adapters and their firmware call the rest.
 

@@ -19,10 +19,14 @@ constexpr u32 kBuffers = 4095;
 constexpr size_t kMostUnsent = 2048;  // The other buffers are kept for receiving.
 constexpr size_t kShortestFrame = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
 
+bool is_virtual_device(const std::string& device) {
+  return device.starts_with("net_") || device.starts_with("eth_");
+}
+
 // By default the daemon shares no file with other DPDK programs, and takes huge pages only for a
 // device that does DMA.
 std::vector<std::string> eal_arguments(const EthdevOptions& options) {
-  const bool is_virtual = options.device.starts_with("net_") || options.device.starts_with("eth_");
+  const bool is_virtual = is_virtual_device(options.device);
   std::vector<std::string> words{"uhca",
                                  "--no-telemetry",
                                  "--log-level=error",
@@ -53,6 +57,8 @@ class Ethdev final : public Ethernet {
   ~Ethdev() override {
     rte_pktmbuf_free_bulk(unsent_.data(), unsent_.size());
     if (port_ != RTE_MAX_ETHPORTS) {
+      // A kernel's interface would otherwise stay promiscuous.
+      rte_eth_promiscuous_disable(port_);
       rte_eth_dev_stop(port_);
       rte_eth_dev_close(port_);
     }
@@ -87,11 +93,21 @@ class Ethdev final : public Ethernet {
     rte_ether_addr address{};
     TRY(check(rte_eth_macaddr_get(port_, &address), "read the address of"));
     address_ = std::to_array(address.addr_bytes);
-    return check(rte_eth_dev_start(port_), "start");
+    TRY(check(rte_eth_dev_start(port_), "start"));
+    const int status = options.is_promiscuous ? rte_eth_promiscuous_enable(port_) : 0;
+    // A virtual device that has no such mode has no filter either.
+    if (status == -ENOTSUP && is_virtual_device(options.device)) return {};
+    return check(status, "take frames for every MAC on");
   }
 
   MacAddress address() const override { return address_; }
   size_t mtu() const override { return mtu_; }
+  size_t frames_waiting() const override { return unsent_.size(); }
+
+  bool has_link() const override {
+    rte_eth_link link{};
+    return rte_eth_link_get_nowait(port_, &link) != 0 || link.link_status != 0;
+  }
 
   void send(ConstBytes head, ConstBytes rest) override {
     rte_mbuf* buffer = unsent_.size() < kMostUnsent ? rte_pktmbuf_alloc(pool_) : nullptr;
@@ -122,8 +138,7 @@ class Ethdev final : public Ethernet {
     if (unsent_.empty()) return;
     const u16 sent = rte_eth_tx_burst(port_, 0, unsent_.data(), unsent_.size());
     unsent_.erase(unsent_.begin(), unsent_.begin() + sent);
-    rte_eth_link link{};
-    if (sent == 0 && rte_eth_link_get_nowait(port_, &link) == 0 && link.link_status == 0) {
+    if (sent == 0 && !has_link()) {
       rte_pktmbuf_free_bulk(unsent_.data(), unsent_.size());
       unsent_.clear();
     }

@@ -1,4 +1,4 @@
-// DPDK is a module that the daemon loads only when a fabric has cables to other machines.
+// DPDK is a module that the daemon loads only when a fabric has cables that leave the machine.
 #pragma once
 
 #include <memory>
@@ -13,6 +13,7 @@ struct EthdevOptions {
   std::string device;  // These are DPDK's device arguments.
   std::string eal;     // Unless it is empty, this replaces the default arguments for memory.
   u16 mtu = 1500;
+  bool is_promiscuous = false;
 };
 
 // Loads the module from uhca's library `directory`. A process can open only one port, once.

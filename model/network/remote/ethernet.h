@@ -16,6 +16,8 @@ class Ethernet {
 
   virtual MacAddress address() const = 0;
   virtual size_t mtu() const = 0;  // It leaves out the Ethernet header.
+  virtual bool has_link() const { return true; }
+  virtual size_t frames_waiting() const { return 0; }  // They have found no room in the ring.
 
   // Adds a frame, `head` followed by `rest`, to the next burst. One that finds no room is lost.
   virtual void send(ConstBytes head, ConstBytes rest) = 0;

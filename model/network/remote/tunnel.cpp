@@ -1,7 +1,5 @@
 #include "model/network/remote/tunnel.h"
 
-#include <sched.h>
-
 #include "base/byte_order.h"
 #include "ib/crc.h"
 
@@ -18,13 +16,6 @@ u32 digest_of(const Topology& topology) {
   }
   return crc32_of(bytes_of(words.front()),
                   {reinterpret_cast<const u8*>(words.data()), words.size() * sizeof(be64)});
-}
-
-// Few poll-mode drivers have interrupts. So the daemon spins only just after a packet, and looks
-// less often the longer the cables have been quiet.
-Duration pause_after(Duration quiet) {
-  if (quiet < 200us) return {};
-  return std::min<Duration>(quiet / 8, 4ms);
 }
 
 }  // namespace
@@ -46,32 +37,17 @@ Tunnel::Tunnel(EventLoop& loop, Fabric& fabric, std::unique_ptr<Ethernet> ethern
   tick();
 }
 
+// A regular hello must not count as traffic, or an idle daemon would spin.
 void Tunnel::sent() {
-  last_packet_ = Clock::now();
-  poll_after({});
+  if (!is_ticking_) poller_.note_traffic();
+  poller_.poll_soon();
 }
 
 void Tunnel::tick() {
   ticking_ = loop_.after(TunnelCable::kHelloInterval, [this] { tick(); });
-  // Sending a hello must not count as traffic, or an idle daemon would spin.
-  const auto before = last_packet_;
+  is_ticking_ = true;
   for (auto& [port, cable] : cables_) cable.tick();
-  last_packet_ = before;
-}
-
-void Tunnel::poll_after(Duration delay) {
-  if (poll_is_due_) return;
-  poll_is_due_ = delay == Duration{};
-  polling_ = loop_.after(delay, [this] { poll(); });
-}
-
-void Tunnel::poll() {
-  poll_is_due_ = false;
-  const bool busy = ethernet_->poll([this](ConstBytes frame) { receive(frame); });
-  const Duration pause = busy ? Duration{} : pause_after(Clock::now() - last_packet_);
-  // The programs that the packets are for may need this very core.
-  if (!busy && pause == Duration{}) sched_yield();
-  poll_after(pause);
+  is_ticking_ = false;
 }
 
 void Tunnel::receive(ConstBytes frame) {
@@ -88,7 +64,7 @@ void Tunnel::receive(ConstBytes frame) {
   const auto cable =
       cables_.find({NodeId{Frame::Node::get(frame)}, static_cast<u8>(Frame::Port::get(frame))});
   if (cable == cables_.end()) return;
-  if (Frame::IsHello::get(frame) == 0) last_packet_ = Clock::now();
+  if (Frame::IsHello::get(frame) == 0) poller_.note_traffic();
   cable->second.receive(frame);
 }
 

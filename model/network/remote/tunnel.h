@@ -1,8 +1,10 @@
-// Carries every cable that leaves this machine's part of a fabric over one Ethernet port.
+// Carries every cable that leaves this machine's part of an InfiniBand fabric over one Ethernet
+// port.
 #pragma once
 
 #include <map>
 
+#include "model/network/remote/poller.h"
 #include "model/network/remote/tunnel_cable.h"
 
 namespace uhca::model {
@@ -16,8 +18,6 @@ class Tunnel {
  private:
   void sent();
   void tick();
-  void poll();
-  void poll_after(Duration delay);
   void receive(ConstBytes frame);
 
   EventLoop& loop_;
@@ -25,10 +25,9 @@ class Tunnel {
   Explain explain_;
   TunnelCable::Setting setting_;
   std::map<PortId, TunnelCable> cables_;
-  Clock::time_point last_packet_;
-  bool poll_is_due_ = false;
+  Poller poller_{loop_, *ethernet_, [this](ConstBytes frame) { receive(frame); }};
+  bool is_ticking_ = false;
   EventLoop::Handle ticking_;
-  EventLoop::Handle polling_;
 };
 
 }  // namespace uhca::model

@@ -120,7 +120,7 @@ Path Bridging::trace(const Flow& flow) const {
   Path path{.clean = true, .destination = flow.source};
   const auto fit = [&](PortId port) {
     path.mtu = std::min(path.mtu, subnet_[port].path_mtu());
-    path.clean &= path.mtu != 0;
+    path.clean &= path.mtu != 0 && subnet_[port].foreign_adapter == nullptr;
   };
   fit(flow.source);
   if (frame.destination == frame.source) return path;

@@ -55,6 +55,7 @@ struct Socket {
   std::optional<LinkRate> cable_limit;     // A bad cable carries no more than this.
   std::unique_ptr<Impairment> impairment;  // It acts on what leaves by this port.
   RemoteCable* remote = nullptr;
+  RemoteCable* foreign_adapter = nullptr;  // It takes what arrives, in place of the host's card.
   u32 trainings = 0;
   u16 frame_limit = kLongestFrame;
 };

@@ -211,6 +211,8 @@ void Transit::drop(PortId where, const Drop& reason, const Packet& packet) {
 }
 
 void Transit::arrive(PortId entry, Packet packet) {
+  if (RemoteCable* foreign = packet.ethernet ? subnet_[entry].foreign_adapter : nullptr)
+    return foreign->send(encode(packet));
   if ((packet.ethernet || packet.is_for_group()) && subnet_.endpoint(entry) == nullptr) return;
   arrivals_.push_back({entry, std::move(packet)});
   if (!std::exchange(delivery_due_, true)) {

@@ -40,7 +40,9 @@ class Guest(Sandbox):
         return other
 
     def start_vm(self, driver: str, kernel: str | None, node: str) -> None:
-        options = ["--driver", driver, "--node", node, "--network", "--trace", self.home / "trace"]
+        options = ["--driver", driver, "--node", node, "--network"]
+        if driver != "rxe":
+            options += ["--trace", self.home / "trace"]
         if kernel:
             options += ["--kernel", kernel]
         self.vm = self.start(self.command, "vm", *options, "--", "bash", errors="replace")

@@ -1,5 +1,7 @@
 rc_peer = executable('rc_peer', 'rc_peer.cpp', dependencies: plain_endpoint,
   override_options: unoptimised)
+roce_peer = executable('roce_peer', 'roce_peer.cpp', dependencies: plain_endpoint,
+  override_options: unoptimised)
 tour = executable('tour', 'tour.cpp', dependencies: plain_endpoint, override_options: unoptimised)
 rdma_core_vfio = executable('rdma_core_vfio', 'rdma_core_vfio.cpp',
   dependencies: [ibverbs, dependency('libmlx5')])
@@ -10,6 +12,7 @@ guest_scripts = {
   'Linux on each profile': ['profiles_test.py', []],
   'IPoIB beside Linux': ['ipoib_test.py', []],
   'health from a guest': ['sweep_test.py', []],
+  'rxe': ['rxe_test.py', [roce_peer]],
   'srp': ['srp_test.py', []],
   'nvme': ['nvme_test.py', []],
 }

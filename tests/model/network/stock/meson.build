@@ -21,7 +21,7 @@ subnet_scripts = [
 ]
 
 if dpdk.found()
-  subnet_scripts += [['machines', 'TwoMachines']]
+  subnet_scripts += [['machines', 'TwoMachines'], ['uplink', 'TwoParts'], ['uplink', 'Refusals']]
   test('dpdk mempool', uhca,
     args: ['run', '--sm', 'static', '--',
       executable('mempool_test', 'mempool_test.cpp',
@@ -38,5 +38,5 @@ foreach script : subnet_scripts
     # osmtest reads a status that it has not initialised.
     env: harness_environment + {'MALLOC_PERTURB_': '0'},
     depends: product + [capture_opcodes, mpi_check, reroute_test],
-    suite: script[1] in ['Captures', 'Captured', 'TwoMachines'] ? ['stock', 'long'] : 'stock', timeout: 400)
+    suite: script[1] in ['Captures', 'Captured'] or script[0] in ['machines', 'uplink'] ? ['stock', 'long'] : 'stock', timeout: 400)
 endforeach
