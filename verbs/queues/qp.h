@@ -58,9 +58,10 @@ class Qp {
 
   Result<> attach(const ibv_gid& group, Lid lid);
   Result<> detach(const ibv_gid& group, Lid lid);
+  // Whether a multicast group or a flow would keep the QP from being destroyed.
   bool is_attached() {
     const std::lock_guard lock(mutex_);
-    return !groups_.empty();
+    return !groups_.empty() || (raw_ && raw_->users != 0);
   }
 
  private:

@@ -126,6 +126,9 @@ Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state 
   if (type == QpType::kRawPacket && rule.opcode == hw::Opcode::kSqerr2rtsQp) {
     return fail(EINVAL, "a raw packet QP sends again only after a move to RESET");
   }
+  if (type == QpType::kRawPacket && (mask & IBV_QP_RATE_LIMIT) != 0) {
+    return fail(EOPNOTSUPP, "rate limits are not supported");
+  }
   const Masks masks = type == QpType::kRawPacket
                           ? raw_packet_masks(from, to)
                           : rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];

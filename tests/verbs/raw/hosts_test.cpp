@@ -115,6 +115,8 @@ TEST(RawHosts, RefuseWhatIsNotSupported) {
   EXPECT_EQ(refusal(Rule().with(IBV_FLOW_SPEC_ACTION_TAG, ibv_flow_spec_action_tag{})), EOPNOTSUPP);
   EXPECT_EQ(refusal(Rule().with(IBV_FLOW_SPEC_IPV6, ibv_flow_spec_ipv4{})), EINVAL);
   EXPECT_EQ(try_post(station.qp(), {IBV_WR_RDMA_WRITE, station.put(Packet{}.bytes())}), EINVAL);
+  ibv_qp_attr slow{.rate_limit = 1000};
+  EXPECT_EQ(ibv_modify_qp(station.qp(), &slow, IBV_QP_RATE_LIMIT), EOPNOTSUPP);
   const Station talker({.max_send_wr = 1});
   EXPECT_EQ(talker.try_steer(Rule()), nullptr);
   EXPECT_EQ(errno, EINVAL);
@@ -134,7 +136,9 @@ TEST(RawPuppet, HoldsQps) {
 }
 
 TEST(RawPuppet, ChangesAFrameThatIsPosted) {
-  const Station station;
+  Station station;
+  const auto flow = station.steer(Rule().udp_port(9));
+  EXPECT_EQ(station.destroy_qp(), EBUSY);  // The inspector must go on watching the QP.
   post(station.qp(), {.local = station.put(Packet{.seed = 1}.bytes()), .id = 7});
   station.put(Packet{.seed = 2}.bytes());
   await_success(station.qp()->send_cq);
