@@ -31,9 +31,13 @@ raw_test = executable('raw_test',
   dependencies: fixture,
   override_options: unoptimised)
 # With --netns each host's IP interface runs beside the programs, as Linux's does.
-on_ethernet = ['run', '--link-layer', 'ethernet', '--netns', '--']
-test('raw packet QPs', uhca, args: [on_ethernet, raw_test, '--gtest_filter=-RawPuppet.*'],
-  env: {'UHCA': uhca.full_path()}, depends: product, suite: 'fabric', timeout: 300)
+on_ethernet = ['run', '--link-layer', 'ethernet', '--netns']
+# Only a virtual function must be made promiscuous before it gets frames for other MACs.
+foreach name, quirks : {'': [], ' on a virtual function': ['--quirks', 'vf,pages=3,deferred']}
+  test('raw packet QPs' + name, uhca,
+    args: [on_ethernet, quirks, '--', raw_test, '--gtest_filter=-RawPuppet.*'],
+    env: {'UHCA': uhca.full_path()}, depends: product, suite: 'fabric', timeout: 300)
+endforeach
 test('raw packet programs', harness_python, args: files('stock/raw_test.py'),
   env: harness_environment, depends: [product, raw_test], suite: 'stock', is_parallel: false,
   timeout: 300)
@@ -44,7 +48,7 @@ test('pyverbs', uhca,
   depends: product, suite: 'stock', timeout: 600)
 
 test('pyverbs on Ethernet', uhca,
-  args: [on_ethernet, harness_python.full_path(),
+  args: [on_ethernet, '--', harness_python.full_path(),
     files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt',
       'stock/pyverbs-passing-on-ethernet.txt')],
   depends: product, suite: 'stock', timeout: 600)

@@ -169,7 +169,7 @@ TEST_F(Frames, AreFlushedInErrorAndFlowAgainAfterAReset) {
 TEST_F(Frames, WithABadKeyStopOnlyTheSendQueue) {
   const auto flow = sender_.steer(Rule().to(kGroupMac));
   sender_.listen();
-  ibv_sge bad = sender_.put(Packet{}.bytes());
+  ibv_sge bad = sender_.put(Packet{.length = 300}.bytes());
   bad.lkey ^= 0x55;
   post(sender_.qp(), {.local = bad, .id = 1});
   post(sender_.qp(), {.local = sender_.put(Packet{}.bytes(), 1), .id = 2});

@@ -22,6 +22,13 @@ Mac own_mac(const Station& station) {
           gid.raw[15]};
 }
 
+// Firmware may keep the pages that it has asked for.
+std::map<std::string, u64> objects_held() {
+  std::map<std::string, u64> counts = count_objects();
+  std::erase_if(counts, [](const auto& count) { return count.first.ends_with("firmware_pages"); });
+  return counts;
+}
+
 // Sends a frame to each MAC that it is told, until that is all zeros.
 void send_on_request(Channel& test) {
   const Station station;
@@ -63,7 +70,7 @@ TEST(RawHosts, LeaveNothingBehindWhenKilled) {
   const Station heir;
   heir.listen();
   const auto inherited = heir.steer(Rule{{.priority = 5, .port = 1}}.udp_port(2000));
-  const auto before = count_objects();
+  const auto before = objects_held();
   {
     Peer victim(
         [](Channel& test) {
@@ -80,10 +87,10 @@ TEST(RawHosts, LeaveNothingBehindWhenKilled) {
     victim.meet();
     sender.send(Packet{});
     EXPECT_TRUE(victim.receive<bool>());
-    EXPECT_NE(count_objects(), before);
+    EXPECT_NE(objects_held(), before);
     kill(victim.pid(), SIGKILL);
   }
-  EXPECT_TRUE(eventually([&] { return count_objects() == before; }));
+  EXPECT_TRUE(eventually([&] { return objects_held() == before; }));
   sender.send(Packet{.seed = 2});
   EXPECT_EQ(heir.next(), Packet{.seed = 2}.bytes());
 }
