@@ -1,5 +1,5 @@
-// Any series of IPoIB frames, each after its length. All that reads a frame from the wire sees each
-// one, and so does the Segmenter, with the frame's first bytes for its offload.
+// Any series of IP or ARP packets, each after its length. All that reads a frame from the wire sees
+// each one, and so does the Segmenter, with the frame's first bytes for its offload.
 #include "daemon/netdev/discovery.h"
 #include "daemon/netdev/icmp.h"
 #include "daemon/netdev/offload.h"
@@ -18,10 +18,14 @@ void run(ConstBytes input) {
   });
   while (!input.empty()) {
     ConstBytes frame = take(input, take_byte(input));
-    if (const auto arp = Discovery::from_arp(frame))
-      require(Discovery::from_arp(arp->encode()).has_value(), "we can read our own ARP");
-    if (const auto packet = IpPacket::parse(frame)) {
-      static_cast<void>(Discovery::from_ipv6(*packet));
+    const auto packet = IpPacket::parse(frame);
+    for (const auto layer : {ib::LinkLayer::kInfiniBand, ib::LinkLayer::kEthernet}) {
+      if (const auto arp = Discovery::from_arp(frame, layer))
+        require(Discovery::from_arp(arp->encode(layer), layer).has_value(),
+                "we can read our own ARP");
+      if (packet) static_cast<void>(Discovery::from_ipv6(*packet, layer));
+    }
+    if (packet) {
       for (const auto& answer :
            {echo_reply(*packet), host_unreachable(*packet, packet->destination())})
         require(!answer || IpPacket::parse(*answer)->is_intact(), "our ICMP is intact");

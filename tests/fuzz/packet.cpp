@@ -1,11 +1,27 @@
-// Any frame, as it is and with good CRCs: through the decoder, a switch and its agents.
+// Any frame, as it is and with good CRCs: through the decoder, a switch and its agents. It is
+// also read as Ethernet.
 #include "ib/codec.h"
+#include "ib/frame_codec.h"
+#include "ib/transport_headers.h"
 #include "model/network/fabric.h"
 #include "tests/fuzz/target.h"
 
 namespace uhca::fuzz {
+namespace {
+
+// Hardly any input has a good ICRC, so what follows that check is also given the input itself.
+void read_as_ethernet(ConstBytes input) {
+  static_cast<void>(ib::plain_frame(copy_of(input)));
+  if (const auto packet = ib::decode_roce(input))
+    require(ib::decode_roce(ib::encode_frame(*packet)).has_value(), "we can read our own RoCE");
+  ib::Packet packet;
+  if (input.size() >= ib::kBthBytes) static_cast<void>(ib::read_transport(input, packet));
+}
+
+}  // namespace
 
 void run(ConstBytes input) {
+  read_as_ethernet(input);
   static_cast<void>(model::decode(input));
   const bool global = input.size() > 1 && (input[1] & 3) == 3;
   if (input.size() < (global ? 66 : 26)) return;

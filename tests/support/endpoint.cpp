@@ -51,7 +51,29 @@ int post_list(Queue* queue, int (*verb)(Queue*, ibv_recv_wr*, ibv_recv_wr**),
   return verb(queue, &request, &bad);
 }
 
+// It asks only once, since benchmarks time the connecting of QPs.
+const std::optional<ibv_gid>& roce_gid(ibv_context* context) {
+  static const auto kGid = [context]() -> std::optional<ibv_gid> {
+    ibv_port_attr port{};
+    require(ibv_query_port(context, 1, &port) == 0, "ibv_query_port");
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return std::nullopt;
+    ibv_gid gid{};
+    require(ibv_query_gid(context, 1, kRoceIndex, &gid) == 0, "ibv_query_gid");
+    return gid;
+  }();
+  return kGid;
+}
+
 }  // namespace
+
+ibv_ah_attr address_for(ibv_context* context, u16 lid) {
+  std::optional<ibv_gid> gid = roce_gid(context);
+  if (!gid) return {.grh = {.hop_limit = 1}, .dlid = lid, .port_num = 1};
+  if (lid != 0) std::tie(gid->raw[14], gid->raw[15]) = std::pair<u8, u8>(lid >> 8, lid);
+  return {.grh = {.dgid = *gid, .sgid_index = kRoceIndex, .hop_limit = 1},
+          .is_global = 1,
+          .port_num = 1};
+}
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::runtime_error(std::string(what) + " failed; errno: " + strerror(errno));
@@ -116,7 +138,8 @@ Device::Device() {
   pd_ = own(ibv_alloc_pd(context()), ibv_dealloc_pd, "ibv_alloc_pd");
   ibv_port_attr port{};
   require(ibv_query_port(context(), 1, &port) == 0, "ibv_query_port");
-  lid_ = port.lid;
+  const std::optional<ibv_gid>& gid = roce_gid(context());
+  lid_ = gid ? gid->raw[14] << 8 | gid->raw[15] : port.lid;
 }
 
 Owned<ibv_mr> Device::register_memory(Bytes bytes, int access) const {
@@ -148,7 +171,7 @@ Owned<ibv_qp> Device::create_qp(ibv_qp_init_attr shape) const {
 }
 
 Owned<ibv_ah> Device::create_ah(u16 lid) const {
-  ibv_ah_attr attr{.dlid = lid, .port_num = 1};
+  ibv_ah_attr attr = address_for(context(), lid);
   return own(ibv_create_ah(pd(), &attr), ibv_destroy_ah, "ibv_create_ah");
 }
 
@@ -160,6 +183,9 @@ void Device::close() {
 std::pair<ibv_qp_attr, int> transition(const ibv_qp& qp, ibv_qp_state to, QpAddress peer,
                                        const Link& link) {
   const ibv_qp_type type = qp.qp_type;
+  ibv_ah_attr path = address_for(qp.context, peer.lid);
+  path.sl = link.service_level;
+  if (link.gid) std::tie(path.is_global, path.grh.dgid) = std::pair(1, *link.gid);
   const ibv_qp_attr attr{
       .qp_state = to,
       .path_mtu = link.mtu,
@@ -168,11 +194,7 @@ std::pair<ibv_qp_attr, int> transition(const ibv_qp& qp, ibv_qp_state to, QpAddr
       .sq_psn = link.psn,
       .dest_qp_num = peer.qp,
       .qp_access_flags = type == IBV_QPT_UC ? link.access & IBV_ACCESS_REMOTE_WRITE : link.access,
-      .ah_attr = {.grh = {.dgid = link.gid.value_or(ibv_gid{}), .hop_limit = 1},
-                  .dlid = peer.lid,
-                  .sl = link.service_level,
-                  .is_global = link.gid.has_value(),
-                  .port_num = 1},
+      .ah_attr = path,
       .max_rd_atomic = link.reads,
       .max_dest_rd_atomic = link.reads,
       .min_rnr_timer = link.rnr_timer,

@@ -66,10 +66,15 @@ inline ibv_sge part(const ibv_mr& mr, u64 offset, u64 length) {
   return {reinterpret_cast<u64>(mr.addr) + offset, static_cast<u32>(length), mr.lkey};
 }
 
+// On Ethernet the helpers use this entry of the GID table: RoCE v2 over IPv4.
+inline constexpr u8 kRoceIndex = 3;
+
 struct QpAddress {
-  u16 lid = 0;
+  u16 lid = 0;  // On Ethernet it is the end of the host's IPv4 address, or zero for this host.
   u32 qp = 0;
 };
+
+ibv_ah_attr address_for(ibv_context* context, u16 lid);
 
 // The attributes with which a QP is connected.
 struct Link {

@@ -74,9 +74,11 @@ ibv_srq* Verbs::srq(u32 depth, u32 sges) {
 }
 
 ibv_ah_attr Verbs::own_address(bool global) const {
-  ibv_ah_attr attr{.dlid = port_.lid, .is_global = global, .port_num = 1};
-  attr.grh.hop_limit = 1;
-  if (global) must(ibv_query_gid(context_, 1, 0, &attr.grh.dgid));
+  ibv_ah_attr attr = address_for(context_, port_.lid);
+  if (global && !is_ethernet()) {
+    attr.is_global = 1;
+    must(ibv_query_gid(context_, 1, 0, &attr.grh.dgid));
+  }
   return attr;
 }
 

@@ -110,6 +110,7 @@ class Verbs : public testing::Test {
   Buffer buffer(size_t size = 16384, int access = kFullAccess, ibv_pd* pd = nullptr);
   ibv_cq* cq(int entries = 128, ibv_comp_channel* channel = nullptr);
   ibv_srq* srq(u32 depth = 16, u32 sges = 1);
+  bool is_ethernet() const { return port_.link_layer == IBV_LINK_LAYER_ETHERNET; }
   ibv_ah_attr own_address(bool global = false) const;
   ibv_ah* ah(ibv_ah_attr attr);
   Side side(QpSpec spec = {});

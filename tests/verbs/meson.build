@@ -60,6 +60,10 @@ foreach name : ['pingpong', 'perftest_rc', 'perftest_other', 'ucx']
     suite: name == 'perftest_rc' ? ['stock', 'long'] : 'stock')
 endforeach
 
+test('verbs on Ethernet', uhca,
+  args: ['run', '--link-layer', 'ethernet', '--mtu', '4200', '--', verbs_test],
+  depends: product, suite: 'fabric', timeout: 300)
+
 test('verbs on rdma-core 65', with_rdma_core_65, args: [uhca, on_static_fabric, verbs_test],
   depends: product, suite: 'conda', timeout: 900)
 test('pingpong on rdma-core 65', with_rdma_core_65,

@@ -11,3 +11,6 @@ test('gateways', harness_python, args: [files('gateways_test.py'), '-v'],
 # The quick tests' packages include neither Wireshark nor busybox.
 test('IPoIB', harness_python, args: [files('ipoib_test.py'), '-v'],
   env: harness_environment, depends: product, suite: ['stock', 'root', 'long'], timeout: 600)
+test('Ethernet interfaces', harness_python, args: [files('ethernet_test.py'), '-v'],
+  env: harness_environment, depends: product + test_programs, suite: ['stock', 'root', 'long'],
+  timeout: 600)

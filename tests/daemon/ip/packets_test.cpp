@@ -1,4 +1,4 @@
-// IPoIB's packets, made and read with no device.
+// An IP interface's packets, made and read with no device.
 #include <gtest/gtest.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -64,30 +64,46 @@ TEST(Prefix, TakesInItsNeighboursAlone) {
   EXPECT_FALSE((InterfaceAddress{ip("10.0.0.0"), 31}.broadcast()));
 }
 
-const ib::LinkAddress kLink{QpNumber{0x48}, ip("fe80::2:c903:1:2345").bytes};
+using enum ib::LinkLayer;
+const HardwareAddress kLink = ib::LinkAddress{QpNumber{0x48}, ip("fe80::2:c903:1:2345").bytes};
 
 TEST(Arp, ReadsAQuestionThatOffersTheConnectedMode) {
   const Packet question = from_hex(
       "0020 0800 14 04 0001 80000048 fe800000000000000002c90300012345 0a000001"
       "00000000 00000000000000000000000000000000 0a000002");
-  const Discovery read = Discovery::from_arp(question).value();
+  const Discovery read = Discovery::from_arp(question, kInfiniBand).value();
   EXPECT_TRUE(read.is_question);
   EXPECT_EQ(read.sender, ip("10.0.0.1"));
   EXPECT_EQ(read.sender_link, kLink);
   EXPECT_EQ(read.target, ip("10.0.0.2"));
   Packet without_flags = question;
   without_flags[8] = 0;
-  EXPECT_EQ(read.encode(), without_flags);
+  EXPECT_EQ(read.encode(kInfiniBand), without_flags);
 
-  EXPECT_FALSE(Discovery::from_arp(std::span(question).first(question.size() - 1)));
+  EXPECT_FALSE(Discovery::from_arp(std::span(question).first(question.size() - 1), kInfiniBand));
   without_flags[1] = 1;  // Ethernet
-  EXPECT_FALSE(Discovery::from_arp(without_flags));
+  EXPECT_FALSE(Discovery::from_arp(without_flags, kInfiniBand));
+}
+
+TEST(Arp, ReadsAndWritesEthernetsAnswer) {
+  const Packet answer =
+      from_hex("0001 0800 06 04 0002 020000000001 0a000001 020000000002 0a000002");
+  Packet padded = answer;
+  padded.resize(46);
+  const Discovery read = Discovery::from_arp(padded, kEthernet).value();
+  EXPECT_FALSE(read.is_question);
+  EXPECT_EQ(read.sender, ip("10.0.0.1"));
+  EXPECT_EQ(read.sender_link, HardwareAddress(ib::Mac{2, 0, 0, 0, 0, 1}));
+  EXPECT_EQ(read.encode(kEthernet), answer);
+  EXPECT_FALSE(Discovery::from_arp(padded, kInfiniBand));
+  EXPECT_FALSE(Discovery::from_arp(std::span(answer).first(answer.size() - 1), kEthernet));
 }
 
 TEST(NeighbourDiscovery, RefusesWhatIsDamagedOrForwarded) {
-  const Packet question = Discovery{true, ip("fd00::1"), kLink, ip("fd00::ab:cdef")}.encode();
+  const Packet question =
+      Discovery{true, ip("fd00::1"), kLink, ip("fd00::ab:cdef")}.encode(kInfiniBand);
   const auto read = [](const Packet& bytes) {
-    return Discovery::from_ipv6(IpPacket::parse(bytes).value());
+    return Discovery::from_ipv6(IpPacket::parse(bytes).value(), kInfiniBand);
   };
   EXPECT_EQ(IpPacket::parse(question)->destination(), ip("ff02::1:ffab:cdef"));
   EXPECT_EQ(read(question).value().sender_link, kLink);

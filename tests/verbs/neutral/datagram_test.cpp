@@ -23,7 +23,7 @@ TEST_F(Datagrams, ArriveAfterRoomForAGrhAndNameTheirSource) {
     EXPECT_EQ(wc.src_qp, a.qp->qp_num);
     EXPECT_EQ(wc.slid, port_.lid);
     EXPECT_EQ(wc.imm_data, size);
-    EXPECT_EQ(wc.wc_flags, IBV_WC_WITH_IMM);
+    EXPECT_EQ(wc.wc_flags, IBV_WC_WITH_IMM | (is_ethernet() ? IBV_WC_GRH : 0));
     EXPECT_EQ(b.memory.read(kGrhBytes, size), pattern(size));
   }
 }
@@ -36,7 +36,12 @@ TEST_F(Datagrams, AReplyFindsItsWayByTheGrh) {
   ibv_wc wc = await_success(b.receives());
   auto* grh = reinterpret_cast<ibv_grh*>(b.memory.data);
   ASSERT_EQ(wc.wc_flags, IBV_WC_GRH);
-  EXPECT_EQ(grh->sgid.global.interface_id, global.grh.dgid.global.interface_id);
+  // Over IPv4, the last 20 bytes are the IP header, which ends with the two addresses.
+  if (is_ethernet()) {
+    EXPECT_EQ(b.memory.read(32, 4), Data(&global.grh.dgid.raw[12], &global.grh.dgid.raw[16]));
+  } else {
+    EXPECT_EQ(grh->sgid.global.interface_id, global.grh.dgid.global.interface_id);
+  }
 
   ibv_ah* back = own(ibv_create_ah_from_wc(pd_, &wc, grh, 1), ibv_destroy_ah);
   must(receive(a.qp, {a.memory.sge(0, 100)}));
@@ -65,6 +70,10 @@ TEST_F(Datagrams, AnEmptyPkeyReachesNobody) {
   connect(b.qp, 0);
   auto [attr, mask] = step(a.qp, IBV_QPS_INIT, 0);
   attr.pkey_index = 5;
+  if (is_ethernet()) {
+    EXPECT_EQ(ibv_modify_qp(a.qp, &attr, mask), EINVAL) << "Ethernet has one P_Key";
+    return;
+  }
   must(ibv_modify_qp(a.qp, &attr, mask));
   must(move_to(a.qp, IBV_QPS_RTR));
   std::tie(attr, mask) = step(a.qp, IBV_QPS_RTS, 0);
@@ -97,11 +106,14 @@ TEST_F(Datagrams, MulticastReachesEachAttachedQp) {
   ibv_ah_attr group = own_address(true);
   group.dlid = 0xc077;
   group.grh.dgid = {.raw = {0xff, 0x12, 0x40, 0x1b, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x77}};
+  if (is_ethernet())
+    group.grh.dgid = {.raw = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 239, 1, 2, 0x77}};
   const ibv_gid* gid = &group.grh.dgid;
   const Side sender = pair(kUd).a;
   const auto [first, second] =
       pair({.type = IBV_QPT_UD, .create_flags = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB}, kUd);
-  EXPECT_EQ(ibv_attach_mcast(first.qp, gid, port_.lid), EINVAL);
+  const ibv_gid unicast = own_address(true).grh.dgid;
+  EXPECT_EQ(ibv_attach_mcast(first.qp, is_ethernet() ? &unicast : gid, port_.lid), EINVAL);
   EXPECT_EQ(ibv_attach_mcast(pair().a.qp, gid, group.dlid), EINVAL);
   for (const Side& member : {first, second}) {
     must(ibv_attach_mcast(member.qp, gid, group.dlid));

@@ -16,7 +16,7 @@ TEST_F(Objects, TheDeviceIsAConnectXWithAnInfiniBandPort) {
   EXPECT_EQ(plain.atomic_cap, IBV_ATOMIC_HCA);
   EXPECT_EQ(port_.link_layer, IBV_LINK_LAYER_INFINIBAND);
   EXPECT_EQ(port_.active_mtu, IBV_MTU_4096);
-  EXPECT_NE(port_.lid, 0);
+  EXPECT_EQ(port_.lid == 0, is_ethernet());
   EXPECT_EQ(ibv_query_port(context_, plain.phys_port_cnt + 1, &port_), EINVAL);
 }
 
@@ -27,7 +27,7 @@ TEST_F(Objects, GidAndPkeyQueriesAgree) {
   must(ibv_query_gid_ex(context_, 1, 0, &entry, 0));
   EXPECT_EQ(gid.raw[0], 0xfe);
   EXPECT_EQ(entry.gid.global.interface_id, gid.global.interface_id);
-  EXPECT_EQ(entry.gid_type, IBV_GID_TYPE_IB);
+  EXPECT_EQ(entry.gid_type, is_ethernet() ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_IB);
   std::vector<ibv_gid_entry> table(port_.gid_tbl_len * device_.orig_attr.phys_port_cnt);
   ASSERT_GE(ibv_query_gid_table(context_, table.data(), table.size(), 0), 1);
   EXPECT_EQ(table[0].gid.global.interface_id, gid.global.interface_id);
