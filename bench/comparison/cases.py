@@ -68,6 +68,43 @@ def ucx_over_verbs(ordinary: Fabric) -> list[Case]:
     return cases
 
 
+def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
+    """Both fabrics have their default MTUs, and perftest picks RoCE v2 over IPv4 by itself."""
+    runs: dict[str, Callable[[Fabric], Measure]] = {}
+    for program, size, options in [
+        ("ib_write_lat", 8, ()),
+        ("ib_send_lat", 8, ()),
+        ("ib_read_lat", 8, ()),
+        ("ib_send_lat", 8, ("-c", "UD")),
+        ("ib_write_bw", 8, ()),
+        ("ib_send_bw", 8, ()),
+        ("ib_send_bw", 8, ("-c", "UD")),
+        ("ib_write_bw", KIB64, ()),
+        ("ib_read_bw", KIB64, ()),
+        ("ib_send_bw", KIB64, ()),
+    ]:
+        name = " ".join([program, *options, f"{size} B"])
+        runs[name] = partial(perftest_on, program, size, options)
+    for test, size in [("tag_lat", 8), ("tag_bw", 1 << 20)]:
+        runs[f"UCX rc_verbs {test} {size} B"] = partial(ucx_on, test, size)
+    cases = []
+    for name, on in runs.items():
+        latency = "_lat" in name
+        target = 1.1 if latency else 0.9
+        cases.append(
+            Case(f"Ethernet {name}", on(roce), "InfiniBand", on(infiniband), latency, target)
+        )
+    return cases
+
+
+def perftest_on(program: str, size: int, options: tuple[str, ...], fabric: Fabric) -> Measure:
+    return partial(fabric.perftest, program, size, *options)
+
+
+def ucx_on(test: str, size: int, fabric: Fabric) -> Measure:
+    return partial(fabric.ucx, test, size, "rc_verbs,ud_verbs")
+
+
 def harder_cases(fabric: Fabric, delayed: Fabric, strict: Fabric) -> list[Case]:
     cases = []
     for size, target in [(8, 2.0), (1024, None)]:

@@ -27,7 +27,7 @@ class ManagementPort : public hw::CardRig, public testing::WithParamInterface<co
 TEST_P(ManagementPort, AnnouncesItsConnectionManagerWhileThatRuns) {
   ASSERT_FALSE(has(ib::kHasConnectionManager));
   {
-    const auto subnet_port = must(SubnetPort::open({hca.get(), 1}, nullptr));
+    const auto subnet_port = must(SubnetPort::open(*loop, {hca.get(), 1}, nullptr));
     CmPort port(*subnet_port);
     must(port.start(*loop, {}));
     EXPECT_TRUE(has(ib::kHasConnectionManager));

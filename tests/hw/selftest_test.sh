@@ -22,7 +22,10 @@ for quirks in "" vf late=300,pages=1,small,deferred; do
   grep -q "^INIT2RTR_QP qpn=.* qpc.primary_address_path.rlid=0x1 " "$scratch/report"
   grep -q "^DISABLE_HCA ->$" "$scratch/report"
 done
-expect 1 "FAIL +bring-up.*Ethernet mode" selftest --quirks ethernet --report "$scratch/report"
+for quirks in ethernet cx6dx,vf; do
+  expect 0 "^port 1: state 4, MAC 00:02:c9:" selftest --quirks "$quirks" --report "$scratch/report"
+  grep -q "^INIT2RTR_QP qpn=.* qpc.primary_address_path.udp_sport=" "$scratch/report"
+done
 expect 1 "FAIL +bring-up.*fatal error" selftest --quirks crash=INIT_HCA --report "$scratch/report"
 expect 1 "FAIL +teardown" selftest --quirks crash=TEARDOWN_HCA --report "$scratch/report"
 expect 125 "cannot write the report" selftest --report "$scratch/no/report"

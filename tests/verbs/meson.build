@@ -64,6 +64,12 @@ test('verbs on Ethernet', uhca,
   args: ['run', '--link-layer', 'ethernet', '--mtu', '4200', '--', verbs_test],
   depends: product, suite: 'fabric', timeout: 300)
 
+foreach name : ['Pairs', 'Connections', 'Hardships', 'Mistakes', 'Mpi']
+  test('RoCE ' + name.to_lower(), harness_python, args: [files('stock/roce_test.py'), name],
+    env: harness_environment, depends: product + test_programs + [mpi_check], suite: 'stock',
+    is_parallel: name not in ['Pairs', 'Connections', 'Mpi'], timeout: 600)
+endforeach
+
 test('verbs on rdma-core 65', with_rdma_core_65, args: [uhca, on_static_fabric, verbs_test],
   depends: product, suite: 'conda', timeout: 900)
 test('pingpong on rdma-core 65', with_rdma_core_65,

@@ -5,7 +5,7 @@ import subprocess
 import unittest
 
 from empty_network import enter_empty_network
-from harness import find, until
+from harness import await_line, find, until
 from hosts import TWO_RAILS, Hosts
 
 PORT = "/sys/class/infiniband/uhca0/ports/1"
@@ -97,7 +97,7 @@ class Ports(Ethernet):
             ((*ethernet, "--mtu", "1k"), "from 1280 to 9978"),
             ((*ethernet, "--ip", "10.0.0.1/33"), "from 1 to 32"),
             ((*ethernet, "--gateway", "10.0.0.1/24"), "with no prefix"),
-            (("--vlan", "7"), "Ethernet"),
+            (("--vlan", "7"), "need --link-layer ethernet"),
             (("--link-layer", "infiniband", "--quirks", "cx6dx"), "no InfiniBand"),
         ]:
             with self.subTest(options):
@@ -114,7 +114,7 @@ class Namespaces(Ethernet):
         self.ping_pong("host7", "host0", "host7")
         member = self.listen("host3", "listen 239.1.2.3")
         self.start_on("host0", f"{self.sockets} shout 239.1.2.3 500")
-        self.assertEqual(member.stdout.readline(), "500\n")
+        self.assertEqual(await_line(member), "500")
 
     def test_the_gid_table_and_the_mtu_follow_the_interface(self):
         self.up("--netns")

@@ -14,6 +14,10 @@ PORT = 5000
 PATIENCE = 60  # seconds
 
 
+def first_interface() -> str:
+    return next(name for _, name in socket.if_nameindex() if name in ("ib0", "roce0"))
+
+
 def serve() -> None:
     """Answers each connection with the host's name and a digest of what came."""
     server = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True)
@@ -47,7 +51,7 @@ def listen(address: str) -> None:
     receiver = datagram_socket(address)
     receiver.bind((address, PORT))
     group = socket.inet_pton(receiver.family, address)
-    index = socket.if_nametoindex("ib0").to_bytes(4, sys.byteorder)
+    index = socket.if_nametoindex(first_interface()).to_bytes(4, sys.byteorder)
     if receiver.family == socket.AF_INET6:
         receiver.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_JOIN_GROUP, group + index)
     elif group[0] >> 4 == 14:
@@ -61,7 +65,7 @@ def shout(address: str, size: str) -> None:
     """Sends until it is killed, since a join takes a moment to reach the switches."""
     sender = datagram_socket(address)
     sender.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
-    sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"ib0")
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, first_interface().encode())
     while True:
         sender.sendto(bytes(int(size)), (address, PORT))
         time.sleep(0.05)

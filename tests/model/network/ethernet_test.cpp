@@ -146,7 +146,7 @@ TEST_F(Bridges, FloodUntilTheyHaveLearnedAStationAndFollowItsMove) {
 TEST_F(Bridges, UseAllEqualWaysAndLeaveOneThatFails) {
   const std::map<u8, int> flows = spread();
   ASSERT_EQ(flows.size(), 2U);
-  for (const auto [exit, count] : flows) EXPECT_GT(count, 96) << int{exit};
+  for (const auto& [exit, count] : flows) EXPECT_GT(count, 96) << int{exit};
   ASSERT_TRUE(fabric->plug(port("leaf0:3"), false));
   EXPECT_EQ(spread(), (std::map<u8, int>{{4, 256}}));
   EXPECT_EQ(send(0, mac("host0"), mac("host7")), only(7));

@@ -7,14 +7,14 @@ namespace {
 using Objects = Verbs;
 using States = Verbs;
 
-TEST_F(Objects, TheDeviceIsAConnectXWithAnInfiniBandPort) {
+TEST_F(Objects, TheDeviceIsAConnectXWithALinkLayer) {
   ibv_device_attr plain{};
   must(ibv_query_device(context_, &plain));
   EXPECT_EQ(plain.vendor_id, 0x02c9U);
   EXPECT_EQ(plain.max_qp, device_.orig_attr.max_qp);
   EXPECT_EQ(plain.node_guid, ibv_get_device_guid(context_->device));
   EXPECT_EQ(plain.atomic_cap, IBV_ATOMIC_HCA);
-  EXPECT_EQ(port_.link_layer, IBV_LINK_LAYER_INFINIBAND);
+  EXPECT_TRUE(port_.link_layer == IBV_LINK_LAYER_INFINIBAND || is_ethernet());
   EXPECT_EQ(port_.active_mtu, IBV_MTU_4096);
   EXPECT_EQ(port_.lid == 0, is_ethernet());
   EXPECT_EQ(ibv_query_port(context_, plain.phys_port_cnt + 1, &port_), EINVAL);

@@ -7,10 +7,9 @@ import unittest
 from harness import SOURCE, Case, await_line, finish
 
 sys.path += [str(SOURCE / "tests" / folder) for folder in ("cli", "daemon")]
-
-import mpi_test  # noqa: E402
-import pairs_test  # noqa: E402
-import rdma_cm_stock_test as rdma_cm  # noqa: E402
+import mpi_test
+import pairs_test
+import rdma_cm_stock_test as rdma_cm
 
 
 class OnEthernet:
