@@ -50,6 +50,9 @@ Result<> Node::start_services(const Setting& setting) {
 }
 
 Result<> Node::serve_disks(EventLoop& loop, std::span<storage::DiskFile> files) {
+  if (std::ranges::any_of(hcas_,
+                          [](const auto& hca) { return hca->device().info().is_ethernet(); }))
+    return fail(EOPNOTSUPP, "--disk needs InfiniBand, and {} has an Ethernet port", name_);
   io_unit_ = TRY(storage::IoUnit::start(loop, cm_->ports(), files));
   return {};
 }
