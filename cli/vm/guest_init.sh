@@ -49,6 +49,10 @@ start_network() {
 start_linux_driver() {
   modprobe -a mlx5_core mlx5_ib ib_umad rdma_ucm
   await test -e /dev/infiniband/uverbs0
+  # An Ethernet port's interface has the same name under both drivers, with or without --network.
+  for interface in "/sys/bus/pci/devices/$card"/net/*; do
+    [ ! -e "$interface" ] || ip link set "${interface##*/}" name roce0
+  done
 }
 
 start_vfio_driver() {

@@ -11,6 +11,7 @@ enum class CapabilityType : u16 {
   kAtomic = 3,
   kRoce = 4,
   kFlowTable = 7,
+  kEswitch = 9,
   kDeviceMemory = 15,
 };
 enum class CapabilityView : u16 { kMaximum = 0, kCurrent = 1 };
@@ -195,6 +196,7 @@ struct FlowTablePropLayout : Sized<0x40> {
   using ModifyRoot = Field<0x4, 1>;
   using IdentifiedMissTableMode = Field<0x5, 1>;
   using FlowTableModify = Field<0x6, 1>;
+  using IgnoreFlowLevel = Field<0x15, 1>;
   using LogMaxFtSize = Field<0x22, 6>;
   using MaxFtLevel = Field<0x38, 8>;
   using LogMaxFtNum = Field<0x78, 8>;

@@ -96,7 +96,6 @@ struct DestroyFlowGroupIn : Input<Opcode::kDestroyFlowGroup, 0x40> {
 };
 
 // These are the bits of FlowContext::Action.
-inline constexpr u32 kFlowAllow = 1 << 0;
 inline constexpr u32 kFlowDrop = 1 << 1;
 inline constexpr u32 kFlowForward = 1 << 2;
 
@@ -121,6 +120,7 @@ struct SetFteIn : Input<Opcode::kSetFlowTableEntry, 0x340> {
   using OpMod = Field<0x30, 16>;
   using TableType = Field<0x80, 8>;
   using TableId = Field<0xa8, 24>;
+  using IgnoreFlowLevel = Field<0xc0, 1>;
   using ModifyEnableMask = Field<0xd8, 8>;
   using FlowIndex = Field<0x100, 32>;
   using FlowContext = Nested<hw::FlowContext, 0x200>;

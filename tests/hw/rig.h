@@ -35,11 +35,13 @@ testing::AssertionResult fails_with(const Result<T>& result, int code, std::stri
 class CardRig : public testing::Test, public DeviceListener {
  protected:
   void plug(std::string_view quirks = "", const std::string& topology = "") {
-    fabric = std::make_unique<model::Fabric>(*loop, must(model::load_topology(topology)));
-    must(fabric->manage_statically());
+    const model::Quirks parsed = must(model::Quirks::parse(quirks));
+    model::Topology cabled = must(model::load_topology(topology));
+    if (parsed.ethernet || parsed.generation.ethernet_only) cabled.make_ethernet();
+    fabric = std::make_unique<model::Fabric>(*loop, std::move(cabled));
+    if (!fabric->is_ethernet()) must(fabric->manage_statically());
     machine = must(model::Machine::create(*loop, *fabric));
-    card = must(
-        model::Card::create(*loop, *machine, *fabric, host(), must(model::Quirks::parse(quirks))));
+    card = must(model::Card::create(*loop, *machine, *fabric, {host()}, parsed));
     card->on_command([this](ConstBytes in, ConstBytes out) {
       commands.push_back(command_name(opcode_of(in)));
       last_status = static_cast<Status>(MboxOut::Status::get(out));

@@ -112,7 +112,7 @@ void describe_steering(Bytes caps) {
       caps);
   const Bytes table = hw::FlowTableNicCap::FlowTablePropertiesNicReceive::of(caps);
   set_flags<Table::FtSupport, Table::FlowModifyEn, Table::ModifyRoot,
-            Table::IdentifiedMissTableMode, Table::FlowTableModify>(table);
+            Table::IdentifiedMissTableMode, Table::FlowTableModify, Table::IgnoreFlowLevel>(table);
   Table::LogMaxFtSize::set(table, 16);
   Table::LogMaxFtNum::set(table, 10);
   Table::MaxFtLevel::set(table, 255);
@@ -152,6 +152,9 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
     case hw::CapabilityType::kFlowTable:
       if (Cap::NicFlowTable::get(set.general) != 0) return set.flow_table;
       break;
+    case hw::CapabilityType::kEswitch:
+      if (Cap::EswitchManager::get(set.general) != 0) return set.eswitch;
+      break;
     default:
       break;
   }
@@ -177,6 +180,10 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
     describe_roce(set.roce);
     describe_raw_queues(set, quirks.small_capabilities);
     describe_steering(set.flow_table);
+  }
+  if (quirks.eswitch) {
+    Cap::EswitchManager::set(set.general, true);
+    Cap::LogMaxL2Table::set(set.general, 9);
   }
 
   hw::AtomicCaps::AtomicOperations::set(set.atomic, hw::kAtomicCompareSwap | hw::kAtomicFetchAdd);

@@ -104,6 +104,8 @@ constexpr std::array kEthernetRows{
     row<hw::ModifyNicVportContextIn>(&Firmware::modify_nic_vport_context),
     row<hw::QueryVportStateIn>(&Firmware::query_vport_state),
     row<hw::SetRoceAddressIn>(&Firmware::set_roce_address),
+    row<hw::SetL2TableEntryIn>(&Firmware::set_l2_table_entry),
+    row<hw::DeleteL2TableEntryIn>(&Firmware::delete_l2_table_entry),
     row<hw::AllocTransportDomainIn>(&Firmware::alloc_transport_domain),
     row<hw::DeallocTransportDomainIn>(&Firmware::dealloc_transport_domain),
     row<hw::CreateTisIn>(&Firmware::create_tis),

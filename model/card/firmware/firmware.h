@@ -20,6 +20,7 @@ struct CapabilitySet {
   Context<hw::CmdHcaCap> device_memory{};
   Context<hw::PerProtocolNetworkingOffloadCaps> offloads{};
   Context<hw::FlowTableNicCap> flow_table{};
+  Context<hw::CmdHcaCap> eswitch{};  // It has only its table of MACs, so these are all zero.
 };
 
 inline constexpr u32 kBootPages = 6;
@@ -85,7 +86,8 @@ struct Firmware {
   Handler alloc_q_counter, dealloc_q_counter, query_q_counter;
   Handler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid, query_vport_pkey,
       query_vport_counter, access_register;
-  Handler query_nic_vport_context, modify_nic_vport_context, query_vport_state, set_roce_address;
+  Handler query_nic_vport_context, modify_nic_vport_context, query_vport_state, set_roce_address,
+      set_l2_table_entry, delete_l2_table_entry;
   Handler alloc_transport_domain, dealloc_transport_domain, create_tis, modify_tis, destroy_tis,
       create_sq, modify_sq, query_sq, destroy_sq, create_rq, modify_rq, query_rq, destroy_rq;
   Handler create_rqt, modify_rqt, destroy_rqt, create_tir, modify_tir, destroy_tir;

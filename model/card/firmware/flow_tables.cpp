@@ -81,6 +81,8 @@ Checked<std::vector<FlowTarget>> decode_targets(Firmware& firmware, u32 level, C
                  raw(FlowDestination::kTir)));
     if (kind == raw(FlowDestination::kTir)) {
       TRY(firmware.objects.tirs.find(number));
+    } else if (hw::SetFteIn::IgnoreFlowLevel::get(in) != 0) {
+      TRY(firmware.objects.flow_tables.find(number));
     } else {
       TRY(check_leads_on(firmware, level, number));
     }

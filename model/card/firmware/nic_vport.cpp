@@ -49,6 +49,15 @@ void report_address_list(const std::set<Mac>& macs, Bytes out) {
   }
 }
 
+// Both commands about the port's table of MACs have the index at the same place.
+Checked<u32> l2_table_index(const Firmware& firmware, ConstBytes in) {
+  if (!firmware.quirks.eswitch)
+    return refuse(hw::Status::kBadOpcode, "this is for the manager of an e-switch");
+  const u32 index = hw::SetL2TableEntryIn::TableIndex::get(in);
+  TRY(at_most("table_index", index, (1U << firmware.cap<hw::CmdHcaCap::LogMaxL2Table>()) - 1));
+  return index;
+}
+
 Checked<RoceAddress> decode_roce_address(ConstBytes entry) {
   using Layout = hw::RoceAddrLayout;
   RoceAddress address{
@@ -79,6 +88,7 @@ void Firmware::restore_port() {
   const PortId port = ethernet_port();
   nic().vport = {.permanent = network.topology()[port.node].ports[port.number].mac,
                  .filters = quirks.virtual_function};
+  if (quirks.eswitch) nic().vport.l2_table.emplace();
   network.set_frame_limit(port, kUsualFrameLimit);
   network.set_enabled(port, true);
 }
@@ -149,6 +159,21 @@ Checked<> Firmware::query_vport_state(Exchange command) {
   hw::QueryVportStateOut::AdminState::set(command.out, 1);
   hw::QueryVportStateOut::State::set(command.out, network.subnet()[ethernet_port()].link_up());
   return {};
+}
+
+Checked<> Firmware::set_l2_table_entry(Exchange command) {
+  const u32 index = TRY(l2_table_index(*this, command.in));
+  const Mac mac = mac_numbered(ListedMac::get(hw::SetL2TableEntryIn::MacAddress::of(command.in)));
+  if (is_group(mac))
+    return refuse(hw::Status::kBadParameter, "{} is not a unicast MAC", ib::to_string(mac));
+  (*nic().vport.l2_table)[index] = mac;
+  return {};
+}
+
+Checked<> Firmware::delete_l2_table_entry(Exchange command) {
+  const u32 index = TRY(l2_table_index(*this, command.in));
+  if (nic().vport.l2_table->erase(index) != 0) return {};
+  return refuse(hw::Status::kBadResource, "entry {} of the table of MACs is empty", index);
 }
 
 Checked<> Firmware::set_roce_address(Exchange command) {

@@ -32,10 +32,11 @@ struct QuirkSwitch {
   bool value = true;
 };
 
-constexpr std::array<QuirkSwitch, 9> kQuirkSwitches{{
+constexpr std::array<QuirkSwitch, 10> kQuirkSwitches{{
     {"vf", &Quirks::virtual_function},
     {"grh", &Quirks::requires_grh},
     {"ethernet", &Quirks::ethernet},
+    {"eswitch", &Quirks::eswitch},
     {"no_reset", &Quirks::function_reset, false},
     {"no_heartbeat", &Quirks::heartbeat, false},
     {"hot", &Quirks::hot},
@@ -70,7 +71,7 @@ Result<> apply_quirk(Quirks& quirks, std::string_view word) {
   } else {
     return fail(EINVAL,
                 "'{}' is no quirk; there are cx5, cx6, cx6dx, cx7, vf, ib_virt, no_ib_virt, grh, "
-                "clock=free|real|both, ethernet, no_reset, late=MICROSECONDS, "
+                "clock=free|real|both, ethernet, eswitch, no_reset, late=MICROSECONDS, "
                 "timeout=MILLISECONDS, pages=OBJECTS, fickle, stuck=COMMAND, crash=COMMAND, "
                 "no_heartbeat, hot, small and deferred",
                 word);
@@ -86,6 +87,9 @@ Result<Quirks> Quirks::parse(std::string_view list) {
   if (quirks.requires_grh && !quirks.ib_virt()) {
     return fail(EINVAL, "only a virtual port can require a GRH, so grh rules out no_ib_virt");
   }
+  if (quirks.eswitch && quirks.virtual_function)
+    return fail(EINVAL, "only a physical function manages an e-switch, so eswitch rules out vf");
+  quirks.ethernet |= quirks.eswitch;
   if (quirks.stated_timeout_ms > hw::DefaultTimeout::ToValue::kMax) {
     return fail(EINVAL, "the quirk 'timeout' is at most {}", hw::DefaultTimeout::ToValue::kMax);
   }

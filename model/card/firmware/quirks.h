@@ -21,6 +21,7 @@ struct Quirks {
   bool requires_grh = false;
   hw::Clocks clocks = hw::Clocks::kFreeRunning;
   bool ethernet = false;  // A card sets this to what its fabric is.
+  bool eswitch = false;   // The function manages the port's table of MACs.
   bool function_reset = true;
 
   Duration command_delay{};          // Each command completes this much later.

@@ -12,9 +12,11 @@ Mac destination_mac(ConstBytes frame) { return mac_numbered(FrameStart::Destinat
 }  // namespace
 
 bool VirtualPort::admits(ConstBytes frame) const {
+  const Mac to = destination_mac(frame);
+  if (l2_table && !is_group(to) && !all_frames && !all_unicast)
+    return std::ranges::any_of(*l2_table, [&](const auto& entry) { return entry.second == to; });
   if (!filters) return true;
   if (frame.size() + kFcsBytes > frame_limit) return false;
-  const Mac to = destination_mac(frame);
   return all_frames ||
          (is_group(to) ? all_multicast || multicast.contains(to) : all_unicast || is_own(to));
 }

@@ -16,7 +16,9 @@ struct VirtualPort {
   bool admits(ConstBytes frame) const;
 
   Mac permanent{};
-  // A physical function gets all that arrives. A virtual one gets only what the rest asks for.
+  // If the port has this table, a unicast frame needs an entry there, or `all_frames`.
+  std::optional<std::map<u32, Mac>> l2_table;
+  // Otherwise a physical function gets all that arrives. A virtual one gets what the rest asks for.
   bool filters = false;
   std::set<Mac> unicast;
   std::set<Mac> multicast;

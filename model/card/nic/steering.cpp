@@ -112,7 +112,7 @@ std::vector<Steering::Delivery> Steering::steer(ConstBytes frame) const {
   std::vector<Delivery> deliveries;
   if (!root) return deliveries;
   const FlowHeaders headers = flow_headers_of(frame);
-  // A table sees a frame once, however many ways lead to it. That bounds the work for a frame.
+  // A table sees a frame once, however many ways lead to it. So none goes round in a circle.
   std::set<u32> seen;
   for (std::vector<Visit> due{{*root, 0}}; !due.empty();) {
     const Visit visit = due.back();

@@ -35,7 +35,6 @@ struct FlowTable {
   std::optional<u32> miss;           // A frame that matches none goes on to this table.
 };
 
-// Firmware lets a table lead only to tables of higher levels, so no frame goes round in a circle.
 struct Steering {
   struct Delivery {
     bool operator==(const Delivery&) const = default;
