@@ -11,6 +11,7 @@ enum class CapabilityType : u16 {
   kAtomic = 3,
   kRoce = 4,
   kFlowTable = 7,
+  kEswitchFlowTable = 8,
   kEswitch = 9,
   kDeviceMemory = 15,
 };

@@ -40,15 +40,11 @@ TEST_F(Driver, ReadsAVirtualFunctionFromItsVirtualPort) {
   EXPECT_EQ(std::ranges::count(commands, "MAD_IFC"), 0);
 }
 
-TEST_F(Driver, NamesAnEthernetPort) {
-  plug("ethernet");
-  EXPECT_TRUE(fails_with(Device::open(*bus, *loop), ENOTSUP, "Ethernet mode"));
-}
-
-TEST_F(Driver, OffersNoInfiniBandOnAConnectX6Dx) {
-  plug("cx6dx");
-  EXPECT_TRUE(fails_with(Device::open(*bus, *loop), ENOTSUP, "ConnectX-6 Dx has no InfiniBand"));
-  EXPECT_TRUE(fails_with(check_product({.identity = bus->identity()}), ENOTSUP, "no InfiniBand"));
+TEST_F(Driver, ReadsAnEthernetPortFromItsVirtualPort) {
+  start("cx6dx");
+  EXPECT_EQ(device->info().mac, fabric->topology()[host()].ports[1].mac);
+  EXPECT_EQ(card->adapter().roce_address(1).gid, ib::link_local_gid(device->info().mac));
+  EXPECT_EQ(std::ranges::count(commands, "MAD_IFC"), 0);
 }
 
 TEST_F(Driver, DecodesARefusal) {

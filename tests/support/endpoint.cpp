@@ -203,7 +203,9 @@ std::pair<ibv_qp_attr, int> transition(const ibv_qp& qp, ibv_qp_state to, QpAddr
       .retry_cnt = link.retries,
       .rnr_retry = link.rnr_retries};
   int mask = IBV_QP_STATE;
-  if (to == IBV_QPS_INIT) {
+  if (type == IBV_QPT_RAW_PACKET) {
+    mask |= to == IBV_QPS_INIT ? IBV_QP_PORT : 0;
+  } else if (to == IBV_QPS_INIT) {
     mask |=
         IBV_QP_PKEY_INDEX | IBV_QP_PORT | (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   } else if (to == IBV_QPS_RTR && type != IBV_QPT_UD) {

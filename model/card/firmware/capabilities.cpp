@@ -153,6 +153,7 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
       if (Cap::NicFlowTable::get(set.general) != 0) return set.flow_table;
       break;
     case hw::CapabilityType::kEswitch:
+    case hw::CapabilityType::kEswitchFlowTable:
       if (Cap::EswitchManager::get(set.general) != 0) return set.eswitch;
       break;
     default:
@@ -182,7 +183,8 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
     describe_steering(set.flow_table);
   }
   if (quirks.eswitch) {
-    Cap::EswitchManager::set(set.general, true);
+    // Linux 6.1 crashes on a card with the first and not the second. The group has one function.
+    set_flags<Cap::EswitchManager, Cap::VportGroupManager>(set.general);
     Cap::LogMaxL2Table::set(set.general, 9);
   }
 

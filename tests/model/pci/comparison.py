@@ -16,7 +16,8 @@ SUBJECTS = ("RC", "UC", "UD", "SRQ", "XRC", "resize", "multicast", "events", "ab
 # These hold object numbers and addresses, so only whether they are set can be compared.
 NUMBERS = re.compile(
     r"(.*\.)?(pd|uar|uar_page|qpn|cqn|cqn_snd|cqn_rcv|c_eqn_or_apu_element|remote_qpn|mkey_index"
-    r"|xrcd|srqn_rmpn_xrqn|rmpn|xrc_srqn|eq_number|dbr_addr|db_record_addr_l|start_addr|tail)"
+    r"|xrcd|srqn_rmpn_xrqn|rmpn|xrc_srqn|eq_number|dbr_addr|db_record_addr_l|start_addr|tail"
+    r"|transport_domain|tisn|tis_num0|tirn|sqn|rqn|inline_rqn|table_id|table_miss_id|group_id)"
 )
 # What tells apart two commands of one opcode.
 KINDS = ("op_mod", "register_id", "event_bitmask")
@@ -145,8 +146,8 @@ def differences(card: str, our_traces: Traces, their_traces: Traces) -> dict[str
     )
 
 
-def unexplained(found: dict[str, str]) -> list[str]:
-    """The differences that have no reason, and the reasons that have no difference."""
+def unexplained(found: dict[str, str], reasons: dict[str, str] = EXPLAINED) -> list[str]:
+    """The differences that neither table explains, and the `reasons` that have no difference."""
 
     def explains(pattern: str, difference: str) -> bool:
         return bool(re.fullmatch(f"([PV]F )?({pattern})", difference))
@@ -154,9 +155,9 @@ def unexplained(found: dict[str, str]) -> list[str]:
     return [
         f"{difference} {detail}"
         for difference, detail in found.items()
-        if not any(explains(pattern, difference) for pattern in EXPLAINED)
+        if not any(explains(pattern, difference) for pattern in EXPLAINED | reasons)
     ] + [
         f"no longer differs: {pattern}"
-        for pattern in EXPLAINED
+        for pattern in reasons
         if not any(explains(pattern, difference) for difference in found)
     ]

@@ -4,8 +4,8 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 import comparison
-from guest import CARD, LINUX_6_12, Guest
-from harness import built, until
+from guest import CARD, LINUX_6_12, Guest, commands_of
+from harness import built
 
 UHCA = built("uhca")
 TOUR = built("tour")
@@ -13,14 +13,6 @@ RDMA_CORE_VFIO = built("rdma_core_vfio")
 
 # Each card's quirks, and the kernel that it meets.
 CARDS = {"PF": ("cx5", None), "VF": ("cx7,vf,clock=both", LINUX_6_12)}
-
-
-def commands_of(guest: Guest, program: str) -> list[str]:
-    """A driver may clear up after the program has gone. Linux keeps a cache of keys."""
-    start, objects = len(guest.trace()), guest.live_objects()
-    guest.run(program)
-    until("the objects are gone", lambda: (guest.live_objects() - objects).keys() <= {"MKEY"})
-    return guest.trace()[start:]
 
 
 def record(card: str, driver: str) -> comparison.Traces:

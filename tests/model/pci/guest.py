@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Process, Sandbox, await_line
+from harness import Process, Sandbox, await_line, until
 
 PATIENCE_SECONDS = 400
 CARD = "0000:00:04.0"
@@ -113,3 +113,11 @@ class Guest(Sandbox):
         mild = ("kern  :info", "kern  :debug", "kern  :notice")
         # A busy host makes the guest's timer late.
         return [line for line in log[first:] if not line.startswith(mild) and "hrtimer" not in line]
+
+
+def commands_of(guest: Guest, program: str) -> list[str]:
+    """A driver may clear up after the program has gone. Linux keeps a cache of keys."""
+    start, objects = len(guest.trace()), guest.live_objects()
+    guest.run(program)
+    until("the objects are gone", lambda: (guest.live_objects() - objects).keys() <= {"MKEY"})
+    return guest.trace()[start:]

@@ -27,8 +27,7 @@ class Tour {
                                        .recv_cq = cq_.get(),
                                        .cap = {kDepth, kDepth, 1, 1, 0},
                                        .qp_type = IBV_QPT_RC});
-    connect(qp.get(), device_.address_of(*qp),
-            {.mtu = IBV_MTU_1024, .retries = 6, .reads = 2, .service_level = 1});
+    join(qp.get(), *qp, {.mtu = IBV_MTU_1024, .retries = 6, .reads = 2, .service_level = 1});
   }
 
   void registration() {
@@ -63,7 +62,7 @@ class Tour {
   void shared_queue() {
     const auto srq = device_.create_srq(kDepth);
     const auto qp = device_.create_qp(cq_.get(), kDepth, IBV_QPT_RC, srq.get());
-    connect(qp.get(), device_.address_of(*qp));
+    join(qp.get(), *qp);
     set_limit(srq.get());
   }
 
@@ -83,8 +82,8 @@ class Tour {
     ibv_qp_init_attr_ex shape{
         .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain.get()};
     const auto target = made(ibv_create_qp_ex(device_.context(), &shape), ibv_destroy_qp);
-    connect(sender.get(), device_.address_of(*target));
-    connect(target.get(), device_.address_of(*sender));
+    join(sender.get(), *target);
+    join(target.get(), *sender);
     set_limit(srq.get());
   }
 
@@ -136,7 +135,52 @@ class Tour {
     _exit(0);
   }
 
+  // A frame goes from one context to a flow of another, which the card loops back.
+  void raw_packets() {
+    const Device other;
+    const Endpoint sender(device_, {.type = IBV_QPT_RAW_PACKET});
+    const Endpoint receiver(other, {.type = IBV_QPT_RAW_PACKET});
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) {
+      must(move_to(sender.qp.get(), state));
+      must(move_to(receiver.qp.get(), state));
+    }
+    struct {
+      ibv_flow_attr attr{.size = sizeof attr + sizeof ethernet, .num_of_specs = 1, .port = 1};
+      ibv_flow_spec_eth ethernet{.type = IBV_FLOW_SPEC_ETH,
+                                 .size = sizeof ethernet,
+                                 .val = {.ether_type = 0x8888},
+                                 .mask = {.ether_type = 0xffff}};
+    } rule;
+    const auto flow = made(ibv_create_flow(receiver.qp.get(), &rule.attr), ibv_destroy_flow);
+    const Bytes frame = sender.bytes(0, 700);
+    fill(frame, 1);
+    std::ranges::fill(frame.first(6), 0xff);
+    std::ranges::fill(frame.subspan(12, 2), 0x88);
+    post_receive(receiver.qp.get(), receiver.part(0, kPageSize));
+    perform(sender.qp.get(), {.local = sender.part(0, frame.size())});
+    require(std::ranges::equal(frame, receiver.bytes(0, await_success(receiver.cq.get()).byte_len)),
+            "receiving the frame");
+  }
+
  private:
+  // On Ethernet a connection uses RoCE v2 and the port's IPv4 address.
+  void join(ibv_qp* qp, const ibv_qp& peer, Link link = {}) const {
+    constexpr int kIpv4Gid = 3;
+    ibv_port_attr port{};
+    must(ibv_query_port(device_.context(), 1, &port));
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
+      return connect(qp, device_.address_of(peer), link);
+    must(ibv_query_gid(device_.context(), 1, kIpv4Gid, &link.gid.emplace()));
+    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+      if (state <= qp->state) continue;
+      auto [attr, mask] = transition(*qp, state, device_.address_of(peer), link);
+      attr.ah_attr.grh.sgid_index = kIpv4Gid;
+      attr.ah_attr.grh.traffic_class = 0x68;
+      attr.ah_attr.grh.flow_label = qp->qp_type == IBV_QPT_RC ? 0x54321 : 0;
+      must(ibv_modify_qp(qp, &attr, mask));
+    }
+  }
+
   static void set_limit(ibv_srq* srq) {
     for (u32 i = 0; i < 4; ++i) must(receive(srq, {}));
     ibv_srq_attr attr{.srq_limit = 2};
@@ -158,7 +202,8 @@ int main(int argc, char** argv) try {
       {"UD", &Tour::datagrams},           {"UC", &Tour::unreliable_connection},
       {"SRQ", &Tour::shared_queue},       {"XRC", &Tour::extended_connection},
       {"resize", &Tour::resize},          {"multicast", &Tour::multicast},
-      {"events", &Tour::events},          {"abandon", &Tour::abandon}};
+      {"events", &Tour::events},          {"abandon", &Tour::abandon},
+      {"raw", &Tour::raw_packets}};
   uhca::test::require(argc == 2 && subjects.contains(argv[1]), "naming a subject");
   alarm(300);
   (Tour().*subjects.at(argv[1]))();
