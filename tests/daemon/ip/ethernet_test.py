@@ -139,7 +139,9 @@ class Namespaces(Ethernet):
         self.on("host1", "ip address add 10.9.0.2/24 dev roce0")
         self.ping_pong("host1", "host0", "10.9.0.2")
         self.uhca("down")
-        asked = dissect(self.home / "wire", f"arp.opcode == 1 && eth.src == {MAC0}", "arp.dst.proto_ipv4")
+        asked = dissect(
+            self.home / "wire", f"arp.opcode == 1 && eth.src == {MAC0}", "arp.dst.proto_ipv4"
+        )
         self.assertIn("10.1.0.2", asked)
         self.assertNotIn("10.9.0.2", asked)
 

@@ -106,7 +106,10 @@ class Refusals(Case):
     def test_infiniband_and_a_trace(self):
         self.use_own_home()
         vm = ("vm", "--driver", "rxe")
-        for option, cause in (("--link-layer=infiniband", "needs Ethernet"), ("--trace=x", "no card")):
+        for option, cause in (
+            ("--link-layer=infiniband", "needs Ethernet"),
+            ("--trace=x", "no card"),
+        ):
             self.assertIn(cause, self.refusal(*vm, option, "--", "true"))
         self.up()
         self.assertIn("this fabric is InfiniBand", self.refusal(*vm, "--", "true"))

@@ -22,7 +22,9 @@ class Pairs(OnEthernet, Case):
 
     def test_pingpong(self):
         kinds = [f"{each} -g 3" for each in pairs_test.pingpongs() if " -e" not in each]
-        gids = [f"ibv_{kind}_pingpong -n 5 -c -g {n}" for kind in ("rc", "ud") for n in (0, 1, 2, 5)]
+        gids = [
+            f"ibv_{kind}_pingpong -n 5 -c -g {n}" for kind in ("rc", "ud") for n in (0, 1, 2, 5)
+        ]
         self.check(kinds + gids, "(?m)iters in|^success$")
 
     def test_perftest(self):
