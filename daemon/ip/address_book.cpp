@@ -54,7 +54,7 @@ Result<std::vector<AddressEntry>> load_addresses(const std::string& file) {
         (!mac && (!gid || gid->family != AF_INET6))) {
       return fail(EINVAL,
                   "{}:{}: expected an IP address and a GID, as in `10.0.0.1 fe80::2:c903:1:2345`, "
-                  "or on Ethernet a MAC",
+                  "or on Ethernet a MAC such as 00:02:c9:01:23:45",
                   file, number);
     }
     const auto own = parse_own_address(words.front());
