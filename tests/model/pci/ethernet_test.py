@@ -21,7 +21,7 @@ GUEST = ("198.19.7.7", "fd75:6863:6100::7:7")
 SOFTWARE = ("198.19.0.2", "fd75:6863:6100::2")
 # Index 2 of each GID table has the IPv4 address for RoCE v1, and index 3 for v2.
 GUEST_SERVES = ("write_bw -x 3", "send_bw -x 3 -c UD -s 1000")
-HOST_SERVES = ("read_bw -R", "atomic_bw -x 2")
+HOST_SERVES = ("read_bw -R -x 3", "atomic_bw -x 2")
 
 # A real physical function manages its e-switch, so the two drivers are compared on such a card.
 COMPARED = "cx5,eswitch"
