@@ -29,7 +29,7 @@ EXPLAINED = {
     r"\w+: (DE)?ALLOC_TRANSPORT_DOMAIN: only Linux": "Linux gives each context one at once, and we "
     "do with its first raw packet QP.",
     r".*: RST2INIT_QP.*: qpc.counter_set_id": "Linux's interface has taken the first two sets.",
-    r"XRC: INIT2RTR_QP.*: .*udp_sport": "With no flow label, it follows from the QPs' numbers.",
+    r"X?RC: INIT2RTR_QP.*: .*udp_sport": "With no flow label, it follows from the QPs' numbers.",
     r"RQ: (CREATE|MODIFY)_RQ.*: (ctx.counter_set_id|modify_bitmask)": "We name the counters in "
     "CREATE_RQ, as Linux's interface does. mlx5_ib names them when the RQ becomes ready.",
     r"RQ: order": "mlx5_ib makes an RQ ready in INIT, and we in RTR.",

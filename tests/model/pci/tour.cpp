@@ -27,7 +27,8 @@ class Tour {
                                        .recv_cq = cq_.get(),
                                        .cap = {kDepth, kDepth, 1, 1, 0},
                                        .qp_type = IBV_QPT_RC});
-    join(qp.get(), *qp, {.mtu = IBV_MTU_1024, .retries = 6, .reads = 2, .service_level = 1});
+    connect(qp.get(), device_.address_of(*qp),
+            {.mtu = IBV_MTU_1024, .retries = 6, .reads = 2, .service_level = 1});
   }
 
   void registration() {
@@ -49,7 +50,8 @@ class Tour {
   void unreliable_connection() {
     const auto qp = device_.create_qp(cq_.get(), kDepth, IBV_QPT_UC);
     Link link{.gid = ibv_gid{}};
-    must(ibv_query_gid(device_.context(), 1, 0, &*link.gid));
+    const u8 index = address_for(device_.context(), 0).grh.sgid_index;
+    must(ibv_query_gid(device_.context(), 1, index, &*link.gid));
     auto [attr, mask] = transition(*qp, IBV_QPS_RTR, device_.address_of(*qp), link);
     attr.ah_attr.grh.flow_label = 0x12345;
     attr.ah_attr.grh.traffic_class = 0x28;
@@ -62,7 +64,7 @@ class Tour {
   void shared_queue() {
     const auto srq = device_.create_srq(kDepth);
     const auto qp = device_.create_qp(cq_.get(), kDepth, IBV_QPT_RC, srq.get());
-    join(qp.get(), *qp);
+    connect(qp.get(), device_.address_of(*qp));
     set_limit(srq.get());
   }
 
@@ -82,8 +84,8 @@ class Tour {
     ibv_qp_init_attr_ex shape{
         .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain.get()};
     const auto target = made(ibv_create_qp_ex(device_.context(), &shape), ibv_destroy_qp);
-    join(sender.get(), *target);
-    join(target.get(), *sender);
+    connect(sender.get(), device_.address_of(*target));
+    connect(target.get(), device_.address_of(*sender));
     set_limit(srq.get());
   }
 
@@ -163,24 +165,6 @@ class Tour {
   }
 
  private:
-  // On Ethernet a connection uses RoCE v2 and the port's IPv4 address.
-  void join(ibv_qp* qp, const ibv_qp& peer, Link link = {}) const {
-    constexpr int kIpv4Gid = 3;
-    ibv_port_attr port{};
-    must(ibv_query_port(device_.context(), 1, &port));
-    if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
-      return connect(qp, device_.address_of(peer), link);
-    must(ibv_query_gid(device_.context(), 1, kIpv4Gid, &link.gid.emplace()));
-    for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
-      if (state <= qp->state) continue;
-      auto [attr, mask] = transition(*qp, state, device_.address_of(peer), link);
-      attr.ah_attr.grh.sgid_index = kIpv4Gid;
-      attr.ah_attr.grh.traffic_class = 0x68;
-      attr.ah_attr.grh.flow_label = qp->qp_type == IBV_QPT_RC ? 0x54321 : 0;
-      must(ibv_modify_qp(qp, &attr, mask));
-    }
-  }
-
   static void set_limit(ibv_srq* srq) {
     for (u32 i = 0; i < 4; ++i) must(receive(srq, {}));
     ibv_srq_attr attr{.srq_limit = 2};
