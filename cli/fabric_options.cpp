@@ -181,6 +181,7 @@ Result<daemon::Options> FabricOptions::resolve(const software::Explain& warn) co
   if (cards.empty() && layer != ib::LinkLayer::kEthernet &&
       options.ethernet != daemon::EthernetSettings{})
     return fail(EINVAL, "--gateway, --vlan and --mtu need --link-layer ethernet");
+  warn_of_idle_gateways(options);
   return options;
 }
 

@@ -1,6 +1,7 @@
 #include "cli/ip_options.h"
 
 #include "base/text.h"
+#include "ipc/addresses.h"
 
 namespace uhca::cli {
 
@@ -24,6 +25,26 @@ Result<std::vector<daemon::AddressEntry>> IpOptions::resolve_addresses() const {
     entries.push_back({own->address, {}, own->prefix_length, daemon::AddressEntry::Port::kFirst});
   }
   return entries;
+}
+
+// It only warns, since `ip address` may yet give a port such an address.
+void warn_of_idle_gateways(const daemon::Options& options) {
+  std::vector<daemon::InterfaceAddress> networks;
+  for (const daemon::AddressEntry& entry : options.addresses) {
+    const u8 usual = !options.namespaces ? 0 : entry.address.family == AF_INET ? 24 : 64;
+    if (const u8 length = entry.prefix_length != 0 ? entry.prefix_length : usual)
+      networks.push_back({entry.address, length});
+  }
+  for (const daemon::SocketAddress& gateway : options.ethernet.gateways) {
+    const bool is_among_hosts = gateway.family == AF_INET
+                                    ? ipc::owner_of_ipv4(gateway.ipv4()).has_value()
+                                    : ipc::owner_of_ipv6(gateway.bytes).has_value();
+    const auto is_near = [&](const auto& own) { return own.is_neighbour(gateway); };
+    if (is_among_hosts || gateway.is_link_local() || std::ranges::any_of(networks, is_near))
+      continue;
+    report(fmt::format("--gateway {} is in no port's network: give one an --ip with a /PREFIX",
+                       gateway.to_string()));
+  }
 }
 
 Result<daemon::EthernetSettings> IpOptions::resolve_ethernet() const {

@@ -20,4 +20,6 @@ struct IpOptions {
   bool operator==(const IpOptions&) const = default;
 };
 
+void warn_of_idle_gateways(const daemon::Options& options);
+
 }  // namespace uhca::cli

@@ -16,8 +16,7 @@ Result<std::unique_ptr<Hca>> Hca::open(EventLoop& loop, std::unique_ptr<hw::Owne
   for (u8 port = 1; port <= hca->port_count(); ++port) {
     hca->last_addressed_[port] = TRY(query_port(*hca->device_, port));
   }
-  hca->management_ = TRY(mad::Service::create(loop, *hca->device_, hca->host_,
-                                              std::bind_front(&Hca::find_peer, hca.get())));
+  hca->management_ = TRY(mad::Service::create(loop, *hca->device_, hca->host_));
   hca->device_->set_listener(hca.get());
   return hca;
 }
@@ -30,19 +29,13 @@ Result<> Hca::set_roce_addresses(std::span<const ib::Gid> addresses, std::option
   return outcome;
 }
 
-Result<ObserverToken> Hca::find_peer(const ibv_ah_attr& address, verbs::PeerFound done) {
+Result<verbs::RocePeer> Hca::find_peer(const ibv_ah_attr& address) {
   if (!device_->info().is_ethernet()) return fail(EOPNOTSUPP, "{} is not Ethernet", name_);
-  if (const std::optional<verbs::RocePeer> peer = TRY(find_evident_peer(*device_, address))) {
-    return std::make_shared<EventLoop::Handle>(
-        loop_.after(0s, [done = std::move(done), peer] { done(*peer); }));
-  }
+  if (const auto peer = TRY(find_evident_peer(*device_, address))) return *peer;
   if (!find_mac_) return fail(ENETUNREACH, "{} has no IP address from which to ask", name_);
-  const ib::RoceVersion version = device_->ethernet().gids()[address.grh.sgid_index].version;
-  return find_mac_(std::to_array(address.grh.dgid.raw),
-                   [done = std::move(done), version](const Result<ib::Mac>& mac) {
-                     if (!mac) return done(Failure(mac.error()));
-                     done(verbs::RocePeer{*mac, version, ib::kUsualHopLimit});
-                   });
+  return verbs::RocePeer{TRY(find_mac_(std::to_array(address.grh.dgid.raw))),
+                         device_->ethernet().gids()[address.grh.sgid_index].version,
+                         ib::kUsualHopLimit};
 }
 
 template <class Tell>

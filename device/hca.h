@@ -16,8 +16,8 @@ class Hca final : private hw::DeviceListener {
  public:
   using Explain = std::function<void(std::string_view cause, pid_t client)>;
 
-  using MacFound = std::function<void(const Result<ib::Mac>&)>;
-  using FindMac = std::function<Result<ObserverToken>(const ib::Gid& peer, MacFound done)>;
+  // It fails with EINPROGRESS while the search that it has begun goes on.
+  using FindMac = std::function<Result<ib::Mac>(const ib::Gid& peer)>;
 
   static Result<std::unique_ptr<Hca>> open(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus,
                                            std::string name, Explain explain,
@@ -39,13 +39,13 @@ class Hca final : private hw::DeviceListener {
   // These three are for Ethernet. The port's IP interface gives the addresses and finds the MACs.
   Result<> set_roce_addresses(std::span<const ib::Gid> addresses, std::optional<u16> vlan);
   void find_macs_by(FindMac find) { find_mac_ = std::move(find); }
-  Result<ObserverToken> find_peer(const ibv_ah_attr& address, verbs::PeerFound done);
+  Result<verbs::RocePeer> find_peer(const ibv_ah_attr& address);
 
   void explain(std::string_view cause, pid_t client = 0) { explain_(cause, client); }
 
  private:
   Hca(EventLoop& loop, std::unique_ptr<hw::OwnerBus> bus, std::unique_ptr<hw::Device> device)
-      : loop_(loop), bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_) {}
+      : bus_(std::move(bus)), device_(std::move(device)), registry_(loop, *device_) {}
 
   void completion_event(CqNumber cq) override;
   void queue_event(hw::EventType event, u32 number) override;
@@ -58,7 +58,6 @@ class Hca final : private hw::DeviceListener {
   template <class Tell>
   void tell_listeners(ObjectKey key, Tell tell);
 
-  EventLoop& loop_;
   std::string name_;
   Explain explain_;
   FindMac find_mac_;
@@ -68,7 +67,8 @@ class Hca final : private hw::DeviceListener {
   std::unique_ptr<hw::OwnerBus> bus_;
   std::unique_ptr<hw::Device> device_;
   Registry registry_;
-  LocalHost host_{registry_, [this](std::string_view cause) { explain(cause); }};
+  LocalHost host_{registry_, [this](std::string_view cause) { explain(cause); },
+                  std::bind_front(&Hca::find_peer, this)};
   std::unique_ptr<mad::Service> management_;
 };
 

@@ -1,14 +1,6 @@
 #include "device/local_host.h"
 
-#include "device/roce.h"
-
 namespace uhca::device {
-
-Result<verbs::RocePeer> LocalHost::find_peer(const ibv_ah_attr& address) {
-  const std::optional<verbs::RocePeer> peer = TRY(find_evident_peer(device_, address));
-  if (!peer) return fail(EHOSTUNREACH, "the peer's MAC is not known");
-  return *peer;
-}
 
 Result<> LocalHost::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
   Object* held = TRY(ledger_.held(object));

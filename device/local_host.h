@@ -11,9 +11,13 @@ namespace uhca::device {
 class LocalHost final : public verbs::Host {
  public:
   using Explain = std::function<void(std::string_view cause)>;
+  using FindPeer = std::function<Result<verbs::RocePeer>(const ibv_ah_attr& address)>;
 
-  LocalHost(Registry& registry, Explain explain)
-      : device_(registry.device()), explain_(std::move(explain)), ledger_(registry, [] {}) {}
+  LocalHost(Registry& registry, Explain explain, FindPeer find_peer)
+      : device_(registry.device()),
+        explain_(std::move(explain)),
+        find_peer_(std::move(find_peer)),
+        ledger_(registry, [] {}) {}
 
   Result<> execute(ConstBytes in, Bytes out) override { return ledger_.execute(in, out); }
   hw::Bus& bus() override { return device_.bus(); }
@@ -25,8 +29,9 @@ class LocalHost final : public verbs::Host {
   Result<std::vector<u16>> query_pkeys(u8 port) override {
     return device::query_pkeys(device_, port);
   }
-  // The daemon cannot wait for ARP, so this finds only a peer of which nobody need be asked.
-  Result<verbs::RocePeer> find_peer(const ibv_ah_attr& address) override;
+  Result<verbs::RocePeer> find_peer(const ibv_ah_attr& address) override {
+    return find_peer_(address);
+  }
   // `channel_fd` is a non-blocking eventfd or pipe. There is nobody to take async events.
   Result<> subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) override;
   Result<verbs::EventCounts> unsubscribe(verbs::ObjectId object) override;
@@ -50,6 +55,7 @@ class LocalHost final : public verbs::Host {
 
   hw::Device& device_;
   Explain explain_;
+  FindPeer find_peer_;
   std::map<u32, std::shared_ptr<Channel>> channels_;  // by CQ
   Ledger ledger_;
 };

@@ -61,6 +61,16 @@ void Steering::count_domains(int change) {
   (void)update_vport();
 }
 
+// An entry that only copies keeps a place for the next table.
+Result<> Steering::check_room(u8 rank, const Entry& entry) const {
+  const ConstBytes properties =
+      hw::FlowTableNicCap::FlowTablePropertiesNicReceive::of(device_.info().flow_caps);
+  const size_t most = (1U << hw::FlowTablePropLayout::LogMaxDestination::get(properties)) -
+                      (verbs::only_copies(rank) ? 1 : 0);
+  if (std::set(entry.tirs.begin(), entry.tirs.end()).size() <= most) return {};
+  return fail(ENOSPC, "at most {} QPs can have the same match and priority", most);
+}
+
 Result<> Steering::insert(const FlowRule& rule) {
   if (!tables_.contains(rule.rank)) TRY(create_table(rule.rank));
   Group& group = *TRY(group_for(tables_.at(rule.rank), rule));
@@ -73,7 +83,8 @@ Result<> Steering::insert(const FlowRule& rule) {
   if (is_new) entry.index = group.free.back();
   const auto added = entry.tirs.insert(rule.tir);
   if (entry.tirs.count(rule.tir) > 1) return {};
-  Result<> written = write_entry(rule.rank, group, rule.value, table_after(rule.rank), is_new);
+  Result<> written = check_room(rule.rank, entry);
+  if (written) written = write_entry(rule.rank, group, rule.value, table_after(rule.rank), is_new);
   if (written && is_new) group.free.pop_back();
   if (!written) entry.tirs.erase(added);
   if (entry.tirs.empty()) group.entries.erase(found);

@@ -45,6 +45,7 @@ class Steering {
   };
   using Tables = std::map<u8, Table>;  // by rank
 
+  Result<> check_room(u8 rank, const Entry& entry) const;
   Result<> insert(const verbs::FlowRule& rule);
   void erase(const verbs::FlowRule& rule);
   Result<> create_table(u8 rank);

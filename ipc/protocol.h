@@ -69,7 +69,7 @@ enum class Op : u16 {
   kRouteAddress,     // ibv_ah_attr -> the same, by way of a router if its GID needs one
   kAddFlowRule,      // verbs::FlowRule -> u32, its number
   kRemoveFlowRule,   // u32
-  kFindPeer,         // ibv_ah_attr -> verbs::RocePeer
+  kFindPeer,         // ibv_ah_attr -> verbs::RocePeer; EINPROGRESS means to ask again
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

@@ -5,13 +5,12 @@
 namespace uhca::mad {
 
 Result<std::unique_ptr<Service>> Service::create(EventLoop& loop, hw::Device& device,
-                                                 verbs::Host& host,
-                                                 const verbs::FindPeer& find_peer) {
+                                                 verbs::Host& host) {
   std::unique_ptr<Service> service(new Service(device, host));
   service->context_ = TRY(verbs::Context::open(host));
   service->pd_ = TRY(verbs::Pd::create(*service->context_));
   for (u8 number = 1; number <= host.info().port_count; ++number) {
-    auto qps = TRY(SpecialQps::create(device, *service->pd_, number, find_peer));
+    auto qps = TRY(SpecialQps::create(loop, device, *service->pd_, number));
     auto dispatcher = std::make_unique<Dispatcher>(loop, *qps);
     service->ports_.push_back({std::move(qps), std::move(dispatcher)});
   }

@@ -11,8 +11,7 @@ class Service {
   // Starts QP1 on every port, and QP0 where there is one. The service outlives the agents on its
   // ports.
   static Result<std::unique_ptr<Service>> create(EventLoop& loop, hw::Device& device,
-                                                 verbs::Host& host,
-                                                 const verbs::FindPeer& find_peer);
+                                                 verbs::Host& host);
 
   Port& port(u8 number) { return *ports_.at(number - 1).dispatcher; }
   // Sets or clears bits of PortInfo's CapabilityMask, such as ib::kIsSm.

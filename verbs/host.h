@@ -47,7 +47,8 @@ class Host : public hw::CommandChannel, public Explainer {
   virtual Result<ibv_port_attr> query_port(u8 port) = 0;
   virtual Result<std::vector<ibv_gid>> query_gids(u8 port) = 0;
   virtual Result<std::vector<u16>> query_pkeys(u8 port) = 0;
-  // On Ethernet. It may wait a second for ARP, and then fails with ETIMEDOUT.
+  // On Ethernet. While ARP has no answer, a client waits and at last gets ETIMEDOUT. The daemon's
+  // own host cannot wait, and gives EINPROGRESS.
   virtual Result<RocePeer> find_peer(const ibv_ah_attr& address) = 0;
 
   // From now on the object's async events carry `cookie` as their element. For a CQ with a channel,

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <infiniband/verbs.h>
+#include <chrono>
 
-#include <functional>
-
-#include "base/observers.h"
-#include "base/result.h"
 #include "ib/roce.h"
 
 namespace uhca::verbs {
@@ -17,9 +13,8 @@ struct RocePeer {
   u8 hop_limit = 0;
 };
 
-// Finds that out, perhaps by ARP, in the daemon. The callback is called once and from the event
-// loop, unless the token is dropped first.
-using PeerFound = std::function<void(const Result<RocePeer>&)>;
-using FindPeer = std::function<Result<ObserverToken>(const ibv_ah_attr& address, PeerFound done)>;
+// Linux waits as long for the answer to ARP. Whoever waits asks again and again, and holds nothing
+// meanwhile.
+inline constexpr std::chrono::seconds kPeerPatience{1};
 
 }  // namespace uhca::verbs

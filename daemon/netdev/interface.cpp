@@ -87,8 +87,10 @@ Result<> Interface::attach(Tun& tun) {
     if (stays) kept.push_back(address);
     if (!stays) TRY(tun.add_address(address));
   }
+  // The machine's own default route is left as it is.
   for (const SocketAddress& gateway : settings_.gateways) {
-    if (is_ethernet()) tun.keep_route({{{.family = gateway.family}, 0}, gateway});
+    if (is_ethernet() && tun.home() == Tun::Home::kOwnNamespace)
+      tun.keep_route({{{.family = gateway.family}, 0}, gateway});
   }
   TRY(tun.add_address(link_local_address()));
   if (kept.size() < kept_.size()) TRY(tun.bring_up());
@@ -125,11 +127,13 @@ std::optional<SocketAddress> Interface::gateway_to(const SocketAddress& peer, bo
   return gateway ? gateway : own_gateway_to(peer);
 }
 
-// Once the kernel has the gateway's network, its routes decide.
+// Once a namespace has the gateway's network, its routes decide.
 std::optional<SocketAddress> Interface::own_gateway_to(const SocketAddress& peer) const {
-  const auto has_prefix_of = [this](const SocketAddress& other) {
-    return std::ranges::any_of(
-        kept_, [&](const InterfaceAddress& own) { return own.is_neighbour(other); });
+  const bool has_routes = tun_ != nullptr && tun_->home() == Tun::Home::kOwnNamespace;
+  const auto has_prefix_of = [&](const SocketAddress& other) {
+    return std::ranges::any_of(has_routes ? kept_ : addresses_, [&](const InterfaceAddress& own) {
+      return own.is_neighbour(other);
+    });
   };
   if (!is_ethernet() || address_near(peer)) return std::nullopt;
   for (const SocketAddress& gateway : settings_.gateways) {

@@ -76,6 +76,8 @@ class Interface {
   void set_reading(bool reading);
   Outbox::Recipient recipient_of(const IpPacket& packet);
 
+  Result<> prepare_to_ask(const SocketAddress& address);
+  static Failure unanswered(const SocketAddress& address);
   void ask_for(const SocketAddress& address);
   void hear(const Discovery& message, const Frame& frame);
   void announce();
@@ -86,7 +88,7 @@ class Interface {
 
   void follow_addresses();
   void follow_mtu();
-  Result<ObserverToken> find_mac(const ib::Gid& peer, device::Hca::MacFound done);
+  Result<ib::Mac> find_mac(const ib::Gid& peer);
 
   EventLoop& loop_;
   SubnetPort& port_;

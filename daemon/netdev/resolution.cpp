@@ -14,20 +14,23 @@ struct Search {
   EventLoop::Handle ending;
 };
 
-Failure unanswered(const SocketAddress& address) {
+}  // namespace
+
+Failure Interface::unanswered(const SocketAddress& address) {
   return fail(EHOSTUNREACH, "no host has the address {}: {} got no answer", address.to_string(),
               address.family == AF_INET ? "ARP" : "neighbour discovery");
 }
 
-}  // namespace
+Result<> Interface::prepare_to_ask(const SocketAddress& address) {
+  TRY(start());
+  if (link_->state() != Link::State::kDown) return {};
+  return fail(EHOSTUNREACH, "cannot ask for {}, since {} is down: {}", address.to_string(),
+              is_ethernet() ? "the port" : "IPoIB", link_->why_down());
+}
 
 Result<ObserverToken> Interface::resolve(const SocketAddress& address, Duration patience,
                                          Found done) {
-  TRY(start());
-  if (link_->state() == Link::State::kDown) {
-    return fail(EHOSTUNREACH, "cannot ask for {}, since {} is down: {}", address.to_string(),
-                is_ethernet() ? "the port" : "IPoIB", link_->why_down());
-  }
+  TRY(prepare_to_ask(address));
   auto search = std::make_shared<Search>();
   // The call comes from the loop, so `done` may do anything.
   const auto end = [this, self = search.get(), done = std::move(done)](

@@ -26,8 +26,7 @@ ib::Gid Interface::gid_for(const SocketAddress& own) const {
   return is_ethernet() ? own.roce_gid() : port_.view().gids.at(0);
 }
 
-Result<ObserverToken> Interface::find_mac(const ib::Gid& peer, device::Hca::MacFound done) {
-  constexpr Duration kPatience = 1s;  // Linux waits as long.
+Result<ib::Mac> Interface::find_mac(const ib::Gid& peer) {
   const SocketAddress address = SocketAddress{AF_INET6, peer}.unmapped();
   const SocketAddress hop = next_hop(address);
   // Linux takes an IPv4 address that has no route for a neighbour's, and has no such rule for IPv6.
@@ -36,13 +35,10 @@ Result<ObserverToken> Interface::find_mac(const ib::Gid& peer, device::Hca::MacF
                 "the port has no route to {}: give it an address in that network, or a gateway",
                 address.to_string());
   }
-  const auto timed_out = [](const Error& error) {
-    return Failure(Error{ETIMEDOUT, error.message});
-  };
-  auto asked = resolve(hop, kPatience, [done = std::move(done), timed_out](const auto& found) {
-    done(found ? Result<ib::Mac>(std::get<ib::Mac>(*found)) : timed_out(found.error()));
-  });
-  return asked || asked.error().code != EHOSTUNREACH ? asked : timed_out(asked.error());
+  if (const Result<> ready = prepare_to_ask(hop); !ready)
+    return Failure(Error{ETIMEDOUT, ready.error().message});
+  if (const auto known = neighbours_.find(hop)) return std::get<ib::Mac>(*known);
+  return Failure(Error{EINPROGRESS, unanswered(hop).error().message});
 }
 
 }  // namespace uhca::daemon::netdev

@@ -112,9 +112,12 @@ void Identifier::ask_neighbours(Duration timeout) {
                                                                  : destination_,
                                         timeout, answered)
                    : fail(EHOSTUNREACH,
-                          "no host has the address {}: it is neither listed by --addresses, nor "
+                          "no host has the address {}: it is neither {}, nor "
                           "in the network of one of {} interfaces",
-                          destination_.to_string(), port_ != nullptr ? "the port's" : "the node's");
+                          destination_.to_string(),
+                          stack_.ip().interfaces().front()->is_ethernet() ? "beyond a --gateway"
+                                                                          : "listed by --addresses",
+                          port_ != nullptr ? "the port's" : "the node's");
   if (!asked) return answered(Failure(asked.error()));
   question_ = std::move(*asked);
   state_ = State::kResolvingAddress;

@@ -104,7 +104,7 @@ Result<> VerbsSession::handle(Request& request) {
     case ipc::Op::kRouteAddress:
       return route_address(request);
     case ipc::Op::kFindPeer:
-      return find_peer(request);
+      return request.answer(TRY(hca_.find_peer(TRY(request.read<ibv_ah_attr>()))));
     default:
       return Session::handle(request);
   }
@@ -182,18 +182,6 @@ Result<> VerbsSession::route_address(Request& request) {
                              .sgid = view.gids[address.grh.sgid_index],
                              .traffic_class = address.grh.traffic_class};
   auto asked = port.administrator().find_path(wanted, kPathPatience, answered);
-  if (!asked) answered(Failure(asked.error()));
-  path_question_ = std::move(asked).value_or(nullptr);
-  return {};
-}
-
-Result<> VerbsSession::find_peer(Request& request) {
-  const auto address = TRY(request.read<ibv_ah_attr>());
-  const auto reply = std::make_shared<Reply>(request.defer());
-  const auto answered = [reply](const Result<verbs::RocePeer>& peer) {
-    peer ? reply->send(bytes_of(*peer)) : reply->send(peer.error());
-  };
-  auto asked = hca_.find_peer(address, answered);
   if (!asked) answered(Failure(asked.error()));
   path_question_ = std::move(asked).value_or(nullptr);
   return {};

@@ -35,7 +35,6 @@ class VerbsSession final : public Session {
   Result<> subscribe(Request& request);
   Result<> unsubscribe(Request& request);
   Result<> route_address(Request& request);
-  Result<> find_peer(Request& request);
   Result<> annotate(Request& request);
   Result<> pass_on_misuse(Request& request);
 

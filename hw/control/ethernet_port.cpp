@@ -123,8 +123,12 @@ Result<> EthernetPort::set_mtu(u32 bytes) {
   TRY(access_register(commands_, RegisterAccess::kWrite, RegisterId::kPmtu, limit));
   VportChange change = vport_change<ModifyNicVportFieldSelect::Mtu>();
   NicVportContext::Mtu::set(context_in(change), bytes + ib::kFrameOverheadBytes);
-  TRY(change.perform(commands_));
-  mtu_ = bytes;
+  // As under Linux, a refusal is ignored, and what counts is the MTU that the function then has.
+  (void)change.perform(commands_);
+  const Reply reply = TRY(Command<QueryNicVportContextIn>().run(commands_));
+  const u32 taken = NicVportContext::Mtu::get(QueryNicVportContextOut::NicVportContext::of(reply));
+  mtu_ = taken > ib::kFrameOverheadBytes ? std::min(bytes, taken - ib::kFrameOverheadBytes) : bytes;
+  if (mtu_ != bytes) return fail(EINVAL, "the function's MTU is at most {}, not {}", mtu_, bytes);
   return {};
 }
 
@@ -161,6 +165,8 @@ Result<> EthernetPort::set_addresses(std::span<const ib::Gid> addresses, std::op
 Result<> EthernetPort::write_gid(size_t index, const ib::RoceAddress& address) {
   Command<SetRoceAddressIn> command;
   command.set<SetRoceAddressIn::RoceAddressIndex>(index);
+  if (CmdHcaCap::NumVhcaPorts::get(info_.general_caps) != 0)
+    command.set<SetRoceAddressIn::VhcaPortNum>(1);
   const Bytes entry = command.section<SetRoceAddressIn::RoceAddress>();
   RoceAddrLayout::SourceL3Address::set(entry, address.gid);
   RoceAddrLayout::VlanValid::set(entry, address.is_tagged);

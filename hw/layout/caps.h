@@ -127,6 +127,7 @@ struct CmdHcaCap : Sized<0x100> {
   using DeviceFrequencyMhz = Field<0x4c0, 32>;
   using DeviceFrequencyKhz = Field<0x4e0, 32>;
   using NumOfUarsPerPage = Field<0x520, 32>;
+  using NumVhcaPorts = Field<0x610, 8>;
 };
 
 inline constexpr u32 kAtomicCompareSwap = 1 << 0;  // of AtomicOperations

@@ -1,5 +1,7 @@
 #include "ipc/client/client.h"
 
+#include <thread>
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -165,7 +167,16 @@ void Client::annotate(verbs::ObjectId object, std::string_view note) {
 }
 
 Result<verbs::RocePeer> Client::find_peer(const ibv_ah_attr& address) {
-  return TRY(call(Op::kFindPeer, bytes_of(address))).as<verbs::RocePeer>();
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + verbs::kPeerPatience;
+  for (auto pause = 100us;; pause = std::min(2 * pause, 20'000us)) {
+    const Result<Answer> answer = call(Op::kFindPeer, bytes_of(address));
+    if (answer) return answer->as<verbs::RocePeer>();
+    if (answer.error().code != EINPROGRESS) return Failure(answer.error());
+    if (std::chrono::steady_clock::now() > deadline)
+      return Failure(Error{ETIMEDOUT, answer.error().message});
+    std::this_thread::sleep_for(pause);
+  }
 }
 
 Result<ibv_ah_attr> Client::route(const ibv_ah_attr& address) {

@@ -14,14 +14,13 @@ namespace {
 constexpr u32 kMadSends = 64;
 constexpr u32 kSmiReceives = 256;
 constexpr u32 kGsiReceives = 512;
-constexpr size_t kMostSearches = 65'536;
+constexpr size_t kMostUnaddressed = 4096;
 
 }  // namespace
 
-Result<std::unique_ptr<SpecialQps>> SpecialQps::create(hw::Device& device, verbs::Pd& pd, u8 port,
-                                                       verbs::FindPeer find_peer) {
-  std::unique_ptr<SpecialQps> qps(new SpecialQps(device, pd, port));
-  qps->find_peer_ = std::move(find_peer);
+Result<std::unique_ptr<SpecialQps>> SpecialQps::create(EventLoop& loop, hw::Device& device,
+                                                       verbs::Pd& pd, u8 port) {
+  std::unique_ptr<SpecialQps> qps(new SpecialQps(loop, device, pd, port));
   const auto deepest = static_cast<u32>(pd.context().limits().max_qp_wr);
   const auto make = [&](verbs::QpType type, QpNumber qp, u32 receives) {
     return MadQueue::create(
@@ -80,29 +79,31 @@ Result<> SpecialQps::send(QpNumber qp, const Address& to, const ib::MadBuffer& m
     return qp0_->send(
         {TRY(verbs::make_smp_address_handle(pd_.context(), path)), ib::kSmiQp, 0, mad});
   }
-  if (device_.info().is_ethernet()) return send_on_ethernet(path, {{}, to.qp, to.qkey, mad});
+  if (device_.info().is_ethernet())
+    return send_on_ethernet({path, {{}, to.qp, to.qkey, mad}, Clock::now() + verbs::kPeerPatience});
   const auto handle = TRY(verbs::make_address_handle(pd_.context(), path));
   return TRY(gsi_sender(to.pkey_index))->send({handle, to.qp, to.qkey, mad});
 }
 
 // A MAD whose peer is not found is lost, as any may be.
-Result<> SpecialQps::send_on_ethernet(const ibv_ah_attr& path, MadQueue::Outgoing outgoing) {
-  if (path.is_global == 0) return fail(EINVAL, "port {} is Ethernet, so a MAD needs a GRH", port_);
-  if (searches_.size() >= kMostSearches)
-    return fail(ENOMEM, "{} MADs wait for their peers' MACs", kMostSearches);
-  const auto search = searches_.emplace(searches_.end());
-  auto asked = find_peer_(path, [=, this](const Result<verbs::RocePeer>& peer) mutable {
-    if (peer) {
-      ibv_ah_attr routed = path;
-      routed.grh.hop_limit = peer->hop_limit;
-      outgoing.to = verbs::make_address_handle(pd_.context(), routed, *peer);
-      (void)gsi_.at(0)->send(outgoing);
-    }
-    searches_.erase(search);
-  });
-  if (!asked) searches_.erase(search);
-  *search = TRY(std::move(asked));
+Result<> SpecialQps::send_on_ethernet(Unaddressed mad) {
+  if (mad.path.is_global == 0)
+    return fail(EINVAL, "port {} is Ethernet, so a MAD needs a GRH", port_);
+  const Result<verbs::RocePeer> peer = host_.find_peer(mad.path);
+  if (peer) {
+    mad.path.grh.hop_limit = peer->hop_limit;
+    mad.outgoing.to = verbs::make_address_handle(pd_.context(), mad.path, *peer);
+    return gsi_.at(0)->send(mad.outgoing);
+  }
+  if (peer.error().code != EINPROGRESS) return Failure(peer.error());
+  if (Clock::now() > mad.deadline || unaddressed_.size() >= kMostUnaddressed) return {};
+  unaddressed_.push_back(mad);
+  if (!retrying_.pending()) retrying_ = loop_.after(10ms, [this] { retry_unaddressed(); });
   return {};
+}
+
+void SpecialQps::retry_unaddressed() {
+  for (const Unaddressed& mad : std::exchange(unaddressed_, {})) (void)send_on_ethernet(mad);
 }
 
 // In place of the SL, the completion says which header the packet had: a GRH, IPv6's or IPv4's.

@@ -1,7 +1,6 @@
 // The Transceiver of a ConnectX port.
 #pragma once
 
-#include <list>
 #include <map>
 
 #include "hw/control/device.h"
@@ -12,8 +11,8 @@ namespace uhca::mad {
 
 class SpecialQps final : public Transceiver {
  public:
-  static Result<std::unique_ptr<SpecialQps>> create(hw::Device& device, verbs::Pd& pd, u8 port,
-                                                    verbs::FindPeer find_peer);
+  static Result<std::unique_ptr<SpecialQps>> create(EventLoop& loop, hw::Device& device,
+                                                    verbs::Pd& pd, u8 port);
 
   u8 port_number() const override { return port_; }
   bool has_qp0() const override { return qp0_ != nullptr; }
@@ -27,20 +26,28 @@ class SpecialQps final : public Transceiver {
   void forget_tables();
 
  private:
-  SpecialQps(hw::Device& device, verbs::Pd& pd, u8 port)
-      : device_(device), pd_(pd), host_(pd.context().host()), port_(port) {}
+  // A MAD on Ethernet waits so until its peer's MAC is known.
+  struct Unaddressed {
+    ibv_ah_attr path;
+    MadQueue::Outgoing outgoing;
+    Clock::time_point deadline;
+  };
+
+  SpecialQps(EventLoop& loop, hw::Device& device, verbs::Pd& pd, u8 port)
+      : loop_(loop), device_(device), pd_(pd), host_(pd.context().host()), port_(port) {}
   Result<MadQueue*> gsi_sender(u16 pkey_index);
-  Result<> send_on_ethernet(const ibv_ah_attr& path, MadQueue::Outgoing outgoing);
+  Result<> send_on_ethernet(Unaddressed mad);
+  void retry_unaddressed();
   GlobalRoute route_back_on_ethernet(const ibv_wc& wc, const ibv_grh& grh);
   Result<std::span<const u16>> pkeys();
   Result<Address> sender_of(QpNumber qp, const ibv_wc& wc, const ibv_grh& grh);
   MadQueue::Arrival arrival_on(QpNumber qp);
 
+  EventLoop& loop_;
   hw::Device& device_;
   verbs::Pd& pd_;
   verbs::Host& host_;
   u8 port_;
-  verbs::FindPeer find_peer_;
   Sink sink_;
   std::optional<bool> has_baseboard_agent_;  // It is unknown until a MAD of that class comes.
   // These copies of the port's tables are empty until a MAD needs them.
@@ -48,7 +55,8 @@ class SpecialQps final : public Transceiver {
   std::vector<ibv_gid> gids_;
   std::unique_ptr<MadQueue> qp0_;
   std::map<u16, std::unique_ptr<MadQueue>> gsi_;  // by P_Key index; the first is QP1 itself
-  std::list<ObserverToken> searches_;             // Each holds a MAD until its peer's MAC is found.
+  std::vector<Unaddressed> unaddressed_;
+  EventLoop::Handle retrying_;
 };
 
 }  // namespace uhca::mad

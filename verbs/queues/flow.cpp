@@ -19,7 +19,6 @@ FlowRule default_rule(bool multicast) {
 Result<> check_steering(const Context& context, const ibv_flow_attr& attr) {
   const Capabilities& caps = context.capabilities();
   const bool copies = (attr.flags & IBV_FLOW_ATTR_FLAGS_DONT_TRAP) != 0;
-  if (attr.comp_mask != 0) return fail(EINVAL, "comp_mask must be 0");
   TRY(context.check_port(attr.port));
   if (static_cast<u32>(attr.type) > IBV_FLOW_ATTR_SNIFFER) {
     return fail(EINVAL, "flow type {} is unknown", static_cast<u32>(attr.type));

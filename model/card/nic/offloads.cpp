@@ -109,6 +109,8 @@ std::vector<Frame> cut_large_send(ConstBytes send, size_t header_bytes, size_t m
   std::vector<Frame> frames;
   if (mss == 0 || header_bytes < ib::EthernetHeader::kUntaggedBytes) return frames;
   const ConstBytes payload = send.subspan(header_bytes);
+  constexpr size_t kMostFrames = 8192;  // TCP's least MSS stays below this on the longest send.
+  if (payload.size() > mss * kMostFrames) return frames;
   for (size_t offset = 0; offset < payload.size() || offset == 0; offset += mss) {
     const ConstBytes share = payload.subspan(offset, std::min(mss, payload.size() - offset));
     Frame frame = copy_of(send.first(header_bytes));

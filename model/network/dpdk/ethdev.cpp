@@ -58,7 +58,7 @@ class Ethdev final : public Ethernet {
     rte_pktmbuf_free_bulk(unsent_.data(), unsent_.size());
     if (port_ != RTE_MAX_ETHPORTS) {
       // A kernel's interface would otherwise stay promiscuous.
-      rte_eth_promiscuous_disable(port_);
+      if (made_promiscuous_) rte_eth_promiscuous_disable(port_);
       rte_eth_dev_stop(port_);
       rte_eth_dev_close(port_);
     }
@@ -94,7 +94,8 @@ class Ethdev final : public Ethernet {
     TRY(check(rte_eth_macaddr_get(port_, &address), "read the address of"));
     address_ = std::to_array(address.addr_bytes);
     TRY(check(rte_eth_dev_start(port_), "start"));
-    const int status = options.is_promiscuous ? rte_eth_promiscuous_enable(port_) : 0;
+    made_promiscuous_ = options.is_promiscuous;
+    const int status = made_promiscuous_ ? rte_eth_promiscuous_enable(port_) : 0;
     // A virtual device that has no such mode has no filter either.
     if (status == -ENOTSUP && is_virtual_device(options.device)) return {};
     return check(status, "take frames for every MAC on");
@@ -146,6 +147,7 @@ class Ethdev final : public Ethernet {
 
   u16 port_ = RTE_MAX_ETHPORTS;
   u16 mtu_ = 0;
+  bool made_promiscuous_ = false;
   MacAddress address_{};
   rte_mempool* pool_ = nullptr;
   std::vector<rte_mbuf*> unsent_;

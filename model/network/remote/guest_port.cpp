@@ -46,6 +46,12 @@ GuestPort::~GuestPort() {
   fabric_.set_frame_limit(port_, cards_frame_limit_);
 }
 
+// A guest that has stopped reading, as one does whose interface is down, holds up no other host.
+size_t GuestPort::packets_waiting() const {
+  constexpr Duration kPatience = 1s;
+  return waiting_.empty() || Clock::now() - last_taken_ > kPatience ? 0 : waiting_.size();
+}
+
 // Any other failure means that QEMU has gone, and the frame is lost.
 bool GuestPort::pass_on(ConstBytes frame) {
   return ::send(socket_.get(), frame.data(), frame.size(), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 ||
@@ -55,12 +61,14 @@ bool GuestPort::pass_on(ConstBytes frame) {
 void GuestPort::send(ConstBytes frame) {
   if (waiting_.empty()) {
     if (pass_on(frame)) return;
+    last_taken_ = Clock::now();
     loop_.change_events(watch_, EPOLLIN | EPOLLOUT);
   }
   if (waiting_.size() < kMostFramesForAGuest) waiting_.emplace_back(frame.begin(), frame.end());
 }
 
 void GuestPort::send_waiting() {
+  last_taken_ = Clock::now();
   while (!waiting_.empty() && pass_on(waiting_.front())) waiting_.pop_front();
   if (waiting_.empty()) loop_.change_events(watch_, EPOLLIN);
 }

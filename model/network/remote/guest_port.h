@@ -20,7 +20,7 @@ class GuestPort final : private RemoteCable {
 
   void send(ConstBytes frame) override;
   void offer_changed() override {}
-  size_t packets_waiting() const override { return waiting_.size(); }
+  size_t packets_waiting() const override;
 
   bool pass_on(ConstBytes frame);  // Returns false if the socket has no room.
   void send_waiting();
@@ -32,6 +32,7 @@ class GuestPort final : private RemoteCable {
   u16 cards_frame_limit_;
   Fd socket_;
   std::deque<std::vector<u8>> waiting_;
+  Clock::time_point last_taken_;  // The socket last had room then.
   EventLoop::Handle watch_;
 };
 

@@ -61,8 +61,9 @@ void Uplink::send(ConstBytes frame) {
 // The switches must not see a frame of ours come back. They would deliver it twice, and would learn
 // that its sender is outside.
 void Uplink::receive(ConstBytes frame) {
-  poller_.note_traffic();
   const auto header = ib::EthernetHeader::read(frame);
+  // The traffic of other stations is no reason to spin.
+  if (header && stations_.contains(ib::number_of(header->destination))) poller_.note_traffic();
   const auto own = header ? stations_.find(ib::number_of(header->source)) : stations_.end();
   if (own == stations_.end()) return fabric_.lead_in(port_, frame);
   if (!own->second.host || std::exchange(told_of_twin_, true)) return;

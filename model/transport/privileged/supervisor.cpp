@@ -84,20 +84,27 @@ void Supervisor::run_sends(Qp& qp) {
     alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
 }
 
-// No ACK paces an SQ, so it waits while the fabric is congested.
+// No ACK paces an SQ, so it slows to a frame a millisecond while the fabric is congested. It does
+// not stop, since the backlog may be on another host's way, and ARP must still get through.
 void Supervisor::run_raw_sends(Qp& qp) {
   constexpr u32 kFramesPerTurn = 32;  // A receiver in the daemon has its turn after this many.
   Step step = Step::kDone;
   const bool congested = core_.engine.network().congested();
-  for (u32 sent = 0; step == Step::kDone && sent < kFramesPerTurn && !congested;) {
+  u32 allowed = kFramesPerTurn;
+  if (Clock::time_point& last = notes_[qp.number].last_trickle; congested) {
+    allowed = std::min<u64>((Clock::now() - last) / 1ms, kFramesPerTurn);
+    if (allowed != 0) last = Clock::now();
+  }
+  for (u32 sent = 0; step == Step::kDone && sent < allowed;) {
     u32 frames = 0;
     step = frame_sender_->send_head(qp, frames);
     sent += std::max(frames, 1U);
   }
   if (step == Step::kRefused) return fail_send(qp);
   release_sends(qp);
+  if (step == Step::kEmpty) return;
   if (congested) return stall(core_.worker, core_.state, qp);
-  if (step != Step::kEmpty) alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
+  alert(core_.worker, core_.state, core_.state.alerted_qps, qp.number);
 }
 
 void Supervisor::receive_response(Qp& qp, const Packet& response) {

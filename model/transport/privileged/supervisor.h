@@ -42,6 +42,7 @@ class Supervisor {
     bool established = false;
     bool in_error = false;
     u32 signs_of_life = 0;
+    Clock::time_point last_trickle;
     std::string last_drop;
     std::optional<DaemonWire> wire;
     OverdueWatch watch;

@@ -88,6 +88,11 @@ class Ports(Ethernet):
         self.assertIn("fd00::7", self.gids("host0").values())
         self.ping_pong("host1", "host0", "10.1.0.2")
 
+    def test_a_gateway_that_no_port_is_near(self):
+        run = ("run", "--link-layer", "ethernet", "--gateway", "10.0.0.254", "--ip")
+        self.assertIn("in no port's network", self.uhca(*run, "10.0.0.1", "--", "true"))
+        self.assertEqual(self.uhca(*run, "10.0.0.1/24", "--", "true"), "")
+
     def test_bad_options(self):
         ethernet = ("--link-layer", "ethernet")
         for options, cause in [

@@ -162,6 +162,7 @@ TEST_F(WaysOut, AGuestTakesTheCardsPlaceAndASlowOneLosesNothing) {
   for (size_t payload = 100; payload < 1100; ++payload)
     send("host1", frame(mac("host1"), mac("host0"), payload));
   EXPECT_TRUE(fabric->congested());
+  await([&] { return !fabric->congested(); });  // A guest that reads nothing is not waited for.
   FrameBytes in(2000);
   for (ssize_t length = 114; length < 1114; loop->run_once({}))
     ASSERT_EQ(read(guest.get(), in.data(), in.size()), length++);

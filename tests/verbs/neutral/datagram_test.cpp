@@ -1,5 +1,7 @@
 // UD, address handles and multicast.
+#include <atomic>
 #include <cstring>
+#include <thread>
 
 #include "tests/support/fixture.h"
 
@@ -62,6 +64,24 @@ TEST_F(Datagrams, AWrongQkeyOrQpIsDroppedInSilence) {
   // A Q_Key with its top bit set stands for the sender's own.
   run(a, Request(IBV_WR_SEND, {}).to(address, b.qp->qp_num, 0x80000000));
   await_success(b.receives());
+}
+
+TEST_F(Datagrams, TheSearchForAnAbsentPeerHoldsUpNoOtherThread) {
+  ibv_ah_attr absent = address_for(context_, 0x7ff);
+  std::atomic<bool> has_ended = false;
+  int error = 0;
+  std::thread searcher([&] {
+    ibv_ah* made = ibv_create_ah(pd_, &absent);
+    error = made != nullptr ? ibv_destroy_ah(made) : errno;
+    has_ended = true;
+  });
+  std::this_thread::sleep_for(kQuiet);
+  own(ibv_alloc_pd(context_), ibv_dealloc_pd);
+  const bool came_first = !has_ended;
+  searcher.join();
+  // InfiniBand asks nobody.
+  EXPECT_EQ(error, is_ethernet() ? ETIMEDOUT : 0);
+  EXPECT_TRUE(came_first || !is_ethernet());
 }
 
 TEST_F(Datagrams, AnEmptyPkeyReachesNobody) {

@@ -51,6 +51,29 @@ class Flows : public testing::Test {
   u64 seed_ = 0;
 };
 
+// Linux's limit is the card's too, but its errno is firmware's.
+class FlowLimits : public Flows {};
+
+TEST_F(FlowLimits, OneMatchServesOnlySoManyQps) {
+  const Device device;
+  const auto cq = device.create_cq(1);
+  std::vector<Owned<ibv_qp>> qps;
+  std::vector<Owned<ibv_flow>> flows;
+  for (ibv_flow_attr rule{.type = IBV_FLOW_ATTR_ALL_DEFAULT, .port = 1}; flows.size() < 1000;) {
+    ibv_qp_init_attr shape{.send_cq = cq.get(),
+                           .recv_cq = cq.get(),
+                           .cap = {.max_recv_wr = 1, .max_recv_sge = 1},
+                           .qp_type = IBV_QPT_RAW_PACKET};
+    ibv_qp* qp = qps.emplace_back(ibv_create_qp(device.pd(), &shape), ibv_destroy_qp).get();
+    ASSERT_NE(qp, nullptr);
+    ibv_flow* flow = ibv_create_flow(qp, &rule);
+    if (flow == nullptr) break;
+    flows.emplace_back(flow, ibv_destroy_flow);
+  }
+  EXPECT_EQ(errno, ENOSPC);
+  EXPECT_EQ(flows.size(), 256U);
+}
+
 TEST_F(Flows, MatchEthernetHeaders) {
   const auto eth = [](ibv_flow_eth_filter value, ibv_flow_eth_filter mask) {
     return Rule().with(IBV_FLOW_SPEC_ETH, ibv_flow_spec_eth{.val = value, .mask = mask});

@@ -70,6 +70,13 @@ class Hardships(OnEthernet, rdma_cm.Pairs):
             self.check_transfers(*pair)
             self.uhca("node", "on", spine)
 
+    def test_a_backlog_on_one_cable_does_not_stop_arp_elsewhere(self):
+        self.up("--topology", "fat-tree:4,2")
+        self.uhca("link", "fault", "host0:1", "--delay", "60s")
+        macs = "-B 00:02:c9:10:00:01 -E 00:02:c9:10:00:05"
+        self.on("host0", f"timeout 60 raw_ethernet_bw --client -F -n 600 -s 64 {macs}")
+        self.both_ends("ibv_rc_pingpong -g 3 -n 1", "host6", "host7")
+
     def test_strict(self):
         self.up("--strict")
         self.check_transfers(*self.pair())
