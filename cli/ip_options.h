@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "daemon/fabric/options.h"
 #include "daemon/ip/address_book.h"
 
 namespace uhca::cli {

@@ -189,7 +189,8 @@ Result<> Sysfs::refresh(device::Hca& hca, std::string_view file) {
     } else if (file.contains("/hw_counters")) {
       TRY(put_q_counters(hca, port));
     } else if (file.contains("/gids/") || file.contains("/gid_attrs/")) {
-      TRY(put_gids(hca, port));
+      // On Ethernet the table changes only with an event, and programs read all of it.
+      if (!hca.device().info().is_ethernet()) TRY(put_gids(hca, port));
     } else {
       TRY(put_state(hca, port));
     }

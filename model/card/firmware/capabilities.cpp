@@ -181,8 +181,8 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
     describe_roce(set.roce);
     describe_raw_queues(set, quirks.small_capabilities);
     describe_steering(set.flow_table);
+    Cap::NumVhcaPorts::set(set.general, 1);
   }
-  if (quirks.ethernet) Cap::NumVhcaPorts::set(set.general, 1);
   if (quirks.eswitch) {
     // Linux 6.1 crashes on a card with the first and not the second. The group has one function.
     set_flags<Cap::EswitchManager, Cap::VportGroupManager>(set.general);
