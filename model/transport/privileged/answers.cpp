@@ -28,8 +28,8 @@ Step Answers::execute(Request& request, ConstBytes payload, Response& response) 
     silenced_ &= response.duplicate;
     if (request.operation == Operation::kRead || response.has_original) {
       owe({request, original, response.duplicate});
-    } else {
-      ack_due_ |= request.ack_request || response.duplicate;
+    } else if (request.ack_request || response.duplicate) {
+      ack_due_ = request.psn;
     }
   }
   return step;
@@ -50,6 +50,7 @@ void Answers::count_execution(const Request& request, const Response& response) 
 // A request that comes again takes the place of what was left of its reply.
 void Answers::owe(Reply reply) {
   constexpr size_t kMostReplies = 2 << kLogMaxReadsInFlight;
+  if (!reply.repeated) reply_end_ = reply.end();
   const auto later = std::ranges::find_if(
       replies_, [&](const Reply& other) { return !psn_before(other.end(), reply.end()); });
   if (later != replies_.end() && later->end() == reply.end()) {
@@ -57,6 +58,13 @@ void Answers::owe(Reply reply) {
   } else if (!reply.repeated || replies_.size() < kMostReplies) {
     replies_.insert(later, reply);
   }
+}
+
+// An ACK names the newest packet that has been executed. But Linux's rxe takes an ACK that names a
+// READ or an atomic for its reply, and so if the reply was lost, completes it with nothing fetched.
+u32 Answers::psn_to_acknowledge() const {
+  const u32 next = qp_.sequence.load().psn();
+  return qp_.attributes.path.is_roce && next == reply_end_ ? *ack_due_ : psn_add(next, kPsnMask);
 }
 
 bool Answers::owes_read() const {
@@ -79,7 +87,7 @@ Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Res
       refused = reply.rest;
       replies_.clear();
       nak_.reset();
-      ack_due_ = false;
+      ack_due_.reset();
       return Step::kRefused;
     }
   }
@@ -87,8 +95,8 @@ Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Res
     packets.push_back(response_from(adapter_, qp_, PacketKind::kAcknowledge, psn, syndrome));
   };
   if (const auto nak = std::exchange(nak_, std::nullopt)) acknowledge(nak->psn, nak->syndrome);
-  if (std::exchange(ack_due_, false))
-    acknowledge(psn_add(qp_.sequence.load().psn(), kPsnMask), kAckWithoutCredits);
+  if (ack_due_) acknowledge(psn_to_acknowledge(), kAckWithoutCredits);
+  ack_due_.reset();
   return Step::kDone;
 }
 

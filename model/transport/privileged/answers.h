@@ -40,6 +40,7 @@ class Answers {
 
   void count_execution(const Request& request, const Response& response);
   void owe(Reply reply);
+  u32 psn_to_acknowledge() const;
   Step take_read(Reply& reply, u32 most, std::vector<Packet>& packets, Response& response);
 
   Worker& worker_;
@@ -47,7 +48,8 @@ class Answers {
   Qp& qp_;
   std::vector<Reply> replies_;
   std::optional<Nak> nak_;
-  bool ack_due_ = false;
+  std::optional<u32> ack_due_;    // The packet with this PSN was the last to call for an ACK.
+  std::optional<u32> reply_end_;  // This PSN follows the newest READ or atomic.
   bool silenced_ = false;  // The responder has made a NAK, and waits for the packet that it names.
 };
 

@@ -109,7 +109,7 @@ TEST_F(WaysOut, SwitchesLearnStationsOutsideAndKeepLocalFramesIn) {
   send("host7", frame(mac("host7"), kStranger));
   EXPECT_EQ(near.size(), 1U) << "the frame was flooded";
   send("host7", frame(mac("host7"), mac("host0")));
-  EXPECT_EQ(wire->sent, std::vector{frame(mac("host7"), kStranger)});
+  EXPECT_EQ(wire->sent, std::vector<FrameBytes>{frame(mac("host7"), kStranger)});
 }
 
 TEST_F(WaysOut, AnEchoIsNeitherDeliveredNorLearned) {
@@ -133,7 +133,7 @@ TEST_F(WaysOut, TheUplinkKeepsToThePortsMtuAndFollowsItsLink) {
   start(default_topology());
   for (const size_t payload : {1001, 1000, 1400})
     send("host0", frame(mac("host0"), kStranger, payload));
-  EXPECT_EQ(wire->sent, std::vector{frame(mac("host0"), kStranger, 1000)});
+  EXPECT_EQ(wire->sent, std::vector<FrameBytes>{frame(mac("host0"), kStranger, 1000)});
   ASSERT_EQ(told.size(), 1U);
   EXPECT_TRUE(told[0].contains("needs an MTU of 1001"));
   for (const bool is_plugged : {false, true}) {

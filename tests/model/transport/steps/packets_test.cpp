@@ -288,6 +288,27 @@ TEST_P(Steps, AnAtomicWhoseReplyIsLostHappensOnce) {
   EXPECT_EQ(counted(QCounter::kDuplicateRequests), 2U);
 }
 
+// Linux's rxe would complete the READ or the atomic on such an ACK, with nothing fetched.
+TEST_P(Steps, OnEthernetNoAckHasThePsnOfARequestThatNeedsAReply) {
+  const auto ack_after = [this](const Packets& requests) {
+    for (const Packet& packet : requests) {
+      Response response{};
+      Request request = *request_in(packet, 1, 8);
+      EXPECT_EQ(answers_.execute(request, packet.payload, response), Step::kDone);
+    }
+    theirs_.attributes.path.is_roce = true;
+    const Packets responses = give_responder({});
+    theirs_.attributes.path.is_roce = false;
+    EXPECT_EQ(responses.back().kind, PacketKind::kAcknowledge);
+    return psns(responses).back();
+  };
+  const Packets requests = post({write(1), read(2), write(1), kAddOne, write(1)});
+  EXPECT_EQ(ack_after({requests[0], requests[1]}), 0U);
+  EXPECT_EQ(ack_after({requests[0]}), 0U);
+  EXPECT_EQ(ack_after({requests[2], requests[3]}), 3U);
+  EXPECT_EQ(ack_after({requests[4], requests[0]}), 5U);
+}
+
 TEST_P(Steps, TheRequesterKeepsToItsDepthAndToFences) {
   BareWork fenced = write(1);
   fenced.flags |= MLX5_WQE_CTRL_FENCE;
