@@ -62,9 +62,9 @@ void Answers::owe(Reply reply) {
 
 // An ACK names the newest packet that has been executed. But Linux's rxe takes an ACK that names a
 // READ or an atomic for its reply, and so if the reply was lost, completes it with nothing fetched.
-u32 Answers::psn_to_acknowledge() const {
-  const u32 next = qp_.sequence.load().psn();
-  return qp_.attributes.path.is_roce && next == reply_end_ ? *ack_due_ : psn_add(next, kPsnMask);
+// On Ethernet the ACK then names the packet that called for it, unless a later reply does its work.
+bool Answers::must_ack_earlier_packet() const {
+  return ack_due_ && qp_.attributes.path.is_roce && qp_.sequence.load().psn() == reply_end_;
 }
 
 bool Answers::owes_read() const {
@@ -76,6 +76,7 @@ Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Res
   for (; !replies_.empty(); replies_.erase(replies_.begin())) {
     Reply& reply = replies_.front();
     if (packets.size() >= most) return Step::kDone;
+    if (must_ack_earlier_packet() && psn_before(*ack_due_, reply.rest.psn)) ack_due_.reset();
     if (is_atomic(reply.rest.operation)) {
       packets.push_back(
           response_from(adapter_, qp_, PacketKind::kAtomicAcknowledge, reply.rest.psn));
@@ -95,7 +96,8 @@ Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Res
     packets.push_back(response_from(adapter_, qp_, PacketKind::kAcknowledge, psn, syndrome));
   };
   if (const auto nak = std::exchange(nak_, std::nullopt)) acknowledge(nak->psn, nak->syndrome);
-  if (ack_due_) acknowledge(psn_to_acknowledge(), kAckWithoutCredits);
+  const u32 newest = psn_add(qp_.sequence.load().psn(), kPsnMask);
+  if (ack_due_) acknowledge(must_ack_earlier_packet() ? *ack_due_ : newest, kAckWithoutCredits);
   ack_due_.reset();
   return Step::kDone;
 }

@@ -40,7 +40,7 @@ class Answers {
 
   void count_execution(const Request& request, const Response& response);
   void owe(Reply reply);
-  u32 psn_to_acknowledge() const;
+  bool must_ack_earlier_packet() const;
   Step take_read(Reply& reply, u32 most, std::vector<Packet>& packets, Response& response);
 
   Worker& worker_;

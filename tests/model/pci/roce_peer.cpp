@@ -62,7 +62,7 @@ struct Step {
 };
 
 struct Plan {
-  explicit Plan(u64 seed) : seed(seed) {
+  Plan(u64 seed, bool is_lossy) : seed(seed) {
     constexpr std::array kOpcodes{IBV_WR_SEND,
                                   IBV_WR_SEND_WITH_IMM,
                                   IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -82,6 +82,9 @@ struct Plan {
       step.swap = random();
       step.original = counter;
       if (step.is_atomic()) step.length = sizeof(u64);
+      // Linux 6.12's rxe cannot repeat a READ that is empty, or that follows an empty WRITE or
+      // READ.
+      if (is_lossy && !step.is_send() && step.length == 0) step.length = 7;
       step.offset = step.is_atomic() ? align_up(next, sizeof(u64)) : next;
       next = step.offset + step.length + 5;  // Padding that is written would show in the gap.
       if (step.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) counter += step.operand;
@@ -97,8 +100,10 @@ struct Plan {
 
 class RoceEnd {
  public:
-  RoceEnd(const std::string& own, const std::string& peer, u64 seed)
-      : ours_(2 * seed + (own < peer ? 1 : 0)), theirs_(ours_.seed ^ 1) {
+  RoceEnd(const std::string& own, const std::string& peer, u64 seed, bool is_lossy)
+      : is_lossy_(is_lossy),
+        ours_(2 * seed + (own < peer ? 1 : 0), is_lossy),
+        theirs_(ours_.seed ^ 1, is_lossy) {
     path_.grh.dgid = parse_gid(peer);
     ibv_gid_entry entry{};
     while (ibv_query_gid_ex(device_.context(), 1, path_.grh.sgid_index, &entry, 0) != 0 ||
@@ -139,7 +144,7 @@ class RoceEnd {
     std::cout << kRequests << " requests are right\n";
   }
 
-  void trade_datagrams(bool is_lossy) {
+  void trade_datagrams() {
     constexpr u64 kSlot = kGrhBytes + kPathMtu;
     const auto length_of = [](u32 number) { return number * kPathMtu / (kDatagrams - 1); };
     const Endpoint end(device_, {kSlot * (kDatagrams + 2), kDatagrams, 2 * kDatagrams, IBV_QPT_UD});
@@ -159,7 +164,7 @@ class RoceEnd {
                           .ah = ah.get()});
     }
 
-    const u32 least = is_lossy ? kDatagrams * 9 / 10 : kDatagrams;
+    const u32 least = is_lossy_ ? kDatagrams * 9 / 10 : kDatagrams;
     for (u32 sent = 0, received = 0, next = 0; sent < kDatagrams || received < least;) {
       ibv_wc completion = await_success(end.cq.get());
       if (completion.opcode != IBV_WC_RECV) {
@@ -237,6 +242,7 @@ class RoceEnd {
   }
 
   Device device_;
+  bool is_lossy_;
   Plan ours_;
   Plan theirs_;
   ibv_ah_attr path_{.grh = {.hop_limit = 64}, .is_global = 1, .port_num = 1};
@@ -248,9 +254,10 @@ class RoceEnd {
 int main(int argc, char** argv) try {
   alarm(300);
   uhca::test::require(argc == 6, "reading five arguments");
-  uhca::test::RoceEnd end(argv[1], argv[2], std::stoull(argv[3]));
+  uhca::test::RoceEnd end(argv[1], argv[2], std::stoull(argv[3]),
+                          std::string_view(argv[5]) == "lossy");
   end.converse(std::stoi(argv[4]));
-  end.trade_datagrams(std::string_view(argv[5]) == "lossy");
+  end.trade_datagrams();
 } catch (const std::exception& error) {
   std::cerr << "roce_peer: " << error.what() << '\n';
   return 1;

@@ -33,9 +33,11 @@ class BesideRxe(unittest.TestCase):
                 self.rxe.type(await_line(peer, "^@peer"))
                 print(line, end="", file=peer.stdin, flush=True)
 
-        printed = self.rxe.run(
-            f"'{built('roce_peer')}' {theirs} {ours} {seed} 14 {way}", on_line=relay
-        )
+        command = f"'{built('roce_peer')}' {theirs} {ours} {seed} 14 {way}"
+        try:
+            printed = self.rxe.run(command, on_line=relay)
+        except AssertionError as failure:
+            raise AssertionError(f"{failure}\nOur end: {finish(peer, None)}") from None
         self.assertIn("datagrams are right", printed)
         self.assertIn("datagrams are right", finish(peer))
 

@@ -290,7 +290,7 @@ TEST_P(Steps, AnAtomicWhoseReplyIsLostHappensOnce) {
 
 // Linux's rxe would complete the READ or the atomic on such an ACK, with nothing fetched.
 TEST_P(Steps, OnEthernetNoAckHasThePsnOfARequestThatNeedsAReply) {
-  const auto ack_after = [this](const Packets& requests) {
+  const auto answers_to = [this](const Packets& requests) {
     for (const Packet& packet : requests) {
       Response response{};
       Request request = *request_in(packet, 1, 8);
@@ -299,14 +299,14 @@ TEST_P(Steps, OnEthernetNoAckHasThePsnOfARequestThatNeedsAReply) {
     theirs_.attributes.path.is_roce = true;
     const Packets responses = give_responder({});
     theirs_.attributes.path.is_roce = false;
-    EXPECT_EQ(responses.back().kind, PacketKind::kAcknowledge);
-    return psns(responses).back();
+    return psns(responses);
   };
   const Packets requests = post({write(1), read(2), write(1), kAddOne, write(1)});
-  EXPECT_EQ(ack_after({requests[0], requests[1]}), 0U);
-  EXPECT_EQ(ack_after({requests[0]}), 0U);
-  EXPECT_EQ(ack_after({requests[2], requests[3]}), 3U);
-  EXPECT_EQ(ack_after({requests[4], requests[0]}), 5U);
+  EXPECT_EQ(answers_to({requests[0], requests[1]}), (Psns{1, 2}));
+  EXPECT_EQ(answers_to({requests[0]}), Psns{0});
+  EXPECT_EQ(answers_to({requests[2], requests[3]}), Psns{4});
+  EXPECT_EQ(answers_to({requests[0], requests[1], requests[2]}), (Psns{1, 2, 3}));
+  EXPECT_EQ(answers_to({requests[4], requests[0]}), Psns{5});
 }
 
 TEST_P(Steps, TheRequesterKeepsToItsDepthAndToFences) {
