@@ -23,6 +23,28 @@ bool is_virtual_device(const std::string& device) {
   return device.starts_with("net_") || device.starts_with("eth_");
 }
 
+// These two drivers refuse to be told of a long MTU, and carry whatever fits their buffers.
+bool needs_no_mtu(const std::string& device) {
+  return device.starts_with("net_af_packet") || device.starts_with("net_memif");
+}
+
+// A buffer holds a frame with its headers, and those that the kernel's packet ring adds.
+u16 buffer_bytes(u16 mtu) {
+  constexpr size_t kHeaders = 128;
+  const size_t bytes = mtu + kHeaders;
+  return bytes <= RTE_MBUF_DEFAULT_DATAROOM ? RTE_MBUF_DEFAULT_DATAROOM
+                                            : align_up(bytes, kPageSize);
+}
+
+std::string device_arguments(const EthdevOptions& options) {
+  const u16 bytes = buffer_bytes(options.mtu);
+  if (!options.device.starts_with("net_af_packet") || options.device.contains("sz=") ||
+      bytes == RTE_MBUF_DEFAULT_DATAROOM) {
+    return options.device;
+  }
+  return fmt::format("{0},framesz={1},blocksz={1}", options.device, bytes);
+}
+
 // By default the daemon shares no file with other DPDK programs, and takes huge pages only for a
 // device that does DMA.
 std::vector<std::string> eal_arguments(const EthdevOptions& options) {
@@ -32,7 +54,7 @@ std::vector<std::string> eal_arguments(const EthdevOptions& options) {
                                  "--log-level=error",
                                  fmt::format("--lcores=0@{}", sched_getcpu()),
                                  is_virtual ? "--vdev" : "-a",
-                                 options.device};
+                                 device_arguments(options)};
   const char* memory = is_virtual ? "--no-pci --no-huge --no-shconf -m 64" : "--in-memory";
   std::istringstream rest(options.eal.empty() ? memory : options.eal);
   for (std::string word; rest >> word;) words.push_back(word);
@@ -78,12 +100,13 @@ class Ethdev final : public Ethernet {
     }
     mtu_ = options.mtu;
     const int socket = rte_eth_dev_socket_id(port_);
-    const u16 room = std::max<u16>(RTE_MBUF_DEFAULT_BUF_SIZE, mtu_ + 2 * RTE_PKTMBUF_HEADROOM);
+    const u16 room = buffer_bytes(mtu_) + RTE_PKTMBUF_HEADROOM;
     pool_ = rte_pktmbuf_pool_create("uhca", kBuffers, 2 * kBurst, 0, room, SOCKET_ID_ANY);
     TRY(check(pool_ != nullptr ? 0 : -rte_errno, "allocate buffers for"));
 
     rte_eth_conf configuration{};
-    configuration.rxmode.mtu = std::max<u32>(mtu_, RTE_ETHER_MTU);
+    configuration.rxmode.mtu =
+        std::max<u32>(needs_no_mtu(options.device) ? 0 : mtu_, RTE_ETHER_MTU);
     TRY(check(rte_eth_dev_configure(port_, 1, 1, &configuration), "set this MTU and one queue on"));
     u16 receives = kDescriptors;
     u16 sends = kDescriptors;

@@ -9,7 +9,7 @@ from subnet import SMALL_TREE
 # The first part's uplink is at a switch, and the second's at its only host.
 PARTS = ["leaf[01],spine0,host[0-3]", "host7"]
 ETHERNET = ("--link-layer", "ethernet")
-PINGPONG = "ibv_rc_pingpong -g 3 -c -e -n 20 -s 70000"
+PINGPONG = "ibv_rc_pingpong -g 3 -m 4096 -c -e -n 20 -s 70000"
 RPING = "rping -V -v -C 3 -S 5000"
 
 
@@ -26,7 +26,7 @@ class TwoParts(unittest.TestCase):
     def start_part(cls, side: int) -> Sandbox:
         fabric = cls.enterClassContext(Sandbox())
         part = ("--topology", SMALL_TREE, "--local", PARTS[side], "--ip", f"10.0.0.{side + 1}/24")
-        cable = ("--dpdk", f"net_af_packet0,iface=cable{side}")
+        cable = ("--dpdk", f"net_af_packet0,iface=cable{side}", "--mtu", "4200")
         fabric.succeed(*cls.enter(side), fabric.command, "up", *ETHERNET, *part, *cable)
         return fabric
 
@@ -40,7 +40,7 @@ class TwoParts(unittest.TestCase):
             cls.namespaces.append(holder.pid)
         cls.inside(0, f"ip link add cable0 type veth peer name cable1 netns {cls.namespaces[1]}")
         for side in range(2):
-            cls.inside(side, f"ip link set cable{side} up")
+            cls.inside(side, f"ip link set cable{side} mtu 4200 up")
         cls.first, cls.second = cls.start_part(0), cls.start_part(1)
 
     def test_a_kernel_on_the_wire_pings_hosts_that_have_run_nothing(self) -> None:
@@ -49,7 +49,7 @@ class TwoParts(unittest.TestCase):
         for address in ("10.0.0.9/24", "198.19.0.9/16", "fd75:6863:6100::9/64 nodad"):
             self.inside(1, f"ip address add {address} dev cable1")
         for address in ("10.0.0.1", "198.19.0.3", "fd75:6863:6100::2"):
-            self.inside(1, f"ping -c 1 -w 60 -s 1400 {address}")
+            self.inside(1, f"ping -c 1 -w 60 -s 4000 {address}")
         self.assertNotIn("198.19.0.9", self.first.uhca("status", "--json"))
 
     def test_rc_is_plain_roce_on_the_wire(self) -> None:
