@@ -69,8 +69,9 @@ def ucx_over_verbs(ordinary: Fabric) -> list[Case]:
 
 
 def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
-    """Both fabrics have their default MTUs, and perftest picks RoCE v2 over IPv4 by itself."""
-    runs: dict[str, Callable[[Fabric], Measure]] = {}
+    """Both fabrics have their default MTUs. A datagram on Ethernet always brings its receiver a
+    GRH, so those on InfiniBand have one too."""
+    pairs: dict[str, tuple[Measure, Measure]] = {}
     for program, size, options in [
         ("ib_write_lat", 8, ()),
         ("ib_send_lat", 8, ()),
@@ -83,26 +84,22 @@ def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
         ("ib_read_bw", KIB64, ()),
         ("ib_send_bw", KIB64, ()),
     ]:
-        name = " ".join([program, *options, f"{size} B"])
-        runs[name] = partial(perftest_on, program, size, options)
+        with_grh = ("-x", "0") if "UD" in options else ()
+        pairs[" ".join([program, *options, f"{size} B"])] = (
+            measure(roce.perftest, program, size, *options, "-x", "3"),
+            measure(infiniband.perftest, program, size, *options, *with_grh),
+        )
     for test, size in [("tag_lat", 8), ("tag_bw", 1 << 20)]:
-        runs[f"UCX rc_verbs {test} {size} B"] = partial(ucx_on, test, size)
+        pairs[f"UCX rc_verbs {test} {size} B"] = (
+            measure(roce.ucx, test, size, "rc_verbs,ud_verbs"),
+            measure(infiniband.ucx, test, size, "rc_verbs,ud_verbs"),
+        )
     cases = []
-    for name, on in runs.items():
+    for name, (ours, peer) in pairs.items():
         latency = "_lat" in name
         target = 1.1 if latency else 0.9
-        cases.append(
-            Case(f"Ethernet {name}", on(roce), "InfiniBand", on(infiniband), latency, target)
-        )
+        cases.append(Case(f"Ethernet {name}", ours, "InfiniBand", peer, latency, target))
     return cases
-
-
-def perftest_on(program: str, size: int, options: tuple[str, ...], fabric: Fabric) -> Measure:
-    return partial(fabric.perftest, program, size, *options)
-
-
-def ucx_on(test: str, size: int, fabric: Fabric) -> Measure:
-    return partial(fabric.ucx, test, size, "rc_verbs,ud_verbs")
 
 
 def harder_cases(fabric: Fabric, delayed: Fabric, strict: Fabric) -> list[Case]:

@@ -9,8 +9,9 @@ namespace uhca::model {
 
 struct Buffer;
 
-// A *segment* is a run of at most this many consecutive packets of one message. The limit bounds
-// what a worker that has lost its lease must do again.
+// A *segment* is a run of at most this many consecutive packets of one message, or on Ethernet
+// of as many bytes as those hold at the largest MTU. The limit bounds what a worker that has lost
+// its lease must do again.
 inline constexpr u32 kSegmentPackets = 64;
 inline constexpr u32 kGsiQkey = 0x80010000;
 

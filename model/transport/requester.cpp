@@ -139,7 +139,9 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   Callee callee{};
   STEP(find_callee(request, key, callee));
   STEP(check_start(worker_, wqe, head()));
-  cut_segment(qp_, wqe, send_.head_psn, send_.delivered, kSegmentPackets);
+  // Ethernet's usual MTU is small, so there a call takes as many bytes as at the largest MTU.
+  const u32 shift = request.ethernet ? IBV_MTU_4096 - qp_.attributes.mtu : 0;
+  cut_segment(qp_, wqe, send_.head_psn, send_.delivered, kSegmentPackets << shift);
 
   Response response;
   const Step step = respond(worker_, *callee.adapter, *callee.qp, request, response);
