@@ -31,7 +31,6 @@ struct Request {
   Lid dlid;
   u16 pkey;
   std::optional<Grh> grh;
-  std::optional<Encapsulation> ethernet;
   QpNumber dest_qp;
 
   u32 psn;
@@ -53,6 +52,8 @@ struct Request {
   // The payload comes from here, or the reply to a READ or an atomic goes here.
   const Buffer* buffer;
   u32 offset;
+
+  std::optional<Encapsulation> ethernet;  // It comes last, out of InfiniBand's way.
 };
 
 constexpr Transport transport_of(Service service) {

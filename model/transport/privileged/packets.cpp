@@ -94,7 +94,6 @@ void add_extended_headers(const Request& request, Packet& packet) {
                  .dlid = packet.dlid,
                  .pkey = packet.pkey,
                  .grh = packet.grh,
-                 .ethernet = packet.ethernet,
                  .dest_qp = packet.dest_qp,
                  .psn = packet.psn & kPsnMask,
                  .packets = read ? packets_for(packet.dma_length, log_mtu) : 1,
@@ -110,7 +109,8 @@ void add_extended_headers(const Request& request, Packet& packet) {
                  .compare = packet.compare,
                  .unanswered = 0,
                  .buffer = nullptr,
-                 .offset = 0};
+                 .offset = 0,
+                 .ethernet = packet.ethernet};
 }
 
 Step make_packet(Worker& worker, const Qp& qp, const Request& request, Packet& packet) {
