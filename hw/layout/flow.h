@@ -9,12 +9,9 @@ inline constexpr u8 kNicReceiveTable = 0;  // TableType
 
 struct FteMatchSetLyr24 : Sized<0x40> {
   using Smac4716 = Field<0x0, 32>;
-  using Smac150 = Field<0x20, 16>;
   using Ethertype = Field<0x30, 16>;
   using Dmac4716 = Field<0x40, 32>;
-  using Dmac150 = Field<0x60, 16>;
   using FirstPrio = Field<0x70, 3>;
-  using FirstCfi = Field<0x73, 1>;
   using FirstVid = Field<0x74, 12>;
   using IpProtocol = Field<0x80, 8>;
   using IpDscp = Field<0x88, 6>;

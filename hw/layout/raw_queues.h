@@ -17,7 +17,6 @@ struct DeallocTransportDomainIn : Input<Opcode::kDeallocTransportDomain, 0x10> {
 };
 
 struct Tisc : Sized<0xa0> {
-  using Prio = Field<0xc, 4>;
   using TransportDomain = Field<0x128, 24>;
 };
 

@@ -12,7 +12,6 @@ inline constexpr u16 kArmXrcSrq = 1;     // ARM_XRC_SRQ's OpMod
 struct Wq : Sized<0xc0> {
   using WqType = Field<0x0, 4>;
   using WqSignature = Field<0x4, 1>;
-  using EndPaddingMode = Field<0x5, 2>;
   using PageOffset = Field<0x2b, 5>;
   using Lwm = Field<0x30, 16>;
   using Pd = Field<0x48, 24>;
