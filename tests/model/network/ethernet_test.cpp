@@ -97,6 +97,7 @@ class Bridges : public FabricRig {
     fabric->transmit(port(host(from)), ib::plain_frame(frame).value());
     settle();
     std::vector<size_t> copies;
+    copies.reserve(kHosts);
     for (auto& [node, each] : adapters) copies.push_back(std::exchange(each.packets, {}).size());
     return copies;
   }

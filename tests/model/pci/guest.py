@@ -42,7 +42,7 @@ class Guest(Sandbox):
     def start_vm(self, driver: str, kernel: str | None, node: str) -> None:
         options = ["--driver", driver, "--node", node, "--network"]
         if driver != "rxe":
-            options += ["--trace", self.home / "trace"]
+            options += ["--trace", str(self.home / "trace")]
         if kernel:
             options += ["--kernel", kernel]
         self.vm = self.start(self.command, "vm", *options, "--", "bash", errors="replace")
