@@ -130,10 +130,8 @@ class DoctorCommand final : public Command {
     check_iommu(findings);
     check_memlock(findings);
     if (cards.empty()) {
-      findings.bad(
-          "card",
-          "there is no ConnectX-5, -6 or -7 with InfiniBand; the software fabric needs none:",
-          {"uhca run -- ibv_devinfo"});
+      findings.bad("card", "there is no ConnectX-5, -6 or -7; the software fabric needs none:",
+                   {"uhca run -- ibv_devinfo"});
     }
     for (const PciFunction& card : cards) {
       fmt::print("{}: {}\n", card.identity.address, product_of(card)->name);

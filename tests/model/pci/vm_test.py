@@ -174,12 +174,12 @@ class Linux(EitherDriver, unittest.TestCase):
             "bound to mlx5_core", self.guest.run(f"'{UHCA}' up --vfio {CARD}", status=125)
         )
 
-    def test_doctor_passes_over_a_card_with_no_infiniband(self):
+    def test_doctor_passes_over_a_card_that_is_too_old(self):
         script = f"""cd /sys/bus/pci/devices && mount -t tmpfs cards . && cd "$PWD" &&
-            mkdir {CARD} && echo 0x15b3 >{CARD}/vendor && echo 0x101f >{CARD}/device &&
+            mkdir {CARD} && echo 0x15b3 >{CARD}/vendor && echo 0x1015 >{CARD}/device &&
             "{UHCA}" doctor"""
         output = self.guest.run(f"unshare --mount sh -c '{script}'", status=1)
-        self.assertIn("there is no ConnectX-5, -6 or -7 with InfiniBand", output)
+        self.assertIn("there is no ConnectX-5, -6 or -7;", output)
 
     def test_modules_load_and_unload_with_no_warning(self):
         self.guest.run("kill $opensm; wait $opensm; /sbin/rmmod mlx5_ib mlx5_core")

@@ -59,7 +59,7 @@ TEST_F(FlowLimits, OneMatchServesOnlySoManyQps) {
   const auto cq = device.create_cq(1);
   std::vector<Owned<ibv_qp>> qps;
   std::vector<Owned<ibv_flow>> flows;
-  for (ibv_flow_attr rule{.type = IBV_FLOW_ATTR_ALL_DEFAULT, .port = 1}; flows.size() < 1000;) {
+  for (ibv_flow_attr rule{.type = IBV_FLOW_ATTR_NORMAL, .port = 1}; flows.size() < 1000;) {
     ibv_qp_init_attr shape{.send_cq = cq.get(),
                            .recv_cq = cq.get(),
                            .cap = {.max_recv_wr = 1, .max_recv_sge = 1},
