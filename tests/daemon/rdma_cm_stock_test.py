@@ -37,7 +37,10 @@ class Pairs(Case):
                 server.kill()
 
     def rping(self, address):
-        self.meet(f"rping -s -V -C 5 -a {address}", f"rping -c -V -v -C 5 -a {address}", "ping-4")
+        # This is Debian's, whatever the libraries are. That of rdma-core 65 can hang as it ends:
+        # its thread polls an event, rdma_destroy_id withdraws that, and the thread waits for it.
+        rping = f"/usr/bin/rping -V -C 5 -a {address}"
+        self.meet(f"{rping} -s", f"{rping} -c -v", "ping-4")
 
     def mckey(self):
         receiver = self.start_on("host0", f"stdbuf -oL mckey -m 239.1.2.3 -b {HOST0}")

@@ -209,8 +209,8 @@ TEST_F(EthernetCard, LendsInfiniBandNoneOfItsOwn) {
 TEST_F(EthernetCard, ChecksARoceConnectionAgainstTheGidTable) {
   begin();
   Command<SetRoceAddressIn> address;
-  const Bytes entry = address.set<SetRoceAddressIn::RoceAddressIndex>(9)
-                          .section<SetRoceAddressIn::RoceAddress>();
+  const Bytes entry =
+      address.set<SetRoceAddressIn::RoceAddressIndex>(9).section<SetRoceAddressIn::RoceAddress>();
   const ib::Gid own = ib::gid_of_ip(std::array<u8, 4>{198, 19, 0, 1});
   RoceAddrLayout::SourceL3Address::set(entry, own);
   EXPECT_EQ(status_of(address), Status::kBadParameter);
@@ -284,8 +284,10 @@ TEST_F(EthernetCard, ChecksGroupsAndEntriesAndDestroysNothingThatIsInUse) {
   EXPECT_EQ(destroy<DeallocTransportDomainIn>(domain), kBadResourceState);
   EXPECT_EQ(destroy<DestroyQpIn>(sq), kBadResource);
   const u32 further = create_table(2);
-  const auto destroy_further = Command<DestroyFlowTableIn>().set<DestroyFlowTableIn::TableId>(further);
-  const auto destroy_group = about_table<DestroyFlowGroupIn>().set<DestroyFlowGroupIn::GroupId>(group);
+  const auto destroy_further =
+      Command<DestroyFlowTableIn>().set<DestroyFlowTableIn::TableId>(further);
+  const auto destroy_group =
+      about_table<DestroyFlowGroupIn>().set<DestroyFlowGroupIn::GroupId>(group);
   EXPECT_EQ(change(FlowDestination::kTable, further), kOk);
   EXPECT_EQ(destroy<DestroyTirIn>(tir), kOk);
   EXPECT_EQ(status_of(destroy_further), kBadResourceState);
@@ -372,7 +374,8 @@ TEST_P(EthernetFilter, OnlyAPlainPhysicalFunctionGetsFramesForOtherMacs) {
   EXPECT_EQ(poll() != nullptr, GetParam() == std::string_view("ethernet"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Cards, EthernetFilter, testing::Values("ethernet", "ethernet,vf", "eswitch"));
+INSTANTIATE_TEST_SUITE_P(Cards, EthernetFilter,
+                         testing::Values("ethernet", "ethernet,vf", "eswitch"));
 
 TEST_F(EthernetCard, AResetRestoresThePort) {
   begin();
