@@ -317,6 +317,18 @@ TEST_F(EthernetCard, AnRqOutlivesAShortReceiveButNotABadKey) {
   EXPECT_EQ(poll(), nullptr);  // The RQ has not asked to be flushed.
 }
 
+TEST_F(EthernetCard, TheFlagForPaddingIsNoPartOfAReceivesLength) {
+  begin();
+  open_queues();
+  const Frame frame = SampleFrame().bytes();
+  for (const size_t bytes : {frame.size() - 1, frame.size()}) {
+    post_receive(bytes | MLX5_INLINE_SEG);
+    arrive(frame);
+  }
+  EXPECT_EQ(failure(), MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+  EXPECT_EQ(received(), frame);
+}
+
 TEST_F(EthernetCard, ABadWqeStopsAnSqUntilItIsReset) {
   using enum RawQueueState;
   begin();
