@@ -9,6 +9,18 @@ namespace {
 
 Mac destination_mac(ConstBytes frame) { return mac_numbered(FrameStart::Destination::get(frame)); }
 
+// The top bit of a segment's length allows the card to pad the frame's start, which ours never
+// does. The receive then uses `plain`, a copy of its scatter list without those bits.
+void drop_padding_flags(Receive& receive, std::vector<mlx5_wqe_data_seg>& plain) {
+  plain.assign(receive.buffer.segments, receive.buffer.segments + receive.buffer.count);
+  receive.buffer.segments = plain.data();
+  receive.capacity = 0;
+  for (mlx5_wqe_data_seg& segment : plain) {
+    segment.byte_count &= ~big_endian<u32>(MLX5_INLINE_SEG);
+    receive.capacity += segment_size(segment);
+  }
+}
+
 }  // namespace
 
 bool VirtualPort::admits(ConstBytes frame) const {
@@ -87,9 +99,11 @@ void Nic::deliver(Qp& rq, Frame frame, FlowHash hash, u32 tag) {
   Worker& worker = core_.worker;
   const Origin report = prepare_for_host(frame, settings_.stripping_rqs.contains(rq.number), hash);
   Receive receive;
+  std::vector<mlx5_wqe_data_seg> scatter_list;
   const auto fits = [&] { return frame.size() <= receive.capacity; };
   const auto complete = [&](const auto& writer) {
     STEP(next_receive(worker, core_.state, rq, nullptr, receive));
+    drop_padding_flags(receive, scatter_list);
     Cqe cqe{.wqe_counter = receive.counter, .user_index = receive.user_index};
     if (fits()) {
       STEP(transfer(worker, receive.buffer, 0, Buffer::of(frame.data()), 0, frame.size()));
