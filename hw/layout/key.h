@@ -6,7 +6,7 @@
 namespace uhca::hw {
 
 // AccessMode10 holds the low two bits, and AccessMode42 the rest.
-enum class AccessMode : u8 { kPhysical = 0, kMtt = 1, kKlm = 2, kMemic = 5 };
+enum class AccessMode : u8 { kPhysical = 0, kMtt = 1, kKlm = 2, kKsm = 3, kMemic = 5 };
 
 inline constexpr u64 kMttRead = 1 << 0;  // in a page's entry, for a key with PgAccess
 inline constexpr u64 kMttWrite = 1 << 1;

@@ -3,6 +3,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace uhca::model {
 namespace {
@@ -29,7 +30,15 @@ const Key& entry_for(const AdapterState& adapter, u32 key) {
   return adapter.keys[(key >> 8) % adapter.keys.size()];
 }
 
-// One lookup of a key that has passed its check.
+bool is_indirect(const KeyConfig& config) {
+  return config.mode == KeyMode::kIndirect || config.mode == kFixedIndirect;
+}
+
+u64 first_address(const KeyConfig& config) {
+  return config.mode == KeyMode::kDeviceMemory ? 0 : config.start;
+}
+
+// One lookup in a key that names memory itself, and that has passed its check.
 class KeyWalk {
  public:
   KeyWalk(Worker& worker, const Accessor& accessor, u32 key)
@@ -41,27 +50,18 @@ class KeyWalk {
         config_(entry_.config) {}
 
   // Finds the contiguous memory from `address` on, within the key.
-  Step extent_at(u64 address, int depth, Extent& extent) {
-    const u64 offset = address - config_.start;
-    switch (config_.mode) {
-      case KeyMode::kPhysical:
-        STEP(by_iova(Iova{address}, ~u64{0}, extent));
-        break;
-      case KeyMode::kPages:
-        STEP(by_pages(address, extent));
-        break;
-      case KeyMode::kIndirect:
-        STEP(by_other_keys(offset, depth, extent));
-        break;
-      case KeyMode::kDeviceMemory:
-        // Such a key counts from zero, and `start` says where it lies.
-        if (config_.start + address >= kDeviceMemoryBytes) return refuse(Cause::kUnmapped, address);
-        extent = {const_cast<u8*>(adapter_.device_memory.data()) + config_.start + address,
-                  std::min(config_.length - address, kDeviceMemoryBytes - config_.start - address)};
-        return Step::kDone;
+  Step extent_at(u64 address, Extent& extent) {
+    if (config_.mode == KeyMode::kDeviceMemory) {
+      // Such a key counts from zero, and `start` says where it lies.
+      if (config_.start + address >= kDeviceMemoryBytes) return refuse(Cause::kUnmapped, address);
+      extent = {const_cast<u8*>(adapter_.device_memory.data()) + config_.start + address,
+                std::min(config_.length - address, kDeviceMemoryBytes - config_.start - address)};
+      return Step::kDone;
     }
+    STEP(config_.mode == KeyMode::kPhysical ? by_iova(Iova{address}, ~u64{0}, extent)
+                                            : by_pages(address, extent));
     if (!config_.whole_address_space) {
-      extent.length = std::min(extent.length, config_.length - offset);
+      extent.length = std::min(extent.length, config_.length - (address - config_.start));
     }
     return Step::kDone;
   }
@@ -93,32 +93,6 @@ class KeyWalk {
     return by_iova(page + address % page_size, run * page_size - address % page_size, extent);
   }
 
-  Step by_other_keys(u64 offset, int depth, Extent& extent) {
-    for (u32 i = 0; depth < kMostIndirections && i < config_.translation_octwords; ++i) {
-      const auto& octword = adapter_.translations[(entry_.translation + i) % kTranslationOctwords];
-      const auto part = std::bit_cast<mlx5_wqe_umr_klm_seg>(octword);
-      const u64 size = big_endian(part.byte_count);
-      if (offset >= size) {
-        offset -= size;
-        continue;
-      }
-      // A window's own rights are the remote ones; the region beneath must allow the local access.
-      Accessor beneath = accessor_;
-      beneath.right = writes(accessor_.right) ? Right::kLocalWrite : Right::kLocalRead;
-      const u32 key = big_endian(part.mkey);
-      const u64 address = big_endian(part.address) + offset;
-      if (is_null_key(key)) {
-        extent = {.length = size - offset, .reach = Reach::kNowhere};
-        return Step::kDone;
-      }
-      STEP(check_key(worker_, beneath, key, address, size - offset));
-      STEP(KeyWalk(worker_, beneath, key).extent_at(address, depth + 1, extent));
-      extent.length = std::min(extent.length, size - offset);
-      return Step::kDone;
-    }
-    return refuse(Cause::kOutOfBounds, config_.start + offset);
-  }
-
   Worker& worker_;
   const Accessor& accessor_;
   const AdapterState& adapter_;
@@ -128,21 +102,46 @@ class KeyWalk {
   bool writable_ = true;
 };
 
-u64 first_address(const KeyConfig& config) {
-  return config.mode == KeyMode::kDeviceMemory ? 0 : config.start;
+// One entry of an indirect key: `size` bytes from `start` on are those at `address` in `key`.
+struct Part {
+  u64 start;
+  u64 size;
+  u32 key;
+  u64 address;
+};
+
+std::optional<Part> part_at(const AdapterState& adapter, const Key& entry, u64 address) {
+  const KeyConfig& config = entry.config;
+  const auto listed = [&](u64 index, u64 start) {
+    const auto part = std::bit_cast<mlx5_wqe_umr_klm_seg>(
+        adapter.translations[(entry.translation + index) % kTranslationOctwords]);
+    const u64 size = config.mode == kFixedIndirect ? u64{1} << config.log_page_size
+                                                   : big_endian(part.byte_count);
+    return Part{start, std::min(size, config.length - (start - config.start)),
+                big_endian(part.mkey), big_endian(part.address)};
+  };
+  if (config.mode == kFixedIndirect) {
+    const u64 index = (address - config.start) >> config.log_page_size;
+    if (index >= config.translation_octwords) return std::nullopt;
+    return listed(index, config.start + (index << config.log_page_size));
+  }
+  u64 start = config.start;
+  for (u32 index = 0; index < config.translation_octwords; ++index) {
+    const Part part = listed(index, start);
+    if (address - start < part.size) return part;
+    start += part.size;
+  }
+  return std::nullopt;
 }
 
-// A guest's mappings change without notice. An indirect key, or one that is bound to a QP, needs
-// more checks than a hit in the cache makes.
-bool cacheable(Worker& worker, const AdapterState& adapter, const KeyConfig& config) {
-  return config.mode != KeyMode::kIndirect && config.qp == kAnyQp &&
-         (worker.privileges() == nullptr || !worker.privileges()->has_guest(adapter));
+// An indirect key's own rights are the remote ones. The key beneath must allow the local access.
+Accessor beneath(Accessor accessor) {
+  accessor.right = writes(accessor.right) ? Right::kLocalWrite : Right::kLocalRead;
+  return accessor;
 }
 
-}  // namespace
-
-Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length) {
-  if (is_built_in(accessor, key)) return Step::kDone;
+Step check_at_depth(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
+                    int depth) {
   const auto refuse = [&](Cause cause) {
     return worker.refuse({cause, accessor.right, key, address, length});
   };
@@ -160,7 +159,85 @@ Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u
   if (!config.whole_address_space && (offset > config.length || length > config.length - offset)) {
     return refuse(Cause::kOutOfBounds);
   }
+  // An entry may claim more than the key beneath it has, so only the bytes in use are checked.
+  for (u64 done = 0; is_indirect(config) && done < length;) {
+    const auto part = part_at(*accessor.adapter, entry, address + done);
+    if (!part || depth == kMostIndirections) return refuse(Cause::kOutOfBounds);
+    const u64 within = address + done - part->start;
+    const u64 size = std::min(part->size - within, length - done);
+    if (!is_null_key(part->key)) {
+      STEP(check_at_depth(worker, beneath(accessor), part->key, part->address + within, size,
+                          depth + 1));
+    }
+    done += size;
+  }
   return Step::kDone;
+}
+
+// The contiguous memory around an address of a key.
+struct Run {
+  u64 start = 0;  // The key gives the extent this address.
+  Extent extent;
+  bool writable = true;
+  bool cacheable = true;
+
+  void drop_before(u64 address) {
+    if (extent.reach != Reach::kNowhere) extent.address += address - start;
+    extent.length -= address - start;
+    start = address;
+  }
+};
+
+Step find_direct_run(Worker& worker, const Accessor& accessor, u32 key, u64 address, Run& run) {
+  const KeyConfig& config = entry_for(*accessor.adapter, key).config;
+  KeyWalk walk(worker, accessor, key);
+  // A region is commonly a copied head, a shared body and a copied tail. Walking from its start
+  // caches the whole of the part that holds the address.
+  run.start = first_address(config);
+  bool found = false;
+  for (int part = 0; part < 3 && !found && run.cacheable && !config.whole_address_space; ++part) {
+    if (walk.extent_at(run.start, run.extent) != Step::kDone) break;
+    found = address - run.start < run.extent.length;
+    if (!found) run.start += run.extent.length;
+  }
+  if (!found) {
+    run.start = address;
+    STEP(walk.extent_at(address, run.extent));
+  }
+  run.writable &= walk.writable();
+  return Step::kDone;
+}
+
+// The key and those beneath it have passed their check, which made the worker a user of each.
+Step find_run(Worker& worker, const Accessor& accessor, u32 key, u64 address, int depth, Run& run) {
+  const Key& entry = entry_for(*accessor.adapter, key);
+  // A hit in the cache does not ask which QP a key is bound to.
+  run.cacheable &= entry.config.qp == kAnyQp;
+  if (depth != 0) run.writable &= entry.config.local_write;
+  if (!is_indirect(entry.config)) return find_direct_run(worker, accessor, key, address, run);
+
+  const auto part = part_at(*accessor.adapter, entry, address);
+  if (!part || depth == kMostIndirections) {
+    return worker.refuse({Cause::kOutOfBounds, accessor.right, key, address});
+  }
+  if (is_null_key(part->key)) {
+    run.start = part->start;
+    run.extent = {.length = part->size, .reach = Reach::kNowhere};
+    return Step::kDone;
+  }
+  const u64 within = address - part->start;
+  STEP(find_run(worker, beneath(accessor), part->key, part->address + within, depth + 1, run));
+  if (part->address + within - run.start > within) run.drop_before(part->address);
+  run.start += part->start - part->address;
+  run.extent.length = std::min(run.extent.length, part->size - (run.start - part->start));
+  return Step::kDone;
+}
+
+}  // namespace
+
+Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length) {
+  if (is_built_in(accessor, key)) return Step::kDone;
+  return check_at_depth(worker, accessor, key, address, length, 0);
 }
 
 Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
@@ -177,36 +254,19 @@ Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 add
 
   const u64 generation = worker.fabric().generation.load();
   STEP(check_key(worker, accessor, key, address, length));
-  const KeyConfig& config = entry_for(adapter, key).config;
-  KeyWalk walk(worker, accessor, key);
-  if (!cacheable(worker, adapter, config)) {
-    STEP(walk.extent_at(address, 0, extent));
-    extent.length = std::min(extent.length, length);
-    return Step::kDone;
-  }
-
-  // A region is commonly a copied head, a shared body and a copied tail. Walking from its start
-  // caches the whole of the part that holds the address.
-  u64 start = first_address(config);
-  bool found = false;
-  for (int part = 0; part < 3 && !found && !config.whole_address_space; ++part) {
-    if (walk.extent_at(start, 0, extent) != Step::kDone) break;
-    found = address - start < extent.length;
-    if (!found) start += extent.length;
-  }
-  if (!found) {
-    start = address;
-    STEP(walk.extent_at(start, 0, extent));
-  }
-
-  if (extent.reach != Reach::kNowhere) {
+  // A guest's mappings change without notice.
+  Run run{.cacheable = worker.privileges() == nullptr || !worker.privileges()->has_guest(adapter)};
+  STEP(find_run(worker, accessor, key, address, 0, run));
+  if (run.cacheable && run.extent.reach != Reach::kNowhere) {
     constexpr u8 kReads = raw(Right::kLocalRead) | raw(Right::kRemoteRead);
-    const u8 rights = rights_of(config) & (walk.writable() ? 0xff : kReads);
+    const KeyConfig& config = entry_for(adapter, key).config;
+    const u8 rights = rights_of(config) & (run.writable ? 0xff : kReads);
     translation_for(worker, adapter.index, key) = {
-        translation_tag(adapter.index, key), generation, start, extent, config.pd, rights};
-    extent.address += address - start;
+        translation_tag(adapter.index, key), generation, run.start, run.extent, config.pd, rights};
   }
-  extent.length = std::min(extent.length - (address - start), length);
+  run.drop_before(address);
+  extent = run.extent;
+  extent.length = std::min(extent.length, length);
   return Step::kDone;
 }
 

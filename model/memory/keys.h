@@ -5,6 +5,9 @@
 
 namespace uhca::model {
 
+// An indirect key whose entries all have the key's page size. mlx5 calls this KSM.
+inline constexpr KeyMode kFixedIndirect{3};
+
 // On whose behalf memory is accessed.
 struct Accessor {
   const AdapterState* adapter = nullptr;
@@ -13,7 +16,7 @@ struct Accessor {
   Right right = Right::kLocalRead;
 };
 
-// Checks a key against a range and resolves nothing.
+// Checks a key against a range, with the keys beneath an indirect one, and resolves nothing.
 Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length);
 
 Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,

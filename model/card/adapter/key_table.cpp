@@ -95,8 +95,8 @@ void KeyTable::destroy_all() {
 Result<> KeyTable::check_umr(const Qp& qp, const Umr& umr, const KeyConfig& current) const {
   // Only a privileged QP may rewrite a list of pages.
   const bool privileged = qp.config.service == Service::kUmr;
-  if (!current.umr_enabled ||
-      (current.mode != KeyMode::kIndirect && !privileged && !qp.config.fast_register)) {
+  const bool indirect = current.mode == KeyMode::kIndirect || current.mode == kFixedIndirect;
+  if (!current.umr_enabled || (!indirect && !privileged && !qp.config.fast_register)) {
     return fail(EINVAL, "key {:#x} is not a memory window", umr.key());
   }
   if (!privileged && current.pd != qp.config.pd) {

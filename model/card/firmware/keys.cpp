@@ -1,4 +1,5 @@
 // Memory keys, and the card's own memory.
+#include "model/memory/keys.h"
 #include "base/byte_order.h"
 #include "hw/layout/key.h"
 #include "ib/field_copy.h"
@@ -65,6 +66,16 @@ Checked<> check_key_pages(const KeyConfig& key, ConstBytes translation) {
   return {};
 }
 
+Checked<> check_fixed_entries(const KeyConfig& key, u64 entries) {
+  if (key.free) return {};
+  TRY(in_range("log_page_size", key.log_page_size, 12, 31));
+  if (key.length > entries << key.log_page_size) {
+    return refuse(hw::Status::kBadParameter, "{} entries of {:#x} bytes do not cover {} bytes",
+                  entries, u64{1} << key.log_page_size, key.length);
+  }
+  return {};
+}
+
 Checked<Use> use_device_memory(Objects& objects, u64 start, u64 length) {
   if (auto block = objects.device_memory.upper_bound(start);
       block != objects.device_memory.begin()) {
@@ -116,6 +127,10 @@ Checked<> Firmware::create_mkey(Exchange command) {
       key.start -= kDeviceMemoryOffset;
       break;
     default:
+      if (key.mode == kFixedIndirect) {
+        TRY(check_fixed_entries(key, octwords));
+        break;
+      }
       return refuse(hw::Status::kBadParameter, "the card has no access mode {}", raw(key.mode));
   }
   TRY(objects.keys.has_room(1U << cap<hw::CmdHcaCap::LogMaxMkey>()));
