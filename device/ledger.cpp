@@ -6,6 +6,7 @@
 
 #include "hw/command.h"
 #include "hw/layout/cq.h"
+#include "hw/layout/dct.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/port.h"
@@ -48,6 +49,7 @@ ObjectCommands object_commands() {
   add_commands<CreateQpIn, DestroyQpIn, QueryQpIn, Rst2initQpIn, Init2initQpIn, Init2rtrQpIn,
                Rtr2rtsQpIn, Rts2rtsQpIn, Sqerr2rtsQpIn, Qp2errIn, Qp2rstIn, AttachToMcgIn,
                DetachFromMcgIn>(all, kQp);
+  add_commands<CreateDctIn, DestroyDctIn, QueryDctIn>(all, kDct);
   add_commands<CreateMkeyIn, DestroyMkeyIn, QueryMkeyIn>(all, kKey);
   add_commands<CreateRmpIn, DestroyRmpIn, QueryRmpIn, ModifyRmpIn>(all, kSrq);
   add_commands<CreateXrcSrqIn, DestroyXrcSrqIn, QueryXrcSrqIn, ArmXrcSrqIn>(all, kXrcSrq);

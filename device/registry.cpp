@@ -4,6 +4,7 @@
 
 #include "hw/command.h"
 #include "hw/layout/cq.h"
+#include "hw/layout/dct.h"
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/qp.h"
@@ -16,13 +17,25 @@ namespace {
 // Other clients are served between slices, however much a dead one left.
 constexpr int kReleasesPerTurn = 64;
 
+// A DC target's connections end within their time-outs, and it cannot be destroyed before.
+Result<> drain_target(hw::Device& device, u32 number) {
+  constexpr auto kPatience = 5s;
+  TRY(hw::Command<hw::DrainDctIn>().about(number).perform(device));
+  for (const auto deadline = Clock::now() + kPatience; Clock::now() < deadline;) {
+    const hw::Reply reply = TRY(hw::Command<hw::QueryDctIn>().about(number).run(device));
+    const u32 state = hw::Dctc::State::get(hw::QueryDctOut::DctContextEntry::of(reply));
+    if (state == raw(hw::DctState::kDrained)) return {};
+  }
+  return fail(ETIMEDOUT, "DC target {:#x} has not drained in {} s", number, kPatience.count());
+}
+
 }  // namespace
 
 const char* name_of(ObjectType type) {
   static constexpr std::array kNames{
-      "flow rule",  "TIR",        "SQ",  "RQ",      "TIS", "transport domain",
-      "QP",         "memory key", "SRQ", "XRC SRQ", "CQ",  "device memory",
-      "XRC domain", "PD",         "UAR"};
+      "flow rule",     "TIR",        "SQ",         "RQ",  "TIS",     "transport domain",
+      "DC target",     "QP",         "memory key", "SRQ", "XRC SRQ", "CQ",
+      "device memory", "XRC domain", "PD",         "UAR"};
   return kNames.at(raw(type));
 }
 
@@ -76,6 +89,9 @@ Result<> Registry::destroy(ObjectKey key, Object& object) {
       TRY(send(Command<DeallocTransportDomainIn>()));
       steering_.count_domains(-1);
       return {};
+    case kDct:
+      TRY(drain_target(device_, key.number));
+      return send(Command<DestroyDctIn>());
     case kQp:
       for (; !object.groups.empty(); object.groups.erase(object.groups.begin())) {
         TRY(send(

@@ -23,6 +23,7 @@ enum class ObjectType : u8 {
   kRq,
   kTis,
   kTransportDomain,
+  kDct,
   kQp,
   kKey,
   kSrq,

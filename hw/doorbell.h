@@ -24,6 +24,13 @@ class UarTrap {
   // Makes valid those of the next `wanted` CQEs that are withheld.
   virtual void finish_withheld(u32 /*cq*/, u32 /*wanted*/) noexcept {}
 
+  // A program that builds its own WQEs makes no call, and stores to this page instead. The device
+  // sees those stores only for the queues that it has been told to watch, and withholds none of
+  // their CQEs.
+  virtual u8* watched_page() noexcept { return nullptr; }
+  virtual void watch(QpNumber /*qp*/) noexcept {}
+  virtual void watch(CqNumber /*cq*/) noexcept {}
+
  protected:
   ~UarTrap() = default;
 };
@@ -33,6 +40,12 @@ struct Uar {
   u32 index = 0;
   u8* page = nullptr;
   UarTrap* trap = nullptr;
+
+  // These two are for a program that rings the doorbells of a QP or a CQ by itself.
+  u8* page_for_program() const { return trap != nullptr ? trap->watched_page() : page; }
+  void hand_to_program(auto queue) const {
+    if (trap != nullptr) trap->watch(queue);
+  }
 };
 
 struct MappedDoorbell {

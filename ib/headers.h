@@ -17,6 +17,7 @@ struct ExtendedHeaders {
   bool valid = false;  // the transport has this opcode
   bool datagram = false;
   bool xrc = false;
+  bool dynamic = false;
   bool rdma = false;
   bool atomic = false;
   bool acknowledge = false;
@@ -25,7 +26,7 @@ struct ExtendedHeaders {
   bool payload = false;
 
   constexpr size_t bytes() const {
-    return 8 * datagram + 4 * xrc + 16 * rdma + 28 * atomic + 4 * acknowledge +
+    return 8 * datagram + 4 * xrc + 24 * dynamic + 16 * rdma + 28 * atomic + 4 * acknowledge +
            8 * atomic_acknowledge + 4 * immediate;
   }
 };
@@ -41,6 +42,7 @@ constexpr ExtendedHeaders extended_headers(Transport transport, PacketKind kind)
                (transport == Transport::kUd && is(kSendOnly, kSendOnlyImmediate)),
       .datagram = transport == Transport::kUd,
       .xrc = transport == Transport::kXrc && !response,
+      .dynamic = transport == Transport::kDc,
       .rdma = is(kWriteFirst, kWriteOnly, kWriteOnlyImmediate, kReadRequest),
       .atomic = is(kCompareSwap, kFetchAdd),
       .acknowledge = response && kind != kReadResponseMiddle,

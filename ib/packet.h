@@ -67,6 +67,12 @@ struct Packet {
   u32 qkey = 0;
   QpNumber source_qp{};
   SrqNumber xrc_srq{};
+  // The header of DC, which also has `source_qp`. Mellanox does not publish its own, so this is
+  // ours, and a real card does not understand it.
+  u64 access_key = 0;
+  u64 connection = 0;  // Each connection of an initiator has a higher number than its last.
+  u32 head_psn = 0;    // The initiator has finished every message before this PSN.
+
   // RETH and AtomicETH
   u64 address = 0;
   u32 rkey = 0;

@@ -8,11 +8,11 @@
 
 namespace uhca::ib {
 
-// The high three bits of the BTH opcode.
-enum class Transport : u8 { kRc = 0, kUc = 1, kUd = 3, kXrc = 5 };
+// The high three bits of the BTH opcode. InfiniBand leaves DC's opcodes to the manufacturer.
+enum class Transport : u8 { kRc = 0, kUc = 1, kUd = 3, kXrc = 5, kDc = 6 };
 
 constexpr bool reliable(Transport transport) {
-  return transport == Transport::kRc || transport == Transport::kXrc;
+  return transport == Transport::kRc || transport == Transport::kXrc || transport == Transport::kDc;
 }
 
 enum class Operation : u8 { kSend, kWrite, kRead, kCompareSwap, kFetchAdd };

@@ -40,6 +40,13 @@ auto copy_headers(auto& packet, auto copy) {
     copy(Field<8, 24>{}, packet.xrc_srq);
     skip(4);
   }
+  if (has.dynamic) {
+    copy(Field<0, 64>{}, packet.access_key);
+    copy(Field<64, 64>{}, packet.connection);
+    copy(Field<136, 24>{}, packet.source_qp);
+    copy(Field<168, 24>{}, packet.head_psn);
+    skip(24);
+  }
   if (has.rdma || has.atomic) {
     copy(Field<0, 64>{}, packet.address);
     copy(Field<64, 32>{}, packet.rkey);

@@ -79,6 +79,8 @@ model_adapter_library = static_library('model_adapter',
   privileged_sources,
   files(
     'card/adapter/cq_table.cpp',
+    'card/adapter/dc_targets.cpp',
+    'card/adapter/doorbell_watch.cpp',
     'card/adapter/key_table.cpp',
     'card/adapter/machine.cpp',
     'card/adapter/processes.cpp',

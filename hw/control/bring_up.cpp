@@ -86,6 +86,7 @@ Result<Capabilities> choose_capabilities(CommandChannel& commands, const PciIden
   CmdHcaCap::LogMaxQp::set(wanted, std::min(kLogMostQps, CmdHcaCap::LogMaxQp::get(most)));
   CmdHcaCap::PkeyTableSize::set(wanted, 0);  // 128 entries
   CmdHcaCap::CmdifChecksum::set(wanted, 0);
+  CmdHcaCap::Dct::set(wanted, CmdHcaCap::Dct::get(most));
   CmdHcaCap::LogUarPageSz::set(wanted, 0);  // 4 KiB
   TRY(set_capabilities(commands, CapabilityType::kGeneral, wanted));
   if (CmdHcaCap::Atomic::get(wanted) != 0) TRY(choose_atomic_capabilities(commands));

@@ -45,10 +45,13 @@ struct CmdHcaCap : Sized<0x100> {
   using DumpFillMkey = Field<0xf8, 1>;
   using LogMaxEq = Field<0xfc, 4>;
   using MaxIndirection = Field<0x100, 8>;
+  using FixedBufferSize = Field<0x108, 1>;  // A key may be a list of equal parts of others.
   using LogMaxMrwSz = Field<0x109, 7>;
   using UmrExtendedTranslationOffset = Field<0x118, 1>;
   using NullMkey = Field<0x119, 1>;
   using LogMaxKlmListSize = Field<0x11a, 6>;
+  using LogMaxRaReqDc = Field<0x12a, 6>;
+  using LogMaxRaResDc = Field<0x13a, 6>;
   using LogMaxRaReqQp = Field<0x14a, 6>;
   using LogMaxRaResQp = Field<0x15a, 6>;
   using CacheLine128byte = Field<0x164, 1>;
@@ -72,11 +75,13 @@ struct CmdHcaCap : Sized<0x100> {
   using LogMaxMsg = Field<0x1c3, 5>;
   using StatRateSupport = Field<0x1e0, 16>;
   using CqeVersion = Field<0x1fc, 4>;
+  using CompactAddressVector = Field<0x200, 1>;
   using UmrModifyEntitySizeDisabled = Field<0x207, 1>;
   using UmrModifyAtomicDisabled = Field<0x208, 1>;
   using UmrIndirectMkeyDisabled = Field<0x209, 1>;
   using CmdifChecksum = Field<0x210, 2>;
   using SctrDataCqe = Field<0x215, 1>;
+  using Dct = Field<0x21a, 1>;
   using EthNetOffloads = Field<0x21c, 1>;
   using Roce = Field<0x21d, 1>;
   using Atomic = Field<0x21e, 1>;
@@ -101,6 +106,7 @@ struct CmdHcaCap : Sized<0x100> {
   using LogBfRegSize = Field<0x26b, 5>;
   using MaxWqeSzSq = Field<0x290, 16>;
   using MaxWqeSzRq = Field<0x2b0, 16>;
+  using MaxWqeSzSqDc = Field<0x2d0, 16>;
   using MaxQpMcg = Field<0x2e7, 25>;
   using LogMaxMcg = Field<0x318, 8>;
   using LogMaxTransportDomain = Field<0x323, 5>;
@@ -139,6 +145,7 @@ struct AtomicCaps : Sized<0x100> {
   using SupportedAtomicReq8BEndiannessMode1 = Field<0x46, 1>;
   using AtomicOperations = Field<0x90, 16>;
   using AtomicSizeQp = Field<0xb0, 16>;
+  using AtomicSizeDc = Field<0xd0, 16>;
 };
 
 // These are the bits of RoceCap::L3Type, and of its RoceVersion.

@@ -16,12 +16,22 @@ enum class QpcState : u8 {
 };
 inline constexpr std::array kQpcStateNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
 
-enum class ServiceType : u8 { kRc = 0, kUc = 1, kUd = 2, kXrc = 3, kQp0 = 7, kQp1 = 8, kUmr = 12 };
+enum class ServiceType : u8 {
+  kRc = 0,
+  kUc = 1,
+  kUd = 2,
+  kXrc = 3,
+  kDci = 5,
+  kQp0 = 7,
+  kQp1 = 8,
+  kUmr = 12
+};
 enum class TimestampFormat : u8 { kFreeRunning = 0, kDefault = 1, kRealTime = 2 };
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 
 inline constexpr u32 kPathMigrated = 3;          // PmState
-inline constexpr u32 kAtomicModeStandard = 1;    // AtomicMode; the others need extended atomics
+inline constexpr u32 kAtomicModeStandard = 1;    // AtomicMode
+inline constexpr u32 kAtomicMode8Bytes = 3;      // Later modes need longer operands.
 inline constexpr u32 kScatterResponse32 = 0x01;  // CsRes
 inline constexpr u32 kScatterResponse64 = 0x02;
 inline constexpr u32 kScatterRequest32 = 0x11;  // CsReq

@@ -102,7 +102,7 @@ std::map<std::string, u64> Card::count_objects() const {
                                     {"keys", held.keys.size()},
                                     {"cqs", held.cqs.size()},
                                     {"srqs", held.srqs.size()},
-                                    {"qps", held.qps.size()},
+                                    {"qps", held.qps.size() + held.dcts.size()},
                                     {"multicast_groups", held.groups.size()}};
   if (quirks_.ethernet) {
     counts.insert({{"transport_domains", held.transport_domains.size()},
@@ -208,6 +208,8 @@ void Card::queue_event(QueueEvent event, u32 number) {
                                : held.sqs.lookup(number) != nullptr ? hw::QueueType::kSq
                                                                     : hw::QueueType::kQp;
     const bool names_srq = event == QueueEvent::kSrqLimit || event == QueueEvent::kSrqCatastrophic;
+    // No driver knows of a DC target's responders.
+    if (!names_srq && kind == hw::QueueType::kQp && held.qps.lookup(number) == nullptr) return;
     entry.with<hw::QpEvents::QpnRqnSqn>(number).with<hw::QpEvents::Type>(names_srq ? 0 : raw(kind));
   }
   events_.post(entry);

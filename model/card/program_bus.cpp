@@ -43,6 +43,14 @@ class EngineUar final : public hw::UarTrap {
     model::finish_withheld(attachment_.worker(), adapter_, cq, wanted);
   }
 
+  u8* watched_page() noexcept override { return adapter_.uar_pages[index_].data(); }
+  void watch(QpNumber qp) noexcept override {
+    alert(attachment_.worker(), adapter_, adapter_.qps_to_watch, raw(qp) % adapter_.qps.size());
+  }
+  void watch(CqNumber cq) noexcept override {
+    alert(attachment_.worker(), adapter_, adapter_.cqs_to_watch, raw(cq) % adapter_.cqs.size());
+  }
+
  private:
   [[gnu::noinline]] void ring(u32 offset, u64 stored) noexcept {
     ring_doorbell(attachment_.worker(), adapter_, index_, offset, stored);

@@ -56,6 +56,7 @@ struct SrqConfig {
   u8 log_size = 0;
   u8 log_stride = 5;  // This counts a WQE's bytes, with its next segment.
   bool xrc = false;
+  bool cyclic = false;  // The WQEs are used in the order of the ring, whatever their links say.
   u32 pd = 0;
   u32 xrcd = 0;  // XRC only, as are the next two
   CqNumber cq{};
@@ -69,6 +70,8 @@ enum class Service : u8 {
   kUc = 1,
   kUd = 2,
   kXrc = 3,
+  kDci = 5,
+  kDct = 6,
   kSmi = 7,
   kGsi = 8,
   kRaw = 9,
@@ -122,6 +125,8 @@ struct AddressVector {
   bool is_roce = false;  // It then has no LID, its SL is a priority, and it is always global.
   Mac mac{};
   u16 source_port = 0;
+
+  bool operator==(const AddressVector&) const = default;
 };
 
 // What the transitions set. Firmware merges each command's fields into the current values.

@@ -137,6 +137,15 @@ struct AtomicResult {
   u64 psn_plus_one;
 };
 
+// What a DC initiator is connected to, or whose messages a DC responder takes
+// (transport/dynamic.h).
+struct DynamicConnection {
+  u64 number;  // This is zero while there is no connection.
+  u64 access_key;
+  QpNumber target;
+  std::array<u8, 48> destination;  // An initiator's WQEs have this address vector.
+};
+
 struct alignas(128) Qp {
   std::atomic<QpState> state;
   std::atomic<bool> stalled;       // The QP is in AdapterState::stalled.
@@ -161,6 +170,12 @@ struct alignas(128) Qp {
 
   alignas(64) std::array<AtomicResult, 1 << kLogMaxReadsInFlight> atomics;
   Strictness strictness;
+  DynamicConnection dynamic;
+
+  // A DC responder has a number of its own, but goes by its target's.
+  u32 public_number() const {
+    return config.service == Service::kDct ? raw(dynamic.target) : number;
+  }
 };
 
 struct alignas(64) Key {
@@ -240,6 +255,11 @@ struct AdapterState {
   std::array<Key, 1 << kLogMaxKeys> keys;
   std::array<std::array<u8, 16>, kTranslationOctwords> translations;
 
+  // Programs that build their own WQEs store their doorbells here (card/adapter/doorbell_watch.h).
+  alignas(kPageSize) std::array<std::array<u8, kPageSize>, kMaxUars> uar_pages;
+  Bitmap<1 << kLogMaxQps> qps_to_watch;
+  Bitmap<1 << kLogMaxCqs> cqs_to_watch;
+
   Cq& cq(CqNumber number) { return cqs[raw(number) % cqs.size()]; }
   Srq& srq(SrqNumber number) { return srqs[raw(number) % srqs.size()]; }
   Qp& qp(QpNumber number) { return qps[raw(number) % qps.size()]; }
@@ -254,7 +274,7 @@ struct AdapterState {
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 6;
+inline constexpr u64 kArenaRevision = 7;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(kAdapterStaggerBytes + sizeof(AdapterState) <= kAdapterBytes);

@@ -66,6 +66,9 @@ constexpr Transport transport_of(Service service) {
       return Transport::kUc;
     case Service::kXrc:
       return Transport::kXrc;
+    case Service::kDci:
+    case Service::kDct:
+      return Transport::kDc;
     default:
       return Transport::kUd;
   }

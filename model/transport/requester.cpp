@@ -1,5 +1,6 @@
 #include "model/transport/requester.h"
 
+#include "model/transport/dynamic.h"
 #include "model/transport/fast_path.h"
 #include "model/transport/strict.h"
 #include "model/transport/traffic.h"
@@ -138,6 +139,11 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
     return Step::kRefused;
   Callee callee{};
   STEP(find_callee(request, key, callee));
+  if (request.transport == Transport::kDc &&
+      (!is_for_connection(qp_, wqe) || callee.qp->dynamic.number != qp_.dynamic.number))
+      [[unlikely]] {
+    return Step::kRefused;
+  }
   STEP(check_start(worker_, wqe, head()));
   // Ethernet's usual MTU is small, so there a call takes as many bytes as at the largest MTU.
   const u32 shift = request.ethernet ? IBV_MTU_4096 - qp_.attributes.mtu : 0;
@@ -241,9 +247,9 @@ void Requester::count_execution(const Request& request, const Response& response
 }
 
 void Requester::count_traffic(const Request& request, RouteEntry& route) {
-  const Segment segment{request.operation, request.extra,  frame_bytes(request),
-                        request.packets,   request.length, request.offset == 0,
-                        request.last};
+  const u32 frame = frame_bytes(request) + dynamic_bytes(request.transport);
+  const Segment segment{request.operation, request.extra,       frame,       request.packets,
+                        request.length,    request.offset == 0, request.last};
   if (request.transport != Transport::kUd) {
     const u32 xrc_bytes = ExtendedHeaders{.xrc = request.transport == Transport::kXrc}.bytes();
     return count_segment(send_, send_.segments, segment, xrc_bytes);
@@ -267,7 +273,8 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
   };
   SendWqe wqe;
   if (const Step step = read_allowed(next.wqe, wqe); step != Step::kDone) return settled(step);
-  if (wqe.is_local() || !passes_checkpoint()) return rest();
+  const bool moves_on = qp_.config.service == Service::kDci && !is_for_connection(qp_, wqe);
+  if (wqe.is_local() || moves_on || !passes_checkpoint()) return rest();
   const bool fetches = has_reply_data(wqe.request.operation);
   if ((wqe.fenced() && next.packet == 0 && sent.replies_due != 0) ||
       (fetches && sent.replies_due >> qp_.attributes.log_initiator_depth != 0)) {

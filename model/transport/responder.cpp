@@ -406,7 +406,7 @@ class Responder {
     origin_ = origin_of(adapter_, qp_, request_);
     return {.op_own = receive_op_own(request_.operation, request_.extra, request_.solicited),
             .wqe_counter = receive.counter,
-            .qp = qp_.number,
+            .qp = qp_.public_number(),
             .user_index = receive.user_index,
             .length = length,
             .immediate = request_.extra != Extra::kNone ? request_.immediate : 0,

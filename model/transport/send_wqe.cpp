@@ -42,25 +42,6 @@ bool decode_data(SendWqe& wqe, u32 offset, u64& length) {
   return true;
 }
 
-AddressVector decode_address_vector(const mlx5_wqe_av& av, bool is_roce) {
-  const u32 global = big_endian(av.grh_gid_fl);
-  AddressVector path{.dlid = Lid{big_endian(av.rlid)},
-                     .sl = static_cast<u8>(av.stat_rate_sl & 0xf),
-                     .path_bits = static_cast<u8>(av.fl_mlid & 0x7f),
-                     .global = (global >> 30 & 1) != 0,
-                     .gid_index = static_cast<u8>(global >> 20),
-                     .traffic_class = av.tclass,
-                     .hop_limit = av.hop_limit,
-                     .flow_label = global & 0xfffff};
-  std::ranges::copy(av.rgid, path.destination.begin());
-  if (!is_roce) return path;
-  path.is_roce = true;
-  path.sl >>= 1;
-  path.source_port = raw(path.dlid);
-  std::ranges::copy(av.rmac, path.mac.begin());
-  return path;
-}
-
 void follow_roce(const PortState& port, const AddressVector& path, Request& request) {
   const RoceAddress& own = own_address(port, path);
   request.sl = 0;
@@ -92,6 +73,25 @@ RouteKey follow(const AdapterState& adapter, const Qp& qp, const AddressVector& 
 
 }  // namespace
 
+AddressVector decode_address_vector(const mlx5_wqe_av& av, bool is_roce) {
+  const u32 global = big_endian(av.grh_gid_fl);
+  AddressVector path{.dlid = Lid{big_endian(av.rlid)},
+                     .sl = static_cast<u8>(av.stat_rate_sl & 0xf),
+                     .path_bits = static_cast<u8>(av.fl_mlid & 0x7f),
+                     .global = (global >> 30 & 1) != 0,
+                     .gid_index = static_cast<u8>(global >> 20),
+                     .traffic_class = av.tclass,
+                     .hop_limit = av.hop_limit,
+                     .flow_label = global & 0xfffff};
+  std::ranges::copy(av.rgid, path.destination.begin());
+  if (!is_roce) return path;
+  path.is_roce = true;
+  path.sl >>= 1;
+  path.source_port = raw(path.dlid);
+  std::ranges::copy(av.rmac, path.mac.begin());
+  return path;
+}
+
 Step read_send_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 counter,
                    SendWqe& wqe) {
   STEP(fetch_wqe(worker, adapter, qp, counter, wqe));
@@ -107,7 +107,7 @@ Step read_send_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u1
     return malformed();
   request.operation = verb->operation;
   request.extra = verb->extra;
-  const WqeLayout layout(request.transport, request.operation);
+  const WqeLayout layout(request.transport, request.operation, wqe.is_compact());
   u64 length = 0;
   if (!decode_data(wqe, layout.data, length)) [[unlikely]]
     return malformed();
@@ -133,7 +133,7 @@ RouteKey address(const AdapterState& adapter, const Qp& qp, Wqe wqe, Request& re
     request.dest_qp = attributes.remote_qp;
     return follow(adapter, qp, attributes.path, request);
   }
-  const auto& destination = wqe.at<mlx5_wqe_av>(WqeLayout::kDestination);
+  const mlx5_wqe_av destination = wqe.destination();
   request.dest_qp = QpNumber{big_endian(destination.dqp_dct) & 0xffffff};
   // A Q_Key with its high bit set stands for the QP's own.
   const u32 qkey = big_endian(destination.key.qkey.qkey);

@@ -20,6 +20,8 @@ struct SendWqe : Wqe {
 Step read_send_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 counter,
                    SendWqe& wqe);
 
+AddressVector decode_address_vector(const mlx5_wqe_av& av, bool is_roce);
+
 // Fills in the request's addresses from the QP, or from the WQE if it is a datagram's.
 RouteKey address(const AdapterState& adapter, const Qp& qp, Wqe wqe, Request& request);
 

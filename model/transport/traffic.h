@@ -14,6 +14,11 @@ constexpr u32 frame_bytes(const Request& request) {
   return routing_bytes(request.ethernet, request.grh) + kBthBytes + kIcrcBytes;
 }
 
+// Every packet of DC has this header too, whichever way it goes.
+constexpr u32 dynamic_bytes(Transport transport) {
+  return ExtendedHeaders{.dynamic = transport == Transport::kDc}.bytes();
+}
+
 struct Segment {
   Operation operation;
   Extra extra;

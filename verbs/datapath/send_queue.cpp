@@ -16,6 +16,12 @@ const char* window_fault(const ibv_send_wr& wr) {
   return wr.opcode == IBV_WR_BIND_MW ? bind_fault(wr.bind_mw.mw, wr.bind_mw.bind_info) : nullptr;
 }
 
+// An ibv_send_wr has no room for a DC target's number and key.
+int refuse_post(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
+  *bad_wr = wr;
+  return queue.refuse(EOPNOTSUPP, "a DC initiator takes ibv_wr_* and mlx5dv_wr_set_dc_addr alone");
+}
+
 }  // namespace
 
 SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& options)
@@ -37,6 +43,8 @@ SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& opti
       if constexpr (T == Transport::kEthernet) {
         return Dispatch<Post>(layout.exclusive, post_frames<Doorbell, Shared>,
                               post_frames<Doorbell, Exclusive>);
+      } else if constexpr (T == Transport::kDc) {
+        return Dispatch<Post>(true, refuse_post, refuse_post);
       } else {
         return Dispatch<Post>(layout.exclusive, post_as<Doorbell, T, Shared>,
                               post_as<Doorbell, T, Exclusive>);

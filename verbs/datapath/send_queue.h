@@ -6,7 +6,7 @@
 
 namespace uhca::verbs {
 
-enum class Transport : u8 { kRc, kUc, kUd, kXrc, kEthernet };
+enum class Transport : u8 { kRc, kUc, kUd, kXrc, kEthernet, kDc };
 
 // How a transport carries one kind of work request.
 struct Operation {
@@ -20,7 +20,8 @@ struct Operation {
 
 // The control segment, and the transport's own segment if it has one.
 constexpr u32 transport_header_bytes(Transport transport) {
-  if (transport == Transport::kUd) return kSegmentBytes + sizeof(mlx5_wqe_datagram_seg);
+  if (transport == Transport::kUd || transport == Transport::kDc)
+    return kSegmentBytes + sizeof(mlx5_wqe_datagram_seg);
   const bool has_segment = transport == Transport::kXrc || transport == Transport::kEthernet;
   return has_segment ? 2 * kSegmentBytes : kSegmentBytes;
 }
@@ -41,7 +42,8 @@ constexpr Operations operations_of(Transport transport) {
   table[IBV_WR_SEND_WITH_INV] = {kSend, MLX5_OPCODE_SEND_INVAL, base, true};
   table[IBV_WR_RDMA_WRITE] = {kWrite, MLX5_OPCODE_RDMA_WRITE, remote};
   table[IBV_WR_RDMA_WRITE_WITH_IMM] = {kWrite, MLX5_OPCODE_RDMA_WRITE_IMM, remote, true};
-  table[IBV_WR_BIND_MW] = table[IBV_WR_LOCAL_INV] = {kWindow, MLX5_OPCODE_UMR};
+  if (transport != Transport::kDc)
+    table[IBV_WR_BIND_MW] = table[IBV_WR_LOCAL_INV] = {kWindow, MLX5_OPCODE_UMR};
   if (transport == Transport::kUc) return table;
   table[IBV_WR_RDMA_READ] = {kRead, MLX5_OPCODE_RDMA_READ, remote};
   table[IBV_WR_ATOMIC_CMP_AND_SWP] = {kAtomic, MLX5_OPCODE_ATOMIC_CS, atomic};
@@ -164,6 +166,8 @@ decltype(auto) with_transport(Transport transport, Action action) {
       return action.template operator()<Transport::kXrc>();
     case Transport::kEthernet:
       return action.template operator()<Transport::kEthernet>();
+    case Transport::kDc:
+      return action.template operator()<Transport::kDc>();
     default:
       return action.template operator()<Transport::kRc>();
   }

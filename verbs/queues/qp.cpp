@@ -1,5 +1,6 @@
 #include "verbs/queues/qp.h"
 
+#include "hw/layout/dct.h"
 #include "hw/layout/qp.h"
 #include "verbs/queues/qp_shape.h"
 
@@ -20,7 +21,7 @@ using hw::Qpc;
 hw::ServiceType service_of(QpType type) {
   using enum hw::ServiceType;
   constexpr std::array kServices = {kRc, kUc, kUd, kXrc, kXrc, kQp0, kQp1, kUmr};
-  return kServices[raw(type)];
+  return type == QpType::kDci ? kDci : kServices[raw(type)];
 }
 
 // Programs read timestamps of the free-running clock. The driver's own QPs take whichever clock the
@@ -38,8 +39,13 @@ Result<> check_parts(const QpOptions& options) {
     return {};
   }
   if (options.pd == nullptr) return fail(EINVAL, "the QP has no protection domain");
-  if (options.send_cq == nullptr) return fail(EINVAL, "send_cq is null");
-  if (options.type == QpType::kXrcSend) return {};
+  if (options.type == QpType::kDct && options.srq == nullptr)
+    return fail(EINVAL, "a DC target needs an SRQ");
+  if (options.type == QpType::kDci && options.capacity.max_recv_wr != 0 && options.srq == nullptr)
+    return fail(EINVAL, "a DC initiator receives nothing, so max_recv_wr must be 0");
+  if (options.send_cq == nullptr && options.type != QpType::kDct)
+    return fail(EINVAL, "send_cq is null");
+  if (options.type == QpType::kXrcSend || options.type == QpType::kDci) return {};
   if (options.receive_cq == nullptr) return fail(EINVAL, "recv_cq is null");
   if (options.srq != nullptr && options.srq->is_xrc()) {
     return fail(EINVAL, "an XRC SRQ belongs to its domain, and cannot be given to a QP");
@@ -59,9 +65,10 @@ Result<> check_raw_packet(const Context& context, const QpOptions& options) {
   return {};
 }
 
-// XRC QPs ignore the parts that they do not have.
+// XRC and DC QPs ignore the parts that they do not have.
 QpOptions without_unused_parts(QpOptions options) {
-  if (is_xrc(options.type)) {
+  if (options.type == QpType::kDct) options.send_cq = nullptr;
+  if (is_xrc(options.type) || options.type == QpType::kDci) {
     options.receive_cq = nullptr;
     options.srq = nullptr;
   }
@@ -117,10 +124,14 @@ Result<std::unique_ptr<Qp>> Qp::create(Context& context, const QpOptions& option
   if (options.block_own_multicast && !context.capabilities().blocks_own_multicast) {
     return fail(EOPNOTSUPP, "the device cannot keep a QP from its own multicast");
   }
+  const bool is_dynamic = options.type == QpType::kDci || options.type == QpType::kDct;
+  if (is_dynamic && hw::CmdHcaCap::Dct::get(context.host().info().general_caps) == 0)
+    return fail(EOPNOTSUPP, "the device does not have the DC transport");
   const QpShape shape = TRY(QpShape::of(context.capabilities(), options));
   std::unique_ptr<Qp> qp(new Qp(context, options));
   qp->options_.capacity = shape.capacity;
   TRY(qp->make_queues(shape));
+  if (options.type == QpType::kDct) return qp;  // The device learns of it in RTR.
   TRY(is_raw ? qp->create_raw_queues() : qp->create_in_device(shape));
   qp->send_->set_number(qp->id().number);
   qp->receive_->set_number(qp->id().number);
@@ -230,7 +241,8 @@ Result<> Qp::create_in_device(const QpShape& shape) {
     Qpc::LogRqStride::set(qpc, std::countr_zero(shape.receive_stride / kSegmentBytes));
   }
 
-  if (context_.capabilities().scatter_to_cqe && (type() == QpType::kRc || type() == QpType::kUc)) {
+  if (options_.scatter_to_cqe && context_.capabilities().scatter_to_cqe &&
+      (type() == QpType::kRc || type() == QpType::kUc)) {
     Qpc::CsRes::set(qpc, hw::kScatterResponse32);
     // An unsignalled read would have no CQE to arrive in.
     if (type() == QpType::kRc && options_.signal_all) Qpc::CsReq::set(qpc, hw::kScatterRequest32);
@@ -245,6 +257,36 @@ Result<> Qp::create_raw_queues() {
       context_, pd_->number(), record_.iova(),
       {*send_, raw_send_ring_.pages(), options_.send_cq->number(), user_index_.value()},
       {*receive_, ring_.pages(), options_.receive_cq->number(), raw_receive_index_.value()}));
+  return {};
+}
+
+Result<> Qp::create_target(const ibv_qp_attr& attr) {
+  using hw::Dctc;
+  hw::Command<hw::CreateDctIn> command;
+  const Bytes dctc = command.section<hw::CreateDctIn::DctContextEntry>();
+  Dctc::Pd::set(dctc, pd_->number());
+  Dctc::SrqnXrqn::set(dctc, srq_->number());
+  Dctc::Cqn::set(dctc, options_.receive_cq->number());
+  Dctc::UserIndex::set(dctc, user_index_.value());
+  Dctc::DcAccessKey::set(dctc, options_.access_key);
+  Dctc::Rre::set(dctc, (attr.qp_access_flags & IBV_ACCESS_REMOTE_READ) != 0);
+  Dctc::Rwe::set(dctc, (attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) != 0);
+  if ((attr.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) != 0) {
+    Dctc::Rae::set(dctc, true);
+    Dctc::AtomicMode::set(dctc, hw::kAtomicModeStandard);
+  }
+  Dctc::Port::set(dctc, attr.port_num);
+  Dctc::PkeyIndex::set(dctc, attr.pkey_index);
+  Dctc::CounterSetId::set(dctc, context_.host().info().counter_set(attr.port_num));
+  Dctc::Mtu::set(dctc, attr.path_mtu);
+  Dctc::MinRnrNak::set(dctc, attr.min_rnr_timer);
+  const ibv_global_route& route = attr.ah_attr.grh;
+  Dctc::Tclass::set(dctc, route.traffic_class);
+  Dctc::FlowLabel::set(dctc, route.flow_label);
+  Dctc::MyAddrIndex::set(dctc, route.sgid_index);
+  Dctc::HopLimit::set(dctc, route.hop_limit);
+  if (context_.host().info().is_ethernet()) Dctc::EthPrio::set(dctc, attr.ah_attr.sl);
+  object_ = TRY(FirmwareObject::create<hw::DestroyDctIn>(context_.host(), command));
   return {};
 }
 

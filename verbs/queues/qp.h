@@ -21,6 +21,9 @@ struct QpOptions {
   // A UD QP whose packets name QP1 as their source. A QP has a single P_Key index, so QP1 sends in
   // other partitions through these.
   bool source_qp1 = false;
+  bool scatter_to_cqe = true;
+  bool raw_wqes = false;  // The program may post WQEs that it has built.
+  u64 access_key = 0;     // of a DC target
   QueuePolicy policy;
 };
 
@@ -55,6 +58,8 @@ class Qp {
   // As ibv_modify_qp and ibv_query_qp.
   Result<> modify(const ibv_qp_attr& attr, u32 mask);
   Result<ibv_qp_attr> query();
+  // Catches up with a transition that the program has made by a command of its own.
+  Result<ibv_qp_state> follow_device();
 
   Result<> attach(const ibv_gid& group, Lid lid);
   Result<> detach(const ibv_gid& group, Lid lid);
@@ -75,6 +80,7 @@ class Qp {
   Result<> make_queues(const QpShape& shape);
   Result<> create_in_device(const QpShape& shape);
   Result<> create_raw_queues();
+  Result<> create_target(const ibv_qp_attr& attr);
   Result<> write_identity(Bytes qpc) const;
   Result<> run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask);
   Result<> enter(ibv_qp_state state);

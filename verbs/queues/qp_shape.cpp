@@ -9,6 +9,7 @@ Transport transport_of(QpType type) {
   if (is_datagram(type)) return Transport::kUd;
   if (type == QpType::kRawPacket) return Transport::kEthernet;
   if (is_xrc(type)) return Transport::kXrc;
+  if (type == QpType::kDci) return Transport::kDc;
   return type == QpType::kUc ? Transport::kUc : Transport::kRc;
 }
 
@@ -75,7 +76,8 @@ Result<QpShape> QpShape::of(const Capabilities& caps, const QpOptions& options) 
   shape.windows = options.windows &&
                   operations_of(shape.transport)[IBV_WR_BIND_MW].form == Operation::Form::kWindow &&
                   caps.device.orig_attr.max_mw != 0;
-  if (options.type != QpType::kXrcReceive && options.capacity.max_send_wr != 0) {
+  if (options.type != QpType::kXrcReceive && options.type != QpType::kDct &&
+      options.capacity.max_send_wr != 0) {
     TRY(shape_send_queue(caps, options.capacity, shape));
   }
   if (!is_xrc(options.type) && options.srq == nullptr && options.capacity.max_recv_wr != 0) {

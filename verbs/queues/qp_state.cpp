@@ -141,6 +141,8 @@ Result<> Qp::modify(const ibv_qp_attr& attr, u32 mask) {
 Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask) {
   const Transition transition = TRY(find_transition(type(), from, next.qp_state, mask));
   Host& host = context_.host();
+  if (type() == QpType::kDct)
+    return next.qp_state == IBV_QPS_RTR ? create_target(next) : Result<>();
   if (raw_) {
     TRY(raw_->enter(next.qp_state));
     host.annotate(id(), name_of(next.qp_state));  // The queues' states do not tell it.
@@ -161,6 +163,8 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
       .set<In::OptParamMask>(transition.optional_fields);
   const Bytes qpc = command.section<In::Qpc>();
   TRY(write_identity(qpc));
+  // Each WQE of a DC initiator has its own address.
+  if (type() == QpType::kDci) mask &= ~IBV_QP_AV;
   TRY(write_attributes(context_, number(), qpc, next, mask));
   if (is_datagram(type())) {
     // A MAD is 256 bytes; another datagram is as large as its path allows.
@@ -188,6 +192,7 @@ Result<> Qp::enter(ibv_qp_state state) {
 }
 
 Result<> Qp::refresh() {
+  if (type() == QpType::kDct) return {};
   if (raw_) {
     const Result<ibv_qp_state> state = raw_->query(attributes_.qp_state);
     attributes_.qp_state = context_.host().failed() ? IBV_QPS_ERR : TRY(state);
@@ -210,6 +215,13 @@ Result<> Qp::refresh() {
     attributes_.dest_qp_num = Qpc::RemoteQpn::get(qpc);
   }
   return {};
+}
+
+Result<ibv_qp_state> Qp::follow_device() {
+  const std::lock_guard lock(mutex_);
+  TRY(refresh());
+  TRY(enter(attributes_.qp_state));
+  return attributes_.qp_state;
 }
 
 Result<ibv_qp_attr> Qp::query() {

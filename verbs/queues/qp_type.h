@@ -6,7 +6,19 @@ namespace uhca::verbs {
 
 // kSmi and kGsi are a port's QP0 and QP1. They change state as UD QPs do, and so does kUmr, which
 // only edits keys.
-enum class QpType : u8 { kRc, kUc, kUd, kXrcSend, kXrcReceive, kSmi, kGsi, kUmr, kRawPacket };
+enum class QpType : u8 {
+  kRc,
+  kUc,
+  kUd,
+  kXrcSend,
+  kXrcReceive,
+  kSmi,
+  kGsi,
+  kUmr,
+  kRawPacket,
+  kDci,
+  kDct
+};
 
 constexpr bool is_special(QpType type) { return type == QpType::kSmi || type == QpType::kGsi; }
 constexpr bool is_datagram(QpType type) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "hw/layout/qp.h"
 
@@ -109,6 +110,33 @@ Masks raw_packet_masks(ibv_qp_state from, ibv_qp_state to) {
   return {from == IBV_QPS_RESET && to == IBV_QPS_INIT ? u32{IBV_QP_PORT} : 0};
 }
 
+// A DC initiator has no peer and no responder. A target stays in RTR once it is there.
+std::optional<Masks> dynamic_masks(QpType type, ibv_qp_state from, ibv_qp_state to) {
+  const auto is = [&](ibv_qp_state one, ibv_qp_state next) { return from == one && to == next; };
+  if (type == QpType::kDct) {
+    if (is(IBV_QPS_RESET, IBV_QPS_INIT)) return Masks{kConnectedPlace};
+    if (is(IBV_QPS_INIT, IBV_QPS_RTR))
+      return Masks{IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU};
+    return std::nullopt;
+  }
+  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return Masks{};
+  if (is(IBV_QPS_RESET, IBV_QPS_INIT)) return Masks{kPlace};
+  if (is(IBV_QPS_INIT, IBV_QPS_INIT)) return Masks{0, kPlace};
+  if (is(IBV_QPS_INIT, IBV_QPS_RTR)) return Masks{IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV};
+  if (is(IBV_QPS_RTR, IBV_QPS_RTS)) return Masks{kRequester, IBV_QP_MIN_RNR_TIMER};
+  if (is(IBV_QPS_RTS, IBV_QPS_RTS)) return Masks{0, IBV_QP_MIN_RNR_TIMER};
+  return std::nullopt;
+}
+
+Result<Masks> masks_for(QpType type, const Rule& rule) {
+  if (type == QpType::kRawPacket) return raw_packet_masks(rule.from, rule.to);
+  if (type != QpType::kDci && type != QpType::kDct)
+    return rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];
+  if (const std::optional<Masks> masks = dynamic_masks(type, rule.from, rule.to)) return *masks;
+  return fail(EINVAL, "a DC {} has no such transition",
+              type == QpType::kDct ? "target" : "initiator");
+}
+
 Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2rstQp};
   if (to == IBV_QPS_ERR && from != IBV_QPS_RESET) return Rule{from, to, hw::Opcode::k2errQp};
@@ -129,9 +157,7 @@ Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state 
   if (type == QpType::kRawPacket && (mask & IBV_QP_RATE_LIMIT) != 0) {
     return fail(EOPNOTSUPP, "rate limits are not supported");
   }
-  const Masks masks = type == QpType::kRawPacket
-                          ? raw_packet_masks(from, to)
-                          : rule.by_type[raw(is_datagram(type) ? QpType::kUd : type)];
+  const Masks masks = TRY(masks_for(type, rule));
   if (const u32 missing = masks.required & ~mask; missing != 0) {
     return fail(EINVAL, "{} missing from the mask", names_in(missing));
   }

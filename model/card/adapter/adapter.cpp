@@ -5,8 +5,9 @@
 
 namespace uhca::model {
 
-Adapter::Adapter(Engine& engine, AdapterState& state, Function function)
-    : core_{engine, engine.worker(), state, function, EventOutbox(engine.loop())} {
+Adapter::Adapter(Engine& engine, DoorbellPoller& poller, AdapterState& state, Function function)
+    : core_{engine, engine.worker(), state, function, EventOutbox(engine.loop())},
+      doorbells_(core_, poller, supervisor_, cqs_) {
   engine.network().attach(function, this);
   for (u8 port = 1; port <= port_count(); ++port) port_updated(port);
 }
@@ -36,6 +37,8 @@ void Adapter::reset() {
     core_.state.qps[number].cursor.store({});
     destroy_qp(QpNumber{number});
   });
+  dc_targets_.forget_all();
+  doorbells_.forget_all();
   srqs_.destroy_all();
   cqs_.destroy_all();
   keys_.destroy_all();
@@ -60,6 +63,11 @@ void Adapter::uar_write(u32 uar, u32 offset, u64 stored) {
 }
 
 u64 Adapter::clock() const { return device_clock(core_.worker.fabric()); }
+
+void Adapter::destroy_cq(CqNumber cq) {
+  doorbells_.forget(cq);
+  cqs_.destroy(cq);
+}
 
 void Adapter::destroy_srq(SrqNumber srq) {
   const bool xrc = core_.state.srq(srq).config.xrc;
@@ -126,6 +134,7 @@ void Adapter::reset_qp(Qp& qp) {
   receiver_.forget(qp);
   supervisor_.enter_reset(qp);
   routes_.collect_last(qp);
+  qp.dynamic.number = 0;
   if (u32* slot = special_slot(qp); slot != nullptr && *slot == qp.number) *slot = 0;
 }
 
@@ -142,7 +151,11 @@ bool Adapter::modify_qp(QpNumber number, QpState from, QpState to, const QpAttri
   if (qp.state.load() != from) return false;
 
   routes_.collect_both_ways(qp);
-  qp.attributes = attributes;
+  const QpAttributes old = std::exchange(qp.attributes, attributes);
+  if (qp.config.service == Service::kDci && qp.dynamic.number != 0) {
+    qp.attributes.path = old.path;
+    qp.attributes.remote_qp = old.remote_qp;
+  }
   qp.attributes.port = std::clamp<u8>(attributes.port, 1, kMaxPorts);
   qp.attributes.pkey_index %= kHostPkeys;
   if (u32* slot = special_slot(qp)) *slot = qp.number;
@@ -189,6 +202,7 @@ bool Adapter::vacate(Qp& qp) {
 void Adapter::destroy_qp(QpNumber number) {
   Qp& qp = core_.state.qp(number);
   reset_qp(qp);
+  doorbells_.forget(qp);
   for (auto& [group, members] : groups_) members.erase(qp.number);
   std::erase_if(groups_, [](const auto& group) { return group.second.empty(); });
   translations_.release(qp.ring.pages);
@@ -216,6 +230,7 @@ void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
 
 void Adapter::serve_alerts() {
   AdapterState& state = core_.state;
+  doorbells_.take_requests();
   state.alerted_qps.drain([&](u32 number) { supervisor_.service(state.qps[number]); });
   state.alerted_srqs.drain([&](u32 number) { srqs_.review(number); });
   state.alerted_cqs.drain([&](u32 number) { cqs_.review(number); });

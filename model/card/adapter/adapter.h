@@ -2,6 +2,8 @@
 #pragma once
 
 #include "model/card/adapter/cq_table.h"
+#include "model/card/adapter/dc_targets.h"
+#include "model/card/adapter/doorbell_watch.h"
 #include "model/card/adapter/key_table.h"
 #include "model/card/adapter/srq_table.h"
 #include "model/card/nic/nic.h"
@@ -25,7 +27,7 @@ class GuestMemory {
 // was stopped midway.
 class Adapter final : private Endpoint {
  public:
-  Adapter(Engine& engine, AdapterState& state, Function function);
+  Adapter(Engine& engine, DoorbellPoller& poller, AdapterState& state, Function function);
   ~Adapter() override;
 
   Function function() const { return core_.function; }
@@ -53,7 +55,9 @@ class Adapter final : private Endpoint {
   KeyTable& keys() { return keys_; }
   CqTable& cqs() { return cqs_; }
   SrqTable& srqs() { return srqs_; }
+  DcTargets& dc_targets() { return dc_targets_; }
   Nic& nic() { return nic_; }
+  void destroy_cq(CqNumber cq);
   void destroy_srq(SrqNumber srq);  // It also takes the SRQ from any QP that is using it.
 
   // QP0 and QP1 have ordinary numbers, and become a port's special QPs by their service in INIT.
@@ -110,6 +114,8 @@ class Adapter final : private Endpoint {
   RouteTable routes_{core_};
   Supervisor supervisor_{core_, routes_};
   Receiver receiver_{core_, supervisor_};
+  DcTargets dc_targets_{*this, core_, receiver_};
+  DoorbellWatch doorbells_;
   Nic nic_{core_, supervisor_};
 
   NumberPool qps_{0x10, 1 << kLogMaxQps};

@@ -17,6 +17,7 @@ class CqTable {
     return core_.state.cq(number).claim.word.load().counter();
   }
   void moderate(CqNumber number, CqModeration moderation);
+  void never_stage(CqNumber number) { stages_.forbid(raw(number)); }
   void destroy(CqNumber number);
   void destroy_all();
 

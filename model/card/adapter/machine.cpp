@@ -106,7 +106,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
                   network_.name(function.node));
     state->index = index;
     fabric_.last_adapter.store(index);
-    adapters_.push_back(std::make_unique<Adapter>(static_cast<Engine&>(*this), *state, function));
+    adapters_.push_back(
+        std::make_unique<Adapter>(static_cast<Engine&>(*this), poller_, *state, function));
     indices_[function] = index;
     return adapters_.back().get();
   }
@@ -235,6 +236,7 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
   std::function<void(NodeId, std::string_view)> explanations_;
   std::map<u32, RangeAllocator> stage_spaces_;  // Each window has one.
   std::map<Function, u32> indices_;
+  DoorbellPoller poller_{loop_};
   std::vector<std::unique_ptr<Adapter>> adapters_{1};  // No adapter has index 0.
   EventLoop::Handle wake_watch_;
   EventLoop::Handle serving_;

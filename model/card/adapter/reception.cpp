@@ -90,6 +90,7 @@ void Adapter::receive_for_qp(u8 port, const Packet& packet) {
     return core_.explain(fmt::format("a message was dropped: there is no QP {:#x}", number));
   }
   Qp& qp = core_.state.qps[number];
+  if (packet.transport == Transport::kDc && !dc_targets_.receive(qp, port, packet)) return;
   if (!is_response(packet.kind)) return receiver_.receive(qp, port, packet);
   if (packet.transport == transport_of(qp.config.service) &&
       (!packet.ethernet ||

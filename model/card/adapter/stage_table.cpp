@@ -34,7 +34,7 @@ void StageTable::review(u32 number) {
   Cq& cq = core_.state.cqs[number];
   const auto banned = bans_.find(number);
   if (!cq.wants_stage.load() || watches_.contains(number) || !can_stage(cq) ||
-      (banned != bans_.end() && banned->second.end.pending())) {
+      forbidden_.contains(number) || (banned != bans_.end() && banned->second.end.pending())) {
     return;
   }
   // Just after a resize the driver has yet to move to the new ring, where landing could not find
@@ -109,7 +109,13 @@ bool StageTable::close(u32 number) {
   return true;
 }
 
+void StageTable::forbid(u32 number) {
+  forbidden_.insert(number);
+  close(number);
+}
+
 void StageTable::forget(u32 number) {
+  forbidden_.erase(number);
   if (watches_.contains(number)) free_stage(number);
   bans_.erase(number);
 }

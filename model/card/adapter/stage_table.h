@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "model/transport/privileged/core.h"
 
@@ -16,6 +17,8 @@ class StageTable {
   void review(u32 number);
   // Lands all messages and frees the stage. Returns false if the owner's memory is out of reach.
   bool close(u32 number);
+  // Does the same, for good: the CQ has a poller that would not ask for a withheld CQE.
+  void forbid(u32 number);
   // Frees the stage of a CQ that no worker uses any more.
   void forget(u32 number);
 
@@ -42,6 +45,7 @@ class StageTable {
   Core& core_;
   std::map<u32, Watch> watches_;
   std::map<u32, Ban> bans_;
+  std::set<u32> forbidden_;
   EventLoop::Handle timer_;
 };
 

@@ -35,6 +35,9 @@ void describe_limits(Bytes caps, bool small) {
   Cap::LogMaxRaReqQp::set(caps, choose(kLogMaxReadsInFlight, 2));
   Cap::LogMaxRaResQp::set(caps, choose(kLogMaxReadsInFlight, 2));
   Cap::MaxWqeSzSq::set(caps, choose(kMaxSendWqeBytes, 512));
+  Cap::LogMaxRaReqDc::set(caps, Cap::LogMaxRaReqQp::get(caps));
+  Cap::LogMaxRaResDc::set(caps, Cap::LogMaxRaResQp::get(caps));
+  Cap::MaxWqeSzSqDc::set(caps, Cap::MaxWqeSzSq::get(caps));
   Cap::MaxWqeSzRq::set(caps, choose(kMaxReceiveWqeBytes, 256));
   Cap::LogMaxMsg::set(caps, kLogMaxMessage);
   Cap::LogMaxMrwSz::set(caps, 64);
@@ -50,6 +53,7 @@ void describe_features(Bytes caps, u8 port_count) {
             Cap::DriverVersion, Cap::UmemUid0, Cap::BlockLbMc, Cap::SetDethSqpn>(caps);
   set_flags<Cap::OutOfSeqCnt, Cap::RetransmissionQCounters, Cap::EnhancedErrorQCounters,
             Cap::Rts2rtsQpCountersSetId>(caps);
+  set_flags<Cap::Dct, Cap::CompactAddressVector, Cap::FixedBufferSize>(caps);
   Cap::NumPorts::set(caps, port_count);
   static_assert(kHostGids == 8 && kHostPkeys == 128, "the table sizes whose code is zero");
   Cap::LocalCaAckDelay::set(caps, 16);
@@ -191,6 +195,7 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
 
   hw::AtomicCaps::AtomicOperations::set(set.atomic, hw::kAtomicCompareSwap | hw::kAtomicFetchAdd);
   hw::AtomicCaps::AtomicSizeQp::set(set.atomic, hw::kAtomicSize8Bytes);
+  hw::AtomicCaps::AtomicSizeDc::set(set.atomic, hw::kAtomicSize8Bytes);
   set_flags<hw::AtomicCaps::SupportedAtomicReq8BEndiannessMode1,
             hw::AtomicCaps::AtomicReq8BEndiannessMode>(set.atomic);
 
@@ -231,6 +236,7 @@ Checked<> Firmware::set_hca_cap(Exchange command) {
     TRY(choose_capability<Cap::PkeyTableSize>("pkey_table_size", caps, most, wanted));
     TRY(choose_capability<Cap::CmdifChecksum>("cmdif_checksum", caps, most, wanted));
     TRY(choose_capability<Cap::LogUarPageSz>("log_uar_page_sz", caps, most, wanted));
+    TRY(choose_capability<Cap::Dct>("dct", caps, most, wanted));
     TRY(choose_capability<Cap::Uar4k>("uar_4k", caps, most, wanted));
     TRY(choose_capability<Cap::CacheLine128byte>("cache_line_128byte", caps, most, wanted));
   } else if (op_mod == capability_op_mod(hw::CapabilityType::kAtomic)) {

@@ -107,7 +107,7 @@ Checked<> Firmware::create_cq(Exchange command) {
 Checked<> Firmware::destroy_cq(Exchange command) {
   const u32 cq = command.object();
   TRY(objects.cqs.remove(cq));
-  adapter.cqs().destroy(CqNumber{cq});
+  adapter.destroy_cq(CqNumber{cq});
   return {};
 }
 

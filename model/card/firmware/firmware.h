@@ -83,6 +83,7 @@ struct Firmware {
       destroy_srq;
   Handler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;
   Handler modify_qp, stop_qp;
+  Handler create_dct, drain_dct, destroy_dct, query_dct;
   Handler alloc_q_counter, dealloc_q_counter, query_q_counter;
   Handler mad_ifc, query_vport_context, modify_vport_context, query_vport_gid, query_vport_pkey,
       query_vport_counter, access_register;

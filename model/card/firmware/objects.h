@@ -9,6 +9,7 @@
 
 #include "base/use.h"
 #include "hw/layout/cq.h"
+#include "hw/layout/dct.h"
 #include "hw/layout/qp.h"
 #include "hw/layout/raw_queues.h"
 #include "hw/layout/srq.h"
@@ -104,6 +105,11 @@ struct QpRecord : FirmwareObject {
   std::array<Use, 3> needs;
 };
 
+struct DctRecord : FirmwareObject {
+  Context<hw::Dctc> context{};
+  std::array<Use, 3> needs;
+};
+
 struct KeyRecord : FirmwareObject {
   bool umr_enabled = false;
   Use pd;
@@ -160,6 +166,7 @@ struct Objects {
   ObjectTable<CqRecord> cqs{"CQ"};
   ObjectTable<SrqRecord> srqs{"SRQ"};
   ObjectTable<QpRecord> qps{"QP"};
+  ObjectTable<DctRecord> dcts{"DC target"};
   std::map<Gid, std::map<u32, Use>> groups;  // Each multicast group has these QPs.
   ObjectTable<FirmwareObject> transport_domains{"transport domain"};
   ObjectTable<TisRecord> tises{"TIS"};

@@ -17,9 +17,11 @@ Checked<Service> read_service(ConstBytes context) {
     case Service::kUc:
     case Service::kUd:
     case Service::kXrc:
+    case Service::kDci:
     case Service::kGsi:
     case Service::kUmr:
       return service;
+    case Service::kDct:
     case Service::kRaw:
       break;
   }
@@ -29,6 +31,11 @@ Checked<Service> read_service(ConstBytes context) {
 Checked<ReceiveSource> read_receive_source(Service service, ConstBytes context) {
   const auto type = static_cast<hw::RqType>(Qpc::RqType::get(context));
   if (type == hw::RqType::kZeroSize) return ReceiveSource::kNone;
+  // A DC initiator receives nothing, and Linux gives it an SRQ as a placeholder.
+  if (service == Service::kDci) {
+    TRY(must_be("a DC initiator's rq_type", raw(type), raw(hw::RqType::kSrq)));
+    return ReceiveSource::kNone;
+  }
   if (type == hw::RqType::kRegular && service != Service::kXrc) return ReceiveSource::kOwnQueue;
   if (type == hw::RqType::kSrq && service != Service::kXrc) return ReceiveSource::kSrq;
   // An XRC QP with a send queue receives nothing, and one without takes the SRQ that each packet
@@ -128,6 +135,8 @@ Checked<> Firmware::create_qp(Exchange command) {
   TRY(check_timestamp_format(quirks.clocks, Qpc::TsFormat::get(context)));
   QpRecord record;
   record.config = TRY(decode_qp(context));
+  if (record.config.service == Service::kDci)
+    TRY(must_be("the capability dct", cap<hw::CmdHcaCap::Dct>(), 1));
   if (quirks.ethernet && record.config.service == Service::kSmi)
     return refuse(hw::Status::kBadParameter, "an Ethernet port has no QP0");
   std::ranges::copy(context, record.context.begin());

@@ -47,7 +47,7 @@ bool is_connected_service(Service service) {
 }
 
 u32 allowed_options(const Transition& transition, Service service) {
-  if (is_reliable_service(service)) return transition.reliable;
+  if (is_reliable_service(service) || service == Service::kDci) return transition.reliable;
   return service == Service::kUc ? transition.unreliable : transition.datagram;
 }
 
@@ -98,7 +98,8 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
   TRY(at_most("deth_sqpn", Qpc::DethSqpn::get(context), 1));
   if (Qpc::Rae::get(context) != 0) {
-    TRY(must_be("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard));
+    TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard,
+                 hw::kAtomicMode8Bytes));
   }
   if (state == QpState::kInit) return {};
   TRY(in_range("mtu", Qpc::Mtu::get(context), 1, 5));

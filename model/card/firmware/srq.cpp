@@ -63,11 +63,12 @@ Checked<> Firmware::create_rmp(Exchange command) {
   const ConstBytes context = hw::CreateRmpIn::Ctx::of(command.in);
   const ConstBytes queue = hw::Rmpc::Wq::of(context);
   TRY(must_be("state", hw::Rmpc::State::get(context), hw::kRmpReady));
-  TRY(must_be("wq_type", Wq::WqType::get(queue), hw::kWqLinkedList));
+  TRY(at_most("wq_type", Wq::WqType::get(queue), hw::kWqCyclic));
   TRY(must_be_zero("wq_signature", Wq::WqSignature::get(queue)));
   const SrqConfig config{
       .log_size = static_cast<u8>(Wq::LogWqSz::get(queue)),
       .log_stride = static_cast<u8>(Wq::LogWqStride::get(queue)),
+      .cyclic = Wq::WqType::get(queue) == hw::kWqCyclic,
       .pd = Wq::Pd::get(queue),
       .doorbell_record = TRY(doorbell_record_at(Wq::DbrAddr::get(queue), 4)),
   };

@@ -152,7 +152,20 @@ std::string peer_name(const RouteTable& routes, const Qp& qp) {
   const std::string host = path.obstacle.empty() && path.destination.number != 0
                                ? routes.core().engine.network().name(path.destination.node)
                                : address_of_peer(qp);
+  if (qp.config.service == Service::kDci)
+    return fmt::format("{} DCT {:#x}", host, raw(qp.dynamic.target));
   return fmt::format("{} QP {:#x}", host, raw(qp.attributes.remote_qp));
+}
+
+// Returns a clause that says why a DC initiator's destination does not admit it, or nothing.
+std::string why_unadmitted(AdapterState& adapter, const Qp& qp) {
+  const Qp& target = adapter.qp(qp.dynamic.target);
+  if (target.config.service != Service::kDct || target.number != raw(qp.dynamic.target) ||
+      target.public_number() != target.number || target.state.load() != QpState::kRtr) {
+    return " does not exist";
+  }
+  if (target.dynamic.access_key == qp.dynamic.access_key) return {};
+  return fmt::format(" has another access key than {:#x}", qp.dynamic.access_key);
 }
 
 // Returns a clause that gives the two path MTUs, unless they are equal or the peer is out of sight.
@@ -185,6 +198,10 @@ std::string why_unanswered(const RouteTable& routes, const Qp& qp) {
 
   AdapterState& adapter = theirs->core().state;
   const Qp& responder = adapter.qp(qp.attributes.remote_qp);
+  if (qp.config.service == Service::kDci) {
+    const std::string cause = why_unadmitted(adapter, qp);
+    return peer + (cause.empty() ? " is in another partition, or its answers were lost" : cause);
+  }
   const bool exists = raw(qp.attributes.remote_qp) < adapter.qps.size();
   const QpState state = exists ? responder.state.load() : QpState::kReset;
   if (!receives(state)) return fmt::format("{} {}", peer, unready_state(state));

@@ -30,11 +30,11 @@ void Core::transmit(const Qp& qp, Packet packet) const {
 }
 
 std::string Core::name_of(const Qp& qp) const {
-  return fmt::format("{} QP {:#x}", engine.network().name(function.node), qp.number);
+  return fmt::format("{} QP {:#x}", engine.network().name(function.node), qp.public_number());
 }
 
 void Core::explain(const Qp& qp, const std::string& cause) const {
-  explain(fmt::format("QP {:#x}: {}", qp.number, cause));
+  explain(fmt::format("QP {:#x}: {}", qp.public_number(), cause));
 }
 
 }  // namespace uhca::model

@@ -1,11 +1,31 @@
 #include "model/transport/privileged/daemon_wire.h"
 
 #include "ib/gid.h"
+#include "model/transport/dynamic.h"
 #include "model/transport/privileged/packets.h"
 
 namespace uhca::model {
 
+// The time of day numbers the connections, so that they still rise after the fabric has restarted.
+void DaemonWire::connect(Wqe wqe) {
+  routes_.collect_last(qp_);
+  const mlx5_wqe_av destination = wqe.destination();
+  const u64 now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  DynamicConnection& connection = qp_.dynamic;
+  connection = {.number = std::max(now, connection.number + 1),
+                .access_key = big_endian(u64{destination.key.dc_key}),
+                .target = QpNumber{big_endian(destination.dqp_dct) & 0xffffff}};
+  std::ranges::copy(bytes_of(destination), connection.destination.begin());
+  qp_.attributes.remote_qp = connection.target;
+  qp_.attributes.path =
+      decode_address_vector(destination, core_.state.ports[qp_.attributes.port].is_ethernet);
+}
+
 RouteFindings DaemonWire::learn_route(Wqe wqe) {
+  if (qp_.config.service == Service::kDci && wqe.bytes != nullptr && !is_for_connection(qp_, wqe)) {
+    connect(wqe);
+    return {.news = true};
+  }
   return qp_.config.service == Service::kUd ? routes_.learn(qp_, wqe)
                                             : routes_.learn_connection(qp_);
 }

@@ -22,6 +22,7 @@ class DaemonWire final : public Wire {
   const std::string& umr_error() const { return umr_error_; }
 
  private:
+  void connect(Wqe wqe);
   void explain_if_astray(const Packet& packet);
 
   Core& core_;

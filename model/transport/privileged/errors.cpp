@@ -173,7 +173,7 @@ Step Supervisor::complete_receive(Qp& qp, Srq* srq, u8 syndrome) {
       const Cqe cqe{.op_own = MLX5_CQE_RESP_ERR << 4,
                     .syndrome = syndrome,
                     .wqe_counter = receive.counter,
-                    .qp = qp.number,
+                    .qp = qp.public_number(),
                     .user_index = receive.user_index};
       const Sequence before = qp.sequence.load();
       return writer.add(cqe, &qp, {before, before.after(0, 1), receive.after});

@@ -53,6 +53,15 @@ void add_addresses(const Request& request, Packet& packet) {
   packet.dest_qp = request.dest_qp;
 }
 
+void add_connection(const Qp& qp, Packet& packet) {
+  packet.connection = qp.dynamic.number;
+  packet.source_qp = QpNumber{qp.number};
+  if (qp.config.service != Service::kDci) return;
+  packet.dest_qp = qp.dynamic.target;
+  packet.access_key = qp.dynamic.access_key;
+  packet.head_psn = qp.send.head_psn;
+}
+
 void add_extended_headers(const Request& request, Packet& packet) {
   if (request.transport == Transport::kUd) {
     packet.qkey = request.qkey;
@@ -120,6 +129,7 @@ Step make_packet(Worker& worker, const Qp& qp, const Request& request, Packet& p
   packet.solicited = request.last && request.solicited;
   packet.ack_request = request.ack_request;
   add_extended_headers(request, packet);
+  if (request.transport == Transport::kDc) add_connection(qp, packet);
   if (qp.config.service == Service::kSmi) {
     packet.vl = kManagementVl;
     packet.pkey = 0xffff;
@@ -136,6 +146,7 @@ Packet response_from(const AdapterState& adapter, const Qp& qp, PacketKind kind,
   address(adapter, qp, {}, addresses);
   Packet packet;
   add_addresses(addresses, packet);
+  if (addresses.transport == Transport::kDc) add_connection(qp, packet);
   packet.kind = kind;
   packet.psn = psn;
   packet.syndrome = syndrome;

@@ -113,7 +113,8 @@ void RouteTable::collect(const Qp& qp) {
   // The responder's number may be a datagram QP's by now, whose addresses are in its WQEs.
   Request back{.transport = Transport::kRc};
   address(peer->core_.state, *responder, {}, back);
-  const u64 ack_bytes = frame_bytes(back) + kAethBytes;
+  const u64 ack_bytes =
+      frame_bytes(back) + dynamic_bytes(transport_of(qp.config.service)) + kAethBytes;
   // A destroyed QP keeps its attributes for as long as its number rests.
   account(network, peer->path_for(connection_key(*responder)),
           {acks + grown.reply_packets, acks * ack_bytes + grown.reply_bytes});

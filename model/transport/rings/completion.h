@@ -82,8 +82,10 @@ class CqWriter {
     // A pause between the CQE's stores would let the poller take its cache line back.
     const u64 time = device_clock(worker_.fabric());
     STEP(make_room());
-    if (kReceived) {
-      STEP(worker_.store_words<kPace>(&cq_.commit, cqe.qp, receipt.before.bits, receipt.after.bits,
+    if constexpr (kReceived) {
+      // Only a DC responder's number differs from its CQEs', and that has no fast path.
+      const u32 owner = kPace == Pace::kFast ? cqe.qp : qp->number;
+      STEP(worker_.store_words<kPace>(&cq_.commit, owner, receipt.before.bits, receipt.after.bits,
                                       receipt.cursor.bits));
     } else if (cq_.commit.qp != 0) {
       STEP(worker_.store<kPace>(cq_.commit.qp, u64{0}));

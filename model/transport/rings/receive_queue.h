@@ -69,7 +69,9 @@ UHCA_INLINE Step take_from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Sr
   }
   const u8* wqe = nullptr;
   STEP(view_posted(worker, ring, cursor.head(), wqe));
-  const u16 next = load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
+  const u16 next = srq.config.cyclic
+                       ? cursor.head() + 1
+                       : load_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index));
   __builtin_prefetch(ring.find(worker, next));
 
   const SrqCursor moved = SrqCursor::at(next, cursor.taken() + 1, known);

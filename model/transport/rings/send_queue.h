@@ -38,14 +38,20 @@ constexpr std::optional<Verb> verb_of(u8 opcode) {
 
 // The offset of each segment in a WQE. A segment that the WQE lacks takes no room.
 struct WqeLayout {
-  static constexpr u32 kDestination = sizeof(mlx5_wqe_ctrl_seg);  // UD and XRC have one.
+  static constexpr u32 kDestination = sizeof(mlx5_wqe_ctrl_seg);  // UD, DC and XRC have one.
+  static constexpr u32 kCompactAddressBytes = 16;  // Such an address vector ends before the GRH.
 
-  constexpr WqeLayout(Transport transport, Operation operation)
-      : remote(kDestination + (transport == Transport::kUd    ? sizeof(mlx5_wqe_av)
+  constexpr WqeLayout(Transport transport, Operation operation, bool compact = false)
+      : remote(kDestination + (has_address(transport)
+                                   ? (compact ? kCompactAddressBytes : sizeof(mlx5_wqe_av))
                                : transport == Transport::kXrc ? 16
                                                               : 0)),
         operands(remote + (operation != Operation::kSend ? sizeof(mlx5_wqe_raddr_seg) : 0)),
         data(operands + (is_atomic(operation) ? sizeof(mlx5_wqe_atomic_seg) : 0)) {}
+
+  static constexpr bool has_address(Transport transport) {
+    return transport == Transport::kUd || transport == Transport::kDc;
+  }
 
   u32 remote;
   u32 operands;
@@ -73,6 +79,19 @@ struct Wqe {
   UHCA_INLINE bool solicited() const { return (control().fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0; }
   UHCA_INLINE bool fenced() const { return (control().fm_ce_se & MLX5_WQE_CTRL_FENCE) != 0; }
   UHCA_INLINE u32 immediate() const { return big_endian(control().imm); }
+
+  // These two are for a WQE that has an address vector.
+  bool is_compact() const {
+    return (big_endian(at<mlx5_wqe_av>(WqeLayout::kDestination).dqp_dct) & MLX5_EXTENDED_UD_AV) ==
+           0;
+  }
+  mlx5_wqe_av destination() const {
+    mlx5_wqe_av vector = at<mlx5_wqe_av>(WqeLayout::kDestination);
+    if (is_compact()) {
+      std::ranges::fill(writable_bytes_of(vector).subspan(WqeLayout::kCompactAddressBytes), 0);
+    }
+    return vector;
+  }
 
   // The data, at offset `data`, is a gather list or else a length and that many inline bytes.
   UHCA_INLINE u32 first_length(u32 data) const {

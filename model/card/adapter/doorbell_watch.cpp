@@ -1,0 +1,150 @@
+#include "model/card/adapter/doorbell_watch.h"
+
+#include <sys/prctl.h>
+
+#include "hw/doorbell.h"
+#include "model/transport/rings/completion.h"
+
+namespace uhca::model {
+namespace {
+
+// A daemon that spins gets a CPU only when the scheduler's slice ends, if two programs spin on two.
+// One that sleeps this long is let in at once. The pause grows with the silence, so a doorbell
+// after a long one waits for a small share of it, and idle programs cost next to nothing.
+constexpr Duration kShortestPause = 15us;
+constexpr Duration kLongestPause = 10ms;
+constexpr int kSilencePerPause = 16;
+
+// A program takes turns with the first BlueFlame registers.
+constexpr std::array<u32, 4> kSendRegisters{hw::kUarSendDoorbell, hw::kUarSendDoorbell + 0x100,
+                                            hw::kUarSendDoorbell + 0x200,
+                                            hw::kUarSendDoorbell + 0x300};
+
+bool take_doorbell(Bytes page, u32 offset) {
+  const std::atomic_ref word(*reinterpret_cast<u64*>(&page[offset]));
+  return word.load(std::memory_order_relaxed) != 0 && word.exchange(0) != 0;
+}
+
+// Reads the second words of doorbell records. Those in a program's own memory take a system call,
+// so it copies a page of them at a time.
+class RecordReader {
+ public:
+  explicit RecordReader(Core& core) : core_(core) {}
+
+  std::optional<u32> second_word(const Record& record) {
+    if (u32 value = 0; record.direct != ArenaAddress{}) {
+      read_record(core_.worker, core_.state, record, 1, value);
+      return value;
+    }
+    const u64 address = raw(record.iova) + sizeof(u32);
+    const Iova page{align_down(address, kPageSize)};
+    if (std::exchange(page_, page) != page) {
+      readable_ = core_.engine.insist([&] {
+        return dma_read(core_.worker, core_.state, page, bytes_);
+      }) == Step::kDone;
+    }
+    return readable_ ? std::optional(load_be<u32>(&bytes_[address % kPageSize])) : std::nullopt;
+  }
+
+ private:
+  Core& core_;
+  Iova page_{};
+  bool readable_ = false;
+  std::array<u8, kPageSize> bytes_;
+};
+
+}  // namespace
+
+void DoorbellPoller::add(DoorbellWatch& watch) {
+  watches_.insert(&watch);
+  last_doorbell_ = Clock::now();
+  prctl(PR_SET_TIMERSLACK, 1);  // The usual slack is several of the shortest pauses.
+  timer_ = loop_.after(kShortestPause, [this] { look(); });
+}
+
+void DoorbellPoller::look() {
+  bool rung = false;
+  for (DoorbellWatch* watch : watches_) rung |= watch->look();
+  std::erase_if(watches_, [](const DoorbellWatch* watch) { return watch->empty(); });
+  if (watches_.empty()) return (void)prctl(PR_SET_TIMERSLACK, 0);
+  const Clock::time_point now = Clock::now();
+  if (rung) last_doorbell_ = now;
+  timer_ = loop_.after(std::clamp<Duration>((now - last_doorbell_) / kSilencePerPause,
+                                            kShortestPause, kLongestPause),
+                       [this] { look(); });
+}
+
+void DoorbellWatch::take_requests() {
+  AdapterState& state = core_.state;
+  state.qps_to_watch.drain([&](u32 number) {
+    const Qp& qp = state.qps[number];
+    if (!qp.config.has_send_queue) return;
+    uars_[qp.config.uar % kMaxUars].qps.emplace(qp.record.iova, number);
+    poller_.add(*this);
+  });
+  state.cqs_to_watch.drain([&](u32 number) {
+    const Cq& cq = state.cqs[number];
+    cqs_.never_stage(CqNumber{number});
+    uars_[cq.config.uar % kMaxUars].cqs.emplace(cq.record.iova, number);
+    poller_.add(*this);
+  });
+}
+
+void DoorbellWatch::forget(const Qp& qp) {
+  core_.state.qps_to_watch.remove(qp.number);
+  const auto found = uars_.find(qp.config.uar);
+  if (found == uars_.end()) return;
+  found->second.qps.erase({qp.record.iova, qp.number});
+  if (found->second.qps.empty() && found->second.cqs.empty()) uars_.erase(found);
+}
+
+void DoorbellWatch::forget(CqNumber number) {
+  core_.state.cqs_to_watch.remove(raw(number));
+  const Cq& cq = core_.state.cq(number);
+  const auto found = uars_.find(cq.config.uar);
+  if (found == uars_.end()) return;
+  found->second.cqs.erase({cq.record.iova, raw(number)});
+  if (found->second.qps.empty() && found->second.cqs.empty()) uars_.erase(found);
+}
+
+void DoorbellWatch::forget_all() {
+  core_.state.cqs_to_watch.drain([](u32) {});
+  uars_.clear();
+}
+
+bool DoorbellWatch::look() {
+  bool any = false;
+  for (const auto& [uar, queues] : uars_) {
+    const Bytes page = core_.state.uar_pages[uar];
+    bool sends = false;
+    for (const u32 offset : kSendRegisters) sends |= take_doorbell(page, offset);
+    const bool arms = take_doorbell(page, hw::kUarCqDoorbell);
+    if (!sends && !arms) continue;
+    any = true;
+    take_requests();  // The doorbell may be for a queue that its program has just asked about.
+    if (sends) run_queues(queues);
+    if (arms) arm_queues(uar, queues);
+  }
+  return any;
+}
+
+void DoorbellWatch::run_queues(const Queues& queues) {
+  RecordReader records(core_);
+  for (const auto& [record, number] : queues.qps) {
+    Qp& qp = core_.state.qps[number];
+    const std::optional<u32> posted = records.second_word(qp.record);
+    const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
+    if (posted && static_cast<u16>(*posted) != head) supervisor_.service(qp);
+  }
+}
+
+// The record has the CQ's last arming, and arm_cq() ignores one whose event has been sent.
+void DoorbellWatch::arm_queues(u32 uar, const Queues& queues) {
+  RecordReader records(core_);
+  for (const auto& [record, number] : queues.cqs) {
+    if (const std::optional<u32> request = records.second_word(core_.state.cqs[number].record))
+      arm_cq(core_.worker, core_.state, uar, big_endian(u64{*request} << 32 | number));
+  }
+}
+
+}  // namespace uhca::model
