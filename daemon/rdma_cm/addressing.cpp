@@ -190,6 +190,12 @@ void Identifier::take_route(mad::sa::Path path) {
   post(CmEventType::kRouteResolved);
 }
 
+std::vector<mad::sa::Path> Identifier::route() const {
+  if (!has_route_) return {};
+  return alternate_path_ ? std::vector{path_, *alternate_path_} : std::vector{path_};
+}
+
+// As under Linux, a record that is marked as alternate is passed over.
 Result<> Identifier::set_path(ConstBytes value) {
   if (state_ != State::kAddressResolved) return out_of_turn("has resolved an address");
   constexpr u32 kWanted = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;

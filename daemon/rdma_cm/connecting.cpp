@@ -61,6 +61,22 @@ u8 responder_qp_type(const IncomingRequest& request) {
                                    : IBV_QPT_XRC_RECV;
 }
 
+ib_uverbs_ah_attr handle_along(const CmPort& port, const mad::sa::Path& path) {
+  const ibv_ah_attr along = port.subnet_port().address_along(path);
+  ib_uverbs_ah_attr handle{.grh = {.flow_label = along.grh.flow_label,
+                                   .sgid_index = along.grh.sgid_index,
+                                   .hop_limit = along.grh.hop_limit,
+                                   .traffic_class = along.grh.traffic_class},
+                           .dlid = along.dlid,
+                           .sl = along.sl,
+                           .src_path_bits = along.src_path_bits,
+                           .static_rate = along.static_rate,
+                           .is_global = along.is_global,
+                           .port_num = along.port_num};
+  std::ranges::copy(along.grh.dgid.raw, handle.grh.dgid);
+  return handle;
+}
+
 }  // namespace
 
 bool Identifier::listens_for(const IncomingRequest& request) const {
@@ -102,6 +118,7 @@ void Identifier::adopt(const Identifier& listener, IncomingRequest request) {
   attach(request.port, request.port.view().gids.at(0));
   if (connection_) {
     path_ = connection_->path();
+    if (const auto& alternate = connection_->alternate()) alternate_path_ = alternate->path;
     has_route_ = true;
     watch_connection();
   } else {
@@ -195,8 +212,9 @@ Result<> Identifier::disconnect() {
 
 Result<> Identifier::notify(u32 async_event) {
   if (!connection_) return out_of_turn("has a connection");
-  if (async_event != IBV_EVENT_COMM_EST) return fail(EINVAL, "only IBV_EVENT_COMM_EST concerns it");
-  return connection_->establish();
+  if (async_event == IBV_EVENT_COMM_EST) return connection_->establish();
+  if (async_event == IBV_EVENT_PATH_MIG) return connection_->migrate();
+  return fail(EINVAL, "only IBV_EVENT_COMM_EST and IBV_EVENT_PATH_MIG concern it");
 }
 
 void Identifier::watch_connection() {
@@ -224,6 +242,13 @@ void Identifier::connection_event(const mad::cm::Event& event) {
     case kTimeWaitOver:
       if (disconnected_) post(CmEventType::kTimeWaitExit);
       return;
+    case kAlternateProposed:
+      return port_->hca().explain(
+          "rdma_cm: the peer's LAP gets no answer and makes no event, as under Linux; "
+          "rdma_init_qp_attr for RTS now gives its path",
+          queue_->client().pid);
+    case kAlternateAnswered:  // A program has no means to send a LAP.
+      return;
   }
 }
 
@@ -240,20 +265,35 @@ void Identifier::lookup_answered(const Result<mad::cm::LookupAnswer>& answer) {
   post(CmEventType::kEstablished, 0, details);
 }
 
-ib_uverbs_ah_attr Identifier::address_handle() const {
-  const ibv_ah_attr along = port_->subnet_port().address_along(path_);
-  ib_uverbs_ah_attr handle{.grh = {.flow_label = along.grh.flow_label,
-                                   .sgid_index = along.grh.sgid_index,
-                                   .hop_limit = along.grh.hop_limit,
-                                   .traffic_class = along.grh.traffic_class},
-                           .dlid = along.dlid,
-                           .sl = along.sl,
-                           .src_path_bits = along.src_path_bits,
-                           .static_rate = along.static_rate,
-                           .is_global = along.is_global,
-                           .port_num = along.port_num};
-  std::ranges::copy(along.grh.dgid.raw, handle.grh.dgid);
-  return handle;
+ib_uverbs_ah_attr Identifier::address_handle() const { return handle_along(*port_, path_); }
+
+Result<> Identifier::add_alternate_path(ib_uverbs_qp_attr& attr) const {
+  const auto& alternate = connection_->alternate();
+  if (!alternate) return {};
+  const CmPort* port = stack_.port_with(alternate->path.sgid);
+  const auto pkey_index =
+      port != nullptr ? port->view().pkey_index(alternate->path.pkey) : std::nullopt;
+  if (!pkey_index) return fail(ENOENT, "the alternate path's port has lost its GID or its P_Key");
+  attr.qp_attr_mask |= IBV_QP_ALT_PATH;
+  attr.alt_ah_attr = handle_along(*port, alternate->path);
+  attr.alt_port_num = port->number();
+  attr.alt_pkey_index = *pkey_index;
+  attr.alt_timeout = alternate->ack_timeout;
+  return {};
+}
+
+// As under Linux, once the paths have changed, the attributes for RTS only rearm a running QP.
+Result<> Identifier::add_rearming(ib_uverbs_qp_attr& attr) const {
+  if (connection_->has_changed_paths()) {
+    if (!connection_->alternate()) return out_of_turn("has an alternate path from its peer");
+    attr = {.qp_state = IBV_QPS_RTS};
+    TRY(add_alternate_path(attr));
+  }
+  if (connection_->alternate()) {
+    attr.qp_attr_mask |= IBV_QP_PATH_MIG_STATE;
+    attr.path_mig_state = IBV_MIG_REARM;
+  }
+  return {};
 }
 
 Result<ib_uverbs_qp_attr> Identifier::qp_attributes(u32 qp_state) const {
@@ -289,6 +329,7 @@ Result<ib_uverbs_qp_attr> Identifier::qp_attributes(u32 qp_state) const {
       attr.qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
       attr.max_dest_rd_atomic = connection_->responder_resources();
     }
+    TRY(add_alternate_path(attr));
     return attr;
   }
   if (qp_state != IBV_QPS_RTS)
@@ -306,6 +347,7 @@ Result<ib_uverbs_qp_attr> Identifier::qp_attributes(u32 qp_state) const {
     attr.rnr_retry = connection_->remote().rnr_retry;
     attr.max_rd_atomic = connection_->initiator_depth();
   }
+  TRY(add_rearming(attr));
   return attr;
 }
 

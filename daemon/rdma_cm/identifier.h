@@ -70,6 +70,8 @@ class Identifier {
   // The GIDs and the P_Key are valid once there is a port, and the rest once has_route().
   const mad::sa::Path& path() const { return path_; }
   bool has_route() const { return has_route_; }
+  // Gives no path, the primary one, or that and the alternate one that the peer's REQ named.
+  std::vector<mad::sa::Path> route() const;
   const mad::cm::Connection* connection() const { return connection_.get(); }
 
   // The application must acknowledge each event that it has been given.
@@ -131,6 +133,8 @@ class Identifier {
                      u64 uid);
   void joined(u32 membership, u64 uid, const Result<mad::sa::Member>& member);
   ib_uverbs_ah_attr address_handle() const;
+  Result<> add_alternate_path(ib_uverbs_qp_attr& attr) const;
+  Result<> add_rearming(ib_uverbs_qp_attr& attr) const;
 
   CmStack& stack_;
   CmEventQueue* queue_;
@@ -147,6 +151,7 @@ class Identifier {
   SocketAddress destination_;
   CmPort* port_ = nullptr;
   mad::sa::Path path_;
+  std::optional<mad::sa::Path> alternate_path_;
   bool has_route_ = false;
   u8 type_of_service_ = 0;
   u32 backlog_ = 0;  // This many more requests may wait.

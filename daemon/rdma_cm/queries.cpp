@@ -41,14 +41,37 @@ SocketAddress as_native(const Identifier& identifier, const SocketAddress& addre
 }
 
 std::vector<u8> describe_path(const Identifier& identifier) {
-  const std::array<u32, 2> count{identifier.has_route() ? 1U : 0U, 0};
+  const std::vector<mad::sa::Path> route = identifier.route();
+  const std::array<u32, 2> count{static_cast<u32>(route.size()), 0};
   std::vector<u8> response = copy_of(bytes_of(count));
-  if (identifier.has_route()) {
+  // Linux marks an alternate path as primary too.
+  for (const mad::sa::Path& path : route) {
     ib_path_rec_data entry{.flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL};
-    identifier.path().encode(writable_bytes_of(entry.path_rec));
+    path.encode(writable_bytes_of(entry.path_rec));
     append(response, bytes_of(entry));
   }
   return response;
+}
+
+ib_user_path_rec record_of(const mad::sa::Path& path) {
+  ib_user_path_rec record{.dlid = big_endian(raw(path.dlid)),
+                          .slid = big_endian(raw(path.slid)),
+                          .flow_label = big_endian(path.flow_label),
+                          .reversible = 1,
+                          .mtu = path.mtu,
+                          .pkey = big_endian(path.pkey),
+                          .hop_limit = path.hop_limit,
+                          .traffic_class = path.traffic_class,
+                          .numb_path = 1,
+                          .sl = path.sl,
+                          .mtu_selector = UMAD_SA_SELECTOR_EXACTLY,
+                          .rate_selector = UMAD_SA_SELECTOR_EXACTLY,
+                          .rate = path.rate,
+                          .packet_life_time_selector = UMAD_SA_SELECTOR_EXACTLY,
+                          .packet_life_time = path.packet_life};
+  std::ranges::copy(path.dgid, record.dgid);
+  std::ranges::copy(path.sgid, record.sgid);
+  return record;
 }
 
 }  // namespace
@@ -57,26 +80,10 @@ rdma_ucm_query_route_resp describe_route(const Identifier& identifier) {
   auto response = with_device<rdma_ucm_query_route_resp>(identifier);
   identifier.source().encode(writable_bytes_of(response.src_addr));
   identifier.destination().encode(writable_bytes_of(response.dst_addr));
-  response.num_paths = identifier.has_route() ? 1 : 0;
-  const mad::sa::Path& path = identifier.path();
-  ib_user_path_rec& record = response.ib_route[0];
-  record = {.dlid = big_endian(raw(path.dlid)),
-            .slid = big_endian(raw(path.slid)),
-            .flow_label = big_endian(path.flow_label),
-            .reversible = 1,
-            .mtu = path.mtu,
-            .pkey = big_endian(path.pkey),
-            .hop_limit = path.hop_limit,
-            .traffic_class = path.traffic_class,
-            .numb_path = 1,
-            .sl = path.sl,
-            .mtu_selector = UMAD_SA_SELECTOR_EXACTLY,
-            .rate_selector = UMAD_SA_SELECTOR_EXACTLY,
-            .rate = path.rate,
-            .packet_life_time_selector = UMAD_SA_SELECTOR_EXACTLY,
-            .packet_life_time = path.packet_life};
-  std::ranges::copy(path.dgid, record.dgid);
-  std::ranges::copy(path.sgid, record.sgid);
+  const std::vector<mad::sa::Path> route = identifier.route();
+  response.num_paths = route.size();
+  response.ib_route[0] = record_of(identifier.path());  // Its GIDs are known before the route is.
+  if (route.size() > 1) response.ib_route[1] = record_of(route[1]);
   return response;
 }
 

@@ -64,6 +64,10 @@ Result<std::unique_ptr<CmStack>> CmStack::start(EventLoop& loop,
           {port, inquiry->service_id(), inquiry->private_data(), nullptr, std::move(inquiry)});
     };
     TRY(port.start(loop, {on_request, on_inquiry}));
+    for (const auto& other : self->ports_) {
+      if (other.get() != &port && &other->hca() == &port.hca())
+        port.manager().share_adapter_with(other->manager());
+    }
     self->failures_.push_back(port.hca().events().add([self, &port](u8, ibv_event_type event) {
       if (event != IBV_EVENT_DEVICE_FATAL) return;
       for (const auto& [number, identifier] : self->identifiers_) {

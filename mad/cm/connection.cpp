@@ -2,8 +2,8 @@
 
 #include <infiniband/umad_cm.h>
 
-#include "ib/field_copy.h"
 #include "mad/cm/manager.h"
+#include "mad/cm/paths.h"
 
 namespace uhca::mad::cm {
 namespace {
@@ -15,55 +15,20 @@ constexpr u32 kExtendedService = 3;  // Req::ServiceType; Req::ExtendedServiceTy
 constexpr u8 kLongestTime = 31;      // No field of a message can state a longer time.
 constexpr u8 kLongestTimeWait = 24;  // a peer may ask for hours
 
-// Two packet lifetimes and the responder's delay, to the nearest power of two.
-u8 round_trip(u8 packet_life, u8 ack_delay) {
-  const int both_ways = packet_life + 1;
-  const int longer = std::max<int>(both_ways, ack_delay);
-  return std::min(longer + (std::abs(both_ways - ack_delay) <= 1 ? 1 : 0), 31);
-}
-
-// Pairs a REQ's fields with the path as the REQ's sender sees it.
-void copy_path(auto& path, auto copy) {
+// Pairs a path with the fields that a REQ has once for both of its paths.
+void copy_shared(auto& path, auto copy) {
   copy(Req::ServiceId{}, path.service_id);
   copy(Req::Pkey{}, path.pkey);
   copy(Req::Mtu{}, path.mtu);
-  copy(Req::LocalLid{}, path.slid);
-  copy(Req::RemoteLid{}, path.dlid);
-  copy(Req::LocalGid{}, path.sgid);
-  copy(Req::RemoteGid{}, path.dgid);
-  copy(Req::FlowLabel{}, path.flow_label);
-  copy(Req::Rate{}, path.rate);
-  copy(Req::TrafficClass{}, path.traffic_class);
-  copy(Req::HopLimit{}, path.hop_limit);
-  copy(Req::Sl{}, path.sl);
 }
 
-void put_path(Bytes req, sa::Path path) {
-  // Beyond a router, our LIDs mean nothing.
-  if (path.leaves_subnet()) path.slid = path.dlid = ib::kPermissiveLid;
-  copy_path(path, ib::ToFields{req});
-  Req::SubnetLocal::set(req, !path.leaves_subnet());
-}
-
-sa::Path path_back(const Message& message, const PortView& view) {
-  const ConstBytes req = message.bytes;
-  sa::Path path;
-  copy_path(path, ib::FromFields{req});
-  std::swap(path.slid, path.dlid);
-  std::swap(path.sgid, path.dgid);
-  path.packet_life = std::max(Req::AckTimeout::get(req), 1U) - 1;
+sa::Path primary_path_in(const Message& req, const PortView& view) {
+  sa::Path path = path_back<Req>(req, view, {});
+  copy_shared(path, ib::FromFields{req.bytes});
   // The way back has a GRH if the REQ came with one, whatever hop limit the REQ names.
-  path.hop_limit = message.address.global ? message.address.global->hop_limit : 0;
-  if (view.is_ethernet() && message.address.global)
-    path.roce_version = view.roce_versions.at(message.address.global->gid_index);
-  // A sender beyond a router may leave the LIDs to us, and the REQ's packet has them.
-  if (path.dlid == ib::kPermissiveLid) {
-    path.dlid = message.address.lid;
-    path.sl = message.address.sl;
-  }
-  if (path.slid == ib::kPermissiveLid) {
-    path.slid = static_cast<Lid>(raw(view.lid) | message.address.path_bits);
-  }
+  path.hop_limit = req.address.global ? req.address.global->hop_limit : 0;
+  if (view.is_ethernet() && req.address.global)
+    path.roce_version = view.roce_versions.at(req.address.global->gid_index);
   return path;
 }
 
@@ -103,10 +68,10 @@ Failure out_of_turn(std::string_view action) {
 
 Connection::Connection(Manager& manager, u32 id)
     : manager_(manager),
-      messenger_(manager.messenger_),
+      messenger_(&manager.messenger_),
       id_(id),
-      timing_(messenger_.timing),
-      repeater_(messenger_) {}
+      timing_(messenger_->timing),
+      repeater_(*messenger_) {}
 
 // The passive end has the last word, in its REP.
 u8 Connection::initiator_depth() const {
@@ -117,23 +82,26 @@ u8 Connection::responder_resources() const {
   return active_ || state_ == kReqReceived ? remote_.initiator_depth : local_.responder_resources;
 }
 
-Result<> Connection::request(const sa::Path& path, Service service, Offer offer) {
-  peer_ = TRY(messenger_.address_of(path));
+Result<> Connection::request(const sa::Path& path, Service service, Offer offer,
+                             const std::optional<sa::Path>& alternate) {
+  peer_ = TRY(messenger_->address_of(path));
   active_ = true;
   service_ = service;
   path_ = path;
+  if (alternate) alternate_ = TRY(check_alternate(*alternate));
   local_ = std::move(offer);
-  transaction_ = messenger_.agent->new_transaction_id();
-  ack_timeout_ = round_trip(path.packet_life, messenger_.view.ack_delay);
+  transaction_ = messenger_->agent->new_transaction_id();
+  ack_timeout_ = round_trip(path.packet_life, messenger_->view.ack_delay);
 
   Message req = compose(UMAD_CM_ATTR_REQ);
-  TRY(put_offer<Req>(req, local_, messenger_.view.node_guid));
-  put_path(req.bytes, path);
+  TRY(put_offer<Req>(req, local_, messenger_->view.node_guid));
+  copy_shared(path, ib::ToFields{req.bytes});
+  put_path<Req>(req.bytes, path, ack_timeout_);
+  if (alternate_) put_path<Req::Alternate>(req.bytes, alternate_->path, alternate_->ack_timeout);
   Req::VendorId::set(req.bytes, local_.vendor_id);
   Req::ServiceType::set(req.bytes, service == Service::kXrc ? kExtendedService : raw(service));
   Req::ExtendedServiceType::set(req.bytes, service == Service::kXrc);
   Req::RetryCount::set(req.bytes, local_.retry_count);
-  Req::AckTimeout::set(req.bytes, ack_timeout_);
   Req::RemoteResponseTimeout::set(req.bytes, timing_.response_timeout);
   Req::LocalResponseTimeout::set(req.bytes, timing_.response_timeout);
   Req::MaxCmRetries::set(req.bytes, timing_.retries);
@@ -150,7 +118,7 @@ std::optional<Reason> Connection::take_request(const Message& req) {
   remote_ = offer_in<Req>(req);
   remote_.vendor_id = Req::VendorId::get(req.bytes);
   remote_.retry_count = Req::RetryCount::get(req.bytes);
-  path_ = path_back(req, messenger_.view);
+  path_ = primary_path_in(req, messenger_->view);
   ack_timeout_ = Req::AckTimeout::get(req.bytes);
   timing_.response_timeout = Req::LocalResponseTimeout::get(req.bytes);
   timing_.retries = Req::MaxCmRetries::get(req.bytes);
@@ -161,7 +129,8 @@ std::optional<Reason> Connection::take_request(const Message& req) {
   if (!xrc && type > raw(Service::kUc)) return Reason::kInvalidServiceType;
   service_ = xrc ? Service::kXrc : static_cast<Service>(type);
   if (path_.mtu < 1 || path_.mtu > 5) return Reason::kInvalidMtu;
-  if (!messenger_.address_of(path_)) return Reason::kInvalidGid;
+  if (!messenger_->address_of(path_)) return Reason::kInvalidGid;
+  if (!take_alternate(req)) return Reason::kInvalidAlternateGid;
   if (!manager_.claim_remote_qp(*this)) return Reason::kStaleConnection;
   return std::nullopt;
 }
@@ -174,7 +143,7 @@ void Connection::repeated_request() {
 Result<> Connection::accept(Offer offer) {
   if (state_ != kReqReceived) return out_of_turn("accept");
   Message rep = compose(UMAD_CM_ATTR_REP);
-  TRY(put_offer<Rep>(rep, offer, messenger_.view.node_guid));
+  TRY(put_offer<Rep>(rep, offer, messenger_->view.node_guid));
   if (service_ == Service::kXrc) {
     Rep::Qpn::set(rep.bytes, 0);
     Rep::XrcQpn::set(rep.bytes, offer.qp);
@@ -183,8 +152,8 @@ Result<> Connection::accept(Offer offer) {
   Rep::VendorIdHigh::set(rep.bytes, offer.vendor_id >> 16);
   Rep::VendorIdMiddle::set(rep.bytes, offer.vendor_id >> 8);
   Rep::VendorIdLow::set(rep.bytes, offer.vendor_id);
-  Rep::TargetAckDelay::set(rep.bytes, messenger_.view.ack_delay);
-  Rep::Failover::set(rep.bytes, 1);
+  Rep::TargetAckDelay::set(rep.bytes, messenger_->view.ack_delay);
+  Rep::Failover::set(rep.bytes, alternate_ ? 0 : 1);
   local_ = std::move(offer);
   repeat_until_answered(std::move(rep), kRepSent, {Kind::kUnreachable});
   return {};
@@ -192,7 +161,7 @@ Result<> Connection::accept(Offer offer) {
 
 Result<> Connection::confirm() {
   if (state_ != kRepReceived) return out_of_turn("confirm the reply");
-  messenger_.send(compose(UMAD_CM_ATTR_RTU));
+  messenger_->send(compose(UMAD_CM_ATTR_RTU));
   enter(kEstablished);
   return {};
 }
@@ -219,9 +188,9 @@ Result<> Connection::reject(Reason reason, ConstBytes private_data) {
   if (reason == Reason::kTimeout) {
     // We may not know the peer's identifier. It finds the connection by ours and our GUID.
     Rej::InfoLength::set(rej.bytes, sizeof(Guid));
-    Rej::CaGuid::set(rej.bytes, messenger_.view.node_guid);
+    Rej::CaGuid::set(rej.bytes, messenger_->view.node_guid);
   }
-  messenger_.send(std::move(rej));
+  messenger_->send(std::move(rej));
   enter(state_ == kRepSent ? kTimeWait : kClosed);
   return {};
 }
@@ -232,18 +201,18 @@ void Connection::ignore() {
 
 void Connection::disconnect() {
   if (state_ == kEstablished) {
-    transaction_ = messenger_.agent->new_transaction_id();
+    transaction_ = messenger_->agent->new_transaction_id();
     Message dreq = compose(UMAD_CM_ATTR_DREQ);
     Dreq::RemoteQpn::set(dreq.bytes, remote_.qp);
     repeat_until_answered(std::move(dreq), kDreqSent,
                           {.kind = Kind::kDisconnected, .timed_out = true});
   } else if (state_ == kDreqReceived) {
-    messenger_.send(compose(UMAD_CM_ATTR_DREP));
+    messenger_->send(compose(UMAD_CM_ATTR_DREP));
     enter(kTimeWait);
   }
 }
 
-void Connection::receive(const Message& message) {
+void Connection::receive(const Message& message, const Messenger& arrival) {
   switch (ib::MadHeader::Attribute::get(message.bytes)) {
     case UMAD_CM_ATTR_REP:
       return receive_rep(message);
@@ -255,7 +224,11 @@ void Connection::receive(const Message& message) {
     case UMAD_CM_ATTR_REJ:
       return receive_rej(message);
     case UMAD_CM_ATTR_DREQ:
-      return receive_dreq(message);
+      return receive_dreq(message, arrival);
+    case UMAD_CM_ATTR_LAP:
+      return receive_lap(message, arrival);
+    case UMAD_CM_ATTR_APR:
+      return receive_apr(message);
     case UMAD_CM_ATTR_DREP:
       if (state_ != kDreqSent) return;
       enter(kTimeWait);
@@ -268,7 +241,7 @@ void Connection::receive(const Message& message) {
 void Connection::receive_rep(const Message& rep) {
   if (!active_) return;
   if (state_ == kRepReceived) return send_mra(Subject::kRep);
-  if (state_ == kEstablished) return messenger_.send(compose(UMAD_CM_ATTR_RTU));
+  if (state_ == kEstablished) return messenger_->send(compose(UMAD_CM_ATTR_RTU));
   if (state_ != kReqSent) return;
 
   remote_id_ = LocalId::get(rep.bytes);
@@ -277,7 +250,10 @@ void Connection::receive_rep(const Message& rep) {
   if (service_ == Service::kXrc) remote_.qp = QpNumber{Rep::XrcQpn::get(rep.bytes)};
   remote_.vendor_id = Rep::VendorIdHigh::get(rep.bytes) << 16 |
                       Rep::VendorIdMiddle::get(rep.bytes) << 8 | Rep::VendorIdLow::get(rep.bytes);
-  ack_timeout_ = round_trip(path_.packet_life, Rep::TargetAckDelay::get(rep.bytes));
+  const u8 ack_delay = Rep::TargetAckDelay::get(rep.bytes);
+  ack_timeout_ = round_trip(path_.packet_life, ack_delay);
+  if (Rep::Failover::get(rep.bytes) != 0) alternate_.reset();
+  if (alternate_) alternate_->ack_timeout = round_trip(alternate_->path.packet_life, ack_delay);
   enter(kRepReceived);
   if (manager_.claim_remote_qp(*this)) return tell({Kind::kReply});
   (void)reject(Reason::kStaleConnection);
@@ -287,7 +263,8 @@ void Connection::receive_rep(const Message& rep) {
 void Connection::receive_mra(const Message& mra) {
   const auto subject = static_cast<Subject>(Mra::Subject::get(mra.bytes));
   if ((state_ == kReqSent && subject == Subject::kReq) ||
-      (state_ == kRepSent && subject == Subject::kRep)) {
+      (state_ == kRepSent && subject == Subject::kRep) ||
+      (state_ == kEstablished && lap_ == LapState::kSent && subject == Subject::kOther)) {
     repeater_.postpone(time_of(Mra::ServiceTimeout::get(mra.bytes)) + time_of(ack_timeout_));
   }
 }
@@ -300,12 +277,14 @@ void Connection::receive_rej(const Message& rej) {
         .private_data = private_data_of<Rej::PrivateData>(rej)});
 }
 
-void Connection::receive_dreq(const Message& dreq) {
+void Connection::receive_dreq(const Message& dreq, const Messenger& arrival) {
   if (QpNumber{Dreq::RemoteQpn::get(dreq.bytes)} != local_.qp) return;
   const State before = state_;
   if (before == kReqSent || before == kReqReceived) return;
   transaction_ = ib::MadHeader::TransactionId::get(dreq.bytes);
-  if (before == kClosed || before == kTimeWait) return messenger_.send(compose(UMAD_CM_ATTR_DREP));
+  // The peer may know of a migration that our user has not told us of.
+  if (alternate_) talk_through(arrival, dreq.address);
+  if (before == kClosed || before == kTimeWait) return messenger_->send(compose(UMAD_CM_ATTR_DREP));
   if (before == kDreqReceived) return;
   // The DREP says that the QP has stopped, so it waits for the user, unless both ends are leaving.
   enter(kDreqReceived);
@@ -321,15 +300,19 @@ void Connection::send_mra(Subject subject) const {
   Message mra = compose(UMAD_CM_ATTR_MRA);
   Mra::Subject::set(mra.bytes, subject);
   Mra::ServiceTimeout::set(mra.bytes, timing_.service_timeout);
-  messenger_.send(std::move(mra));
+  messenger_->send(std::move(mra));
+}
+
+// The time-out that a REQ gives the passive end already allows for the way there and back.
+Duration Connection::answer_time() const {
+  const Duration travel =
+      active_ ? 2 * time_of(std::min(path_.packet_life, kLongestTime)) : Duration{};
+  return time_of(timing_.response_timeout) + travel;
 }
 
 void Connection::repeat_until_answered(Message message, State state, Event if_unanswered) {
   enter(state);
-  // The time-out that a REQ gives the passive end already allows for the way there and back.
-  const Duration travel =
-      active_ ? 2 * time_of(std::min(path_.packet_life, kLongestTime)) : Duration{};
-  repeater_.start(std::move(message), time_of(timing_.response_timeout) + travel, timing_.retries,
+  repeater_.start(std::move(message), answer_time(), timing_.retries,
                   [this, event = std::move(if_unanswered)] {
                     if (state_ == kDreqSent) {
                       enter(kTimeWait);
@@ -348,13 +331,13 @@ void Connection::enter(State state) {
   }
   if (state == kTimeWait) {
     // Until the old connection's packets have left the fabric, its QP should not be used again.
-    timer_ = messenger_.loop.after(time_of(std::min(ack_timeout_, kLongestTimeWait)), [this] {
+    timer_ = messenger_->loop.after(time_of(std::min(ack_timeout_, kLongestTimeWait)), [this] {
       enter(kClosed);
       tell({Kind::kTimeWaitOver});
     });
   } else if (state == kClosed) {
     manager_.forget_request(*this);
-    if (abandoned_) timer_ = messenger_.loop.after({}, [this] { manager_.remove(id_); });
+    if (abandoned_) timer_ = messenger_->loop.after({}, [this] { manager_.remove(id_); });
   }
 }
 

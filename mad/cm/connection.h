@@ -4,6 +4,8 @@
 //   kReqSent       ---------- REQ ------->  kReqReceived
 //   kRepReceived   <--------- REP --------  kRepSent
 //   kEstablished   ---------- RTU ------->  kEstablished
+//                  ---------- LAP ------->                  (for each new alternate path)
+//                  <--------- APR --------
 //   kDreqSent      ---------- DREQ ------>  kDreqReceived
 //   kTimeWait      <--------- DREP -------  kTimeWait
 #pragma once
@@ -31,6 +33,11 @@ struct Offer {
   std::vector<u8> private_data;
 };
 
+struct Alternate {
+  sa::Path path;  // It is from this end, and may start at another port of the adapter.
+  u8 ack_timeout = 0;
+};
+
 struct Event {
   enum class Kind : u8 {
     kReply,
@@ -38,13 +45,16 @@ struct Event {
     kRejected,
     kUnreachable,
     kDisconnected,
-    kTimeWaitOver
+    kTimeWaitOver,
+    kAlternateProposed,
+    kAlternateAnswered
   };
 
   Kind kind{};
   Reason reason{};               // of kRejected
-  bool timed_out = false;        // of kDisconnected: no DREP came
+  bool timed_out = false;        // of kDisconnected and kAlternateAnswered: no answer came
   std::vector<u8> private_data;  // of kRejected
+  AlternateStatus status{};      // of kAlternateAnswered
 };
 
 class Connection {
@@ -79,6 +89,11 @@ class Connection {
   Result<> establish();  // data has overtaken the RTU
   void disconnect();
 
+  // These are in alternate.cpp.
+  Result<> propose_alternate(const sa::Path& path);   // by a LAP
+  Result<> answer_alternate(AlternateStatus status);  // by an APR
+  Result<> migrate();                                 // The QP has, so our messages follow it.
+
   u32 request_number() const {
     return active_ ? id_ : remote_id_;
   }  // The REQ has it as its local ID.
@@ -90,6 +105,9 @@ class Connection {
   const Offer& local() const { return local_; }
   const Offer& remote() const { return remote_; }
   u8 ack_timeout() const { return ack_timeout_; }
+  const std::optional<Alternate>& alternate() const { return alternate_; }
+  // A LAP or a migration has followed the REQ.
+  bool has_changed_paths() const { return lap_ != LapState::kNever; }
 
   // What this end's QP may have outstanding, and must be ready to answer.
   u8 initiator_depth() const;
@@ -98,17 +116,28 @@ class Connection {
  private:
   friend class Manager;
 
-  Result<> request(const sa::Path& path, Service service, Offer offer);
+  enum class LapState : u8 { kNever, kIdle, kSent, kReceived };
+
+  Result<> request(const sa::Path& path, Service service, Offer offer,
+                   const std::optional<sa::Path>& alternate);
   std::optional<Reason> take_request(const Message& req);
   void repeated_request();
-  void receive(const Message& message);
+  void receive(const Message& message, const Messenger& arrival);
   void receive_rep(const Message& rep);
   void receive_mra(const Message& mra);
   void receive_rej(const Message& rej);
-  void receive_dreq(const Message& dreq);
+  void receive_dreq(const Message& dreq, const Messenger& arrival);
+
+  Result<Alternate> check_alternate(const sa::Path& path) const;
+  bool take_alternate(const Message& req);
+  bool can_change_paths() const;
+  void receive_lap(const Message& lap, const Messenger& arrival);
+  void receive_apr(const Message& apr);
+  void talk_through(const Messenger& messenger, const Address& peer);
 
   Message compose(u16 attribute) const;
   void send_mra(Subject subject) const;
+  Duration answer_time() const;
   void repeat_until_answered(Message message, State state, Event if_unanswered);
   void enter(State state);
   void tell(const Event& event) const {
@@ -117,7 +146,7 @@ class Connection {
   void abandon();
 
   Manager& manager_;
-  const Messenger& messenger_;
+  const Messenger* messenger_;  // It is another port's once the connection has moved there.
   u32 id_;
   u32 remote_id_ = 0;
   Guid remote_guid_{};
@@ -131,6 +160,10 @@ class Connection {
   Offer local_;
   Offer remote_;
   u8 ack_timeout_ = 0;
+  std::optional<Alternate> alternate_;
+  LapState lap_ = LapState::kNever;
+  Alternate proposed_;                 // Our LAP names this path.
+  std::optional<Alternate> replaced_;  // This path returns if the peer's LAP is rejected.
   Timing timing_;
   std::function<void(const Event&)> listener_;
   Repeater repeater_;

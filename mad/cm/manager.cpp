@@ -34,17 +34,38 @@ Manager::Manager(EventLoop& loop, const PortView& view, Listeners listeners, Tim
       lookups_(messenger_, std::move(listeners.on_inquiry)),
       last_id_(arc4random()) {}
 
+void Manager::share_adapter_with(Manager& other) {
+  adapter_.push_back(&other);
+  other.adapter_.push_back(this);
+}
+
+Connection* Manager::find(u32 id) const {
+  for (const Manager* manager : adapter_) {
+    const auto found = manager->connections_.find(id);
+    if (found != manager->connections_.end()) return found->second.get();
+  }
+  return nullptr;
+}
+
+const Messenger* Manager::messenger_for(const sa::Path& path) const {
+  for (const Manager* manager : adapter_) {
+    if (manager->messenger_.address_of(path)) return &manager->messenger_;
+  }
+  return nullptr;
+}
+
 Connection::Handle Manager::add() {
   do {
     ++last_id_;
-  } while (last_id_ == 0 || connections_.contains(last_id_));
+  } while (last_id_ == 0 || find(last_id_) != nullptr);
   auto& connection = connections_[last_id_] = std::make_unique<Connection>(*this, last_id_);
   return Connection::Handle(connection.get());
 }
 
-Result<Connection::Handle> Manager::connect(const sa::Path& path, Service service, Offer offer) {
+Result<Connection::Handle> Manager::connect(const sa::Path& path, Service service, Offer offer,
+                                            const std::optional<sa::Path>& alternate) {
   Connection::Handle connection = add();
-  TRY(connection->request(path, service, std::move(offer)));
+  TRY(connection->request(path, service, std::move(offer), alternate));
   return connection;
 }
 
@@ -65,7 +86,8 @@ void Manager::receive(Message message) {
       return lookups_.receive_reply(message);
     default:
       Connection* connection = addressee(message);
-      return connection != nullptr ? connection->receive(message) : answer_stray(message);
+      return connection != nullptr ? connection->receive(message, messenger_)
+                                   : answer_stray(message);
   }
 }
 
@@ -87,10 +109,9 @@ void Manager::receive_req(const Message& req) {
 
 Connection* Manager::addressee(const Message& message) {
   const u32 sender = LocalId::get(message.bytes);
-  if (const auto found = connections_.find(RemoteId::get(message.bytes));
-      found != connections_.end()) {
-    const u32 known_sender = found->second->remote_id_;
-    return known_sender == 0 || known_sender == sender ? found->second.get() : nullptr;
+  if (Connection* connection = find(RemoteId::get(message.bytes))) {
+    const u32 known_sender = connection->remote_id_;
+    return known_sender == 0 || known_sender == sender ? connection : nullptr;
   }
   if (ib::MadHeader::Attribute::get(message.bytes) == UMAD_CM_ATTR_REJ &&
       Rej::Reason::get(message.bytes) == raw(Reason::kTimeout)) {

@@ -22,7 +22,12 @@ class Manager {
   static Result<std::unique_ptr<Manager>> create(EventLoop& loop, Port& port, const PortView& view,
                                                  Listeners listeners, Timing timing = {});
 
-  Result<Connection::Handle> connect(const sa::Path& path, Service service, Offer offer);
+  // Joins the managers of two ports of one adapter, so that a connection's alternate path may use
+  // the other port. The two must be destroyed together.
+  void share_adapter_with(Manager& other);
+
+  Result<Connection::Handle> connect(const sa::Path& path, Service service, Offer offer,
+                                     const std::optional<sa::Path>& alternate = {});
   // While the token lives, the requests for this service go here, and not to the Listeners.
   [[nodiscard]] ObserverToken serve(u64 service_id, OnRequest on_request);
   Lookups& lookups() { return lookups_; }
@@ -37,6 +42,9 @@ class Manager {
   Connection::Handle add();
   void receive(Message message);
   void receive_req(const Message& req);
+  Connection* find(u32 id) const;  // It looks on every port of the adapter.
+  // Gives the messenger of the port where the path starts, or null if the adapter has no such port.
+  const Messenger* messenger_for(const sa::Path& path) const;
   Connection* addressee(const Message& message);
   void answer_stray(const Message& message) const;
 
@@ -46,6 +54,7 @@ class Manager {
   void remove(u32 id) { connections_.erase(id); }
 
   Messenger messenger_;
+  std::vector<Manager*> adapter_{this};  // These are the managers of all of the adapter's ports.
   OnRequest on_request_;
   std::map<u64, std::weak_ptr<OnRequest>> services_;
   Lookups lookups_;

@@ -4,6 +4,7 @@ mad_cm = declare_dependency(
     files(
       '../sa/client.cpp',
       '../sa/records.cpp',
+      'alternate.cpp',
       'connection.cpp',
       'lookup.cpp',
       'manager.cpp',

@@ -17,7 +17,23 @@ using BytesAt = Section<(ib::MadHeader::kBytes + Byte) * 8, Length * 8>;
 using LocalId = At<0, 0, 32>;
 using RemoteId = At<4, 0, 32>;
 
-struct Req {
+template <unsigned Byte>
+struct ReqPath {
+  using LocalLid = At<Byte, 0, 16>;
+  using RemoteLid = At<Byte + 2, 0, 16>;
+  using LocalGid = BytesAt<Byte + 4, 16>;
+  using RemoteGid = BytesAt<Byte + 20, 16>;
+  using FlowLabel = At<Byte + 36, 0, 20>;
+  using Rate = At<Byte + 39, 2, 6>;
+  using TrafficClass = At<Byte + 40, 0, 8>;
+  using HopLimit = At<Byte + 41, 0, 8>;
+  using Sl = At<Byte + 42, 0, 4>;
+  using SubnetLocal = At<Byte + 42, 4, 1>;
+  using AckTimeout = At<Byte + 43, 0, 5>;
+};
+
+// The base has the primary path.
+struct Req : ReqPath<52> {
   using VendorId = At<5, 0, 24>;
   using ServiceId = At<8, 0, 64>;
   using CaGuid = At<16, 0, 64>;
@@ -36,17 +52,7 @@ struct Req {
   using MaxCmRetries = At<51, 0, 4>;
   using Srq = At<51, 4, 1>;
   using ExtendedServiceType = At<51, 5, 3>;
-  using LocalLid = At<52, 0, 16>;
-  using RemoteLid = At<54, 0, 16>;
-  using LocalGid = BytesAt<56, 16>;
-  using RemoteGid = BytesAt<72, 16>;
-  using FlowLabel = At<88, 0, 20>;
-  using Rate = At<91, 2, 6>;
-  using TrafficClass = At<92, 0, 8>;
-  using HopLimit = At<93, 0, 8>;
-  using Sl = At<94, 0, 4>;
-  using SubnetLocal = At<94, 4, 1>;
-  using AckTimeout = At<95, 0, 5>;
+  using Alternate = ReqPath<96>;  // Its local LID is zero if there is none.
   using PrivateData = BytesAt<140, 92>;
 };
 
@@ -65,6 +71,7 @@ enum class Reason : u16 {
   kInvalidServiceType = 9,
   kStaleConnection = 10,
   kInvalidGid = 12,
+  kInvalidAlternateGid = 18,
   kInvalidMtu = 26,
   kConsumer = 28,
   kVendorOption = 35,
@@ -88,7 +95,7 @@ struct Rep {
   using ResponderResources = At<24, 0, 8>;
   using InitiatorDepth = At<25, 0, 8>;
   using TargetAckDelay = At<26, 0, 5>;
-  using Failover = At<26, 5, 2>;  // 1: not supported
+  using Failover = At<26, 5, 2>;  // 0: the alternate path is accepted; 1: it is not
   using FlowControl = At<26, 7, 1>;
   using RnrRetry = At<27, 0, 3>;
   using Srq = At<27, 3, 1>;
@@ -98,6 +105,29 @@ struct Rep {
 
 struct Dreq {
   using RemoteQpn = At<8, 0, 24>;
+};
+
+// "Load alternate path", and the response to it.
+struct Lap {
+  using RemoteQpn = At<12, 0, 24>;
+  using RemoteResponseTimeout = At<15, 0, 5>;
+  using LocalLid = At<20, 0, 16>;
+  using RemoteLid = At<22, 0, 16>;
+  using LocalGid = BytesAt<24, 16>;
+  using RemoteGid = BytesAt<40, 16>;
+  using FlowLabel = At<56, 0, 20>;
+  using TrafficClass = At<59, 0, 8>;
+  using HopLimit = At<60, 0, 8>;
+  using Rate = At<61, 2, 6>;
+  using Sl = At<62, 0, 4>;
+  using SubnetLocal = At<62, 4, 1>;
+  using AckTimeout = At<63, 0, 5>;
+};
+
+enum class AlternateStatus : u8 { kLoaded = 0, kRejected = 3 };
+
+struct Apr {
+  using Status = At<9, 0, 8>;
 };
 
 struct SidrReq {

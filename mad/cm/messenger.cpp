@@ -41,7 +41,7 @@ void Repeater::start(Message message, Duration interval, u8 retries,
 }
 
 void Repeater::postpone(Duration delay) {
-  timer_ = messenger_.loop.after(delay, [this] { expire(); });
+  timer_ = messenger_->loop.after(delay, [this] { expire(); });
 }
 
 void Repeater::expire() {

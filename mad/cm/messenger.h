@@ -53,18 +53,19 @@ std::vector<u8> private_data_of(const Message& message) {
 // Sends a message again and again until it is stopped or the retries run out.
 class Repeater {
  public:
-  explicit Repeater(const Messenger& messenger) : messenger_(messenger) {}
+  explicit Repeater(const Messenger& messenger) : messenger_(&messenger) {}
 
+  void use(const Messenger& messenger) { messenger_ = &messenger; }
   // `give_up` may destroy the repeater.
   void start(Message message, Duration interval, u8 retries, std::function<void()> give_up);
-  void repeat_now() const { messenger_.send(message_); }
+  void repeat_now() const { messenger_->send(message_); }
   void postpone(Duration delay);
   void stop() { timer_.cancel(); }
 
  private:
   void expire();
 
-  const Messenger& messenger_;
+  const Messenger* messenger_;
   Message message_;
   Duration interval_{};
   u8 retries_left_ = 0;

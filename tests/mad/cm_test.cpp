@@ -321,6 +321,119 @@ TEST_F(Cm, ForgetsAThousandAbandonedConnections) {
       [&] { return client.manager->connection_count() + server.manager->connection_count() == 0; });
 }
 
+// Each adapter has a second port, on a second rail.
+class CmOnTwoRails : public Cm {
+ protected:
+  CmOnTwoRails() {
+    client.manager->share_adapter_with(*client2.manager);
+    server.manager->share_adapter_with(*server2.manager);
+    other.sgid = {3};
+    other.slid = Lid{3};
+    other.dgid = {4};
+    other.dlid = Lid{4};
+    other.sl = 7;
+    other.traffic_class = 9;
+    other.rate = 16;
+  }
+
+  // A connection may send through the second port as it ends.
+  void TearDown() override {
+    client.held.clear();
+    server.held.clear();
+  }
+
+  sa::Path other_from_server() const {
+    sa::Path back = other;
+    std::swap(back.dgid, back.sgid);
+    std::swap(back.dlid, back.slid);
+    return back;
+  }
+
+  Result<Connection::Handle> ask_with_both() {
+    return client.manager->connect(path, Service::kRc, {.qp = QpNumber{0x11}}, other);
+  }
+
+  sa::Path other = path;
+  End client2{*loop, 3};
+  End server2{*loop, 4};
+};
+
+TEST_F(CmOnTwoRails, TheReqBringsAnAlternatePathThatMessagesTakeAfterAMigration) {
+  Connection& active = client.hold(*ask_with_both());
+  EXPECT_FALSE(active.migrate()) << "it is not established";
+  reply();
+  EXPECT_EQ(Rep::Failover::get(carry(server, UMAD_CM_ATTR_REP).bytes), 0U);
+  ASSERT_TRUE(active.confirm());
+  carry(client, UMAD_CM_ATTR_RTU);
+  Connection& passive = *server.held.at(0);
+  EXPECT_EQ(passive.alternate().value().path, other_from_server());
+  EXPECT_EQ(active.alternate().value().path, other);
+
+  ASSERT_TRUE(active.migrate());
+  active.disconnect();
+  const Message dreq = take(client2, UMAD_CM_ATTR_DREQ);
+  EXPECT_EQ(dreq.address.lid, other.dlid);
+  server2.receiver(dreq);
+  passive.disconnect();
+  client2.receiver(take(server2, UMAD_CM_ATTR_DREP));
+  EXPECT_EQ(client.events.back().kind, Kind::kDisconnected);
+  EXPECT_FALSE(client.events.back().timed_out);
+}
+
+TEST_F(CmOnTwoRails, AnAlternatePathThatFitsNoPortIsRefused) {
+  other.mtu = 1;
+  EXPECT_FALSE(ask_with_both());
+  other.mtu = path.mtu;
+  other.sgid = {9};
+  EXPECT_FALSE(ask_with_both());
+  other.sgid = {3};
+  other.dgid = {9};
+  client.hold(*ask_with_both());
+  carry(client, UMAD_CM_ATTR_REQ);
+  carry(server, UMAD_CM_ATTR_REJ);
+  EXPECT_EQ(client.events.at(0).reason, Reason::kInvalidAlternateGid);
+}
+
+TEST_F(CmOnTwoRails, APeerMayAcceptTheConnectionWithoutItsAlternatePath) {
+  const Connection& active = client.hold(*ask_with_both());
+  reply();
+  Message rep = take(server, UMAD_CM_ATTR_REP);
+  Rep::Failover::set(rep.bytes, 1);
+  client.receiver(rep);
+  EXPECT_FALSE(active.alternate());
+}
+
+TEST_F(CmOnTwoRails, ALapLoadsAPathOnlyIfItsAprAgrees) {
+  Connection& active = establish();
+  Connection& passive = *server.held.at(0);
+  EXPECT_FALSE(passive.answer_alternate(AlternateStatus::kLoaded));
+  for (const AlternateStatus status : {AlternateStatus::kRejected, AlternateStatus::kLoaded}) {
+    ASSERT_TRUE(active.propose_alternate(other));
+    EXPECT_FALSE(active.propose_alternate(other));
+    server.events.clear();
+    server.receiver(carry(client, UMAD_CM_ATTR_LAP));
+    ASSERT_EQ(server.events.size(), 1U);
+    EXPECT_EQ(server.events[0].kind, Kind::kAlternateProposed);
+    EXPECT_EQ(passive.alternate().value().path, other_from_server());
+    ASSERT_TRUE(passive.answer_alternate(status));
+    carry(server, UMAD_CM_ATTR_APR);
+    EXPECT_EQ(client.events.back().kind, Kind::kAlternateAnswered);
+    EXPECT_EQ(client.events.back().status, status);
+    EXPECT_EQ(active.alternate().has_value(), status == AlternateStatus::kLoaded);
+    EXPECT_EQ(passive.alternate().has_value(), status == AlternateStatus::kLoaded);
+  }
+}
+
+TEST_F(CmOnTwoRails, AnUnansweredLapLeavesTheConnectionAsItWas) {
+  Connection& active = establish();
+  ASSERT_TRUE(active.propose_alternate(other));
+  run_until([&] { return client.events.back().kind == Kind::kAlternateAnswered; });
+  EXPECT_TRUE(client.events.back().timed_out);
+  EXPECT_EQ(client.sent.size(), 1U + kBrisk.retries);
+  EXPECT_EQ(active.state(), State::kEstablished);
+  EXPECT_FALSE(active.alternate());
+}
+
 TEST_F(Cm, LooksUpADatagramServiceOnce) {
   std::optional<Result<LookupAnswer>> answer;
   const auto token = client.manager->lookups().ask(path, {}, [&](auto given) { answer = given; });
