@@ -23,6 +23,9 @@ struct DmaRange {
   size_t size = 0;
 };
 
+// No process has an address from here on, unless it asks the kernel for one.
+inline constexpr u64 kUserAddressEnd = u64{1} << 48;
+
 // Memory of the application's own, to be made reachable by the device.
 struct DmaRequest {
   void* address = nullptr;  // need not be aligned
@@ -46,6 +49,15 @@ class Bus {
   // Returns the IOVA of request.address. Once unmap returns, the device cannot reach the memory.
   virtual Result<Iova> map(const DmaRequest& request) = 0;
   virtual void unmap(Iova iova) = 0;
+
+  // On-demand paging, which only the model's bus has, since VFIO pins. follow() touches no page. It
+  // lets the device reach whatever the process has at the addresses at each moment, and returns the
+  // IOVA of the first. A key lists only the first page of such a range, and the rest follow on.
+  virtual bool can_follow() const { return false; }
+  virtual Result<Iova> follow(Bytes /*addresses*/) {
+    return fail(EOPNOTSUPP, "VFIO pins its pages, so only a software card pages on demand");
+  }
+  virtual void unfollow(Bytes /*addresses*/) {}
 
   // How the device reaches a mapping, for `uhca status`: "pinned", "shared", "copied: why".
   virtual std::string describe(Iova iova) = 0;
@@ -109,6 +121,9 @@ class OwnerBus : public Bus {
   void free(const DmaRange& range) final { own_->free(range); }
   Result<Iova> map(const DmaRequest& request) final { return own_->map(request); }
   void unmap(Iova iova) final { own_->unmap(iova); }
+  bool can_follow() const final { return own_->can_follow(); }
+  Result<Iova> follow(Bytes addresses) final { return own_->follow(addresses); }
+  void unfollow(Bytes addresses) final { own_->unfollow(addresses); }
   std::string describe(Iova iova) final { return own_->describe(iova); }
 
  protected:

@@ -2,6 +2,7 @@
 # is inlined across its files.
 engine_sources = files(
   'shared/arena.cpp',
+  'shared/protection.cpp',
   'shared/quiesce.cpp',
   'shared/thread_state.cpp',
   'shared/worker.cpp',
@@ -70,6 +71,7 @@ privileged_sources = stepped_sources + files(
   'transport/privileged/daemon_wire.cpp',
   'transport/privileged/errors.cpp',
   'transport/privileged/overdue.cpp',
+  'transport/privileged/page_faults.cpp',
   'transport/privileged/receiver.cpp',
   'transport/privileged/roce_causes.cpp',
   'transport/privileged/route_table.cpp',

@@ -11,6 +11,7 @@ Result<std::unique_ptr<Context>> Context::open(Host& host) {
     return fail(EOPNOTSUPP, "the device's CQEs carry no user index; update its firmware");
   }
   std::unique_ptr<Context> context(new Context(host));
+  describe_paging(host.bus(), context->capabilities_.device);
   context->uar_object_ =
       TRY(FirmwareObject::create<hw::DeallocUarIn>(host, hw::Command<hw::AllocUarIn>()));
   context->uar_ = TRY(host.bus().map_uar(context->uar_object_.number()));

@@ -14,6 +14,7 @@
 #include "verbs/capabilities.h"
 #include "verbs/datapath/directory.h"
 #include "verbs/object.h"
+#include "verbs/paging.h"
 #include "verbs/ring.h"
 
 namespace uhca::verbs {
@@ -41,6 +42,7 @@ class Context {
   const hw::Uar& uar() const { return uar_; }
   QueueDirectory& queues() { return queues_; }
   KeyDirectory& keys() { return keys_; }
+  PagedRegions& paged_regions() { return paged_regions_; }
   RecordPool& records() { return records_; }
   InternalObjects& internal_objects() { return internal_; }
 
@@ -60,6 +62,7 @@ class Context {
   KeyDirectory keys_;
   RecordPool records_;
   std::atomic<u8> key_variant_{0};
+  PagedRegions paged_regions_;
   InternalObjects internal_;
 };
 

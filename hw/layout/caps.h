@@ -8,6 +8,7 @@ namespace uhca::hw {
 enum class CapabilityType : u16 {
   kGeneral = 0,
   kEthernetOffloads = 1,
+  kOdp = 2,
   kAtomic = 3,
   kRoce = 4,
   kFlowTable = 7,
@@ -88,6 +89,7 @@ struct CmdHcaCap : Sized<0x100> {
   using CqOi = Field<0x220, 1>;
   using CqResize = Field<0x221, 1>;
   using CqModeration = Field<0x222, 1>;
+  using Pg = Field<0x227, 1>;  // on-demand paging
   using BlockLbMc = Field<0x228, 1>;
   using Imaicl = Field<0x231, 1>;
   using Qkv = Field<0x236, 1>;

@@ -31,6 +31,7 @@ enum class Opcode : u16 {
   kQueryMkey = 0x201,
   kDestroyMkey = 0x202,
   kQuerySpecialContexts = 0x203,
+  kPageFaultResume = 0x204,
   kAllocMemic = 0x205,
   kDeallocMemic = 0x206,
   kCreateEq = 0x301,

@@ -17,6 +17,7 @@ enum class EventType : u8 {
   kPortChange = 0x09,
   kCommandCompletion = 0x0a,
   kPageRequest = 0x0b,
+  kPageFault = 0x0c,
   kInvalidRequest = 0x10,
   kAccessViolation = 0x11,
   kSrqCatastrophic = 0x12,

@@ -8,7 +8,7 @@ namespace uhca::hw {
 // AccessMode10 holds the low two bits, and AccessMode42 the rest.
 enum class AccessMode : u8 { kPhysical = 0, kMtt = 1, kKlm = 2, kKsm = 3, kMemic = 5 };
 
-inline constexpr u64 kMttRead = 1 << 0;  // in a page's entry, for a key with PgAccess
+inline constexpr u64 kMttRead = 1 << 0;  // in a page's entry, from a UMR or with PgAccess
 inline constexpr u64 kMttWrite = 1 << 1;
 
 struct Mkc : Sized<0x40> {
@@ -52,6 +52,7 @@ struct DestroyMkeyIn : Input<Opcode::kDestroyMkey, 0x10> {
 
 struct QueryMkeyOut : Sized<0x130> {
   using MemoryKeyMkeyEntry = Nested<Mkc, 0x80>;
+  using Bsf0Klm0PasMtt01 = Section<0x880, 0x80>;  // The list goes on for as long as the reply.
 };
 
 struct QueryMkeyIn : Input<Opcode::kQueryMkey, 0x10, QueryMkeyOut> {

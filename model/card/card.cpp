@@ -1,6 +1,7 @@
 #include "model/card/card.h"
 
 #include <algorithm>
+#include "model/card/firmware/paging.h"
 
 #include "base/byte_order.h"
 #include "model/card/owner_bus.h"
@@ -219,6 +220,8 @@ void Card::port_event(u8 port, PortEvent event) {
   events_.post(EventEntry(hw::EventType::kPortChange, raw(event))
                    .with<hw::PortStateChangeEvent::PortNum>(port));
 }
+
+void Card::page_fault(const PageFault& fault) { report_page_fault(events_, adapter_, fault); }
 
 Result<std::unique_ptr<Card>> Card::create(EventLoop& loop, Machine& machine, Fabric& network,
                                            Function function, const Quirks& quirks) {

@@ -63,6 +63,7 @@ class Card final : private AdapterListener {
   void completion_event(CqNumber cq) override;
   void queue_event(QueueEvent event, u32 number) override;
   void port_event(u8 port, PortEvent event) override;
+  void page_fault(const PageFault& fault) override;
 
   EventLoop& loop_;
   Machine& machine_;

@@ -6,6 +6,6 @@ model_card_library = static_library('model_card',
     'firmware/ports.cpp', 'firmware/q_counters.cpp', 'firmware/qp.cpp',
     'firmware/qp_transitions.cpp', 'firmware/quirks.cpp', 'firmware/refusal.cpp', 'firmware/srq.cpp',
     'firmware/ethernet_port.cpp', 'firmware/flow_tables.cpp', 'firmware/nic_vport.cpp',
-    'firmware/raw_queues.cpp', 'firmware/tirs.cpp', 'firmware/dct.cpp'),
+    'firmware/raw_queues.cpp', 'firmware/tirs.cpp', 'firmware/dct.cpp', 'firmware/paging.cpp'),
   dependencies: [hw, model_adapter])
 model = declare_dependency(link_with: model_card_library, dependencies: [hw, model_adapter])

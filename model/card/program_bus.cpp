@@ -115,6 +115,20 @@ class ProcessBus final : public hw::Bus {
     });
   }
 
+  bool can_follow() const override { return true; }
+
+  Result<Iova> follow(Bytes addresses) override {
+    Refusable<Iova> iova = std::unexpected(kForked);
+    attachment_.with_memory([&](AddressSpace& memory) { iova = memory.follow(addresses); });
+    if (iova) return *iova;
+    return fail(iova.error().code, "cannot page the {} bytes at {} on demand: {}", addresses.size(),
+                static_cast<void*>(addresses.data()), iova.error().cause);
+  }
+
+  void unfollow(Bytes addresses) override {
+    attachment_.with_memory([&](AddressSpace& memory) { memory.unfollow(addresses); });
+  }
+
   std::string describe(Iova iova) override {
     AddressSpace::Backings found;
     attachment_.with_memory([&](AddressSpace& memory) { found = memory.describe(iova); });

@@ -14,6 +14,7 @@ struct Buffer {
   const mlx5_wqe_data_seg* segments = nullptr;
   u8* bytes = nullptr;
   u32 count = 0;
+  bool followed = false;  // check_buffer() has met memory that may not be mapped.
   Accessor accessor;
 
   static Buffer of(const u8* bytes) { return {.bytes = const_cast<u8*>(bytes)}; }
@@ -65,6 +66,7 @@ inline Step check_buffer(Worker& worker, Buffer& buffer, u64 size) {
       buffer.segments = nullptr;
       buffer.bytes = extent.address;
     }
+    buffer.followed |= extent.reach == Reach::kFollowed;
     offset += extent.length;
   }
   return Step::kDone;

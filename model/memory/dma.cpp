@@ -34,6 +34,16 @@ Step refuse_iova(Worker& worker, Iova iova, bool write, Cause cause = Cause::kUn
   return Step::kRevoked;
 }
 
+Step translate_followed(Worker& worker, Iova iova, bool write, Extent& extent) {
+  constexpr u64 kEnd = u64{1} << kFollowedAddressBits;
+  const u64 window = (raw(iova) - raw(followed_iova(0, 0))) >> kFollowedAddressBits;
+  if (window == 0 || window >= kMaxWindows) return refuse_iova(worker, iova, write);
+  const u64 address = raw(iova) % kEnd;
+  extent = {reinterpret_cast<u8*>(address), kEnd - address, Reach::kFollowed,
+            static_cast<u32>(window)};
+  return Step::kDone;
+}
+
 Extent advanced(Extent extent, u64 by) {
   if (extent.reach != Reach::kNowhere) extent.address += by;
   return extent;
@@ -62,8 +72,9 @@ Step for_each_ring_page(Worker& worker, const AdapterState& adapter, const Ring&
   for (u64 done = 0; done < size;) {
     const u64 position = ring.offset + offset + done;
     const u64 part = std::min(page_size - position % page_size, size - done);
-    STEP(copy(listed_page(adapter, ring.pages, position / page_size) + position % page_size, done,
-              part));
+    STEP(copy(
+        page_in(listed_entry(adapter, ring.pages, position / page_size)) + position % page_size,
+        done, part));
     done += part;
   }
   return Step::kDone;
@@ -79,6 +90,7 @@ Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool
     return bytes.empty() ? refuse_iova(worker, iova, write) : Step::kDone;
   }
 
+  if (is_followed(iova)) return translate_followed(worker, iova, write, extent);
   if (window_of(iova) == 0 || window_of(iova) >= kMaxWindows)
     return refuse_iova(worker, iova, write);
   const Users* users = worker.arena().page_users(iova);
@@ -124,8 +136,16 @@ Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from, u6
   }
   if (to.reach <= Reach::kPrivate) return worker.read_remote(to.address, from, size);
 
-  // Both ends are in other processes, which happens in the daemon alone.
-  if (worker.privileges() == nullptr) return worker.refuse({Cause::kOutOfReach});
+  if (worker.privileges() == nullptr) {
+    // A system call is as safe with a program's own end as with the other. If it fails, the daemon
+    // finds out which end is to blame.
+    const auto is_own = [&](const Extent& end) {
+      return end.reach == Reach::kFollowed && end.window == worker.window();
+    };
+    if (is_own(from)) return worker.write_remote(to, from.address, size);
+    if (is_own(to)) return worker.read_remote(to.address, from, size);
+    return worker.refuse({Cause::kOutOfReach});
+  }
   std::array<u8, 16 * kPageSize> bounce;
   for (u64 done = 0; done < size; done += bounce.size()) {
     const u64 part = std::min<u64>(bounce.size(), size - done);
@@ -149,10 +169,9 @@ Step dma_write(Worker& worker, const AdapterState& adapter, Iova to, ConstBytes 
       });
 }
 
-Iova listed_page(const AdapterState& adapter, u32 list, u64 index) {
+u64 listed_entry(const AdapterState& adapter, u32 list, u64 index) {
   const auto& octword = adapter.translations[(list + index / 2) % kTranslationOctwords];
-  // The low bits of an entry are flags.
-  return Iova{align_down(load_be<u64>(octword.data() + index % 2 * 8), 256)};
+  return load_be<u64>(octword.data() + index % 2 * 8);
 }
 
 Step read_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& ring, u64 offset,

@@ -6,6 +6,14 @@
 
 namespace uhca::model {
 
+// A *followed* IOVA stands for a virtual address of a window's process, whatever is mapped there.
+// It has no entry in a page table: a system call makes each access, so the kernel does the paging.
+inline constexpr u32 kFollowedAddressBits = 48;
+constexpr Iova followed_iova(u32 window, u64 address) {
+  return Iova{u64{1} << 63 | u64{window} << kFollowedAddressBits | address};
+}
+constexpr bool is_followed(Iova iova) { return raw(iova) >> 63 != 0; }
+
 // Finds the contiguous memory from `iova` on. `writable` says whether the mapping allows writes
 // too.
 Step translate_iova(Worker& worker, const AdapterState& adapter, Iova iova, bool write,
@@ -29,8 +37,9 @@ inline Extent local_extent(const void* address, u64 length) {
 Step dma_read(Worker& worker, const AdapterState& adapter, Iova from, Bytes to);
 Step dma_write(Worker& worker, const AdapterState& adapter, Iova to, ConstBytes from);
 
-// Returns the address of the page at `index` in a list that starts at octword `list`.
-Iova listed_page(const AdapterState& adapter, u32 list, u64 index);
+// Returns the entry at `index` in a list that starts at octword `list`. Its low bits are flags.
+u64 listed_entry(const AdapterState& adapter, u32 list, u64 index);
+inline Iova page_in(u64 entry) { return Iova{align_down(entry, 256)}; }
 
 // Returns null unless the memory is in the arena, and the arena can be mapped.
 inline u8* direct_address(Worker& worker, ArenaAddress address) {

@@ -31,7 +31,7 @@ const Key& entry_for(const AdapterState& adapter, u32 key) {
 }
 
 bool is_indirect(const KeyConfig& config) {
-  return config.mode == KeyMode::kIndirect || config.mode == kFixedIndirect;
+  return config.mode == KeyMode::kIndirect || config.mode == KeyMode::kFixedIndirect;
 }
 
 u64 first_address(const KeyConfig& config) {
@@ -82,15 +82,26 @@ class KeyWalk {
   Step by_pages(u64 address, Extent& extent) {
     const u64 page_size = u64{1} << config_.log_page_size;
     const u64 pages = u64{config_.translation_octwords} * 2;
-    const u64 index = (address - align_down(config_.start, page_size)) / page_size;
+    const u64 offset = address - align_down(config_.start, page_size);
+    const auto listed = [&](u64 index) {
+      return listed_entry(adapter_, entry_.translation, index);
+    };
+    if (const Iova first = page_in(listed(0)); is_followed(first))
+      return by_iova(first + offset, ~u64{0}, extent);
+
+    const u64 index = offset / page_size;
     if (index >= pages) return refuse(Cause::kUnmapped, address);
-    const Iova page = listed_page(adapter_, entry_.translation, index);
+    const u64 page = listed(index);
+    if ((page & (writes(accessor_.right) ? kPageWritable : kPageReadable)) == 0)
+      return refuse(Cause::kPageFault, address);
     u64 run = 1;
     while (run < kMostPagesMerged && index + run < pages &&
-           listed_page(adapter_, entry_.translation, index + run) == page + run * page_size) {
+           listed(index + run) == page + run * page_size) {
       ++run;
     }
-    return by_iova(page + address % page_size, run * page_size - address % page_size, extent);
+    STEP(by_iova(page_in(page) + offset % page_size, run * page_size - offset % page_size, extent));
+    writable_ &= (page & kPageWritable) != 0;
+    return Step::kDone;
   }
 
   Worker& worker_;
@@ -115,12 +126,12 @@ std::optional<Part> part_at(const AdapterState& adapter, const Key& entry, u64 a
   const auto listed = [&](u64 index, u64 start) {
     const auto part = std::bit_cast<mlx5_wqe_umr_klm_seg>(
         adapter.translations[(entry.translation + index) % kTranslationOctwords]);
-    const u64 size = config.mode == kFixedIndirect ? u64{1} << config.log_page_size
-                                                   : big_endian(part.byte_count);
-    return Part{start, std::min(size, config.length - (start - config.start)),
-                big_endian(part.mkey), big_endian(part.address)};
+    const u64 size = config.mode == KeyMode::kFixedIndirect ? u64{1} << config.log_page_size
+                                                            : big_endian(part.byte_count);
+    const u64 rest = config.whole_address_space ? size : config.length - (start - config.start);
+    return Part{start, std::min(size, rest), big_endian(part.mkey), big_endian(part.address)};
   };
-  if (config.mode == kFixedIndirect) {
+  if (config.mode == KeyMode::kFixedIndirect) {
     const u64 index = (address - config.start) >> config.log_page_size;
     if (index >= config.translation_octwords) return std::nullopt;
     return listed(index, config.start + (index << config.log_page_size));
@@ -220,6 +231,9 @@ Step find_run(Worker& worker, const Accessor& accessor, u32 key, u64 address, in
   if (!part || depth == kMostIndirections) {
     return worker.refuse({Cause::kOutOfBounds, accessor.right, key, address});
   }
+  // Linux marks each part of an implicit region that has no pages yet in this way.
+  if (part->key == kNullKey && entry.config.mode == KeyMode::kFixedIndirect)
+    return worker.refuse({Cause::kPageFault, accessor.right, key, address});
   if (is_null_key(part->key)) {
     run.start = part->start;
     run.extent = {.length = part->size, .reach = Reach::kNowhere};

@@ -5,8 +5,10 @@
 
 namespace uhca::model {
 
-// An indirect key whose entries all have the key's page size. mlx5 calls this KSM.
-inline constexpr KeyMode kFixedIndirect{3};
+// A key's page may be read, or written, only while its entry has this bit. The driver clears them
+// for a page that it has not made present.
+inline constexpr u64 kPageReadable = 1 << 0;
+inline constexpr u64 kPageWritable = 1 << 1;
 
 // On whose behalf memory is accessed.
 struct Accessor {

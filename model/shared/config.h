@@ -162,8 +162,15 @@ struct QpStatus {
   u16 software_rq_counter = 0;
 };
 
-// The values are those of the key context's access mode.
-enum class KeyMode : u8 { kPhysical = 0, kPages = 1, kIndirect = 2, kDeviceMemory = 5 };
+// The values are those of the key context's access mode. Each entry of a fixed indirect key, which
+// mlx5 calls KSM, has the key's page size.
+enum class KeyMode : u8 {
+  kPhysical = 0,
+  kPages = 1,
+  kIndirect = 2,
+  kFixedIndirect = 3,
+  kDeviceMemory = 5
+};
 
 inline constexpr QpNumber kAnyQp{0xffffff};
 

@@ -31,6 +31,8 @@ enum class Cause : u8 {
   kOwnerHalted,     // The memory's process has died, or was stopped while it held the pages.
   kVanished,        // It has unmapped or protected the memory without the shim's knowledge.
   kForbidden,       // The kernel lets nobody else at its memory.
+  kNotMapped,       // The memory is paged on demand, and the process could not touch it either.
+  kPageFault,       // The driver has not made the page present (privileged/page_faults.h).
   kMalformedWqe,
   kTooLong,
   kCqOverrun,

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "base/sparse_memory.h"
+#include "model/shared/protection.h"
 #include "model/shared/raw_memory.h"
 
 namespace uhca::model {
@@ -165,12 +166,17 @@ Step Worker::remote_copy(bool write, const u8* local, const Extent& remote, u64 
   // descriptor that it was given.
   const auto offset = reinterpret_cast<off_t>(remote.address);
   int error = copy_error_;
-  if (const int fd = privileges_ != nullptr ? privileges_->memory_fd(remote.window) : -1; fd >= 0) {
-    error = copy_through_file(fd, write, const_cast<u8*>(local), offset, size);
+  const bool followed = remote.reach == Reach::kFollowed;
+  const int fd = privileges_ != nullptr ? privileges_->memory_fd(remote.window) : -1;
+  if (fd >= 0 && !(followed && (error == EFAULT || error == ESRCH))) {
+    // The descriptor ignores protection, as a card does only for pages that it has pinned.
+    error = followed ? check_protection(process, offset, size, write) : 0;
+    if (error == 0) error = copy_through_file(fd, write, const_cast<u8*>(local), offset, size);
     if (error == 0) return Step::kDone;
   }
+  const Cause missing = followed ? Cause::kNotMapped : Cause::kVanished;
   return refuse({.cause = error == ESRCH || process == 0 ? Cause::kOwnerHalted
-                          : error == EFAULT              ? Cause::kVanished
+                          : error == EFAULT              ? missing
                                                          : Cause::kForbidden,
                  .right = write ? Right::kLocalWrite : Right::kLocalRead,
                  .address = static_cast<u64>(offset),

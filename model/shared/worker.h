@@ -22,6 +22,7 @@ enum class Reach : u8 {
   kPrivate,    // It is this process's own, and others reach it by system call.
   kRemote,     // It is another process's own.
   kProtected,  // Its owner has closed it with mprotect, so only the daemon reaches it.
+  kFollowed,   // It is paged on demand, so even its own process reaches it by system call.
   kNowhere,    // It reads as zeros and discards writes.
 };
 

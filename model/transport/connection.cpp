@@ -83,7 +83,7 @@ Step learn_region(Worker& worker, Connection& connection, Region& region, u32 wi
 
   // A receive's memory is not touched if the CQE or the stage carries the message.
   const Extent& extent = cached->extent;
-  if (extent.reach > Reach::kPrivate && (local || remote)) return Step::kRefused;
+  if (extent.reach > (local || remote ? Reach::kPrivate : Reach::kProtected)) return Step::kRefused;
   if (extent.reach == Reach::kRemote && extent.window != owner_of(*connection.inbox.completions.cq))
     return Step::kRefused;
   const u8 rights = cached->rights & (remote ? connection.remote_rights : 0xff);

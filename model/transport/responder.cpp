@@ -237,8 +237,10 @@ class Responder {
     Cqe cqe = describe(receive, end);
     std::array<u8, 64> payload;
     const bool whole = request_.first && request_.last;
-    if (whole && fits_in_cqe(end)) {
-      STEP(check_buffer(worker_, receive.buffer, end));
+    const bool fits = whole && fits_in_cqe(end);
+    if (fits) STEP(check_buffer(worker_, receive.buffer, end));
+    // The poller copies a CQE's payload itself, and would fault on memory that is not mapped.
+    if (fits && !receive.buffer.followed) {
       STEP(
           transfer(worker_, Buffer::of(payload.data()), 0, *request_.buffer, request_.offset, end));
       cqe.carries_payload = true;
@@ -345,8 +347,16 @@ class Responder {
     if (request_.length != request_.message_length) {
       STEP(check_key(worker_, source.buffer.accessor, request_.rkey, request_.address,
                      request_.message_length));
+      if (request_.length == 0) STEP(check_presence(source.buffer));
     }
     return transfer(worker_, *request_.buffer, request_.offset, source.buffer, 0, request_.length);
+  }
+
+  // A READ that would meet a page fault is turned away before any later request can pass it.
+  [[gnu::noinline]] Step check_presence(Buffer source) {
+    if (worker_.privileges() == nullptr || !worker_.privileges()->has_guest(adapter_))
+      return Step::kDone;
+    return check_buffer(worker_, source, request_.message_length);
   }
 
   Step execute_atomic() {

@@ -95,6 +95,15 @@ int rereg_mr(abi::Mr* mr, int flags, ibv_pd* pd, void* address, size_t length, i
   });
 }
 
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, u32 flags, ibv_sge* ranges, u32 count) {
+  return run_verb(pd->context, "advise_mr", [&](Session& session) -> Result<> {
+    verbs::Context& context = session.context();
+    if (!context.bus().can_follow()) return fail(EOPNOTSUPP, "the device does not page on demand");
+    const PdHandle& domain = *TRY(checked(session, pd));
+    return context.paged_regions().advise(domain.pd().number(), advice, flags, {ranges, count});
+  });
+}
+
 ibv_mr* alloc_null_mr(ibv_pd* pd) {
   return run_verb(pd->context, "alloc_null_mr", [&](Session& session) -> Result<ibv_mr*> {
     auto mr = std::make_unique<MrHandle>();
@@ -215,7 +224,7 @@ abi::Ops memory_ops() {
           {"dereg_mr", dereg_mr},     {"alloc_mw", alloc_mw},
           {"dealloc_mw", dealloc_mw}, {"bind_mw", bind_mw},
           {"alloc_dm", alloc_dm},     {"free_dm", free_dm},
-          {"reg_dm_mr", reg_dm_mr}};
+          {"reg_dm_mr", reg_dm_mr},   {"advise_mr", advise_mr}};
 }
 
 }  // namespace uhca::provider

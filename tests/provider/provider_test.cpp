@@ -60,10 +60,6 @@ TEST_F(Provider, PostsInTheWrongStateOrOfTheWrongKindAreRefused) {
 }
 
 TEST_F(Provider, WhatIsNotSupportedIsNotAdvertised) {
-  EXPECT_EQ(device_.odp_caps.general_caps, 0U);
-  EXPECT_EQ(ibv_reg_mr(pd_, allocate(4096), 4096, IBV_ACCESS_ON_DEMAND), nullptr);
-  EXPECT_EQ(errno, EOPNOTSUPP);
-
   EXPECT_EQ(device_.raw_packet_caps, 0U);
   ibv_qp_init_attr attr{.send_cq = cq(), .recv_cq = cq(), .qp_type = IBV_QPT_RAW_PACKET};
   EXPECT_EQ(ibv_create_qp(pd_, &attr), nullptr);

@@ -92,7 +92,7 @@ void KeyDirectory::add(u32 key, u64 start, u64 length, Place place) {
   entry.length = length;
 }
 
-u64 KeyDirectory::set_length(u32 key, u64 length) { return entry_of(key).length.exchange(length); }
+void KeyDirectory::set_length(u32 key, u64 length) { entry_of(key).length = length; }
 
 void KeyDirectory::write_elsewhere(Place place, ConstBytes data) const {
   if (place.backing == Backing::kDevice) write_bar(*bus_, place.address, data);

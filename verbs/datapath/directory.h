@@ -88,7 +88,7 @@ class KeyDirectory {
   ~KeyDirectory();
 
   void add(u32 key, u64 start, u64 length, Place place);
-  u64 set_length(u32 key, u64 length);  // returns the old one; zero allows no access
+  void set_length(u32 key, u64 length);  // zero allows no access
 
   UHCA_INLINE bool translate(u32 key, u64 address, u32 length, Place& place) const {
     constexpr auto kRelaxed = std::memory_order_relaxed;

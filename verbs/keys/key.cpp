@@ -16,8 +16,7 @@ constexpr u32 kWrites = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;  // a windo
 Result<> check_access(u32 access) {
   constexpr u32 kKnown = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChanges |
                          IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
-                         IBV_ACCESS_OPTIONAL_RANGE;
-  if (access & IBV_ACCESS_ON_DEMAND) return fail(EOPNOTSUPP, "on-demand paging is not supported");
+                         IBV_ACCESS_ON_DEMAND | IBV_ACCESS_OPTIONAL_RANGE;
   if (access & ~kKnown) return fail(EINVAL, "access flags {:#x} are unknown", access & ~kKnown);
   if ((access & kRemoteChanges) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     return fail(EINVAL, "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too");
@@ -67,6 +66,7 @@ Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, Bytes memory, u64 start, u32 acce
     return fail(EINVAL, "IOVA {:#x} and address {:#x} differ in their offset within a page", start,
                 address);
   }
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0) return create_paged(pd, memory, start, access);
   Context& context = pd.context();
   const u32 log_page = log_page_bytes(memory.size(), start - address);
   std::unique_ptr<Mr> mr(new Mr(pd));
@@ -86,6 +86,25 @@ Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, Bytes memory, u64 start, u32 acce
   return mr;
 }
 
+Result<std::unique_ptr<Mr>> Mr::create_paged(Pd& pd, Bytes memory, u64 start, u32 access) {
+  const bool implicit = memory.data() == nullptr && memory.size() == SIZE_MAX;
+  if (implicit && (start != 0 || (access & IBV_ACCESS_HUGETLB) != 0))
+    return fail(EINVAL, "an implicit region takes neither an IOVA nor IBV_ACCESS_HUGETLB");
+  if (implicit) memory = memory.first(hw::kUserAddressEnd);
+  Context& context = pd.context();
+  std::unique_ptr<Mr> mr(new Mr(pd));
+  mr->followed_ = TRY(FollowedRange::create(context.bus(), memory));
+  // The device puts no message for such memory in a CQE, so a poll has no need to find it.
+  TRY(mr->create_key({start,
+                      memory.size(),
+                      {KeyDirectory::Backing::kNothing, 0},
+                      PageRun::covering(mr->followed_.iova(), 1, 12)},
+                     access));
+  context.host().annotate({ObjectKind::kKey, mr->object_.number()},
+                          implicit ? "on demand, implicit" : "on demand");
+  return mr;
+}
+
 Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, const hw::DmaBuffer& buffer, u32 access) {
   TRY(check_access(access));
   const auto address = reinterpret_cast<u64>(buffer.data());
@@ -102,8 +121,10 @@ Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, const hw::DmaBuffer& buffer, u32 
 Result<std::unique_ptr<Mr>> Mr::create(Pd& pd, DeviceMemory& memory, u64 offset, u64 length,
                                        u32 access) {
   TRY(check_access(access));
-  if ((access & IBV_ACCESS_ZERO_BASED) == 0 || (access & IBV_ACCESS_MW_BIND) != 0) {
-    return fail(EINVAL, "device memory needs IBV_ACCESS_ZERO_BASED, and takes no windows");
+  if ((access & IBV_ACCESS_ZERO_BASED) == 0 ||
+      (access & (IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND)) != 0) {
+    return fail(EINVAL,
+                "device memory needs IBV_ACCESS_ZERO_BASED, and takes no windows or paging");
   }
   const Result<u64> bar_offset = memory.locate(offset, length);
   if (!bar_offset) return fail(EINVAL, "{}", bar_offset.error().message);
@@ -140,10 +161,22 @@ Result<> Mr::create_key(const Extent& extent, u32 access) {
   key_ = TRY(run_create_key(*pd_.get(), command,
                             on_device ? hw::AccessMode::kMemic : hw::AccessMode::kMtt, object_));
   access_ = access;
+  start_ = extent.start;
   length_ = extent.length;
-  context.keys().add(key_, extent.start, (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? extent.length : 0,
-                     extent.place);
+  context.keys().add(key_, extent.start, 0, extent.place);
+  publish();
   return {};
+}
+
+// Tells polls and advice what the key allows now.
+void Mr::publish() {
+  Context& context = pd_->context();
+  if (followed_) {
+    context.paged_regions().set(
+        key_, {pd_->number(), start_, followed_.addresses(), (access_ & kWrites) != 0});
+  } else {
+    context.keys().set_length(key_, (access_ & IBV_ACCESS_LOCAL_WRITE) != 0 ? length_ : 0);
+  }
 }
 
 Result<bool> Mr::change(Pd& pd, u32 access) {
@@ -151,25 +184,28 @@ Result<bool> Mr::change(Pd& pd, u32 access) {
   Context& context = pd.context();
   const u32 changed = access ^ access_;
   const bool change_atomic = (changed & IBV_ACCESS_REMOTE_ATOMIC) != 0;
-  if (((access & kWrites) != 0 && (access_ & kWrites) == 0) ||  // it may be mapped read-only
-      (changed & IBV_ACCESS_RELAXED_ORDERING) != 0 ||
+  if (followed_ && (changed & IBV_ACCESS_ON_DEMAND) != 0)
+    return fail(EOPNOTSUPP, "a region loses IBV_ACCESS_ON_DEMAND only with a new range");
+  // Pinned memory may be mapped read-only.
+  if ((!followed_ && (access & kWrites) != 0 && (access_ & kWrites) == 0) ||
+      (changed & (IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_ON_DEMAND)) != 0 ||
       (change_atomic && !context.capabilities().edits_atomic_right)) {
     return false;
   }
   TRY(edit_key(context, key_, pd.number(), access, change_atomic));
-  context.keys().set_length(key_, (access & IBV_ACCESS_LOCAL_WRITE) != 0 ? length_ : 0);
   pd_ = Use(&pd);
   access_ = access;
+  publish();
   return true;
 }
 
 Result<> Mr::destroy() {
   if (!object_) return {};
   // First, because another thread may be given the key's index the moment that it is free.
-  KeyDirectory& keys = pd_->context().keys();
-  const u64 length = keys.set_length(key_, 0);
+  pd_->context().keys().set_length(key_, 0);
+  if (followed_) pd_->context().paged_regions().remove(key_);
   Result<> destroyed = object_.destroy();
-  if (!destroyed) keys.set_length(key_, length);
+  if (!destroyed) publish();
   return destroyed;
 }
 

@@ -3,6 +3,7 @@
 
 #include "verbs/domain.h"
 #include "verbs/keys/device_memory.h"
+#include "verbs/paging.h"
 
 namespace uhca::verbs {
 
@@ -10,6 +11,7 @@ namespace uhca::verbs {
 class Mr {
  public:
   // Work requests address the memory from `start` on, which is usually its own address.
+  // With IBV_ACCESS_ON_DEMAND, SIZE_MAX bytes from null on stand for all of the process's memory.
   static Result<std::unique_ptr<Mr>> create(Pd& pd, Bytes memory, u64 start, u32 access);
   // Addressed by buffer.data(). The buffer must outlive the region.
   static Result<std::unique_ptr<Mr>> create(Pd& pd, const hw::DmaBuffer& buffer, u32 access);
@@ -27,14 +29,18 @@ class Mr {
  private:
   struct Extent;
   explicit Mr(Pd& pd) : pd_(&pd) {}
+  static Result<std::unique_ptr<Mr>> create_paged(Pd& pd, Bytes memory, u64 start, u32 access);
   Result<> create_key(const Extent& extent, u32 access);
+  void publish();
 
   Use<Pd> pd_;
   Use<DeviceMemory> device_memory_;
   Mapping mapping_;
+  FollowedRange followed_;
   FirmwareObject object_;
   u32 key_ = 0;
   u32 access_ = 0;
+  u64 start_ = 0;
   u64 length_ = 0;
 };
 

@@ -228,6 +228,11 @@ void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
   if (groups_[group].empty()) groups_.erase(group);
 }
 
+void Adapter::resume_after_fault(u32 token, bool for_requester, bool failed) {
+  if (const Qp* qp = supervisor_.page_faults().resume(token, for_requester, failed))
+    alert(core_.worker, core_.state, core_.state.alerted_qps, qp->number);
+}
+
 void Adapter::serve_alerts() {
   AdapterState& state = core_.state;
   doorbells_.take_requests();

@@ -69,6 +69,9 @@ class Adapter final : private Endpoint {
   QpStatus query_qp(QpNumber qp);
   void destroy_qp(QpNumber qp);
 
+  // Takes the driver's answer to the page fault that had this token.
+  void resume_after_fault(u32 token, bool for_requester, bool failed);
+
   QCounts read_counters(u8 set, bool clear);
 
   void attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }

@@ -15,6 +15,7 @@ constexpr u64 kUmrMaskPageSize = 1 << 1;
 constexpr u64 kUmrMaskPd = 1 << 7;
 constexpr u64 kUmrMaskRemoteInvalidate = 1 << 8;
 constexpr u32 kRemoteInvalidateFlag = 1 << 24;
+constexpr u32 kLength64Flag = 1U << 31;
 
 }  // namespace
 
@@ -39,6 +40,8 @@ struct KeyTable::Umr {
     const u32 qp_and_variant = big_endian(context.qpn_mkey);
     const u32 flags_and_pd = big_endian(context.flags_pd);
     set(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN, config.length, big_endian(u64{context.len}));
+    set(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN, config.whole_address_space,
+        (flags_and_pd & kLength64Flag) != 0);
     set(MLX5_WQE_UMR_CTRL_MKEY_MASK_START_ADDR, config.start, big_endian(u64{context.start_addr}));
     set(kUmrMaskPageSize, config.log_page_size, context.log_page_size & 0x1f);
     set(kUmrMaskPd, config.pd, flags_and_pd & 0xffffff);
@@ -76,6 +79,11 @@ Result<u32> KeyTable::create(const KeyConfig& config, ConstBytes translation) {
   return index;
 }
 
+ConstBytes KeyTable::list(u32 index) {
+  const u32 list = core_.state.keys[index].translation;
+  return list == kNoList ? ConstBytes{} : translations_.bytes(list);
+}
+
 void KeyTable::suspend(Key& key) {
   if (key.usable.exchange(false)) core_.engine.quiesce(key.users.take());
 }
@@ -95,7 +103,8 @@ void KeyTable::destroy_all() {
 Result<> KeyTable::check_umr(const Qp& qp, const Umr& umr, const KeyConfig& current) const {
   // Only a privileged QP may rewrite a list of pages.
   const bool privileged = qp.config.service == Service::kUmr;
-  const bool indirect = current.mode == KeyMode::kIndirect || current.mode == kFixedIndirect;
+  const bool indirect =
+      current.mode == KeyMode::kIndirect || current.mode == KeyMode::kFixedIndirect;
   if (!current.umr_enabled || (!indirect && !privileged && !qp.config.fast_register)) {
     return fail(EINVAL, "key {:#x} is not a memory window", umr.key());
   }

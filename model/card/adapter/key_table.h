@@ -13,6 +13,7 @@ class KeyTable {
   // `translation` is the command's list of pages or indirect entries, as sent. Returns the index.
   Result<u32> create(const KeyConfig& config, ConstBytes translation);
   KeyConfig query(u32 index) { return core_.state.keys[index].config; }  // UMRs change it.
+  ConstBytes list(u32 index);  // It is empty if the key has none yet.
   void destroy(u32 index);
   void destroy_all();
 

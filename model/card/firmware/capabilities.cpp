@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "model/card/firmware/firmware.h"
+#include "model/card/firmware/paging.h"
 #include "model/card/nic/frame_wqe.h"
 
 namespace uhca::model {
@@ -145,6 +146,8 @@ Checked<Bytes> select_capabilities(CapabilitySet& set, u32 op_mod) {
       return set.general;
     case hw::CapabilityType::kAtomic:
       return set.atomic;
+    case hw::CapabilityType::kOdp:
+      return set.paging;
     case hw::CapabilityType::kDeviceMemory:
       return set.device_memory;
     case hw::CapabilityType::kRoce:
@@ -181,6 +184,7 @@ CapabilitySet maximum_capabilities(const Quirks& quirks, u8 port_count) {
   describe_limits(set.general, quirks.small_capabilities);
   describe_features(set.general, port_count);
   describe_profile(set, quirks);
+  describe_paging(set);
   if (quirks.ethernet) {
     describe_roce(set.roce);
     describe_raw_queues(set, quirks.small_capabilities);
@@ -242,6 +246,8 @@ Checked<> Firmware::set_hca_cap(Exchange command) {
   } else if (op_mod == capability_op_mod(hw::CapabilityType::kAtomic)) {
     TRY(choose_capability<hw::AtomicCaps::AtomicReq8BEndiannessMode>(
         "atomic_req_8B_endianness_mode", caps, most, wanted));
+  } else if (op_mod == capability_op_mod(hw::CapabilityType::kOdp)) {
+    TRY(choose_paging(caps, most, wanted));
   } else if (op_mod == capability_op_mod(hw::CapabilityType::kRoce)) {
     TRY(choose_capability<hw::RoceCap::SwRRoceSrcUdpPort>("sw_r_roce_src_udp_port", caps, most,
                                                           wanted));

@@ -6,6 +6,7 @@
 #include "hw/layout/hca.h"
 #include "hw/layout/key.h"
 #include "hw/layout/nic_vport.h"
+#include "hw/layout/paging.h"
 #include "hw/layout/port.h"
 #include "hw/layout/q_counter.h"
 
@@ -62,6 +63,7 @@ constexpr std::array kCommandRows{
     row<hw::CreateMkeyIn>(&Firmware::create_mkey),
     row<hw::DestroyMkeyIn>(&Firmware::destroy_mkey),
     row<hw::QueryMkeyIn>(&Firmware::query_mkey),
+    row<hw::PageFaultResumeIn>(&Firmware::page_fault_resume),
     row<hw::AllocMemicIn>(&Firmware::alloc_memic),
     row<hw::DeallocMemicIn>(&Firmware::dealloc_memic),
     row<hw::CreateRmpIn>(&Firmware::create_rmp),

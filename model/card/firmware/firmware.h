@@ -17,6 +17,7 @@ struct CapabilitySet {
   Context<hw::CmdHcaCap> general{};
   Context<hw::CmdHcaCap> atomic{};
   Context<hw::CmdHcaCap> roce{};
+  Context<hw::CmdHcaCap> paging{};
   Context<hw::CmdHcaCap> device_memory{};
   Context<hw::PerProtocolNetworkingOffloadCaps> offloads{};
   Context<hw::FlowTableNicCap> flow_table{};
@@ -78,7 +79,7 @@ struct Firmware {
   Handler query_pages, manage_pages;
   Handler query_hca_cap, set_hca_cap;
   Handler create_eq, destroy_eq, create_cq, destroy_cq, query_cq, modify_cq;
-  Handler create_mkey, destroy_mkey, query_mkey, alloc_memic, dealloc_memic;
+  Handler create_mkey, destroy_mkey, query_mkey, page_fault_resume, alloc_memic, dealloc_memic;
   Handler create_rmp, modify_rmp, query_rmp, create_xrc_srq, arm_xrc_srq, query_xrc_srq,
       destroy_srq;
   Handler create_qp, destroy_qp, query_qp, attach_to_mcg, detach_from_mcg;

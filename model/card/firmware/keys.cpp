@@ -50,8 +50,10 @@ Checked<> check_key_pages(const KeyConfig& key, ConstBytes translation) {
   if (key.free) return {};
   TRY(in_range("log_page_size", key.log_page_size, 12, 31));
   const u64 page_size = u64{1} << key.log_page_size;
-  const u64 count =
+  u64 count =
       key.length == 0 ? 0 : (key.start + key.length - 1) / page_size - key.start / page_size + 1;
+  // On the model's own bus, the first page of a followed range stands for all of it.
+  if (!translation.empty() && is_followed(Iova{load_be<u64>(translation.data())})) count = 1;
   if (translation.size() / sizeof(u64) < count) {
     return refuse(hw::Status::kBadParameter, "the key spans {} pages, and the command lists {}",
                   count, translation.size() / sizeof(u64));
@@ -64,6 +66,13 @@ Checked<> check_key_pages(const KeyConfig& key, ConstBytes translation) {
     }
   }
   return {};
+}
+
+// Without pg_access, every page that the command lists is present.
+void make_present(Bytes pages) {
+  static_assert(hw::kMttRead == kPageReadable && hw::kMttWrite == kPageWritable);
+  for (size_t last = sizeof(u64) - 1; last < pages.size(); last += sizeof(u64))
+    pages[last] |= hw::kMttRead | hw::kMttWrite;
 }
 
 Checked<> check_fixed_entries(const KeyConfig& key, u64 entries) {
@@ -101,12 +110,12 @@ Checked<> Firmware::create_mkey(Exchange command) {
 
   const u64 octwords = hw::CreateMkeyIn::TranslationsOctwordActualSize::get(command.in);
   TRY(at_most("translations_octword_actual_size", octwords, key.translation_octwords));
-  ConstBytes translation = hw::CreateMkeyIn::KlmPasMtt::of(command.in);
-  if (translation.size() < octwords * kOctwordBytes) {
+  const ConstBytes listed = hw::CreateMkeyIn::KlmPasMtt::of(command.in);
+  if (listed.size() < octwords * kOctwordBytes) {
     return refuse(hw::Status::kBadInputLength, "the command is too short for {} octwords",
                   octwords);
   }
-  translation = translation.first(octwords * kOctwordBytes);
+  std::vector<u8> translation = copy_of(listed.first(octwords * kOctwordBytes));
 
   KeyRecord record;
   record.umr_enabled = key.umr_enabled;
@@ -117,20 +126,20 @@ Checked<> Firmware::create_mkey(Exchange command) {
       break;
     case KeyMode::kPages:
       TRY(check_key_pages(key, translation));
+      if (hw::CreateMkeyIn::PgAccess::get(command.in) == 0) make_present(translation);
       break;
     case KeyMode::kIndirect:
       TRY(at_most("translations_octword_size", key.translation_octwords,
                   1U << cap<hw::CmdHcaCap::LogMaxKlmListSize>()));
+      break;
+    case KeyMode::kFixedIndirect:
+      TRY(check_fixed_entries(key, octwords));
       break;
     case KeyMode::kDeviceMemory:
       record.memory = TRY(use_device_memory(objects, key.start, key.length));
       key.start -= kDeviceMemoryOffset;
       break;
     default:
-      if (key.mode == kFixedIndirect) {
-        TRY(check_fixed_entries(key, octwords));
-        break;
-      }
       return refuse(hw::Status::kBadParameter, "the card has no access mode {}", raw(key.mode));
   }
   TRY(objects.keys.has_room(1U << cap<hw::CmdHcaCap::LogMaxMkey>()));
@@ -150,6 +159,11 @@ Checked<> Firmware::query_mkey(Exchange command) {
   const u32 index = command.object();
   TRY(objects.keys.find(index));
   encode_key(hw::QueryMkeyOut::MemoryKeyMkeyEntry::of(command.out), adapter.keys().query(index));
+  // Linux reads a window's entries to find the region behind a page fault.
+  u8* const first = hw::QueryMkeyOut::Bsf0Klm0PasMtt01::of(command.out).data();
+  const ConstBytes list = adapter.keys().list(index);
+  std::copy_n(list.begin(),
+              std::min<size_t>(list.size(), std::to_address(command.out.end()) - first), first);
   return {};
 }
 

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "model/memory/dma.h"
 #include "model/memory/program/page_table.h"
 #include "model/memory/program/process.h"
 #include "model/shared/raw_memory.h"
@@ -12,10 +13,16 @@ namespace uhca::model {
 namespace {
 
 constexpr u64 kLargestQueueAlignment = u64{2} << 20;
-constexpr u64 kUserAddressEnd = u64{1} << 48;  // A PageEntry can name no page beyond this.
 
 std::unexpected<BusRefusal> refusal(int code, const char* cause) {
   return std::unexpected(BusRefusal{code, cause});
+}
+
+// Neither a PageEntry nor a followed IOVA can name a page past the end.
+Refusable<> check_addresses(u64 address, u64 length) {
+  if (length == 0 || address >= hw::kUserAddressEnd || length > hw::kUserAddressEnd - address)
+    return refusal(EINVAL, "that is not a range of memory");
+  return {};
 }
 
 // Faults the pages in, as pinning would. Before Linux 5.14 it can only check that they are mapped.
@@ -93,10 +100,7 @@ std::optional<ArenaAddress> AddressSpace::own_memory(Range pages) const {
 
 Refusable<Iova> AddressSpace::map(const hw::DmaRequest& request) {
   const auto address = reinterpret_cast<u64>(request.address);
-  if (request.length == 0 || address >= kUserAddressEnd ||
-      request.length > kUserAddressEnd - address) {
-    return refusal(EINVAL, "that is not a range of memory");
-  }
+  TRY(check_addresses(address, request.length));
   Mapping mapping{.pages = Range::pages_of(request.address, request.length)};
   const u64 size = mapping.pages.size();
   const Iova base = TRY(reserve(size, std::max(request.alignment, kPageSize), mapping.pages.start));
@@ -132,7 +136,9 @@ Refusable<> AddressSpace::take_hold(const hw::DmaRequest& request, Mapping& mapp
   if (whole.size() != mapping.pages.size()) mapping.why_copied = "it covers part of a page";
   const OwnVector<Range> fresh = coverage_.select(whole, std::logical_not());
   for (const Range part : fresh) {
-    const char* why = areas ? shared_.share(part, *areas) : "/proc could not be read";
+    const char* why = followed_.touches(part) ? "it overlaps a region that is paged on demand"
+                      : areas                 ? shared_.share(part, *areas)
+                                              : "/proc could not be read";
     if (why != nullptr) mapping.why_copied = why;
   }
 
@@ -194,6 +200,30 @@ void AddressSpace::release(Iova iova) {
   for (const Range part : coverage_.select(pages, std::logical_not())) {
     unshare(shared_.runs_in(part), false);
   }
+}
+
+Refusable<Iova> AddressSpace::follow(Bytes addresses) {
+  const auto address = reinterpret_cast<u64>(addresses.data());
+  TRY(check_addresses(address, addresses.size()));
+  if (!reachable_) {
+    return refusal(EPERM,
+                   "the kernel lets no other process copy it: this one must be dumpable when it "
+                   "opens the device (PR_SET_DUMPABLE)");
+  }
+  const Range pages = Range::pages_of(addresses.data(), addresses.size());
+  if (reserve_own_memory()) {
+    unshare(shared_.runs_in(pages), true);
+    if (!shared_.any_in(pages)) {
+      followed_.update(pages, [](u32 count) { return count + 1; });
+      return followed_iova(window_, address);
+    }
+  }
+  return refusal(ENOMEM, "the process is short of memory (is `ulimit -v` set?)");
+}
+
+void AddressSpace::unfollow(Bytes addresses) {
+  followed_.update(Range::pages_of(addresses.data(), addresses.size()),
+                   [](u32 count) { return count - 1; });
 }
 
 u64 AddressSpace::shared_pages_in(Range range) const {

@@ -42,6 +42,11 @@ class AddressSpace {
   void release(Iova iova);  // This undoes either allocate() or map().
   Backings describe(Iova iova) const;
 
+  // These serve hw::Bus::follow(). No page of such a range is shared meanwhile, so that none moves
+  // under a copy, and atomics through any key take turns in the daemon.
+  Refusable<Iova> follow(Bytes addresses);
+  void unfollow(Bytes addresses);
+
   // The shim's MemoryHooks call these before and after the program changes the range's mapping.
   void changing(Range range);
   void changed(Range range, MemoryChange change, int argument, u64 before);
@@ -91,6 +96,7 @@ class AddressSpace {
   BasicRangeAllocator<OwnHeap> queue_space_;
   SharedPages shared_;
   RangeMap coverage_;               // It counts each page's registrations.
+  RangeMap followed_;               // It counts each page's regions that are paged on demand.
   OwnMap<Iova, Mapping> mappings_;  // The key is the first page's IOVA.
   OwnSet<IndexEntry> index_;
   OwnMap<u64, Iova> allocations_;  // The key is the allocation's address.

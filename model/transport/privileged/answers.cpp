@@ -17,8 +17,7 @@ Step Answers::execute(Request& request, ConstBytes payload, Response& response) 
   if (!reliable(request.transport)) return step;
 
   if (step == Step::kEmpty) {
-    silenced_ = true;
-    nak_ = {static_cast<u8>(kRnrNak | qp_.attributes.min_rnr_timer), request.psn};
+    put_off(request.psn);
   } else if (step == Step::kRefused && response.objection == Objection::kOutOfSequence) {
     if (!std::exchange(silenced_, true)) {
       nak_ = {kSequenceNak, qp_.sequence.load().psn()};
@@ -33,6 +32,11 @@ Step Answers::execute(Request& request, ConstBytes payload, Response& response) 
     }
   }
   return step;
+}
+
+void Answers::put_off(u32 psn) {
+  silenced_ = true;
+  nak_ = {static_cast<u8>(kRnrNak | qp_.attributes.min_rnr_timer), psn};
 }
 
 void Answers::count_execution(const Request& request, const Response& response) {
@@ -84,7 +88,9 @@ Step Answers::take(u32 most, std::vector<Packet>& packets, Request& refused, Res
     } else if (const Step step = take_read(reply, most - packets.size(), packets, response);
                step != Step::kRefused) {
       if (step != Step::kDone || reply.rest.packets != 0) return step;
-    } else if (!reply.repeated) {  // A key may rightly go once its READ has been answered once.
+    } else if (!reply.repeated || (response.objection == Objection::kFault &&
+                                   worker_.fault.cause == Cause::kPageFault)) {
+      // Otherwise the key may rightly have gone, since its READ has been answered once.
       refused = reply.rest;
       replies_.clear();
       nak_.reset();

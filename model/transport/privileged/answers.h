@@ -20,6 +20,9 @@ class Answers {
   // the READ in `refused` has failed, and nothing more is owed.
   Step take(u32 most, std::vector<Packet>& packets, Request& refused, Response& response);
 
+  // Has the requester send the packet with this PSN again after the RNR timer.
+  void put_off(u32 psn);
+
   bool owes() const { return !replies_.empty() || nak_ || ack_due_; }
   bool owes_read() const;
   bool in_mid_reply() const { return !replies_.empty() && replies_.front().begun; }

@@ -79,6 +79,12 @@ std::string describe(const AdapterState& adapter, const Fault& fault) {
     case Cause::kVanished:
       return fmt::format("the memory at {:#x} was unmapped or protected while it was registered",
                          fault.address);
+    case Cause::kNotMapped:
+      return fmt::format("the {} bytes at {:#x} are paged on demand, and not all mapped for {}",
+                         fault.length, fault.address, writes(fault.right) ? "writing" : "reading");
+    case Cause::kPageFault:
+      return fmt::format("the driver could not bring in the page at {:#x} of {} for {}",
+                         fault.address, key, writes(fault.right) ? "writing" : "reading");
     case Cause::kForbidden:
       return fmt::format(
           "the kernel keeps the daemon from the memory at {:#x}: its process must be dumpable "

@@ -14,6 +14,10 @@ void EventOutbox::port(u8 port, PortEvent event) {
   post([port, event](AdapterListener& listener) { listener.port_event(port, event); });
 }
 
+void EventOutbox::page_fault(const PageFault& fault) {
+  post([fault](AdapterListener& listener) { listener.page_fault(fault); });
+}
+
 void EventOutbox::post(std::function<void(AdapterListener&)> event) {
   pending_.push_back(std::move(event));
   if (delivery_.pending()) return;

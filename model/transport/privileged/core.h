@@ -63,6 +63,7 @@ class EventOutbox {
   void completion(CqNumber cq);
   void queue(QueueEvent event, u32 number);
   void port(u8 port, PortEvent event);
+  void page_fault(const PageFault& fault);
   void clear() { pending_.clear(); }
 
  private:

@@ -39,7 +39,25 @@ void Supervisor::stop(Qp& qp, QpState state) {
   release_sends(qp);
 }
 
+// Returns whether the requester has only met a page fault. It then hears no response until the
+// driver has answered, and so starts again from the oldest packet that is unacknowledged.
+bool Supervisor::await_page(Qp& qp) {
+  DaemonWire& wire = *notes_[qp.number].wire;
+  Transmission& sent = wire.transmission;
+  if (core_.worker.fault.cause != Cause::kPageFault || sent.failure != 0 ||
+      sent.phase == Transmission::Phase::kClosed || !page_faults_.suspend_sends(qp)) {
+    return false;
+  }
+  sent.phase = Transmission::Phase::kOpen;
+  sent.next = {qp.send.head, qp.send.head_psn, qp.send.delivered};
+  sent.replies_due = 0;
+  sent.timing = false;
+  wire.set_timer(std::nullopt);
+  return true;
+}
+
 void Supervisor::fail_send(Qp& qp) {
+  if (await_page(qp)) return;
   std::optional<DaemonWire>& wire = notes_[qp.number].wire;
   const SendFailure failure =
       explain_failure(routes_, qp, wire->transmission.failure, wire->umr_error());
@@ -112,6 +130,7 @@ void Supervisor::enter_reset(Qp& qp) {
   }
   errored_.erase(qp.number);
   notes_.erase(qp.number);
+  page_faults_.forget(qp);
   qp.heard.store(false);
   qp.receive_epoch.fetch_add(1);
   qp.cursor.store({});

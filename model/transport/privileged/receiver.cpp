@@ -24,7 +24,8 @@ void Receiver::receive(Qp& qp, u8 port, const Packet& packet) {
         core_.function.port(port),
         objection == Objection::kWrongPkey ? Violation::kPkey : Violation::kQkey, packet);
   }
-  if (step == Step::kRefused && objection != Objection::kOutOfSequence) {
+  if (step == Step::kRefused && objection != Objection::kOutOfSequence &&
+      !put_off(qp, *request, objection)) {
     // Earlier requests are answered first. If that takes longer, this one has to be sent again.
     const Fault fault = core_.worker.fault;
     if (answers.owes() && !answer(qp)) return;
@@ -84,8 +85,23 @@ bool Receiver::answer(Qp& qp, u32 most) {
   Request refused{};
   Response response{};
   if (send_answers(qp, most, refused, response) != Step::kRefused) return true;
+  if (put_off(qp, refused, response.objection)) return answer(qp, most);
   refuse(qp, refused, response.objection);
   return false;
+}
+
+// Returns whether the request has only met a page fault, which the driver may yet resolve.
+bool Receiver::put_off(Qp& qp, const Request& request, Objection objection) {
+  if (objection != Objection::kFault || core_.worker.fault.cause != Cause::kPageFault ||
+      !supervisor_.page_faults().defer_request(qp, request)) {
+    return false;
+  }
+  if (reliable(request.transport)) {
+    answers_.at(qp.number).put_off(request.psn);
+  } else {
+    supervisor_.note_drop(qp, "it met a page fault, and only a reliable one is sent again");
+  }
+  return true;
 }
 
 Step Receiver::send_answers(const Qp& qp, u32 most, Request& refused, Response& response) {

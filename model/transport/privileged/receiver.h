@@ -19,6 +19,7 @@ class Receiver {
   void answer_all();
   bool answer(Qp& qp, u32 most = kSegmentPackets);
   Step send_answers(const Qp& qp, u32 most, Request& refused, Response& response);
+  bool put_off(Qp& qp, const Request& request, Objection objection);
   void refuse(Qp& qp, const Request& request, Objection objection);
   void fail(Qp& qp, const Request& request, Objection objection, const std::string& cause);
   void send_nak(const Qp& qp, u8 syndrome, u32 psn);

@@ -70,6 +70,7 @@ void Supervisor::run_sends(Qp& qp) {
   std::optional<DaemonWire>& wire = notes_[qp.number].wire;
   if (!wire) wire.emplace(core_, routes_, qp, [this, &qp] { service(qp); });
   if (qp.config.service == Service::kRaw) return run_raw_sends(qp);
+  if (page_faults_.holds_sends(qp)) return;
   Requester requester(core_.worker, core_.state, qp, &*wire);
   if (wire->take_expiry()) requester.time_out();
   core_.worker.enter_afresh();
@@ -110,6 +111,7 @@ void Supervisor::run_raw_sends(Qp& qp) {
 void Supervisor::receive_response(Qp& qp, const Packet& response) {
   std::optional<DaemonWire>& wire = notes_[qp.number].wire;
   if (!wire || wire->transmission.phase == Transmission::Phase::kClosed) return;
+  if (page_faults_.holds_sends(qp)) return;
   Requester requester(core_.worker, core_.state, qp, &*wire);
   const Step step = core_.engine.insist([&] { return requester.take_response(response); });
   if (step == Step::kRefused) return fail_send(qp);

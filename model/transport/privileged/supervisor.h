@@ -7,6 +7,7 @@
 #include "model/transport/privileged/causes.h"
 #include "model/transport/privileged/daemon_wire.h"
 #include "model/transport/privileged/overdue.h"
+#include "model/transport/privileged/page_faults.h"
 
 namespace uhca::model {
 
@@ -29,6 +30,8 @@ class Supervisor {
   // Looks at a stalled QP, and leaves it to its owner if that has been trying since the last time.
   void revisit(Qp& qp);
   void receive_response(Qp& qp, const Packet& response);
+
+  PageFaults& page_faults() { return page_faults_; }
 
   void enter_error(Qp& qp);
   void enter_reset(Qp& qp);
@@ -53,6 +56,7 @@ class Supervisor {
   void run_sends(Qp& qp);
   void run_raw_sends(Qp& qp);
 
+  bool await_page(Qp& qp);
   void fail_send(Qp& qp);
   void stop(Qp& qp, QpState state);
   bool flush(Qp& qp);
@@ -66,6 +70,7 @@ class Supervisor {
   Core& core_;
   RouteTable& routes_;
   FrameSender* frame_sender_ = nullptr;
+  PageFaults page_faults_{core_};
   std::unordered_map<u32, Notes> notes_;
   std::set<u32> errored_;  // These have a receive queue, to which a post rings no doorbell.
   EventLoop::Handle errored_timer_;

@@ -2,6 +2,7 @@
 
 Usage: uhca run -- /usr/bin/python3 pyverbs_suite.py pyverbs-passing.txt [MORE-LISTS...]
 Any failure or error fails the run, and so does a listed test that is skipped or missing.
+With --only, no other tests run.
 """
 
 import gc
@@ -37,7 +38,9 @@ def unpack(package: Path) -> None:
 
 
 def main() -> int:
-    expected = {name for path in sys.argv[1:] for name in Path(path).read_text().split()}
+    only = "--only" in sys.argv
+    lists = [Path(word) for word in sys.argv[1:] if word != "--only"]
+    expected = {name for path in lists for name in path.read_text().split()}
     del sys.argv[1:]
     with tempfile.TemporaryDirectory() as directory:
         unpack(Path(directory) / "tests")
@@ -45,7 +48,10 @@ def main() -> int:
         importlib.import_module("args_parser").parser.parse_args()
         # Unlike Linux, uhca gives raw packet QPs to any user.
         importlib.import_module("tests.utils").is_root = lambda: True
-        suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
+        if only:
+            suite = unittest.defaultTestLoader.loadTestsFromNames(sorted(expected))
+        else:
+            suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
         # A context knows its CQs by weak references, which Python clears before it frees a cycle.
         # pyverbs would then destroy a CQ after its context, so no cycle may be collected.
         gc.disable()

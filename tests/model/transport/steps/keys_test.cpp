@@ -17,7 +17,7 @@ class FixedEntries : public testing::Test {
   u32 create_fixed(u8 log_size, u64 length, const std::vector<std::pair<u32, u64>>& entries) {
     const u32 number = engine_.create_key(length);
     KeyConfig& config = key(number).config;
-    config.mode = kFixedIndirect;
+    config.mode = KeyMode::kFixedIndirect;
     config.log_page_size = log_size;
     config.start = kStart;
     config.translation_octwords = entries.size();
