@@ -5,11 +5,13 @@
 namespace uhca::verbs {
 namespace {
 
-// Before Linux 5.14 this can only check that the pages are mapped.
-bool populate(void* pages, u64 size, bool write) {
+// Returns zero, or the error that Linux's driver gives. Before Linux 5.14 this can only check that
+// the pages are mapped.
+int populate(void* pages, u64 size, bool write) {
   const int advice = write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  if (madvise(pages, size, advice) == 0) return true;
-  return madvise(nullptr, 0, advice) != 0 && msync(pages, size, MS_ASYNC) == 0;
+  if (madvise(nullptr, 0, advice) != 0) return msync(pages, size, MS_ASYNC) == 0 ? 0 : EFAULT;
+  if (madvise(pages, size, advice) == 0) return 0;
+  return errno == EINVAL ? EPERM : EFAULT;
 }
 
 Result<> prefetch(const PagedRegions::Region& region, u32 advice, const ibv_sge& range) {
@@ -25,9 +27,10 @@ Result<> prefetch(const PagedRegions::Region& region, u32 advice, const ibv_sge&
   if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || range.length == 0) return {};
   const bool write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
   const u64 start = align_down(first + offset, kPageSize);
-  if (populate(reinterpret_cast<void*>(start), first + offset + range.length - start, write))
-    return {};
-  return fail(EFAULT, "the {} bytes at {:#x} are not all mapped for {}", range.length,
+  const int error =
+      populate(reinterpret_cast<void*>(start), first + offset + range.length - start, write);
+  if (error == 0) return {};
+  return fail(error, "the {} bytes at {:#x} are not all mapped for {}", range.length,
               first + offset, write ? "writing" : "reading");
 }
 

@@ -37,6 +37,7 @@ VERBS_MISTAKES = {
     "Errors.RnrRetriesRunOutAfterTheirTimers": ["no receive posted on host0 QP X"],
     "Errors.RetriesRunOutWhenNobodyAnswers": ["host0 QP X does not exist"],
     "Errors.BadRegistrationsAreRefused": ["need IBV_ACCESS_LOCAL_WRITE too", "is not all mapped"],
+    "Paging.ObeysMprotect": ["200 bytes at X are paged on demand, and not all mapped for writing"],
     "Datagrams.AWrongQkeyOrQpIsDroppedInSilence": ["Q_Key X does not match the QP's X"],
     "Events.AnOverrunIsFatalToTheCq": ["CQ X has overrun"],
     "Events.DestroyWaitsForTheAcknowledgementOfAnEventThatWasRead": [

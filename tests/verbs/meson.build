@@ -26,6 +26,11 @@ test('verbs-datapath',
 test('verbs', uhca, args: [on_static_fabric, verbs_test],
   depends: product, suite: 'fabric', timeout: 300)
 
+# The daemon then copies through /proc/PID/mem, which ignores protection.
+test('paging with no right to trace', confine,
+  args: ['no-ptrace', uhca, on_static_fabric, verbs_test, '--gtest_filter=Paging.*'],
+  depends: product, suite: 'fabric', timeout: 300)
+
 # Frames and Flows use nothing but libibverbs, so they also run on Linux's driver.
 raw_test = executable('raw_test',
   files('raw/rig.cpp', 'raw/frames_test.cpp', 'raw/flows_test.cpp', 'raw/hosts_test.cpp'),

@@ -37,6 +37,7 @@ EXPLAINED = {
     r"bring-up: CREATE_EQ.*: eq_context_entry.log_eq_size": "The depth is the driver's choice.",
     r".*: CREATE_(EQ|QP).*log_page_size": "Our rings are contiguous, so they take larger pages.",
     r"bring-up: QUERY_HCA_CAP (0x6|0x1e): only Linux": "We use only these sets' current values.",
+    r"bring-up: (QUERY|SET)_HCA_CAP 0x[45]: only Linux": "These are for paging, and VFIO pins.",
     r"QP[01]: CREATE_QP: qpc.log_[sr]q_size": "The depth is the driver's choice.",
     r"QP1: CREATE_QP: qpc.no_sq": "mlx5_ib sends from a UD QP for each P_Key. We do so for all but "
     "the first, which QP1 itself serves, as it does for Linux on a card with no set_deth_sqpn.",
@@ -46,8 +47,8 @@ EXPLAINED = {
     "QP lacks. The QPs of mlx5_core's software steering leave both at zero, as we do.",
     r"registration: CREATE_MKEY: .*(log_page_size|translations_octword.*)": "Each driver chooses "
     "its own page size, and the list's length follows.",
-    r"registration: CREATE_MKEY: pg_access": "Like mlx5_ib on a card with no on-demand paging, we "
-    "give the pages no rights of their own.",
+    r"registration: CREATE_MKEY: pg_access": "Our pages are pinned, so like mlx5_ib on a card with "
+    "no on-demand paging, we give them no rights of their own.",
     r".*: CREATE_QP: qpc.log_rq_size": "Our receive rings have slack, so that a post does not "
     "store to the cache line that the device reads next.",
     r"(UC|SRQ|events): CREATE_QP.*: qpc.log_sq_size": "Each library sizes a ring by its own WQEs.",

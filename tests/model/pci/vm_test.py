@@ -6,6 +6,7 @@ A boot is slow, so each class boots once, and its tests run in the order of the 
 """
 
 import io
+import itertools
 import json
 import os
 import re
@@ -33,14 +34,30 @@ NOT_FOR_LINUX = (
     "Xrc.*AnOpenedQp*",
 )
 
+# VFIO pins its pages.
+NOT_FOR_VFIO = ("Paging.*",)
+
 
 def check_verbs(guest, driver):
-    left_out = ":".join(NOT_FOR_LINUX if driver == "linux" else ())
+    left_out = ":".join(NOT_FOR_LINUX if driver == "linux" else NOT_FOR_VFIO)
     command = f"'{BUILD}/tests/verbs/verbs_test' --gtest_filter='-{left_out}'"
     # The kernel rightly logs the mistakes that these tests make on purpose.
     guest.run("dmesg -x --read-clear >>/tmp/kernel-log")
     output = guest.run(command + " --gtest_brief=1 && dmesg --clear")
     assert int(find(r"PASSED +\] (\d+)", output)) > 60 and "SKIPPED" not in output, output
+    if driver == "vfio":
+        assert "ODP_SUPPORT" not in guest.run("ibv_devinfo -v")
+        return
+    # Linux has resolved page faults of each type, and has refused some of each but an SRQ's.
+    answers = [line for line in guest.trace() if line.startswith("PAGE_FAULT_RESUME")]
+    types = {(number_in(line, "page_fault_type"), number_in(line, "error")) for line in answers}
+    assert types >= {(0, 0), *itertools.product((1, 2, 3, 4, 6), (0, 1))}, types
+
+
+def number_in(command, field):
+    """The trace leaves out a field that is zero."""
+    found = re.search(rf" {field}=(\w+)", command)
+    return int(found[1], 0) if found else 0
 
 
 def check_kernel_files(guest, wanted):
@@ -145,6 +162,9 @@ class Linux(EitherDriver, unittest.TestCase):
         self.addCleanup(self.guest.run, "/sbin/rmmod ib_ipoib")
         self.guest.run("ip link set ib0 up && await grep -q 1 /sys/class/net/ib0/carrier")
 
+    def test_perftest_on_demand(self):
+        self.pair("ib_write_bw -F -n 20 -t 8 --odp", r"#bytes.*\n +65536 +20 ")
+
     def test_rping_between_linux_s_cm_and_ours(self):
         self.raise_ib0()
         # A host with no namespace has no kernel behind its ib0, but it answers pings.
@@ -195,6 +215,15 @@ class Linux(EitherDriver, unittest.TestCase):
                 f"/usr/bin/python3 -B '{TESTS}/model/pci/yama_in_guest.py' </dev/null"
             )
         self.assertIn("Ran 1 test", output)
+
+    def test_pyverbs_on_a_software_fabric_with_huge_pages(self):
+        stock = TESTS / "verbs/stock"
+        self.guest.run("echo 48 >/proc/sys/vm/nr_hugepages")
+        output = self.guest.run(
+            f"env -u UHCA_FABRIC '{UHCA}' run --sm static -- /usr/bin/python3 -B '{stock}/pyverbs_suite.py' "
+            f"--only '{stock}/pyverbs-passing-with-huge-pages.txt' </dev/null"
+        )
+        self.assertIn("3 passed", output)
 
 
 class Vfio(EitherDriver, unittest.TestCase):

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <thread>
+
 #include "tests/support/fixture.h"
 
 namespace uhca::test {
@@ -232,6 +234,47 @@ TEST_F(Paging, KeepsAStreamInOrder) {
   EXPECT_EQ(back.read(0, back.size), pattern(from.size));
 }
 
+// A shared mapping keeps its bytes when the process drops its pages.
+TEST_F(Paging, SurvivesTheLossOfPagesInMidMessage) {
+  constexpr u32 kSize = 128 * kPageSize;
+  const auto [a, b] = pair();
+  const Buffer memory = paged(size_t{3} * kSize);
+  ASSERT_EQ(mmap(memory.data, memory.size, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+            memory.data);
+  const std::jthread thief([&](const std::stop_token& stop) {
+    for (u64 turn = 0; !stop.stop_requested() && turn < 400; ++turn) {
+      madvise(memory.data + turn * 101 * kPageSize % memory.size, kPageSize, MADV_DONTNEED);
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  });
+  for (u64 seed = 1; seed <= 8; ++seed) {
+    const Data sent = pattern(kSize, seed);
+    must(receive(b.qp, {memory.sge(kSize, kSize)}));
+    run(a, {IBV_WR_SEND, {memory.put(0, sent)}});
+    await_success(b.receives());
+    run(a, Request(IBV_WR_RDMA_WRITE, {memory.sge(kSize, kSize)}).at(memory, 2 * kSize));
+    memory.put(0, Data(kSize));
+    run(a, Request(IBV_WR_RDMA_READ, {memory.sge(0, kSize)}).at(memory, 2 * kSize));
+    ASSERT_TRUE(memory.read(0, kSize) == sent) << seed;
+  }
+}
+
+// A card drops the datagrams that come before the receive's page.
+TEST_F(Paging, TakesADatagramInTheEnd) {
+  const auto [a, b] = pair({.type = IBV_QPT_UD});
+  const Buffer to = paged();
+  ibv_ah* address = ah(own_address());
+  must(receive(b.qp, {to.sge(0, 1000)}));
+  std::optional<ibv_wc> received;
+  ASSERT_TRUE(eventually([&] {
+    run(a, Request(IBV_WR_SEND, {a.memory.put(0, pattern(500))}).to(address, b.qp->qp_num));
+    return (received = poll(b.receives())).has_value();
+  }));
+  EXPECT_EQ(received->status, IBV_WC_SUCCESS);
+  EXPECT_EQ(to.read(kGrhBytes, 500), pattern(500));
+}
+
 TEST_F(Paging, ServesSharedReceivesAndDatagrams) {
   ibv_srq* shared = srq();
   const auto [a, b] = pair({}, {.srq = shared});
@@ -339,8 +382,9 @@ TEST_F(Paging, RefusesBadAdvice) {
   EXPECT_EQ(advise(kRead, memory.sge(1, memory.size)), EFAULT);
   map_afresh(memory, PROT_READ);
   EXPECT_EQ(advise(kRead, range), 0);
-  EXPECT_EQ(advise(kWrite, range), EFAULT);
+  EXPECT_EQ(advise(kWrite, range), EPERM);
   EXPECT_EQ(advise(kWrite, range, 0), 0);
+  EXPECT_EQ(advise(kRead, {kPageSize, 1, implicit()->lkey}), EFAULT);
 }
 
 }  // namespace

@@ -39,7 +39,7 @@ def perftest_other():
         "atomic": ["-c XRC", "-e"],
     }
     for operation, options in variants.items():
-        for option in options:
+        for option in [*options, "--odp"]:
             yield f"ib_{operation}_lat -n 20 {option}"
             yield f"ib_{operation}_bw -n 200 {option}"
 

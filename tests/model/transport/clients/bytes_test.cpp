@@ -16,7 +16,7 @@ constexpr std::array<u64, 19> kSizes{0,    1,     7,      8,      9,       16,  
                                      8191, 65537, 262144, 262145, kLargest};
 constexpr std::array<std::pair<u64, u64>, 3> kOffsets{{{0, 0}, {1, 4093}, {4091, 3}}};
 
-enum class Reach : u8 { kShared, kCopied, kThroughDaemon };
+enum class Reach : u8 { kShared, kCopied, kThroughDaemon, kOnDemand };
 
 // Registered memory that the other process reaches in the given way.
 struct Area {
@@ -28,7 +28,8 @@ struct Area {
               "mmap");
     }
     if (reach == Reach::kThroughDaemon) deny_cross_process_copies();
-    mr = device.register_memory(pages.bytes());
+    mr = device.register_memory(
+        pages.bytes(), kAllAccess | (reach == Reach::kOnDemand ? IBV_ACCESS_ON_DEMAND : 0));
   }
 
   void clear(u64 size) const { std::ranges::fill(pages.bytes().first(size + kMargin), kUntouched); }
@@ -81,7 +82,7 @@ TEST_P(EverySize, ArrivesExactlyBySendWriteAndRead) {
   Peer peer(request_every_size);
   peer.send(GetParam());
   const Device device;
-  const Area area(device, GetParam() == Reach::kShared ? Reach::kShared : Reach::kCopied);
+  const Area area(device, GetParam() == Reach::kThroughDaemon ? Reach::kCopied : GetParam());
   const Endpoint end = peer.endpoint(device, {.bytes = 0, .completions = 8});
   peer.send(Remote::of(*area.mr));
   for_each_case([&](u64 size, u64 /*here*/, u64 there, u64 seed) {
@@ -100,7 +101,8 @@ TEST_P(EverySize, ArrivesExactlyBySendWriteAndRead) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Bytes, EverySize,
-                         testing::Values(Reach::kShared, Reach::kCopied, Reach::kThroughDaemon));
+                         testing::Values(Reach::kShared, Reach::kCopied, Reach::kThroughDaemon,
+                                         Reach::kOnDemand));
 
 // More than a 16-bit counter holds, and inline data makes WQEs of one to three blocks.
 constexpr u64 kWrapMessages = 70'000;
