@@ -180,6 +180,8 @@ Step check_at_depth(Worker& worker, const Accessor& accessor, u32 key, u64 addre
       STEP(check_at_depth(worker, beneath(accessor), part->key, part->address + within, size,
                           depth + 1));
     }
+    // Finding an entry of unequal size takes a search, so a later one is checked when it is used.
+    if (config.mode == KeyMode::kIndirect) break;
     done += size;
   }
   return Step::kDone;

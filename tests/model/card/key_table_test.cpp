@@ -1,4 +1,5 @@
-// UMR WQEs that our own driver never writes.
+// Keys and UMR WQEs that our own driver never makes.
+#include "hw/layout/key.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {
@@ -48,6 +49,30 @@ TEST_F(IndirectKey, HasEachEntryCheckedUpToItsLengthAndNoFurther) {
   EXPECT_TRUE(card->adapter().keys().query(window >> 8).free);
   EXPECT_TRUE(bind(150, padded));
   EXPECT_FALSE(card->adapter().keys().query(window >> 8).free);
+}
+
+using FixedKey = CardRig;
+
+TEST_F(FixedKey, NeedsEntriesForAllOfItsLengthAndShowsThem) {
+  start();
+  Command<CreateMkeyIn> create(16);
+  create.set<CreateMkeyIn::TranslationsOctwordActualSize>(1);
+  const Bytes context = create.section<CreateMkeyIn::MemoryKeyMkeyEntry>();
+  Mkc::AccessMode10::set(context, AccessMode::kKsm);
+  Mkc::Lr::set(context, true);
+  Mkc::Qpn::set(context, 0xffffff);
+  Mkc::Pd::set(context, alloc_pd());
+  Mkc::LogPageSize::set(context, 30);
+  Mkc::TranslationsOctwordSize::set(context, 1);
+  Mkc::StartAddr::set(context, 0x108);
+  Mkc::Len::set(context, (1 << 30) + 1);
+  store_be<u64>(&create.tail()[8], 0x4000'0000);
+  EXPECT_EQ(status_of(create), Status::kBadParameter);
+
+  Mkc::Len::set(context, 1 << 30);
+  const u32 index = CreateMkeyOut::MkeyIndex::get(must(create.run(*device)));
+  const auto reply = must(Command<QueryMkeyIn>().set<QueryMkeyIn::MkeyIndex>(index).run(*device));
+  EXPECT_TRUE(std::ranges::equal(QueryMkeyOut::Bsf0Klm0PasMtt01::of(reply), create.tail()));
 }
 
 }  // namespace

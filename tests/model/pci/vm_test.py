@@ -220,8 +220,9 @@ class Linux(EitherDriver, unittest.TestCase):
         stock = TESTS / "verbs/stock"
         self.guest.run("echo 48 >/proc/sys/vm/nr_hugepages")
         output = self.guest.run(
-            f"env -u UHCA_FABRIC '{UHCA}' run --sm static -- /usr/bin/python3 -B '{stock}/pyverbs_suite.py' "
-            f"--only '{stock}/pyverbs-passing-with-huge-pages.txt' </dev/null"
+            f"env -u UHCA_FABRIC '{UHCA}' run --sm static -- /usr/bin/python3 -B "
+            f"'{stock}/pyverbs_suite.py' --only "
+            f"'{stock}/pyverbs-passing-with-huge-pages.txt' </dev/null"
         )
         self.assertIn("3 passed", output)
 
