@@ -70,6 +70,7 @@ enum class Op : u16 {
   kAddFlowRule,      // verbs::FlowRule -> u32, its number
   kRemoveFlowRule,   // u32
   kFindPeer,         // ibv_ah_attr -> verbs::RocePeer; EINPROGRESS means to ask again
+  kExecuteAsIs,      // As kExecute, but a refusal by firmware is in the output, and is no error.
 
   // On a umad session.
   kUmadControl = 0x200,  // u32 ioctl, its argument -> u32, a new agent's id

@@ -5,6 +5,11 @@ provider_abi = static_library('provider_abi', 'abi/layout.cpp', dependencies: ba
 provider = shared_module('uhca-rdmav34',
   files(
     'plugin.cpp',
+    'direct/commands.cpp',
+    'direct/events.cpp',
+    'direct/queues.cpp',
+    'direct/table.cpp',
+    'direct/umem.cpp',
     'ops/cq.cpp',
     'ops/device.cpp',
     'ops/flow.cpp',

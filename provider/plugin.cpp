@@ -6,6 +6,7 @@
 
 #include "hw/vfio/vfio.h"
 #include "ipc/client/client.h"
+#include "provider/direct/table.h"
 #include "provider/ops/ops.h"
 #include "software/bus.h"
 
@@ -134,6 +135,13 @@ Result<> register_provider() {
   }
   g_strict_ops = g_ops;
   layout.place(g_strict_ops, inspected_ops());
+  decltype(ibv_open_device)* open_device = nullptr;
+  TRY(find(ibverbs, "ibv_open_device", open_device));
+  offer_direct_verbs(
+      [](const ibv_device* device) {
+        return static_cast<const abi::Device*>(device)->ops == &kDeviceOps;
+      },
+      open_device);
   register_driver(&kDeviceOps);
   return {};
 }

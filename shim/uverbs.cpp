@@ -1,6 +1,5 @@
 // What libibverbs asks of the kernel behind the provider's back.
 #include <fcntl.h>
-#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <rdma/ib_user_verbs.h>
 
@@ -65,17 +64,4 @@ constinit const DeviceFile kUverbsFile{
 
 UHCA_INTERPOSE void uhca_shim_watch_async_events(int fd) {
   uhca::shim::track(fd, &uhca::shim::kAsyncEvents);
-}
-
-// libmlx5 refuses a device that it does not drive, and perftest stops if it does so for one with
-// Mellanox's vendor number. The answer is that there are no optional capabilities.
-UHCA_INTERPOSE int mlx5dv_query_device(ibv_context* context, mlx5dv_context* attributes) {
-  if (uhca::shim::device_file_at(context->cmd_fd) != &uhca::shim::kUverbsFile) {
-    const auto query = UHCA_NEXT(mlx5dv_query_device);
-    return query != nullptr ? query(context, attributes) : EOPNOTSUPP;
-  }
-  attributes->version = 0;
-  attributes->flags = 0;
-  attributes->comp_mask = 0;
-  return 0;
 }

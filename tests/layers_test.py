@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 # Every folder of the product, from the top. A file may include from its own folder and from those
 # that come later, reading left to right and then down.
 LAYERS = """
-    provider  provider/ops  provider/inspection  provider/abi
+    provider  provider/direct  provider/ops  provider/inspection  provider/abi
     shim/sockets  shim/mappings  shim
     cli/vm  cli/mpi  cli/hardware  cli/health  cli/impact  cli/report  cli/run  cli
     daemon  daemon/netlink  daemon/status  daemon/fabric

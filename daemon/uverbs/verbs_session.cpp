@@ -69,6 +69,7 @@ VerbsSession::VerbsSession(std::string node, device::Hca& hca, Ports ports, pid_
 Result<> VerbsSession::handle(Request& request) {
   switch (request.op()) {
     case ipc::Op::kExecute:
+    case ipc::Op::kExecuteAsIs:
       return execute(request);
     case ipc::Op::kQueryPort:
       return request.answer(TRY(device::query_port(hca_.device(), TRY(request.read<u8>()))));
@@ -114,26 +115,40 @@ Result<> VerbsSession::execute(Request& request) {
   const u32 size = TRY(request.read<u32>());
   if (size > kMaxCommandOutput) return fail(EINVAL, "no command has {} bytes of output", size);
   std::vector<u8> out(size);
-  TRY(ledger_.execute(request.rest(), out));
+  const Result<> done = ledger_.execute(request.rest(), out);
+  const bool refused_by_firmware =
+      size >= hw::MboxOut::kBytes && hw::MboxOut::Status::get(out) != 0;
+  if (request.op() != ipc::Op::kExecuteAsIs || !refused_by_firmware) TRY(done);
   request.append(out);
   return {};
 }
 
 Result<> VerbsSession::subscribe(Request& request) {
-  const auto [id, cookie] = TRY(request.read<ipc::Subscription>());
+  const auto [id, cookie, raw_events] = TRY(request.read<ipc::Subscription>());
   device::Object* object = TRY(ledger_.held(id));
   auto subscription = std::make_shared<Subscription>();
   subscription->cookie = cookie;
-  if (Fd channel = request.take_descriptor(0)) {
+  if (Fd channel = request.take_descriptor(0))
     subscription->channel = TRY(EventChannel::find(server_, std::move(channel)));
-    subscription->on_completion = [self = subscription.get()] {
-      self->posted.completion += self->channel->post_completion(self->cookie) ? 1 : 0;
+  if (raw_events != 0 && !subscription->channel) return fail(EINVAL, "the events have no channel");
+  const auto post_cookie = [self = subscription.get()] {
+    self->posted.completion += self->channel->post_completion(self->cookie) ? 1 : 0;
+  };
+  const auto is_wanted = [events = raw_events](hw::EventType event) {
+    return raw(event) < 64 && (events >> raw(event) & 1) != 0;
+  };
+  if (subscription->channel && (raw_events == 0 || is_wanted(hw::EventType::kCompletion)))
+    subscription->on_completion = post_cookie;
+  if (raw_events != 0) {
+    subscription->on_event = [=](hw::EventType event) {
+      if (is_wanted(event)) post_cookie();
+    };
+  } else {
+    subscription->on_event = [this, self = subscription.get()](hw::EventType event) {
+      const auto type = async_event_of(event);
+      if (type && async_events_->post_async(self->cookie, *type)) ++self->posted.async;
     };
   }
-  subscription->on_event = [this, self = subscription.get()](hw::EventType event) {
-    const auto type = async_event_of(event);
-    if (type && async_events_->post_async(self->cookie, *type)) ++self->posted.async;
-  };
   std::erase_if(object->listeners, [](const auto& listener) { return listener.expired(); });
   object->listeners.push_back(subscription);
   subscriptions_.emplace(std::pair(id.kind, id.number), std::move(subscription));

@@ -27,7 +27,7 @@ class VerbsSession final : public Session {
  private:
   struct Subscription : device::Listener {
     u64 cookie = 0;
-    std::shared_ptr<EventChannel> channel;  // Only a CQ may have one.
+    std::shared_ptr<EventChannel> channel;  // Only a CQ, or an object of DEVX, has one.
     verbs::EventCounts posted;
   };
 

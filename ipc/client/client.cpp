@@ -70,12 +70,7 @@ Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path, OpenBus ope
   Result<Channel> channel = Channel::connect(socket_path);
   if (!channel && channel.error().code == ECONNREFUSED) return fail(EIO, "the daemon has gone");
   std::unique_ptr<Client> client(new Client(TRY(std::move(channel)), socket_path, device));
-  if (const int error = open_event_channel(socket_path.c_str(), client->async_events_)) {
-    if (error == ECONNREFUSED || error == ECONNRESET) return fail(EIO, "the daemon has gone");
-    errno = error;
-    return fail_errno("cannot open the event channel of the daemon at {}", socket_path);
-  }
-
+  client->async_events_ = TRY(client->open_channel());
   // Through this the daemon reaches our registered memory, whichever user it runs as. The file in
   // /proc/self belongs to the main thread, which may have exited.
   const Fd memory =
@@ -103,6 +98,15 @@ Result<std::unique_ptr<Client>> Client::open(const char* ibdev_path, OpenBus ope
   return client;
 }
 
+Result<Fd> Client::open_channel() const {
+  Fd channel;
+  const int error = open_event_channel(socket_path_.c_str(), channel);
+  if (error == 0) return channel;
+  if (error == ECONNREFUSED || error == ECONNRESET) return fail(EIO, "the daemon has gone");
+  errno = error;
+  return fail_errno("cannot open the event channel of the daemon at {}", socket_path_);
+}
+
 void Client::Unmap::operator()(const std::atomic<u32>* page) const {
   munmap(const_cast<std::atomic<u32>*>(page), kPageSize);
 }
@@ -114,9 +118,9 @@ Result<Answer> Client::call(Op op, ConstBytes head, ConstBytes tail, int descrip
   return channel_.call(op, head, tail, std::span(&descriptor, descriptor >= 0 ? 1 : 0));
 }
 
-Result<> Client::execute(ConstBytes in, Bytes out) {
+Result<> Client::run_command(Op op, ConstBytes in, Bytes out) {
   const u32 size = out.size();
-  const Answer answer = TRY(call(Op::kExecute, bytes_of(size), in));
+  const Answer answer = TRY(call(op, bytes_of(size), in));
   if (answer.body.size() != size) return fail(EBADMSG, "a command's output has the wrong size");
   std::ranges::copy(answer.body, out.begin());
   return {};
@@ -135,7 +139,11 @@ Result<std::vector<u16>> Client::query_pkeys(u8 port) {
 }
 
 Result<> Client::subscribe(verbs::ObjectId object, u64 cookie, int channel_fd) {
-  TRY(call(Op::kSubscribe, bytes_of(Subscription{object, cookie}), {}, channel_fd));
+  return subscribe_raw(object, 0, cookie, channel_fd);
+}
+
+Result<> Client::subscribe_raw(verbs::ObjectId object, u64 events, u64 cookie, int channel_fd) {
+  TRY(call(Op::kSubscribe, bytes_of(Subscription{object, cookie, events}), {}, channel_fd));
   return {};
 }
 

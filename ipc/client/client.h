@@ -27,7 +27,7 @@ class Client final : public verbs::Host {
   // IBV_EVENT_DEVICE_FATAL.
   Fd release_async_fd() { return std::move(async_events_); }
 
-  Result<> execute(ConstBytes in, Bytes out) override;
+  Result<> execute(ConstBytes in, Bytes out) override { return run_command(Op::kExecute, in, out); }
   hw::Bus& bus() override { return *bus_; }
   const hw::DeviceInfo& info() const override { return info_; }
   Result<ibv_port_attr> query_port(u8 port) override;
@@ -45,6 +45,14 @@ class Client final : public verbs::Host {
   void explain(std::string_view cause) override;
   const std::atomic<u32>& failure() const override { return *failure_; }
 
+  // These three serve programs that make firmware's objects themselves. The first succeeds even if
+  // firmware refuses. A channel gives the cookie for each event of the types in `events`.
+  Result<> execute_as_is(ConstBytes in, Bytes out) {
+    return run_command(Op::kExecuteAsIs, in, out);
+  }
+  Result<Fd> open_channel() const;
+  Result<> subscribe_raw(verbs::ObjectId object, u64 events, u64 cookie, int channel_fd);
+
   // Gives an address the LID and hop limit of the SA's path, if its GID is in another subnet.
   Result<ibv_ah_attr> route(const ibv_ah_attr& address);
 
@@ -58,6 +66,7 @@ class Client final : public verbs::Host {
 
   Client(Channel channel, std::string socket_path, DeviceAddress device)
       : channel_(std::move(channel)), socket_path_(std::move(socket_path)), device_(device) {}
+  Result<> run_command(Op op, ConstBytes in, Bytes out);
   Result<Answer> call(Op op, ConstBytes head, ConstBytes tail = {}, int descriptor = -1);
 
   FamilyMutex mutex_;  // one request at a time

@@ -7,46 +7,9 @@ verbs::ObjectId id_of(const CqHandle& cq) {
   return {verbs::ObjectKind::kCq, raw(cq.object->number())};
 }
 
-// libibverbs fills in the context, the channel and the event counts afterwards.
-Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr) {
-  TRY(check_mask("comp_mask", attr.comp_mask,
-                 IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD));
-  const u32 flags = attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr.flags : 0;
-  TRY(check_mask("flags", flags,
-                 IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
-  TRY(check_mask("wc_flags", attr.wc_flags,
-                 u64{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP));
-  if ((attr.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0 &&
-      session.context().capabilities().device.completion_timestamp_mask == 0) {
-    return fail(EOPNOTSUPP, "the card has no free-running clock to stamp completions with");
-  }
-  if (attr.comp_vector != 0) {
-    return fail(EINVAL, "the only completion vector is 0, not {}",
-                static_cast<int>(attr.comp_vector));
-  }
-
-  auto cq = std::make_unique<CqHandle>();
-  verbs::CqOptions options{.entries = attr.cqe,
-                           .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0};
-  if (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
-    cq->domain = verbs::Use(TRY(checked(session, attr.parent_domain)));
-    if (!cq->domain || !cq->domain->base)
-      return fail(EINVAL, "parent_domain is not a parent domain");
-    options.policy = cq->domain->policy();
-  }
-  if (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) options.policy.exclusive = true;
-  cq->object = TRY(verbs::Cq::create(session.context(), options));
-  cq->handle = cq->issue(raw(cq->object->number()));
-  cq->cqe = cq->object->capacity();
-  install_polling(*cq);
-  if (session.strict() != nullptr) inspect_polling(*cq);
-  TRY(session.subscribe(id_of(*cq), static_cast<ibv_cq_ex*>(cq.get()),
-                        attr.channel != nullptr ? attr.channel->fd : -1));
-  return session.keep(std::move(cq));
-}
-
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* attr) {
-  return run_verb(context, "create_cq", [&](Session& session) { return make_cq(session, *attr); });
+  return run_verb(context, "create_cq",
+                  [&](Session& session) { return make_cq(session, *attr, false); });
 }
 
 ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, int vector) {
@@ -94,6 +57,45 @@ void cq_event(ibv_cq* cq) noexcept {
 }
 
 }  // namespace
+
+// libibverbs fills in the context, the channel and the event counts afterwards.
+Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr, bool wide) {
+  TRY(check_mask("comp_mask", attr.comp_mask,
+                 IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD));
+  const u32 flags = attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr.flags : 0;
+  TRY(check_mask("flags", flags,
+                 IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
+  TRY(check_mask("wc_flags", attr.wc_flags,
+                 u64{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP));
+  if ((attr.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0 &&
+      session.context().capabilities().device.completion_timestamp_mask == 0) {
+    return fail(EOPNOTSUPP, "the card has no free-running clock to stamp completions with");
+  }
+  if (attr.comp_vector != 0) {
+    return fail(EINVAL, "the only completion vector is 0, not {}",
+                static_cast<int>(attr.comp_vector));
+  }
+
+  auto cq = std::make_unique<CqHandle>();
+  verbs::CqOptions options{.entries = attr.cqe,
+                           .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
+                           .wide = wide};
+  if (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
+    cq->domain = verbs::Use(TRY(checked(session, attr.parent_domain)));
+    if (!cq->domain || !cq->domain->base)
+      return fail(EINVAL, "parent_domain is not a parent domain");
+    options.policy = cq->domain->policy();
+  }
+  if (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) options.policy.exclusive = true;
+  cq->object = TRY(verbs::Cq::create(session.context(), options));
+  cq->handle = cq->issue(raw(cq->object->number()));
+  cq->cqe = cq->object->capacity();
+  install_polling(*cq);
+  if (session.strict() != nullptr) inspect_polling(*cq);
+  TRY(session.subscribe(id_of(*cq), static_cast<ibv_cq_ex*>(cq.get()),
+                        attr.channel != nullptr ? attr.channel->fd : -1));
+  return session.keep(std::move(cq));
+}
 
 abi::Ops cq_ops() {
   return {{"create_cq", create_cq},         {"create_cq_ex", create_cq_ex},

@@ -63,6 +63,9 @@ struct QpHandle final : Handle, abi::Qp {
   verbs::Use<PdHandle> domain;
   std::unique_ptr<verbs::Qp> object;
   std::optional<verbs::SendBatch> batch;  // for ibv_wr_*
+  struct DirectCalls : mlx5dv_qp_ex {
+    QpHandle* handle;
+  } direct{};  // for mlx5dv_wr_*
 };
 
 inline PdHandle& ours(ibv_pd* pd) { return static_cast<PdHandle&>(*pd); }
@@ -102,8 +105,18 @@ int run_on(Queue* queue, std::string_view verb, Body body) {
   });
 }
 
-void install_work_requests(QpHandle& qp);  // ibv_wr_*
-void install_polling(CqHandle& cq);        // ibv_start_poll and its companions
+// What mlx5dv_create_qp adds to the attributes.
+struct DirectQpOptions {
+  std::optional<verbs::QpType> dynamic_type;
+  u64 access_key = 0;
+  bool scatter_to_cqe = true;
+  bool raw_wqes = false;
+};
+Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr, const DirectQpOptions& direct);
+Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr, bool wide);
+
+void install_work_requests(QpHandle& qp, bool raw_wqes);  // ibv_wr_*
+void install_polling(CqHandle& cq);                       // ibv_start_poll and its companions
 int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) noexcept;
 
 // Under --strict these follow the two that install, and replace some of their calls.

@@ -18,6 +18,17 @@ template <class Sharing>
   return true;
 }
 
+template <class Doorbell>
+int start_wide_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) noexcept {
+  ours(cq).object->datapath().wide_ring()->catch_up();
+  return start_poll<Doorbell>(cq, attr);
+}
+
+int next_wide_poll(ibv_cq_ex* cq) noexcept {
+  ours(cq).object->datapath().wide_ring()->catch_up();
+  return next_poll(cq);
+}
+
 void end_poll(ibv_cq_ex* cq) noexcept { ours(cq).object->datapath().residence().leave(); }
 
 }  // namespace
@@ -31,9 +42,12 @@ int next_poll(ibv_cq_ex* base) noexcept {
 }
 
 void install_polling(CqHandle& cq) {
-  cq.start_poll = hw::with_doorbell(cq.object->datapath().uar(),
-                                    []<class Doorbell>(Doorbell) { return &start_poll<Doorbell>; });
-  cq.next_poll = next_poll;
+  const verbs::CompletionQueue& queue = cq.object->datapath();
+  const bool wide = queue.wide_ring() != nullptr;
+  cq.start_poll = hw::with_doorbell(queue.uar(), [wide]<class Doorbell>(Doorbell) {
+    return wide ? &start_wide_poll<Doorbell> : &start_poll<Doorbell>;
+  });
+  cq.next_poll = wide ? next_wide_poll : next_poll;
   cq.end_poll = end_poll;
   cq.read_opcode = [](ibv_cq_ex* at) { return ours(at).current.opcode; };
   cq.read_vendor_err = [](ibv_cq_ex* at) { return ours(at).current.vendor_err; };

@@ -8,7 +8,9 @@ using verbs::QpType;
 
 constexpr u64 kWindowOps = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV;
 
-Result<QpType> type_of(ibv_qp_type type) {
+Result<QpType> type_of(ibv_qp_type type, const DirectQpOptions& direct) {
+  if (direct.dynamic_type && type != IBV_QPT_DRIVER)
+    return fail(EINVAL, "a DC QP has the type IBV_QPT_DRIVER");
   switch (type) {
     case IBV_QPT_RC:
       return QpType::kRc;
@@ -23,7 +25,8 @@ Result<QpType> type_of(ibv_qp_type type) {
     case IBV_QPT_RAW_PACKET:
       return QpType::kRawPacket;
     case IBV_QPT_DRIVER:
-      return fail(EOPNOTSUPP, "DC QPs are not supported");
+      if (direct.dynamic_type) return *direct.dynamic_type;
+      return fail(EINVAL, "IBV_QPT_DRIVER needs mlx5dv_create_qp, and MLX5DV_QP_INIT_ATTR_MASK_DC");
   }
   return fail(EINVAL, "QP type {} is unknown", static_cast<int>(type));
 }
@@ -35,14 +38,19 @@ u64 send_ops_of(QpType type) {
   if (type == QpType::kRawPacket) return IBV_QP_EX_WITH_SEND;
   if (type == QpType::kUd) return kSends;
   if (type == QpType::kUc) return kConnected;
-  return kConnected | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  constexpr u64 kReliable = kConnected | IBV_QP_EX_WITH_RDMA_READ |
+                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  return type == QpType::kDci ? kReliable & ~kWindowOps : kReliable;
 }
 
 Result<verbs::QpOptions> options_of(Session& session, const ibv_qp_init_attr_ex& attr,
-                                    PdHandle* pd) {
-  verbs::QpOptions options{
-      .type = TRY(type_of(attr.qp_type)), .capacity = attr.cap, .signal_all = attr.sq_sig_all != 0};
+                                    const DirectQpOptions& direct, PdHandle* pd) {
+  verbs::QpOptions options{.type = TRY(type_of(attr.qp_type, direct)),
+                           .capacity = attr.cap,
+                           .signal_all = attr.sq_sig_all != 0,
+                           .scatter_to_cqe = direct.scatter_to_cqe,
+                           .raw_wqes = direct.raw_wqes,
+                           .access_key = direct.access_key};
   if (pd != nullptr) {
     options.pd = &pd->pd();
     options.policy = pd->policy();
@@ -76,40 +84,14 @@ Result<ibv_qp*> publish(Session& session, std::unique_ptr<QpHandle> qp, ibv_qp_t
   base.qp_num = base.handle = qp->issue(raw(qp->object->number()));
   pthread_mutex_init(&base.mutex, nullptr);
   pthread_cond_init(&base.cond, nullptr);
-  TRY(session.subscribe(qp->object->id(), &base));
+  // A DC target has no events, and no number before RTR.
+  if (qp->object->type() != QpType::kDct) TRY(session.subscribe(qp->object->id(), &base));
   return &session.keep(std::move(qp))->qp_base;
 }
 
-Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr) {
-  TRY(check_mask("comp_mask", attr.comp_mask,
-                 IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
-                     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS));
-  auto qp = std::make_unique<QpHandle>();
-  if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr.qp_type != IBV_QPT_XRC_RECV) {
-    qp->domain = verbs::Use(TRY(checked(session, attr.pd)));
-  }
-  const verbs::QpOptions options = TRY(options_of(session, attr, qp->domain.get()));
-  qp->object = TRY(verbs::Qp::create(session.context(), options));
-  qp->qp_base.pd = qp->domain.get();
-  qp->qp_base.send_cq = options.send_cq != nullptr ? attr.send_cq : nullptr;
-  qp->qp_base.recv_cq = options.receive_cq != nullptr ? attr.recv_cq : nullptr;
-  qp->qp_base.srq = options.srq != nullptr ? attr.srq : nullptr;
-  if (attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
-    install_work_requests(*qp);
-    if (session.strict() != nullptr) inspect_work_requests(*qp);
-    session.layout().mark_extended(*qp);
-  }
-  attr.cap = qp->object->capacity();
-  ibv_qp* made = TRY(publish(session, std::move(qp), attr.qp_type, attr.qp_context));
-  if (StrictContext* strict = session.strict()) {
-    strict->inspector().add_qp(QpNumber{made->qp_num}, attr.cap.max_send_wr,
-                               made->send_cq != made->recv_cq && made->send_cq->channel != nullptr);
-  }
-  return made;
-}
-
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* attr) {
-  return run_verb(context, "create_qp", [&](Session& session) { return make_qp(session, *attr); });
+  return run_verb(context, "create_qp",
+                  [&](Session& session) { return make_qp(session, *attr, {}); });
 }
 
 ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr* attr) {
@@ -153,7 +135,12 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
     ibv_qp_attr wanted = *attr;
     if ((mask & IBV_QP_AV) != 0) wanted.ah_attr = TRY(session.address_for(attr->ah_attr));
     const StrictContext* strict = session.strict();
-    if (strict == nullptr) return object.modify(wanted, mask);
+    if (strict == nullptr) {
+      TRY(object.modify(wanted, mask));
+      if (object.type() == QpType::kDct)
+        qp->qp_num = qp->handle = ours(qp).issue(raw(object.number()));
+      return {};
+    }
     const ibv_qp_state state = (mask & IBV_QP_STATE) != 0 ? attr->qp_state : IBV_QPS_UNKNOWN;
     strict->inspector().changing_qp(object.number(),
                                     state == IBV_QPS_RESET || state == IBV_QPS_ERR);
@@ -191,6 +178,35 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
 }
 
 }  // namespace
+
+Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr,
+                        const DirectQpOptions& direct) {
+  TRY(check_mask("comp_mask", attr.comp_mask,
+                 IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS));
+  auto qp = std::make_unique<QpHandle>();
+  if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr.qp_type != IBV_QPT_XRC_RECV) {
+    qp->domain = verbs::Use(TRY(checked(session, attr.pd)));
+  }
+  const verbs::QpOptions options = TRY(options_of(session, attr, direct, qp->domain.get()));
+  qp->object = TRY(verbs::Qp::create(session.context(), options));
+  qp->qp_base.pd = qp->domain.get();
+  qp->qp_base.send_cq = options.send_cq != nullptr ? attr.send_cq : nullptr;
+  qp->qp_base.recv_cq = options.receive_cq != nullptr ? attr.recv_cq : nullptr;
+  qp->qp_base.srq = options.srq != nullptr ? attr.srq : nullptr;
+  if ((attr.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 || direct.raw_wqes) {
+    install_work_requests(*qp, direct.raw_wqes);
+    if (session.strict() != nullptr) inspect_work_requests(*qp);
+    session.layout().mark_extended(*qp);
+  }
+  attr.cap = qp->object->capacity();
+  ibv_qp* made = TRY(publish(session, std::move(qp), attr.qp_type, attr.qp_context));
+  if (StrictContext* strict = session.strict()) {
+    strict->inspector().add_qp(QpNumber{made->qp_num}, attr.cap.max_send_wr,
+                               made->send_cq != made->recv_cq && made->send_cq->channel != nullptr);
+  }
+  return made;
+}
 
 abi::Ops qp_ops() {
   return {{"create_qp", create_qp},       {"create_qp_ex", create_qp_ex}, {"open_qp", open_qp},

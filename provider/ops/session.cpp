@@ -57,9 +57,18 @@ void Session::drop(Handle& handle) {
   node = handles_.extract({handle.rank(), &handle});
 }
 
-Result<> Session::subscribe(verbs::ObjectId object, const void* cookie, int channel_fd) {
+Result<> Session::subscribe(verbs::ObjectId object, const void* cookie, int channel_fd,
+                            u64 raw_events) {
   const std::lock_guard lock(subscriptions_mutex_);
-  return host_->subscribe(object, reinterpret_cast<u64>(cookie), channel_fd);
+  return host_->subscribe_raw(object, raw_events, reinterpret_cast<u64>(cookie), channel_fd);
+}
+
+Result<> Session::destroy_subscribed(verbs::FirmwareObject& object,
+                                     std::optional<verbs::ObjectId> id, u32 subscriptions) {
+  const std::lock_guard lock(subscriptions_mutex_);
+  TRY(object.destroy());
+  for (; id && subscriptions != 0; --subscriptions) (void)host_->unsubscribe(*id);
+  return {};
 }
 
 bool Session::await(const Acknowledgements& acknowledgements, verbs::EventCounts read,

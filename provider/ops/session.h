@@ -66,7 +66,7 @@ class Session {
 
   ibv_context* handle() const { return handle_; }
   const abi::Layout& layout() const { return layout_; }
-  verbs::Host& host() const { return *host_; }
+  ipc::Client& host() const { return *host_; }
   verbs::Context& context() const { return *context_; }
   StrictContext* strict() const { return strict_.get(); }  // null without --strict
   bool is_ours() const { return getpid() == process_; }    // false in a forked child
@@ -91,7 +91,8 @@ class Session {
   }
   void drop(Handle& handle);
 
-  Result<> subscribe(verbs::ObjectId object, const void* cookie, int channel_fd = -1);
+  Result<> subscribe(verbs::ObjectId object, const void* cookie, int channel_fd = -1,
+                     u64 raw_events = 0);
 
   // Destroys a handle's object, withdraws its unread events, waits until those that were read are
   // acknowledged, and drops the handle.
@@ -112,6 +113,10 @@ class Session {
     }
     return {};
   }
+
+  // Destroys an object whose events need no acknowledgement, and ends its subscriptions.
+  Result<> destroy_subscribed(verbs::FirmwareObject& object, std::optional<verbs::ObjectId> id,
+                              u32 subscriptions);
 
   // Explains a failure, and sets errno.
   int refuse(std::string_view verb, u32 number, const Error& error) const noexcept;

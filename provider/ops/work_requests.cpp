@@ -21,6 +21,9 @@ struct Builders {
     batch_of(qp).open<T>(wqe, Opcode, qp->wr_id, qp->wr_flags, kOperation.immediate ? value : 0);
     // A frame that is never given its data still needs an Ethernet segment.
     if (T == Transport::kEthernet) verbs::write_segment(wqe + kSegmentBytes, 0, 0);
+    // One that is never given its DC target goes nowhere.
+    if (static constexpr verbs::AddressHandle kNowhere{}; T == Transport::kDc)
+      verbs::write_dynamic_segment(wqe + kSegmentBytes, &kNowhere, 0, 0);
     u8* segment = wqe + verbs::transport_header_bytes(T);
     if (kOperation.form != kSend) verbs::write_remote_segment(segment, address, rkey);
     if (kOperation.form == kAtomic)
@@ -89,6 +92,29 @@ int wr_complete(ibv_qp_ex* qp) {
   return batch_of(qp).complete<Doorbell>();
 }
 
+template <class Doorbell>
+int wr_complete_with_raw(ibv_qp_ex* qp) {
+  return batch_of(qp).complete_with_raw<Doorbell>();
+}
+
+void install_direct_calls(QpHandle& handle) {
+  static constexpr auto kQpOf = [](mlx5dv_qp_ex* calls) -> QpHandle& {
+    return *static_cast<QpHandle::DirectCalls*>(calls)->handle;
+  };
+  QpHandle::DirectCalls& calls = handle.direct;
+  calls.handle = &handle;
+  calls.wr_set_dc_addr = [](mlx5dv_qp_ex* qp, ibv_ah* ah, u32 target, u64 key) {
+    kQpOf(qp).batch->set_dc_target(ah, target, key);
+  };
+  calls.wr_set_dc_addr_stream = [](mlx5dv_qp_ex* qp, ibv_ah* ah, u32 target, u64 key, u16 stream) {
+    if (stream != 0) return kQpOf(qp).batch->refuse("a DC initiator has only stream 0");
+    kQpOf(qp).batch->set_dc_target(ah, target, key);
+  };
+  calls.wr_raw_wqe = [](mlx5dv_qp_ex* qp, const void* wqe) {
+    kQpOf(qp).batch->add_raw(static_cast<const u8*>(wqe), kQpOf(qp).wr_id);
+  };
+}
+
 void install_frame_setters(ibv_qp_ex& ops) {
   ops.wr_set_sge = [](ibv_qp_ex* qp, u32 lkey, u64 address, u32 length) {
     batch_of(qp).set_frame(std::array{ibv_sge{address, length, lkey}});
@@ -106,14 +132,16 @@ void install_frame_setters(ibv_qp_ex& ops) {
 
 }  // namespace
 
-void install_work_requests(QpHandle& handle) {
+void install_work_requests(QpHandle& handle, bool raw_wqes) {
   verbs::SendQueue& queue = handle.object->send_queue();
-  handle.batch.emplace(queue);
+  handle.batch.emplace(queue, raw_wqes);
+  install_direct_calls(handle);
   verbs::with_transport(queue.transport(), [&]<Transport T>() { Builders<T>::install(handle); });
   handle.wr_start = [](ibv_qp_ex* qp) { batch_of(qp).start(); };
   handle.wr_abort = [](ibv_qp_ex* qp) { batch_of(qp).abort(); };
-  handle.wr_complete = hw::with_doorbell(
-      queue.uar(), []<class Doorbell>(Doorbell) { return &wr_complete<Doorbell>; });
+  handle.wr_complete = hw::with_doorbell(queue.uar(), [raw_wqes]<class Doorbell>(Doorbell) {
+    return raw_wqes ? &wr_complete_with_raw<Doorbell> : &wr_complete<Doorbell>;
+  });
   handle.wr_bind_mw = wr_bind_mw;
   handle.wr_local_inv = [](ibv_qp_ex* qp, u32 key) {
     batch_of(qp).change_window({}, key, qp->wr_id, qp->wr_flags);

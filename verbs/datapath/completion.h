@@ -198,8 +198,12 @@ template <class Effects>
                                     Effects& effects) {
   WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), is_receive(op_own));
   const u32 counter = big_endian(cqe.wqe_counter);
+  const bool may_be_raw = queue == nullptr && !is_receive(op_own);
+  if (may_be_raw) queue = queues.find_raw_sender(big_endian(cqe.srqn_uidx));
   if (queue != nullptr && is_good_send(op_own)) {
-    describe_send(keys, static_cast<SendQueue&>(*queue), cqe, op_own, wc, effects);
+    const auto& sends = static_cast<SendQueue&>(*queue);
+    describe_send(keys, sends, cqe, op_own, wc, effects);
+    if (may_be_raw && sends.window_verb(counter) == kRawWqeVerb) wc.opcode = kRawWqeVerb;
   } else if (queue != nullptr && is_good_receive(op_own)) {
     describe_receive(cqe, op_own, wc);
     if (op_own & MLX5_INLINE_SCATTER_32) {

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "verbs/datapath/wide_ring.h"
+
 namespace uhca::verbs {
 namespace {
 
@@ -27,6 +29,12 @@ void CqRing::put(u64 count, const mlx5_cqe64& cqe) const {
   std::atomic_ref(at(count).op_own).store(op_own, std::memory_order_release);
 }
 
+template <class Doorbell, class Sharing>
+int CompletionQueue::poll_wide(CompletionQueue& cq, int count, ibv_wc* wc) noexcept {
+  cq.wide_->catch_up();
+  return poll_as<Doorbell, Sharing>(cq, count, wc);
+}
+
 CompletionQueue::CompletionQueue(const CompletionQueueLayout& layout)
     : ring_(layout.ring),
       record_(layout.record),
@@ -34,8 +42,12 @@ CompletionQueue::CompletionQueue(const CompletionQueueLayout& layout)
       keys_(layout.keys),
       failure_(layout.failure),
       exclusive_(layout.exclusive),
-      uar_(layout.uar) {
+      uar_(layout.uar),
+      wide_(layout.wide) {
   poll_ = hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
+    if (wide_ != nullptr)
+      return Dispatch<Poll>(exclusive_, poll_wide<Doorbell, Shared>,
+                            poll_wide<Doorbell, Exclusive>);
     return Dispatch<Poll>(exclusive_, poll_as<Doorbell, Shared>, poll_as<Doorbell, Exclusive>);
   });
 }
@@ -92,6 +104,7 @@ int CompletionQueue::flush(int count, ibv_wc* wc) {
 bool CompletionQueue::freeze(std::chrono::milliseconds patience) {
   if (!wait_for(patience, [&] { return residence_.try_enter(); })) return false;
   frozen_ = true;
+  if (wide_ != nullptr) wide_->catch_up();
   ask_for_withheld(ring_.load()->size);
   if (wait_for(patience, [&] { return guests_ == 0; })) return true;
   thaw();

@@ -46,6 +46,8 @@ struct CqRing {
   void put(u64 count, const mlx5_cqe64& cqe) const;
 };
 
+class WideRing;
+
 struct CompletionQueueLayout {
   const CqRing* ring = nullptr;  // each ring lasts as long as the queue: a poll may be peeking
   CqRecord* record = nullptr;
@@ -54,6 +56,7 @@ struct CompletionQueueLayout {
   const QueueDirectory* queues = nullptr;
   const KeyDirectory* keys = nullptr;
   const std::atomic<u32>* failure = nullptr;
+  WideRing* wide = nullptr;  // `ring` is then its narrow one.
 };
 
 class CompletionQueue {
@@ -95,6 +98,7 @@ class CompletionQueue {
 
   // The steps of a poll, for ibv_start_poll and its companions.
   bool alone() const { return exclusive_ || single_threaded(); }
+  WideRing* wide_ring() const { return wide_; }
   Gate& residence() { return residence_; }
   const hw::Uar& uar() const { return uar_; }
   bool failed() const { return (failure_->load(std::memory_order_relaxed) & kDeviceFailed) != 0; }
@@ -292,6 +296,8 @@ class CompletionQueue {
     return poll_as<Doorbell, Sharing, true>(*this, count, wc);
   }
 
+  template <class Doorbell, class Sharing>
+  static int poll_wide(CompletionQueue& cq, int count, ibv_wc* wc) noexcept;
   bool enter_as_guest();
   [[gnu::cold]] int try_flush(int count, ibv_wc* wc) noexcept;
 
@@ -309,6 +315,7 @@ class CompletionQueue {
   hw::Uar uar_;
   u32 number_ = 0;
   std::atomic<u32> events_{0};
+  WideRing* wide_;
 };
 
 }  // namespace uhca::verbs

@@ -25,17 +25,15 @@ void for_each_word(u64 offset, size_t size, Visit visit) {
 }  // namespace
 
 QueueDirectory::QueueDirectory() {
-  u8* memory = map_sparse(kCapacity * sizeof(Entry));
+  u8* memory = map_sparse(kMappedBytes);
   if (memory == nullptr) throw std::bad_alloc();
-  madvise(memory, kCapacity * sizeof(Entry), MADV_NOHUGEPAGE);
+  madvise(memory, kMappedBytes, MADV_NOHUGEPAGE);
   entries_.reset(reinterpret_cast<Entry*>(memory));
 }
 
-void QueueDirectory::Unmap::operator()(Entry* entries) const {
-  munmap(entries, kCapacity * sizeof(Entry));
-}
+void QueueDirectory::Unmap::operator()(Entry* entries) const { munmap(entries, kMappedBytes); }
 
-Result<u32> QueueDirectory::add(Side send, Side receive) {
+Result<u32> QueueDirectory::add(Side send, Side receive, bool raw_wqes) {
   const std::lock_guard lock(mutex_);
   u32 index = used_;
   if (!free_.empty()) {
@@ -46,6 +44,7 @@ Result<u32> QueueDirectory::add(Side send, Side receive) {
   } else {
     ++used_;
   }
+  if (raw_wqes) store(kCapacity + index, {std::exchange(send.queue, nullptr)}, {});
   store(index, send, receive);
   return index;
 }
@@ -57,6 +56,7 @@ void QueueDirectory::hide(u32 user_index) {
 void QueueDirectory::remove(u32 user_index) {
   const std::lock_guard lock(mutex_);
   store(user_index, {}, {});
+  if (find_raw_sender(user_index) != nullptr) store(kCapacity + user_index, {}, {});
   free_.push_back(user_index);
 }
 

@@ -25,7 +25,7 @@ class QueueDirectory {
 
   QueueDirectory();
 
-  Result<u32> add(Side send, Side receive);
+  Result<u32> add(Side send, Side receive, bool raw_wqes = false);
   void hide(u32 user_index);
   void remove(u32 user_index);  // once no CQ holds a CQE with this index
 
@@ -41,6 +41,11 @@ class QueueDirectory {
     return queue != nullptr && queue->kind() == WorkQueue::Kind::kReceive ? queue : nullptr;
   }
 
+  // In the same way, a send queue that takes WQEs built by the program stands in a second table.
+  WorkQueue* find_raw_sender(u32 user_index) const {
+    return std::atomic_ref(entries_[kCapacity + user_index % kCapacity].queues[0]).load();
+  }
+
   // Calls `visit` for the queues that complete to `cq`, for as long as it returns true.
   template <class Visit>
   void for_each(const CompletionQueue* cq, Visit visit) const {
@@ -48,6 +53,7 @@ class QueueDirectory {
       for (const bool receive : {false, true}) {
         if (std::atomic_ref(entries_[index].cqs[receive]).load() != cq) continue;
         WorkQueue* queue = find(index, receive);
+        if (queue == nullptr && !receive) queue = find_raw_sender(index);
         if (queue != nullptr && std::atomic_ref(entries_[index].cqs[receive]).load() == cq &&
             !visit(*queue)) {
           return;
@@ -61,6 +67,7 @@ class QueueDirectory {
     std::array<WorkQueue*, 2> queues;
     std::array<const CompletionQueue*, 2> cqs;
   };
+  static constexpr size_t kMappedBytes = 2 * sizeof(Entry) * kCapacity;
   struct Unmap {
     void operator()(Entry* entries) const;
   };

@@ -8,14 +8,15 @@ namespace uhca::verbs {
 
 // Like the ring, the draft has room for `depth` of the largest WQEs. A first one is begun even if
 // the depth is zero.
-SendBatch::SendBatch(SendQueue& queue)
+SendBatch::SendBatch(SendQueue& queue, bool raw_wqes)
     : queue_(queue),
       drafts_(std::make_unique_for_overwrite<Draft[]>(queue.index_mask() + 1 +
                                                       kBindBytes / kBlockBytes)),
       unused_(drafts_[0].bytes()),
       latest_(drafts_.get()),
       short_inline_(std::min(queue.max_inline(), kMostCopiedInline)),
-      exclusive_(queue.exclusive()) {}
+      exclusive_(queue.exclusive()),
+      raw_controls_(raw_wqes ? queue.index_mask() + 1 : 0) {}
 
 // Counts the latest WQE as whole.
 void SendBatch::seal() {
@@ -40,6 +41,13 @@ void SendBatch::end_without_data() {
 void SendBatch::set_xrc_srq(u32 srq) const {
   if (unused_ != nullptr || error_ != 0 || latest_->opcode == MLX5_OPCODE_UMR) return;
   write_xrc_segment(latest_->bytes() + kSegmentBytes, srq);
+}
+
+void SendBatch::set_dc_target(const ibv_ah* ah, u32 target, u64 access_key) {
+  if (queue_.transport() != Transport::kDc || ah == nullptr)
+    return refuse("mlx5dv_wr_set_dc_addr needs a DC initiator and an address handle");
+  if (unused_ == nullptr && error_ == 0)
+    write_dynamic_segment(latest_->bytes() + kSegmentBytes, ah, target, access_key);
 }
 
 void SendBatch::set_pointers(std::span<const ibv_sge> sges) {
@@ -112,17 +120,39 @@ void SendBatch::change_window(const WindowChange& change, u32 key, u64 wr_id, un
   close(wqe + size);
 }
 
+void SendBatch::add_raw(const u8* wqe, u64 wr_id) {
+  if (raw_controls_.empty()) return refuse("send_ops_flags lacks MLX5DV_QP_EX_WITH_RAW_WQE");
+  mlx5_wqe_ctrl_seg control;
+  std::memcpy(&control, wqe, sizeof control);
+  const u32 size = (big_endian(control.qpn_ds) & 0x3f) * kSegmentBytes;
+  if (size == 0) return refuse("the WQE's control segment counts no segments");
+  if (u64{size} * queue_.depth() > queue_.byte_mask() + 1)
+    return refuse("the WQE is larger than the QP's max_send_sge and max_inline_data allow for");
+  u8* place = next_place();
+  if (place == nullptr) return;
+  open(place, kRawDraft, size, wr_id, 0, 0);
+  raw_controls_[latest_ - drafts_.get()] = control;
+  std::memcpy(place + kSegmentBytes, wqe + kSegmentBytes, size - kSegmentBytes);
+  close(place + size);
+}
+
 Cursor SendBatch::write_all(Cursor at) const {
   Cursor last = at;
   for (const Draft* draft = drafts_.get(); draft <= latest_; draft += draft->blocks()) {
     const Cursor end = advance(at, draft->distance());
     if (draft->opcode == MLX5_OPCODE_UMR) {
       queue_.note_window_verb(at, static_cast<ibv_wc_opcode>(draft->verb));
+    } else if (!raw_controls_.empty()) {
+      queue_.note_window_verb(at, draft->opcode == kRawDraft ? kRawWqeVerb : IBV_WC_SEND);
     }
     for (u32 block = 1; block < draft->blocks(); ++block) {
       std::memcpy(queue_.block(at + block), draft + block, kBlockBytes);
     }
     write_first_block(queue_, *draft, draft->size(), at, end);
+    if (draft->opcode == kRawDraft) {
+      std::memcpy(queue_.block(at), &raw_controls_[draft - drafts_.get()], kSegmentBytes);
+      store_be<u16>(queue_.block(at) + 1, at);
+    }
     last = std::exchange(at, end);
   }
   return last;

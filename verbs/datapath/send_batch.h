@@ -10,7 +10,7 @@ namespace uhca::verbs {
 
 class SendBatch {
  public:
-  explicit SendBatch(SendQueue& queue);
+  explicit SendBatch(SendQueue& queue, bool raw_wqes = false);
 
   UHCA_INLINE void start() { gate_.enter(alone()); }
 
@@ -29,6 +29,7 @@ class SendBatch {
   // The latest WQE, which may have its data already.
   u8* latest() const { return latest_->bytes(); }
   void set_xrc_srq(u32 srq) const;
+  void set_dc_target(const ibv_ah* ah, u32 target, u64 access_key);
 
   // One of these three ends the WQE.
   UHCA_INLINE void set_pointer(u32 length, u32 lkey, u64 address) {
@@ -60,10 +61,17 @@ class SendBatch {
 
   // A whole WQE. `key` is the window's present key.
   void change_window(const WindowChange& change, u32 key, u64 wr_id, unsigned flags);
+  // A whole WQE as the program has built it, but for its index in the queue.
+  void add_raw(const u8* wqe, u64 wr_id);
 
   template <class Doorbell>
   UHCA_INLINE int complete() {
     return alone() ? complete_as<Doorbell, Exclusive>() : complete_as<Doorbell, Shared>();
+  }
+  // A batch that may have raw WQEs is completed by this.
+  template <class Doorbell>
+  int complete_with_raw() {
+    return alone() ? complete_any<Doorbell, Exclusive>() : complete_any<Doorbell, Shared>();
   }
   void abort();
 
@@ -72,6 +80,7 @@ class SendBatch {
 
  private:
   static constexpr u32 kMostCopiedInline = 32;
+  static constexpr u8 kRawDraft = 0xff;  // A draft with this opcode has an entry in raw_controls_.
 
   // The first block of a WQE in the draft, which has these fields in place of its control segment.
   struct alignas(kBlockBytes) Draft {
@@ -190,6 +199,7 @@ class SendBatch {
   int error_ = 0;
   bool exclusive_;
   Gate gate_;
+  std::vector<mlx5_wqe_ctrl_seg> raw_controls_;  // by the draft's block
 };
 
 }  // namespace uhca::verbs

@@ -17,6 +17,9 @@ inline constexpr u32 kBindBytes = 3 * kBlockBytes;
 inline constexpr u32 kInvalidateBytes = 2 * kBlockBytes;
 inline constexpr u64 kMaxWindowBytes = u64{1} << 31;
 
+// The completion of a WQE that the program has built has this opcode.
+inline constexpr auto kRawWqeVerb = static_cast<ibv_wc_opcode>(MLX5DV_WC_RAW_WQE);
+
 // An ibv_ah with its WQE segment ready to copy.
 struct AddressHandle : ibv_ah {
   mlx5_wqe_av vector;
@@ -78,6 +81,11 @@ UHCA_INLINE void write_datagram_segment(u8* segment, const ibv_ah* ah, u32 qp, u
   std::memcpy(segment, &static_cast<const AddressHandle*>(ah)->vector, sizeof(mlx5_wqe_av));
   store_be<u32>(segment + offsetof(mlx5_wqe_av, key), qkey);
   store_be<u32>(segment + offsetof(mlx5_wqe_av, dqp_dct), (qp & 0xffffff) | MLX5_EXTENDED_UD_AV);
+}
+
+UHCA_INLINE void write_dynamic_segment(u8* segment, const ibv_ah* ah, u32 target, u64 access_key) {
+  write_datagram_segment(segment, ah, target, 0);
+  store_be<u64>(segment + offsetof(mlx5_wqe_av, key), access_key);
 }
 
 // One send WQE in the making. Its first block is contiguous; the rest may wrap around the ring.

@@ -19,7 +19,7 @@ void describe_cq_ring(Bytes cqc, const Ring& memory, u32 entries) {
 
 Result<std::unique_ptr<Cq>> Cq::create(Context& context, const CqOptions& options) {
   std::unique_ptr<Cq> cq(new Cq(context, options.policy.allocator));
-  const Buffer* buffer = cq->current_ = TRY(cq->prepare_buffer(options.entries));
+  const Buffer* buffer = cq->current_ = TRY(cq->prepare_buffer(options.entries, options.wide));
   cq->record_ = TRY(context.records().take());
   Host& host = context.host();
   cq->queue_.emplace(CompletionQueueLayout{.ring = &buffer->view,
@@ -28,11 +28,13 @@ Result<std::unique_ptr<Cq>> Cq::create(Context& context, const CqOptions& option
                                            .exclusive = options.policy.exclusive,
                                            .queues = &context.queues(),
                                            .keys = &context.keys(),
-                                           .failure = &host.failure()});
+                                           .failure = &host.failure(),
+                                           .wide = options.wide ? &*cq->wide_ : nullptr});
 
   hw::Command<hw::CreateCqIn> command(buffer->memory.pages().list_bytes());
   const Bytes cqc = command.section<hw::CreateCqIn::CqContext>();
   describe_cq_ring(cqc, buffer->memory, buffer->view.size);
+  Cqc::CqeSz::set(cqc, options.wide);
   Cqc::Oi::set(cqc, options.ignore_overrun);
   Cqc::UarPage::set(cqc, context.uar().index);
   Cqc::CEqnOrApuElement::set(cqc, host.info().completion_eq);
@@ -48,7 +50,7 @@ Result<> Cq::destroy() {
   return object_.destroy();
 }
 
-Result<Cq::Buffer*> Cq::prepare_buffer(u32 entries) {
+Result<Cq::Buffer*> Cq::prepare_buffer(u32 entries, bool wide) {
   const int most = context_.limits().max_cqe;
   if (entries == 0 || entries > static_cast<u32>(most)) {
     return fail(EINVAL, "a CQ has 1 to {} entries, not {}", most, static_cast<int>(entries));
@@ -57,9 +59,10 @@ Result<Cq::Buffer*> Cq::prepare_buffer(u32 entries) {
   const u32 size = std::bit_ceil(entries + 1);
   auto buffer = std::ranges::find(buffers_, size, [](const Buffer& b) { return b.view.size; });
   if (buffer == buffers_.end()) {
-    Ring memory =
-        TRY(Ring::allocate(context_.bus(), size * sizeof(mlx5_cqe64), RingKind::kCq, allocator_));
-    const CqRing view{reinterpret_cast<mlx5_cqe64*>(memory.data()), size};
+    const size_t bytes = size * sizeof(mlx5_cqe64) * (wide ? 2 : 1);
+    Ring memory = TRY(Ring::allocate(context_.bus(), bytes, RingKind::kCq, allocator_));
+    const CqRing view = wide ? wide_.emplace(memory.data(), size).narrow()
+                             : CqRing{reinterpret_cast<mlx5_cqe64*>(memory.data()), size};
     buffer = buffers_.insert(buffer, {std::move(memory), view});
   }
   if (&*buffer != current_) buffer->view.clear();
@@ -79,12 +82,25 @@ Result<> Cq::while_frozen(Action action) {
 
 Result<> Cq::purge(u32 user_index) {
   return while_frozen([&]() -> Result<> {
-    queue_->purge(user_index);
+    if (!polled_by_program_) queue_->purge(user_index);
     return {};
   });
 }
 
+void Cq::hand_to_program(mlx5dv_cq& out) {
+  const std::lock_guard lock(resize_mutex_);
+  polled_by_program_ = true;
+  context_.uar().hand_to_program(number());
+  out = {.buf = current_->memory.data(),
+         .dbrec = record_.as<u32>(),
+         .cqe_cnt = current_->view.size,
+         .cqe_size = wide_ ? 128U : 64U,
+         .cq_uar = context_.uar().page_for_program(),
+         .cqn = object_.number()};
+}
+
 Result<> Cq::resize(u32 entries) {
+  if (wide_) return fail(EOPNOTSUPP, "a CQ with CQEs of 128 bytes cannot be resized");
   const std::lock_guard lock(resize_mutex_);
   const Buffer* next = TRY(prepare_buffer(entries));
   if (next == current_) return {};

@@ -6,12 +6,14 @@
 
 #include "verbs/context.h"
 #include "verbs/datapath/completion_queue.h"
+#include "verbs/datapath/wide_ring.h"
 
 namespace uhca::verbs {
 
 struct CqOptions {
   u32 entries = 0;
   bool ignore_overrun = false;
+  bool wide = false;  // Its CQEs have 128 bytes.
   QueuePolicy policy;
 };
 
@@ -37,6 +39,9 @@ class Cq : public Usable {
   // poll of this CQ is looking at that queue.
   Result<> purge(u32 user_index);
 
+  // From now on the program may poll the ring by itself, so purge() leaves the CQEs where they are.
+  void hand_to_program(mlx5dv_cq& out);
+
  private:
   struct Buffer {
     Ring memory;
@@ -44,7 +49,7 @@ class Cq : public Usable {
   };
 
   Cq(Context& context, RingAllocator* allocator) : context_(context), allocator_(allocator) {}
-  Result<Buffer*> prepare_buffer(u32 entries);
+  Result<Buffer*> prepare_buffer(u32 entries, bool wide = false);
   Result<> replace_ring(const Buffer& next);
   template <class Action>
   Result<> while_frozen(Action action);
@@ -55,6 +60,8 @@ class Cq : public Usable {
   std::mutex resize_mutex_;
   std::list<Buffer> buffers_;  // one of each size that the CQ has had
   const Buffer* current_ = nullptr;
+  std::optional<WideRing> wide_;
+  std::atomic<bool> polled_by_program_ = false;
   RecordPool::Record record_;
   FirmwareObject object_;
 };

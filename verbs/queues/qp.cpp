@@ -191,7 +191,7 @@ Result<> Qp::make_queues(const QpShape& shape) {
                                    nullptr, nullptr));
   }
   return user_index_.acquire(context_, shape.send_blocks != 0 ? &*send_ : nullptr, options_.send_cq,
-                             receives, options_.receive_cq);
+                             receives, options_.receive_cq, options_.raw_wqes);
 }
 
 // The fields that CREATE_QP sets and every transition repeats.
@@ -288,6 +288,20 @@ Result<> Qp::create_target(const ibv_qp_attr& attr) {
   if (context_.host().info().is_ethernet()) Dctc::EthPrio::set(dctc, attr.ah_attr.sl);
   object_ = TRY(FirmwareObject::create<hw::DestroyDctIn>(context_.host(), command));
   return {};
+}
+
+void Qp::hand_to_program(mlx5dv_qp& out) {
+  const auto describe = [](const WorkQueue& queue, auto& ring) {
+    ring = {queue.ring(), queue.depth() != 0 ? queue.index_mask() + 1 : 0,
+            1U << queue.log_stride()};
+  };
+  describe(*send_, out.sq);
+  describe(*receive_, out.rq);
+  out.dbrec = record_.as<u32>();
+  // The page is not write-combined, so there is no BlueFlame.
+  out.bf = {context_.uar().page_for_program() + hw::kUarSendDoorbell, 0};
+  out.comp_mask = 0;
+  if (send_->depth() != 0) context_.uar().hand_to_program(number());
 }
 
 Result<> Qp::destroy() {

@@ -61,6 +61,9 @@ class Qp {
   // Catches up with a transition that the program has made by a command of its own.
   Result<ibv_qp_state> follow_device();
 
+  // Describes the rings for a program that builds its own WQEs.
+  void hand_to_program(mlx5dv_qp& out);
+
   Result<> attach(const ibv_gid& group, Lid lid);
   Result<> detach(const ibv_gid& group, Lid lid);
   // Whether a multicast group or a flow would keep the QP from being destroyed.

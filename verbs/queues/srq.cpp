@@ -96,6 +96,21 @@ Result<> Srq::arm(u32 limit) {
   return command.perform(host());
 }
 
+void Srq::hand_to_program(mlx5dv_srq& out) {
+  Cursor at = queue_->head();
+  out.buf = ring_.data();
+  out.dbrec = record_.as<u32>();
+  out.stride = 1U << queue_->log_stride();
+  out.head = queue_->index_at(at);
+  for (Cursor next; queue_->has_room(next = advance(at, kOneRequest + 1)); at = next) {
+    u8* wqe = ring_.data() + size_t{queue_->index_at(at)} * out.stride;
+    store_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index), queue_->index_at(next));
+  }
+  out.tail = queue_->index_at(at);
+  out.comp_mask &= MLX5DV_SRQ_MASK_SRQN;
+  if (out.comp_mask != 0) out.srqn = object_.number();
+}
+
 Result<ibv_srq_attr> Srq::query() {
   ibv_srq_attr attr{.max_wr = queue_->depth(), .max_sge = queue_->max_sge()};
   if (is_xrc()) {

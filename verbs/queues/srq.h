@@ -30,6 +30,9 @@ class Srq : public Usable {
   Result<> arm(u32 limit);
   Result<ibv_srq_attr> query();
 
+  // Describes the ring, and links its free WQEs, for a program that posts to it by itself.
+  void hand_to_program(mlx5dv_srq& out);
+
  private:
   explicit Srq(const SrqOptions& options) : pd_(options.pd), xrcd_(options.xrcd) {}
   Host& host() const { return pd_->context().host(); }

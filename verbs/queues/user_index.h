@@ -13,11 +13,11 @@ class UserIndex {
   ~UserIndex() { (void)release(); }
 
   Result<> acquire(Context& context, WorkQueue* send, Cq* send_cq, WorkQueue* receive,
-                   Cq* receive_cq) {
+                   Cq* receive_cq, bool raw_wqes = false) {
     const auto side = [](WorkQueue* queue, Cq* cq) {
       return QueueDirectory::Side{queue, cq != nullptr ? &cq->datapath() : nullptr};
     };
-    value_ = TRY(context.queues().add(side(send, send_cq), side(receive, receive_cq)));
+    value_ = TRY(context.queues().add(side(send, send_cq), side(receive, receive_cq), raw_wqes));
     directory_ = &context.queues();
     cqs_ = {Use(send_cq), Use(receive_cq)};
     return {};
