@@ -47,8 +47,8 @@ ObjectCommands object_commands() {
   using enum ObjectType;
   ObjectCommands all;
   add_commands<CreateQpIn, DestroyQpIn, QueryQpIn, Rst2initQpIn, Init2initQpIn, Init2rtrQpIn,
-               Rtr2rtsQpIn, Rts2rtsQpIn, Sqerr2rtsQpIn, Qp2errIn, Qp2rstIn, AttachToMcgIn,
-               DetachFromMcgIn>(all, kQp);
+               Rtr2rtsQpIn, Rts2rtsQpIn, Sqerr2rtsQpIn, Rts2sqdQpIn, Sqd2sqdQpIn, Sqd2rtsQpIn,
+               Qp2errIn, Qp2rstIn, AttachToMcgIn, DetachFromMcgIn>(all, kQp);
   add_commands<CreateDctIn, DestroyDctIn, QueryDctIn>(all, kDct);
   add_commands<CreateMkeyIn, DestroyMkeyIn, QueryMkeyIn>(all, kKey);
   add_commands<CreateRmpIn, DestroyRmpIn, QueryRmpIn, ModifyRmpIn>(all, kSrq);

@@ -59,6 +59,7 @@ struct Packet {
   Transport transport = Transport::kUd;
   PacketKind kind = PacketKind::kSendOnly;
   bool solicited = false;
+  bool migrated = true;  // This is MigReq, which only a QP that is ready to migrate clears.
   bool ack_request = false;
   u16 pkey = 0xffff;
   QpNumber dest_qp{};

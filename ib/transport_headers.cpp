@@ -24,6 +24,7 @@ auto copy_headers(auto& packet, auto copy) {
   copy(BthFields::Transport{}, packet.transport);
   copy(BthFields::Kind{}, packet.kind);
   copy(BthFields::Solicited{}, packet.solicited);
+  copy(BthFields::Migrated{}, packet.migrated);
   copy(BthFields::Pkey{}, packet.pkey);
   copy(BthFields::DestQp{}, packet.dest_qp);
   copy(BthFields::AckRequest{}, packet.ack_request);
@@ -80,7 +81,6 @@ auto copy_headers(auto& packet, auto copy) {
 }  // namespace
 
 void write_transport(const Packet& packet, Bytes room) {
-  BthFields::Migrated::set(room, true);
   BthFields::Padding::set(room, -packet.payload.size());
   std::ranges::copy(packet.payload, copy_headers(packet, ToFields{room}).begin());
 }

@@ -154,8 +154,9 @@ struct Qp {
   u32 next_receive_psn = 0;
   u32 pd = 0;
   std::optional<std::string> remote_gid;  // Ethernet has this in place of the LID.
+  std::string migration = "migrated";     // It may also be "rearm" or "armed".
   UHCA_FIELDS(number, type, state, port, remote_lid, remote_qp, send_queue, receive_queue, srq,
-              send_cq, receive_cq, next_send_psn, next_receive_psn, pd, remote_gid)
+              send_cq, receive_cq, next_send_psn, next_receive_psn, pd, remote_gid, migration)
 };
 
 struct Cq {

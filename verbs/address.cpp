@@ -145,4 +145,23 @@ Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, QpN
   return {};
 }
 
+ibv_ah_attr read_address_path(ConstBytes path) {
+  using hw::Ads;
+  ibv_ah_attr attr{};
+  attr.dlid = Ads::Rlid::get(path);
+  attr.sl = Ads::Sl::get(path);
+  attr.src_path_bits = Ads::Mlid::get(path);
+  attr.is_global = Ads::Grh::get(path);
+  attr.port_num = Ads::VhcaPortNum::get(path);
+  for (u8 rate = IBV_RATE_MAX; rate < kRate800Gbps; ++rate) {
+    if (exact_rate_code(rate) == Ads::StatRate::get(path)) attr.static_rate = rate;
+  }
+  std::ranges::copy(Ads::RgidRip::of(path), attr.grh.dgid.raw);
+  attr.grh.flow_label = Ads::FlowLabel::get(path);
+  attr.grh.sgid_index = Ads::SrcAddrIndex::get(path);
+  attr.grh.hop_limit = Ads::HopLimit::get(path);
+  attr.grh.traffic_class = Ads::Tclass::get(path);
+  return attr;
+}
+
 }  // namespace uhca::verbs

@@ -18,5 +18,6 @@ Result<AddressHandle> make_smp_address_handle(const Context& context, const ibv_
 // Into the address path of the context of a QP that connects to `remote`.
 Result<> write_address_path(const Context& context, const ibv_ah_attr& attr, QpNumber own,
                             QpNumber remote, Bytes path);
+ibv_ah_attr read_address_path(ConstBytes path);  // It must be InfiniBand's.
 
 }  // namespace uhca::verbs

@@ -35,6 +35,8 @@ unsigned device_flags(ConstBytes caps) {
                    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
   if (Cap::Pkv::get(caps)) flags |= IBV_DEVICE_BAD_PKEY_CNTR;
   if (Cap::Qkv::get(caps)) flags |= IBV_DEVICE_BAD_QKEY_CNTR;
+  if (Cap::Apm::get(caps) && Cap::PortType::get(caps) == raw(hw::PortType::kInfiniBand))
+    flags |= IBV_DEVICE_AUTO_PATH_MIG;
   if (Cap::Xrc::get(caps)) flags |= IBV_DEVICE_XRC;
   if (Cap::Imaicl::get(caps)) {
     flags |= IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;

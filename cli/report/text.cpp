@@ -120,7 +120,8 @@ std::string client_section(const status::Report& report, const status::Client& c
                            size_t most_rows) {
   Table qps({"QP", "TYPE", "STATE", "PEER", "SEND QUEUE", "RECEIVE QUEUE"});
   for (const status::Qp& qp : client.qps) {
-    qps.add({in_hex(qp.number), qp.type, qp.state, peer_cell(qp), queue_cell(qp.send_queue),
+    const std::string state = qp.migration == "migrated" ? qp.state : qp.state + "," + qp.migration;
+    qps.add({in_hex(qp.number), qp.type, state, peer_cell(qp), queue_cell(qp.send_queue),
              qp.srq ? fmt::format("SRQ {:#x}", *qp.srq) : queue_cell(qp.receive_queue)},
             qp.state != "RTS" || (qp.send_queue && qp.send_queue->depth != 0));
   }

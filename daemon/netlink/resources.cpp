@@ -70,7 +70,10 @@ void put_qp(Message& message, const status::Qp& qp, const Owner& owner) {
   }
   message.put<u32>(RDMA_NLDEV_ATTR_RES_SQ_PSN, qp.next_send_psn);
   if (type == kRc || type == kUc || type == kXrcInitiator || type == kXrcTarget)
-    message.put<u8>(RDMA_NLDEV_ATTR_RES_PATH_MIG_STATE, IBV_MIG_MIGRATED);
+    message.put<u8>(RDMA_NLDEV_ATTR_RES_PATH_MIG_STATE, qp.migration == "armed" ? IBV_MIG_ARMED
+                                                        : qp.migration == "rearm"
+                                                            ? IBV_MIG_REARM
+                                                            : IBV_MIG_MIGRATED);
   message.put<u8>(RDMA_NLDEV_ATTR_RES_TYPE, raw(type));
   message.put<u8>(RDMA_NLDEV_ATTR_RES_STATE,
                   std::ranges::find(kStates, qp.state) - kStates.begin());

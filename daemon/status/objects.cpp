@@ -49,6 +49,8 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
     }
     if (qp.remote_lid || qp.remote_gid) qp.remote_qp = Qpc::RemoteQpn::get(context);
   }
+  if (const u32 code = Qpc::PmState::get(context); code != hw::kPathMigrated)
+    qp.migration = code == hw::kPathArmed ? "armed" : "rearm";
   if (Qpc::NoSq::get(context) == 0) {
     qp.send_queue = work_queue(Qpc::LogSqSize::get(context), Qpc::SwSqWqebbCounter::get(context),
                                Qpc::HwSqWqebbCounter::get(context));

@@ -91,6 +91,7 @@ struct CmdHcaCap : Sized<0x100> {
   using CqModeration = Field<0x222, 1>;
   using Pg = Field<0x227, 1>;  // on-demand paging
   using BlockLbMc = Field<0x228, 1>;
+  using Apm = Field<0x22e, 1>;
   using Imaicl = Field<0x231, 1>;
   using Qkv = Field<0x236, 1>;
   using Pkv = Field<0x237, 1>;

@@ -48,10 +48,13 @@ enum class Opcode : u16 {
   kRts2rtsQp = 0x505,
   kSqerr2rtsQp = 0x506,
   k2errQp = 0x507,
+  kRts2sqdQp = 0x508,  // Only early versions of Linux declare this one and kSqd2sqdQp.
   k2rstQp = 0x50a,
   kQueryQp = 0x50b,
+  kSqdRtsQp = 0x50c,
   kMadIfc = 0x50d,
   kInit2initQp = 0x50e,
+  kSqd2sqdQp = 0x511,
   kCreateXrcSrq = 0x705,
   kDestroyXrcSrq = 0x706,
   kQueryXrcSrq = 0x707,

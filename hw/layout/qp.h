@@ -12,9 +12,11 @@ enum class QpcState : u8 {
   kRts = 3,
   kSqError = 4,
   kSqDrained = 5,
-  kError = 6
+  kError = 6,
+  kSqDraining = 7
 };
-inline constexpr std::array kQpcStateNames{"RESET", "INIT", "RTR", "RTS", "SQE", "SQD", "ERR"};
+inline constexpr std::array kQpcStateNames{"RESET", "INIT", "RTR", "RTS",
+                                           "SQE",   "SQD",  "ERR", "SQD"};
 
 enum class ServiceType : u8 {
   kRc = 0,
@@ -29,7 +31,9 @@ enum class ServiceType : u8 {
 enum class TimestampFormat : u8 { kFreeRunning = 0, kDefault = 1, kRealTime = 2 };
 enum class RqType : u8 { kRegular = 0, kSrq = 1, kZeroSize = 3 };
 
-inline constexpr u32 kPathMigrated = 3;          // PmState
+inline constexpr u32 kPathArmed = 0;  // PmState
+inline constexpr u32 kPathRearm = 1;
+inline constexpr u32 kPathMigrated = 3;
 inline constexpr u32 kAtomicModeStandard = 1;    // AtomicMode
 inline constexpr u32 kAtomicMode8Bytes = 3;      // Later modes need longer operands.
 inline constexpr u32 kScatterResponse32 = 0x01;  // CsRes
@@ -38,13 +42,20 @@ inline constexpr u32 kScatterRequest32 = 0x11;  // CsReq
 inline constexpr u32 kScatterRequest64 = 0x22;
 
 // The bits of OptParamMask: the fields that a transition takes besides those it requires.
+inline constexpr u32 kOptAlternatePath = 1 << 0;
 inline constexpr u32 kOptRre = 1 << 1;
 inline constexpr u32 kOptRae = 1 << 2;
 inline constexpr u32 kOptRwe = 1 << 3;
 inline constexpr u32 kOptPkeyIndex = 1 << 4;
 inline constexpr u32 kOptQkey = 1 << 5;
 inline constexpr u32 kOptRnrTimeout = 1 << 6;
+inline constexpr u32 kOptPrimaryPath = 1 << 7;
+inline constexpr u32 kOptSraMax = 1 << 8;
+inline constexpr u32 kOptRraMax = 1 << 9;
 inline constexpr u32 kOptPmState = 1 << 10;
+inline constexpr u32 kOptRetryCount = 1 << 12;
+inline constexpr u32 kOptRnrRetry = 1 << 13;
+inline constexpr u32 kOptAckTimeout = 1 << 14;
 inline constexpr u32 kOptPort = 1 << 16;
 inline constexpr u32 kOptCounterSetId = 1 << 25;
 
@@ -91,6 +102,7 @@ struct Qpc : Sized<0xe8> {
   using LogPageSize = Field<0xa3, 5>;
   using RemoteQpn = Field<0xa8, 24>;
   using PrimaryAddressPath = Nested<Ads, 0xc0>;
+  using SecondaryAddressPath = Nested<Ads, 0x220>;
   using LogAckReqFreq = Field<0x380, 4>;
   using LogSraMax = Field<0x388, 3>;
   using RetryCount = Field<0x38d, 3>;
@@ -158,6 +170,12 @@ using Init2rtrQpIn = TransitionIn<Opcode::kInit2rtrQp>;
 using Rtr2rtsQpIn = TransitionIn<Opcode::kRtr2rtsQp>;
 using Rts2rtsQpIn = TransitionIn<Opcode::kRts2rtsQp>;
 using Sqerr2rtsQpIn = TransitionIn<Opcode::kSqerr2rtsQp>;
+using Rts2sqdQpIn = TransitionIn<Opcode::kRts2sqdQp>;
+using Sqd2sqdQpIn = TransitionIn<Opcode::kSqd2sqdQp>;
+using Sqd2rtsQpIn = TransitionIn<Opcode::kSqdRtsQp>;
+
+// With this op_mod, RTS2SQD asks for an event. The value is our own, since Linux declares none.
+inline constexpr u32 kAnnounceDrain = 1;
 
 struct Qp2errIn : Input<Opcode::k2errQp, 0x10> {
   using Qpn = Field<0x48, 24>;

@@ -85,7 +85,17 @@ constexpr bool runs_in_daemon(Service service) {
   return service >= Service::kSmi && service <= Service::kRaw;
 }
 
-enum class QpState : u8 { kReset = 0, kInit = 1, kRtr = 2, kRts = 3, kSqError = 4, kError = 6 };
+enum class QpState : u8 {
+  kReset = 0,
+  kInit = 1,
+  kRtr = 2,
+  kRts = 3,
+  kSqError = 4,
+  kSqDrained = 5,  // The engine has this state while the queue is still draining, too.
+  kError = 6
+};
+constexpr bool receives(QpState state) { return state >= QpState::kRtr && state < QpState::kError; }
+
 enum class ReceiveSource : u8 { kOwnQueue = 0, kSrq = 1, kXrcSrq = 2, kNone = 3 };
 
 // This is fixed for as long as the QP is out of RESET.
@@ -129,6 +139,17 @@ struct AddressVector {
   bool operator==(const AddressVector&) const = default;
 };
 
+// A QP has one of these as its alternate path, and the same fields in its attributes.
+struct PortPath {
+  u8 port = 0;
+  u8 pkey_index = 0;
+  u8 ack_timeout = 0;
+  AddressVector path;
+};
+
+// See transport/privileged/migration.cpp.
+enum class Migration : u8 { kMigrated, kRearm, kArmed };
+
 // What the transitions set. Firmware merges each command's fields into the current values.
 struct QpAttributes {
   u8 port = 1;
@@ -145,6 +166,7 @@ struct QpAttributes {
   u8 log_initiator_depth = 0;
   u8 log_responder_depth = 0;
   u8 counter_set = 0;
+  Migration migration = Migration::kMigrated;
   u32 qkey = 0;
   QpNumber remote_qp{};
   u32 receive_psn = 0;  // This takes effect at RTR,
@@ -154,6 +176,8 @@ struct QpAttributes {
 
 struct QpStatus {
   QpState state = QpState::kReset;
+  bool draining = false;
+  Migration migration = Migration::kMigrated;
   u32 next_send_psn = 0;
   u32 next_receive_psn = 0;
   u16 hardware_sq_counter = 0;
@@ -195,9 +219,12 @@ struct KeyConfig {
 
 // The values are those of the EQE's event type.
 enum class QueueEvent : u8 {
+  kPathMigrated = 0x01,
   kCommunicationEstablished = 0x02,
+  kSendQueueDrained = 0x03,
   kCqError = 0x04,
   kQpCatastrophic = 0x05,
+  kPathMigrationFailed = 0x07,
   kInvalidRequest = 0x10,
   kAccessViolation = 0x11,
   kSrqCatastrophic = 0x12,

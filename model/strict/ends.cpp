@@ -43,7 +43,7 @@ std::optional<Ends> Ends::find(Worker& worker, SendRecord& record, Send& send,
           ? theirs.qkey == request.qkey
           : find_local_qp(worker.arena(), peer.adapter->ports[theirs.port], back, theirs.remote_qp)
                     .qp == &record.qp;
-  if (!is_ours || state < QpState::kRtr || state > QpState::kSqError) return std::nullopt;
+  if (!is_ours || !receives(state)) return std::nullopt;
   return Ends(worker, record, send, request, peer);
 }
 

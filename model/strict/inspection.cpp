@@ -99,7 +99,8 @@ void Inspection::conclude(ContextRecord& context, bool exiting) {
 bool Inspection::is_live(const Work& work) const {
   if (work.queue.shared) return true;
   const QpState state = contexts.at(work.driver)->adapter.qps[work.queue.number].state.load();
-  return state == QpState::kRts || (work.role == Work::Role::kReceive && state != QpState::kError);
+  return state == QpState::kRts || state == QpState::kSqDrained ||
+         (work.role == Work::Role::kReceive && state != QpState::kError);
 }
 
 void Inspection::note_loss(Work& work, const Loss& loss) {

@@ -138,7 +138,7 @@ class ContextInspector final : public hw::Inspector {
   // Once a QP has failed, its program may count on finding all of its completions.
   u32 polls_to_miss(const mlx5_cqe64& cqe, u64 ordinal) const override {
     const QpState state = record_->adapter.qp(QpNumber{qp_in(cqe)}).state.load();
-    const bool live = state == QpState::kRtr || state == QpState::kRts;
+    const bool live = receives(state) && state != QpState::kSqError;
     return live ? inspection_->liberties.of_completion(ordinal) : 0;
   }
 

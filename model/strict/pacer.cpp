@@ -29,7 +29,7 @@ void run_to_rest(Worker& worker, SendRecord& record, u16 last_start) {
   record.left_waiting = was_waiting;
   if (was_waiting || rests()) return;
   const u64 deadline = monotonic_ns() + kLongestWaitNs;
-  while (!rests() && record.is_live() && qp.strictness.rnr_naks.load() == rnr_naks &&
+  while (!rests() && record.is_sending() && qp.strictness.rnr_naks.load() == rnr_naks &&
          !worker.fabric().daemon_dead.raised() && monotonic_ns() < deadline) {
     sched_yield();
   }
@@ -102,7 +102,7 @@ void Pacer::advance(Worker& worker, SendRecord& record, u64 polls) {
       record.withheld_until = 0;
       record.published = before;
     }
-    after = allow(record, record.is_live() ? polls : kNever);
+    after = allow(record, record.is_sending() ? polls : kNever);
     if (after != before) shared.allowed_at.store(monotonic_ns());
   } while (after != before && !shared.allowance.compare_exchange_strong(before, after));
   record.published = after;

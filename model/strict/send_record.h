@@ -69,7 +69,8 @@ struct SendRecord {
   u64 posted() const { return retired + sends.size(); }
   Send& at(u64 request) { return sends[request - retired]; }
   // A QP in error touches no more memory, so nothing that the program does then is a misuse.
-  bool is_live() const { return qp.state.load() == QpState::kRts; }
+  bool is_live() const { return is_sending() || qp.state.load() == QpState::kSqDrained; }
+  bool is_sending() const { return qp.state.load() == QpState::kRts; }
   Accessor accessor(Right right) const { return {&adapter, &qp, qp.config.pd, right}; }
   Culprit culprit() const { return {&driver, {false, qp.number}}; }
 };

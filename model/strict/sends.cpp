@@ -88,7 +88,8 @@ void Sends::post(Worker& worker, SendRecord& record, Send&& posted) {
     const bool fenced = wqe.fenced();
     lend(worker, record, send, wqe.data);
     check_and_note_order(loans_, record, send, request, fenced);
-    if (may_be_late(worker, record, send, request)) {
+    // A request that waits in SQD finds its peer as that is later, and not as it is now.
+    if (record.is_sending() && may_be_late(worker, record, send, request)) {
       const RequestLiberties taken = liberties_.of_request(record.ordinal, send.ordinal);
       send.starts_at = pacer_.polls() + taken.polls_before_start;
       if (!record.orders_events) send.completes_at = pacer_.polls() + taken.polls_before_completion;

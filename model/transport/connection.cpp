@@ -41,6 +41,7 @@ void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp&
   }
   Connection& connection = worker.connections[qp.number % kConnections];
   if (connection.qp == &qp && connection.generation == generation) return;
+  if (qp.state.load() != QpState::kRts) return;  // The fast path would not stop where a drain ends.
   MappedRing<kLogBlockBytes> ring{};
   MappedCq completions{};
   if (!send_ring(adapter, qp).map(worker, ring) ||

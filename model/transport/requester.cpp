@@ -27,6 +27,12 @@ u64 ack_timeout_ns(u8 code, u8 retries) {
   return std::max(first, std::min(first << std::min<u8>(retries, 2), kCardsShortestAckTimeoutNs));
 }
 
+// Says whether the sender's packets would arm the receiver, or ask it to migrate.
+bool moves_migration(const QpAttributes& sender, const QpAttributes& receiver) {
+  const bool migrated = sender.migration == Migration::kMigrated;
+  return receiver.migration == (migrated ? Migration::kArmed : Migration::kRearm);
+}
+
 // A message whose own keys are bad does not begin to arrive, whichever way it would go.
 Step check_start(Worker& worker, SendWqe& wqe, Position at) {
   return at.packet == 0 ? check_buffer(worker, wqe.data, wqe.length) : Step::kDone;
@@ -60,8 +66,11 @@ Halt Requester::run(u32 budget) {
 [[gnu::noinline, gnu::flatten]] Step Requester::step() {
   const u64 generation = worker_.fabric().generation.load(std::memory_order_acquire);
   worker_.join(qp_.users);
-  if (qp_.state.load() != QpState::kRts || worker_.fabric().daemon_dead.raised()) [[unlikely]]
-    return Step::kRefused;
+  if (qp_.state.load() != QpState::kRts || worker_.fabric().daemon_dead.raised()) [[unlikely]] {
+    if (!is_draining()) return Step::kRefused;
+    if (send_.head == wire_->drain_end && phase() != Phase::kPaused)
+      return phase() == Phase::kOpen ? rest() : wait(Halt::kEmpty);
+  }
   follow_epoch(qp_);
   if (wire_ != nullptr && transmission().failure != 0) return Step::kRefused;
   if (phase() == Phase::kPaused) return wait(Halt::kInFlight);
@@ -91,7 +100,7 @@ Step Requester::read_allowed(u16 counter, SendWqe& wqe) {
 bool Requester::withholds_completion(const SendWqe& wqe) const {
   const Allowance allowed = allowance();
   return allowed.withholds && allowed.sendable == static_cast<u16>(send_.head + wqe.blocks()) &&
-         phase() == Phase::kClosed;
+         phase() == Phase::kClosed && !is_draining();
 }
 
 [[gnu::noinline]] Step Requester::execute_local(const SendWqe& wqe) {
@@ -191,6 +200,11 @@ Step Requester::find_callee(Request& request, RouteKey key, Callee& callee) {
       raw(theirs.remote_qp) != qp_.number) {
     return Step::kRefused;
   }
+  if ((raw(theirs.migration) | raw(qp_.attributes.migration)) != 0 &&
+      (moves_migration(qp_.attributes, theirs) ||
+       (reliable(request.transport) && moves_migration(theirs, qp_.attributes)))) [[unlikely]] {
+    return Step::kRefused;
+  }
   Route back;
   const bool returns =
       find_route(*callee.adapter, route_key(theirs, theirs.path), back) != nullptr &&
@@ -264,7 +278,9 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
 [[gnu::noinline, gnu::flatten]] Step Requester::send_ahead() {
   Transmission& sent = transmission();
   Position& next = sent.next;
-  if (psn_distance(head().psn(), next.psn()) >= kMostPacketsInFlight) return rest();
+  if (psn_distance(head().psn(), next.psn()) >= kMostPacketsInFlight ||
+      next.wqe == wire_->drain_end)
+    return rest();
 
   // A WQE that is local or faulty waits until those before it have completed.
   const auto settled = [&](Step step) {

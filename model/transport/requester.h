@@ -29,10 +29,11 @@ class Requester {
   // Takes at most `budget` steps. A step sends one message, segment or packet.
   Halt run(u32 budget);
 
-  // These two are in privileged/responses.cpp, and run() must follow them. After kRevoked or kBusy
-  // the response can be offered again.
+  // These three are in privileged/responses.cpp, and run() must follow them. After kRevoked or
+  // kBusy the response can be offered again.
   Step take_response(const Packet& response);
   void time_out();
+  void take_new_path();
 
  private:
   using Phase = Transmission::Phase;
@@ -71,6 +72,9 @@ class Requester {
   Transmission& transmission() const { return wire_->transmission; }
   Phase phase() const { return wire_ != nullptr ? transmission().phase : Phase::kClosed; }
   bool is_reliable() const { return reliable(transport_of(qp_.config.service)); }
+  bool is_draining() const {
+    return wire_ != nullptr && wire_->drain_end && qp_.state.load() == QpState::kSqDrained;
+  }
   bool is_strict() const { return qp_.strict.load(std::memory_order_relaxed); }
   Allowance allowance() const { return qp_.strictness.allowance.load(); }
   Position head() const { return {send_.head, send_.head_psn, send_.delivered}; }

@@ -64,8 +64,7 @@ class Responder {
   UHCA_INLINE Step admit() {
     worker_.join(qp_.users);
     const QpState state = qp_.state.load();
-    if (state < QpState::kRtr || state > QpState::kSqError || request_.port != qp_.attributes.port)
-        [[unlikely]] {
+    if (!receives(state) || request_.port != qp_.attributes.port) [[unlikely]] {
       return object(Objection::kNotReady);
     }
     if (request_.transport != transport_of(qp_.config.service)) [[unlikely]] {

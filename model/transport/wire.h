@@ -49,6 +49,7 @@ class Wire {
   virtual bool execute_umr(Wqe wqe) = 0;
 
   Transmission transmission;
+  std::optional<u16> drain_end;  // A QP in SQD has yet to finish the WQEs before this counter.
 
  protected:
   ~Wire() = default;

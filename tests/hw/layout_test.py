@@ -30,6 +30,8 @@ NOT_IN_LINUX_6_1 = {
     "CmdHcaCap.RelaxedOrderingRead",
     "CmdHcaCap.RelaxedOrderingReadPciEnabled",
 }
+# Linux has dropped the commands that lead to SQD.
+ONLY_IN_EARLY_LINUX = {"Rts2sqdQp", "Sqd2sqdQp"}
 # Here we keep to 6.1. Linux 6.12 has added a bit at the top of one, and bytes to the other.
 WIDER_IN_LINUX_6_12 = {"Mkc.LogPageSize", "QueryQpOut.kBytes"}
 
@@ -155,7 +157,7 @@ class Layouts(unittest.TestCase):
         self.assertEqual(differences(layout), [layout.members[3].name])
 
     def test_the_transitions_share_a_layout(self):
-        for opcode in re.findall(r"TransitionIn<Opcode::k(\w+)>", OURS):
+        for opcode in set(re.findall(r"(\w+)In = TransitionIn<", OURS)) - ONLY_IN_EARLY_LINUX:
             layout = copy.deepcopy(self.layouts["Rst2initQpIn"])
             layout.name = opcode + "In"
             with self.subTest(opcode):
@@ -175,6 +177,8 @@ class Layouts(unittest.TestCase):
         for enumeration, (prefix, words) in ENUMERATIONS.items():
             body = re.search(rf"enum class {enumeration} : \w+ \{{(.*?)\}}", OURS, re.S)[1]
             for name, value in re.findall(r"k(\w+) = (\w+)", body):
+                if name in ONLY_IN_EARLY_LINUX:
+                    continue
                 with self.subTest(f"{enumeration}::k{name}"):
                     self.assertEqual(
                         int(value, 0), CONSTANTS[plain(prefix + words.get(name, name))]

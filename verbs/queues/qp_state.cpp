@@ -1,6 +1,7 @@
 // ibv_modify_qp and ibv_query_qp: between verbs attributes and the QP context.
 #include "hw/layout/qp.h"
 #include "verbs/address.h"
+#include "verbs/queues/alternate_path.h"
 #include "verbs/queues/qp.h"
 #include "verbs/queues/transitions.h"
 
@@ -35,10 +36,6 @@ Result<> check_values(const Context& context, const ibv_qp_attr& attr, u32 mask)
                   range.value);
     }
   }
-  if ((mask & IBV_QP_ALT_PATH) != 0 ||
-      ((mask & IBV_QP_PATH_MIG_STATE) != 0 && attr.path_mig_state != IBV_MIG_MIGRATED)) {
-    return fail(EOPNOTSUPP, "automatic path migration is not supported");
-  }
   return {};
 }
 
@@ -59,6 +56,17 @@ ibv_qp_attr merge(ibv_qp_attr now, const ibv_qp_attr& attr, u32 mask) {
   if (mask & IBV_QP_MAX_QP_RD_ATOMIC) now.max_rd_atomic = attr.max_rd_atomic;
   if (mask & IBV_QP_MAX_DEST_RD_ATOMIC) now.max_dest_rd_atomic = attr.max_dest_rd_atomic;
   if (mask & IBV_QP_DEST_QPN) now.dest_qp_num = attr.dest_qp_num;
+  if (mask & IBV_QP_ALT_PATH) {
+    now.alt_ah_attr = attr.alt_ah_attr;
+    now.alt_port_num = attr.alt_port_num;
+    now.alt_pkey_index = attr.alt_pkey_index;
+    now.alt_timeout = attr.alt_timeout & Ads::AckTimeout::kMax;
+  }
+  // Until check_migration() has seen it, the value need not be one of its enumeration.
+  if (mask & IBV_QP_PATH_MIG_STATE)
+    std::memcpy(&now.path_mig_state, &attr.path_mig_state, sizeof now.path_mig_state);
+  if (mask & IBV_QP_STATE)
+    now.en_sqd_async_notify = mask & IBV_QP_EN_SQD_ASYNC_NOTIFY ? attr.en_sqd_async_notify : 0;
   return now;
 }
 
@@ -100,12 +108,12 @@ Result<> write_attributes(const Context& context, QpNumber own, Bytes qpc, const
     Qpc::LogRraMax::set(qpc, log_depth(attr.max_dest_rd_atomic));
   if (mask & (IBV_QP_ACCESS_FLAGS | IBV_QP_MAX_DEST_RD_ATOMIC)) write_rights(qpc, attr);
   Qpc::LogAckReqFreq::set(qpc, 8);  // a long message asks for an ACK every 256 packets
-  return {};
+  return write_migration(context, qpc, attr, mask);
 }
 
 ibv_qp_state verbs_state(hw::QpcState state) {
   constexpr std::array kStates = {IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS,
-                                  IBV_QPS_SQE,   IBV_QPS_SQD,  IBV_QPS_ERR};
+                                  IBV_QPS_SQE,   IBV_QPS_SQD,  IBV_QPS_ERR, IBV_QPS_SQD};
   return raw(state) < kStates.size() ? kStates[raw(state)] : IBV_QPS_UNKNOWN;
 }
 
@@ -119,9 +127,13 @@ Result<> Qp::modify(const ibv_qp_attr& attr, u32 mask) {
     mask &= ~(IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
   }
   const bool changes_state = (mask & IBV_QP_STATE) != 0;
-  // An error moves a QP out of RTS without our knowing, and other processes move a shared one.
+  // Without our knowing, an error moves a QP out of RTS or SQD, a drain ends and a path migrates.
+  // Other processes move a shared QP.
+  const auto is_running = [](ibv_qp_state state) {
+    return state == IBV_QPS_RTS || state == IBV_QPS_SQD;
+  };
   if (type() == QpType::kXrcReceive ||
-      (attributes_.qp_state == IBV_QPS_RTS && (!changes_state || attr.qp_state == IBV_QPS_RTS))) {
+      (is_running(attributes_.qp_state) && (!changes_state || is_running(attr.qp_state)))) {
     TRY(refresh());
   }
   const ibv_qp_state from = mask & IBV_QP_CUR_STATE ? attr.cur_qp_state : attributes_.qp_state;
@@ -129,6 +141,7 @@ Result<> Qp::modify(const ibv_qp_attr& attr, u32 mask) {
   next.qp_state = changes_state ? attr.qp_state : from;
 
   Result<> done = check_values(context_, attr, mask);
+  if (done) done = check_migration(context_, attributes_.path_mig_state, next, mask);
   if (done) done = run_transition(from, next, mask);
   if (!done) {
     return fail(done.error().code, "{}->{}: {}", name_of(from), name_of(next.qp_state),
@@ -156,11 +169,19 @@ Result<> Qp::run_transition(ibv_qp_state from, const ibv_qp_attr& next, u32 mask
     return {};
   }
 
+  if (from == IBV_QPS_SQD && next.sq_draining != 0) {
+    return fail(EINVAL,
+                "the send queue is still draining: wait for IBV_EVENT_SQ_DRAINED, or until "
+                "ibv_query_qp gives an sq_draining of 0");
+  }
+
   using In = hw::Rst2initQpIn;
   hw::Command<In> command;
   command.set<hw::MboxIn::Opcode>(transition.opcode)
       .about(number())
       .set<In::OptParamMask>(transition.optional_fields);
+  if (transition.opcode == hw::Opcode::kRts2sqdQp && next.en_sqd_async_notify != 0)
+    command.set<hw::MboxIn::OpMod>(hw::kAnnounceDrain);
   const Bytes qpc = command.section<In::Qpc>();
   TRY(write_identity(qpc));
   // Each WQE of a DC initiator has its own address.
@@ -206,6 +227,8 @@ Result<> Qp::refresh() {
   TRY(reply);
   const ConstBytes qpc = hw::QueryQpOut::Qpc::of(*reply);
   attributes_.qp_state = verbs_state(static_cast<hw::QpcState>(Qpc::State::get(qpc)));
+  attributes_.sq_draining = Qpc::State::get(qpc) == raw(hw::QpcState::kSqDraining);
+  if (!context_.host().info().is_ethernet()) read_migration(qpc, attributes_);
   attributes_.sq_psn = Qpc::NextSendPsn::get(qpc);
   attributes_.rq_psn = Qpc::NextRcvPsn::get(qpc);
   if (type() == QpType::kXrcReceive) {
@@ -229,7 +252,6 @@ Result<ibv_qp_attr> Qp::query() {
   TRY(refresh());
   ibv_qp_attr attr = attributes_;
   attr.cur_qp_state = attr.qp_state;
-  attr.path_mig_state = IBV_MIG_MIGRATED;
   attr.cap = capacity();
   if (type() == QpType::kUd && attr.qp_state != IBV_QPS_RESET) attr.path_mtu = IBV_MTU_4096;
   return attr;

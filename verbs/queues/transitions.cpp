@@ -32,9 +32,15 @@ constexpr u32 kLive =
     IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE;
 constexpr u32 kLiveResponder = kLive | IBV_QP_MIN_RNR_TIMER;
 constexpr u32 kLiveDatagram = IBV_QP_CUR_STATE | IBV_QP_QKEY;
+constexpr u32 kNotify = IBV_QP_EN_SQD_ASYNC_NOTIFY;
+constexpr u32 kRetries = kRequester & ~IBV_QP_SQ_PSN;
+constexpr u32 kDrained = IBV_QP_AV | IBV_QP_PKEY_INDEX | (kLive & ~IBV_QP_CUR_STATE);
+constexpr u32 kDrainedRequester = kDrained | IBV_QP_PORT | kRetries;
+constexpr u32 kDrainedResponder =
+    kDrained | IBV_QP_PORT | IBV_QP_TIMEOUT | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 
 // clang-format off
-constexpr std::array<Rule, 6> kRules = {{
+constexpr std::array<Rule, 9> kRules = {{
     {IBV_QPS_RESET, IBV_QPS_INIT, hw::Opcode::kRst2initQp,
      {{{kConnectedPlace}, {kConnectedPlace}, {kPlace | IBV_QP_QKEY},
        {kConnectedPlace}, {kConnectedPlace}}}},
@@ -53,6 +59,16 @@ constexpr std::array<Rule, 6> kRules = {{
     {IBV_QPS_SQE, IBV_QPS_RTS, hw::Opcode::kSqerr2rtsQp,
      {{{}, {0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS}, {0, kLiveDatagram},
        {}, {}}}},
+    {IBV_QPS_RTS, IBV_QPS_SQD, hw::Opcode::kRts2sqdQp,
+     {{{0, kNotify}, {0, kNotify}, {0, kNotify},
+       {0, kNotify}, {0, kNotify}}}},
+    {IBV_QPS_SQD, IBV_QPS_SQD, hw::Opcode::kSqd2sqdQp,
+     {{{0, kDrainedRequester | kDrainedResponder}, {0, kDrained},
+       {0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+       {0, kDrainedRequester}, {0, kDrainedResponder}}}},
+    {IBV_QPS_SQD, IBV_QPS_RTS, hw::Opcode::kSqdRtsQp,
+     {{{0, kLiveResponder}, {0, kLive}, {0, kLiveDatagram},
+       {0, kLive}, {0, kLiveResponder}}}},
 }};
 // clang-format on
 
@@ -90,7 +106,7 @@ std::string names_in(u32 mask) {
 }
 
 // Firmware takes a field that its transition does not require only if the command selects it.
-u32 select_fields(QpType type, u32 mask, u32 optional) {
+u32 select_fields(QpType type, hw::Opcode opcode, u32 mask, u32 optional) {
   const u32 rights = type == QpType::kUc ? hw::kOptRwe : hw::kOptRwe | hw::kOptRre | hw::kOptRae;
   u32 fields = 0;
   // Whether reads and atomics are allowed also depends on the responder's depth.
@@ -102,6 +118,14 @@ u32 select_fields(QpType type, u32 mask, u32 optional) {
   if (mask & IBV_QP_QKEY) fields |= hw::kOptQkey;
   if (mask & IBV_QP_MIN_RNR_TIMER) fields |= hw::kOptRnrTimeout;
   if (mask & IBV_QP_PATH_MIG_STATE) fields |= hw::kOptPmState;
+  if (mask & IBV_QP_ALT_PATH) fields |= hw::kOptAlternatePath;
+  if (opcode != hw::Opcode::kSqd2sqdQp) return fields;
+  if (mask & IBV_QP_AV) fields |= hw::kOptPrimaryPath;
+  if (mask & IBV_QP_TIMEOUT) fields |= hw::kOptAckTimeout;
+  if (mask & IBV_QP_RETRY_CNT) fields |= hw::kOptRetryCount;
+  if (mask & IBV_QP_RNR_RETRY) fields |= hw::kOptRnrRetry;
+  if (mask & IBV_QP_MAX_QP_RD_ATOMIC) fields |= hw::kOptSraMax;
+  if (mask & IBV_QP_MAX_DEST_RD_ATOMIC) fields |= hw::kOptRraMax;
   return fields;
 }
 
@@ -125,6 +149,9 @@ std::optional<Masks> dynamic_masks(QpType type, ibv_qp_state from, ibv_qp_state 
   if (is(IBV_QPS_INIT, IBV_QPS_RTR)) return Masks{IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV};
   if (is(IBV_QPS_RTR, IBV_QPS_RTS)) return Masks{kRequester, IBV_QP_MIN_RNR_TIMER};
   if (is(IBV_QPS_RTS, IBV_QPS_RTS)) return Masks{0, IBV_QP_MIN_RNR_TIMER};
+  if (is(IBV_QPS_RTS, IBV_QPS_SQD)) return Masks{0, kNotify};
+  if (is(IBV_QPS_SQD, IBV_QPS_SQD)) return Masks{0, kRetries};
+  if (is(IBV_QPS_SQD, IBV_QPS_RTS)) return Masks{};
   return std::nullopt;
 }
 
@@ -143,7 +170,7 @@ Result<Rule> find_rule(ibv_qp_state from, ibv_qp_state to) {
   for (const Rule& rule : kRules) {
     if (rule.from == from && rule.to == to) return rule;
   }
-  if (to == IBV_QPS_SQD) return fail(EINVAL, "a ConnectX has no command that drains a send queue");
+  if (to == IBV_QPS_SQD) return fail(EINVAL, "only a QP in RTS can drain its send queue");
   return fail(EINVAL, "there is no such transition; the order is RESET, INIT, RTR, RTS");
 }
 
@@ -153,6 +180,9 @@ Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state 
   const Rule rule = TRY(find_rule(from, to));
   if (type == QpType::kRawPacket && rule.opcode == hw::Opcode::kSqerr2rtsQp) {
     return fail(EINVAL, "a raw packet QP sends again only after a move to RESET");
+  }
+  if (type == QpType::kRawPacket && (from == IBV_QPS_SQD || to == IBV_QPS_SQD)) {
+    return fail(EINVAL, "the send queue of a raw packet QP has no SQD state");
   }
   if (type == QpType::kRawPacket && (mask & IBV_QP_RATE_LIMIT) != 0) {
     return fail(EOPNOTSUPP, "rate limits are not supported");
@@ -164,7 +194,7 @@ Result<Transition> find_transition(QpType type, ibv_qp_state from, ibv_qp_state 
   if (const u32 extra = mask & ~(masks.required | masks.optional | IBV_QP_STATE); extra != 0) {
     return fail(EINVAL, "{} not allowed in the mask", names_in(extra));
   }
-  return Transition{rule.opcode, select_fields(type, mask, masks.optional)};
+  return Transition{rule.opcode, select_fields(type, rule.opcode, mask, masks.optional)};
 }
 
 std::string_view name_of(ibv_qp_state state) {

@@ -181,6 +181,8 @@ QpStatus Adapter::query_qp(QpNumber number) {
   std::array<be32, 2> record{};
   if (qp.record.iova != Iova{}) dma_read(qp.record.iova, writable_bytes_of(record));
   return {.state = qp.state.load(),
+          .draining = supervisor_.is_draining(qp),
+          .migration = qp.attributes.migration,
           .next_send_psn = started && qp.state.load() >= QpState::kRts
                                ? psn_add(qp.send.head_psn, qp.send.delivered)
                                : qp.attributes.send_psn,

@@ -66,6 +66,14 @@ class Adapter final : private Endpoint {
   void reconfigure_qp(QpNumber qp, const QpConfig& config);
   // Returns false if an error moved the QP out of `from` first. It can always enter RESET or ERROR.
   bool modify_qp(QpNumber qp, QpState from, QpState to, const QpAttributes& attributes);
+  // Each of these three follows the modify_qp() that it belongs to.
+  void load_alternate_path(QpNumber qp, const PortPath& path) {
+    supervisor_.load_alternate(core_.state.qp(qp), path);
+  }
+  void migrate_qp(QpNumber qp) { supervisor_.migrate(core_.state.qp(qp)); }
+  void drain_qp(QpNumber qp, bool announce) {
+    supervisor_.start_drain(core_.state.qp(qp), announce);
+  }
   QpStatus query_qp(QpNumber qp);
   void destroy_qp(QpNumber qp);
 

@@ -91,6 +91,8 @@ void Adapter::receive_for_qp(u8 port, const Packet& packet) {
   }
   Qp& qp = core_.state.qps[number];
   if (packet.transport == Transport::kDc && !dc_targets_.receive(qp, port, packet)) return;
+  if (qp.attributes.migration != Migration::kMigrated && !supervisor_.follow_peer(qp, port, packet))
+    return;
   if (!is_response(packet.kind)) return receiver_.receive(qp, port, packet);
   if (packet.transport == transport_of(qp.config.service) &&
       (!packet.ethernet ||

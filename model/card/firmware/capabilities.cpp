@@ -69,6 +69,7 @@ void describe_profile(CapabilitySet& set, const Quirks& quirks) {
   const Bytes caps = set.general;
   const Generation& generation = quirks.generation;
   Cap::PortType::set(caps, quirks.ethernet ? hw::PortType::kEthernet : hw::PortType::kInfiniBand);
+  Cap::Apm::set(caps, !quirks.ethernet);
   Cap::IbVirt::set(caps, quirks.ib_virt());
   Cap::Dtor::set(caps, quirks.states_timeouts());
   Cap::StatRateSupport::set(caps, generation.static_rates);

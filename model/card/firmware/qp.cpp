@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "model/card/firmware/firmware.h"
+#include "model/card/firmware/qp_paths.h"
 
 namespace uhca::model {
 namespace {
@@ -168,7 +168,8 @@ Checked<> Firmware::query_qp(Exchange command) {
   const Bytes context = hw::QueryQpOut::Qpc::of(command.out);
   std::ranges::copy(TRY(objects.qps.find(qp))->context, context.begin());
   const QpStatus status = adapter.query_qp(QpNumber{qp});
-  Qpc::State::set(context, status.state);
+  Qpc::State::set(context, status.draining ? raw(hw::QpcState::kSqDraining) : raw(status.state));
+  follow_migration(context, status.migration);
   Qpc::NextSendPsn::set(context, status.next_send_psn);
   Qpc::NextRcvPsn::set(context, status.next_receive_psn);
   Qpc::HwSqWqebbCounter::set(context, status.hardware_sq_counter);

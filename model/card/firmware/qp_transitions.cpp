@@ -2,7 +2,7 @@
 // those that the optional-parameter mask names; whatever else a driver sets is ignored.
 #include <algorithm>
 
-#include "model/card/firmware/firmware.h"
+#include "model/card/firmware/qp_paths.h"
 
 namespace uhca::model {
 namespace {
@@ -22,20 +22,31 @@ struct Transition {
 constexpr u32 kOptAccess = hw::kOptRre | hw::kOptRae | hw::kOptRwe;
 constexpr u32 kOptPlace = hw::kOptPkeyIndex | hw::kOptPort;
 constexpr u32 kOptRunning = kOptAccess | hw::kOptRnrTimeout;
+constexpr u32 kOptMigration = hw::kOptAlternatePath | hw::kOptPmState;
+constexpr u32 kOptRetries = hw::kOptAckTimeout | hw::kOptRetryCount | hw::kOptRnrRetry;
+constexpr u32 kOptDepths = hw::kOptSraMax | hw::kOptRraMax;
 
-constexpr std::array<Transition, 6> kQpTransitions{{
+constexpr std::array<Transition, 9> kQpTransitions{{
     {hw::Opcode::kRst2initQp, QpState::kReset, QpState::kInit, 0, 0, 0},
     {hw::Opcode::kInit2initQp, QpState::kInit, QpState::kInit, kOptAccess | kOptPlace,
      hw::kOptRwe | kOptPlace, hw::kOptQkey | kOptPlace},
-    {hw::Opcode::kInit2rtrQp, QpState::kInit, QpState::kRtr, kOptAccess | hw::kOptPkeyIndex,
-     hw::kOptRwe | hw::kOptPkeyIndex, hw::kOptQkey | hw::kOptPkeyIndex},
-    {hw::Opcode::kRtr2rtsQp, QpState::kRtr, QpState::kRts, kOptRunning | hw::kOptPmState,
-     hw::kOptRwe | hw::kOptPmState, hw::kOptQkey},
+    {hw::Opcode::kInit2rtrQp, QpState::kInit, QpState::kRtr,
+     kOptAccess | hw::kOptPkeyIndex | hw::kOptAlternatePath,
+     hw::kOptRwe | hw::kOptPkeyIndex | hw::kOptAlternatePath, hw::kOptQkey | hw::kOptPkeyIndex},
+    {hw::Opcode::kRtr2rtsQp, QpState::kRtr, QpState::kRts, kOptRunning | kOptMigration,
+     hw::kOptRwe | kOptMigration, hw::kOptQkey},
     {hw::Opcode::kRts2rtsQp, QpState::kRts, QpState::kRts,
-     kOptRunning | hw::kOptPmState | hw::kOptCounterSetId,
-     hw::kOptRwe | hw::kOptPmState | hw::kOptCounterSetId, hw::kOptQkey | hw::kOptCounterSetId},
+     kOptRunning | kOptMigration | hw::kOptCounterSetId,
+     hw::kOptRwe | kOptMigration | hw::kOptCounterSetId, hw::kOptQkey | hw::kOptCounterSetId},
     {hw::Opcode::kSqerr2rtsQp, QpState::kSqError, QpState::kRts, kOptRunning, hw::kOptRwe,
      hw::kOptQkey},
+    {hw::Opcode::kRts2sqdQp, QpState::kRts, QpState::kSqDrained, 0, 0, 0},
+    {hw::Opcode::kSqd2sqdQp, QpState::kSqDrained, QpState::kSqDrained,
+     kOptRunning | kOptMigration | kOptPlace | hw::kOptPrimaryPath | kOptRetries | kOptDepths,
+     hw::kOptRwe | kOptMigration | hw::kOptPkeyIndex | hw::kOptPrimaryPath,
+     hw::kOptQkey | hw::kOptPkeyIndex},
+    {hw::Opcode::kSqdRtsQp, QpState::kSqDrained, QpState::kRts, kOptRunning | kOptMigration,
+     hw::kOptRwe | kOptMigration, hw::kOptQkey},
 }};
 
 bool is_reliable_service(Service service) {
@@ -47,8 +58,18 @@ bool is_connected_service(Service service) {
 }
 
 u32 allowed_options(const Transition& transition, Service service) {
-  if (is_reliable_service(service) || service == Service::kDci) return transition.reliable;
+  if (is_reliable_service(service)) return transition.reliable;
+  // A DC initiator's paths are in its WQEs.
+  if (service == Service::kDci)
+    return transition.reliable & ~(hw::kOptAlternatePath | hw::kOptPrimaryPath);
   return service == Service::kUc ? transition.unreliable : transition.datagram;
+}
+
+void copy_address(Bytes path, ConstBytes new_path) {
+  copy_fields<Ads::Rlid, Ads::Mlid, Ads::Sl, Ads::Grh, Ads::SrcAddrIndex, Ads::StatRate,
+              Ads::HopLimit, Ads::Tclass, Ads::FlowLabel>(path, new_path);
+  copy_fields<Ads::Rmac4732, Ads::Rmac310, Ads::UdpSport, Ads::EthPrio, Ads::Dscp>(path, new_path);
+  Ads::RgidRip::set(path, Ads::RgidRip::of(new_path));
 }
 
 void take_options(u32 options, Bytes context, ConstBytes change) {
@@ -63,6 +84,14 @@ void take_options(u32 options, Bytes context, ConstBytes change) {
   if ((options & hw::kOptCounterSetId) != 0) copy_fields<Qpc::CounterSetId>(context, change);
   if ((options & hw::kOptPkeyIndex) != 0) copy_fields<Ads::PkeyIndex>(path, new_path);
   if ((options & hw::kOptPort) != 0) copy_fields<Ads::VhcaPortNum>(path, new_path);
+  if ((options & hw::kOptPrimaryPath) != 0) copy_address(path, new_path);
+  if ((options & hw::kOptAckTimeout) != 0) copy_fields<Ads::AckTimeout>(path, new_path);
+  if ((options & hw::kOptRetryCount) != 0) copy_fields<Qpc::RetryCount>(context, change);
+  if ((options & hw::kOptRnrRetry) != 0) copy_fields<Qpc::RnrRetry>(context, change);
+  if ((options & hw::kOptSraMax) != 0) copy_fields<Qpc::LogSraMax>(context, change);
+  if ((options & hw::kOptRraMax) != 0) copy_fields<Qpc::LogRraMax>(context, change);
+  if ((options & hw::kOptAlternatePath) != 0)
+    Qpc::SecondaryAddressPath::set(context, Qpc::SecondaryAddressPath::of(change));
 }
 
 void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes change) {
@@ -70,6 +99,7 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
   const ConstBytes new_path = Qpc::PrimaryAddressPath::of(change);
   if (opcode == hw::Opcode::kRst2initQp) {
     std::ranges::fill(path, 0);
+    forget_alternate_path(context);
     take_options(kOptAccess | kOptPlace | hw::kOptQkey | hw::kOptCounterSetId, context, change);
     copy_fields<Qpc::Rlky, Qpc::DethSqpn>(context, change);
     if (service == Service::kUmr) copy_fields<Qpc::Pd>(context, change);
@@ -77,11 +107,7 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
     copy_fields<Qpc::Mtu, Qpc::LogMsgMax>(context, change);
     if (!is_connected_service(service)) return;
     copy_fields<Qpc::RemoteQpn, Qpc::NextRcvPsn, Qpc::LogRraMax, Qpc::MinRnrNak>(context, change);
-    copy_fields<Ads::Rlid, Ads::Mlid, Ads::Sl, Ads::Grh, Ads::SrcAddrIndex, Ads::StatRate,
-                Ads::HopLimit, Ads::Tclass, Ads::FlowLabel>(path, new_path);
-    copy_fields<Ads::Rmac4732, Ads::Rmac310, Ads::UdpSport, Ads::EthPrio, Ads::Dscp>(path,
-                                                                                     new_path);
-    Ads::RgidRip::set(path, Ads::RgidRip::of(new_path));
+    copy_address(path, new_path);
   } else if (opcode == hw::Opcode::kRtr2rtsQp) {
     copy_fields<Qpc::NextSendPsn, Qpc::LogSraMax, Qpc::RetryCount, Qpc::RnrRetry,
                 Qpc::LogAckReqFreq>(context, change);
@@ -92,10 +118,7 @@ void take_required(hw::Opcode opcode, Service service, Bytes context, ConstBytes
 Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes context) {
   using Cap = hw::CmdHcaCap;
   const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
-  TRY(valid_port(firmware, Ads::VhcaPortNum::get(path)));
-  TRY(at_most("pkey_index", Ads::PkeyIndex::get(path),
-              firmware.quirks.ethernet ? 0 : kHostPkeys - 1));
-  TRY(must_be("pm_state", Qpc::PmState::get(context), hw::kPathMigrated));
+  TRY(check_place(firmware, path));
   TRY(at_most("deth_sqpn", Qpc::DethSqpn::get(context), 1));
   if (Qpc::Rae::get(context) != 0) {
     TRY(in_range("atomic_mode", Qpc::AtomicMode::get(context), hw::kAtomicModeStandard,
@@ -106,23 +129,15 @@ Checked<> check_qp_context(const Firmware& firmware, QpState state, ConstBytes c
   TRY(in_range("log_msg_max", Qpc::LogMsgMax::get(context), 1, firmware.cap<Cap::LogMaxMsg>()));
   TRY(at_most("log_rra_max", Qpc::LogRraMax::get(context), firmware.cap<Cap::LogMaxRaResQp>()));
   TRY(at_most("log_sra_max", Qpc::LogSraMax::get(context), firmware.cap<Cap::LogMaxRaReqQp>()));
-  if (const u32 rate = Ads::StatRate::get(path);
-      (firmware.cap<Cap::StatRateSupport>() >> rate & 1) == 0) {
-    return refuse(hw::Status::kBadParameter, "the card has no static rate of code {}", rate);
-  }
-  if (firmware.quirks.ethernet) return {};
-  if (firmware.quirks.requires_grh && Ads::Grh::get(path) == 0 &&
-      is_connected_service(static_cast<Service>(Qpc::St::get(context)))) {
-    return refuse(hw::Status::kBadParameter, "the port requires a GRH, and the path has none");
-  }
-  return at_most("src_addr_index", Ads::SrcAddrIndex::get(path), kHostGids - 1);
+  return check_address(firmware, path,
+                       is_connected_service(static_cast<Service>(Qpc::St::get(context))));
 }
 
 bool drivers_choose_ports(const Firmware& firmware) {
   return hw::RoceCap::SwRRoceSrcUdpPort::get(firmware.current.roce) != 0;
 }
 
-// Checks the path that INIT2RTR gives a RoCE connection, and completes it.
+// Checks the path that INIT2RTR or SQD2SQD gives a RoCE connection, and completes it.
 Checked<> settle_roce_path(const Firmware& firmware, QpNumber qp, Bytes context) {
   const Bytes path = Qpc::PrimaryAddressPath::of(context);
   if (!firmware.adapter.has_roce())
@@ -156,16 +171,18 @@ void decode_roce_path(ConstBytes context, AddressVector& vector) {
 }
 
 QpAttributes decode_attributes(ConstBytes context) {
-  const ConstBytes path = Qpc::PrimaryAddressPath::of(context);
+  const PortPath primary = decode_path(Qpc::PrimaryAddressPath::of(context));
   QpAttributes attributes;
-  attributes.port = Ads::VhcaPortNum::get(path);
-  attributes.pkey_index = Ads::PkeyIndex::get(path);
+  attributes.port = primary.port;
+  attributes.pkey_index = primary.pkey_index;
+  attributes.ack_timeout = primary.ack_timeout;
+  attributes.path = primary.path;
+  attributes.migration = migration_in(context);
   if (Qpc::Mtu::get(context) != 0) attributes.mtu = Qpc::Mtu::get(context);
   attributes.remote_read = Qpc::Rre::get(context) != 0;
   attributes.remote_write = Qpc::Rwe::get(context) != 0;
   attributes.remote_atomic = Qpc::Rae::get(context) != 0;
   attributes.min_rnr_timer = Qpc::MinRnrNak::get(context);
-  attributes.ack_timeout = Ads::AckTimeout::get(path);
   attributes.retry_count = Qpc::RetryCount::get(context);
   attributes.rnr_retry = Qpc::RnrRetry::get(context);
   attributes.log_initiator_depth = Qpc::LogSraMax::get(context);
@@ -176,16 +193,6 @@ QpAttributes decode_attributes(ConstBytes context) {
   attributes.remote_qp = QpNumber{Qpc::RemoteQpn::get(context)};
   attributes.receive_psn = Qpc::NextRcvPsn::get(context);
   attributes.send_psn = Qpc::NextSendPsn::get(context);
-  AddressVector& vector = attributes.path;
-  vector.dlid = static_cast<Lid>(Ads::Rlid::get(path));
-  vector.sl = Ads::Sl::get(path);
-  vector.path_bits = Ads::Mlid::get(path);
-  vector.global = Ads::Grh::get(path) != 0;
-  vector.gid_index = Ads::SrcAddrIndex::get(path);
-  vector.traffic_class = Ads::Tclass::get(path);
-  vector.hop_limit = Ads::HopLimit::get(path);
-  vector.flow_label = Ads::FlowLabel::get(path);
-  std::ranges::copy(Ads::RgidRip::of(path), vector.destination.begin());
   return attributes;
 }
 
@@ -224,7 +231,13 @@ Checked<> Firmware::modify_qp(Exchange command) {
       *std::ranges::find(kQpTransitions, hw::opcode_of(command.in), &Transition::opcode);
   const QpNumber qp{command.object()};
   QpRecord& record = *TRY(objects.qps.find(raw(qp)));
-  if (adapter.query_qp(qp).state != transition.from) return wrong_qp_state(*this, qp);
+  const QpStatus status = adapter.query_qp(qp);
+  if (status.state != transition.from) return wrong_qp_state(*this, qp);
+  if (status.draining)
+    return refuse(hw::Status::kBadQpState, "QP {:#x} is still draining", raw(qp));
+  const bool drains = transition.opcode == hw::Opcode::kRts2sqdQp;
+  const u32 op_mod = hw::MboxIn::OpMod::get(command.in);
+  if (drains) TRY(at_most("op_mod", op_mod, hw::kAnnounceDrain));
 
   const Service service = record.config.service;
   const u32 options = In::OptParamMask::get(command.in);
@@ -232,10 +245,17 @@ Checked<> Firmware::modify_qp(Exchange command) {
     return refuse(hw::Status::kBadParameter,
                   "optional parameters {:#x} do not belong to this transition", extra);
   }
+  follow_migration(record.context, status.migration);
+  const Migration before = migration_in(record.context);
   Context<Qpc> context = record.context;
   take_required(transition.opcode, service, context, In::Qpc::of(command.in));
   take_options(options, context, In::Qpc::of(command.in));
   TRY(check_qp_context(*this, transition.to, context));
+  TRY(check_migration(*this, before, options, context));
+  // The QP stays armed until the adapter has changed its path.
+  const bool migrates =
+      before == Migration::kArmed && migration_in(context) == Migration::kMigrated;
+  if (migrates) Qpc::PmState::set(context, hw::kPathArmed);
   const bool names_set =
       transition.from == QpState::kReset || (options & hw::kOptCounterSetId) != 0;
   if (const u32 set = Qpc::CounterSetId::get(context); names_set && set != 0) {
@@ -243,7 +263,8 @@ Checked<> Firmware::modify_qp(Exchange command) {
   }
 
   const bool is_roce = quirks.ethernet && is_connected_service(service);
-  if (is_roce && transition.to == QpState::kRtr) TRY(settle_roce_path(*this, qp, context));
+  if (is_roce && (transition.to == QpState::kRtr || (options & hw::kOptPrimaryPath) != 0))
+    TRY(settle_roce_path(*this, qp, context));
 
   if (transition.from == QpState::kReset) TRY(leave_reset(*this, qp, record, context));
   QpAttributes attributes = decode_attributes(context);
@@ -251,14 +272,19 @@ Checked<> Firmware::modify_qp(Exchange command) {
   if (!adapter.modify_qp(qp, transition.from, transition.to, attributes))
     return wrong_qp_state(*this, qp);
   record.context = context;
+  if ((options & hw::kOptAlternatePath) != 0)
+    adapter.load_alternate_path(qp, decode_path(Qpc::SecondaryAddressPath::of(context)));
+  if (migrates) adapter.migrate_qp(qp);
+  if (drains) adapter.drain_qp(qp, op_mod == hw::kAnnounceDrain);
   return {};
 }
 
 // 2ERR and 2RST apply in any state.
 Checked<> Firmware::stop_qp(Exchange command) {
   const QpNumber qp{command.object()};
-  const QpRecord& record = *TRY(objects.qps.find(raw(qp)));
+  QpRecord& record = *TRY(objects.qps.find(raw(qp)));
   const bool reset = hw::opcode_of(command.in) == hw::Opcode::k2rstQp;
+  if (reset) forget_alternate_path(record.context);
   adapter.modify_qp(qp, adapter.query_qp(qp).state, reset ? QpState::kReset : QpState::kError,
                     decode_attributes(record.context));
   return {};

@@ -29,8 +29,6 @@ const char* unready_state(QpState state) {
   return state == QpState::kInit ? "is still in INIT" : "does not exist, or is in RESET";
 }
 
-bool receives(QpState state) { return state >= QpState::kRtr && state <= QpState::kSqError; }
-
 u32 mtu_of(const Qp& qp) { return 1U << log_mtu_bytes(qp.attributes.mtu); }
 
 // Names where a connected QP sends to.

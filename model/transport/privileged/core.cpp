@@ -30,6 +30,7 @@ void EventOutbox::post(std::function<void(AdapterListener&)> event) {
 
 // A RoCE packet whose entry of the GID table has been emptied has no address to be sent from.
 void Core::transmit(const Qp& qp, Packet packet) const {
+  packet.migrated = qp.attributes.migration == Migration::kMigrated;
   if (!packet.is_plain_frame()) engine.network().transmit(port_of(qp), std::move(packet));
 }
 

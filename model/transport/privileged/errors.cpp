@@ -57,6 +57,7 @@ bool Supervisor::await_page(Qp& qp) {
 }
 
 void Supervisor::fail_send(Qp& qp) {
+  if (fail_over(qp)) return;
   if (await_page(qp)) return;
   std::optional<DaemonWire>& wire = notes_[qp.number].wire;
   const SendFailure failure =

@@ -35,6 +35,16 @@ void Requester::time_out() {
   }
 }
 
+// The QP has migrated. What is in flight on the old path goes again, with all of its retries.
+void Requester::take_new_path() {
+  Transmission& sent = transmission();
+  if (sent.failure == MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR) sent.failure = 0;
+  sent.retries = 0;
+  if (!is_reliable() || sent.phase != Phase::kOpen) return;
+  go_back(sent, head());
+  set_timer(std::nullopt);
+}
+
 // Returns kEmpty if a READ or atomic before `psn` is still without its reply, which then was lost.
 Step Requester::acknowledge_before(u32 psn) {
   while (head().psn() != psn) {

@@ -6,6 +6,11 @@
 
 namespace uhca::model {
 
+DaemonWire& Supervisor::wire_of(Qp& qp) {
+  std::optional<DaemonWire>& wire = notes_[qp.number].wire;
+  return wire ? *wire : wire.emplace(core_, routes_, qp, [this, &qp] { service(qp); });
+}
+
 // Takes the send queue's claim, from its holder if it is biased. If a running thread has it, this
 // stalls the queue and returns false.
 bool Supervisor::claim_sends(Qp& qp) {
@@ -38,15 +43,17 @@ void Supervisor::service(Qp& qp) {
   }
   if (state == QpState::kError || state == QpState::kSqError) {
     flush(qp);
-  } else if (state == QpState::kRts && qp.config.has_send_queue && claim_sends(qp)) {
+  } else if ((state == QpState::kRts || is_draining(qp)) && qp.config.has_send_queue &&
+             claim_sends(qp)) {
     run_sends(qp);
   }
 }
 
 void Supervisor::revisit(Qp& qp) {
   qp.stalled.store(false);
-  if (qp.state.load() == QpState::kReset) return;
-  if (qp.state.load() != QpState::kRts) return service(qp);
+  const QpState state = qp.state.load();
+  if (state == QpState::kReset) return;
+  if (state != QpState::kRts && state != QpState::kSqDrained) return service(qp);
   if (Allowance allowance = qp.strictness.allowance.load();
       qp.strict.load() && allowance.holds_back()) {
     const bool taken_over =
@@ -54,6 +61,7 @@ void Supervisor::revisit(Qp& qp) {
         qp.strictness.allowance.compare_exchange_strong(allowance, allowance.in_full());
     return taken_over ? service(qp) : stall(core_.worker, core_.state, qp);
   }
+  if (state == QpState::kSqDrained) return service(qp);
 
   const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
   const u32 signs = std::atomic_ref(qp.send.runs).load(std::memory_order_relaxed) << 16 | head;
@@ -67,18 +75,18 @@ void Supervisor::revisit(Qp& qp) {
 
 void Supervisor::run_sends(Qp& qp) {
   constexpr u32 kStepsPerTurn = 128;  // The event loop has its turn after this many.
-  std::optional<DaemonWire>& wire = notes_[qp.number].wire;
-  if (!wire) wire.emplace(core_, routes_, qp, [this, &qp] { service(qp); });
+  DaemonWire& wire = wire_of(qp);
   if (qp.config.service == Service::kRaw) return run_raw_sends(qp);
   if (page_faults_.holds_sends(qp)) return;
-  Requester requester(core_.worker, core_.state, qp, &*wire);
-  if (wire->take_expiry()) requester.time_out();
+  Requester requester(core_.worker, core_.state, qp, &wire);
+  if (wire.take_expiry()) requester.time_out();
   core_.worker.enter_afresh();
   const Halt halt = requester.run(kStepsPerTurn);
   core_.worker.leave();
   if (halt == Halt::kRefused) return fail_send(qp);
 
-  if (wire->transmission.phase == Transmission::Phase::kClosed) release_sends(qp);
+  if (wire.transmission.phase == Transmission::Phase::kClosed) release_sends(qp);
+  if (halt == Halt::kEmpty && wire.drain_end) end_drain(qp);
   if (halt == Halt::kNoReceive) stall(core_.worker, core_.state, qp);
   if (halt == Halt::kBusy) core_.engine.quiesce(core_.worker.rival);
   if (halt == Halt::kBusy || halt == Halt::kUnfinished)

@@ -40,10 +40,23 @@ class Supervisor {
   // Explains the loss of an unreliable message, unless that would repeat the last explanation.
   void note_drop(const Qp& qp, const std::string& cause);
 
+  // These three are in migration.cpp.
+  void load_alternate(const Qp& qp, const PortPath& alternate);
+  // Takes the MigReq bit of a packet for a QP that is not migrated. Returns false to drop it.
+  bool follow_peer(Qp& qp, u8 port, const Packet& packet);
+  void migrate(Qp& qp);  // The QP must be armed.
+
+  // These two are in drain.cpp. The QP has entered SQD, and no client is sending from it.
+  void start_drain(Qp& qp, bool announce);
+  bool is_draining(const Qp& qp) const;
+
  private:
   struct Notes {
     bool established = false;
     bool in_error = false;
+    bool refused_migration = false;
+    bool announces_drain = false;
+    PortPath alternate;
     u32 signs_of_life = 0;
     Clock::time_point last_trickle;
     std::string last_drop;
@@ -51,10 +64,13 @@ class Supervisor {
     OverdueWatch watch;
   };
 
+  DaemonWire& wire_of(Qp& qp);
   bool claim_sends(Qp& qp);
   static void release_sends(Qp& qp);
   void run_sends(Qp& qp);
   void run_raw_sends(Qp& qp);
+  bool fail_over(Qp& qp);
+  void end_drain(const Qp& qp);
 
   bool await_page(Qp& qp);
   void fail_send(Qp& qp);
