@@ -33,13 +33,13 @@ def perftest_rc():
 
 def perftest_other():
     variants = {
-        "send": ["-c UC", "-c UD", "-c XRC", "--use-srq", "-c UD --use-srq", "-e"],
-        "write": ["-c UC", "-c XRC"],
-        "read": ["-c XRC", "-e"],
-        "atomic": ["-c XRC", "-e"],
+        "send": ["-c UC", "-c UD", "-c XRC", "--use-srq", "-c UD --use-srq", "-e", "--odp"],
+        "write": ["-c UC", "-c XRC", "--odp"],
+        "read": ["-c XRC", "-e", "--odp"],
+        "atomic": ["-c XRC", "-e"],  # perftest refuses --odp here, whatever the device.
     }
     for operation, options in variants.items():
-        for option in [*options, "--odp"]:
+        for option in options:
             yield f"ib_{operation}_lat -n 20 {option}"
             yield f"ib_{operation}_bw -n 200 {option}"
 
