@@ -64,10 +64,6 @@ TEST_F(Provider, WhatIsNotSupportedIsNotAdvertised) {
   ibv_qp_init_attr attr{.send_cq = cq(), .recv_cq = cq(), .qp_type = IBV_QPT_RAW_PACKET};
   EXPECT_EQ(ibv_create_qp(pd_, &attr), nullptr);
   EXPECT_EQ(errno, EINVAL);  // Linux gives this on InfiniBand.
-
-  EXPECT_EQ(device_.orig_attr.device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG, 0U);
-  ibv_qp_attr alternate{};
-  EXPECT_EQ(ibv_modify_qp(pair().a.qp, &alternate, IBV_QP_ALT_PATH), EOPNOTSUPP);
 }
 
 TEST_F(Provider, ObjectsOfAnotherContextAreRefusedAndClosingItDestroysThem) {

@@ -14,6 +14,8 @@ verbs_test = executable('verbs_test',
     'neutral/extended_test.cpp',
     'neutral/threads_test.cpp',
     'neutral/handover_test.cpp',
+    'neutral/paths_test.cpp',
+    'neutral/drain_test.cpp',
   ),
   dependencies: fixture,
   override_options: unoptimised)

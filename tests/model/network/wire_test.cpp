@@ -14,9 +14,9 @@ auto fields_of(const Packet& p) {
   const Grh grh = p.grh.value_or(Grh{});
   return std::tuple(p.vl, p.sl, p.dlid, p.slid, p.grh.has_value(), grh.source, grh.destination,
                     grh.flow_label, grh.traffic_class, grh.hop_limit, p.transport, p.kind,
-                    p.solicited, p.ack_request, p.pkey, p.dest_qp, p.psn, p.qkey, p.source_qp,
-                    p.xrc_srq, p.address, p.rkey, p.dma_length, p.swap_or_add, p.compare,
-                    p.syndrome, p.msn, p.original, p.immediate, p.payload);
+                    p.solicited, p.migrated, p.ack_request, p.pkey, p.dest_qp, p.psn, p.qkey,
+                    p.source_qp, p.xrc_srq, p.address, p.rkey, p.dma_length, p.swap_or_add,
+                    p.compare, p.syndrome, p.msn, p.original, p.immediate, p.payload);
 }
 
 TEST(Codec, EveryOpcodeComesBackAsItWent) {
@@ -27,6 +27,14 @@ TEST(Codec, EveryOpcodeComesBackAsItWent) {
     EXPECT_EQ(frame.size(), wire_bytes(packet) + kVcrcBytes);
     EXPECT_TRUE(fields_of(decode(frame).value()) == fields_of(packet)) << packet.psn;
   }
+}
+
+TEST(Codec, MigReqIsSetUnlessTheSenderIsReadyToMigrate) {
+  Packet packet = every_opcode()[0];
+  EXPECT_EQ(encode(packet)[kLrhBytes + 1] & 0x40, 0x40);
+  packet.migrated = false;
+  EXPECT_EQ(encode(packet)[kLrhBytes + 1] & 0x40, 0);
+  EXPECT_FALSE(decode(encode(packet)).value().migrated);
 }
 
 TEST(Codec, TakesAKnownPacketWithItsCrcs) {

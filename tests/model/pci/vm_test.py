@@ -32,6 +32,8 @@ NOT_FOR_LINUX = (
     "*ThreadDomain*",
     # rdma-core 44's mlx5 provider crashes on destroying a QP from ibv_open_qp.
     "Xrc.*AnOpenedQp*",
+    # Linux has no command that takes a QP from RTS to SQD.
+    "Drain.*",
 )
 
 # VFIO pins its pages.

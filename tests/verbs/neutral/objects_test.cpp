@@ -106,12 +106,12 @@ TEST_F(States, EveryRequiredAttributeIsChecked) {
   }
 }
 
-TEST_F(States, ThereAreNoShortCutsAndNoDrain) {
+TEST_F(States, ThereAreNoShortCuts) {
   ibv_qp* qp = side().qp;
   auto [attr, mask] = step(qp, IBV_QPS_RTR, qp->qp_num);
   EXPECT_EQ(ibv_modify_qp(qp, &attr, mask), EINVAL);
-  connect(qp, qp->qp_num);
   EXPECT_EQ(move_to(qp, IBV_QPS_SQD), EINVAL);
+  connect(qp, qp->qp_num);
   EXPECT_EQ(query(qp).qp_state, IBV_QPS_RTS);
   must(move_to(qp, IBV_QPS_ERR));
   EXPECT_EQ(move_to(qp, IBV_QPS_RTS), EINVAL);

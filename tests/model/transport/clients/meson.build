@@ -30,6 +30,14 @@ foreach name, filter : {
     timeout: 600)
 endforeach
 
+rails_test = executable('rails_test', 'rails_test.cpp', 'rails_cm_test.cpp',
+  dependencies: [fixture, dependency('librdmacm')],
+  override_options: ['optimization=0', 'unity=on'])
+test('two rails', uhca,
+  args: ['run', '--sm', 'static', '--topology', files('../../network/topologies/two-rails.net'),
+    '--', rails_test],
+  env: {'UHCA': uhca.full_path()}, depends: [provider, shim], suite: 'fabric', timeout: 300)
+
 # The filter is inherited, so the first of these takes membarrier from the daemon and the clients.
 private_fabric = [uhca, 'run', '--sm', 'static', '--']
 foreach name, command : {
