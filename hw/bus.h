@@ -68,6 +68,10 @@ class Bus {
   // BAR 0, with values in host order. A client may use the clock and device memory.
   virtual u32 read32(u64 offset) = 0;
   virtual void write32(u64 offset, u32 value) = 0;
+  // Maps device memory for a program that stores to it by itself, until the bus is destroyed.
+  virtual Result<u8*> map_device_memory(u64 /*offset*/, u64 /*size*/) {
+    return fail(EOPNOTSUPP, "only a client can map device memory");
+  }
 };
 
 enum class BusKind : u32 { kVfio = 1, kModel = 2 };

@@ -13,7 +13,10 @@ bool is_for(const ipc::DirectVerbs& verbs, ibv_context* context) {
   return context != nullptr && verbs.drives(context->device);
 }
 bool is_for(const ipc::DirectVerbs& verbs, ibv_qp* qp) { return is_for(verbs, qp->context); }
-bool is_for(const ipc::DirectVerbs& verbs, ibv_qp_ex* qp) { return is_for(verbs, &qp->qp_base); }
+// perftest passes null for a QP that has no such calls, and libmlx5 does not look at it.
+bool is_for(const ipc::DirectVerbs& verbs, ibv_qp_ex* qp) {
+  return qp != nullptr && is_for(verbs, &qp->qp_base);
+}
 bool is_for(const ipc::DirectVerbs& verbs, void* devx_handle) {
   return verbs.has_made(devx_handle);
 }

@@ -16,6 +16,7 @@ using hw::Qpc;
 
 const char* service_name(hw::ServiceType service) {
   static constexpr std::array kNames{"RC", "UC", "UD", "XRC"};
+  if (service == hw::ServiceType::kDci) return "DCI";
   if (service == hw::ServiceType::kQp0) return "SMI";
   if (service == hw::ServiceType::kQp1) return "GSI";
   return raw(service) < kNames.size() ? kNames[raw(service)] : "other";
@@ -59,7 +60,8 @@ Result<Qp> describe_qp(hw::Device& device, u32 number) {
   if (source == hw::RqType::kRegular) {
     qp.receive_queue = work_queue(Qpc::LogRqSize::get(context), Qpc::SwRqCounter::get(context),
                                   Qpc::HwRqCounter::get(context));
-  } else if (source == hw::RqType::kSrq && service != hw::ServiceType::kXrc) {
+  } else if (source == hw::RqType::kSrq && service != hw::ServiceType::kXrc &&
+             service != hw::ServiceType::kDci) {
     qp.srq = Qpc::SrqnRmpnXrqn::get(context);
   }
   return qp;

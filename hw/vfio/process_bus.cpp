@@ -63,7 +63,7 @@ class VfioProcessBus final : public Bus {
 
   // What is still pinned stays so until the owner has destroyed the objects that may use it.
   ~VfioProcessBus() override {
-    for (const auto& [index, page] : bar_pages_) munmap(page, kPageSize);
+    for (const auto& [pages, start] : bar_pages_) munmap(start, pages.second * kPageSize);
   }
 
   Result<DmaRange> allocate(size_t size) override {
@@ -116,6 +116,12 @@ class VfioProcessBus final : public Bus {
     }
   }
 
+  Result<u8*> map_device_memory(u64 offset, u64 size) override {
+    const u64 first = offset / kPageSize;
+    const u64 end = align_up(offset + size, kPageSize) / kPageSize;
+    return TRY(bar_page(first, end - first)) + offset % kPageSize;
+  }
+
  private:
   Result<u64> pin(u64 address, u64 size, bool writable, u64 alignment, u64 phase) {
     const std::scoped_lock lock(mutex_);
@@ -150,15 +156,17 @@ class VfioProcessBus final : public Bus {
   }
 
   // Page by page, so that a stray store in a client cannot reach a page that it has no use for.
-  Result<u8*> bar_page(u64 index) {
+  Result<u8*> bar_page(u64 index, u64 count = 1) {
     const std::scoped_lock lock(mutex_);
-    if (const auto known = bar_pages_.find(index); known != bar_pages_.end()) return known->second;
-    if (index >= grant_.bar_size / kPageSize) return fail(EINVAL, "BAR 0 has no page {}", index);
-    void* page = mmap(nullptr, kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, device_.get(),
+    const auto known = bar_pages_.find({index, count});
+    if (known != bar_pages_.end()) return known->second;
+    if (index + count > grant_.bar_size / kPageSize)
+      return fail(EINVAL, "BAR 0 has no page {}", index + count - 1);
+    void* page = mmap(nullptr, count * kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, device_.get(),
                       grant_.bar_offset + index * kPageSize);
     if (page == MAP_FAILED && errno == EBADF) return descriptor_closed();
     if (page == MAP_FAILED) return fail_errno("mapping page {} of BAR 0", index);
-    return bar_pages_[index] = static_cast<u8*>(page);
+    return bar_pages_[{index, count}] = static_cast<u8*>(page);
   }
 
   const CheckedFd container_;
@@ -166,8 +174,8 @@ class VfioProcessBus final : public Bus {
   const VfioGrant grant_;
   std::mutex mutex_;
   RangeAllocator free_iovas_;
-  std::map<u64, u64> pinned_;  // sizes by IOVA
-  std::map<u64, u8*> bar_pages_;
+  std::map<u64, u64> pinned_;                     // sizes by IOVA
+  std::map<std::pair<u64, u64>, u8*> bar_pages_;  // by the first page and the count
 };
 
 }  // namespace

@@ -159,6 +159,13 @@ class ProcessBus final : public hw::Bus {
     if (u8* word = device_memory(offset)) store_be<u32>(word, value);
   }
 
+  Result<u8*> map_device_memory(u64 offset, u64 size) override {
+    offset -= kDeviceMemoryOffset;
+    if (offset >= kDeviceMemoryBytes || size > kDeviceMemoryBytes - offset)
+      return fail(EINVAL, "the range is not device memory");
+    return &adapter_.device_memory[offset];
+  }
+
   std::unique_ptr<hw::Inspector> inspect(hw::InspectedDriver& driver, u64 seed) {
     return make_inspector(attachment_, adapter_, driver, seed);
   }

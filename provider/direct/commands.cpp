@@ -1,5 +1,6 @@
 // DEVX: a program's own firmware commands. They go to the daemon as the driver's do, so it notes
 // what they make, and destroys what is left.
+#include "hw/layout/caps.h"
 #include "hw/layout/cq.h"
 #include "hw/layout/dct.h"
 #include "hw/layout/hca.h"
@@ -102,13 +103,26 @@ Result<> check_addresses(ConstBytes in) {
   return {};
 }
 
+// A program may leave room for only the first capabilities. It must not count on the card's page
+// faults unless the bus pages on demand, since the driver serves none.
+Result<> query_capabilities(Session& session, const Exchange& command) {
+  std::vector<u8> whole(std::max(hw::QueryHcaCapOut::kBytes, command.out.size()));
+  Result<> done = Exchange{command.in, whole}.run(session);
+  const bool general = hw::MboxIn::OpMod::get(command.in) >> 1 == raw(hw::CapabilityType::kGeneral);
+  if (general && !session.host().bus().can_follow())
+    hw::CmdHcaCap::Pg::set(hw::QueryHcaCapOut::Capability::of(whole), false);
+  std::copy_n(whole.begin(), command.out.size(), command.out.begin());
+  return done;
+}
+
 int general_cmd(ibv_context* context, const void* in, size_t in_bytes, void* out,
                 size_t out_bytes) {
   return run_direct(context, "devx_general_cmd", [&](Session& session) -> Result<> {
     const Exchange command = TRY(Exchange::of(in, in_bytes, out, out_bytes));
     if (!is_among(command.opcode(), kGeneralCommands))
       return fail(EOPNOTSUPP, "command {:#x} is not a supported query", raw(command.opcode()));
-    return command.run(session);
+    return command.opcode() == Opcode::kQueryHcaCap ? query_capabilities(session, command)
+                                                    : command.run(session);
   });
 }
 

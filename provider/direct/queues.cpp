@@ -69,13 +69,20 @@ ibv_qp* create_direct_qp(ibv_context* context, ibv_qp_init_attr_ex* attr,
 
 Result<> describe_objects(Session& session, const mlx5dv_obj& objects, u64 kinds) {
   TRY(check_mask("obj_type", kinds,
-                 MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ | MLX5DV_OBJ_AH | MLX5DV_OBJ_PD));
+                 MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ | MLX5DV_OBJ_SRQ | MLX5DV_OBJ_DM | MLX5DV_OBJ_AH |
+                     MLX5DV_OBJ_PD));
   if ((kinds & MLX5DV_OBJ_QP) != 0)
     TRY(object_of(session, objects.qp.in))->hand_to_program(*objects.qp.out);
   if ((kinds & MLX5DV_OBJ_CQ) != 0)
     TRY(object_of(session, objects.cq.in))->hand_to_program(*objects.cq.out);
   if ((kinds & MLX5DV_OBJ_SRQ) != 0)
     TRY(object_of(session, objects.srq.in))->hand_to_program(*objects.srq.out);
+  if ((kinds & MLX5DV_OBJ_DM) != 0) {
+    const Bytes memory = TRY(static_cast<DmHandle*>(objects.dm.in)->object->map());
+    objects.dm.out->buf = memory.data();
+    objects.dm.out->length = memory.size();
+    objects.dm.out->comp_mask = 0;
+  }
   if ((kinds & MLX5DV_OBJ_AH) != 0)
     *objects.ah.out = {.av = &static_cast<verbs::AddressHandle*>(objects.ah.in)->vector};
   if ((kinds & MLX5DV_OBJ_PD) != 0)

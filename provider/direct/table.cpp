@@ -44,10 +44,13 @@ ibv_context* open_device(ibv_device* device, mlx5dv_context_attr* attr) {
 
 // perftest stops if this fails for a device with Mellanox's number, so it works under --strict too.
 int query_device(ibv_context* context, mlx5dv_context* out) {
-  return run_verb(context, "mlx5dv_query_device", [&](Session& /*session*/) -> Result<> {
+  return run_verb(context, "mlx5dv_query_device", [&](Session& session) -> Result<> {
     out->version = 0;
     out->flags = MLX5DV_CONTEXT_FLAGS_CQE_V1;
-    out->comp_mask = 0;
+    // A DC target takes its receives from an SRQ, as an XRC target does.
+    out->comp_mask &= MLX5DV_CONTEXT_MASK_DC_ODP_CAPS;
+    if (out->comp_mask != 0)
+      out->dc_odp_caps = session.context().capabilities().device.xrc_odp_caps;
     return {};
   });
 }

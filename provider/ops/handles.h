@@ -38,6 +38,12 @@ struct XrcdHandle final : Handle, ibv_xrcd {
   std::unique_ptr<verbs::Xrcd> object;
 };
 
+struct DmHandle final : Handle, ibv_dm {
+  DmHandle() : Handle(Rank::kResource), ibv_dm{} {}
+
+  std::unique_ptr<verbs::DeviceMemory> object;
+};
+
 // ibv_cq is the start of ibv_cq_ex.
 struct CqHandle final : Handle, ibv_cq_ex {
   CqHandle() : Handle(Rank::kCq), ibv_cq_ex{} {}

@@ -30,12 +30,6 @@ struct MwHandle final : Handle, ibv_mw {
   std::unique_ptr<verbs::Mw> object;
 };
 
-struct DmHandle final : Handle, ibv_dm {
-  DmHandle() : Handle(Rank::kResource), ibv_dm{} {}
-
-  std::unique_ptr<verbs::DeviceMemory> object;
-};
-
 verbs::DeviceMemory& memory_of(ibv_dm* dm) { return *static_cast<DmHandle&>(*dm).object; }
 
 void inspect_deregistration(Session& session, const ibv_mr& mr) {

@@ -15,6 +15,11 @@ class DeviceMemory : public Usable {
   // The offset in BAR 0 of a part of this memory.
   Result<u64> locate(u64 offset, u64 length) const;
 
+  // Maps all of it, for a program that stores to it by itself.
+  Result<Bytes> map() const {
+    return Bytes(TRY(context_.bus().map_device_memory(start_, length_)), length_);
+  }
+
   Result<> write(u64 offset, ConstBytes data) const;
   Result<> read(u64 offset, Bytes data) const;
 
