@@ -171,6 +171,7 @@ struct alignas(128) Qp {
   alignas(64) std::array<AtomicResult, 1 << kLogMaxReadsInFlight> atomics;
   Strictness strictness;
   DynamicConnection dynamic;
+  u32 daemon_atomics;  // The daemon has executed this many atomics for the QP.
 
   // A DC responder has a number of its own, but goes by its target's.
   u32 public_number() const {

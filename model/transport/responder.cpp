@@ -371,8 +371,11 @@ class Responder {
     const u32 epoch = qp_.receive_epoch.load();
     AtomicResult result{.psn_plus_one = request_.psn + 1};
     STEP(modify(word, result.original));
+    // Atomics that came as packets may be unanswered with any number of messages between them, so
+    // they take the places in turn. One that comes by a call is the only one.
+    const u32 place = worker_.privileges() != nullptr ? qp_.daemon_atomics++ : 0;
     // It has happened, and must be on record before the request can come again.
-    while (worker_.copy(&qp_.atomics[before_.msn() % qp_.atomics.size()], &result, sizeof result) !=
+    while (worker_.copy(&qp_.atomics[place % qp_.atomics.size()], &result, sizeof result) !=
                Step::kDone ||
            worker_.store(qp_.sequence, after_) != Step::kDone) {
       worker_.renew();
