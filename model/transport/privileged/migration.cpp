@@ -48,7 +48,8 @@ bool Supervisor::follow_peer(Qp& qp, u8 port, const Packet& packet) {
     return true;
   if (attributes.migration == Migration::kRearm) {
     // A packet that is left over from before the last migration says nothing of the peer now.
-    if (!packet.migrated && port == attributes.port && packet.slid == attributes.path.dlid) {
+    if (!packet.migrated && port == attributes.port && packet.slid == attributes.path.dlid &&
+        pkeys_match(packet.pkey, core_.state.ports[port].pkeys[attributes.pkey_index])) {
       attributes.migration = Migration::kArmed;
       core_.engine.invalidate_caches();
     }
