@@ -5,6 +5,7 @@
 
 #include "provider/ops/ops.h"
 #include "verbs/datapath/send_batch.h"
+#include "verbs/keys/device_memory.h"
 #include "verbs/queues/qp.h"
 
 namespace uhca::provider {
