@@ -1,4 +1,6 @@
 // The SQD state. Linux's mlx5 driver has no way into it.
+#include <fcntl.h>
+
 #include "tests/support/fixture.h"
 
 namespace uhca::test {
@@ -50,6 +52,31 @@ TEST_F(Drain, LaterRequestsWaitForRtsWhileTheResponderWorks) {
       expect_message(b, id);
     }
   }
+}
+
+TEST_F(Drain, StopsAnXrcInitiatorButNotItsTarget) {
+  ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  ibv_xrcd* xrcd = own(ibv_open_xrcd(context_, &domain), ibv_close_xrcd);
+  ibv_srq_init_attr_ex shape{.attr = {4, 1},
+                             .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                          IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                             .srq_type = IBV_SRQT_XRC,
+                             .pd = pd_,
+                             .xrcd = xrcd,
+                             .cq = cq()};
+  u32 number = 0;
+  must(ibv_get_srq_num(own(ibv_create_srq_ex(context_, &shape), ibv_destroy_srq), &number));
+  const auto [a, b] = pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = xrcd});
+  for (ibv_qp* qp : {a.qp, b.qp}) {
+    must(drain(qp));
+    EXPECT_EQ(await_event(IBV_EVENT_SQ_DRAINED).element.qp, qp);
+  }
+  Request write(IBV_WR_RDMA_WRITE, {a.memory.put(0, pattern(100))});
+  must(write.at(b.memory).srq(number).post(a.qp));
+  EXPECT_TRUE(stays_empty(a.sends()));
+  must(move_to(a.qp, IBV_QPS_RTS));
+  await_success(a.sends());
+  EXPECT_EQ(b.memory.read(0, 100), pattern(100));
 }
 
 TEST_F(Drain, LastsUntilTheMessageInFlightHasCompleted) {
