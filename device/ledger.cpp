@@ -74,6 +74,7 @@ bool changes_nothing(ConstBytes in) {
     case kQueryHcaCap:
     case kQueryAdapter:
     case kQuerySpecialContexts:
+    case kQueryLag:
     case kQueryHcaVportContext:
     case kQueryHcaVportGid:
     case kQueryHcaVportPkey:

@@ -89,6 +89,7 @@ enum class Opcode : u16 {
   kDeallocTransportDomain = 0x817,
   kSetL2TableEntry = 0x829,
   kDeleteL2TableEntry = 0x82b,
+  kQueryLag = 0x842,
   kCreateTir = 0x900,
   kModifyTir = 0x901,
   kDestroyTir = 0x902,

@@ -7,8 +7,6 @@ namespace uhca::hw {
 
 enum class DctState : u8 { kActive = 0, kDraining = 1, kDrained = 2 };
 
-inline constexpr u8 kDctDrainedEvent = 0x1c;
-
 struct Dctc : Sized<0x40> {
   using State = Field<0x4, 4>;
   using UserIndex = Field<0x28, 24>;

@@ -23,6 +23,7 @@ enum class EventType : u8 {
   kSrqCatastrophic = 0x12,
   kLastWqeReached = 0x13,
   kSrqLimit = 0x14,
+  kDctDrained = 0x1c,
 };
 
 // The subtypes of kPortChange.

@@ -112,4 +112,8 @@ struct DeallocXrcdIn : Input<Opcode::kDeallocXrcd, 0x10> {
   using Xrcd = Field<0x48, 24>;
 };
 
+// This asks whether the card's ports are bonded.
+struct QueryLagOut : Sized<0x10> {};
+struct QueryLagIn : Input<Opcode::kQueryLag, 0x10, QueryLagOut> {};
+
 }  // namespace uhca::hw

@@ -54,7 +54,8 @@ constexpr std::array kObjectKinds{
 };
 
 constexpr std::array kGeneralCommands{Opcode::kNop, Opcode::kQueryHcaCap,
-                                      Opcode::kQuerySpecialContexts, Opcode::kQueryHcaVportContext};
+                                      Opcode::kQuerySpecialContexts, Opcode::kQueryLag,
+                                      Opcode::kQueryHcaVportContext};
 
 bool is_among(Opcode opcode, std::span<const Opcode> opcodes) {
   return std::ranges::find(opcodes, opcode) != opcodes.end();

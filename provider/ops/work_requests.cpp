@@ -106,8 +106,9 @@ void install_direct_calls(QpHandle& handle) {
   calls.wr_set_dc_addr = [](mlx5dv_qp_ex* qp, ibv_ah* ah, u32 target, u64 key) {
     kQpOf(qp).batch->set_dc_target(ah, target, key);
   };
-  calls.wr_set_dc_addr_stream = [](mlx5dv_qp_ex* qp, ibv_ah* ah, u32 target, u64 key, u16 stream) {
-    if (stream != 0) return kQpOf(qp).batch->refuse("a DC initiator has only stream 0");
+  // A card ignores the stream of an initiator that has none, and perftest counts on that.
+  calls.wr_set_dc_addr_stream = [](mlx5dv_qp_ex* qp, ibv_ah* ah, u32 target, u64 key,
+                                   u16 /*stream*/) {
     kQpOf(qp).batch->set_dc_target(ah, target, key);
   };
   calls.wr_raw_wqe = [](mlx5dv_qp_ex* qp, const void* wqe) {

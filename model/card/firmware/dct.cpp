@@ -72,8 +72,8 @@ Checked<> Firmware::drain_dct(Exchange command) {
   DctRecord& record = *TRY(objects.dcts.find(command.object()));
   adapter.dc_targets().drain(QpNumber{command.object()});
   Dctc::State::set(record.context, hw::DctState::kDrained);
-  events.post(EventEntry(static_cast<hw::EventType>(hw::kDctDrainedEvent))
-                  .with<hw::DctEvents::DctNumber>(command.object()));
+  events.post(
+      EventEntry(hw::EventType::kDctDrained).with<hw::DctEvents::DctNumber>(command.object()));
   return {};
 }
 

@@ -48,6 +48,7 @@ constexpr std::array kCommandRows{
     row<hw::NopIn>(&Firmware::accept, kEnabled | kRunning),
     row<hw::SetDriverVersionIn>(&Firmware::accept),
     row<hw::QuerySpecialContextsIn>(&Firmware::query_special_contexts),
+    row<hw::QueryLagIn>(&Firmware::accept),  // The ports are never bonded, which reads as zeros.
     row<hw::AllocUarIn>(&Firmware::alloc_uar),
     row<hw::DeallocUarIn>(&Firmware::dealloc_uar),
     row<hw::AllocPdIn>(&Firmware::alloc_pd),
@@ -238,12 +239,12 @@ Checked<> register_size(ConstBytes contents, size_t bytes) {
                 contents.size());
 }
 
-// A card with only the free-running clock is older than the field, and takes nothing but zero.
+// UCX asks every card for its default clock, even one that has only the free-running one.
 Checked<> check_timestamp_format(hw::Clocks clocks, u32 format) {
   using enum hw::TimestampFormat;
   return in_range("ts_format", format,
                   raw(clocks == hw::Clocks::kRealTime ? kDefault : kFreeRunning),
-                  raw(clocks == hw::Clocks::kFreeRunning ? kFreeRunning : kRealTime));
+                  raw(clocks == hw::Clocks::kFreeRunning ? kDefault : kRealTime));
 }
 
 Checked<RingPages> RingPages::read(ConstBytes list, u32 log_page_size, u32 page_offset, u64 bytes) {
