@@ -11,6 +11,7 @@ foreach name, layers : {
   'ipoib': [daemon],
   'storage': [srp],
   'daemon': [daemon, software_backend],
+  'wqe': [device, model],
 }
   test('replay_' + name,
     executable('fuzz_' + name, name + '.cpp',

@@ -18,7 +18,7 @@ HEADERS = sorted(path for path in (ROOT / "hw/layout").glob("*.h") if path.name 
 OURS = "".join(header.read_text() for header in HEADERS)
 MAILBOX = (ROOT / "hw/layout/mailbox.h").read_text()
 OBJECT_NUMBERS = {"Qpn", "Cqn", "Rmpn", "XrcSrqn", "MkeyIndex", "Pd", "Uar", "Xrcd"}
-OBJECT_NUMBERS |= {"TransportDomain", "Tisn", "Tirn", "Sqn", "Rqn", "Rqtn"}
+OBJECT_NUMBERS |= {"TransportDomain", "Tisn", "Tirn", "Sqn", "Rqn", "Rqtn", "Dctn"}
 
 # Linux repeats the common header in each command.
 STANDS_FOR = {"MboxIn": "DeallocPdIn", "MboxOut": "DeallocPdOut"}

@@ -298,8 +298,9 @@ void Qp::hand_to_program(mlx5dv_qp& out) {
   describe(*send_, out.sq);
   describe(*receive_, out.rq);
   out.dbrec = record_.as<u32>();
-  // The page is not write-combined, so there is no BlueFlame.
-  out.bf = {context_.uar().page_for_program() + hw::kUarSendDoorbell, 0};
+  // The page is not write-combined, so there is no BlueFlame. The model's owner has no such page.
+  u8* page = context_.uar().page_for_program();
+  out.bf = {page != nullptr ? page + hw::kUarSendDoorbell : nullptr, 0};
   out.comp_mask = 0;
   if (send_->depth() != 0) context_.uar().hand_to_program(number());
 }

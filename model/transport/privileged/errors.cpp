@@ -29,6 +29,15 @@ void count_failed_send(AdapterState& adapter, const Qp& qp, u8 syndrome) {
   }
 }
 
+// A doorbell record that announces more than the ring holds does not say where the WQEs end. The
+// flush then stops at the first blank one.
+bool announces_too_much(Core& core, const Qp& qp) {
+  const AnyRing ring = send_ring(core.state, qp);
+  u32 posted = 0;
+  return ring.read_counter(core.worker, posted) != Step::kDone ||
+         static_cast<u16>(posted - qp.send.head) > ring.mask + 1;
+}
+
 }  // namespace
 
 // Afterwards no client is sending from the QP or delivering to it.
@@ -167,7 +176,7 @@ bool Supervisor::flush_sends(Qp& qp) {
       Wqe wqe;
       const Step fetched = fetch_wqe(core_.worker, core_.state, qp, qp.send.head, wqe);
       if (fetched != Step::kDone) return fetched == Step::kRefused ? Step::kEmpty : fetched;
-      if (wqe.size() == 0) return Step::kEmpty;
+      if (wqe.size() == 0 && announces_too_much(core_, qp)) return Step::kEmpty;
       return retire(core_.worker, core_.state, qp, wqe, qp.send.delivered, 0,
                     MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
     });

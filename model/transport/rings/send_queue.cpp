@@ -21,8 +21,15 @@ Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 co
   STEP(ring.view(worker, counter, scratch, wqe.bytes));
   const u32 blocks = wqe.blocks();
   const bool wraps = (counter & ring.mask) + blocks > ring.mask + 1;
-  if (blocks <= 1 || (wqe.bytes != scratch.data() && !wraps)) [[likely]]
+  if (blocks <= 1) [[likely]]
     return Step::kDone;
+  if (blocks > std::min<u32>(static_cast<u16>(posted - counter), ring.mask + 1)) [[unlikely]] {
+    std::memmove(scratch.data(), wqe.bytes, MLX5_SEND_WQE_BB);
+    scratch[offsetof(mlx5_wqe_ctrl_seg, qpn_ds) + 3] = 0;
+    wqe.bytes = scratch.data();
+    return Step::kDone;
+  }
+  if (wqe.bytes != scratch.data() && !wraps) return Step::kDone;
 
   for (u32 index = 0; index < blocks; ++index) {
     const Bytes block = scratch.subspan(index * MLX5_SEND_WQE_BB, MLX5_SEND_WQE_BB);

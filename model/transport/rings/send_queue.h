@@ -110,7 +110,9 @@ struct Wqe {
   UHCA_INLINE const mlx5_wqe_ctrl_seg& control() const { return at<mlx5_wqe_ctrl_seg>(0); }
 };
 
-// Returns kEmpty if the queue has nothing at `counter`.
+// Returns kEmpty if the queue has nothing at `counter`. A WQE that is longer than the ring, or than
+// what the doorbell record announces, comes back with a size of zero. It then fails as one block,
+// so the head never passes the record.
 Step fetch_wqe(Worker& worker, const AdapterState& adapter, const Qp& qp, u16 counter, Wqe& wqe);
 
 // Describes the completion of the WQE at the head.

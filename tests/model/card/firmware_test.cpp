@@ -2,10 +2,12 @@
 #include "hw/control/command_queue.h"
 #include "hw/control/firmware_pages.h"
 #include "hw/layout/caps.h"
+#include "hw/layout/dct.h"
 #include "hw/layout/key.h"
 #include "hw/layout/mailbox.h"
 #include "hw/layout/port.h"
 #include "hw/layout/q_counter.h"
+#include "hw/layout/srq.h"
 #include "tests/hw/rig.h"
 
 namespace uhca::hw {
@@ -200,7 +202,7 @@ TEST_F(Firmware, ChecksWhatACqNames) {
 }
 
 TEST_F(Firmware, ChecksWhatAQpNames) {
-  EXPECT_EQ(qp_with<Qpc::St>(5), Status::kBadParameter);
+  EXPECT_EQ(qp_with<Qpc::St>(4), Status::kBadParameter);
   EXPECT_EQ(qp_with<Qpc::Pd>(pd + 1), Status::kBadResource);
   EXPECT_EQ(qp_with<Qpc::CqnSnd>(cq + 1), Status::kBadResource);
   EXPECT_EQ(qp_with<Qpc::RqType>(raw(RqType::kSrq)), Status::kBadResource);
@@ -208,6 +210,12 @@ TEST_F(Firmware, ChecksWhatAQpNames) {
   EXPECT_EQ(qp_with<Qpc::CsReq>(kScatterRequest64), Status::kBadParameter);
   // None of the failures left a reference behind.
   EXPECT_EQ(status_of(Command<DeallocPdIn>().set<DeallocPdIn::Pd>(pd)), Status::kOk);
+}
+
+TEST_F(Firmware, TakesTheDefaultClockButNotOneThatItLacks) {
+  ASSERT_EQ(device->info().qp_clocks, Clocks::kFreeRunning);
+  EXPECT_EQ(qp_with<Qpc::TsFormat>(raw(TimestampFormat::kDefault)), Status::kOk);
+  EXPECT_EQ(qp_with<Qpc::TsFormat>(raw(TimestampFormat::kRealTime)), Status::kBadParameter);
 }
 
 TEST_F(Firmware, KeepsWhatIsInUse) {
@@ -340,6 +348,89 @@ TEST_F(Firmware, ChecksPortsAndRegisters) {
   access.set<AccessRegisterIn::OpMod>(RegisterAccess::kRead)
       .set<AccessRegisterIn::RegisterId>(0x1234);
   EXPECT_TRUE(fails_with(access.run(*device, 16), EINVAL, "bad parameter"));
+}
+
+class DcTarget : public Firmware {
+ protected:
+  void SetUp() override {
+    Firmware::SetUp();
+    Command<CreateRmpIn> create(sizeof(u64));
+    const Bytes context = create.section<CreateRmpIn::Ctx>();
+    Rmpc::State::set(context, kRmpReady);
+    Wq::Pd::set(Rmpc::Wq::of(context), pd);
+    Wq::LogWqStride::set(Rmpc::Wq::of(context), 5);
+    Wq::DbrAddr::set(Rmpc::Wq::of(context), memory.iova() + kPageSize + 128);
+    store_be<u64>(create.tail().data(), raw(memory.iova()));
+    srq = CreateRmpOut::Rmpn::get(must(create.run(*device)));
+  }
+
+  template <class F>
+  Command<CreateDctIn> target_with(u64 value) {
+    Command<CreateDctIn> create;
+    const Bytes context = create.section<CreateDctIn::DctContextEntry>();
+    Dctc::Pd::set(context, pd);
+    Dctc::Cqn::set(context, cq);
+    Dctc::SrqnXrqn::set(context, srq);
+    Dctc::Port::set(context, 1);
+    Dctc::Mtu::set(context, 3);
+    F::set(context, value);
+    return create;
+  }
+
+  u32 create_target() {
+    return CreateDctOut::Dctn::get(must(target_with<Dctc::DcAccessKey>(7).run(*device)));
+  }
+
+  template <class F>
+  u32 field_of(u32 target) {
+    return F::get(
+        QueryDctOut::DctContextEntry::of(must(Command<QueryDctIn>().about(target).run(*device))));
+  }
+
+  u32 srq = 0;
+};
+
+TEST_F(DcTarget, IsCheckedForWhatItNames) {
+  EXPECT_EQ(status_of(target_with<Dctc::SrqnXrqn>(srq + 1)), Status::kBadResource);
+  EXPECT_EQ(status_of(target_with<Dctc::Cqn>(cq + 1)), Status::kBadResource);
+  EXPECT_EQ(status_of(target_with<Dctc::Port>(2)), Status::kBadParameter);
+  EXPECT_EQ(status_of(target_with<Dctc::Mtu>(0)), Status::kBadParameter);
+  // None of the failures left a reference behind.
+  EXPECT_EQ(status_of(Command<DestroyCqIn>().about(cq)), Status::kOk);
+}
+
+TEST_F(DcTarget, MustDrainBeforeItIsDestroyed) {
+  const u32 target = create_target();
+  EXPECT_EQ(status_of(Command<DestroyQpIn>().about(target)), Status::kBadResource);
+  EXPECT_EQ(status_of(Command<DestroyDctIn>().about(target)), Status::kBadResourceState);
+  EXPECT_EQ(field_of<Dctc::State>(target), raw(DctState::kActive));
+  EXPECT_EQ(status_of(Command<DrainDctIn>().about(target)), Status::kOk);
+  EXPECT_EQ(field_of<Dctc::State>(target), raw(DctState::kDrained));
+  EXPECT_EQ(status_of(Command<DestroyRmpIn>().about(srq)), Status::kBadResourceState);
+  EXPECT_EQ(status_of(Command<DestroyDctIn>().about(target)), Status::kOk);
+  EXPECT_EQ(status_of(Command<DrainDctIn>().about(target)), Status::kBadResource);
+  EXPECT_EQ(status_of(Command<DestroyRmpIn>().about(srq)), Status::kOk);
+}
+
+TEST_F(DcTarget, CountsThePacketsThatHaveAnotherKey) {
+  const u32 target = create_target();
+  const u32 qp = create_qp(ServiceType::kDci);
+  ASSERT_EQ(status_of(transition<Rst2initQpIn>(qp)), Status::kOk);
+  ASSERT_EQ(status_of(transition<Init2rtrQpIn>(qp)), Status::kOk);
+  ASSERT_EQ(status_of(transition<Rtr2rtsQpIn>(qp)), Status::kOk);
+  const Reply port = must(Command<QueryHcaVportContextIn>().run(*device));
+  EXPECT_EQ(field_of<Dctc::DcAccessKeyViolationCount>(target), 0U);
+
+  // This posts an empty SEND with the key 8. The QP has no timeout, so it sends that once.
+  u8* const ring = memory.bytes().data();
+  store_be<u64>(ring, u64{0x0a} << 32 | qp << 8 | 2);
+  store_be<u64>(ring + 16, 8);
+  store_be<u64>(ring + 24,
+                u64{target} << 32 |
+                    HcaVportContext::Lid::get(QueryHcaVportContextOut::HcaVportContext::of(port)));
+  store_be<u32>(ring + kPageSize + 64 + 4, 1);
+  must(bus->map_uar(uar)).trap->write64(kUarSendDoorbell, big_endian(u64{qp} << 8));
+  EXPECT_TRUE(eventually([&] { return field_of<Dctc::DcAccessKeyViolationCount>(target) == 1; }));
 }
 
 }  // namespace

@@ -23,7 +23,10 @@ inline std::vector<Packet> every_opcode() {
     if (!has.valid) continue;
     if (packet.psn % 2 != 0) packet.grh = Grh{{0xfe, 0x80, 1}, {0xfe, 0x80, 2}, 0xabcde, 7, 9};
     if (has.datagram) packet.qkey = 0x11223344;
-    if (has.datagram) packet.source_qp = QpNumber{0x654321};
+    if (has.datagram || has.dynamic) packet.source_qp = QpNumber{0x654321};
+    if (has.dynamic) packet.access_key = 0x1112131415161718;
+    if (has.dynamic) packet.connection = 0x2122232425262728;
+    if (has.dynamic) packet.head_psn = 0x313233;
     if (has.xrc) packet.xrc_srq = SrqNumber{0x778899};
     if (has.rdma || has.atomic) packet.address = 0x0102030405060708;
     if (has.rdma || has.atomic) packet.rkey = 0xcafe;

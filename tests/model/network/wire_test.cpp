@@ -16,12 +16,13 @@ auto fields_of(const Packet& p) {
                     grh.flow_label, grh.traffic_class, grh.hop_limit, p.transport, p.kind,
                     p.solicited, p.migrated, p.ack_request, p.pkey, p.dest_qp, p.psn, p.qkey,
                     p.source_qp, p.xrc_srq, p.address, p.rkey, p.dma_length, p.swap_or_add,
-                    p.compare, p.syndrome, p.msn, p.original, p.immediate, p.payload);
+                    p.compare, p.syndrome, p.msn, p.original, p.immediate, p.access_key,
+                    p.connection, p.head_psn, p.payload);
 }
 
 TEST(Codec, EveryOpcodeComesBackAsItWent) {
   const std::vector<Packet> packets = every_opcode();
-  EXPECT_EQ(packets.size(), 23U + 12 + 2 + 23);
+  EXPECT_EQ(packets.size(), 23U + 12 + 2 + 23 + 23);
   for (const Packet& packet : packets) {
     const std::vector<u8> frame = encode(packet);
     EXPECT_EQ(frame.size(), wire_bytes(packet) + kVcrcBytes);

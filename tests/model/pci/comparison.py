@@ -72,9 +72,17 @@ EXPLAINED = {
 }
 
 
+def without_dct_drained(mask: str) -> str:
+    """Linux takes that event, where we poll with QUERY_DCT. The trace drops a mask's last zeros."""
+    events = int(mask[:16].ljust(16, "0"), 16) & ~(1 << 0x1C)
+    return f"{events:016x}"[: len(mask)] + mask[16:]
+
+
 def parse(line: str) -> tuple[str, dict[str, str]]:
     name, *words = line.partition(" ->")[0].split()
     fields = dict(word.split("=") for word in words)
+    if mask := fields.get("event_bitmask"):
+        fields["event_bitmask"] = without_dct_drained(mask)
     key = " ".join([name, *(fields[kind] for kind in KINDS if kind in fields)])
     return key, {
         field: "set" if NUMBERS.fullmatch(field) else value for field, value in fields.items()

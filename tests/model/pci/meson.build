@@ -7,7 +7,7 @@ rdma_core_vfio = executable('rdma_core_vfio', 'rdma_core_vfio.cpp',
   dependencies: [ibverbs, dependency('libmlx5')])
 
 guest_scripts = {
-  'vm': ['vm_test.py', test_programs + [verbs_test, portable_test, rc_peer, tour, manual]],
+  'vm': ['vm_test.py', test_programs + [verbs_test, direct_test, portable_test, rc_peer, tour, manual]],
   'commands beside Linux': ['comparison_test.py', [tour, rdma_core_vfio]],
   'Linux on each profile': ['profiles_test.py', []],
   'IPoIB beside Linux': ['ipoib_test.py', []],

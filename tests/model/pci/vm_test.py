@@ -23,6 +23,7 @@ from harness import BUILD, built, find, free_port, install, public_directory
 
 TESTS = Path(__file__).resolve().parents[2]
 UHCA = built("uhca")
+DIRECT_TEST = built("direct_test")
 RC_PEER = built("rc_peer")
 TOUR = built("tour")
 
@@ -94,8 +95,9 @@ class EitherDriver:
         self.assertIn("PORT_ACTIVE", self.guest.on("host1", "ibv_devinfo"))
         self.assertIn("SMINFO_MASTER", self.guest.on("host1", "sminfo"))
 
-    def test_rc_traffic_with_our_driver_outside(self):
-        outside = self.guest.outside(RC_PEER)
+    def trade_with_outside(self, program, arguments=""):
+        """Runs it in the guest and on our driver outside. Returns what else the latter said."""
+        outside = self.guest.outside(f"{program} {arguments}")
         said = []
 
         def pass_inwards():
@@ -113,11 +115,15 @@ class EitherDriver:
                 print(line, end="", file=outside.stdin, flush=True)
 
         try:
-            self.guest.run(f"'{RC_PEER}'", on_line=pass_outwards)
+            self.guest.run(f"'{program}' {arguments}", on_line=pass_outwards)
         finally:
             outside.stdin.close()
         inwards.join()
-        self.assertEqual((outside.wait(), said), (0, []))
+        self.assertEqual(outside.wait(), 0, said)
+        return "".join(said)
+
+    def test_rc_traffic_with_our_driver_outside(self):
+        self.assertEqual(self.trade_with_outside(RC_PEER), "")
 
     def test_stock_pingpong_with_our_driver_outside(self):
         command = f"ibv_rc_pingpong -c -n 20 -p {free_port()}"
@@ -166,6 +172,23 @@ class Linux(EitherDriver, unittest.TestCase):
 
     def test_perftest_on_demand(self):
         self.pair("ib_write_bw -F -n 20 -t 8 --odp", r"#bytes.*\n +65536 +20 ")
+
+    def test_dc_with_rdma_core_s_provider(self):
+        # The kernel rightly logs the mistakes that these tests make on purpose.
+        self.guest.run("dmesg -x --read-clear >>/tmp/kernel-log")
+        output = self.guest.run(f"'{DIRECT_TEST}' --gtest_filter='Dc.*' && dmesg --clear")
+        self.assertGreater(int(find(r"PASSED +\] (\d+)", output)), 10)
+
+    def test_dc_traffic_with_our_driver_outside(self):
+        said = self.trade_with_outside(DIRECT_TEST, "--gtest_filter=DcWithAGuest.*")
+        self.assertIn("PASSED  ] 1 test", said)
+
+    def test_dc_perftest_with_our_driver_outside(self):
+        for operation in ("send", "read"):
+            command = f"ib_{operation}_bw -c DC -b -F -n 20 -t 8 -p {free_port()}"
+            outside = self.guest.outside(command)
+            self.assertRegex(self.guest.run(f"await {command} 10.0.2.2"), r"\n +65536 +20 ")
+            self.assertRegex(outside.communicate()[0], r"\n +65536 +20 ")
 
     def test_rping_between_linux_s_cm_and_ours(self):
         self.raise_ib0()

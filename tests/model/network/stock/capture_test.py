@@ -35,14 +35,15 @@ class Captures(Case):
             self.home / "fabric.pcap", "bth.opcode", "bth.psn", "lrh.pktlen", "bth.padcnt", *known
         )
         reliable = [*range(21), 22, 23]
-        opcodes = [*reliable, *range(32, 44), 100, 101, *(160 + kind for kind in reliable)]
+        opcodes = [*reliable, *range(32, 44), 100, 101]
+        opcodes += [transport + kind for transport in (160, 192) for kind in reliable]
         self.assertEqual([int(packet["bth.opcode"]) for packet in packets], opcodes)
         for psn, (opcode, packet) in enumerate(zip(opcodes, packets, strict=True)):
             self.assertEqual(int(packet["bth.psn"]), psn)
             self.assertEqual(4 * int(packet["lrh.pktlen"]) + 2, int(packet["length"]))
             bare = opcode % 32 in {12, 17, 18, 19, 20}
             self.assertEqual(int(packet["bth.padcnt"]), 0 if bare else -psn % 4)
-            # Wireshark 4.0 does not know XRC's extended headers.
+            # Wireshark 4.0 knows the extended headers of neither XRC nor our DC.
             for name, (value, kinds) in known.items() if opcode < 160 else ():
                 self.assertEqual(
                     packet[name], value if opcode % 32 in kinds else "", (opcode, name)
