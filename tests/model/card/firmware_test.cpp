@@ -418,16 +418,13 @@ TEST_F(DcTarget, CountsThePacketsThatHaveAnotherKey) {
   ASSERT_EQ(status_of(transition<Rst2initQpIn>(qp)), Status::kOk);
   ASSERT_EQ(status_of(transition<Init2rtrQpIn>(qp)), Status::kOk);
   ASSERT_EQ(status_of(transition<Rtr2rtsQpIn>(qp)), Status::kOk);
-  const Reply port = must(Command<QueryHcaVportContextIn>().run(*device));
   EXPECT_EQ(field_of<Dctc::DcAccessKeyViolationCount>(target), 0U);
 
   // This posts an empty SEND with the key 8. The QP has no timeout, so it sends that once.
   u8* const ring = memory.bytes().data();
   store_be<u64>(ring, u64{0x0a} << 32 | qp << 8 | 2);
   store_be<u64>(ring + 16, 8);
-  store_be<u64>(ring + 24,
-                u64{target} << 32 |
-                    HcaVportContext::Lid::get(QueryHcaVportContextOut::HcaVportContext::of(port)));
+  store_be<u64>(ring + 24, u64{target} << 32 | raw(fabric->host_port({host(), 1}).lid));
   store_be<u32>(ring + kPageSize + 64 + 4, 1);
   must(bus->map_uar(uar)).trap->write64(kUarSendDoorbell, big_endian(u64{qp} << 8));
   EXPECT_TRUE(eventually([&] { return field_of<Dctc::DcAccessKeyViolationCount>(target) == 1; }));
