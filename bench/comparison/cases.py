@@ -68,6 +68,19 @@ def ucx_over_verbs(ordinary: Fabric) -> list[Case]:
     return cases
 
 
+def ucx_over_direct_verbs(fabric: Fabric, delayed: Fabric) -> list[Case]:
+    """The daemon serves both a doorbell that is a plain store and a path that has a delay."""
+    verbs = "rc_verbs,ud_verbs"
+    ours = measure(fabric.ucx, "tag_lat", 8, "rc_mlx5,ud_mlx5", count="2000")
+    packets = measure(delayed.ucx, "tag_lat", 8, verbs, count="2000")
+    whole = measure(fabric.ucx, "tag_lat", 8, verbs)
+    name = "UCX rc_mlx5 tag_lat 8 B"
+    return [
+        Case(name, ours, "rc_verbs, as packets", packets, True, 4.0),
+        Case(f"{name}, beside rc_verbs", ours, "rc_verbs", whole, True, None),
+    ]
+
+
 def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
     """Both fabrics have their default MTUs. A datagram on Ethernet always brings its receiver a
     GRH, so those on InfiniBand have one too."""

@@ -148,10 +148,10 @@ class Fabric:
             run_pair(command, self.environment(0), self.environment(1), wrapper)
             return len(trace.readlines())
 
-    def ucx(self, test: str, size: int, transports: str = "sm") -> float:
+    def ucx(self, test: str, size: int, transports: str = "sm", count: str = "") -> float:
         latency = test.endswith("_lat")
         command = ["ucx_perftest", "-f", "-t", test, "-s", str(size), "-w", "1000"]
-        command += ["-n", iterations(size, latency)]
+        command += ["-n", count or iterations(size, latency)]
         ends = [self.outside if transports == "sm" else self.environment(end) for end in (0, 1)]
         client, server = ({**end, "UCX_TLS": transports} for end in ends)
         row = run_pair(command, client, server, user=self.user)

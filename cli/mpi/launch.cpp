@@ -54,8 +54,9 @@ Words prepare_open_mpi(const MpiLaunch& launch, const MpiJob& job) {
            {"OMPI_MCA_pml_ucx_devices", "any"},
            {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
            {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}});
-  // The UCX that comes with Open MPI 5 may otherwise fence a small put by a READ with no valid key.
-  if (is_prrte) suggest({{"UCX_FENCE_MODE", "weak"}});
+  // The UCX that comes with Open MPI 5 fences a small put by a READ. Only DEVX gives it a valid key
+  // for that, and a strict process has no DEVX.
+  if (is_prrte && launch.is_strict) suggest({{"UCX_FENCE_MODE", "weak"}});
   // Each daemon believes that it has a machine to itself. It would bind its rank to the first core,
   // and let it spin there.
   suggest({{prefix + (is_prrte ? "hwloc_default" : "hwloc_base") + "_binding_policy", "none"}});

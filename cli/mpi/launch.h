@@ -12,6 +12,7 @@ struct MpiLaunch {
   u32 ranks = 0;
   bool has_namespaces = false;  // Each host has a network namespace of its own.
   bool is_ethernet = false;
+  bool is_strict = false;
 
   // Sets the MPI's variables in this process's environment, and returns the launcher's command
   // line. The launcher is to run on a host of the fabric.

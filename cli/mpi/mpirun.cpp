@@ -90,6 +90,8 @@ class MpirunCommand final : public Command {
     hosts.resize(ranks);
     MpiLaunch launch{launcher, launcher_options_, ranks};
     TRY(place_all(*fabric, hosts, launch));
+    launch.is_strict =
+        TRY(run_options_.strictness(TRY(fabric->place(hosts[0])).strict)).has_value();
     if (!launch.has_namespaces) warn_if_static(*fabric, program_[0]);
 
     const MpiJob job = TRY(MpiJob::create(hosts, program_));

@@ -38,12 +38,17 @@ void RunOptions::declare(Parser& parser) {
   strict.declare(parser);
 }
 
+Result<std::optional<ipc::StrictSettings>> RunOptions::strictness(
+    const std::optional<ipc::StrictSettings>& of_fabric) const {
+  const auto inherited = TRY(ipc::StrictSettings::from_environment());
+  return strict.resolve(inherited ? inherited : of_fabric);
+}
+
 Result<int> RunOptions::run(const FabricHandle& fabric, const std::string& node,
                             const std::vector<std::string>& program, Parent parent) const {
-  const auto inherited = TRY(ipc::StrictSettings::from_environment());
   auto placement = TRY(fabric.place(node));
   std::vector<daemon::Variable>& environment = placement.environment;
-  const auto settings = TRY(strict.resolve(inherited ? inherited : placement.strict));
+  const auto settings = TRY(strictness(placement.strict));
   add_variables(settings, environment);
   if (is_routed) environment.push_back({ipc::kRoutedVariable, "1"});
   std::optional<ipc::Channel> capture;

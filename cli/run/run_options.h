@@ -19,6 +19,10 @@ struct RunOptions {
 
   void declare(Parser& parser);
 
+  // `of_fabric` has the settings with which the fabric was started.
+  Result<std::optional<ipc::StrictSettings>> strictness(
+      const std::optional<ipc::StrictSettings>& of_fabric) const;
+
   // Returns waitpid's status. An empty `node` means the first.
   Result<int> run(const FabricHandle& fabric, const std::string& node,
                   const std::vector<std::string>& program, Parent parent) const;

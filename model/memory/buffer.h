@@ -14,6 +14,7 @@ struct Buffer {
   const mlx5_wqe_data_seg* segments = nullptr;
   u8* bytes = nullptr;
   u32 count = 0;
+  u16 header = 0;         // This many plain bytes come before the segments.
   bool followed = false;  // check_buffer() has met memory that may not be mapped.
   Accessor accessor;
 
@@ -28,6 +29,11 @@ inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size
     extent = local_extent(buffer.bytes + offset, size);
     return Step::kDone;
   }
+  if (offset < buffer.header) [[unlikely]] {
+    extent = local_extent(buffer.bytes + offset, std::min(buffer.header - offset, size));
+    return Step::kDone;
+  }
+  offset -= buffer.header;
   for (const mlx5_wqe_data_seg& segment : std::span(buffer.segments, buffer.count)) {
     const u32 length = segment_size(segment);
     if (offset < length) {

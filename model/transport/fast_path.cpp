@@ -122,7 +122,7 @@ class PlainMessage {
     if (length_ == 0 || wraps) [[unlikely]]
       return Step::kRefused;
     if (wqe_.is_inline(kLayout.data)) {
-      data_ = wqe_.inline_bytes(kLayout.data, length_);
+      data_ = wqe_.sole_inline_bytes(kLayout.data, length_);
       return data_ != nullptr && !kReads ? Step::kDone : Step::kRefused;
     }
     if (wqe_.size() != kLayout.data + sizeof(mlx5_wqe_data_seg)) [[unlikely]]

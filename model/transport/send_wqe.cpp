@@ -34,7 +34,10 @@ bool decode_data(SendWqe& wqe, u32 offset, u64& length) {
   if (size > offset && wqe.is_inline(offset)) {
     length = wqe.first_length(offset);
     wqe.data = Buffer::of(wqe.inline_bytes(offset, length));
-    return wqe.data.bytes != nullptr && !has_reply_data(wqe.request.operation);
+    if (wqe.data.bytes == nullptr || has_reply_data(wqe.request.operation)) return false;
+    offset += align_up(sizeof(mlx5_wqe_inl_data_seg) + length, sizeof(mlx5_wqe_data_seg));
+    if (offset >= size) return true;
+    wqe.data.header = length;
   }
   wqe.data.segments = &wqe.at<mlx5_wqe_data_seg>(offset);
   wqe.data.count = (size - offset) / sizeof(mlx5_wqe_data_seg);

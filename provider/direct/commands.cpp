@@ -27,6 +27,7 @@ namespace {
 
 constexpr std::array kQpChanges{Opcode::kRst2initQp, Opcode::kInit2initQp, Opcode::kInit2rtrQp,
                                 Opcode::kRtr2rtsQp,  Opcode::kRts2rtsQp,   Opcode::kSqerr2rtsQp,
+                                Opcode::kRts2sqdQp,  Opcode::kSqd2sqdQp,   Opcode::kSqdRtsQp,
                                 Opcode::k2errQp,     Opcode::k2rstQp};
 constexpr std::array kRmpChanges{Opcode::kModifyRmp};
 constexpr std::array kCqChanges{Opcode::kModifyCq};

@@ -26,6 +26,7 @@ from harness import (
 # each of its two windows, each rank puts and gets as much.
 ALLTOALL_BYTES = 8 * 6 * 65536
 ONE_SIDED_BYTES = 8 * 2 * 2 * 65536
+MLX5_TRANSPORTS = ("rc_mlx5,ud_mlx5", "ud_mlx5", "dc_mlx5")
 
 
 class MpiCase(Tidy):
@@ -150,21 +151,45 @@ class DebianMpi(AnyMpi):
         self.assert_nothing_left()
 
 
-def compile_check(case, *compiler):
-    program = case.enterClassContext(public_directory()) / "mpi_check"
-    source = SOURCE / "tests/cli/mpi_check.cpp"
+class AnyOpenMpi:
+    """A subclass also has `shmem_check`."""
+
+    def test_eight_ranks_on_each_mlx5_transport(self):
+        self.up("--topology", "fat-tree:4,2")
+        for transports in MLX5_TRANSPORTS:
+            with self.subTest(transports):
+                self.environment["UCX_TLS"] = transports + ",self"
+                before = self.spine_bytes()
+                self.check_job(8)
+                self.assertGreaterEqual(self.spine_bytes() - before, ALLTOALL_BYTES)
+
+    def test_openshmem_puts_fences_and_gets(self):
+        self.up()
+        for transports in ("rc_verbs,ud_verbs", "rc_mlx5,ud_mlx5", "dc_mlx5"):
+            with self.subTest(transports):
+                self.environment["UCX_TLS"] = transports + ",self"
+                output = self.uhca("mpirun", "-np", 2, "--", self.shmem_check)
+                self.assertIn("rank 0: 0 wrong, and it holds 20001", output)
+                self.assertIn("rank 1: 0 wrong, and it holds 20000", output)
+        self.assertNotIn("UCX_FENCE_MODE", finish(self.shell_job("env")))
+
+
+def compile_check(case, *compiler, name="mpi_check"):
+    program = case.enterClassContext(public_directory()) / name
+    source = SOURCE / f"tests/cli/{name}.cpp"
     command = [compiler[0], "-std=c++20", source, "-o", program, *compiler[1:]]
     subprocess.run(command, check=True, timeout=PATIENCE)
     return program
 
 
-class OpenMpi(DebianMpi, MpiCase):
+class OpenMpi(AnyOpenMpi, DebianMpi, MpiCase):
     mpirun = "mpirun.openmpi"
     tagging = "--tag-output"
 
     @classmethod
     def setUpClass(cls):
         cls.mpi_check = built("mpi_check")
+        cls.shmem_check = compile_check(cls, "oshc++", name="shmem_check")
 
 
 class Mpich(DebianMpi, MpiCase):
@@ -176,7 +201,7 @@ class Mpich(DebianMpi, MpiCase):
         cls.mpi_check = compile_check(cls, "mpicxx.mpich")
 
 
-class OpenMpi5(AnyMpi, MpiCase):
+class OpenMpi5(AnyOpenMpi, AnyMpi, MpiCase):
     needs_netns_for_hosts = True
     tagging = "--tag-output"
 
@@ -186,9 +211,12 @@ class OpenMpi5(AnyMpi, MpiCase):
         prefix = Path(subprocess.check_output(install, text=True, timeout=500).splitlines()[-1])
         cls.mpirun = prefix / "bin/mpirun"
         library = prefix / "lib"
-        cls.mpi_check = compile_check(
-            cls, "c++", f"-I{prefix}/include", library / "libmpi.so", f"-Wl,-rpath,{library}"
-        )
+        compiler = ("c++", f"-I{prefix}/include", library / "libmpi.so", f"-Wl,-rpath,{library}")
+        cls.mpi_check = compile_check(cls, *compiler)
+        cls.shmem_check = compile_check(cls, *compiler, library / "liboshmem.so", name="shmem_check")
+
+    def test_a_strict_job_gets_the_weak_fence(self):
+        self.assertIn("UCX_FENCE_MODE=weak", finish(self.shell_job("env", options=("--strict",))))
 
 
 class Choices(MpiCase):

@@ -68,6 +68,14 @@ foreach name : ['pingpong', 'perftest_rc', 'perftest_other', 'ucx']
     suite: name == 'perftest_rc' ? ['stock', 'long'] : 'stock')
 endforeach
 
+foreach name, run : {
+  'UCX on direct verbs': ['stock', ['DebianUcx', 'Perftest']],
+  'the newest UCX on direct verbs': ['conda', ['NewestUcx']],
+}
+  test(name, harness_python, args: [files('stock/direct_test.py'), run[1]],
+    env: harness_environment, depends: product, suite: run[0], is_parallel: false, timeout: 900)
+endforeach
+
 test('verbs on Ethernet', uhca,
   args: ['run', '--link-layer', 'ethernet', '--mtu', '4200', '--', verbs_test],
   depends: product, suite: 'fabric', timeout: 300)

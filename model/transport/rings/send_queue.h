@@ -93,7 +93,8 @@ struct Wqe {
     return vector;
   }
 
-  // The data, at offset `data`, is a gather list or else a length and that many inline bytes.
+  // The data, at offset `data`, is a gather list. A length and that many inline bytes may come
+  // before it, or in its place.
   UHCA_INLINE u32 first_length(u32 data) const {
     return load_be<u32>(bytes + data) & ~MLX5_INLINE_SEG;
   }
@@ -104,6 +105,12 @@ struct Wqe {
   UHCA_INLINE u8* inline_bytes(u32 data, u32 length) const {
     const u32 start = data + sizeof(mlx5_wqe_inl_data_seg);
     return start + length <= size() ? const_cast<u8*>(bytes) + start : nullptr;
+  }
+  // Returns null unless the inline bytes end in the WQE's last segment.
+  UHCA_INLINE u8* sole_inline_bytes(u32 data, u32 length) const {
+    const u32 start = data + sizeof(mlx5_wqe_inl_data_seg);
+    const u32 padding = size() - start - length;
+    return padding < sizeof(mlx5_wqe_data_seg) ? const_cast<u8*>(bytes) + start : nullptr;
   }
 
  private:

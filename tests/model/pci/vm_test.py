@@ -270,6 +270,10 @@ class Vfio(EitherDriver, unittest.TestCase):
         self.guest.run("await grep -q 'HugePages_Free: *3' /proc/meminfo")
         self.assertEqual(self.guest.live_objects(), objects)
 
+    def test_ucx_builds_its_own_wqes(self):
+        for test in ("tag_lat", "ucp_put_bw -s 100000"):
+            self.pair(f"env UCX_TLS=rc_mlx5,ud_mlx5 ucx_perftest -n 20 -w 2 -t {test}", "Final:")
+
     def test_impact_refuses_real_cards(self):
         self.assertIn("drives real cards", self.guest.run(f"'{UHCA}' impact", status=125))
 

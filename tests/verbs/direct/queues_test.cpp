@@ -29,6 +29,16 @@ class Direct : public Verbs {
                     {remote_at(ends.b.memory), pointer_to(ends.a.memory.put(0, bytes))});
   }
 
+  // The first `header` bytes, at most 12, are inline.
+  static u8* write_with_header(HandSq& sq, const Pair& ends, const Data& bytes, u32 header) {
+    const ibv_sge rest = ends.a.memory.put(0, Data(bytes.begin() + header, bytes.end()));
+    u8* wqe = sq.write(
+        MLX5_OPCODE_RDMA_WRITE,
+        {remote_at(ends.b.memory), {u64{MLX5_INLINE_SEG | header} << 32, 0}, pointer_to(rest)});
+    std::copy_n(bytes.begin(), header, wqe + 2 * sizeof(Segment) + sizeof(u32));
+    return wqe;
+  }
+
   // Runs a case of this program under `uhca run OPTION`, and returns all that was printed.
   static std::string rerun(const std::string& option, const std::string& name) {
     const std::string command = "\"$UHCA\" run " + option + " -- /proc/" +
@@ -50,6 +60,22 @@ TEST_F(Direct, AWqeIsRungByAPlainStoreForSeveralLapsOfItsRing) {
     ASSERT_EQ(cqe.op_own >> 4, MLX5_CQE_REQ);
     ASSERT_EQ(big_endian(cqe.wqe_counter), i);
     ASSERT_EQ(ends.b.memory.read(0, bytes.size()), bytes);
+  }
+}
+
+// UCX sends its header and the user's bytes in this way.
+TEST_F(Direct, InlineBytesAreFollowedByAGatherList) {
+  const Pair ends = pair();
+  HandSq sq = sq_of(ends.a.qp);
+  HandCq cq = cq_of(ends.a.sends());
+  for (const u32 header : {0, 1, 7, 12}) {
+    for (const u32 rest : {1, 100, 9000}) {
+      const Data bytes = pattern(header + rest, header + rest);
+      write_with_header(sq, ends, bytes, header);
+      sq.ring_doorbell();
+      ASSERT_EQ(cq.outcome(), 0);
+      ASSERT_EQ(ends.b.memory.read(0, bytes.size()), bytes);
+    }
   }
 }
 
@@ -178,7 +204,8 @@ TEST_F(Direct, ARawWqeTakesItsPlaceInABatch) {
     ibv_wr_start(batch);
     batch->wr_id = 100 + lap;
     mlx5dv_wr_raw_wqe(mlx5dv_qp_ex_from_ibv_qp_ex(batch),
-                      write_to_peer(draft, ends, pattern(99, lap)));
+                      lap % 2 == 0 ? write_to_peer(draft, ends, pattern(99, lap))
+                                   : write_with_header(draft, ends, pattern(99, lap), lap));
     batch->wr_id = lap;
     batch->wr_flags = IBV_SEND_SIGNALED;
     ibv_wr_rdma_read(batch, ends.b.memory.mr->rkey, ends.b.memory.address());
