@@ -255,7 +255,7 @@ class Shim(Tidy):
         self.assertEqual(len(needed), 1, needed)
         self.assertIn("libc.so", needed[0])
 
-    def test_libmlx5_reports_no_optional_capabilities(self):
+    def test_libmlx5_reports_only_the_format_of_cqes(self):
         script = (
             "import ctypes as c\n"
             "verbs = c.CDLL('libibverbs.so.1')\n"
@@ -266,7 +266,7 @@ class Shim(Tidy):
             "status = c.CDLL(None).mlx5dv_query_device(c.c_void_p(context), reply)\n"
             "print(status, reply[1], reply[2])"
         )
-        self.assertEqual(self.uhca("run", *STATIC, "--", "python3", "-c", script), "0 0 0\n")
+        self.assertEqual(self.uhca("run", *STATIC, "--", "python3", "-c", script), "0 1 0\n")
 
     def test_common_tools_find_the_files(self):
         script = """

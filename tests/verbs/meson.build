@@ -55,6 +55,12 @@ test('pyverbs', uhca,
     files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt')],
   depends: product, suite: 'stock', timeout: 600)
 
+# The test of DEVX asks firmware for its port's LID, which only a card with ib_virt tells.
+test('pyverbs for mlx5', uhca,
+  args: ['run', '--sm', 'static', '--quirks', 'ib_virt', '--', harness_python.full_path(),
+    files('stock/pyverbs_suite.py', 'stock/pyverbs-passing-mlx5.txt'), '--only'],
+  depends: product, suite: 'stock', timeout: 600)
+
 test('pyverbs on Ethernet', uhca,
   args: [on_ethernet, '--', harness_python.full_path(),
     files('stock/pyverbs_suite.py', 'stock/pyverbs-passing.txt',

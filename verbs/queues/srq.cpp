@@ -10,13 +10,13 @@ using hw::XrcSrqc;
 
 Result<std::unique_ptr<Srq>> Srq::create(Context& context, const SrqOptions& options) {
   const ibv_device_attr& limits = context.limits();
-  if (options.max_wr == 0 || options.max_wr > static_cast<u32>(limits.max_srq_wr)) {
-    return fail(EINVAL, "max_wr must be 1 to {}, not {}", limits.max_srq_wr, options.max_wr);
+  if (options.max_wr > static_cast<u32>(limits.max_srq_wr)) {
+    return fail(EINVAL, "max_wr is at most {}, not {}", limits.max_srq_wr, options.max_wr);
   }
   if (options.max_sge > static_cast<u32>(limits.max_srq_sge)) {
     return fail(EINVAL, "max_sge is at most {}, not {}", limits.max_srq_sge, options.max_sge);
   }
-  const u32 entries = std::bit_ceil(options.max_wr + 1);
+  const u32 entries = std::bit_ceil(std::max(options.max_wr, 1U) + 1);
   const u32 stride = std::bit_ceil(std::max(options.max_sge, 1U) + 1) * kSegmentBytes;
 
   std::unique_ptr<Srq> srq(new Srq(options));

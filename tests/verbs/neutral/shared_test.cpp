@@ -55,6 +55,11 @@ TEST_F(SharedQueues, HoldWhatTheySayAndRegainTheEntriesOfADestroyedQp) {
   EXPECT_EQ(receive(shared, {}), 0);
 }
 
+TEST_F(SharedQueues, MayBeAskedForNoEntries) {
+  ibv_srq_init_attr nothing{};
+  EXPECT_NE(own(ibv_create_srq(pd_, &nothing), ibv_destroy_srq), nullptr);
+}
+
 TEST_F(SharedQueues, ReportTheirLimitOnce) {
   ibv_srq* shared = srq();
   const auto [a, b] = pair({}, {.srq = shared});

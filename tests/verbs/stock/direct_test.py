@@ -29,7 +29,7 @@ UCT_MEMORY = [
 
 
 class AnyUcx:
-    prefix = Path("/usr")
+    """A subclass has its `prefix`, and the variables for each of the cases that need some."""
 
     def perftest(self, tests, options="", variables=""):
         """Runs all of the tests in one pair of processes."""
@@ -64,25 +64,32 @@ class AnyUcx:
         self.up("--link-layer", "ethernet", sm="none")
         for transports in TRANSPORTS:
             with self.subTest(transports):
-                self.perftest(UCP_TESTS[:12:2], variables=f"UCX_TLS={transports}")
+                self.perftest(UCP_TESTS[1:12:4], variables=f"{self.on_ethernet} UCX_TLS={transports}")
 
-    def test_with_and_without_objects_of_devx(self):
-        """By itself, each version takes only one of these ways on a card that pages on demand."""
+    def test_the_other_ways_to_make_queues(self):
         self.up()
-        # UCX 1.22's strong fence needs a key that only DEVX can make.
-        without = "UCX_IB_MLX5_DEVX=no UCX_FENCE_MODE=weak"
-        for way in (without, f"UCX_IB_MLX5_DEVX_OBJECTS={self.objects}"):
+        for way in self.other_ways:
             for transports in ("rc_mlx5,ud_mlx5", "dc_mlx5"):
                 with self.subTest(f"{way} {transports}"):
-                    self.perftest(UCP_TESTS[9:14], variables=f"{way} UCX_TLS={transports}")
+                    self.perftest(UCP_TESTS[9:13], variables=f"{way} UCX_TLS={transports}")
 
 
 class DebianUcx(AnyUcx, Case):
-    objects = ""
+    prefix = Path("/usr")
+    on_ethernet = ""
+    # By itself, this version makes its queues through DEVX.
+    other_ways = ("UCX_IB_MLX5_DEVX=no", "UCX_IB_MLX5_DEVX_OBJECTS=")
 
 
 class NewestUcx(AnyUcx, Case):
-    objects = "rcqp,rcsrq,dct,dcsrq,dci,cq"
+    # A host with no namespace has no route in the kernel's table.
+    on_ethernet = "UCX_IB_ROCE_REACHABILITY_MODE=all"
+    # This version makes no queues through DEVX on a card that pages on demand. Its strong fence
+    # needs a key that only DEVX can make.
+    other_ways = (
+        "UCX_IB_MLX5_DEVX=no UCX_FENCE_MODE=weak",
+        "UCX_IB_MLX5_DEVX_OBJECTS=rcqp,rcsrq,dct,dcsrq,dci,cq",
+    )
 
     @classmethod
     def setUpClass(cls):

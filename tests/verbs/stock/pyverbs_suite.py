@@ -2,7 +2,7 @@
 
 Usage: uhca run -- /usr/bin/python3 pyverbs_suite.py pyverbs-passing.txt [MORE-LISTS...]
 Any failure or error fails the run, and so does a listed test that is skipped or missing.
-With --only, no other tests run.
+With --only, no other tests run, and the lists may name a vendor's tests.
 """
 
 import gc
@@ -27,10 +27,10 @@ class Passes(unittest.TextTestResult):
         self.passed.add(test.id().removeprefix("tests."))
 
 
-def unpack(package: Path) -> None:
+def unpack(package: Path, left_out: tuple[str, ...]) -> None:
     package.mkdir()
     for shipped in SHIPPED.glob("*.py*"):
-        if shipped.name.startswith(VENDOR_TESTS + UNSUPPORTED_TESTS):
+        if shipped.name.startswith(left_out):
             continue
         text = shipped.read_bytes()
         plain = gzip.decompress(text) if shipped.suffix == ".gz" else text
@@ -43,7 +43,7 @@ def main() -> int:
     expected = {name for path in lists for name in path.read_text().split()}
     del sys.argv[1:]
     with tempfile.TemporaryDirectory() as directory:
-        unpack(Path(directory) / "tests")
+        unpack(Path(directory) / "tests", () if only else VENDOR_TESTS + UNSUPPORTED_TESTS)
         sys.path[:0] = [directory, f"{directory}/tests"]
         importlib.import_module("args_parser").parser.parse_args()
         # Unlike Linux, uhca gives raw packet QPs to any user.
