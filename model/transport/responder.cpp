@@ -399,7 +399,8 @@ class Responder {
     if (worker_.privileges() == nullptr) return worker_.refuse({Cause::kOutOfReach});
     STEP(copy_extent(worker_, local_extent(&original, sizeof original), word, sizeof original));
     const u64 value = updated();
-    if (value == original) return Step::kDone;
+    // Only a store finds out whether memory that is paged on demand may be written.
+    if (value == original && word.reach != Reach::kFollowed) return Step::kDone;
     return copy_extent(worker_, word, local_extent(&value, sizeof value), sizeof value);
   }
 

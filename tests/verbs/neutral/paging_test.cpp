@@ -92,11 +92,15 @@ class Paging : public Verbs {
       EXPECT_EQ(await_event(IBV_EVENT_QP_ACCESS_ERR).element.qp, b.qp);
     });
     if (!stores) return;
-    on_new_pair([&](const Side& a, const Side&) {
-      run(a, Request(IBV_WR_ATOMIC_FETCH_AND_ADD, {a.memory.sge(0, 8)}).at(memory).operands(1),
-          IBV_WC_REM_ACCESS_ERR);
-      await_event(IBV_EVENT_QP_ACCESS_ERR);
-    });
+    // An atomic needs the right even if it changes nothing.
+    for (const u64 addend : {0, 1}) {
+      on_new_pair([&](const Side& a, const Side&) {
+        run(a,
+            Request(IBV_WR_ATOMIC_FETCH_AND_ADD, {a.memory.sge(0, 8)}).at(memory).operands(addend),
+            IBV_WC_REM_ACCESS_ERR);
+        await_event(IBV_EVENT_QP_ACCESS_ERR);
+      });
+    }
     // A message of the first size would fit in its CQE.
     for (const u32 size : {8, 200}) {
       on_new_pair([&](const Side& a, const Side& b) {
