@@ -134,23 +134,21 @@ Step copy_extent_slowly(Worker& worker, const Extent& to, const Extent& from, u6
     }
     return Step::kDone;
   }
-  if (to.reach <= Reach::kPrivate) return worker.read_remote(to.address, from, size);
-
-  if (worker.privileges() == nullptr) {
-    // A system call is as safe with a program's own end as with the other. If it fails, the daemon
-    // finds out which end is to blame.
-    const auto is_own = [&](const Extent& end) {
-      return end.reach == Reach::kFollowed && end.window == worker.window();
-    };
-    if (is_own(from)) return worker.write_remote(to, from.address, size);
-    if (is_own(to)) return worker.read_remote(to.address, from, size);
-    return worker.refuse({Cause::kOutOfReach});
+  // A system call that sleeps in a page fault outlives its lease, so what it reads from a followed
+  // source waits in the bounce buffer for a store that checks the lease.
+  if (from.reach != Reach::kFollowed) {
+    // A system call is as safe with a program's own followed end as with the other. If it fails,
+    // the daemon finds out which end is to blame.
+    const bool client = worker.privileges() == nullptr;
+    const bool own = client && to.reach == Reach::kFollowed && to.window == worker.window();
+    if (to.reach <= Reach::kPrivate || own) return worker.read_remote(to.address, from, size);
+    if (client) return worker.refuse({Cause::kOutOfReach});
   }
-  std::array<u8, 16 * kPageSize> bounce;
+  const Bytes bounce = worker.bounce_buffer();
   for (u64 done = 0; done < size; done += bounce.size()) {
     const u64 part = std::min<u64>(bounce.size(), size - done);
     STEP(worker.read_remote(bounce.data(), advanced(from, done), part));
-    STEP(worker.write_remote(advanced(to, done), bounce.data(), part));
+    STEP(copy_extent(worker, advanced(to, done), local_extent(bounce.data(), part), part));
   }
   return Step::kDone;
 }

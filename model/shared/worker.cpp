@@ -22,6 +22,8 @@ u64* thread_sequence_field() {
 }
 
 constexpr u64 kCacheBytes = u64{kConnections} * kConnectionBytes;
+// The bounce buffer follows the cache in one mapping, and takes no memory until it is used.
+constexpr u64 kBounceBytes = 16 * kPageSize;
 
 }  // namespace
 
@@ -67,7 +69,7 @@ Worker::Worker(Arena& arena, u32 window, u32 slot, Privileges* privileges, bool 
       privileges_(privileges) {
   move_to_this_thread();
   may_bias_ = accepts_barriers && restartable_ && fabric_.forces_barriers;
-  connections = reinterpret_cast<Connection*>(map_sparse(kCacheBytes));
+  connections = reinterpret_cast<Connection*>(map_sparse(kCacheBytes + kBounceBytes));
   if (slot != 0) renew();
 }
 
@@ -85,7 +87,7 @@ Worker::~Worker() {
     leave();
     slot_.window.store(0);
   }
-  if (connections != nullptr) raw_munmap(connections, kCacheBytes);
+  if (connections != nullptr) raw_munmap(connections, kCacheBytes + kBounceBytes);
 }
 
 void Worker::renew() {
@@ -189,6 +191,10 @@ Step Worker::write_remote(const Extent& to, const u8* from, u64 size) {
 
 Step Worker::read_remote(u8* to, const Extent& from, u64 size) {
   return remote_copy(false, to, from, size);
+}
+
+Bytes Worker::bounce_buffer() const {
+  return {reinterpret_cast<u8*>(connections) + kCacheBytes, kBounceBytes};
 }
 
 }  // namespace uhca::model
