@@ -39,7 +39,7 @@ inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size
     if (offset < length) {
       return resolve(worker, buffer.accessor, big_endian(segment.lkey),
                      big_endian(u64{segment.addr}) + offset, std::min(length - offset, size),
-                     extent);
+                     extent, offset == 0 ? Entries::kAll : Entries::kFirst);
     }
     offset -= length;
   }

@@ -152,7 +152,7 @@ Accessor beneath(Accessor accessor) {
 }
 
 Step check_at_depth(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
-                    int depth) {
+                    Entries entries, int depth) {
   const auto refuse = [&](Cause cause) {
     return worker.refuse({cause, accessor.right, key, address, length});
   };
@@ -178,10 +178,10 @@ Step check_at_depth(Worker& worker, const Accessor& accessor, u32 key, u64 addre
     const u64 size = std::min(part->size - within, length - done);
     if (!is_null_key(part->key)) {
       STEP(check_at_depth(worker, beneath(accessor), part->key, part->address + within, size,
-                          depth + 1));
+                          entries, depth + 1));
     }
     // Finding an entry of unequal size takes a search, so a later one is checked when it is used.
-    if (config.mode == KeyMode::kIndirect) break;
+    if (config.mode == KeyMode::kIndirect || entries == Entries::kFirst) break;
     done += size;
   }
   return Step::kDone;
@@ -253,11 +253,11 @@ Step find_run(Worker& worker, const Accessor& accessor, u32 key, u64 address, in
 
 Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length) {
   if (is_built_in(accessor, key)) return Step::kDone;
-  return check_at_depth(worker, accessor, key, address, length, 0);
+  return check_at_depth(worker, accessor, key, address, length, Entries::kAll, 0);
 }
 
 Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
-                      Extent& extent) {
+                      Extent& extent, Entries entries) {
   const AdapterState& adapter = *accessor.adapter;
   if (is_built_in(accessor, key)) {
     extent = {.length = length, .reach = Reach::kNowhere};
@@ -269,7 +269,7 @@ Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 add
   }
 
   const u64 generation = worker.fabric().generation.load();
-  STEP(check_key(worker, accessor, key, address, length));
+  STEP(check_at_depth(worker, accessor, key, address, length, entries, 0));
   // A guest's mappings change without notice.
   Run run{.cacheable = worker.privileges() == nullptr || !worker.privileges()->has_guest(adapter)};
   STEP(find_run(worker, accessor, key, address, 0, run));

@@ -18,11 +18,15 @@ struct Accessor {
   Right right = Right::kLocalRead;
 };
 
+// Which entries of an indirect key have the keys beneath them checked. A check of all at each step
+// through a message would take quadratic time.
+enum class Entries : u8 { kAll, kFirst };
+
 // Checks a key against a range, with the keys beneath an indirect one, and resolves nothing.
 Step check_key(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length);
 
 Step resolve_uncached(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
-                      Extent& extent);
+                      Extent& extent, Entries entries);
 
 inline u64 translation_tag(u32 adapter, u32 key) { return u64{adapter} << 32 | key; }
 
@@ -43,12 +47,12 @@ inline const Translation* cached_translation(Worker& worker, u64 generation, u32
 
 // Checks the whole range, and yields as much of its start as is contiguous. `length` is not zero.
 inline Step resolve(Worker& worker, const Accessor& accessor, u32 key, u64 address, u64 length,
-                    Extent& extent) {
+                    Extent& extent, Entries entries = Entries::kAll) {
   const Translation* cached = cached_translation(
       worker, worker.fabric().generation.load(std::memory_order_acquire), accessor.adapter->index,
       accessor.pd, accessor.right, key, address, length);
   if (cached == nullptr) [[unlikely]]
-    return resolve_uncached(worker, accessor, key, address, length, extent);
+    return resolve_uncached(worker, accessor, key, address, length, extent, entries);
   extent = cached->extent;
   extent.address += address - cached->start;
   extent.length = length;

@@ -18,7 +18,8 @@ Outcome walk_extents(Worker& worker, const Accessor& accessor,
     Extent extent;
     for (u64 done = 0; done < size; done += extent.length) {
       const u64 address = big_endian(u64{segment.addr}) + done;
-      if (resolve(worker, accessor, key, address, size - done, extent) != Step::kDone)
+      if (resolve(worker, accessor, key, address, size - done, extent, Entries::kFirst) !=
+          Step::kDone)
         return worker.fault.cause == Cause::kNoRight ? Outcome::kNoRight : Outcome::kUnknown;
       if (extent.reach == Reach::kNowhere) return Outcome::kUnmapped;
       if (extent.length == 0 || !take(extent)) return Outcome::kUnknown;

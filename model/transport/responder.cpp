@@ -208,7 +208,8 @@ class Responder {
     const RemoteRange target(*this, Right::kRemoteWrite, message_.rkey, message_.address,
                              message_.length);
     announce(target.buffer);
-    if (request_.first && !request_.last) {
+    // The transfer checks the rkey against no more than the source's first piece.
+    if (request_.first && (!request_.last || request_.buffer->segments != nullptr)) {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
     }

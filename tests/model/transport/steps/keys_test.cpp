@@ -67,6 +67,33 @@ TEST_F(FixedEntries, MayBeLongerThanTheKeyBeneathButMoveNothingPastIt) {
   EXPECT_EQ(ones(0xff8, 16), 0);
 }
 
+TEST_F(FixedEntries, MoveNothingIfALaterOneIsBad) {
+  const u32 rkey = create_fixed(12, 0x2000, {{kMemoryKey, 0x5000}, {engine_.create_key(4), 0}});
+  EXPECT_FALSE(write(rkey, 0xff8));
+  EXPECT_EQ(ones(0x5ff8, 8), 0);
+}
+
+TEST_F(FixedEntries, GiveNoPieceToAnRkeyThatCannotTakeThemAll) {
+  const u32 lkey = create_fixed(12, 0x2000, {{kMemoryKey, 0x5000}, {kMemoryKey, 0x2000}});
+  std::ranges::fill(engine_.memory().subspan(0x5ff8, 8), 1);
+  engine_.post(qp_, {MLX5_OPCODE_RDMA_WRITE, 16, kStart + 0xff8, 0, lkey, engine_.create_key(12)});
+  engine_.ring(*worker_, qp_);
+  EXPECT_EQ(ones(0, 16), 0);
+}
+
+// Otherwise a message would take time in proportion to the square of its entries.
+TEST_F(FixedEntries, AreNotAllCheckedAgainInMidMessage) {
+  const u32 last = engine_.create_key(0x1000);
+  const u32 lkey = create_fixed(12, 0x3000, {{kMemoryKey, 0}, {kMemoryKey, 0x2000}, {last, 0}});
+  const mlx5_wqe_data_seg segment{big_endian(0x3000U), big_endian(lkey), big_endian(kStart)};
+  const Buffer buffer{.segments = &segment, .count = 1, .accessor = {&engine_.adapter(), &qp_}};
+  Extent extent;
+  ASSERT_EQ(extent_of(*worker_, buffer, 0x1000, 0x2000, extent), Step::kDone);
+  EXPECT_EQ(extent.address, &engine_.memory()[0x2000]);
+  EXPECT_EQ(extent.length, 0x1000U);
+  EXPECT_EQ(key(last).users.take(), 0U);
+}
+
 TEST_F(FixedEntries, LendNoRightThatTheKeyBeneathLacks) {
   const u32 region = engine_.create_key(0x1000);
   key(region).config.local_write = false;
