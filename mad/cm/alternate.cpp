@@ -47,7 +47,9 @@ Result<> Connection::propose_alternate(const sa::Path& path) {
 }
 
 // As under Linux, the path counts from now on, and a LAP that cannot be served gets no answer.
+// None can be served on RoCE.
 void Connection::receive_lap(const Message& lap, const Messenger& arrival) {
+  if (arrival.view.is_ethernet()) return;
   if (!can_change_paths() || QpNumber{Lap::RemoteQpn::get(lap.bytes)} != local_.qp) return;
   const sa::Path path = path_back<Lap>(lap, arrival.view, path_);
   if (manager_.messenger_for(path) == nullptr) return;

@@ -424,6 +424,15 @@ TEST_F(CmOnTwoRails, ALapLoadsAPathOnlyIfItsAprAgrees) {
   }
 }
 
+TEST_F(CmOnTwoRails, ALapIsDroppedOnEthernet) {
+  ASSERT_TRUE(establish().propose_alternate(other));
+  server.view.roce_versions = {ib::RoceVersion::kV2};
+  server.events.clear();
+  carry(client, UMAD_CM_ATTR_LAP);
+  EXPECT_TRUE(server.events.empty());
+  EXPECT_FALSE(server.held.at(0)->alternate());
+}
+
 TEST_F(CmOnTwoRails, AnUnansweredLapLeavesTheConnectionAsItWas) {
   Connection& active = establish();
   ASSERT_TRUE(active.propose_alternate(other));
