@@ -8,7 +8,7 @@
 namespace uhca::model {
 
 // Returns zero if the process could itself read or write all of the range, EFAULT if it could not,
-// and EPERM if /proc does not tell.
+// ESRCH if it has gone, and EPERM if /proc does not tell.
 int check_protection(pid_t process, u64 address, u64 size, bool write);
 
 }  // namespace uhca::model

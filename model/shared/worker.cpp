@@ -164,13 +164,13 @@ Step Worker::remote_copy(bool write, const u8* local, const Extent& remote, u64 
   const Step step = system_copy(write, process, local, remote.address, size);
   if (step != Step::kRefused) return step;
 
-  // Between users, where ptrace is restricted, and for protected pages, the daemon uses the
-  // descriptor that it was given.
+  // Between users, where ptrace is restricted, for protected pages, and once the process's main
+  // thread has exited, the daemon uses the descriptor that it was given.
   const auto offset = reinterpret_cast<off_t>(remote.address);
   int error = copy_error_;
   const bool followed = remote.reach == Reach::kFollowed;
   const int fd = privileges_ != nullptr ? privileges_->memory_fd(remote.window) : -1;
-  if (fd >= 0 && !(followed && (error == EFAULT || error == ESRCH))) {
+  if (fd >= 0 && !(followed && error == EFAULT)) {
     // The descriptor ignores protection, as a card does only for pages that it has pinned.
     error = followed ? check_protection(process, offset, size, write) : 0;
     if (error == 0) error = copy_through_file(fd, write, const_cast<u8*>(local), offset, size);

@@ -148,6 +148,28 @@ TEST_P(ShortOf, ItsMainThread) {
   });
 }
 
+TEST(Shortage, OfItsMainThreadLeavesMemoryPagedOnDemand) {
+  run_in_child([] {
+    const Device device;
+    Connection connection(device, Origin::kLoopback);
+    const Pages pages(kSpan);
+    const auto region = device.register_memory(pages.bytes(), kAllAccess | IBV_ACCESS_ON_DEMAND);
+    std::thread([&] {
+      try {
+        EXPECT_TRUE(soon([] { return status_field(getpid(), "State:").contains("Z"); }));
+        expect_attached(connection, Remote::of(*region), pages.bytes());
+        require(mprotect(pages.data(), kSpan, PROT_READ) == 0, "mprotect");
+        EXPECT_EQ(connection.read(Remote::of(*region), 8), Data(pages.data(), pages.data() + 8));
+        EXPECT_ANY_THROW(connection.write(Remote::of(*region), pattern(8)));
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what();
+      }
+      end_child();
+    }).detach();
+    syscall(SYS_exit, 0);
+  });
+}
+
 // Closes every descriptor above the standard ones, and puts a file at each of their numbers.
 std::vector<int> reuse_descriptors() {
   std::vector<int> numbers;
