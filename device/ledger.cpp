@@ -88,6 +88,38 @@ bool changes_nothing(ConstBytes in) {
   }
 }
 
+// Lists the objects that a new one would depend on.
+std::vector<ObjectKey> named_by(ConstBytes in) {
+  using namespace hw;
+  using enum ObjectType;
+  switch (opcode_of(in)) {
+    case Opcode::kCreateQp: {
+      const ConstBytes qpc = CreateQpIn::Qpc::of(in);
+      std::vector<ObjectKey> named{{kPd, Qpc::Pd::get(qpc)}};
+      const auto receives = static_cast<RqType>(Qpc::RqType::get(qpc));
+      if (Qpc::NoSq::get(qpc) == 0)
+        named.insert(named.end(), {{kCq, Qpc::CqnSnd::get(qpc)}, {kUar, Qpc::UarPage::get(qpc)}});
+      if (receives != RqType::kZeroSize) named.push_back({kCq, Qpc::CqnRcv::get(qpc)});
+      if (receives == RqType::kSrq) named.push_back({kSrq, Qpc::SrqnRmpnXrqn::get(qpc)});
+      return named;
+    }
+    case Opcode::kCreateDct: {
+      const ConstBytes dctc = CreateDctIn::DctContextEntry::of(in);
+      return {{kPd, Dctc::Pd::get(dctc)},
+              {kCq, Dctc::Cqn::get(dctc)},
+              {kSrq, Dctc::SrqnXrqn::get(dctc)}};
+    }
+    case Opcode::kCreateRmp:
+      return {{kPd, Wq::Pd::get(Rmpc::Wq::of(CreateRmpIn::Ctx::of(in)))}};
+    case Opcode::kCreateCq:
+      return {{kUar, Cqc::UarPage::get(CreateCqIn::CqContext::of(in))}};
+    case Opcode::kCreateMkey:
+      return {{kPd, Mkc::Pd::get(CreateMkeyIn::MemoryKeyMkeyEntry::of(in))}};
+    default:
+      return {};
+  }
+}
+
 // Keeps what it will take to share or destroy the object.
 void note_details(ConstBytes in, Object& object) {
   using namespace hw;
@@ -128,6 +160,18 @@ Result<> Ledger::execute(ConstBytes in, Bytes out) {
   const ObjectCommand& command = commands.at(opcode);
   if (in.size() < command.in_bytes || out.size() < command.out_bytes) {
     return fail(EINVAL, "command {:#x} or its output is too short", raw(opcode));
+  }
+
+  // Under Linux, firmware knows each context's uid, and makes this check itself.
+  if (hw::MboxIn::Uid::get(in) == hw::kProgramsUid) {
+    for (const ObjectKey named : named_by(in)) {
+      if (registry_.find(named) != nullptr && !holdings_.contains(named))
+        return fail(EREMOTEIO, "{} {:#x} belongs to another context", name_of(named.type),
+                    named.number);
+    }
+    std::vector<u8> checked = copy_of(in);
+    hw::MboxIn::Uid::set(checked, 0);
+    return execute(checked, out);
   }
 
   if (command.effect == Effect::kCreates) {

@@ -146,6 +146,10 @@ struct MboxIn : Sized<0x10> {
   using OpMod = Field<0x30, 16>;
 };
 
+// This marks a command that a program has written itself. The daemon checks it, and clears the
+// mark.
+inline constexpr u16 kProgramsUid = 1;
+
 inline Opcode opcode_of(ConstBytes in) { return static_cast<Opcode>(MboxIn::Opcode::get(in)); }
 
 struct MboxOut : Sized<0x10> {

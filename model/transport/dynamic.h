@@ -13,10 +13,22 @@
 
 namespace uhca::model {
 
+// Returns the WQE's address vector without the bytes that mean nothing, which UCX leaves as earlier
+// WQEs wrote them.
+inline mlx5_wqe_av dc_destination(const AdapterState& adapter, const Qp& initiator, Wqe wqe) {
+  mlx5_wqe_av vector = wqe.destination();
+  std::ranges::fill(vector.reserved0, 0);
+  const bool has_grh = (big_endian(vector.grh_gid_fl) >> 30 & 1) != 0;
+  if (!has_grh && !adapter.ports[initiator.attributes.port].is_ethernet)
+    std::ranges::fill(writable_bytes_of(vector).subspan(WqeLayout::kCompactAddressBytes), 0);
+  return vector;
+}
+
 // Says whether the WQE is for the initiator's present connection.
-inline bool is_for_connection(const Qp& initiator, Wqe wqe) {
+inline bool is_for_connection(const AdapterState& adapter, const Qp& initiator, Wqe wqe) {
   return initiator.dynamic.number != 0 &&
-         std::ranges::equal(initiator.dynamic.destination, bytes_of(wqe.destination()));
+         std::ranges::equal(initiator.dynamic.destination,
+                            bytes_of(dc_destination(adapter, initiator, wqe)));
 }
 
 }  // namespace uhca::model

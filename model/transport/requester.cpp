@@ -149,7 +149,7 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   Callee callee{};
   STEP(find_callee(request, key, callee));
   if (request.transport == Transport::kDc &&
-      (!is_for_connection(qp_, wqe) || callee.qp->dynamic.number != qp_.dynamic.number))
+      (!is_for_connection(adapter_, qp_, wqe) || callee.qp->dynamic.number != qp_.dynamic.number))
       [[unlikely]] {
     return Step::kRefused;
   }
@@ -289,7 +289,8 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
   };
   SendWqe wqe;
   if (const Step step = read_allowed(next.wqe, wqe); step != Step::kDone) return settled(step);
-  const bool moves_on = qp_.config.service == Service::kDci && !is_for_connection(qp_, wqe);
+  const bool moves_on =
+      qp_.config.service == Service::kDci && !is_for_connection(adapter_, qp_, wqe);
   if (wqe.is_local() || moves_on || !passes_checkpoint()) return rest();
   const bool fetches = has_reply_data(wqe.request.operation);
   if ((wqe.fenced() && next.packet == 0 && sent.replies_due != 0) ||

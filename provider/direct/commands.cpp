@@ -148,6 +148,7 @@ mlx5dv_devx_obj* obj_create(ibv_context* context, const void* in, size_t in_byte
     TRY(check_addresses(command.in));
     auto handle = std::make_unique<ObjectHandle>(kind->rank, context, *kind);
     handle->umems = TRY(resolve_umems(context, command.in));
+    hw::MboxIn::Uid::set(command.in, hw::kProgramsUid);
     TRY(command.run(session));
     const u32 number = hw::ObjectNumber::get(command.out);
     handle->object = kind->own(session.host(), number);
@@ -182,8 +183,13 @@ int obj_command(mlx5dv_devx_obj* object, const void* in, size_t in_bytes, void* 
   const u32 number = handle.object.number();
   return run_verb(handle.context(), kPurpose == Purpose::kQuery ? "query_devx" : "modify_devx",
                   number, [&](Session& session) -> Result<> {
-                    return run_about(session, handle.kind, number, kPurpose,
-                                     TRY(Exchange::of(in, in_bytes, out, out_bytes)));
+                    const Exchange command = TRY(Exchange::of(in, in_bytes, out, out_bytes));
+                    TRY(run_about(session, handle.kind, number, kPurpose, command));
+                    // A card reads a QP's record only after its doorbell, so UCX does not clear it
+                    // between two lives of the QP. The model may read it at any time.
+                    if (command.opcode() == Opcode::kRst2initQp)
+                      store_be<u32>(handle.umems.record + sizeof(u32) * MLX5_SND_DBR, 0);
+                    return {};
                   });
 }
 

@@ -47,6 +47,7 @@ mlx5dv_devx_umem* umem_reg(ibv_context* context, void* address, size_t size, u32
                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteChanges |
                        IBV_ACCESS_OPTIONAL_RANGE));
     auto umem = std::make_unique<UmemHandle>(context);
+    umem->start = static_cast<u8*>(address);
     umem->size = size;
     umem->writable = (access & IBV_ACCESS_LOCAL_WRITE) != 0;
     if (size == 0) return fail(EINVAL, "the size is zero");
@@ -112,8 +113,10 @@ class Resolver {
   template <class Address>
   Result<> place_record(Bytes queue) {
     constexpr u64 kRecordBytes = 8;
-    Address::set(queue, TRY(locate<typename Umems::RecordId>("the doorbell record", uses[0],
-                                                             Address::get(queue), kRecordBytes)));
+    const u64 offset = Address::get(queue);
+    Address::set(queue, TRY(locate<typename Umems::RecordId>("the doorbell record", uses.of_record,
+                                                             offset, kRecordBytes)));
+    uses.record = uses.of_record->start + offset;
     return {};
   }
 
@@ -121,7 +124,7 @@ class Resolver {
   template <class LogPageSize, class PageOffset>
   Result<> place_ring(Bytes queue, u64 bytes) {
     constexpr u64 kOffsetUnit = kPageSize / 64;
-    const Iova start = TRY(locate<typename Umems::RingId>("the ring", uses[1],
+    const Iova start = TRY(locate<typename Umems::RingId>("the ring", uses.of_ring,
                                                           Umems::RingOffset::get(command_), bytes));
     const u64 offset = raw(start) % kPageSize;
     if (offset % kOffsetUnit != 0 || offset / kOffsetUnit > PageOffset::kMax)
@@ -167,7 +170,7 @@ Result<UmemUses> resolve_cq(ibv_context* context, std::vector<u8>& command) {
   TRY(resolver.place_record<Cqc::DbrAddr>(cqc));
   TRY(resolver.place_ring<Cqc::LogPageSize, Cqc::PageOffset>(
       cqc, u64{64} << (Cqc::CqeSz::get(cqc) + Cqc::LogCqSize::get(cqc))));
-  if (!resolver.uses[1]->writable)
+  if (!resolver.uses.of_ring->writable)
     return fail(EINVAL, "the CQ's ring is in a UMEM that lacks IBV_ACCESS_LOCAL_WRITE");
   return std::move(resolver.uses);
 }

@@ -15,11 +15,16 @@ struct UmemHandle final : mlx5dv_devx_umem, DevxHandle, verbs::Usable {
   ~UmemHandle() override;
 
   verbs::Mapping mapping;
+  u8* start = nullptr;
   u64 size = 0;
   bool writable = false;
 };
 
-using UmemUses = std::array<verbs::Use<UmemHandle>, 2>;
+struct UmemUses {
+  verbs::Use<UmemHandle> of_record;
+  verbs::Use<UmemHandle> of_ring;
+  u8* record = nullptr;  // The program has the doorbell record here.
+};
 
 // Rewrites a command that makes a CQ, a QP or an SRQ, and returns the UMEMs that it named.
 Result<UmemUses> resolve_umems(ibv_context* context, std::vector<u8>& command);

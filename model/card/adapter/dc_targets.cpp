@@ -98,10 +98,8 @@ Qp* DcTargets::responder_for(const Qp& target, const Packet& packet) {
     found = responders_.emplace(ends, Responder{*number, turns_.insert(turns_.end(), ends)}).first;
   }
   Qp& responder = core_.state.qp(found->second.number);
-  if (packet.connection > responder.dynamic.number) {
-    turns_.splice(turns_.end(), turns_, found->second.turn);
-    connect(responder, target, packet);
-  }
+  turns_.splice(turns_.end(), turns_, found->second.turn);
+  if (packet.connection > responder.dynamic.number) connect(responder, target, packet);
   return packet.connection == responder.dynamic.number ? &responder : nullptr;
 }
 

@@ -48,7 +48,7 @@ class DcTargets {
   Receiver& receiver_;
   std::map<QpNumber, u32> key_violations_;  // Every target has an entry.
   std::map<Ends, Responder> responders_;
-  std::list<Ends> turns_;  // The responder that connected last is at the end.
+  std::list<Ends> turns_;  // The responder that had a packet last is at the end.
 };
 
 }  // namespace uhca::model

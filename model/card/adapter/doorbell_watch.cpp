@@ -11,7 +11,7 @@ namespace {
 // A daemon that spins gets a CPU only when the scheduler's slice ends, if two programs spin on two.
 // One that sleeps this long is let in at once. The pause grows with the silence, so a doorbell
 // after a long one waits for a small share of it, and idle programs cost next to nothing.
-constexpr Duration kShortestPause = 15us;
+constexpr Duration kShortestPause = 12us;
 constexpr Duration kLongestPause = 10ms;
 constexpr int kSilencePerPause = 16;
 
@@ -65,6 +65,8 @@ void DoorbellPoller::add(DoorbellWatch& watch) {
 void DoorbellPoller::look() {
   bool rung = false;
   for (DoorbellWatch* watch : watches_) rung |= watch->look();
+  // A program on another CPU may have answered meanwhile, and need not wait out a pause.
+  if (rung) std::ranges::for_each(watches_, &DoorbellWatch::look);
   std::erase_if(watches_, [](const DoorbellWatch* watch) { return watch->empty(); });
   if (watches_.empty()) return (void)prctl(PR_SET_TIMERSLACK, 0);
   const Clock::time_point now = Clock::now();

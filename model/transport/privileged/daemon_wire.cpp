@@ -9,7 +9,7 @@ namespace uhca::model {
 // The time of day numbers the connections, so that they still rise after the fabric has restarted.
 void DaemonWire::connect(Wqe wqe) {
   routes_.collect_last(qp_);
-  const mlx5_wqe_av destination = wqe.destination();
+  const mlx5_wqe_av destination = dc_destination(core_.state, qp_, wqe);
   const u64 now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
   DynamicConnection& connection = qp_.dynamic;
   connection = {.number = std::max(now, connection.number + 1),
@@ -22,7 +22,8 @@ void DaemonWire::connect(Wqe wqe) {
 }
 
 RouteFindings DaemonWire::learn_route(Wqe wqe) {
-  if (qp_.config.service == Service::kDci && wqe.bytes != nullptr && !is_for_connection(qp_, wqe)) {
+  if (qp_.config.service == Service::kDci && wqe.bytes != nullptr &&
+      !is_for_connection(core_.state, qp_, wqe)) {
     connect(wqe);
     return {.news = true};
   }

@@ -228,8 +228,10 @@ bool Supervisor::flush_held_receive(Qp& qp) {
   Srq& srq = core_.state.srqs[qp.cursor.load().held_srq()];
   if (!srq.usable.load()) return false;
   settle(receive_cq_for(core_.state, qp, &srq));
-  return qp.cursor.load().holds() &&
-         complete_receive(qp, &srq, MLX5_CQE_SYNDROME_WR_FLUSH_ERR) == Step::kDone;
+  // A DC target outlives its connections, so its receive is aborted and not flushed.
+  const u8 syndrome = qp.config.service == Service::kDct ? MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR
+                                                         : MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+  return qp.cursor.load().holds() && complete_receive(qp, &srq, syndrome) == Step::kDone;
 }
 
 void Supervisor::watch_errored(Duration delay) {

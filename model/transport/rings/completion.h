@@ -46,6 +46,11 @@ struct Cqe {
   const u8* payload = nullptr;
 };
 
+// UCX takes an aborted receive for harmless only if it has a ConnectX's code.
+constexpr u64 with_vendor_syndrome(u8 syndrome) {
+  return (syndrome == MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR ? 0x9900 : 0) | syndrome;
+}
+
 // The sequence is stored last, so a requester that finds the PSN it expects may trust the cursor.
 template <Pace kPace>
 UHCA_INLINE Step apply(Worker& worker, Qp* qp, const Receipt& receipt) {
@@ -129,7 +134,7 @@ class CqWriter {
     const u64 ending = cqe.withheld ? op_own << 8 | hw::kWithheldCqe | op_own : op_own;
     const u64 first = big_endian(u64{cqe.user_index} << 32 | cqe.immediate);
     const u64 second = big_endian(u64{cqe.length});
-    const u64 third = big_endian(cqe.syndrome != 0 ? u64{cqe.syndrome} : time);
+    const u64 third = big_endian(cqe.syndrome != 0 ? with_vendor_syndrome(cqe.syndrome) : time);
     const u64 last = big_endian(u64{u32{cqe.wqe_opcode} << 24 | cqe.qp} << 32 |
                                 u64{cqe.wqe_counter} << 16 | ending);
     u8* entry = ring_.find(worker_, producer());

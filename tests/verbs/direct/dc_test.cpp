@@ -361,6 +361,35 @@ TEST(DcUnderFaults, DoesEachRequestOnce) {
   uhca({"link", "fault", "host1:1", "--clear"});
 }
 
+// UCX posts a receive again only if it has ended in this way.
+TEST(DcUnderFaults, AReceiveIsAbortedWhenItsInitiatorGivesUp) {
+  const Device device;
+  const Target target(device);
+  target.offer_all();
+  uhca({"link", "fault", "host1:1", "--drop", "10%"});
+  Peer peer([](Channel& channel) {
+    const Device own_device;
+    const Destination to{.address = channel.receive<QpAddress>()};
+    Initiator initiator(own_device, {.mtu = IBV_MTU_256, .timeout = 10, .retries = 0});
+    initiator.add(IBV_WR_SEND_WITH_IMM, to, 0, kSlot);
+    initiator.submit();
+    initiator.collect(IBV_WC_RETRY_EXC_ERR);
+    channel.meet();
+    channel.meet();
+    must(move_to(initiator.qp.get(), IBV_QPS_RESET));
+    initiator.start();
+    initiator.run(IBV_WR_SEND_WITH_IMM, to);
+  });
+  peer.send(target.destination().address);
+  peer.meet();
+  uhca({"link", "fault", "host1:1", "--clear"});
+  peer.meet();
+  const ibv_wc aborted = await_status(target.cq.get(), IBV_WC_REM_ABORT_ERR);
+  EXPECT_EQ(std::pair(aborted.wr_id, aborted.vendor_err), std::pair(u64{0}, 0x99U));
+  EXPECT_EQ(await_success(target.cq.get()).wr_id, 1U);
+  EXPECT_TRUE(peer.finish());
+}
+
 // The guest test runs this inside and outside, and passes on the lines that begin with "@peer".
 TEST(DcWithAGuest, DoesEachRequestOnce) {
   const auto trade = [](u64 number) {

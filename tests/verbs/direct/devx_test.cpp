@@ -1,4 +1,6 @@
 // DEVX: objects that the program makes with firmware commands of its own.
+#include <thread>
+
 #include "hw/layout/cq.h"
 #include "hw/layout/eq.h"
 #include "hw/layout/hca.h"
@@ -140,12 +142,15 @@ class Devx : public Verbs {
     cq_ = create(cq_command());
     rmp_ = create(rmp_command());
     qp_ = create(qp_command(cq_, rmp_));
+    completions_.cq = {memory_ + kCqRing, record(kCqRing), 1 << kLogEntries, 64,
+                       uar_->base_addr,   cq_.number};
+    start_qp();
+  }
+  void start_qp() {
     must(modify(qp_, transition_of<hw::Rst2initQpIn>(qp_)));
     must(modify(qp_, transition_of<hw::Init2rtrQpIn>(qp_)));
     must(modify(qp_, transition_of<hw::Rtr2rtsQpIn>(qp_)));
     sends_ = {qp_.number, memory_ + kSqRing, 1 << kLogEntries, record(kSqRing), uar_->reg_addr};
-    completions_.cq = {memory_ + kCqRing, record(kCqRing), 1 << kLogEntries, 64,
-                       uar_->base_addr,   cq_.number};
   }
 
   u32* record(u64 ring) const { return reinterpret_cast<u32*>(memory_ + record_for(ring)); }
@@ -178,6 +183,37 @@ TEST_F(Devx, QueuesInAUmemCarryTrafficForSeveralLaps) {
     ASSERT_EQ(data.read(8192 + i, big_endian(received.byte_cnt)), bytes);
     ASSERT_EQ(completions_.outcome(), 0);
   }
+}
+
+// UCX does this after an error on a DC initiator.
+TEST_F(Devx, AQpStartsAgainThoughItsRecordWasNotCleared) {
+  make_queues();
+  for (int life = 0; life < 3; ++life) {
+    for (int i = life; i < 3; ++i) {
+      sends_.write(MLX5_OPCODE_NOP, {});
+      sends_.ring_doorbell();
+      ASSERT_EQ(completions_.outcome(), 0);
+    }
+    must(modify(qp_, command_for<hw::Qp2rstIn>(qp_.number)));
+    std::fill_n(memory_ + kSqRing, kPageSize, 0);
+    start_qp();
+    std::this_thread::sleep_for(kQuiet);
+  }
+}
+
+TEST_F(Devx, ACommandCannotNameAnotherContextsObjects) {
+  make_queues();
+  const Device other;
+  const Owned<ibv_cq> their_cq(ibv_create_cq(other.context(), 1, nullptr, nullptr, 0),
+                               ibv_destroy_cq);
+  mlx5dv_pd pd{};
+  mlx5dv_cq cq{};
+  mlx5dv_obj objects{.cq = {their_cq.get(), &cq}, .pd = {other.pd(), &pd}};
+  must(mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ | MLX5DV_OBJ_PD));
+  EXPECT_EQ(refusal_of(qp_command({.number = cq.cqn}, rmp_)), EREMOTEIO);
+  domain_ = pd;
+  EXPECT_EQ(refusal_of(qp_command(cq_, rmp_)), EREMOTEIO);
+  EXPECT_EQ(refusal_of(rmp_command()), EREMOTEIO);
 }
 
 TEST_F(Devx, AChannelGivesTheCookieOfEachSubscription) {
