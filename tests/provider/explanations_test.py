@@ -10,7 +10,7 @@ VERBS_MISTAKES = {
     "States.EveryRequiredAttributeIsChecked": [
         "INIT->RTR: IBV_QP_PATH_MTU is missing from the mask",
     ],
-    "States.ThereAreNoShortCutsAndNoDrain": ["RESET->RTR: there is no such transition"],
+    "States.ThereAreNoShortCuts": ["RESET->RTR: there is no such transition"],
     "Objects.AnObjectInUseIsBusyAndStillWorks": ["destroy_cq X: it is still in use by QPs"],
     "Errors.AFullSendQueueTakesTheStartOfAChain": ["post_send QP X: the queue is full"],
     "Errors.MalformedRequestsAreRefusedAndHarmNothing": [
