@@ -8,6 +8,7 @@ int main() {
   const int rank = shmem_my_pe();
   const int next = (rank + 1) % shmem_n_pes();
   auto* word = static_cast<long*>(shmem_calloc(1, sizeof(long)));
+  shmem_barrier_all();  // Open MPI 4 clears the memory after the barrier of its allocation.
   int wrong = 0;
   for (long round = 1; round <= 20; ++round) {
     const long value = round * 1000 + rank;
