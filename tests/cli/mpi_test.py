@@ -213,7 +213,9 @@ class OpenMpi5(AnyOpenMpi, AnyMpi, MpiCase):
         library = prefix / "lib"
         compiler = ("c++", f"-I{prefix}/include", library / "libmpi.so", f"-Wl,-rpath,{library}")
         cls.mpi_check = compile_check(cls, *compiler)
-        cls.shmem_check = compile_check(cls, *compiler, library / "liboshmem.so", name="shmem_check")
+        cls.shmem_check = compile_check(
+            cls, *compiler, library / "liboshmem.so", name="shmem_check"
+        )
 
     def test_a_strict_job_gets_the_weak_fence(self):
         self.assertIn("UCX_FENCE_MODE=weak", finish(self.shell_job("env", options=("--strict",))))

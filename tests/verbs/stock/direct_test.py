@@ -10,7 +10,11 @@ from harness import SOURCE, Case
 TRANSPORTS = ("rc_mlx5,ud_mlx5", "ud_mlx5", "dc_mlx5")
 SIZES = ("-s 8", "-s 2000", "-s 300000")
 UCP_TESTS = [
-    *(f"{test} {size}" for test in ("tag_bw", "ucp_am_bw", "ucp_put_bw", "ucp_get") for size in SIZES),
+    *(
+        f"{test} {size}"
+        for test in ("tag_bw", "ucp_am_bw", "ucp_put_bw", "ucp_get")
+        for size in SIZES
+    ),
     "tag_lat -s 8",
     "tag_lat -s 8 -E sleep",
     "ucp_am_lat -s 8",
@@ -64,7 +68,9 @@ class AnyUcx:
         self.up("--link-layer", "ethernet", sm="none")
         for transports in TRANSPORTS:
             with self.subTest(transports):
-                self.perftest(UCP_TESTS[1:12:4], variables=f"{self.on_ethernet} UCX_TLS={transports}")
+                self.perftest(
+                    UCP_TESTS[1:12:4], variables=f"{self.on_ethernet} UCX_TLS={transports}"
+                )
 
     def test_the_other_ways_to_make_queues(self):
         self.up()
@@ -100,7 +106,11 @@ class NewestUcx(AnyUcx, Case):
 class Perftest(Case):
     def test_dc(self):
         self.up()
-        commands = ["ib_send_bw -n 200 -b -q 3", "ib_write_bw -n 5 -s 4000000", "ib_read_bw --odp -n 20"]
+        commands = [
+            "ib_send_bw -n 200 -b -q 3",
+            "ib_write_bw -n 5 -s 4000000",
+            "ib_read_bw --odp -n 20",
+        ]
         for operation in ("send", "write", "read", "atomic"):
             commands += [f"ib_{operation}_lat -n 20", f"ib_{operation}_bw -n 200"]
         for command in commands:
