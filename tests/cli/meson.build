@@ -2,10 +2,12 @@ test('command line', harness_python, args: files('cli_test.py'),
   env: harness_environment, depends: product, suite: 'stock', timeout: 600)
 
 # A cross build cannot run stock programs, so it does without Open MPI and its Fortran compiler.
-mpi_check = executable('mpi_check', 'mpi_check.cpp',
-  dependencies: dependency('ompi-c', include_type: 'system',
-    required: not meson.is_cross_build(), disabler: true),
+open_mpi = dependency('ompi-c', include_type: 'system', required: not meson.is_cross_build(),
+  disabler: true)
+mpi_check = executable('mpi_check', 'mpi_check.cpp', dependencies: open_mpi,
   override_options: ['optimization=0', 'b_sanitize=none'])
+shmem_check = executable('shmem_check', 'shmem_check.cpp', dependencies: open_mpi,
+  link_args: '-loshmem', override_options: ['optimization=0', 'b_sanitize=none'])
 # The quick tests' packages do not include MPICH.
 mpi_runs = {
   'Open MPI': [['stock'], ['ByHand', 'OpenMpi', 'Choices']],
@@ -14,7 +16,7 @@ mpi_runs = {
 }
 foreach name, run : mpi_runs
   test(name, harness_python, args: [files('mpi_test.py'), run[1]],
-    env: harness_environment, depends: product + [mpi_check],
+    env: harness_environment, depends: product + [mpi_check, shmem_check],
     suite: run[0], is_parallel: false, timeout: 600)
 endforeach
 

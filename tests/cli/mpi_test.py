@@ -189,7 +189,7 @@ class OpenMpi(AnyOpenMpi, DebianMpi, MpiCase):
     @classmethod
     def setUpClass(cls):
         cls.mpi_check = built("mpi_check")
-        cls.shmem_check = compile_check(cls, "oshc++", name="shmem_check")
+        cls.shmem_check = built("shmem_check")
 
 
 class Mpich(DebianMpi, MpiCase):
