@@ -18,6 +18,7 @@ template <class Body>
 auto run_direct(ibv_context* context, std::string_view verb, Body body) noexcept {
   return run_verb(context, verb, [&](Session& session) -> std::invoke_result_t<Body, Session&> {
     if (session.strict() != nullptr) return fail(EOPNOTSUPP, "--strict has no direct verbs");
+    session.has_used_direct_verbs = true;
     return body(session);
   });
 }

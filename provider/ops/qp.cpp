@@ -188,7 +188,9 @@ Result<ibv_qp*> make_qp(Session& session, ibv_qp_init_attr_ex& attr,
   if ((attr.comp_mask & IBV_QP_INIT_ATTR_PD) != 0 && attr.qp_type != IBV_QPT_XRC_RECV) {
     qp->domain = verbs::Use(TRY(checked(session, attr.pd)));
   }
-  const verbs::QpOptions options = TRY(options_of(session, attr, direct, qp->domain.get()));
+  verbs::QpOptions options = TRY(options_of(session, attr, direct, qp->domain.get()));
+  // UCX finds the ring by mlx5dv_init_obj, and asserts that it is no larger than its CQ.
+  options.spare_receives = !session.has_used_direct_verbs;
   qp->object = TRY(verbs::Qp::create(session.context(), options));
   qp->qp_base.pd = qp->domain.get();
   qp->qp_base.send_cq = options.send_cq != nullptr ? attr.send_cq : nullptr;

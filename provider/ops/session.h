@@ -71,6 +71,8 @@ class Session {
   StrictContext* strict() const { return strict_.get(); }  // null without --strict
   bool is_ours() const { return getpid() == process_; }    // false in a forked child
 
+  std::atomic<bool> has_used_direct_verbs = false;
+
   // Returns the program's address as the device is to get it, which differs only under --routed.
   Result<ibv_ah_attr> address_for(const ibv_ah_attr& given) const {
     return is_routed_ ? host_->route(given) : given;

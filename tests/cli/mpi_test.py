@@ -164,6 +164,8 @@ class AnyOpenMpi:
                 self.assertGreaterEqual(self.spine_bytes() - before, ALLTOALL_BYTES)
 
     def test_openshmem_puts_fences_and_gets(self):
+        # Meson sets this, and Open MPI 4's shmem_finalize reads freed memory on any transport.
+        self.environment.pop("MALLOC_PERTURB_", None)
         self.up()
         for transports in ("rc_verbs,ud_verbs", "rc_mlx5,ud_mlx5", "dc_mlx5"):
             with self.subTest(transports):

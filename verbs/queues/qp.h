@@ -22,8 +22,9 @@ struct QpOptions {
   // other partitions through these.
   bool source_qp1 = false;
   bool scatter_to_cqe = true;
-  bool raw_wqes = false;  // The program may post WQEs that it has built.
-  u64 access_key = 0;     // of a DC target
+  bool spare_receives = true;  // The receive ring may be larger than its capacity.
+  bool raw_wqes = false;       // The program may post WQEs that it has built.
+  u64 access_key = 0;          // of a DC target
   QueuePolicy policy;
 };
 

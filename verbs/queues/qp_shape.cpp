@@ -48,7 +48,8 @@ Result<> shape_send_queue(const Capabilities& caps, const ibv_qp_cap& asked, QpS
   return {};
 }
 
-Result<> shape_receive_queue(const Capabilities& caps, const ibv_qp_cap& asked, QpShape& shape) {
+Result<> shape_receive_queue(const Capabilities& caps, const QpOptions& options, QpShape& shape) {
+  const ibv_qp_cap& asked = options.capacity;
   TRY(check_capacity("max_recv_wr", asked.max_recv_wr, caps.device.orig_attr.max_qp_wr));
   TRY(check_capacity("max_recv_sge", asked.max_recv_sge,
                      caps.max_receive_wqe_bytes / kSegmentBytes));
@@ -61,7 +62,7 @@ Result<> shape_receive_queue(const Capabilities& caps, const ibv_qp_cap& asked, 
   // In a ring that is kept full, each post would store to the cache line that the device reads
   // next.
   constexpr u32 kLargestSlackRing = 64 * 1024;
-  if (2 * shape.receive_bytes() <= kLargestSlackRing &&
+  if (options.spare_receives && 2 * shape.receive_bytes() <= kLargestSlackRing &&
       2 * shape.receive_entries <= static_cast<u32>(caps.device.orig_attr.max_qp_wr)) {
     shape.receive_entries *= 2;
   }
@@ -81,7 +82,7 @@ Result<QpShape> QpShape::of(const Capabilities& caps, const QpOptions& options) 
     TRY(shape_send_queue(caps, options.capacity, shape));
   }
   if (!is_xrc(options.type) && options.srq == nullptr && options.capacity.max_recv_wr != 0) {
-    TRY(shape_receive_queue(caps, options.capacity, shape));
+    TRY(shape_receive_queue(caps, options, shape));
   }
   return shape;
 }

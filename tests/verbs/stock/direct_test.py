@@ -86,6 +86,12 @@ class DebianUcx(AnyUcx, Case):
     # By itself, this version makes its queues through DEVX.
     other_ways = ("UCX_IB_MLX5_DEVX=no", "UCX_IB_MLX5_DEVX_OBJECTS=")
 
+    def test_a_short_receive_queue(self):
+        self.up()
+        for devx in ("yes", "no"):
+            variables = f"UCX_TLS=ud_mlx5 UCX_UD_RX_QUEUE_LEN=256 UCX_IB_MLX5_DEVX={devx}"
+            self.perftest(["tag_bw -s 300000"], variables=variables)
+
 
 class NewestUcx(AnyUcx, Case):
     # A host with no namespace has no route in the kernel's table.
