@@ -28,10 +28,11 @@ test('verbs-datapath',
 test('verbs', uhca, args: [on_static_fabric, verbs_test],
   depends: product, suite: 'fabric', timeout: 300)
 
-# The daemon then copies through /proc/PID/mem, which ignores protection.
+# The daemon then copies through /proc/PID/mem, which ignores protection. LeakSanitizer cannot
+# work without that right.
 test('paging with no right to trace', confine,
   args: ['no-ptrace', uhca, on_static_fabric, verbs_test, '--gtest_filter=Paging.*'],
-  depends: product, suite: 'fabric', timeout: 300)
+  env: {'ASAN_OPTIONS': 'detect_leaks=0'}, depends: product, suite: 'fabric', timeout: 300)
 
 # Frames and Flows use nothing but libibverbs, so they also run on Linux's driver.
 raw_test = executable('raw_test',

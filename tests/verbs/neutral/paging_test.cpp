@@ -161,8 +161,8 @@ TEST_F(Paging, TouchesOnlyThePagesInUse) {
 
 TEST_F(Paging, FollowsWhatIsMappedNow) {
   const auto [a, b] = pair();
-  // The range is far from where the kernel puts new mappings.
-  Buffer memory{reinterpret_cast<u8*>(0x1234'5678'0000), 8 * kPageSize};
+  // The range is far from where the kernel puts new mappings, and each sanitizer leaves it free.
+  Buffer memory{reinterpret_cast<u8*>(0x5678'0000), 8 * kPageSize};
   memory.mr = own(ibv_reg_mr(pd_, memory.data, memory.size, kPagedAccess), ibv_dereg_mr);
   for (const u64 seed : {1, 2}) {
     map_afresh(memory);
