@@ -20,5 +20,6 @@ foreach name, layers : {
       dependencies: layers,
       override_options: fuzzing ? [] : ['optimization=0']),
     args: meson.current_source_dir() / 'corpus' / name,
-    suite: 'unit', timeout: 120)
+    # This one runs a whole card, which the emulator of the arm64 stage cannot.
+    suite: name == 'wqe' ? 'fabric' : 'unit', timeout: 120)
 endforeach
