@@ -1,5 +1,6 @@
 #include "tests/support/fixture.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 namespace uhca::test {
@@ -71,6 +72,24 @@ ibv_cq* Verbs::cq(int entries, ibv_comp_channel* channel) {
 ibv_srq* Verbs::srq(u32 depth, u32 sges) {
   ibv_srq_init_attr attr{.attr = {depth, sges}};
   return own(ibv_create_srq(pd_, &attr), ibv_destroy_srq);
+}
+
+ibv_xrcd* Verbs::xrc_domain() {
+  ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  return own(ibv_open_xrcd(context_, &attr), ibv_close_xrcd);
+}
+
+XrcSrq Verbs::xrc_srq(ibv_xrcd* domain) {
+  ibv_srq_init_attr_ex attr{.attr = {8, 1},
+                            .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                         IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                            .srq_type = IBV_SRQT_XRC,
+                            .pd = pd_,
+                            .xrcd = domain,
+                            .cq = cq()};
+  XrcSrq made{own(ibv_create_srq_ex(context_, &attr), ibv_destroy_srq), attr.cq};
+  must(ibv_get_srq_num(made.srq, &made.number));
+  return made;
 }
 
 ibv_ah_attr Verbs::own_address(bool global) const {

@@ -60,6 +60,12 @@ struct Pair {
   Side b;
 };
 
+struct XrcSrq {
+  ibv_srq* srq;
+  ibv_cq* cq;
+  u32 number;
+};
+
 // Builds a Work with a scatter list of any length.
 struct Request {
   Request(ibv_wr_opcode opcode, std::vector<ibv_sge> list, u64 id = 1)
@@ -110,12 +116,17 @@ class Verbs : public testing::Test {
   Buffer buffer(size_t size = 16384, int access = kFullAccess, ibv_pd* pd = nullptr);
   ibv_cq* cq(int entries = 128, ibv_comp_channel* channel = nullptr);
   ibv_srq* srq(u32 depth = 16, u32 sges = 1);
+  ibv_xrcd* xrc_domain();
+  XrcSrq xrc_srq(ibv_xrcd* domain);
   bool is_ethernet() const { return port_.link_layer == IBV_LINK_LAYER_ETHERNET; }
   ibv_ah_attr own_address(bool global = false) const;
   ibv_ah* ah(ibv_ah_attr attr);
   Side side(QpSpec spec = {});
   Pair pair(const QpSpec& spec = {}, const Link& link = kSmallPackets);
   Pair pair(const QpSpec& first, const QpSpec& second, const Link& link = kSmallPackets);
+  Pair xrc_pair(ibv_xrcd* domain) {
+    return pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain});
+  }
 
   // These are transition() and connect() for a peer on the same port.
   std::pair<ibv_qp_attr, int> step(ibv_qp* qp, ibv_qp_state to, u32 peer) const {

@@ -1,6 +1,4 @@
 // The SQD state. Linux's mlx5 driver has no way into it.
-#include <fcntl.h>
-
 #include "tests/support/fixture.h"
 
 namespace uhca::test {
@@ -55,18 +53,9 @@ TEST_F(Drain, LaterRequestsWaitForRtsWhileTheResponderWorks) {
 }
 
 TEST_F(Drain, StopsAnXrcInitiatorButNotItsTarget) {
-  ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
-  ibv_xrcd* xrcd = own(ibv_open_xrcd(context_, &domain), ibv_close_xrcd);
-  ibv_srq_init_attr_ex shape{.attr = {4, 1},
-                             .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                          IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                             .srq_type = IBV_SRQT_XRC,
-                             .pd = pd_,
-                             .xrcd = xrcd,
-                             .cq = cq()};
-  u32 number = 0;
-  must(ibv_get_srq_num(own(ibv_create_srq_ex(context_, &shape), ibv_destroy_srq), &number));
-  const auto [a, b] = pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = xrcd});
+  ibv_xrcd* domain = xrc_domain();
+  const u32 number = xrc_srq(domain).number;
+  const auto [a, b] = xrc_pair(domain);
   for (ibv_qp* qp : {a.qp, b.qp}) {
     must(drain(qp));
     EXPECT_EQ(await_event(IBV_EVENT_SQ_DRAINED).element.qp, qp);

@@ -1,6 +1,4 @@
 // Automatic path migration within one port, where the two paths differ in their service levels.
-#include <fcntl.h>
-
 #include "tests/support/fixture.h"
 
 namespace uhca::test {
@@ -84,19 +82,9 @@ TEST_F(Paths, MigrateOnRequestAndRearm) {
 
 TEST_F(Paths, MigrateAnXrcConnection) {
   if (!has_migration()) return;
-  ibv_xrcd_init_attr domain{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
-  ibv_xrcd* xrcd = own(ibv_open_xrcd(context_, &domain), ibv_close_xrcd);
-  ibv_srq_init_attr_ex shape{.attr = {4, 1},
-                             .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                          IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                             .srq_type = IBV_SRQT_XRC,
-                             .pd = pd_,
-                             .xrcd = xrcd,
-                             .cq = cq()};
-  u32 number = 0;
-  must(ibv_get_srq_num(own(ibv_create_srq_ex(context_, &shape), ibv_destroy_srq), &number));
-  const auto [a, b] = pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = xrcd});
-  migrate_three_times(a, b, number);
+  ibv_xrcd* domain = xrc_domain();
+  const auto [a, b] = xrc_pair(domain);
+  migrate_three_times(a, b, xrc_srq(domain).number);
 }
 
 TEST_F(Paths, TheAlternateOneMayComeWithRtrAndGoesWithAReset) {

@@ -91,12 +91,6 @@ TEST_F(SharedQueues, AQpInErrorReportsItsLastWqeAndLeavesTheRest) {
 
 class Xrc : public Verbs {
  protected:
-  struct Target {
-    ibv_srq* srq;
-    ibv_cq* cq;
-    u32 number;
-  };
-
   ibv_xrcd* open_domain(int fd, int flags, ibv_context* in = nullptr) const {
     ibv_xrcd_init_attr attr{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, fd, flags};
     return ibv_open_xrcd(in != nullptr ? in : context_, &attr);
@@ -110,30 +104,13 @@ class Xrc : public Verbs {
         .qp_type = IBV_QPT_XRC_RECV};
     return ibv_open_qp(context_, &attr);
   }
-
-  Target target(ibv_xrcd* domain) {
-    ibv_srq_init_attr_ex attr{.attr = {8, 1},
-                              .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                           IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                              .srq_type = IBV_SRQT_XRC,
-                              .pd = pd_,
-                              .xrcd = domain,
-                              .cq = cq()};
-    Target made{own(ibv_create_srq_ex(context_, &attr), ibv_destroy_srq), attr.cq};
-    must(ibv_get_srq_num(made.srq, &made.number));
-    return made;
-  }
-
-  Pair link(ibv_xrcd* domain) {
-    return pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain});
-  }
 };
 
 TEST_F(Xrc, OneQpReachesEverySrqOfItsDomainAndNoOther) {
-  ibv_xrcd* domain = own(open_domain(-1, O_CREAT), ibv_close_xrcd);
-  const std::array targets = {target(domain), target(domain)};
-  const Target stranger = target(own(open_domain(-1, O_CREAT), ibv_close_xrcd));
-  const auto [a, b] = link(domain);
+  ibv_xrcd* domain = xrc_domain();
+  const std::array targets = {xrc_srq(domain), xrc_srq(domain)};
+  const XrcSrq stranger = xrc_srq(xrc_domain());
+  const auto [a, b] = xrc_pair(domain);
   for (const u8 i : {1, 0}) {
     must(receive(targets[i].srq, {b.memory.sge(0, 500)}, i));
     run(a, Request(IBV_WR_SEND, {a.memory.put(0, pattern(300, i))}).srq(targets[i].number));
@@ -160,8 +137,8 @@ TEST_F(Xrc, AFileSharesADomainAndAnOpenedQpOutlivesItsCreator) {
   ibv_xrcd* first = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
   EXPECT_EQ(open_domain(file.get(), O_CREAT | O_EXCL), nullptr);
   ibv_xrcd* second = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
-  const Target to = target(second);
-  const auto [a, b] = link(first);
+  const XrcSrq to = xrc_srq(second);
+  const auto [a, b] = xrc_pair(first);
 
   EXPECT_EQ(open_target(second, b.qp->qp_num + 1000), nullptr);
   own(open_target(second, b.qp->qp_num), ibv_destroy_qp);
@@ -175,7 +152,7 @@ TEST_F(Xrc, AFileSharesADomainAndAnOpenedQpOutlivesItsCreator) {
 TEST_F(Xrc, AnOpenedQpOutlivesItsCreatorsContext) {
   const Fd file(memfd_create("xrcd", 0));
   ibv_xrcd* ours = own(open_domain(file.get(), O_CREAT), ibv_close_xrcd);
-  const Target to = target(ours);
+  const XrcSrq to = xrc_srq(ours);
   const Side sender = side({.type = IBV_QPT_XRC_SEND});
 
   ibv_context* other = own(ibv_open_device(context_->device), ibv_close_device);
