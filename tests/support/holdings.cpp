@@ -1,7 +1,6 @@
 #include "tests/support/holdings.h"
 
 #include <dirent.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,26 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "tests/support/peer.h"
-
 namespace uhca::test {
 namespace {
-
-// The daemon is at the other end of an open device's socket.
-pid_t daemon_pid() {
-  for (int fd = 3; fd < 100; ++fd) {
-    int type = 0;
-    ucred peer{};
-    socklen_t type_size = sizeof type;
-    socklen_t peer_size = sizeof peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &type_size) == 0 && type == SOCK_SEQPACKET &&
-        getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) == 0 && peer.pid != getpid()) {
-      return peer.pid;
-    }
-  }
-  require(false, "finding the daemon");
-  return 0;
-}
 
 DaemonHoldings current_holdings(pid_t daemon) {
   DaemonHoldings holdings{.heap_kib = std::stoull(status_field(daemon, "RssAnon:"))};
@@ -60,6 +41,8 @@ std::string status_field(pid_t pid, std::string_view name) {
   }
   return {};
 }
+
+pid_t daemon_pid() { return nlohmann::json::parse(uhca({"status", "--json"})).at("daemon_pid"); }
 
 void stop(pid_t pid) {
   kill(pid, SIGSTOP);
@@ -92,6 +75,17 @@ std::map<std::string, u64> count_objects() {
     }
   }
   return counts;
+}
+
+void expect_nothing_left_by(void (*peer_main)(Channel&)) {
+  const auto before = count_objects();
+  {
+    Peer peer(peer_main);
+    peer.meet();
+    EXPECT_NE(count_objects(), before);
+  }
+  eventually([&] { return count_objects() == before; }, std::chrono::seconds(10));
+  EXPECT_EQ(count_objects(), before);
 }
 
 }  // namespace uhca::test

@@ -28,38 +28,10 @@ bool have_arrived(const std::vector<Message>& messages) {
   return std::ranges::all_of(messages, &Message::has_arrived);
 }
 
-pid_t find_daemon() {
-  const std::string status = uhca({"status", "--json"});
-  const size_t field = status.find("\"daemon_pid\"");
-  require(field != std::string::npos, "finding the daemon");
-  const pid_t pid = std::stoi(status.substr(status.find(':', field) + 1));
-  require(pid > 1, "finding the daemon");
-  return pid;
-}
-
-// Keeps a process stopped while this lives, but for three seconds at most.
-class Pause {
- public:
-  explicit Pause(pid_t pid) {
-    stop(pid);
-    guard_ = std::jthread([this, pid](const std::stop_token& token) {
-      for (int left = 3000; left > 0 && !token.stop_requested(); --left) usleep(1000);
-      over_ = true;
-      kill(pid, SIGCONT);
-    });
-  }
-
-  bool is_over() const { return over_; }
-
- private:
-  std::atomic<bool> over_ = false;
-  std::jthread guard_;
-};
-
 class EachKind : public testing::TestWithParam<InboxKind> {};
 
 TEST_P(EachKind, NeedsNeitherTheSendersSystemCallNorTheDaemon) {
-  const pid_t daemon = find_daemon();
+  const pid_t daemon = daemon_pid();
   Inbox inbox(GetParam());
   inbox.deny_the_sender_copies();
   const Pause pause(daemon);
@@ -281,7 +253,7 @@ constexpr const char* kSuccessorVariable = "UHCA_TEST_SUCCESSOR";
 }
 
 TEST(Staging, NothingLandsInTheNextProgramAfterAnExec) {
-  const pid_t daemon = find_daemon();
+  const pid_t daemon = daemon_pid();
   Child child([&] {
     Inbox inbox;
     const std::vector messages{inbox.expect(300)};
