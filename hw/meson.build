@@ -1,7 +1,8 @@
 hw_layouts = files(
   'layout/command.h', 'layout/caps.h', 'layout/cq.h', 'layout/eq.h', 'layout/hca.h',
   'layout/interface.h', 'layout/key.h', 'layout/port.h', 'layout/q_counter.h', 'layout/qp.h',
-  'layout/srq.h', 'layout/nic_vport.h', 'layout/raw_queues.h', 'layout/flow.h', 'layout/paging.h', 'layout/dct.h')
+  'layout/srq.h', 'layout/nic_vport.h', 'layout/raw_queues.h', 'layout/flow.h',
+  'layout/paging.h', 'layout/dct.h')
 hw_tables = custom_target('hw_tables',
   input: hw_layouts,
   output: 'tables.cpp',

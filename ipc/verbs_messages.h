@@ -15,8 +15,8 @@ struct VerbsGrant {
 struct Subscription {
   verbs::ObjectId object;
   u64 cookie = 0;
-  u64 raw_events =
-      0;  // Bit n sends hw::EventType n to the channel, and then no event goes elsewhere.
+  // Bit n sends hw::EventType n to the channel, and then no event goes elsewhere.
+  u64 raw_events = 0;
 };
 
 struct XrcTarget {

@@ -12,6 +12,7 @@ engine_sources = files(
   'transport/rings/receive_queue.cpp',
   'transport/rings/send_queue.cpp',
   'transport/rings/stage.cpp',
+  'transport/addressing.cpp',
   'transport/connection.cpp',
   'transport/doorbell.cpp',
   'transport/fast_path.cpp',

@@ -1,9 +1,9 @@
 #include "model/card/card.h"
 
 #include <algorithm>
-#include "model/card/firmware/paging.h"
 
 #include "base/byte_order.h"
+#include "model/card/firmware/paging.h"
 #include "model/card/owner_bus.h"
 
 namespace uhca::model {

@@ -30,10 +30,6 @@ const Key& entry_for(const AdapterState& adapter, u32 key) {
   return adapter.keys[(key >> 8) % adapter.keys.size()];
 }
 
-bool is_indirect(const KeyConfig& config) {
-  return config.mode == KeyMode::kIndirect || config.mode == KeyMode::kFixedIndirect;
-}
-
 u64 first_address(const KeyConfig& config) {
   return config.mode == KeyMode::kDeviceMemory ? 0 : config.start;
 }
@@ -171,7 +167,7 @@ Step check_at_depth(Worker& worker, const Accessor& accessor, u32 key, u64 addre
     return refuse(Cause::kOutOfBounds);
   }
   // An entry may claim more than the key beneath it has, so only the bytes in use are checked.
-  for (u64 done = 0; is_indirect(config) && done < length;) {
+  for (u64 done = 0; config.is_indirect() && done < length;) {
     const auto part = part_at(*accessor.adapter, entry, address + done);
     if (!part || depth == kMostIndirections) return refuse(Cause::kOutOfBounds);
     const u64 within = address + done - part->start;
@@ -227,7 +223,7 @@ Step find_run(Worker& worker, const Accessor& accessor, u32 key, u64 address, in
   // A hit in the cache does not ask which QP a key is bound to.
   run.cacheable &= entry.config.qp == kAnyQp;
   if (depth != 0) run.writable &= entry.config.local_write;
-  if (!is_indirect(entry.config)) return find_direct_run(worker, accessor, key, address, run);
+  if (!entry.config.is_indirect()) return find_direct_run(worker, accessor, key, address, run);
 
   const auto part = part_at(*accessor.adapter, entry, address);
   if (!part || depth == kMostIndirections) {

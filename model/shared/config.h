@@ -215,6 +215,8 @@ struct KeyConfig {
   u32 translation_octwords = 0;  // The list of pages or entries has this much room.
   u64 start = 0;                 // In device memory this counts from kDeviceMemoryOffset.
   u64 length = 0;
+
+  bool is_indirect() const { return mode == KeyMode::kIndirect || mode == KeyMode::kFixedIndirect; }
 };
 
 // The values are those of the EQE's event type.

@@ -1,5 +1,6 @@
 #include "model/transport/connection.h"
 
+#include "model/transport/addressing.h"
 #include "model/transport/traffic.h"
 
 namespace uhca::model {

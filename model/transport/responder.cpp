@@ -1,10 +1,8 @@
 #include "model/transport/responder.h"
 
-#include "ib/gid.h"
 #include "ib/grh.h"
-#include "ib/subnet.h"
+#include "model/transport/addressing.h"
 #include "model/transport/rings/stage.h"
-#include "model/transport/roce.h"
 #include "model/transport/strict.h"
 
 namespace uhca::model {
@@ -71,9 +69,9 @@ class Responder {
       return object(Objection::kWrongTransport);
     }
     const PortState& port = adapter_.ports[request_.port];
-    if (request_.grh && !is_addressed(port)) return object(Objection::kWrongGid);
+    if (request_.grh && !is_addressed(port, qp_, request_)) return object(Objection::kWrongGid);
     if (!pkeys_match(request_.pkey, port.pkeys[qp_.attributes.pkey_index]) &&
-        !any_pkey_will_do(port)) [[unlikely]] {
+        !any_pkey_will_do(port, qp_, request_)) [[unlikely]] {
       return object(Objection::kWrongPkey);
     }
     if (state == QpState::kRtr && request_.transport != Transport::kUd &&
@@ -82,38 +80,6 @@ class Responder {
       alert(worker_, adapter_, adapter_.alerted_qps, qp_.number);
     }
     return Step::kDone;
-  }
-
-  bool is_addressed(const PortState& port) const {
-    if (request_.ethernet) return is_addressed_to(port, qp_, *request_.grh, *request_.ethernet);
-    return is_multicast(request_.dlid) ||
-           std::ranges::find(port.gids, request_.grh->destination) != port.gids.end() ||
-           is_for_default_gid(port) || is_for_administrator();
-  }
-
-  [[gnu::cold]] bool is_for_default_gid(const PortState& port) const {
-    return std::ranges::any_of(
-        port.gids, [this](const Gid& gid) { return answers_to(gid, request_.grh->destination); });
-  }
-
-  // A host that must send a GRH names the subnet administrator by a well-known GUID.
-  bool is_for_administrator() const {
-    return qp_.config.service == Service::kGsi &&
-           load_be<u64>(&request_.grh->destination[8]) == ib::kAdministratorGuid;
-  }
-
-  // QP0 is in no partition, and QP1 is in all of its port's.
-  bool any_pkey_will_do(const PortState& port) const {
-    return qp_.config.service == Service::kSmi ||
-           (qp_.config.service == Service::kGsi && matching_pkey(port) != 0);
-  }
-
-  u16 matching_pkey(const PortState& port) const {
-    u16 best = 0;
-    for (const u16 pkey : port.pkeys) {
-      if (pkeys_match(request_.pkey, pkey)) best = std::max(best, pkey);
-    }
-    return best;
   }
 
   UHCA_INLINE Step find_srq() {
@@ -312,7 +278,7 @@ class Responder {
     announce(receive.buffer);
     Cqe cqe = describe(receive, end);
     if (qp_.config.service == Service::kGsi)
-      cqe.immediate = matching_pkey(adapter_.ports[request_.port]);
+      cqe.immediate = matching_pkey(adapter_.ports[request_.port], request_);
     before_ = qp_.sequence.load(std::memory_order_acquire);
     after_ = before_.after(0, 1);
 
@@ -460,30 +426,7 @@ class Responder {
   u64 offset_ = 0;  // The segment starts at this byte of its message.
 };
 
-// In place of the SL, a RoCE packet's CQE says which header the packet had. It also has the tag.
-void describe_roce(const Request& request, mlx5_cqe64& cqe) {
-  const Encapsulation& link = *request.ethernet;
-  const u32 header = link.version == RoceVersion::kV1 ? 0 : is_ipv4(request.grh->source) ? 2 : 1;
-  cqe.flags_rqpn |= big_endian(header << 24);
-  if (!link.tag) return;
-  cqe.l4_hdr_type_etc = 1;
-  cqe.vlan_info = big_endian(*link.tag);
-}
-
 }  // namespace
-
-Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request) {
-  mlx5_cqe64 cqe{};
-  const bool datagram = request.transport == Transport::kUd;
-  const u32 source = raw(datagram ? request.source_qp : qp.attributes.remote_qp);
-  cqe.flags_rqpn = big_endian(u32{datagram && request.grh} << 28 | u32{request.sl} << 24 | source);
-  cqe.slid = big_endian(raw(request.slid));
-  cqe.ml_path = raw(request.dlid) & ((1U << adapter.ports[request.port].lmc) - 1);
-  if (request.ethernet) describe_roce(request, cqe);
-  Origin origin;
-  std::memcpy(origin.data(), &cqe, origin.size());
-  return origin;
-}
 
 void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
   do {

@@ -32,8 +32,6 @@ struct Response {
   bool has_original;    // An atomic's result is in the buffer.
 };
 
-Origin origin_of(const AdapterState& adapter, const Qp& qp, const Request& request);
-
 // Returns Cqe::op_own for a receive.
 constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
   static_assert(MLX5_CQE_RESP_SEND + raw(Extra::kImmediate) == MLX5_CQE_RESP_SEND_IMM &&

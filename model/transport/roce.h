@@ -1,6 +1,7 @@
 // Which RoCE packets a QP takes, by its port's GID table. Both forms of delivery use this.
 #pragma once
 
+#include "ib/subnet.h"
 #include "model/shared/objects.h"
 
 namespace uhca::model {

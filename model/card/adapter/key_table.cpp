@@ -103,9 +103,7 @@ void KeyTable::destroy_all() {
 Result<> KeyTable::check_umr(const Qp& qp, const Umr& umr, const KeyConfig& current) const {
   // Only a privileged QP may rewrite a list of pages.
   const bool privileged = qp.config.service == Service::kUmr;
-  const bool indirect =
-      current.mode == KeyMode::kIndirect || current.mode == KeyMode::kFixedIndirect;
-  if (!current.umr_enabled || (!indirect && !privileged && !qp.config.fast_register)) {
+  if (!current.umr_enabled || (!current.is_indirect() && !privileged && !qp.config.fast_register)) {
     return fail(EINVAL, "key {:#x} is not a memory window", umr.key());
   }
   if (!privileged && current.pd != qp.config.pd) {
