@@ -80,14 +80,15 @@ bool DcTargets::receive(Qp& qp, u8 port, const Packet& packet) {
   }
   if (packet.access_key != qp.dynamic.access_key) {
     ++violations->second;
-  } else if (Qp* responder = responder_for(qp, packet)) {
-    receiver_.receive(*responder, port, packet);
+  } else if (Responder* responder = responder_for(qp, packet)) {
+    receiver_.receive(core_.state.qp(responder->number), port, packet);
+    put_back(*responder);
   }
   return false;
 }
 
 // Returns null if the packet is of an earlier connection, or if no responder is to be had for now.
-Qp* DcTargets::responder_for(const Qp& target, const Packet& packet) {
+DcTargets::Responder* DcTargets::responder_for(const Qp& target, const Packet& packet) {
   const Ends ends{QpNumber{target.number}, packet.grh ? packet.grh->source : Gid{}, packet.slid,
                   packet.source_qp};
   auto found = responders_.find(ends);
@@ -98,21 +99,29 @@ Qp* DcTargets::responder_for(const Qp& target, const Packet& packet) {
     found = responders_.emplace(ends, Responder{*number, turns_.insert(turns_.end(), ends)}).first;
   }
   Qp& responder = core_.state.qp(found->second.number);
-  turns_.splice(turns_.end(), turns_, found->second.turn);
   if (packet.connection > responder.dynamic.number) connect(responder, target, packet);
-  return packet.connection == responder.dynamic.number ? &responder : nullptr;
+  return packet.connection == responder.dynamic.number ? &found->second : nullptr;
 }
 
 // A responder can go between two messages, since every packet says at which PSN a new one starts.
 bool DcTargets::make_room() {
   if (responders_.size() < kMostResponders) return true;
-  const auto oldest = responders_.find(turns_.front());
-  if (!is_between_messages(core_.state.qp(oldest->second.number))) {
-    turns_.splice(turns_.end(), turns_, turns_.begin());
-    return false;
+  // Requests that come by a call pass the daemon by, and show only in the responder's sequence.
+  for (size_t looks = 0; looks < 2 * kMostResponders; ++looks) {
+    const auto oldest = responders_.find(turns_.front());
+    const Qp& responder = core_.state.qp(oldest->second.number);
+    if (responder.sequence.load() == oldest->second.seen && is_between_messages(responder)) {
+      dismiss(oldest);
+      return true;
+    }
+    put_back(oldest->second);
   }
-  dismiss(oldest);
-  return true;
+  return false;
+}
+
+void DcTargets::put_back(Responder& responder) {
+  responder.seen = core_.state.qp(responder.number).sequence.load();
+  turns_.splice(turns_.end(), turns_, responder.turn);
 }
 
 void DcTargets::connect(Qp& responder, const Qp& target, const Packet& packet) {

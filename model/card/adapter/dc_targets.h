@@ -14,7 +14,7 @@ class Adapter;
 
 class DcTargets {
  public:
-  // Beyond this, a new initiator takes the responder of the one that connected longest ago.
+  // Beyond this, a new initiator takes the responder of one that is idle.
   static constexpr size_t kMostResponders = 8192;
 
   DcTargets(Adapter& adapter, Core& core, Receiver& receiver)
@@ -36,10 +36,12 @@ class DcTargets {
   struct Responder {
     QpNumber number;
     std::list<Ends>::iterator turn;
+    Sequence seen{};  // It stood here when it last went to the end of the turns.
   };
 
-  Qp* responder_for(const Qp& target, const Packet& packet);
+  Responder* responder_for(const Qp& target, const Packet& packet);
   bool make_room();
+  void put_back(Responder& responder);
   void connect(Qp& responder, const Qp& target, const Packet& packet);
   std::map<Ends, Responder>::iterator dismiss(std::map<Ends, Responder>::iterator responder);
 
@@ -48,7 +50,7 @@ class DcTargets {
   Receiver& receiver_;
   std::map<QpNumber, u32> key_violations_;  // Every target has an entry.
   std::map<Ends, Responder> responders_;
-  std::list<Ends> turns_;  // The responder that had a packet last is at the end.
+  std::list<Ends> turns_;  // The responder that was last seen at work is at the end.
 };
 
 }  // namespace uhca::model

@@ -2,6 +2,7 @@
 // driver with rdma-core's provider.
 #include <infiniband/mlx5dv.h>
 
+#include <deque>
 #include <iostream>
 
 #include "tests/support/fixture.h"
@@ -402,21 +403,44 @@ TEST(DcWithAGuest, DoesEachRequestOnce) {
 }
 
 TEST(DcAfterAKill, LeavesNothing) {
-  const auto before = count_objects();
-  {
-    Peer peer([](Channel& channel) {
-      const Device device;
-      const Target target(device);
-      Initiator initiator(device);
-      initiator.run(IBV_WR_RDMA_WRITE, target.destination());
-      channel.meet();
-      pause();
-    });
-    peer.meet();
-    EXPECT_NE(count_objects(), before);
+  expect_nothing_left_by([](Channel& channel) {
+    const Device device;
+    const Target target(device);
+    Initiator initiator(device);
+    initiator.run(IBV_WR_RDMA_WRITE, target.destination());
+    channel.meet();
+    pause();
+  });
+}
+
+// A request on a standing connection needs no daemon, so stopping that shows which ones stand.
+TEST(DcBeyondItsLimit, DropsOnlyConnectionsThatAreIdle) {
+  constexpr u64 kEach = 91;  // The square is a little more than an adapter keeps.
+  const Device device;
+  const Target busy_target(device);
+  Initiator busy(device);
+  for (int i = 0; i < 2; ++i) busy.run(IBV_WR_ATOMIC_FETCH_AND_ADD, busy_target.destination());
+
+  std::deque<Target> targets;
+  std::deque<Initiator> initiators;
+  for (u64 i = 0; i < kEach; ++i) {
+    targets.emplace_back(device);
+    initiators.emplace_back(device);
   }
-  eventually([&] { return count_objects() == before; }, std::chrono::seconds(10));
-  EXPECT_EQ(count_objects(), before);
+  for (Initiator& initiator : initiators) {
+    for (const Target& target : targets)
+      initiator.run(IBV_WR_ATOMIC_FETCH_AND_ADD, target.destination());
+  }
+  {
+    const Pause pause(daemon_pid());
+    busy.run(IBV_WR_ATOMIC_FETCH_AND_ADD, busy_target.destination());
+    EXPECT_FALSE(pause.is_over()) << "the busy connection was dropped";
+  }
+  // The first initiator still believes in its connection to the last target.
+  initiators.front().run(IBV_WR_ATOMIC_FETCH_AND_ADD, targets.back().destination());
+  EXPECT_EQ(busy_target.word(kCounterAt), 3U);
+  for (const Target& target : targets)
+    EXPECT_EQ(target.word(kCounterAt), kEach + (&target == &targets.back()));
 }
 
 }  // namespace
