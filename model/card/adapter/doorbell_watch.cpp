@@ -38,18 +38,29 @@ class RecordReader {
     }
     const u64 address = raw(record.iova) + sizeof(u32);
     const Iova page{align_down(address, kPageSize)};
-    if (std::exchange(page_, page) != page) {
-      readable_ = core_.engine.insist([&] {
-        return dma_read(core_.worker, core_.state, page, bytes_);
-      }) == Step::kDone;
-    }
+    if (std::exchange(page_, page) != page) readable_ = read(page);
     return readable_ ? std::optional(load_be<u32>(&bytes_[address % kPageSize])) : std::nullopt;
   }
 
+  // Says whether a record that could not be read may yet come back, as one that is gone will not.
+  bool was_held_off() const { return held_off_; }
+
  private:
+  // Other doorbells do not wait for a page that its process is holding.
+  bool read(Iova page) {
+    const auto* entry = core_.worker.arena().page_entry(page);
+    Step step = Step::kBusy;
+    if (entry == nullptr || !entry->load().held)
+      step = core_.engine.insist([&] { return dma_read(core_.worker, core_.state, page, bytes_); });
+    if (step == Step::kDone) return true;
+    held_off_ |= step != Step::kRefused || core_.worker.fault.cause == Cause::kOwnerHalted;
+    return false;
+  }
+
   Core& core_;
   Iova page_{};
   bool readable_ = false;
+  bool held_off_ = false;
   std::array<u8, kPageSize> bytes_;
 };
 
@@ -116,21 +127,23 @@ void DoorbellWatch::forget_all() {
 
 bool DoorbellWatch::look() {
   bool any = false;
-  for (const auto& [uar, queues] : uars_) {
+  for (auto& [uar, queues] : uars_) {
     const Bytes page = core_.state.uar_pages[uar];
     bool sends = false;
     for (const u32 offset : kSendRegisters) sends |= take_doorbell(page, offset);
     const bool arms = take_doorbell(page, hw::kUarCqDoorbell);
-    if (!sends && !arms) continue;
-    any = true;
+    any |= sends || arms;
+    queues.sends_due |= sends;
+    queues.arms_due |= arms;
+    if (!queues.sends_due && !queues.arms_due) continue;
     take_requests();  // The doorbell may be for a queue that its program has just asked about.
-    if (sends) run_queues(queues);
-    if (arms) arm_queues(uar, queues);
+    if (queues.sends_due) queues.sends_due = !run_queues(queues);
+    if (queues.arms_due) queues.arms_due = !arm_queues(uar, queues);
   }
   return any;
 }
 
-void DoorbellWatch::run_queues(const Queues& queues) {
+bool DoorbellWatch::run_queues(const Queues& queues) {
   RecordReader records(core_);
   for (const auto& [record, number] : queues.qps) {
     Qp& qp = core_.state.qps[number];
@@ -138,15 +151,17 @@ void DoorbellWatch::run_queues(const Queues& queues) {
     const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
     if (posted && static_cast<u16>(*posted) != head) supervisor_.service(qp);
   }
+  return !records.was_held_off();
 }
 
 // The record has the CQ's last arming, and arm_cq() ignores one whose event has been sent.
-void DoorbellWatch::arm_queues(u32 uar, const Queues& queues) {
+bool DoorbellWatch::arm_queues(u32 uar, const Queues& queues) {
   RecordReader records(core_);
   for (const auto& [record, number] : queues.cqs) {
     if (const std::optional<u32> request = records.second_word(core_.state.cqs[number].record))
       arm_cq(core_.worker, core_.state, uar, big_endian(u64{*request} << 32 | number));
   }
+  return !records.was_held_off();
 }
 
 }  // namespace uhca::model

@@ -49,10 +49,14 @@ class DoorbellWatch {
   struct Queues {
     std::set<std::pair<Iova, u32>> qps;
     std::set<std::pair<Iova, u32>> cqs;
+    // A doorbell stays due until all the records behind it could be read.
+    bool sends_due = false;
+    bool arms_due = false;
   };
 
-  void run_queues(const Queues& queues);
-  void arm_queues(u32 uar, const Queues& queues);
+  // These return whether they could read every record.
+  bool run_queues(const Queues& queues);
+  bool arm_queues(u32 uar, const Queues& queues);
 
   Core& core_;
   DoorbellPoller& poller_;
