@@ -115,11 +115,17 @@ class PlainMessage {
     return Step::kDone;
   }
 
-  UHCA_INLINE Step find_data() {
+  // A WQE of several blocks may wrap around the ring, or have been announced only in part.
+  UHCA_INLINE bool is_whole() const {
     const auto& ring = connection_.ring;
+    return kShort || wqe_.size() <= MLX5_SEND_WQE_BB ||
+           (wqe_.bytes + wqe_.size() <= ring.at(ring.mask) + MLX5_SEND_WQE_BB &&
+            wqe_.blocks() <= backlog(connection_));
+  }
+
+  UHCA_INLINE Step find_data() {
     length_ = wqe_.first_length(kLayout.data);
-    const bool wraps = !kShort && wqe_.bytes + wqe_.size() > ring.at(ring.mask) + MLX5_SEND_WQE_BB;
-    if (length_ == 0 || wraps) [[unlikely]]
+    if (length_ == 0 || !is_whole()) [[unlikely]]
       return Step::kRefused;
     if (wqe_.is_inline(kLayout.data)) {
       data_ = wqe_.sole_inline_bytes(kLayout.data, length_);
