@@ -193,6 +193,19 @@ Step Worker::read_remote(u8* to, const Extent& from, u64 size) {
   return remote_copy(false, to, from, size);
 }
 
+Step Worker::check_writable(const Extent& extent) {
+  const auto address = reinterpret_cast<u64>(extent.address);
+  if (extent.reach != Reach::kFollowed ||
+      check_protection(fabric_.processes[extent.window].load(), address, extent.length, true) !=
+          EFAULT) {
+    return Step::kDone;
+  }
+  return refuse({.cause = Cause::kNotMapped,
+                 .right = Right::kLocalWrite,
+                 .address = address,
+                 .length = extent.length});
+}
+
 Bytes Worker::bounce_buffer() const {
   return {reinterpret_cast<u8*>(connections) + kCacheBytes, kBounceBytes};
 }

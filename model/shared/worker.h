@@ -190,6 +190,8 @@ class Worker {
   // These copy between this process's memory and a kRemote extent's.
   Step write_remote(const Extent& to, const u8* from, u64 size);
   Step read_remote(u8* to, const Extent& from, u64 size);
+  // Refuses an extent that is paged on demand if a store to it would fail.
+  Step check_writable(const Extent& extent);
   // Only this worker uses the buffer. A program's thread may have no room for it on its stack.
   Bytes bounce_buffer() const;
 

@@ -36,7 +36,7 @@ class Responder {
     response_ = {};
     STEP(admit());
     STEP(find_srq());
-    return copy_out();
+    return copy_out(true);
   }
 
  private:
@@ -175,7 +175,7 @@ class Responder {
                              message_.length);
     announce(target.buffer);
     // The transfer checks the rkey against no more than the source's first piece.
-    if (request_.first && (!request_.last || request_.buffer->segments != nullptr)) {
+    if (request_.first && (!request_.last || request_.buffer->segments != nullptr) && end != 0) {
       STEP(check_key(worker_, target.buffer.accessor, message_.rkey, message_.address,
                      message_.length));
     }
@@ -304,13 +304,13 @@ class Responder {
     return header;
   }
 
-  // No byte of a READ moves unless its key covers all of it.
-  Step copy_out() {
+  // No byte of a READ moves unless its key covers all of it, which is checked as it begins.
+  Step copy_out(bool begun = false) {
     if (!qp_.attributes.remote_read) [[unlikely]]
       return object(Objection::kOperationDisabled);
     const RemoteRange source(*this, Right::kRemoteRead, request_.rkey, request_.address,
                              request_.message_length);
-    if (request_.length != request_.message_length) {
+    if (request_.length != request_.message_length && request_.offset == 0 && !begun) {
       STEP(check_key(worker_, source.buffer.accessor, request_.rkey, request_.address,
                      request_.message_length));
       if (request_.length == 0) STEP(check_presence(source.buffer));
@@ -366,8 +366,8 @@ class Responder {
     if (worker_.privileges() == nullptr) return worker_.refuse({Cause::kOutOfReach});
     STEP(copy_extent(worker_, local_extent(&original, sizeof original), word, sizeof original));
     const u64 value = updated();
-    // Only a store finds out whether memory that is paged on demand may be written.
-    if (value == original && word.reach != Reach::kFollowed) return Step::kDone;
+    // Storing the old value again could undo what the memory's owner has stored since.
+    if (value == original) return worker_.check_writable(word);
     return copy_extent(worker_, word, local_extent(&value, sizeof value), sizeof value);
   }
 

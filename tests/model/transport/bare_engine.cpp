@@ -168,7 +168,10 @@ void BareEngine::post(Qp& qp, const BareWork& work) const {
   if (work.opcode != MLX5_OPCODE_SEND)
     append(mlx5_wqe_raddr_seg{big_endian(work.remote), big_endian(work.rkey)});
   if (work.opcode == MLX5_OPCODE_ATOMIC_FA) append(mlx5_wqe_atomic_seg{big_endian(u64{1})});
-  append(mlx5_wqe_data_seg{big_endian(work.length), big_endian(work.lkey), big_endian(work.local)});
+  if (work.length != 0) {
+    append(
+        mlx5_wqe_data_seg{big_endian(work.length), big_endian(work.lkey), big_endian(work.local)});
+  }
   mlx5dv_set_ctrl_seg(reinterpret_cast<mlx5_wqe_ctrl_seg*>(wqe), counter, work.opcode, 0, qp.number,
                       work.flags, (next - wqe) / 16, 0, 0);
 }

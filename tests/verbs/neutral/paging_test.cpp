@@ -1,5 +1,4 @@
 // Regions that are paged on demand.
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -187,6 +186,21 @@ TEST_F(Paging, ObeysMprotect) {
   EXPECT_EQ(a.memory.read(1000, 200), pattern(200, 5));
 }
 
+// The owner of a lock may release it by a plain store while others spin on it.
+TEST_F(Paging, AnAtomicThatChangesNothingUndoesNoStore) {
+  const Side a = pair().a;
+  const Buffer memory = paged();
+  const std::jthread owner([word = std::atomic_ref(memory.word(0))](const std::stop_token& token) {
+    for (u64 stores = 0; !token.stop_requested(); ++stores)
+      ASSERT_EQ(word.exchange(stores + 1), stores);
+  });
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+  do {
+    run(a,
+        Request(IBV_WR_ATOMIC_CMP_AND_SWP, {a.memory.sge(0, 8)}).at(memory).operands(UINT64_MAX));
+  } while (std::chrono::steady_clock::now() < end);
+}
+
 TEST_F(Paging, StaysWithTheParentAfterFork) {
   const auto [a, b] = pair();
   const Buffer memory = paged();
@@ -298,23 +312,13 @@ TEST_F(Paging, ServesSharedReceivesAndDatagrams) {
 }
 
 TEST_F(Paging, ServesXrc) {
-  ibv_xrcd_init_attr wanted{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
-  ibv_xrcd* domain = own(ibv_open_xrcd(context_, &wanted), ibv_close_xrcd);
-  ibv_srq_init_attr_ex attr{.attr = {8, 1},
-                            .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                         IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                            .srq_type = IBV_SRQT_XRC,
-                            .pd = pd_,
-                            .xrcd = domain,
-                            .cq = cq()};
-  ibv_srq* shared = own(ibv_create_srq_ex(context_, &attr), ibv_destroy_srq);
-  u32 number = 0;
-  must(ibv_get_srq_num(shared, &number));
-  const Side a = pair({.type = IBV_QPT_XRC_SEND}, {.type = IBV_QPT_XRC_RECV, .xrcd = domain}).a;
+  ibv_xrcd* domain = xrc_domain();
+  const auto [shared, receives, number] = xrc_srq(domain);
+  const Side a = xrc_pair(domain).a;
   const Buffer to = paged();
   must(receive(shared, {to.sge(0, 500)}));
   run(a, Request(IBV_WR_SEND, {paged().put(0, pattern(500))}).srq(number));
-  await_success(attr.cq);
+  await_success(receives);
   run(a, Request(IBV_WR_RDMA_WRITE, {to.sge(0, 500)}).at(to, 9000).srq(number));
   EXPECT_EQ(to.read(9000, 500), pattern(500));
 }

@@ -49,6 +49,27 @@ TEST_F(Calls, AMessageGoesAsSoonAsItsReceiveIsPosted) {
   }
 }
 
+TEST_F(Calls, AnEmptyWriteOrReadNeedsNoRkey) {
+  for (const u8 opcode : {MLX5_OPCODE_RDMA_WRITE, MLX5_OPCODE_RDMA_READ}) {
+    engine_.post(qp_, {.opcode = opcode, .length = 0, .rkey = 0});
+    ASSERT_EQ(run(), Halt::kEmpty);
+  }
+  EXPECT_EQ(expected_psn(qp_), 2U);
+}
+
+TEST_F(Calls, TheFastPathLeavesAWqeThatIsAnnouncedOnlyInPart) {
+  for (int message = 0; message < 3; ++message) {
+    engine_.post(qp_, {MLX5_OPCODE_RDMA_WRITE});
+    ASSERT_EQ(run(), Halt::kEmpty);
+  }
+  ASSERT_GT(qp_.send.fast_messages(), 0U);
+  engine_.post(qp_, {.opcode = MLX5_OPCODE_RDMA_WRITE, .length = MLX5_INLINE_SEG | 40});
+  u8* wqe = find_connection(*worker_, engine_.adapter().index, qp_.number)->ring.at(3);
+  reinterpret_cast<mlx5_wqe_ctrl_seg*>(wqe)->qpn_ds = big_endian(qp_.number << 8 | 5);
+  EXPECT_EQ(run(), Halt::kRefused);
+  EXPECT_EQ(qp_.send.head, 3);
+}
+
 TEST_F(Calls, TheFastPathWrapsThePsn) {
   qp_.send.head_psn = kPsnMask - 4;
   qp_.sequence.store({kPsnMask - 4});

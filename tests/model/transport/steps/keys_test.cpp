@@ -94,6 +94,20 @@ TEST_F(FixedEntries, AreNotAllCheckedAgainInMidMessage) {
   EXPECT_EQ(key(last).users.take(), 0U);
 }
 
+TEST_F(FixedEntries, AreNotAllCheckedAgainInMidRead) {
+  constexpr u32 kSegment = kSegmentPackets * 256;
+  const u32 last = engine_.create_key(kSegment);
+  const u32 rkey = create_fixed(std::countr_zero(kSegment), u64{3} * kSegment,
+                                {{kMemoryKey, 0}, {kMemoryKey, 0}, {last, 0}});
+  qp_.attributes.mtu = IBV_MTU_256;
+  engine_.post(qp_, {MLX5_OPCODE_RDMA_READ, 3 * kSegment, kSegment, kStart, kMemoryKey, rkey});
+  for (const bool uses_last : {true, false, true}) {
+    ASSERT_EQ(Requester(*worker_, engine_.adapter(), qp_).run(1), Halt::kUnfinished);
+    EXPECT_EQ(key(last).users.take() != 0, uses_last);
+  }
+  EXPECT_EQ(engine_.poll(engine_.cq_of(qp_)).size(), 1U);
+}
+
 TEST_F(FixedEntries, LendNoRightThatTheKeyBeneathLacks) {
   const u32 region = engine_.create_key(0x1000);
   key(region).config.local_write = false;
