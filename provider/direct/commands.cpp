@@ -27,7 +27,6 @@ namespace {
 
 constexpr std::array kQpChanges{Opcode::kRst2initQp, Opcode::kInit2initQp, Opcode::kInit2rtrQp,
                                 Opcode::kRtr2rtsQp,  Opcode::kRts2rtsQp,   Opcode::kSqerr2rtsQp,
-                                Opcode::kRts2sqdQp,  Opcode::kSqd2sqdQp,   Opcode::kSqdRtsQp,
                                 Opcode::k2errQp,     Opcode::k2rstQp};
 constexpr std::array kRmpChanges{Opcode::kModifyRmp};
 constexpr std::array kCqChanges{Opcode::kModifyCq};
@@ -176,6 +175,13 @@ Result<> run_about(Session& session, const ObjectKind& kind, u32 number, Purpose
   return command.run(session);
 }
 
+// A card reads a QP's record only after its doorbell, so UCX does not clear it between two lives of
+// the QP. The model may read it at any time. A record that has never counted may be read-only.
+void forget_posts(const UmemUses& umems) {
+  if (umems.send_counter != nullptr && load_be<u32>(umems.send_counter) != 0)
+    store_be<u32>(umems.send_counter, 0);
+}
+
 template <Purpose kPurpose>
 int obj_command(mlx5dv_devx_obj* object, const void* in, size_t in_bytes, void* out,
                 size_t out_bytes) {
@@ -185,10 +191,7 @@ int obj_command(mlx5dv_devx_obj* object, const void* in, size_t in_bytes, void* 
                   number, [&](Session& session) -> Result<> {
                     const Exchange command = TRY(Exchange::of(in, in_bytes, out, out_bytes));
                     TRY(run_about(session, handle.kind, number, kPurpose, command));
-                    // A card reads a QP's record only after its doorbell, so UCX does not clear it
-                    // between two lives of the QP. The model may read it at any time.
-                    if (command.opcode() == Opcode::kRst2initQp)
-                      store_be<u32>(handle.umems.record + sizeof(u32) * MLX5_SND_DBR, 0);
+                    if (command.opcode() == Opcode::kRst2initQp) forget_posts(handle.umems);
                     return {};
                   });
 }

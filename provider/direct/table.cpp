@@ -37,9 +37,13 @@ ibv_context* open_device(ibv_device* device, mlx5dv_context_attr* attr) {
     errno = EINVAL;
     return nullptr;
   }
-  if (is_supported(device)) return g_open_device(device);
-  errno = EOPNOTSUPP;
-  return nullptr;
+  if (!is_supported(device)) {
+    errno = EOPNOTSUPP;
+    return nullptr;
+  }
+  ibv_context* context = g_open_device(device);
+  if (context != nullptr) Session::of(context).has_used_direct_verbs = true;
+  return context;
 }
 
 // perftest stops if this fails for a device with Mellanox's number, so it works under --strict too.

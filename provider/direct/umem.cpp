@@ -116,7 +116,6 @@ class Resolver {
     const u64 offset = Address::get(queue);
     Address::set(queue, TRY(locate<typename Umems::RecordId>("the doorbell record", uses.of_record,
                                                              offset, kRecordBytes)));
-    uses.record = uses.of_record->start + offset;
     return {};
   }
 
@@ -184,10 +183,15 @@ Result<UmemUses> resolve_qp(ibv_context* context, std::vector<u8>& command) {
       Qpc::St::get(qpc) > raw(hw::ServiceType::kDci)) {
     return fail(EPERM, "a QP of this service, or with rlky or fre, is for the driver alone");
   }
+  if (Qpc::St::get(qpc) == raw(hw::ServiceType::kXrc))
+    return fail(EOPNOTSUPP, "DEVX has no XRC domains, so it makes no XRC QP");
   u64 bytes = Qpc::NoSq::get(qpc) == 0 ? u64{64} << Qpc::LogSqSize::get(qpc) : 0;
   if (Qpc::RqType::get(qpc) == raw(hw::RqType::kRegular))
     bytes += u64{16} << (Qpc::LogRqSize::get(qpc) + Qpc::LogRqStride::get(qpc));
+  const u64 counter = Qpc::DbrAddr::get(qpc) + sizeof(u32) * MLX5_SND_DBR;
   TRY(resolver.place_record<Qpc::DbrAddr>(qpc));
+  if (Qpc::NoSq::get(qpc) == 0)
+    resolver.uses.send_counter = resolver.uses.of_record->start + counter;
   TRY(resolver.place_ring<Qpc::LogPageSize, Qpc::PageOffset>(qpc, bytes));
   return std::move(resolver.uses);
 }

@@ -23,7 +23,7 @@ struct UmemHandle final : mlx5dv_devx_umem, DevxHandle, verbs::Usable {
 struct UmemUses {
   verbs::Use<UmemHandle> of_record;
   verbs::Use<UmemHandle> of_ring;
-  u8* record = nullptr;  // The program has the doorbell record here.
+  u8* send_counter = nullptr;  // This is in the doorbell record of a QP that has a send queue.
 };
 
 // Rewrites a command that makes a CQ, a QP or an SRQ, and returns the UMEMs that it named.

@@ -1,4 +1,8 @@
 // DEVX: objects that the program makes with firmware commands of its own.
+#include <seccomp.h>
+#include <sys/mman.h>
+
+#include <future>
 #include <thread>
 
 #include "hw/layout/cq.h"
@@ -201,6 +205,47 @@ TEST_F(Devx, AQpStartsAgainThoughItsRecordWasNotCleared) {
   }
 }
 
+TEST_F(Devx, ARecordThatTheProgramNeverWritesMayBeReadOnly) {
+  make_queues();
+  u8* page = allocate(kPageSize);
+  std::fill_n(page + 64, 8, 0xff);
+  ASSERT_EQ(mprotect(page, kPageSize, PROT_READ), 0);
+  const auto* umem =
+      own(mlx5dv_devx_umem_reg(context_, page, kPageSize, 0), mlx5dv_devx_umem_dereg);
+  for (const bool no_send_queue : {false, true}) {
+    Data in = qp_command(cq_, rmp_);
+    Qpc::NoSq::set(hw::CreateQpIn::Qpc::of(in), no_send_queue);
+    Qpc::DbrAddr::set(hw::CreateQpIn::Qpc::of(in), no_send_queue ? 64 : 0);
+    Field<0x7e0, 32>::set(in, umem->umem_id);
+    const Object qp = create(in);
+    EXPECT_EQ(modify(qp, transition_of<hw::Rst2initQpIn>(qp)), 0);
+  }
+}
+
+// The device is held off a page while its protection changes, and here that call hangs in a filter.
+TEST_F(Devx, ADoorbellIsServedLateIfItsRecordIsOutOfReach) {
+  make_queues();
+  u8* page = memory_ + align_down(record_for(kSqRing), kPageSize);
+  std::promise<int> listener;
+  const std::jthread protector([&] {
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    const scmp_arg_cmp is_page{0, SCMP_CMP_EQ, reinterpret_cast<u64>(page)};
+    must(seccomp_rule_add_array(filter, SCMP_ACT_NOTIFY, SCMP_SYS(mprotect), 1, &is_page));
+    must(seccomp_load(filter));
+    listener.set_value(seccomp_notify_fd(filter));
+    seccomp_release(filter);
+    mprotect(page, kPageSize, PROT_READ);
+  });
+  {
+    const Fd calls(listener.get_future().get());
+    ASSERT_TRUE(is_readable(calls.get()));
+    sends_.write(MLX5_OPCODE_NOP, {});
+    sends_.ring_doorbell();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1300));  // No step waits for so long.
+  }
+  EXPECT_EQ(completions_.outcome(), 0);
+}
+
 TEST_F(Devx, ACommandCannotNameAnotherContextsObjects) {
   make_queues();
   const Device other;
@@ -285,6 +330,7 @@ TEST_F(Devx, ACommandMustBeAboutItsOwnObject) {
   EXPECT_EQ(modify(qp_, command_for<hw::Qp2errIn>(other.a.qp->qp_num)), EINVAL);
   EXPECT_EQ(modify(cq_, command_for<hw::Qp2errIn>(cq_.number)), EINVAL);
   EXPECT_EQ(modify(qp_, command_for<hw::DestroyQpIn>(qp_.number)), EINVAL);
+  EXPECT_EQ(modify(qp_, command_for<hw::Rts2sqdQpIn>(qp_.number)), EINVAL);  // Linux says so too.
   EXPECT_EQ(query(other.a.qp).qp_state, IBV_QPS_RTS);
   const Data in = command_for<hw::QueryQpIn>(qp_.number);
   must(mlx5dv_devx_obj_query(qp_.handle, in.data(), in.size(), out_.data(), out_.size()));
@@ -297,6 +343,9 @@ TEST_F(Devx, WhatIsUnsupportedSaysSo) {
             EOPNOTSUPP);
   EXPECT_EQ(refusal_of(command_for<hw::CreateEqIn>()), EOPNOTSUPP);
   EXPECT_EQ(refusal_of(command_for<hw::CreateMkeyIn>()), EOPNOTSUPP);  // This one is physical.
+  Data xrc = qp_command(create(cq_command()), create(rmp_command()));
+  Qpc::St::set(hw::CreateQpIn::Qpc::of(xrc), hw::ServiceType::kXrc);
+  EXPECT_EQ(refusal_of(xrc), EOPNOTSUPP);
   const auto error_of = [](const void* made) { return made == nullptr ? errno : 0; };
   EXPECT_EQ(error_of(mlx5dv_devx_alloc_uar(context_, 4)), EOPNOTSUPP);
   EXPECT_EQ(error_of(mlx5dv_devx_create_event_channel(context_, {})), EOPNOTSUPP);
@@ -318,16 +367,7 @@ void Devx::hold_objects(Channel& channel) {
   for (;;) holder.sends_.ring_doorbell();
 }
 
-TEST_F(Devx, AKilledProcessLeavesNothing) {
-  const auto before = count_objects();
-  {
-    Peer peer(hold_objects);
-    peer.meet();
-    EXPECT_NE(count_objects(), before);
-  }
-  eventually([&] { return count_objects() == before; }, std::chrono::seconds(10));
-  EXPECT_EQ(count_objects(), before);
-}
+TEST_F(Devx, AKilledProcessLeavesNothing) { expect_nothing_left_by(hold_objects); }
 
 }  // namespace
 }  // namespace uhca::test

@@ -259,6 +259,19 @@ TEST_F(Direct, AWqeOfRandomBytesIsExplained) {
     EXPECT_TRUE(output.contains(words)) << output;
 }
 
+TEST_F(Direct, AContextThatMlx5dvOpensHasReceiveRingsOfTheSizeAskedFor) {
+  mlx5dv_context_attr flags{};
+  ibv_context* context = own(mlx5dv_open_device(context_->device, &flags), ibv_close_device);
+  ibv_cq* completions = own(ibv_create_cq(context, 16, nullptr, nullptr, 0), ibv_destroy_cq);
+  ibv_qp_init_attr attr{
+      .send_cq = completions, .recv_cq = completions, .cap = {1, 16, 1, 1}, .qp_type = IBV_QPT_RC};
+  ibv_pd* domain = own(ibv_alloc_pd(context), ibv_dealloc_pd);
+  mlx5dv_qp out{};
+  mlx5dv_obj object{.qp = {own(ibv_create_qp(domain, &attr), ibv_destroy_qp), &out}};
+  must(mlx5dv_init_obj(&object, MLX5DV_OBJ_QP));
+  EXPECT_EQ(out.rq.wqe_cnt, 16U);
+}
+
 TEST_F(Direct, IsSupportedUnlessTheProcessIsStrict) {
   const bool strict = getenv("UHCA_STRICT") != nullptr;
   EXPECT_EQ(mlx5dv_is_supported(context_->device), !strict);
@@ -274,8 +287,7 @@ TEST_F(Direct, IsSupportedUnlessTheProcessIsStrict) {
 
 // A busy machine only makes the daemon wake less often.
 TEST_F(Direct, TheDaemonHardlyWakesForAnIdleQueueAndNotAtAllOnceItHasGone) {
-  const std::string status = uhca({"status", "--json"});
-  const pid_t daemon = std::stoi(status.substr(status.find(':', status.find("daemon_pid")) + 1));
+  const pid_t daemon = daemon_pid();
   const auto wakes_in_half_a_second = [&] {
     const auto wakes = [&] { return std::stoi(status_field(daemon, "voluntary_ctxt_switches:")); };
     usleep(250'000);
