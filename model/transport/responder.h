@@ -50,7 +50,8 @@ constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
 Step respond(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
              Response& response);
 
-// Copies out more of a READ that respond() has accepted. The QP and the key are checked again.
+// Copies out more of a READ that respond() has accepted. The QP is checked again, and so is the
+// key for these bytes.
 Step serve_read(Worker& worker, AdapterState& adapter, Qp& qp, const Request& request,
                 Response& response);
 

@@ -71,7 +71,7 @@ class Session {
   StrictContext* strict() const { return strict_.get(); }  // null without --strict
   bool is_ours() const { return getpid() == process_; }    // false in a forked child
 
-  // Such a program may look at its rings, so they get no more room than it asks for.
+  // A program with direct verbs may look at its rings, so they get no more room than it asks for.
   std::atomic<bool> has_used_direct_verbs = false;
 
   // Returns the program's address as the device is to get it, which differs only under --routed.

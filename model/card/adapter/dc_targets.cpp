@@ -106,21 +106,28 @@ DcTargets::Responder* DcTargets::responder_for(const Qp& target, const Packet& p
 // A responder can go between two messages, since every packet says at which PSN a new one starts.
 bool DcTargets::make_room() {
   if (responders_.size() < kMostResponders) return true;
-  // Requests that come by a call pass the daemon by, and show only in the responder's sequence.
-  for (size_t looks = 0; looks < 2 * kMostResponders; ++looks) {
-    const auto oldest = responders_.find(turns_.front());
-    const Qp& responder = core_.state.qp(oldest->second.number);
-    if (responder.sequence.load() == oldest->second.seen && is_between_messages(responder)) {
-      dismiss(oldest);
-      return true;
+  // Requests that come by a call pass the daemon by, and show only in the PSN. So of the first few
+  // in turn, the one that has moved least goes.
+  constexpr int kCandidates = 64;
+  auto chosen = responders_.end();
+  u32 least = UINT32_MAX;
+  for (int i = 0; i < kCandidates && least != 0; ++i) {
+    const auto next = responders_.find(turns_.front());
+    const Qp& responder = core_.state.qp(next->second.number);
+    const u32 moved = psn_distance(next->second.seen_psn, responder.sequence.load().psn());
+    if (moved < least && is_between_messages(responder) && !receiver_.owes_answers(responder)) {
+      chosen = next;
+      least = moved;
     }
-    put_back(oldest->second);
+    put_back(next->second);
   }
-  return false;
+  if (chosen == responders_.end()) return false;
+  dismiss(chosen);
+  return true;
 }
 
 void DcTargets::put_back(Responder& responder) {
-  responder.seen = core_.state.qp(responder.number).sequence.load();
+  responder.seen_psn = core_.state.qp(responder.number).sequence.load().psn();
   turns_.splice(turns_.end(), turns_, responder.turn);
 }
 

@@ -14,7 +14,7 @@ class Adapter;
 
 class DcTargets {
  public:
-  // Beyond this, a new initiator takes the responder of one that is idle.
+  // Beyond this, a new initiator takes the responder of one that is little used.
   static constexpr size_t kMostResponders = 8192;
 
   DcTargets(Adapter& adapter, Core& core, Receiver& receiver)
@@ -36,7 +36,7 @@ class DcTargets {
   struct Responder {
     QpNumber number;
     std::list<Ends>::iterator turn;
-    Sequence seen{};  // It stood here when it last went to the end of the turns.
+    u32 seen_psn = 0;  // It expected this one when it last went to the end of the turns.
   };
 
   Responder* responder_for(const Qp& target, const Packet& packet);
@@ -50,7 +50,7 @@ class DcTargets {
   Receiver& receiver_;
   std::map<QpNumber, u32> key_violations_;  // Every target has an entry.
   std::map<Ends, Responder> responders_;
-  std::list<Ends> turns_;  // The responder that was last seen at work is at the end.
+  std::list<Ends> turns_;  // A responder goes to the end when it has a packet or is looked at.
 };
 
 }  // namespace uhca::model

@@ -13,6 +13,7 @@ class Receiver {
 
   void receive(Qp& qp, u8 port, const Packet& packet);
   void forget(const Qp& qp);
+  bool owes_answers(const Qp& qp) const { return owing_.contains(qp.number); }
 
  private:
   void tell_inspector_of_drop(Qp& qp, const Request& request);

@@ -413,34 +413,52 @@ TEST(DcAfterAKill, LeavesNothing) {
   });
 }
 
-// A request on a standing connection needs no daemon, so stopping that shows which ones stand.
-TEST(DcBeyondItsLimit, DropsOnlyConnectionsThatAreIdle) {
-  constexpr u64 kEach = 91;  // The square is a little more than an adapter keeps.
+TEST(DcBeyondItsLimit, DropsAConnectionThatIsLittleUsed) {
   const Device device;
-  const Target busy_target(device);
-  Initiator busy(device);
-  for (int i = 0; i < 2; ++i) busy.run(IBV_WR_ATOMIC_FETCH_AND_ADD, busy_target.destination());
-
   std::deque<Target> targets;
   std::deque<Initiator> initiators;
-  for (u64 i = 0; i < kEach; ++i) {
-    targets.emplace_back(device);
-    initiators.emplace_back(device);
-  }
+  for (int i = 0; i < 91; ++i) targets.emplace_back(device);
+  for (int i = 0; i < 90; ++i) initiators.emplace_back(device);
+  const Destination first = targets.front().destination();
+  const auto add_one = [](Initiator& initiator, const Destination& to) {
+    initiator.run(IBV_WR_ATOMIC_FETCH_AND_ADD, to);
+  };
+  // These are one connection short of the limit. Only its first request comes to each as a packet.
+  Initiator busy(device);
   for (Initiator& initiator : initiators) {
-    for (const Target& target : targets)
-      initiator.run(IBV_WR_ATOMIC_FETCH_AND_ADD, target.destination());
+    busy.run(IBV_WR_RDMA_WRITE, first);
+    for (const Target& target : targets) {
+      add_one(initiator, target.destination());
+      initiator.run(IBV_WR_RDMA_WRITE, target.destination());
+      if (&target != &targets.back()) initiator.run(IBV_WR_RDMA_WRITE, target.destination());
+    }
   }
+
+  // One too many connects while the reply to a long READ is leaving.
+  Initiator reader(device);
+  Initiator last(device);
+  reader.add(IBV_WR_RDMA_READ, first, 0, kCounterAt);
+  last.add(IBV_WR_RDMA_WRITE, first, 0, 8);
   {
     const Pause pause(daemon_pid());
-    busy.run(IBV_WR_ATOMIC_FETCH_AND_ADD, busy_target.destination());
+    reader.submit();
+    last.submit();
+  }
+  reader.collect();
+  last.collect();
+
+  // A request on a standing connection needs no daemon.
+  {
+    const Pause pause(daemon_pid());
+    busy.run(IBV_WR_RDMA_WRITE, first);
     EXPECT_FALSE(pause.is_over()) << "the busy connection was dropped";
   }
-  // The first initiator still believes in its connection to the last target.
-  initiators.front().run(IBV_WR_ATOMIC_FETCH_AND_ADD, targets.back().destination());
-  EXPECT_EQ(busy_target.word(kCounterAt), 3U);
+  // These drop connections to the last target, in which the initiators still believe.
+  for (const Target& target : targets) add_one(last, target.destination());
+  for (Initiator& initiator : initiators) add_one(initiator, targets.back().destination());
   for (const Target& target : targets)
-    EXPECT_EQ(target.word(kCounterAt), kEach + (&target == &targets.back()));
+    EXPECT_EQ(target.word(kCounterAt),
+              initiators.size() * (&target == &targets.back() ? 2 : 1) + 1);
 }
 
 }  // namespace

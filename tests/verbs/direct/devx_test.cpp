@@ -226,12 +226,13 @@ TEST_F(Devx, ARecordThatTheProgramNeverWritesMayBeReadOnly) {
 TEST_F(Devx, ADoorbellIsServedLateIfItsRecordIsOutOfReach) {
   make_queues();
   u8* page = memory_ + align_down(record_for(kSqRing), kPageSize);
+  seccomp_reset(nullptr, SCMP_ACT_ALLOW);  // The library forgets any earlier listener.
   std::promise<int> listener;
   const std::jthread protector([&] {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     const scmp_arg_cmp is_page{0, SCMP_CMP_EQ, reinterpret_cast<u64>(page)};
-    must(seccomp_rule_add_array(filter, SCMP_ACT_NOTIFY, SCMP_SYS(mprotect), 1, &is_page));
-    must(seccomp_load(filter));
+    EXPECT_EQ(seccomp_rule_add_array(filter, SCMP_ACT_NOTIFY, SCMP_SYS(mprotect), 1, &is_page), 0);
+    EXPECT_EQ(seccomp_load(filter), 0);
     listener.set_value(seccomp_notify_fd(filter));
     seccomp_release(filter);
     mprotect(page, kPageSize, PROT_READ);
