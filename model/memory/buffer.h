@@ -23,12 +23,8 @@ struct Buffer {
 
 inline u32 segment_size(const mlx5_wqe_data_seg& segment) { return big_endian(segment.byte_count); }
 
-// Finds the contiguous memory at `offset`, of at most `size` bytes.
-inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size, Extent& extent) {
-  if (buffer.segments == nullptr) {
-    extent = local_extent(buffer.bytes + offset, size);
-    return Step::kDone;
-  }
+inline Step listed_extent(Worker& worker, const Buffer& buffer, u64 offset, u64 size,
+                          Extent& extent) {
   if (offset < buffer.header) [[unlikely]] {
     extent = local_extent(buffer.bytes + offset, std::min(buffer.header - offset, size));
     return Step::kDone;
@@ -44,6 +40,14 @@ inline Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size
     offset -= length;
   }
   return worker.refuse({.cause = Cause::kMalformedWqe, .right = buffer.accessor.right});
+}
+
+// Finds the contiguous memory at `offset`, of at most `size` bytes.
+UHCA_INLINE Step extent_of(Worker& worker, const Buffer& buffer, u64 offset, u64 size,
+                           Extent& extent) {
+  if (buffer.segments != nullptr) return listed_extent(worker, buffer, offset, size, extent);
+  extent = local_extent(buffer.bytes + offset, size);
+  return Step::kDone;
 }
 
 // After a refusal, the fault's right says whether `to` or `from` was to blame.

@@ -136,7 +136,9 @@ RouteKey address(const AdapterState& adapter, const Qp& qp, Wqe wqe, Request& re
     request.dest_qp = attributes.remote_qp;
     return follow(adapter, qp, attributes.path, request);
   }
-  const mlx5_wqe_av destination = wqe.destination();
+  mlx5_wqe_av widened;  // Only a compact vector is worth a copy.
+  const mlx5_wqe_av& destination =
+      wqe.is_compact() ? widened = wqe.destination() : wqe.at<mlx5_wqe_av>(WqeLayout::kDestination);
   request.dest_qp = QpNumber{big_endian(destination.dqp_dct) & 0xffffff};
   // A Q_Key with its high bit set stands for the QP's own.
   const u32 qkey = big_endian(destination.key.qkey.qkey);
