@@ -190,16 +190,15 @@ Step write_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& 
 
 Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova, u32& value) {
   if (worker.privileges() == nullptr) return worker.refuse({Cause::kOutOfReach});
-  // A system call may copy the word a byte at a time, so it is read until it holds still.
-  be32 first{0};
-  be32 second{0};
-  STEP(dma_read(worker, adapter, iova, writable_bytes_of(second)));
+  // A system call may copy the word a byte at a time, so two reads in a row must agree. The first
+  // may be an old one.
   for (int attempt = 0; attempt < 64; ++attempt) {
-    first = second;
-    STEP(dma_read(worker, adapter, iova, writable_bytes_of(second)));
-    if (first == second) break;
+    be32 word{0};
+    STEP(dma_read(worker, adapter, iova, writable_bytes_of(word)));
+    value = word.value();
+    const std::pair reading(iova, value);
+    if (std::exchange(worker.last_record, reading) == reading) break;
   }
-  value = second.value();
   return Step::kDone;
 }
 

@@ -15,6 +15,12 @@ constexpr Duration kShortestPause = 12us;
 constexpr Duration kLongestPause = 10ms;
 constexpr int kSilencePerPause = 16;
 
+// Where timers are dear, as in some virtual machines, falling asleep and waking take up all of the
+// shortest pause, and the program on the daemon's CPU never runs. So an allowance is added, which
+// settles where about one doorbell in ten is not followed by another within the pause.
+constexpr Duration kAllowanceStep = 500ns;
+constexpr Duration kMostAllowance = 12us;
+
 // A program takes turns with the first BlueFlame registers.
 constexpr std::array<u32, 4> kSendRegisters{hw::kUarSendDoorbell, hw::kUarSendDoorbell + 0x100,
                                             hw::kUarSendDoorbell + 0x200,
@@ -39,7 +45,9 @@ class RecordReader {
     const u64 address = raw(record.iova) + sizeof(u32);
     const Iova page{align_down(address, kPageSize)};
     if (std::exchange(page_, page) != page) readable_ = read(page);
-    return readable_ ? std::optional(load_be<u32>(&bytes_[address % kPageSize])) : std::nullopt;
+    if (!readable_) return std::nullopt;
+    core_.worker.last_record = {Iova{address}, load_be<u32>(&bytes_[address % kPageSize])};
+    return core_.worker.last_record.second;
   }
 
   // Says whether a record that could not be read may yet come back, as one that is gone will not.
@@ -82,8 +90,11 @@ void DoorbellPoller::look() {
   if (watches_.empty()) return (void)prctl(PR_SET_TIMERSLACK, 0);
   const Clock::time_point now = Clock::now();
   if (rung) last_doorbell_ = now;
+  if (std::exchange(was_rung_, rung))
+    allowance_ = std::clamp(allowance_ + (rung ? -kAllowanceStep / 10 : kAllowanceStep), Duration{},
+                            kMostAllowance);
   timer_ = loop_.after(std::clamp<Duration>((now - last_doorbell_) / kSilencePerPause,
-                                            kShortestPause, kLongestPause),
+                                            kShortestPause + allowance_, kLongestPause),
                        [this] { look(); });
 }
 

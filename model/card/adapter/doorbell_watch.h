@@ -27,6 +27,8 @@ class DoorbellPoller {
   EventLoop& loop_;
   std::set<DoorbellWatch*> watches_;
   Clock::time_point last_doorbell_;
+  bool was_rung_ = false;  // The last look found a doorbell.
+  Duration allowance_{};
   EventLoop::Handle timer_;
 };
 
