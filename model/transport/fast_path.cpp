@@ -166,13 +166,16 @@ class PlainMessage {
       return peek_own_queue(worker_, qp, inbox.ring, posted);
     if (inbox.source != ReceiveSource::kSrq) return Step::kRefused;
     ReceiveCursor held{};
+    const u8* wqe = nullptr;
     if (holds(worker_, inbox.srq->claim)) [[likely]] {
-      STEP(take_from_srq(worker_, *connection_.peer, qp, *inbox.srq, inbox.ring, held));
+      STEP(take_from_srq(worker_, *connection_.peer, qp, *inbox.srq, inbox.ring, held, wqe));
     } else {
-      STEP(claim_and_take(worker_, *connection_.peer, qp, *inbox.srq));
+      const u8* taken = nullptr;  // This lets `wqe` stay in a register.
+      STEP(claim_and_take(worker_, *connection_.peer, qp, *inbox.srq, taken));
+      wqe = taken;
       held = qp.cursor.load(std::memory_order_acquire);
     }
-    return peek_held(worker_, held, inbox.ring, posted);
+    return peek_held(worker_, held, inbox.ring, posted, wqe);
   }
 
   UHCA_INLINE Step receive(Sequence before, Sequence after) {

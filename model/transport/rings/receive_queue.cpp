@@ -41,12 +41,12 @@ void report_limit(Worker& worker, AdapterState& adapter, Srq& srq) {
   alert(worker, adapter, adapter.alerted_srqs, adapter.number_of(srq));
 }
 
-Step claim_and_take(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq) {
+Step claim_and_take(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq, const u8*& wqe) {
   worker.join(srq.users);
   ReceiveCursor held = qp.cursor.load(std::memory_order_acquire);
   if (held.holds()) return Step::kDone;
   STEP(claim_srq(worker, adapter, srq));
-  const Step step = take_from_srq(worker, adapter, qp, srq, ring_of(adapter, srq), held);
+  const Step step = take_from_srq(worker, adapter, qp, srq, ring_of(adapter, srq), held, wqe);
   // The heir of a biased claim finds a commit that was finished long ago. Only the QP's cursor says
   // so, and an XRC QP's cursor may have come round to its old value through other SRQs.
   if (step != Step::kDone || srq.config.xrc || !worker.earns(srq.claim.bias, Claimable::kSrq))
@@ -63,9 +63,10 @@ Step next_receive(Worker& worker, AdapterState& adapter, Qp& qp, Srq* srq, Recei
     return Step::kDone;
   }
   if (srq == nullptr) return Step::kEmpty;
-  STEP(claim_and_take(worker, adapter, qp, *srq));
-  STEP(peek_held(worker, qp.cursor.load(std::memory_order_acquire), ring_of(adapter, *srq),
-                 receive));
+  const u8* wqe = nullptr;
+  STEP(claim_and_take(worker, adapter, qp, *srq, wqe));
+  STEP(peek_held(worker, qp.cursor.load(std::memory_order_acquire), ring_of(adapter, *srq), receive,
+                 wqe));
   measure(receive, (1U << srq->config.log_stride) - sizeof(mlx5_wqe_srq_next_seg));
   receive.buffer.accessor.pd = srq->config.pd;
   if (srq->config.xrc) receive.user_index = srq->config.user_index;

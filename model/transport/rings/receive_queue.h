@@ -37,11 +37,11 @@ UHCA_INLINE Step peek_own_queue(Worker& worker, const Qp& qp, const Ring& ring, 
   return Step::kDone;
 }
 
-// Finds the WQE of an SRQ that a QP with this cursor holds.
+// Finds the WQE of an SRQ that a QP with this cursor holds, unless that is `wqe` already.
 template <class Ring>
-UHCA_INLINE Step peek_held(Worker& worker, ReceiveCursor held, const Ring& ring, Posted& posted) {
-  const u8* wqe = nullptr;
-  STEP(view_posted(worker, ring, held.held_index(), wqe));
+UHCA_INLINE Step peek_held(Worker& worker, ReceiveCursor held, const Ring& ring, Posted& posted,
+                           const u8* wqe = nullptr) {
+  if (wqe == nullptr) STEP(view_posted(worker, ring, held.held_index(), wqe));
   posted = {wqe + sizeof(mlx5_wqe_srq_next_seg), held.held_index(),
             ReceiveCursor::at(held.taken())};
   return Step::kDone;
@@ -50,10 +50,10 @@ UHCA_INLINE Step peek_held(Worker& worker, ReceiveCursor held, const Ring& ring,
 [[gnu::cold, gnu::noinline]] void report_limit(Worker& worker, AdapterState& adapter, Srq& srq);
 
 // The holder of an SRQ's claim calls this to hand the first WQE to the QP, unless the QP holds one
-// already. `held` is then the QP's cursor.
+// already. `held` is then the QP's cursor. `wqe` is set only if one is handed over.
 template <class Ring>
 UHCA_INLINE Step take_from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq,
-                               const Ring& ring, ReceiveCursor& held) {
+                               const Ring& ring, ReceiveCursor& held, const u8*& wqe) {
   held = qp.cursor.load(std::memory_order_acquire);
   if (held.holds()) [[unlikely]]
     return Step::kDone;
@@ -67,7 +67,6 @@ UHCA_INLINE Step take_from_srq(Worker& worker, AdapterState& adapter, Qp& qp, Sr
     if (left == 0) return Step::kEmpty;
     below_limit = left <= limit;
   }
-  const u8* wqe = nullptr;
   STEP(view_posted(worker, ring, cursor.head(), wqe));
   const u16 next = srq.config.cyclic
                        ? cursor.head() + 1
@@ -111,7 +110,8 @@ struct Receive : Posted {
 Step next_receive(Worker& worker, AdapterState& adapter, Qp& qp, Srq* srq, Receive& receive);
 
 // Takes the SRQ's claim and calls take_from_srq(), unless the QP holds a WQE already.
-[[gnu::noinline]] Step claim_and_take(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq);
+[[gnu::noinline]] Step claim_and_take(Worker& worker, AdapterState& adapter, Qp& qp, Srq& srq,
+                                      const u8*& wqe);
 
 // Finishes what the last holder of an SRQ's claim left.
 Step settle_srq(Worker& worker, AdapterState& adapter, Srq& srq);
