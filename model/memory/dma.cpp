@@ -190,14 +190,14 @@ Step write_ring_slowly(Worker& worker, const AdapterState& adapter, const Ring& 
 
 Step read_record_slowly(Worker& worker, const AdapterState& adapter, Iova iova, u32& value) {
   if (worker.privileges() == nullptr) return worker.refuse({Cause::kOutOfReach});
-  // A system call may copy the word a byte at a time, so two reads in a row must agree. The first
-  // may be an old one.
+  // A system call may copy the word a byte at a time, so two reads in a row must agree.
+  std::optional<u32> previous;
+  if (worker.just_read.first == iova) previous = worker.just_read.second;
   for (int attempt = 0; attempt < 64; ++attempt) {
     be32 word{0};
     STEP(dma_read(worker, adapter, iova, writable_bytes_of(word)));
     value = word.value();
-    const std::pair reading(iova, value);
-    if (std::exchange(worker.last_record, reading) == reading) break;
+    if (std::exchange(previous, value) == value) break;
   }
   return Step::kDone;
 }

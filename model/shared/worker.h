@@ -241,8 +241,8 @@ class Worker {
   Connection* connections = nullptr;
   u64 (*now_ns)() = monotonic_ns;
   Fault fault;
-  WorkerSet rival = 0;               // This worker held the claim that was last found busy.
-  std::pair<Iova, u32> last_record;  // A system call last read this word of a doorbell record.
+  WorkerSet rival = 0;             // This worker held the claim that was last found busy.
+  std::pair<Iova, u32> just_read;  // The doorbell watch has just seen this word of a record.
   std::array<Translation, 128> translations;
   // A WQE is copied here if it wraps around its ring, or if only DMA reaches it.
   alignas(64) std::array<u8, kMaxSendWqeBytes> send_wqe;

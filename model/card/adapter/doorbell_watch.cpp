@@ -45,9 +45,7 @@ class RecordReader {
     const u64 address = raw(record.iova) + sizeof(u32);
     const Iova page{align_down(address, kPageSize)};
     if (std::exchange(page_, page) != page) readable_ = read(page);
-    if (!readable_) return std::nullopt;
-    core_.worker.last_record = {Iova{address}, load_be<u32>(&bytes_[address % kPageSize])};
-    return core_.worker.last_record.second;
+    return readable_ ? std::optional(load_be<u32>(&bytes_[address % kPageSize])) : std::nullopt;
   }
 
   // Says whether a record that could not be read may yet come back, as one that is gone will not.
@@ -160,7 +158,10 @@ bool DoorbellWatch::run_queues(const Queues& queues) {
     Qp& qp = core_.state.qps[number];
     const std::optional<u32> posted = records.second_word(qp.record);
     const u16 head = std::atomic_ref(qp.send.head).load(std::memory_order_relaxed);
-    if (posted && static_cast<u16>(*posted) != head) supervisor_.service(qp);
+    if (!posted || static_cast<u16>(*posted) == head) continue;
+    core_.worker.just_read = {qp.record.iova + sizeof(u32), *posted};
+    supervisor_.service(qp);
+    core_.worker.just_read = {};
   }
   return !records.was_held_off();
 }
