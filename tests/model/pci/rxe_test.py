@@ -41,16 +41,20 @@ class BesideRxe(unittest.TestCase):
         self.assertIn("datagrams are right", printed)
         self.assertIn("datagrams are right", finish(peer))
 
-    def rping_both_ways(self, addresses):
+    def rping_both_ways(self, addresses, lossy=False):
+        """A client exits after one DREQ. If that may be lost, its server need not end by itself."""
         theirs, ours = addresses
         self.rxe.run(f"rm -f /tmp/rping; stdbuf -oL {RPING} -d -s -a {theirs} >/tmp/rping & pid=$!")
         self.rxe.run("await grep -qs rdma_listen /tmp/rping")
         self.assertIn("rdma-ping-9", finish(self.rxe.outside(f"{RPING} -c -a {theirs}")))
-        self.rxe.run("wait $pid; ip neighbour flush dev roce0")
+        self.rxe.run("kill $pid; wait" if lossy else "wait $pid")
+        self.rxe.run("ip neighbour flush dev roce0")
         server = self.rxe.outside(f"stdbuf -oL {RPING} -d -s -a {ours}")
         await_line(server, "rdma_listen")
         self.assertIn("rdma-ping-9", self.rxe.run(f"{RPING} -c -a {ours}"))
-        finish(server)
+        if lossy:
+            server.terminate()
+        finish(server, None if lossy else 0)
 
     def their_count(self, name):
         return int(self.rxe.run("cat " + COUNTERS.format("rxe0", name)))
@@ -94,7 +98,7 @@ class BesideRxe(unittest.TestCase):
         for seed in SEEDS:
             self.rxe.uhca("link", "fault", "host0", "--drop", "1%", "--seed", seed)
             self.converse(IPV6 if seed % 3 == 0 else IPV4, seed, "lossy")
-        self.rping_both_ways(IPV4)
+        self.rping_both_ways(IPV4, lossy=True)
         names = (*theirs, *ours, "lost on the way in", "lost on the way out")
         for name, old, new in zip(names, before, counts(), strict=True):
             print(f"{name}: {new - old}")

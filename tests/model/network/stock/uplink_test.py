@@ -77,7 +77,8 @@ class TwoParts(unittest.TestCase):
         self.assertEqual(self.first.status()["problems"], [])
         self.assertIn("another machine", self.first.refusal("link", "remove", "outside"))
         self.first.uhca("link", "fault", "outside", "--drop", "2%")
-        self.first.both_ends(PINGPONG, "host7", "host1", self.second)
+        # A ping-pong may exit while its last ACK is lost, but perftest waits for its peer.
+        self.first.both_ends("ib_send_bw -b -x 3 -s 70000 -n 20", "host7", "host1", self.second)
         self.assertRegex(self.first.uhca("status"), "leaf0:4 - outside:1 has a fault")
         self.assertGreater(self.uplink()["errors"]["symbol_error"], 0)
         self.first.uhca("link", "fault", "outside", "--clear")
