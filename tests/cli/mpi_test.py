@@ -102,13 +102,16 @@ class AnyMpi:
         self.assertEqual(job.returncode, 0)
         self.assert_nothing_left()
 
-    def test_the_launcher_has_its_option_and_gives_the_status(self):
+    def test_the_launcher_has_its_option(self):
+        # The job succeeds, since Open MPI 5 may drop the last output of one that fails.
+        job = self.shell_job("echo tagged", options=("--launcher-arg", self.tagging))
+        self.assertRegex(finish(job), r"\[.*1\].*tagged")
+
+    def test_the_launcher_gives_the_status(self):
         # Each rank leaves a process that has none of its descriptors, so no launcher waits for it.
         detach = "import os; os.fork() and exit(); os.setsid(); os.closerange(0, 999); "
         detach += "os.execlp('sleep', 'sleep', '600')"
-        script = 'python3 -c "$1"; echo tagged; exit $((UHCA_NODE * 7))'
-        job = self.shell_job(script, detach, options=("--launcher-arg", self.tagging))
-        self.assertRegex(finish(job, 7), r"\[.*1\].*tagged")
+        finish(self.shell_job('python3 -c "$1"; exit $((UHCA_NODE * 7))', detach), 7)
         self.assert_nothing_left()
 
     def waiting_job(self):
