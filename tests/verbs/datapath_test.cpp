@@ -73,7 +73,7 @@ int post(ToyDevice& device, Queue queue, u64 id) {
     ibv_sge sge{reinterpret_cast<u64>(data.data()), id % 2 != 0 ? 64U : 8U, 0};
     ibv_send_wr wr{id, nullptr, &sge, 1, IBV_WR_SEND, IBV_SEND_INLINE};
     ibv_send_wr* bad = nullptr;
-    return SendQueue::post_as<hw::TrappedDoorbell, Transport::kRc, Policy>(device.send, &wr, &bad);
+    return kSendPosts<hw::TrappedDoorbell, Transport::kRc, Policy>.post(device.send, &wr, &bad);
   }
   ibv_sge sge{id % device.inbox.size() * sizeof(u64), sizeof(u64), ToyDevice::kKey};
   ibv_recv_wr wr{id, nullptr, &sge, 1};
@@ -126,12 +126,11 @@ void expect_whole_depth(ToyDevice& device, Queue queue) {
 
 class Datapath : public testing::TestWithParam<Queue> {};
 
-INSTANTIATE_TEST_SUITE_P(Each, Datapath,
-                         testing::Values(Queue::kSend, Queue::kReceive, Queue::kShared),
-                         [](const auto& info) {
-                           return (
-                               std::array{"Send", "Receive", "Srq"})[static_cast<int>(info.param)];
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Each, Datapath, testing::Values(Queue::kSend, Queue::kReceive, Queue::kShared),
+    [](const auto& info) {
+      return (std::array{"Send", "Receive", "Srq"})[static_cast<int>(info.param)];
+    });
 
 TEST_P(Datapath, OthersPostAndPollWhileTwoPostersAreSuspendedAtAnySteps) {
   std::array<bool, kPostSteps.size()> reached{};

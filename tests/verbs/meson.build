@@ -21,7 +21,7 @@ verbs_test = executable('verbs_test',
   override_options: unoptimised)
 
 test('verbs-datapath',
-  executable('datapath_test', 'datapath_test.cpp', 'frame_test.cpp',
+  executable('datapath_test', 'datapath_test.cpp', 'frame_test.cpp', 'send_paths_test.cpp',
     dependencies: [verbs, gtest_main]),
   suite: 'unit', protocol: 'gtest', timeout: 120)
 

@@ -37,8 +37,7 @@ void describe_failure(const mlx5_cqe64& cqe, bool receive, ibv_wc& wc) {
   wc.qp_num = word & 0xffffff;
   wc.status = is_error ? status_of(error.syndrome) : IBV_WC_GENERAL_ERR;
   wc.vendor_err = is_error ? error.vendor_err_synd : 0;
-  wc.opcode = receive ? IBV_WC_RECV
-                      : static_cast<ibv_wc_opcode>(kSendCompletions[(word >> 24) % 32].opcode);
+  wc.opcode = receive ? IBV_WC_RECV : kSendCompletions[(word >> 24) % 32].opcode;
 }
 
 void describe_frame(const WorkQueue& queue, const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc) {

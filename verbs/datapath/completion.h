@@ -39,8 +39,8 @@ ibv_wc_status scatter(const KeyDirectory& keys, const WorkQueue& queue, u32 offs
 }
 
 struct CompletionKind {
-  u8 opcode;
-  u8 flags;
+  ibv_wc_opcode opcode;
+  u32 flags;
 };
 
 // By the low five bits of the WQE's opcode.
@@ -71,27 +71,29 @@ inline constexpr std::array<CompletionKind, MLX5_CQE_RESP_SEND_INV + 1> kReceive
 // Describes any CQE of a raw packet QP's RQ.
 void describe_frame(const WorkQueue& queue, const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc);
 
-UHCA_INLINE void describe_success(const mlx5_cqe64& cqe, CompletionKind kind, ibv_wc& wc) {
+UHCA_INLINE void describe_success(const mlx5_cqe64& cqe, const CompletionKind& kind, ibv_wc& wc) {
   wc.status = IBV_WC_SUCCESS;
-  wc.opcode = static_cast<ibv_wc_opcode>(kind.opcode);
+  wc.opcode = kind.opcode;
   wc.vendor_err = 0;
   wc.byte_len = big_endian(cqe.byte_cnt);
   wc.qp_num = big_endian(cqe.sop_drop_qpn) & 0xffffff;
   wc.wc_flags = kind.flags;
 }
 
-UHCA_INLINE CompletionKind kind_of_send(const mlx5_cqe64& cqe) {
+UHCA_INLINE const CompletionKind& kind_of_send(const mlx5_cqe64& cqe) {
   return kSendCompletions[(big_endian(cqe.sop_drop_qpn) >> 24) % 32];
 }
 
-UHCA_INLINE void describe_receive(const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc) {
+UHCA_INLINE void describe_receive(const mlx5_cqe64& cqe, u64 op_own, bool scattered, ibv_wc& wc) {
   constexpr u32 kGrhBits = 3 << 28;
-  const CompletionKind kind = kReceiveCompletions[op_own >> 4];
-  const u32 word = cqe.imm_inval_pkey;
+  const CompletionKind& kind = kReceiveCompletions[op_own >> 4];
   describe_success(cqe, kind, wc);
-  wc.imm_data = kind.flags == IBV_WC_WITH_INV ? big_endian(word) : word;
+  const u32 word = cqe.imm_inval_pkey;
+  wc.imm_data = word;
+  if (kind.flags == IBV_WC_WITH_INV) [[unlikely]]
+    wc.invalidated_rkey = big_endian(word);
   // A payload in the CQE lies where the sender is described, which only a datagram's needs to be.
-  if (op_own & MLX5_INLINE_SCATTER_32) {
+  if (scattered) {
     wc.src_qp = wc.pkey_index = wc.slid = wc.sl = wc.dlid_path_bits = 0;
     return;
   }
@@ -108,69 +110,91 @@ constexpr bool is_receive(u8 op_own) {
   return op_own >> 4 != MLX5_CQE_REQ && op_own >> 4 != MLX5_CQE_REQ_ERR;
 }
 
-template <class Effects>
-UHCA_INLINE void finish_request(WorkQueue& queue, u32 counter, ibv_wc& wc, Effects& effects) {
+// Gives the completion its wr_id, and returns the mark at which the request retires.
+UHCA_INLINE u64 read_slot(const WorkQueue& queue, u64 counter, ibv_wc& wc) {
   const WorkQueue::Slot& slot = queue.slot(counter);
   wc.wr_id = slot.wr_id.load(std::memory_order_acquire);
-  effects.finish(queue, slot.end.load(std::memory_order_relaxed));
+  return slot.end.load(std::memory_order_relaxed);
 }
 
-constexpr bool is_good_send(u8 op_own) { return op_own >> 4 == MLX5_CQE_REQ; }
-constexpr bool is_good_receive(u8 op_own) { return (op_own >> 4) - 1U < MLX5_CQE_RESP_SEND_INV; }
+constexpr bool is_good_send(u8 op_own) { return op_own < (MLX5_CQE_REQ + 1) << 4; }
+constexpr bool is_good_receive(u8 op_own) {
+  return !is_good_send(op_own) && op_own < (MLX5_CQE_RESP_SEND_INV + 1) << 4;
+}
+constexpr bool is_scattered(u8 op_own) { return (op_own & MLX5_INLINE_SCATTER_32) != 0; }
 
 // Where the receive after this one points, if it has been posted.
-[[gnu::no_sanitize_thread]] inline u64 next_buffer(const WorkQueue& queue, u32 counter) {
-  const u8* link = queue.ring() + queue.list_offset(counter) - sizeof(mlx5_wqe_srq_next_seg);
-  const u32 next =
-      queue.kind() == WorkQueue::Kind::kSharedReceive
-          ? big_endian(reinterpret_cast<const mlx5_wqe_srq_next_seg*>(link)->next_wqe_index)
-          : counter + 1;
+[[gnu::no_sanitize_thread]] inline u64 next_buffer(const WorkQueue& queue, u64 counter) {
+  const u8* link = queue.scatter_list(counter) - sizeof(mlx5_wqe_srq_next_seg);
+  u64 next = counter + 1;
+  if (queue.kind() == WorkQueue::Kind::kSharedReceive) [[unlikely]]
+    next = big_endian(reinterpret_cast<const mlx5_wqe_srq_next_seg*>(link)->next_wqe_index);
   __builtin_prefetch(&queue.slot(next));
-  return big_endian(read_speculatively(queue.ring() + queue.list_offset(next)).addr);
+  return big_endian(read_speculatively(queue.scatter_list(next)).addr);
 }
 
 inline constexpr u32 kAddressBits = 48;
 
-// A plain completion is a success that takes no loop and no call: of a send, a write or a read, or
-// of a receive whose payload, if the CQE has it, fits its first SGE in host memory. False, with no
-// effect, for any other. `upcoming`, if given, learns where the next such payload may go.
-// After a CQE that was withheld, whose payload the poll copied too, the bits above kAddressBits say
-// how long that may be.
-template <bool Receive, bool kWasWithheld = false, class Effects>
+// A plain completion is a success that takes no loop and no call.
+enum class Plain : u8 {
+  kSend,       // of a send, a write or a read, with no payload in the CQE
+  kReceive,    // of a receive, with no payload in the CQE
+  kScattered,  // of a receive whose payload is in the CQE, and fits its first SGE in host memory
+};
+
+// Calls `action` with the only kind of plain completion that a CQE can be, as a compile-time
+// constant, or else `other`.
+template <class Action, class Other>
+UHCA_INLINE int with_plain_kind(u8 op_own, Action action, Other other) {
+  if (is_good_send(op_own)) {
+    if (!is_scattered(op_own)) [[likely]]
+      return action.template operator()<Plain::kSend>();
+  } else if (is_good_receive(op_own)) [[likely]] {
+    return is_scattered(op_own) ? action.template operator()<Plain::kScattered>()
+                                : action.template operator()<Plain::kReceive>();
+  }
+  return other();
+}
+
+// False, with no effect, if the completion is not plain. `upcoming`, if given, learns where the
+// next scattered payload may go. After a CQE that was withheld, whose payload the poll copied too,
+// the bits above kAddressBits say how long that may be.
+template <Plain kKind, bool kWasWithheld = false, class Effects>
 UHCA_INLINE bool describe_plain(const QueueDirectory& queues, const KeyDirectory& keys,
-                                const mlx5_cqe64& cqe, u8 op_own, ibv_wc& wc, Effects& effects,
+                                const mlx5_cqe64& cqe, u64 op_own, ibv_wc& wc, Effects& effects,
                                 std::atomic<u64>* upcoming = nullptr) {
-  WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), Receive);
-  if (queue == nullptr) [[unlikely]]
-    return false;
-  const u32 counter = big_endian(cqe.wqe_counter);
-  if constexpr (Receive) {
-    if (op_own & MLX5_INLINE_SCATTER_32) {
-      const u32 length = big_endian(cqe.byte_cnt);
-      const mlx5_wqe_data_seg first =
-          read_speculatively(queue->ring() + queue->list_offset(counter));
-      KeyDirectory::Place to;
-      if (length - 1 >= kCqeScatterBytes || length > big_endian(first.byte_count) ||
-          !keys.translate(big_endian(first.lkey), big_endian(first.addr), length, to) ||
-          to.backing != KeyDirectory::Backing::kHost) [[unlikely]] {
-        return false;
-      }
-      effects.copy(keys, to, reinterpret_cast<const u8*>(&cqe), length);
-      if (upcoming != nullptr)
-        upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
-    } else if (kWasWithheld) {
-      upcoming->store(u64{big_endian(cqe.byte_cnt)} << kAddressBits |
-                          next_buffer(*queue, counter) % (u64{1} << kAddressBits),
-                      std::memory_order_relaxed);
-    }
-    describe_receive(cqe, op_own, wc);
-  } else {
-    const CompletionKind kind = kind_of_send(cqe);
-    if (kind.opcode > IBV_WC_RDMA_READ || (op_own & MLX5_INLINE_SCATTER_32) != 0) [[unlikely]]
+  if constexpr (kKind == Plain::kSend) {
+    const CompletionKind& kind = kind_of_send(cqe);
+    if (kind.opcode > IBV_WC_RDMA_READ) [[unlikely]]
       return false;
     describe_success(cqe, kind, wc);
+  } else {
+    describe_receive(cqe, op_own, kKind == Plain::kScattered, wc);
   }
-  finish_request(*queue, counter, wc, effects);
+  WorkQueue* queue = queues.find(big_endian(cqe.srqn_uidx), kKind != Plain::kSend);
+  if (queue == nullptr) [[unlikely]]
+    return false;
+  const u64 counter = big_endian(cqe.wqe_counter);
+  const u8* list = queue->scatter_list(counter);
+  const u64 mark = read_slot(*queue, counter, wc);
+  if constexpr (kKind == Plain::kScattered) {
+    const u32 length = wc.byte_len;
+    const mlx5_wqe_data_seg first = read_speculatively(list);
+    KeyDirectory::Place to;
+    if (length - 1 >= kCqeScatterBytes || length > big_endian(first.byte_count) ||
+        !keys.translate(big_endian(first.lkey), big_endian(first.addr), length, to) ||
+        to.backing != KeyDirectory::Backing::kHost) [[unlikely]] {
+      return false;
+    }
+    effects.copy(keys, to, reinterpret_cast<const u8*>(&cqe), length);
+    if (upcoming != nullptr)
+      upcoming->store(next_buffer(*queue, counter), std::memory_order_relaxed);
+  } else if (kKind == Plain::kReceive && kWasWithheld) {
+    upcoming->store(u64{big_endian(cqe.byte_cnt)} << kAddressBits |
+                        next_buffer(*queue, counter) % (u64{1} << kAddressBits),
+                    std::memory_order_relaxed);
+  }
+  effects.finish(*queue, mark);
   return true;
 }
 
@@ -186,7 +210,7 @@ void describe_send(const KeyDirectory& keys, const SendQueue& queue, const mlx5_
   }
   const bool atomic = wc.opcode != IBV_WC_RDMA_READ;
   if (atomic) wc.byte_len = kAtomicBytes;
-  if (op_own & MLX5_INLINE_SCATTER_32) {
+  if (is_scattered(op_own)) {
     const u32 list = transport_header_bytes(Transport::kRc) + (atomic ? 2 : 1) * kSegmentBytes;
     wc.status = scatter(keys, queue, counter * kBlockBytes + list, cqe, wc.byte_len, effects);
   }
@@ -205,9 +229,10 @@ template <class Effects>
     describe_send(keys, sends, cqe, op_own, wc, effects);
     if (may_be_raw && sends.window_verb(counter) == kRawWqeVerb) wc.opcode = kRawWqeVerb;
   } else if (queue != nullptr && is_good_receive(op_own)) {
-    describe_receive(cqe, op_own, wc);
-    if (op_own & MLX5_INLINE_SCATTER_32) {
-      wc.status = scatter(keys, *queue, queue->list_offset(counter), cqe, wc.byte_len, effects);
+    describe_receive(cqe, op_own, is_scattered(op_own), wc);
+    if (is_scattered(op_own)) {
+      const u32 list = queue->scatter_list(counter) - queue->ring();
+      wc.status = scatter(keys, *queue, list, cqe, wc.byte_len, effects);
     }
   } else if (queue == nullptr && is_receive(op_own)) {
     queue = queues.find_raw_receiver(big_endian(cqe.srqn_uidx));
@@ -215,7 +240,7 @@ template <class Effects>
   } else {
     describe_failure(cqe, is_receive(op_own), wc);
   }
-  if (queue != nullptr) finish_request(*queue, counter, wc, effects);
+  if (queue != nullptr) effects.finish(*queue, read_slot(*queue, counter, wc));
 }
 
 }  // namespace uhca::verbs

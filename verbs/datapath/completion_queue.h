@@ -25,7 +25,7 @@ struct alignas(16) CqRecord {
 
 struct CqRing {
   mlx5_cqe64* entries = nullptr;
-  u32 size = 0;  // a power of two
+  u64 size = 0;  // a power of two
 
   void clear() const;
 
@@ -34,8 +34,8 @@ struct CqRing {
   // The owner bit flips with each lap. Yields the CQE's last byte.
   UHCA_INLINE bool is_ready(u64 count, u8& op_own) const {
     op_own = std::atomic_ref(at(count).op_own).load(std::memory_order_acquire);
-    return (op_own & MLX5_CQE_OWNER_MASK) == ((count & size) != 0) && op_own < MLX5_CQE_INVALID
-                                                                                   << 4;
+    const u8 owner = (count & size) != 0;
+    return ((op_own ^ owner) & MLX5_CQE_OWNER_MASK) == 0 && op_own < MLX5_CQE_INVALID << 4;
   }
 
   // At most `most` entries.
@@ -79,17 +79,14 @@ class CompletionQueue {
       return withheld(op_own) ? cq.poll_withheld<Doorbell, Sharing>(count, wc)
                               : cq.poll_empty<Doorbell>(count, wc);
     }
-    if (u8 next; count == 1 || (count > 1 && !ring.is_ready(first + 1, next) && !withheld(next))) {
-      if (is_good_send(op_own))
-        return cq.poll_one<Sharing, false>(wc, ring.at(first), first, op_own);
-      if (is_good_receive(op_own))
-        return cq.poll_one<Sharing, true, kAsked>(wc, ring.at(first), first, op_own);
-    }
-    const int taken = cq.poll_entries<Sharing>(count, wc);
-    if (!withheld(hw::kWithheldCqe) || taken >= count) return taken;
-    ring.is_ready(cq.consumed(), op_own);
-    return taken +
-           (withheld(op_own) ? cq.poll_withheld<Doorbell, Sharing>(count - taken, wc + taken) : 0);
+    const auto many = [&] { return cq.poll_many<Doorbell, Sharing, kAsked>(count, wc); };
+    if (u8 next; count != 1 && (count < 1 || ring.is_ready(first + 1, next) || withheld(next)))
+      return many();
+    const auto one = [&]<Plain kKind>() {
+      return cq.poll_one < Sharing, kKind,
+             kAsked && kKind == Plain::kReceive > (ring.at(first), wc, first, op_own);
+    };
+    return with_plain_kind(op_own, one, many);
   }
 
   void set_number(u32 number) { number_ = number; }
@@ -175,10 +172,9 @@ class CompletionQueue {
 
   UHCA_INLINE bool claim(u64 first, u64 end) {
     __extension__ using Whole = unsigned __int128;
-    constexpr u64 kArmBits = big_endian<u64>(0xffffffff);
     CqRecord* record = record_;
     const u64 words = __atomic_load_n(reinterpret_cast<u64*>(record), __ATOMIC_RELAXED);
-    const u64 advanced = (words & kArmBits) | big_endian((end & 0xffffff) << 32);
+    const u64 advanced = (words & join_words(0, ~0U)) | join_words(consumer_word(end), 0);
     hw::order_reads_from_device();
     return __sync_bool_compare_and_swap(reinterpret_cast<Whole*>(record),
                                         std::bit_cast<Whole>(std::array{words, first}),
@@ -193,8 +189,9 @@ class CompletionQueue {
       // The rest of a CQE is valid only once its owner bit has been seen.
       hw::order_reads_from_device();
       const std::span<mlx5_cqe64> lap = ring.rest_of_lap(first + done, count - done);
-      const int plain = is_good_send(op_own) ? read_plain<false>(lap, op_own, wc + done, effects)
-                                             : read_plain<true>(lap, op_own, wc + done, effects);
+      const int plain = with_plain_kind(
+          op_own, [&]<Plain kKind>() { return read_plain<kKind>(lap, op_own, wc + done, effects); },
+          [] { return 0; });
       if (plain == 0) [[unlikely]]
         describe_any(*queues_, *keys_, lap[0], op_own, wc[done], effects);
       done += std::max(plain, 1);
@@ -205,14 +202,13 @@ class CompletionQueue {
   }
 
   // Reads for as long as the CQEs are plain and end in the same byte as the first.
-  template <bool Receive, class Effects>
+  template <Plain kKind, class Effects>
   [[gnu::noinline]] int read_plain(std::span<mlx5_cqe64> cqes, u8 op_own, ibv_wc* wc,
                                    Effects& effects) const {
-    if (Receive && !is_good_receive(op_own)) return 0;
     Effects local = effects;  // stays in registers
     const QueueDirectory& queues = *queues_;
     mlx5_cqe64* cqe = cqes.data();
-    while (describe_plain<Receive>(queues, *keys_, *cqe, op_own, *wc++, local) &&
+    while (describe_plain<kKind>(queues, *keys_, *cqe, op_own, *wc++, local) &&
            ++cqe != std::to_address(cqes.end()) &&
            std::atomic_ref(cqe->op_own).load(std::memory_order_acquire) == op_own) {
       hw::order_reads_from_device();
@@ -222,14 +218,15 @@ class CompletionQueue {
   }
 
   // The usual poll: one plain completion, no contention. Anything else starts again, the long way.
-  template <class Sharing, bool Receive, bool kWasWithheld = false>
-  [[gnu::noinline]] int poll_one(ibv_wc* wc, const mlx5_cqe64& cqe, u64 first, u8 op_own) noexcept {
+  template <class Sharing, Plain kKind, bool kWasWithheld>
+  [[gnu::noinline]] int poll_one(const mlx5_cqe64& cqe, ibv_wc* wc, u64 first,
+                                 u64 op_own) noexcept {
     // The rest of a CQE is valid only once its owner bit has been seen.
     hw::order_reads_from_device();
     if constexpr (!Sharing::kShared) {
       ImmediateEffects effects;
-      if (describe_plain<Receive, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effects,
-                                                &upcoming_)) [[likely]] {
+      if (describe_plain<kKind, kWasWithheld>(*queues_, *keys_, cqe, op_own, *wc, effects,
+                                              &upcoming_)) [[likely]] {
         set_consumed(first + 1);
         return 1;
       }
@@ -239,8 +236,8 @@ class CompletionQueue {
       DeferredEffect effect(payload);
       // A purge or a resize since the peek has moved the count, and the CQE may name a dead queue.
       const bool read =
-          consumed() == first && describe_plain<Receive, kWasWithheld>(
-                                     *queues_, *keys_, cqe, op_own, *wc, effect, &upcoming_);
+          consumed() == first && describe_plain<kKind, kWasWithheld>(*queues_, *keys_, cqe, op_own,
+                                                                     *wc, effect, &upcoming_);
       Sharing::at(Step::kPollRead);
       if (read && claim(first, first + 1)) [[likely]] {
         Sharing::at(Step::kPollClaimed);
@@ -252,6 +249,16 @@ class CompletionQueue {
       residence_.leave();
     }
     return poll_entries<Sharing>(1, wc);
+  }
+
+  template <class Doorbell, class Sharing, bool kAsked>
+  [[gnu::noinline]] int poll_many(int count, ibv_wc* wc) noexcept {
+    const int taken = poll_entries<Sharing>(count, wc);
+    if (kAsked || !Doorbell::withholds(hw::kWithheldCqe) || taken >= count) return taken;
+    u8 op_own;
+    ring_.load(std::memory_order_acquire)->is_ready(consumed(), op_own);
+    if (!Doorbell::withholds(op_own)) return taken;
+    return taken + poll_withheld<Doorbell, Sharing>(count - taken, wc + taken);
   }
 
   template <class Sharing>

@@ -103,10 +103,15 @@ class KeyDirectory {
     if (chunk == nullptr) [[unlikely]]
       return false;
     const Entry& entry = chunk[(key >> 8) % (1 << kLogChunk)];
+    if (entry.key.load(kRelaxed) != key) [[unlikely]]
+      return false;
     const u64 offset = address - entry.start.load(kRelaxed);
-    const u64 size = entry.length.load(kRelaxed);
+    u64 room;
+    if (__builtin_sub_overflow(entry.length.load(kRelaxed), offset, &room) ||
+        room < std::max(length, 1U)) [[unlikely]]
+      return false;
     place = {entry.backing.load(kRelaxed), entry.address.load(kRelaxed) + offset};
-    return entry.key.load(kRelaxed) == key && offset < size && length <= size - offset;
+    return true;
   }
 
   [[gnu::cold]] void write_elsewhere(Place place, ConstBytes data) const;

@@ -115,17 +115,17 @@ struct FrameFormat {
 
   UHCA_INLINE bool has_room(Cursor end) const { return queue.has_room(end); }
 
-  UHCA_INLINE Cursor write(const ibv_send_wr& wr, Cursor at) const {
+  UHCA_INLINE Written write(const ibv_send_wr& wr, Cursor at) const {
     const u32 size = frame_of(wr).write(queue.ring(), queue.byte_mask(), at);
-    queue.write_flags(queue.block(at), wr.send_flags, at, 0);
-    queue.write_control(queue.block(at), at, MLX5_OPCODE_SEND, size);
+    queue.write_flags(queue.block(at), wr.send_flags, 0);
+    const u64 control = queue.write_control(queue.block(at), at, MLX5_OPCODE_SEND, size);
     const Cursor end = advance(at, send_distance(size));
     queue.note_request(at, wr.wr_id, end);
-    return end;
+    return {end, control};
   }
 
-  UHCA_INLINE void announce(Cursor last, Cursor end) const {
-    queue.ring_doorbell<Doorbell, Sharing>(last, end);
+  UHCA_INLINE void announce(Written written) const {
+    queue.ring_doorbell<Doorbell, Sharing>(written);
   }
 
   int refuse(const ibv_send_wr& wr) const {

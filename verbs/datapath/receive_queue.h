@@ -7,37 +7,39 @@
 
 namespace uhca::verbs {
 
-// A list shorter than its WQE ends with an entry that holds the invalid key.
-UHCA_INLINE void write_scatter_list(u8* segment, u32 room, const ibv_recv_wr& wr) {
-  const u8* const end = segment + room * kSegmentBytes;
-  const ibv_sge* sge = wr.sg_list;
-  for (int left = wr.num_sge; left != 0; --left, ++sge) {
-    if (sge->length == 0) [[unlikely]]
-      continue;
-    write_data_segment(segment, sge->length, sge->lkey, sge->addr);
-    segment += kSegmentBytes;
+// A list shorter than its WQE ends with an entry that holds the invalid key. `kOneSge` says that
+// the request has one SGE, which is not empty.
+template <bool kOneSge>
+UHCA_INLINE void write_scatter_list(u8* list, const WorkQueue& queue, const ibv_recv_wr& wr) {
+  u32 used = 0;
+  for (const ibv_sge& sge : std::span(wr.sg_list, kOneSge ? 1 : wr.num_sge)) {
+    if (kOneSge || sge.length != 0) [[likely]]
+      write_data_segment(list + used++ * kSegmentBytes, sge.length, sge.lkey, sge.addr);
   }
-  if (segment != end) write_data_segment(segment, 0, MLX5_INVALID_LKEY, 0);
+  if (used != queue.max_sge())
+    write_data_segment(list + used * kSegmentBytes, 0, MLX5_INVALID_LKEY, 0);
 }
 
 // What the two kinds of queue share as formats for WorkQueue::post.
-template <class Queue, class Sharing>
+template <class Queue, class Sharing, bool kOneSge = false>
 struct ReceiveFormat {
   static constexpr bool kFences = false;
 
   Queue& queue;
 
   UHCA_INLINE Cursor measure(const ibv_recv_wr& wr) const {
-    return queue.takes_sges(static_cast<u32>(wr.num_sge)) ? kOneRequest + 1 : 0;
+    const bool valid = kOneSge ? queue.takes_sges(1) && wr.sg_list->length != 0
+                               : queue.takes_sges(static_cast<u32>(wr.num_sge));
+    return valid ? kOneRequest + 1 : 0;
   }
   UHCA_INLINE bool has_room(Cursor end) const { return queue.has_room(end); }
-  UHCA_INLINE Cursor write(const ibv_recv_wr& wr, Cursor at) const {
-    const Cursor end = advance(at, kOneRequest + 1);
-    queue.write(wr, at, end);
-    return end;
+  UHCA_INLINE Written write(const ibv_recv_wr& wr, Cursor at) const {
+    const Cursor end = advance_unfenced(at, kOneRequest + 1);
+    write_scatter_list<kOneSge>(queue.begin_wqe(wr.wr_id, at, end), queue, wr);
+    return {end};
   }
-  UHCA_INLINE void announce(Cursor /*last*/, Cursor end) const {
-    queue.set_record(end);
+  UHCA_INLINE void announce(Written written) const {
+    queue.set_record(written.end);
     Sharing::at(Step::kPostRecorded);
   }
   int refuse(const ibv_recv_wr& wr) const {
@@ -53,10 +55,10 @@ template <class Queue, class Sharing>
 
 template <class Queue, class Sharing>
 int post_receives(Queue& queue, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) noexcept {
-  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1) [[likely]] {
-    // A copy that no store can alias, so that the loop over its list unrolls.
-    const ibv_recv_wr one{wr->wr_id, nullptr, wr->sg_list, 1};
-    if (queue.template try_post_one<Sharing>(ReceiveFormat<Queue, Sharing>{queue}, one)) return 0;
+  if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1 &&
+      queue.template try_post_one<Sharing>(ReceiveFormat<Queue, Sharing, true>{queue}, *wr))
+      [[likely]] {
+    return 0;
   }
   return post_receive_chain<Queue, Sharing>(queue, wr, bad_wr);
 }
@@ -72,11 +74,13 @@ class ReceiveQueue : public WorkQueue {
     return post_.get()(*this, wr, bad_wr);
   }
 
-  UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
-    const u32 offset = (at & index_mask()) << log_stride();
-    write_scatter_list(ring() + offset, max_sge(), wr);
+  // Returns where the request's scatter list goes.
+  UHCA_INLINE u8* begin_wqe(u64 wr_id, Cursor at, Cursor end) const {
+    const u64 offset = (at & index_mask()) * stride();
+    u8* const list = ring() + offset;
     prefetch_to_write(ring() + ((offset + 128) & byte_mask()));  // the device read it a lap ago
-    note_request(at, wr.wr_id, end);
+    note_request(at, wr_id, end);
+    return list;
   }
 
  private:
@@ -97,19 +101,20 @@ class SharedReceiveQueue : public WorkQueue {
   UHCA_INLINE bool has_room(Cursor end) const {
     return is_filled(order_[end & index_mask()].load(std::memory_order_acquire), place_of(end));
   }
+  UHCA_INLINE bool surely_has_room(Cursor end) const { return has_room(end); }
 
   // Returns the index of the WQE that the request at a cursor takes.
   UHCA_INLINE u16 index_at(Cursor at) const {
     return order_[at & index_mask()].load(std::memory_order_acquire);
   }
 
-  UHCA_INLINE void write(const ibv_recv_wr& wr, Cursor at, Cursor end) const {
+  UHCA_INLINE u8* begin_wqe(u64 wr_id, Cursor at, Cursor end) const {
     const u16 index = index_at(at);
     const u16 next = order_[end & index_mask()].load(std::memory_order_relaxed);
-    u8* wqe = ring() + (u32{index} << log_stride());
+    u8* wqe = ring() + index * stride();
     store_be<u16>(wqe + offsetof(mlx5_wqe_srq_next_seg, next_wqe_index), next);
-    write_scatter_list(wqe + sizeof(mlx5_wqe_srq_next_seg), max_sge(), wr);
-    slot(index).wr_id.store(wr.wr_id, std::memory_order_release);
+    slot(index).wr_id.store(wr_id, std::memory_order_release);
+    return wqe + sizeof(mlx5_wqe_srq_next_seg);
   }
 
   // Any of the SRQ's CQs may call this. Filling the first empty place is a single step, so a

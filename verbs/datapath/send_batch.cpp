@@ -14,13 +14,13 @@ SendBatch::SendBatch(SendQueue& queue, bool raw_wqes)
                                                       kBindBytes / kBlockBytes)),
       unused_(drafts_[0].bytes()),
       latest_(drafts_.get()),
-      short_inline_(std::min(queue.max_inline(), kMostCopiedInline)),
-      exclusive_(queue.exclusive()),
+      short_inline_(std::min(queue.max_inline(), kMostShortInline)),
+      solitude_(queue.exclusive()),
       raw_controls_(raw_wqes ? queue.index_mask() + 1 : 0) {}
 
 // Counts the latest WQE as whole.
 void SendBatch::seal() {
-  end_without_data();
+  if (data_ != nullptr) close(data_);
   latest_->segments = (std::exchange(end_, nullptr) - latest_->bytes()) / kSegmentBytes;
   distance_ = advance(distance_, latest_->distance());
 }
@@ -28,13 +28,12 @@ void SendBatch::seal() {
 u8* SendBatch::next_place() {
   if (error_ != 0 || unused_ != nullptr) return unused_;
   seal();
-  if (distance_ / kOneRequest < queue_.depth()) return (latest_ + latest_->blocks())->bytes();
+  if (distance_ / kOneRequest < queue_.depth()) {
+    latest_ += latest_->blocks();
+    return latest_->bytes();
+  }
   fail(queue_.takes_sges(0) ? queue_.refuse_full() : queue_.refuse_sges(0));
   return nullptr;
-}
-
-void SendBatch::end_without_data() {
-  if (data_ != nullptr) close(data_);
 }
 
 // A change of window is local, and has no such segment.
@@ -136,10 +135,10 @@ void SendBatch::add_raw(const u8* wqe, u64 wr_id) {
   close(place + size);
 }
 
-Cursor SendBatch::write_all(Cursor at) const {
-  Cursor last = at;
+Written SendBatch::write_all(Cursor start) const {
+  Written written{start};
   for (const Draft* draft = drafts_.get(); draft <= latest_; draft += draft->blocks()) {
-    const Cursor end = advance(at, draft->distance());
+    const Cursor at = written.end;
     if (draft->opcode == MLX5_OPCODE_UMR) {
       queue_.note_window_verb(at, static_cast<ibv_wc_opcode>(draft->verb));
     } else if (!raw_controls_.empty()) {
@@ -148,18 +147,20 @@ Cursor SendBatch::write_all(Cursor at) const {
     for (u32 block = 1; block < draft->blocks(); ++block) {
       std::memcpy(queue_.block(at + block), draft + block, kBlockBytes);
     }
-    write_first_block(queue_, *draft, draft->size(), at, end);
+    written = write_first_block(queue_, *draft, draft->size(), at, advance(at, draft->distance()));
+    SendQueue::write_fence(queue_.block(at), at);
     if (draft->opcode == kRawDraft) {
       std::memcpy(queue_.block(at), &raw_controls_[draft - drafts_.get()], kSegmentBytes);
       store_be<u16>(queue_.block(at) + 1, at);
+      std::memcpy(&written.control, queue_.block(at), sizeof written.control);
     }
-    last = std::exchange(at, end);
   }
-  return last;
+  return written;
 }
 
 void SendBatch::abort() {
-  unused_ = drafts_[0].bytes();
+  latest_ = drafts_.get();
+  unused_ = latest_->bytes();
   data_ = end_ = nullptr;
   distance_ = 0;
   error_ = 0;

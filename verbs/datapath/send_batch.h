@@ -34,8 +34,10 @@ class SendBatch {
   // One of these three ends the WQE.
   UHCA_INLINE void set_pointer(u32 length, u32 lkey, u64 address) {
     u8* const segment = data_;
-    if (segment == nullptr || length == 0) [[unlikely]]
-      return end_without_data();
+    if (segment == nullptr) [[unlikely]]
+      return;
+    if (length == 0) [[unlikely]]
+      return close(segment);
     write_data_segment(segment, length, lkey, address);
     close(segment + kSegmentBytes);
   }
@@ -49,10 +51,7 @@ class SendBatch {
         latest_->opcode >= MLX5_OPCODE_RDMA_READ) [[unlikely]] {
       return set_long_inline(data, length);
     }
-    if (length > kMostCopiedInline) __builtin_unreachable();
-    store_be<u32>(segment, length | MLX5_INLINE_SEG);
-    copy_bytes(segment + kInlineHeaderBytes, static_cast<const u8*>(data), length);
-    close(segment + align_up(kInlineHeaderBytes + length, kSegmentBytes));
+    close(segment + write_short_inline(segment, static_cast<const u8*>(data), length));
   }
 
   // On a raw packet QP these take the place of those above.
@@ -79,7 +78,6 @@ class SendBatch {
   [[gnu::cold]] void refuse(std::string_view cause);
 
  private:
-  static constexpr u32 kMostCopiedInline = 32;
   static constexpr u8 kRawDraft = 0xff;  // A draft with this opcode has an entry in raw_controls_.
 
   // The first block of a WQE in the draft, which has these fields in place of its control segment.
@@ -104,12 +102,12 @@ class SendBatch {
   template <class Doorbell, class Sharing>
   struct Announcer {
     const SendQueue& queue;
-    UHCA_INLINE void announce(Cursor last, Cursor end) const {
-      queue.ring_doorbell<Doorbell, Sharing>(last, end);
+    UHCA_INLINE void announce(Written written) const {
+      queue.ring_doorbell<Doorbell, Sharing>(written);
     }
   };
 
-  UHCA_INLINE bool alone() const { return exclusive_ || single_threaded(); }
+  UHCA_INLINE bool alone() const { return solitude_.holds(); }
 
   UHCA_INLINE void open(u8* wqe, u8 opcode, u32 header_bytes, u64 wr_id, unsigned flags,
                         u32 immediate) {
@@ -119,7 +117,6 @@ class SendBatch {
     draft->send_flags = flags;
     draft->immediate = immediate;
     unused_ = nullptr;
-    latest_ = draft;
     data_ = wqe + header_bytes;
   }
 
@@ -134,18 +131,17 @@ class SendBatch {
     SendQueue& queue = queue_;
     Draft* const draft = drafts_.get();
     const u64 size = reinterpret_cast<uintptr_t>(end_) - reinterpret_cast<uintptr_t>(draft);
-    Cursor start = queue.head();
-    const Cursor end = advance(start, kOneRequest + 1);
-    if (size > kBlockBytes || (start & kFenceNext) != 0 || !queue.takes_sges(0) ||
-        !queue.surely_has_room(end) || !queue.claim<Sharing>(start, end)) [[unlikely]] {
+    const Cursor start = queue.head();
+    const Cursor end = advance_unfenced(start, kOneRequest + 1);
+    if (size > kBlockBytes || (start & kFenceNext) != 0 || !queue.surely_has_room(end) ||
+        !queue.has_turn<Sharing>(start) || !queue.claim<Sharing>(start, end)) [[unlikely]] {
       return complete_any<Doorbell, Sharing>();
     }
-    const bool my_turn = queue.has_turn<Sharing>(start);
-    write_first_block(queue, *draft, size, start & ~kFenceNext, end);
+    const Written written = write_first_block(queue, *draft, size, start, end);
     unused_ = draft->bytes();
     end_ = nullptr;
     gate_.leave();
-    queue.publish<Sharing>(Announcer<Doorbell, Sharing>{queue}, my_turn, start, start, end);
+    queue.publish<Sharing>(Announcer<Doorbell, Sharing>{queue}, true, start, written);
     return 0;
   }
 
@@ -160,44 +156,43 @@ class SendBatch {
   UHCA_INLINE int post() {
     if (!queue_.takes_sges(0)) return queue_.refuse_sges(0);
     seal();
-    Cursor start = queue_.head();
+    Cursor start;
     do {
+      start = queue_.head();
       if (!queue_.has_room(advance(start, distance_))) return queue_.refuse_full();
     } while (!queue_.claim<Sharing>(start, advance(start, distance_)));
     const bool my_turn = queue_.has_turn<Sharing>(start);
-    const Cursor last = write_all(start);
-    queue_.publish<Sharing>(Announcer<Doorbell, Sharing>{queue_}, my_turn, start, last,
-                            advance(start, distance_));
+    queue_.publish<Sharing>(Announcer<Doorbell, Sharing>{queue_}, my_turn, start, write_all(start));
     return 0;
   }
 
-  UHCA_INLINE static void write_first_block(const SendQueue& queue, const Draft& draft, u32 size,
-                                            Cursor at, Cursor end) {
+  UHCA_INLINE static Written write_first_block(const SendQueue& queue, const Draft& draft, u64 size,
+                                               Cursor at, Cursor end) {
     u8* wqe = queue.block(at);
-    queue.write_control(wqe, at, draft.opcode, size);
-    queue.write_flags(wqe, draft.send_flags, at, draft.immediate);
+    const u64 control = queue.write_control(wqe, at, draft.opcode, size);
+    queue.write_flags(wqe, draft.send_flags, draft.immediate);
     std::memcpy(wqe + kSegmentBytes, draft.rest.data(), draft.rest.size());
     queue.note_request(at, draft.wr_id, end);
+    return {end, control};
   }
 
   template <class Piece>
   void write_frame(std::span<const Piece> pieces);
   void seal();
-  Cursor write_all(Cursor at) const;  // returns where the last WQE starts
+  Written write_all(Cursor start) const;
   void set_long_inline(void* data, size_t length);
-  [[gnu::cold]] void end_without_data();
   [[gnu::cold]] void fail(int error);
 
   SendQueue& queue_;
   std::unique_ptr<Draft[]> drafts_;
-  u8* unused_;  // the draft, while the batch is empty
-  Draft* latest_;
+  u8* unused_;           // the draft, while the batch is empty
+  Draft* latest_;        // the first, while the batch is empty
   u8* data_ = nullptr;   // where the latest WQE's data goes, until it has some
   u8* end_ = nullptr;    // and where it ends, from then on
   Cursor distance_ = 0;  // of the WQEs before the latest
   u32 short_inline_;     // the most bytes that set_inline() copies with no call
   int error_ = 0;
-  bool exclusive_;
+  Solitude solitude_;
   Gate gate_;
   std::vector<mlx5_wqe_ctrl_seg> raw_controls_;  // by the draft's block
 };

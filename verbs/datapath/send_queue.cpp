@@ -22,6 +22,11 @@ int refuse_post(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcep
   return queue.refuse(EOPNOTSUPP, "a DC initiator takes ibv_wr_* and mlx5dv_wr_set_dc_addr alone");
 }
 
+constexpr SendPosts kRefusals(refuse_post);
+
+template <class Doorbell, class Sharing>
+constexpr SendPosts kFramePosts(post_frames<Doorbell, Sharing>);
+
 }  // namespace
 
 SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& options)
@@ -34,20 +39,21 @@ SendQueue::SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& opti
       window_verbs_(std::make_unique<std::atomic<u8>[]>(layout.entries)) {
   for (unsigned flags = 0; flags < control_flags_.size(); ++flags) {
     const bool signalled = options.signal_all || (flags & IBV_SEND_SIGNALED) != 0;
-    control_flags_[flags] = (flags & IBV_SEND_FENCE ? MLX5_WQE_CTRL_FENCE : 0) |
-                            (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
-                            (flags & IBV_SEND_SOLICITED ? MLX5_WQE_CTRL_SOLICITED : 0);
+    const u64 bits = (flags & IBV_SEND_FENCE ? MLX5_WQE_CTRL_FENCE : 0) |
+                     (signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
+                     (flags & IBV_SEND_SOLICITED ? MLX5_WQE_CTRL_SOLICITED : 0);
+    control_flags_[flags] = big_endian(bits << 32);
   }
-  post_ = hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
-    return with_transport(transport_, [&]<Transport T>() {
+  posts_ = hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
+    return with_transport(transport_, [&]<Transport T>() -> Dispatch<const SendPosts> {
       if constexpr (T == Transport::kEthernet) {
-        return Dispatch<Post>(layout.exclusive, post_frames<Doorbell, Shared>,
-                              post_frames<Doorbell, Exclusive>);
+        return {layout.exclusive, &kFramePosts<Doorbell, Shared>,
+                &kFramePosts<Doorbell, Exclusive>};
       } else if constexpr (T == Transport::kDc) {
-        return Dispatch<Post>(true, refuse_post, refuse_post);
+        return {true, &kRefusals, &kRefusals};
       } else {
-        return Dispatch<Post>(layout.exclusive, post_as<Doorbell, T, Shared>,
-                              post_as<Doorbell, T, Exclusive>);
+        return {layout.exclusive, &kSendPosts<Doorbell, T, Shared>,
+                &kSendPosts<Doorbell, T, Exclusive>};
       }
     });
   });
@@ -59,19 +65,20 @@ Cursor SendQueue::measure_window(const ibv_send_wr& wr) const {
   return send_distance(window_wqe_bytes(binding_of(wr))) | kFenceNext;
 }
 
-Cursor SendQueue::write_window(const ibv_send_wr& wr, Cursor at) const {
+Written SendQueue::write_window(const ibv_send_wr& wr, Cursor at) const {
   const ibv_mw_bind_info* binding = binding_of(wr);
   const WqeWriter wqe(ring(), byte_mask(), at, window_wqe_bytes(binding));
   const WindowChange change =
       binding ? WindowChange{wr.bind_mw.mw->type, wr.bind_mw.rkey, binding} : WindowChange{};
   write_window_change(wqe, change, number());
-  write_flags(wqe.first_block(), wr.send_flags, at,
+  write_flags(wqe.first_block(), wr.send_flags,
               big_endian(binding ? wr.bind_mw.mw->rkey : wr.invalidate_rkey));
-  write_control(wqe.first_block(), at, MLX5_OPCODE_UMR, wqe.size());
+  write_fence(wqe.first_block(), at);
+  const u64 control = write_control(wqe.first_block(), at, MLX5_OPCODE_UMR, wqe.size());
   note_window_verb(at, binding ? IBV_WC_BIND_MW : IBV_WC_LOCAL_INV);
   const Cursor end = advance(at, send_distance(wqe.size()) | kFenceNext);
   note_request(at, wr.wr_id, end);
-  return end;
+  return {end, control};
 }
 
 int SendQueue::refuse_request(const ibv_send_wr& wr) const {

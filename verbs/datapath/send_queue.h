@@ -69,18 +69,38 @@ struct SendQueueOptions {
   FrameOptions frames;
 };
 
-class SendQueue : public WorkQueue {
- public:
+class SendQueue;
+
+// The instances of ibv_post_send for one kind of queue.
+struct SendPosts {
   using Post = int(SendQueue&, ibv_send_wr*, ibv_send_wr**) noexcept;
 
-  SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& options);
+  constexpr explicit SendPosts(Post* for_any) : any(for_any) { one_sge.fill(for_any); }
 
-  UHCA_INLINE int post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-    return post_.get()(*this, wr, bad_wr);
+  UHCA_INLINE int post(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) const {
+    if (wr != nullptr && wr->next == nullptr && wr->num_sge == 1 &&
+        static_cast<u32>(wr->opcode) < one_sge.size()) [[likely]] {
+      return one_sge[wr->opcode](queue, wr, bad_wr);
+    }
+    return any(queue, wr, bad_wr);
   }
 
-  template <class Doorbell, Transport T, class Sharing>
-  static int post_as(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept;
+  std::array<Post*, Operations().size()> one_sge{};  // for a single request, by its opcode
+  Post* any;
+};
+
+class SendQueue : public WorkQueue {
+ public:
+  SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& options);
+
+  void set_number(u32 number) {
+    WorkQueue::set_number(number);
+    number_bits_ = u64{number} << 8;
+  }
+
+  UHCA_INLINE int post(ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+    return posts_.get()->post(*this, wr, bad_wr);
+  }
 
   Transport transport() const { return transport_; }
   u32 max_inline() const { return max_inline_; }
@@ -93,29 +113,33 @@ class SendQueue : public WorkQueue {
   }
 
   // The second half of a control segment. `immediate` is in wire order.
-  UHCA_INLINE void write_flags(u8* wqe, unsigned send_flags, Cursor at, u32 immediate) const {
-    static_assert(kFenceNext >> 12 == MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE);
-    // A full fence takes the place of a small one.
-    const u32 small_fence = (at >> 12) & ~(send_flags << 5) & MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
-    store_be<u32>(wqe + 8, control_flags_[send_flags % control_flags_.size()] | small_fence);
-    std::memcpy(wqe + 12, &immediate, sizeof immediate);
+  UHCA_INLINE void write_flags(u8* wqe, unsigned send_flags, u32 immediate) const {
+    const u64 word = control_flags_[send_flags % control_flags_.size()] | join_words(0, immediate);
+    std::memcpy(wqe + 8, &word, sizeof word);
   }
 
-  // The first half. It is read back as the value of the doorbell, which stalls unless it was one
-  // store.
-  UHCA_INLINE void write_control(u8* wqe, Cursor at, u32 opcode, u32 bytes) const {
-    store_be<u64>(wqe, u64{static_cast<u16>(at)} << 40 | u64{opcode} << 32 | number() << 8 |
-                           bytes / kSegmentBytes);
+  // Adds to those flags the small fence that `at` may ask for. A full fence takes its place.
+  UHCA_INLINE static void write_fence(u8* wqe, Cursor at) {
+    u8& flags = wqe[offsetof(mlx5_wqe_ctrl_seg, fm_ce_se)];
+    if ((at & kFenceNext) != 0 && (flags & MLX5_WQE_CTRL_FENCE) == 0) [[unlikely]]
+      flags |= MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
+  }
+
+  // Writes the first half, and returns it for the doorbell.
+  UHCA_INLINE u64 write_control(u8* wqe, Cursor at, u8 opcode, u64 bytes) const {
+    const u64 counter_bits = std::rotr(u64{static_cast<u16>(at)}, 64 - 40);
+    const u64 control =
+        big_endian(counter_bits + (u64{opcode} << 32) + number_bits_ + bytes / kSegmentBytes);
+    std::memcpy(wqe, &control, sizeof control);
+    return control;
   }
 
   template <class Doorbell, class Sharing>
-  UHCA_INLINE void ring_doorbell(Cursor last, Cursor end) const {
-    // Read it now: once the record is written, the WQE may complete and be overwritten.
-    const u64 control = read_control(block(last));
-    set_record(end);
+  UHCA_INLINE void ring_doorbell(Written written) const {
+    set_record(written.end);
     Sharing::at(Step::kPostRecorded);
     hw::order_writes_before_doorbell();
-    Doorbell::write64(uar_, hw::kUarSendDoorbell, control);
+    Doorbell::write64(uar_, hw::kUarSendDoorbell, written.control);
   }
 
   // A CQE says only "UMR", so the queue remembers which verb each of those WQEs stands for.
@@ -128,21 +152,17 @@ class SendQueue : public WorkQueue {
   }
 
   Cursor measure_window(const ibv_send_wr& wr) const;
-  Cursor write_window(const ibv_send_wr& wr, Cursor at) const;
+  Written write_window(const ibv_send_wr& wr, Cursor at) const;
 
   [[gnu::cold]] int refuse_request(const ibv_send_wr& wr) const;
   [[gnu::cold]] int refuse_inline(u64 bytes) const;
 
  private:
-  // The device orders this read before the WQE's next use, which ThreadSanitizer cannot see.
-  [[gnu::no_sanitize_thread]] static u64 read_control(const u8* wqe) {
-    using Word [[gnu::may_alias]] = u64;
-    return *reinterpret_cast<const Word*>(wqe);
-  }
-
-  Dispatch<Post> post_;
+  Dispatch<const SendPosts> posts_;
   hw::Uar uar_;
-  std::array<u8, 8> control_flags_;  // by IBV_SEND_FENCE, _SIGNALED and _SOLICITED
+  u64 number_bits_ = 0;  // The QP's number, at its place in the first half of a control segment.
+  // The second half in wire order, by IBV_SEND_FENCE, _SIGNALED and _SOLICITED.
+  std::array<u64, 8> control_flags_;
   u32 max_inline_;
   Transport transport_;
   bool windows_;

@@ -42,6 +42,19 @@ struct Shared {
 
 UHCA_INLINE bool single_threaded() { return __libc_single_threaded != 0; }
 
+// Says whether a call has its queue to itself, by one test for either reason.
+class Solitude {
+ public:
+  explicit Solitude(bool exclusive) : flag_(exclusive ? &kAlways : &__libc_single_threaded) {}
+
+  UHCA_INLINE bool holds() const { return *flag_ != 0; }
+
+ private:
+  static constexpr char kAlways = 1;
+
+  const char* flag_;
+};
+
 // The two instances of a call, of which each use takes the cheapest that is safe.
 template <class Function>
 class Dispatch {

@@ -5,21 +5,22 @@
 namespace uhca::verbs {
 
 WorkQueue::WorkQueue(Kind kind, const WorkQueueLayout& layout)
-    : window_(layout.depth * kOneRequest + kOneRequest / 2),
-      ring_(layout.ring),
+    : ring_(layout.ring),
+      lists_(ring_ + (kind == Kind::kSharedReceive ? sizeof(mlx5_wqe_srq_next_seg) : 0)),
       slots_(std::make_unique<Slot[]>(layout.entries)),
       record_(layout.record),
       mask_(layout.entries - 1),
       byte_mask_((layout.entries << layout.log_stride) - 1),
-      log_stride_(layout.log_stride),
-      link_bytes_(kind == Kind::kSharedReceive ? sizeof(mlx5_wqe_srq_next_seg) : 0),
+      stride_(1 << layout.log_stride),
       kind_(kind),
       exclusive_(layout.exclusive),
+      depth_(layout.depth),
       max_sge_(layout.max_sge),
       notes_(std::make_unique<std::atomic<Cursor>[]>(layout.entries)),
       explainer_(layout.explainer) {}
 
 void WorkQueue::accept_posts(bool accept) {
+  window_.store(accept ? depth_ * kOneRequest + kOneRequest / 2 : 0);
   sge_limit_.store(accept && depth() > 0 ? max_sge_ + 1 : 0);
 }
 
@@ -33,12 +34,14 @@ bool WorkQueue::take_note(Cursor start, Cursor& end) {
   std::atomic<Cursor>& note = notes_[start & mask_];
   end = note.load();
   // A note further away than the queue is deep belongs to a later lap: the turn has moved on.
-  return end != 0 && end - start < window_ && note.compare_exchange_strong(end, 0);
+  return end != 0 && end - start < window() && note.compare_exchange_strong(end, 0);
 }
 
-Cursor WorkQueue::last_request(Cursor start, Cursor end) const {
+// The device orders this read before the WQE's next use, which ThreadSanitizer cannot see.
+[[gnu::no_sanitize_thread]] u64 WorkQueue::last_control(Cursor start, Cursor end) const {
   for (Cursor next; (next = slot(start).end.load(std::memory_order_relaxed)) != end;) start = next;
-  return start;
+  using Word [[gnu::may_alias]] = u64;
+  return *reinterpret_cast<const Word*>(ring_ + (start & mask_) * stride_);
 }
 
 void WorkQueue::retire_as_guest(Cursor end) {

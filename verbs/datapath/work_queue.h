@@ -10,6 +10,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include <atomic>
+#include <bit>
 #include <memory>
 
 #include "base/byte_order.h"
@@ -30,11 +31,28 @@ inline constexpr Cursor kCounterCarry = 1 << 16;
 inline constexpr Cursor kFenceNext = 1 << 17;
 inline constexpr Cursor kOneRequest = 1 << 19;
 
-constexpr Cursor advance(Cursor from, Cursor distance) {
-  return ((from & ~kFenceNext) + distance) & ~kCounterCarry;
+// `from` must not have kFenceNext.
+constexpr Cursor advance_unfenced(Cursor from, Cursor distance) {
+  return (from + distance) & ~kCounterCarry;
 }
 
+constexpr Cursor advance(Cursor from, Cursor distance) {
+  return advance_unfenced(from & ~kFenceNext, distance);
+}
+
+// What a post has put into a ring.
+struct Written {
+  Cursor end;
+  u64 control = 0;  // The doorbell of a send queue repeats these first bytes of the last WQE.
+};
+
 inline constexpr u32 kSegmentBytes = 16;
+
+// The eight bytes that two words make in memory.
+constexpr u64 join_words(u32 first, u32 second) {
+  return std::endian::native == std::endian::little ? u64{second} << 32 | first
+                                                    : u64{first} << 32 | second;
+}
 
 struct WorkQueueLayout {
   u8* ring = nullptr;
@@ -66,7 +84,7 @@ class WorkQueue {
 
   Kind kind() const { return kind_; }
   u32 number() const { return number_; }
-  u32 depth() const { return window_ / kOneRequest; }
+  u32 depth() const { return depth_; }
   u32 max_sge() const { return max_sge_; }
   bool exclusive() const { return exclusive_; }
 
@@ -74,16 +92,16 @@ class WorkQueue {
   //   bool kFences           whether a cursor may have kFenceNext
   //   Cursor measure(wr)     the distance that the request takes, or zero if it is invalid
   //   bool has_room(end)
-  //   Cursor write(wr, at)   returns where the request ends
-  //   announce(last, end)    tells the device; `last` is where the last request starts
+  //   Written write(wr, at)
+  //   announce(written)      tells the device
   //   int refuse(wr)
   template <class Sharing, class Format, class Request>
   UHCA_INLINE int post(Format format, Request* first, Request** bad_wr) {
-    Cursor start = head_.load(std::memory_order_relaxed);
+    Cursor start;
     Cursor end;
     Request* refused;
     do {
-      end = start;
+      end = start = head();
       refused = first;
       while (refused != nullptr) {
         const Cursor distance = format.measure(*refused);
@@ -99,14 +117,12 @@ class WorkQueue {
 
     if (refused != first) [[likely]] {
       const bool my_turn = has_turn<Sharing>(start);
-      Cursor last;
-      Cursor at = start;
+      Written written{start};
       do {
-        last = at;
-        at = format.write(*first, at);
+        written = format.write(*first, written.end);
         first = first->next;
       } while (first != refused);
-      publish<Sharing>(format, my_turn, start, last, end);
+      publish<Sharing>(format, my_turn, start, written);
     }
     if (refused == nullptr) [[likely]]
       return 0;
@@ -115,21 +131,20 @@ class WorkQueue {
   }
 
   // The usual post: one request, no fence, no contention. If this fails it has done nothing, and
-  // post() can try again or say why not.
+  // post() can try again or say why not. The Format also needs the member `queue`.
   template <class Sharing, class Format, class Request>
   UHCA_INLINE bool try_post_one(Format format, const Request& wr) {
     const Cursor distance = format.measure(wr);
     if (distance == 0) [[unlikely]]
       return false;
-    Cursor start = head();
-    const Cursor end = advance(start, distance);
+    const Cursor start = head();
+    const Cursor end = advance_unfenced(start, distance);
     Sharing::at(Step::kPostMeasured);
-    if ((Format::kFences && (start & kFenceNext) != 0) || !format.has_room(end) ||
-        !claim<Sharing>(start, end)) [[unlikely]]
+    // If the claim succeeds, nobody has come between, so the turn is still this thread's.
+    if ((Format::kFences && (start & kFenceNext) != 0) || !format.queue.surely_has_room(end) ||
+        !has_turn<Sharing>(start) || !claim<Sharing>(start, end)) [[unlikely]]
       return false;
-    const bool my_turn = has_turn<Sharing>(start);
-    format.write(wr, start & ~kFenceNext);
-    publish<Sharing>(format, my_turn, start, start, end);
+    publish<Sharing>(format, true, start, format.write(wr, start));
     return true;
   }
 
@@ -140,16 +155,14 @@ class WorkQueue {
   UHCA_INLINE bool has_room(Cursor end) const {
     if (surely_has_room(end)) [[likely]]
       return true;
-    return end - guest_tail_.load(std::memory_order_acquire) < window_ || is_claimed(end);
+    return end - guest_tail_.load(std::memory_order_acquire) < window() || is_claimed(end);
   }
   UHCA_INLINE bool surely_has_room(Cursor end) const {
-    const auto used = static_cast<std::int64_t>(end - tail_.load(std::memory_order_acquire));
-    return used < static_cast<std::int64_t>(window_);
+    return static_cast<std::int64_t>(tail_.load(std::memory_order_acquire) + window() - end) >= 0;
   }
 
-  // On failure, `start` is the new head.
   template <class Sharing>
-  UHCA_INLINE bool claim(Cursor& start, Cursor end) {
+  UHCA_INLINE bool claim(Cursor start, Cursor end) {
     if constexpr (Sharing::kShared) {
       if (!head_.compare_exchange_strong(start, end)) [[unlikely]]
         return false;
@@ -167,17 +180,17 @@ class WorkQueue {
   }
 
   template <class Sharing, class Format>
-  UHCA_INLINE void publish(Format format, bool my_turn, Cursor start, Cursor last, Cursor end) {
+  UHCA_INLINE void publish(Format format, bool my_turn, Cursor start, Written written) {
     Sharing::at(Step::kPostWritten);
     if constexpr (!Sharing::kShared) {
-      format.announce(last, end);
-      published_.store(end, std::memory_order_relaxed);
+      published_.store(written.end, std::memory_order_release);
+      format.announce(written);
     } else if (my_turn) [[likely]] {
-      format.announce(last, end);
-      if (pass_turn<Sharing>(end)) [[unlikely]]
-        publish_notes<Sharing>(format, end);
+      format.announce(written);
+      if (pass_turn<Sharing>(written.end)) [[unlikely]]
+        publish_notes<Sharing>(format, written.end);
     } else {
-      notes_[start & mask_].store(end);
+      notes_[start & mask_].store(written.end);
       Sharing::at(Step::kPostHandedOver);
       // Either this sees that the turn has come, or the thread that passes it sees the note.
       if (published_.load() == start) publish_notes<Sharing>(format, start);
@@ -210,12 +223,11 @@ class WorkQueue {
   u8* ring() const { return ring_; }
   u32 index_mask() const { return mask_; }
   u32 byte_mask() const { return byte_mask_; }
-  u32 log_stride() const { return log_stride_; }
+  u64 stride() const { return stride_; }
+  u32 log_stride() const { return std::countr_zero(stride_); }
 
-  // Where the scatter list of a receive WQE starts in the ring. An SRQ's has a link before it.
-  UHCA_INLINE u32 list_offset(u32 counter) const {
-    return (counter << log_stride_ & byte_mask_) + link_bytes_;
-  }
+  // The scatter list of a receive WQE. An SRQ's has a link before it.
+  UHCA_INLINE u8* scatter_list(u64 counter) const { return lists_ + (counter & mask_) * stride_; }
 
   UHCA_INLINE bool takes_sges(u64 count) const {
     return count < sge_limit_.load(std::memory_order_relaxed);
@@ -239,30 +251,32 @@ class WorkQueue {
   template <class Sharing, class Format>
   [[gnu::noinline]] void publish_notes(Format format, Cursor start) {
     for (Cursor end; take_note(start, end); start = end) {
-      format.announce(kind_ == Kind::kSend ? last_request(start, end) : start, end);
+      format.announce({end, kind_ == Kind::kSend ? last_control(start, end) : 0});
       if (!pass_turn<Sharing>(end)) return;
     }
   }
 
+  UHCA_INLINE Cursor window() const { return window_.load(std::memory_order_relaxed); }
   bool is_claimed(Cursor end) const { return static_cast<std::int64_t>(head() - end) >= 0; }
   bool take_note(Cursor start, Cursor& end);
-  Cursor last_request(Cursor start, Cursor end) const;
+  u64 last_control(Cursor start, Cursor end) const;
 
-  std::atomic<Cursor> head_{0};       // claimed up to here
   std::atomic<Cursor> published_{0};  // the part that starts here has the turn
+  std::atomic<Cursor> head_{0};       // claimed up to here
   std::atomic<Cursor> tail_{0};
-  Cursor window_;
+  std::atomic<Cursor> window_{0};  // the depth as a distance, or zero while no posts are taken
   u8* ring_;
+  u8* lists_;  // the first WQE's scatter list
   std::unique_ptr<Slot[]> slots_;
   u32* record_;
-  u32 mask_;
+  u64 mask_;
   u32 byte_mask_;
   std::atomic<u32> sge_limit_{0};  // one more than max_sge, or zero in a state that takes no posts
-  u32 log_stride_;
-  u32 link_bytes_;
+  u64 stride_;
   Kind kind_;
   bool exclusive_;
   mutable std::atomic<bool> explained_full_{false};
+  u32 depth_;
   u32 max_sge_;
   u32 number_ = 0;
   std::atomic<Cursor> guest_tail_{0};

@@ -56,9 +56,33 @@ UHCA_INLINE void copy_bytes(u8* to, const u8* from, size_t size) {
 }
 
 // In one store, so that a load of any part of it, or of the whole, need not wait for the cache.
-UHCA_INLINE void write_segment(u8* segment, u64 first, u64 second) {
+UHCA_INLINE void write_wire_segment(u8* segment, u64 first, u64 second) {
   using Words [[gnu::vector_size(kSegmentBytes), gnu::aligned(1), gnu::may_alias]] = u64;
-  *reinterpret_cast<Words*>(segment) = Words{big_endian(first), big_endian(second)};
+  *reinterpret_cast<Words*>(segment) = Words{first, second};
+}
+
+UHCA_INLINE void write_segment(u8* segment, u64 first, u64 second) {
+  write_wire_segment(segment, big_endian(first), big_endian(second));
+}
+
+// Inline data of 1 to kMostShortInline bytes is written with no call.
+inline constexpr u32 kMostShortInline = 32;
+
+// Returns the size of the segment, which must not wrap around the ring.
+UHCA_INLINE u32 write_short_inline(u8* segment, const u8* data, u64 length) {
+  constexpr u32 kRoom = kSegmentBytes - kInlineHeaderBytes;
+  if (length - 1 >= kMostShortInline) __builtin_unreachable();
+  const u32 header = big_endian<u32>(length | MLX5_INLINE_SEG);
+  // A payload of about a word is shifted into place, so that its segment too is one store.
+  if (length >= sizeof(u64) && length <= kRoom) [[likely]] {
+    const u64 rest = load_be<u64>(data + length - sizeof(u64)) << 8 * (kRoom - length);
+    write_wire_segment(segment, join_words(header, big_endian(load_be<u32>(data))),
+                       big_endian(rest));
+    return kSegmentBytes;
+  }
+  std::memcpy(segment, &header, sizeof header);
+  copy_bytes(segment + kInlineHeaderBytes, data, length);
+  return align_up(kInlineHeaderBytes + length, kSegmentBytes);
 }
 
 UHCA_INLINE void write_data_segment(u8* segment, u32 length, u32 lkey, u64 address) {
@@ -66,7 +90,7 @@ UHCA_INLINE void write_data_segment(u8* segment, u32 length, u32 lkey, u64 addre
 }
 
 UHCA_INLINE void write_remote_segment(u8* segment, u64 address, u32 rkey) {
-  write_segment(segment, address, u64{rkey} << 32);
+  write_wire_segment(segment, big_endian(address), join_words(big_endian(rkey), 0));
 }
 
 UHCA_INLINE void write_atomic_segment(u8* segment, u64 swap_or_add, u64 compare) {

@@ -28,12 +28,10 @@ struct KeyChangeFormat {
 
   static Cursor measure(const KeyChange& /*change*/) { return send_distance(kInvalidateBytes); }
   bool has_room(Cursor end) const { return queue.has_room(end); }
-  void announce(Cursor last, Cursor end) const {
-    queue.ring_doorbell<Doorbell, Exclusive>(last, end);
-  }
+  void announce(Written written) const { queue.ring_doorbell<Doorbell, Exclusive>(written); }
   int refuse(const KeyChange& /*change*/) const { return ENOMEM; }
 
-  Cursor write(const KeyChange& change, Cursor at) const {
+  Written write(const KeyChange& change, Cursor at) const {
     u64 fields = kUmrMaskPd | MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_LOCAL_WRITE |
                  MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_READ |
                  MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE;
@@ -48,11 +46,10 @@ struct KeyChangeFormat {
 
     const WqeWriter wqe(queue.ring(), queue.byte_mask(), at, kInvalidateBytes);
     write_umr_segments(wqe, control, context);
-    queue.write_flags(wqe.first_block(), IBV_SEND_SIGNALED, at, big_endian(change.key));
-    queue.write_control(wqe.first_block(), at, MLX5_OPCODE_UMR, wqe.size());
+    queue.write_flags(wqe.first_block(), IBV_SEND_SIGNALED, big_endian(change.key));
     const Cursor end = advance(at, measure(change));
     queue.note_request(at, 0, end);
-    return end;
+    return {end, queue.write_control(wqe.first_block(), at, MLX5_OPCODE_UMR, wqe.size())};
   }
 };
 

@@ -93,7 +93,7 @@ void Cq::hand_to_program(mlx5dv_cq& out) {
   context_.uar().hand_to_program(number());
   out = {.buf = current_->memory.data(),
          .dbrec = record_.as<u32>(),
-         .cqe_cnt = current_->view.size,
+         .cqe_cnt = capacity() + 1,
          .cqe_size = wide_ ? 128U : 64U,
          .cq_uar = context_.uar().page_for_program(),
          .cqn = object_.number()};
