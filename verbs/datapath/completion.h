@@ -142,8 +142,8 @@ enum class Plain : u8 {
   kScattered,  // of a receive whose payload is in the CQE, and fits its first SGE in host memory
 };
 
-// Calls `action` with the only kind of plain completion that a CQE can be, as a compile-time
-// constant, or else `other`.
+// Calls `action` with the kind that a CQE has if it is plain, as a compile-time constant. For a CQE
+// that cannot be plain, it calls `other`.
 template <class Action, class Other>
 UHCA_INLINE int with_plain_kind(u8 op_own, Action action, Other other) {
   if (is_good_send(op_own)) {

@@ -41,14 +41,15 @@ CompletionQueue::CompletionQueue(const CompletionQueueLayout& layout)
       queues_(layout.queues),
       keys_(layout.keys),
       failure_(layout.failure),
-      exclusive_(layout.exclusive),
+      solitude_(layout.exclusive),
       uar_(layout.uar),
       wide_(layout.wide) {
   poll_ = hw::with_doorbell(uar_, [&]<class Doorbell>(Doorbell) {
     if (wide_ != nullptr)
-      return Dispatch<Poll>(exclusive_, poll_wide<Doorbell, Shared>,
+      return Dispatch<Poll>(layout.exclusive, poll_wide<Doorbell, Shared>,
                             poll_wide<Doorbell, Exclusive>);
-    return Dispatch<Poll>(exclusive_, poll_as<Doorbell, Shared>, poll_as<Doorbell, Exclusive>);
+    return Dispatch<Poll>(layout.exclusive, poll_as<Doorbell, Shared>,
+                          poll_as<Doorbell, Exclusive>);
   });
 }
 

@@ -83,8 +83,8 @@ class CompletionQueue {
     if (u8 next; count != 1 && (count < 1 || ring.is_ready(first + 1, next) || withheld(next)))
       return many();
     const auto one = [&]<Plain kKind>() {
-      return cq.poll_one < Sharing, kKind,
-             kAsked && kKind == Plain::kReceive > (ring.at(first), wc, first, op_own);
+      constexpr bool kWasWithheld = kAsked && kKind == Plain::kReceive;
+      return cq.poll_one<Sharing, kKind, kWasWithheld>(ring.at(first), wc, first, op_own);
     };
     return with_plain_kind(op_own, one, many);
   }
@@ -94,7 +94,7 @@ class CompletionQueue {
   void note_event() { ++events_; }  // the device takes an arming only once for each event
 
   // The steps of a poll, for ibv_start_poll and its companions.
-  bool alone() const { return exclusive_ || single_threaded(); }
+  bool alone() const { return solitude_.holds(); }
   WideRing* wide_ring() const { return wide_; }
   Gate& residence() { return residence_; }
   const hw::Uar& uar() const { return uar_; }
@@ -251,6 +251,7 @@ class CompletionQueue {
     return poll_entries<Sharing>(1, wc);
   }
 
+  // Takes what is there, and asks for more if the next CQE is withheld.
   template <class Doorbell, class Sharing, bool kAsked>
   [[gnu::noinline]] int poll_many(int count, ibv_wc* wc) noexcept {
     const int taken = poll_entries<Sharing>(count, wc);
@@ -315,8 +316,8 @@ class CompletionQueue {
   const KeyDirectory* keys_;
   const std::atomic<u32>* failure_;
   std::atomic<u64> upcoming_{0};  // a guess at the next receive buffer
+  Solitude solitude_;
   Gate residence_;
-  bool exclusive_;
   std::atomic<bool> frozen_{false};
   std::atomic<u32> guests_{0};
   hw::Uar uar_;

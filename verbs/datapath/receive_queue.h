@@ -120,7 +120,7 @@ class SharedReceiveQueue : public WorkQueue {
   // Any of the SRQ's CQs may call this. Filling the first empty place is a single step, so a
   // stalled poller leaves no gap for others' WQEs to wait behind.
   UHCA_INLINE void recycle(u32 index) {
-    const bool alone = exclusive() || single_threaded();
+    const bool alone = solitude().holds();
     for (u64 place = next_place_.load(std::memory_order_relaxed);;) {
       std::atomic<u64>& entry = order_[place / kOneRequest & index_mask()];
       u64 seen = entry.load(std::memory_order_acquire);

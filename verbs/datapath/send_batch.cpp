@@ -15,7 +15,7 @@ SendBatch::SendBatch(SendQueue& queue, bool raw_wqes)
       unused_(drafts_[0].bytes()),
       latest_(drafts_.get()),
       short_inline_(std::min(queue.max_inline(), kMostShortInline)),
-      solitude_(queue.exclusive()),
+      solitude_(queue.solitude()),
       raw_controls_(raw_wqes ? queue.index_mask() + 1 : 0) {}
 
 // Counts the latest WQE as whole.

@@ -42,7 +42,8 @@ struct Shared {
 
 UHCA_INLINE bool single_threaded() { return __libc_single_threaded != 0; }
 
-// Says whether a call has its queue to itself, by one test for either reason.
+// Says by one test whether a call has its queue to itself, because the queue is exclusive or the
+// process has one thread.
 class Solitude {
  public:
   explicit Solitude(bool exclusive) : flag_(exclusive ? &kAlways : &__libc_single_threaded) {}

@@ -86,7 +86,7 @@ class WorkQueue {
   u32 number() const { return number_; }
   u32 depth() const { return depth_; }
   u32 max_sge() const { return max_sge_; }
-  bool exclusive() const { return exclusive_; }
+  Solitude solitude() const { return solitude_; }
 
   // Posts as much of a chain as is valid and fits, with one doorbell. A Format has:
   //   bool kFences           whether a cursor may have kFenceNext
@@ -273,8 +273,8 @@ class WorkQueue {
   u32 byte_mask_;
   std::atomic<u32> sge_limit_{0};  // one more than max_sge, or zero in a state that takes no posts
   u64 stride_;
+  Solitude solitude_;
   Kind kind_;
-  bool exclusive_;
   mutable std::atomic<bool> explained_full_{false};
   u32 depth_;
   u32 max_sge_;
