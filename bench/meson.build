@@ -2,9 +2,15 @@
 executable('verbs_bench', 'verbs_bench.cpp',
   implicit_include_directories: false,
   dependencies: [plain_endpoint, google_benchmark])
-executable('probe', 'probe.cpp',
+executable('probe', 'one_thread.cpp', 'probe.cpp',
   implicit_include_directories: false,
   dependencies: plain_endpoint)
+
+shared_module('floor', 'floor.cpp',
+  implicit_include_directories: false,
+  include_directories: root,
+  dependencies: rdma_headers,
+  override_options: ['b_sanitize=none'])
 
 executable('host_cost',
   files(

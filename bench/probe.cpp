@@ -4,6 +4,8 @@
 //   probe memcpy BYTES          copies a second into shared memory
 //   probe threads COUNT         8-byte writes a second, each thread on a QP of its own
 //   probe malloc-send BYTES     µs one way between two threaded processes with malloc buffers
+//   probe pipe                  µs one way between two processes that sleep on pipes
+//   probe loopback KIND         ns for a message that one thread sends to itself
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +17,7 @@
 #include <vector>
 
 #include "bench/loopback.h"
+#include "bench/one_thread.h"
 #include "bench/timing.h"
 
 namespace uhca::bench {
@@ -22,13 +25,12 @@ namespace {
 
 // Half the median time of `round_trip`, in microseconds.
 template <class RoundTrip>
-double median_one_way(RoundTrip round_trip) {
-  constexpr int kTripsPerSample = 20;
-  std::vector<double> samples(2000);
+double median_one_way(RoundTrip round_trip, int trips_per_sample = 20, size_t count = 2000) {
+  std::vector<double> samples(count);
   for (double& sample : samples) {
     const auto start = Clock::now();
-    for (int trip = 0; trip < kTripsPerSample; ++trip) round_trip();
-    sample = seconds_since(start) * 1e6 / kTripsPerSample / 2;
+    for (int trip = 0; trip < trips_per_sample; ++trip) round_trip();
+    sample = seconds_since(start) * 1e6 / trips_per_sample / 2;
   }
   return median(std::move(samples));
 }
@@ -47,6 +49,22 @@ double cache_line() {
       }
       if (side == 1) lines[0].turn.store(turn, std::memory_order_release);
     });
+  });
+}
+
+// Each trip is a sample of its own, as it is in perftest.
+double pipe_ping_pong() {
+  std::array<std::array<int, 2>, 2> pipes{};
+  for (auto& ends : pipes) require(pipe(ends.data()) == 0, "pipe");
+  return in_two_processes([&](int side) {
+    u64 word = 0;
+    const auto send = [&] { require(write(pipes[1 - side][1], &word, sizeof word) > 0, "write"); };
+    const auto round_trip = [&] {
+      if (side == 0) send();
+      require(read(pipes[side][0], &word, sizeof word) > 0, "read");
+      if (side == 1) send();
+    };
+    return median_one_way(round_trip, 1, 10'000);
   });
 }
 
@@ -114,21 +132,24 @@ double malloc_send(size_t size) {
   });
 }
 
-double measure(std::string_view what, u64 number) {
+double measure(std::string_view what, const char* argument) {
+  const u64 number = std::strtoull(argument, nullptr, 10);
   if (what == "cache-line") return cache_line();
+  if (what == "pipe") return pipe_ping_pong();
+  if (what == "loopback") return loopback_nanoseconds(argument);
   if (what == "memcpy" && number != 0) return copies(number);
   if (what == "threads" && number != 0) return threads(number);
   if (what == "malloc-send" && number != 0) return malloc_send(number);
   throw std::invalid_argument(
-      "usage: probe cache-line | memcpy BYTES | threads COUNT | malloc-send BYTES");
+      "usage: probe cache-line | memcpy BYTES | threads COUNT | malloc-send BYTES | pipe | "
+      "loopback KIND");
 }
 
 }  // namespace
 }  // namespace uhca::bench
 
 int main(int argc, char** argv) try {
-  std::printf("%f\n",
-              uhca::bench::measure(argc > 1 ? argv[1] : "", argc > 2 ? std::stoull(argv[2]) : 0));
+  std::printf("%f\n", uhca::bench::measure(argc > 1 ? argv[1] : "", argc > 2 ? argv[2] : ""));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "probe: %s\n", error.what());
   return 1;
