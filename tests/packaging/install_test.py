@@ -1,66 +1,12 @@
 """With the checkout gone, an ordinary user runs perftest and OpenSM: from the package, from a
 prefix, and confined."""
 
-import ctypes
-import functools
-import os
 import re
 import subprocess
 import unittest
-from pathlib import Path
 
-from harness import BUILD, ORDINARY, PATIENCE, SOURCE, Case, install, public_directory
-
-CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
-MS_RDONLY, MS_REC, MS_PRIVATE = 0x1, 0x4000, 0x40000
-MNT_DETACH = 0x2
-
-
-def system_call(name, *arguments):
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) != 0:
-        raise OSError(ctypes.get_errno(), f"{name}{arguments}: {os.strerror(ctypes.get_errno())}")
-
-
-@functools.cache
-def enter_mount_namespace():
-    uid, gid = os.geteuid(), os.getegid()
-    system_call("unshare", CLONE_NEWNS | (CLONE_NEWUSER if uid != 0 else 0))
-    if uid != 0:
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
-    system_call("mount", None, b"/", None, MS_REC | MS_PRIVATE, None)
-
-
-def hide(directory, add_cleanup):
-    """Makes it look empty to this process and its children, and to nobody else."""
-    enter_mount_namespace()
-    system_call("mount", b"none", bytes(directory), b"tmpfs", MS_RDONLY, None)
-    add_cleanup(system_call, "umount2", bytes(directory), MNT_DETACH)
-
-
-class Installed(Case):
-    user = ORDINARY
-
-    def setUp(self):
-        super().setUp()
-        for name in ("puppet", "confine"):
-            self.program(name)
-        for place in sorted({BUILD, SOURCE}, reverse=True):  # one may be inside the other
-            hide(place, self.addCleanup)
-        self.assertFalse((BUILD / "uhca").exists() or (SOURCE / "meson.build").exists())
-
-    def check_opensm_and_perftest(self):
-        self.up(sm="opensm")
-        self.assertIn("SMINFO_MASTER", self.uhca("run", "--node", "host1", "--", "sminfo"))
-        printed = self.both_ends("ib_send_bw -n 20 -s 8192", "host0", "host1")
-        self.assertRegex(printed, r"\n 8192 +20 ")
-
-    def check_loads_libraries_from(self, tree):
-        maps = Path(f"/proc/{self.puppet('host0').process.pid}/maps").read_text()
-        self.assertRegex(maps, f"{tree}/.*/libuhca-rdmav")
-        for binary in (self.command, *tree.glob("**/*.so")):
-            self.assertNotRegex(self.succeed("readelf", "-d", binary), "RPATH|RUNPATH")
+from harness import BUILD, PATIENCE, SOURCE, install, public_directory
+from installed import Installed
 
 
 class PackageTest(Installed):
@@ -81,6 +27,12 @@ class PackageTest(Installed):
         self.assertIn(f"Version: {self.uhca('--version').split()[1]}\n", control)
         self.assertRegex(control, r"Depends: .*libfmt.*libibverbs1")
         self.assertNotIn("librte", control)
+
+    def test_apt_would_install_it(self):
+        plan = self.succeed(
+            "apt-get", "--simulate", "--no-install-recommends", "install", self.package
+        )
+        self.assertRegex(plan, "(?m)^Inst uhca |uhca is already")
 
     def test_runs_in_a_default_container(self):
         self.launcher = (self.program("confine"), "container")

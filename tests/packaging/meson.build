@@ -1,9 +1,15 @@
 test('product_install', harness_python, args: [files('install_test.py'), '-v'],
   env: harness_environment, depends: product + test_programs + manual,
   is_parallel: false, suite: 'stock', timeout: 300)
-test('without_model', harness_python, args: [files('without_model_test.py'), '-v'],
+test('clone', harness_python, args: [files('clone_test.py'), '-v'],
   env: harness_environment + {'MALLOC_PERTURB_': '0'},  # QEMU crashes more often with it
-  depends: product, is_parallel: false, suite: 'vm', timeout: 2000)
+  depends: product + test_programs, is_parallel: false, suite: 'vm', timeout: 2000)
+
+test('docs', harness_python, args: files('docs_test.py'),
+  env: harness_environment, depends: product, suite: 'stock')
+# This one also runs the misuser of the strict tests, which is declared later.
+test('readme', harness_python, args: files('readme_test.py'),
+  env: harness_environment, depends: product + [mpi_check], suite: 'stock', timeout: 400)
 
 test('containers', harness_python, args: files('container_test.py'),
   env: harness_environment, depends: product + test_programs + [mpi_check],
