@@ -1,15 +1,10 @@
 """What is compared with what, and the target for each ratio."""
 
-import socket
-import struct
-import subprocess
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 
-from .programs import DEADLINE, Fabric
+from .programs import Fabric
 
 Measure = Callable[[], float]
 KIB64 = 65536
@@ -21,14 +16,27 @@ class Case:
     name: str
     ours: Measure
     peer_name: str
-    peer: Measure
+    peer: Measure | None
     latency: bool  # lower is better
     target: float | None
     unit: str = ""  # if it is neither microseconds nor messages a second
+    most_rounds: int | None = None  # for a row that is too slow to have them all
+    exact: bool = False  # The figure is a count that never varies.
+
+    def figure(self, value: float) -> str:
+        if self.unit:
+            return f"{value:.4g} {self.unit}"
+        return f"{value:.3f} us" if self.latency else f"{value / 1e6:.4g} M/s"
+
+    def unit_name(self) -> str:
+        return self.unit or ("microseconds" if self.latency else "messages a second")
+
+    def aim(self) -> str:
+        return "" if self.target is None else f"{'<=' if self.latency else '>='} {self.target}"
 
 
 @cache
-def measure(run: Callable[..., float], *arguments: str | int, **options: str) -> Measure:
+def measure(run: Callable[..., float], *arguments: Hashable, **options: str) -> Measure:
     """The same object for the same command, so that the rows which have it share its rounds."""
     return partial(run, *arguments, **options)
 
@@ -36,10 +44,10 @@ def measure(run: Callable[..., float], *arguments: str | int, **options: str) ->
 def against_ucx(fabric: Fabric) -> list[Case]:
     cases = []
     for program, size, test, target in [
-        ("ib_write_lat", 8, "ucp_put_lat", 1.6),
-        ("ib_send_lat", 8, "tag_lat", 1.1),
-        ("ib_write_bw", 8, "ucp_put_bw", 0.5),
-        ("ib_send_bw", 8, "tag_bw", 1.0),
+        ("ib_write_lat", 8, "ucp_put_lat", 1.4),
+        ("ib_send_lat", 8, "tag_lat", 0.9),
+        ("ib_write_bw", 8, "ucp_put_bw", 0.6),
+        ("ib_send_bw", 8, "tag_bw", 1.3),
         ("ib_write_bw", KIB64, "ucp_put_bw", 0.9),
         ("ib_read_bw", KIB64, "ucp_put_bw", 0.9),
         ("ib_send_bw", KIB64, "tag_bw", 3.0),
@@ -92,7 +100,6 @@ def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
         ("ib_send_lat", 8, ("-c", "UD")),
         ("ib_write_bw", 8, ()),
         ("ib_send_bw", 8, ()),
-        ("ib_send_bw", 8, ("-c", "UD")),
         ("ib_write_bw", KIB64, ()),
         ("ib_read_bw", KIB64, ()),
         ("ib_send_bw", KIB64, ()),
@@ -102,6 +109,10 @@ def ethernet(roce: Fabric, infiniband: Fabric) -> list[Case]:
             measure(roce.perftest, program, size, *options, "-x", "3"),
             measure(infiniband.perftest, program, size, *options, *with_grh),
         )
+    pairs["ib_send_bw -c UD 8 B"] = (
+        measure(roce.received, 8, "-c", "UD", "-x", "3"),
+        measure(infiniband.received, 8, "-c", "UD", "-x", "0"),
+    )
     for test, size in [("tag_lat", 8), ("tag_bw", 1 << 20)]:
         pairs[f"UCX rc_verbs {test} {size} B"] = (
             measure(roce.ucx, test, size, "rc_verbs,ud_verbs"),
@@ -144,35 +155,35 @@ def growth(fabric: Fabric, five_switches: Fabric) -> list[Case]:
     ]
 
 
-def system_calls_per_message(fabric: Fabric, program: str, size: int) -> float:
-    """The difference between a long run and a short one leaves set-up out."""
-    short, long = 2000, 42000
-    extra = fabric.system_calls(program, size, long) - fabric.system_calls(program, size, short)
-    return max(extra, 0) / (long - short)
+def other_services(fabric: Fabric) -> list[Case]:
+    """Each peer is measured in the same way as the row that it is set against."""
+    received = measure(fabric.received, 8)
+    datagrams = measure(fabric.received, 8, "-c", "UD")
+    multicast = measure(fabric.received, 8, "-c", "UD", "-g")
+    sent = measure(fabric.perftest, "ib_send_bw", 8)
+    atomics = measure(fabric.perftest, "ib_atomic_bw", 8)
+    events = measure(fabric.perftest, "ib_send_lat", 8, "-e", count="10000")
+    pipe = measure(fabric.probe, "pipe")
+    return [
+        Case("UD SEND 8 B, received", datagrams, "RC SEND, received", received, False, 0.7),
+        Case("multicast 8 B, received", multicast, "RC SEND, received", received, False, 0.3),
+        Case("atomics: ib_atomic_bw", atomics, "RC SEND", sent, False, 0.7),
+        Case("events: ib_send_lat -e 8 B", events, "a pipe's ping-pong", pipe, True, 1.5),
+    ]
 
 
-def start_seconds(build: Path) -> float:
-    start = time.monotonic()
-    command = [str(build / "uhca"), "run", "--sm", "opensm", "--", "true"]
-    subprocess.run(command, check=True, timeout=DEADLINE)
-    return time.monotonic() - start
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of a process and its descendants."""
-    tasks = list(Path(f"/proc/{pid}/task").iterdir())
-    own = sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-    children = [child for task in tasks for child in (task / "children").read_text().split()]
-    return own + sum(cpu_seconds(int(child)) for child in children)
-
-
-def idle_percent(fabric: Fabric) -> float:
-    seconds = 5
-    fabric.start()
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-        connection.connect(f"{fabric.outside['UHCA_FABRIC']}/socket")
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    daemon = struct.unpack("3i", credentials)[0]
-    before = cpu_seconds(daemon)
-    time.sleep(seconds)
-    return 100 * (cpu_seconds(daemon) - before) / seconds
+def loopback(fabric: Fabric) -> list[Case]:
+    """One thread does both ends' work, so these scatter far less than perftest does."""
+    return [
+        Case(
+            f"loopback: {name}", measure(fabric.probe, "loopback", kind), "", None, True, None, "ns"
+        )
+        for name, kind in [
+            ("RC WRITE 8 B", "write"),
+            ("inline WRITE 200 B", "inline-write"),
+            ("RC SEND 8 B", "send"),
+            ("SEND to an SRQ 8 B", "srq-send"),
+            ("UD SEND 8 B", "ud-send"),
+            ("fetch-and-add", "fetch-add"),
+        ]
+    ]

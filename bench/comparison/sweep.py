@@ -1,6 +1,7 @@
 """Latency and bandwidth against size, beside the peer and the floor."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -41,3 +42,4 @@ def plot(curves: Curves, path: Path) -> None:
         axes.grid(alpha=0.3)
         axes.legend()
     figure.savefig(path)
+    print(f"wrote {path}", file=sys.stderr)
