@@ -22,5 +22,6 @@ subdir('model/network/stock')
 subdir('model/pci')
 subdir('fuzz')
 subdir('release')
+subdir('bench')
 
 test('layers', harness_python, args: files('layers_test.py'), suite: 'unit')
