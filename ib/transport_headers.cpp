@@ -82,7 +82,9 @@ auto copy_headers(auto& packet, auto copy) {
 
 void write_transport(const Packet& packet, Bytes room) {
   BthFields::Padding::set(room, -packet.payload.size());
-  std::ranges::copy(packet.payload, copy_headers(packet, ToFields{room}).begin());
+  // Unlike std::ranges::copy in g++ 12, this is one memmove.
+  std::copy_n(packet.payload.data(), packet.payload.size(),
+              copy_headers(packet, ToFields{room}).data());
 }
 
 Result<> read_transport(ConstBytes bytes, Packet& packet) {

@@ -140,8 +140,8 @@ class Ethdev final : public Ethernet {
     rte_mbuf* buffer = unsent_.size() < kMostUnsent ? rte_pktmbuf_alloc(pool_) : nullptr;
     if (buffer == nullptr) return;
     const size_t length = std::max(kShortestFrame, head.size() + rest.size());
-    char* frame = rte_pktmbuf_append(buffer, length);
-    char* end = std::ranges::copy(rest, std::ranges::copy(head, frame).out).out;
+    auto* frame = reinterpret_cast<u8*>(rte_pktmbuf_append(buffer, length));
+    u8* end = std::copy_n(rest.data(), rest.size(), std::copy_n(head.data(), head.size(), frame));
     std::fill(end, frame + length, 0);
     unsent_.push_back(buffer);
     if (unsent_.size() == kBurst) flush();

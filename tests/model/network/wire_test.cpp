@@ -2,6 +2,7 @@
 #include <set>
 
 #include "ib/codec.h"
+#include "ib/crc.h"
 #include "tests/model/network/every_opcode.h"
 #include "tests/model/network/rig.h"
 
@@ -36,6 +37,28 @@ TEST(Codec, MigReqIsSetUnlessTheSenderIsReadyToMigrate) {
   packet.migrated = false;
   EXPECT_EQ(encode(packet)[kLrhBytes + 1] & 0x40, 0);
   EXPECT_FALSE(decode(encode(packet)).value().migrated);
+}
+
+template <class Crc>
+Crc crc_bit_by_bit(ConstBytes bytes, Crc polynomial) {
+  auto crc = static_cast<Crc>(~0U);
+  for (const u8 byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc % 2 != 0 ? polynomial : 0);
+  }
+  return ~crc;
+}
+
+TEST(Codec, BothCrcsAreRightAtEveryLength) {
+  std::vector<u8> noise(4300);
+  std::ranges::generate(noise, std::mt19937(1));
+  for (size_t size = 0; size < 4200; size += size < 300 ? 1 : 97) {
+    const ConstBytes bytes = ConstBytes(noise).subspan(size % 17, size);
+    ASSERT_EQ(ib::crc16_of(bytes), crc_bit_by_bit<u16>(bytes, 0xd008)) << size;
+    ASSERT_EQ(ib::crc32_of(bytes.first(size % 61), bytes.subspan(size % 61)),
+              crc_bit_by_bit<u32>(bytes, 0xedb88320))
+        << size;
+  }
 }
 
 TEST(Codec, TakesAKnownPacketWithItsCrcs) {
