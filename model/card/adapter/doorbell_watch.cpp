@@ -1,25 +1,10 @@
 #include "model/card/adapter/doorbell_watch.h"
 
-#include <sys/prctl.h>
-
 #include "hw/doorbell.h"
-#include "model/transport/rings/completion.h"
+#include "model/transport/rings/event.h"
 
 namespace uhca::model {
 namespace {
-
-// A daemon that spins gets a CPU only when the scheduler's slice ends, if two programs spin on two.
-// One that sleeps this long is let in at once. The pause grows with the silence, so a doorbell
-// after a long one waits for a small share of it, and idle programs cost next to nothing.
-constexpr Duration kShortestPause = 12us;
-constexpr Duration kLongestPause = 10ms;
-constexpr int kSilencePerPause = 16;
-
-// Where timers are dear, as in some virtual machines, falling asleep and waking take up all of the
-// shortest pause, and the program on the daemon's CPU never runs. So an allowance is added, which
-// settles where about one doorbell in ten is not followed by another within the pause.
-constexpr Duration kAllowanceStep = 500ns;
-constexpr Duration kMostAllowance = 12us;
 
 // A program takes turns with the first BlueFlame registers.
 constexpr std::array<u32, 4> kSendRegisters{hw::kUarSendDoorbell, hw::kUarSendDoorbell + 0x100,
@@ -74,9 +59,8 @@ class RecordReader {
 
 void DoorbellPoller::add(DoorbellWatch& watch) {
   watches_.insert(&watch);
-  last_doorbell_ = Clock::now();
-  prctl(PR_SET_TIMERSLACK, 1);  // The usual slack is several of the shortest pauses.
-  timer_ = loop_.after(kShortestPause, [this] { look(); });
+  pace_.start();
+  timer_ = loop_.after(PollPace::kShortestPause, [this] { look(); });
 }
 
 void DoorbellPoller::look() {
@@ -85,15 +69,8 @@ void DoorbellPoller::look() {
   // A program on another CPU may have answered meanwhile, and need not wait out a pause.
   if (rung) std::ranges::for_each(watches_, &DoorbellWatch::look);
   std::erase_if(watches_, [](const DoorbellWatch* watch) { return watch->empty(); });
-  if (watches_.empty()) return (void)prctl(PR_SET_TIMERSLACK, 0);
-  const Clock::time_point now = Clock::now();
-  if (rung) last_doorbell_ = now;
-  if (std::exchange(was_rung_, rung))
-    allowance_ = std::clamp(allowance_ + (rung ? -kAllowanceStep / 10 : kAllowanceStep), Duration{},
-                            kMostAllowance);
-  timer_ = loop_.after(std::clamp<Duration>((now - last_doorbell_) / kSilencePerPause,
-                                            kShortestPause + allowance_, kLongestPause),
-                       [this] { look(); });
+  if (!watches_.empty())
+    timer_ = loop_.after(pace_.next_pause(rung, Clock::now()), [this] { look(); });
 }
 
 void DoorbellWatch::take_requests() {

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "base/poll_pace.h"
 #include "model/card/adapter/cq_table.h"
 #include "model/transport/privileged/supervisor.h"
 
@@ -26,9 +27,7 @@ class DoorbellPoller {
 
   EventLoop& loop_;
   std::set<DoorbellWatch*> watches_;
-  Clock::time_point last_doorbell_;
-  bool was_rung_ = false;  // The last look found a doorbell.
-  Duration allowance_{};
+  PollPace pace_{10ms};
   EventLoop::Handle timer_;
 };
 

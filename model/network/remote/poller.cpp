@@ -2,14 +2,22 @@
 
 #include <sched.h>
 
+#include <fstream>
+
 namespace uhca::model {
 namespace {
 
-// Few poll-mode drivers have interrupts. So the daemon spins only just after a packet, and looks
-// less often the longer the port has been quiet.
-Duration pause_after(Duration quiet) {
-  if (quiet < 200us) return {};
-  return std::min<Duration>(quiet / 8, 4ms);
+constexpr Duration kLongestSpin = 200us;
+constexpr Duration kCheckInterval = 20ms;
+
+// Says whether this machine could run one more thread than it does.
+bool has_idle_cpu() {
+  std::ifstream file("/proc/loadavg");
+  std::string average;
+  int running = 0;
+  cpu_set_t allowed;
+  return file >> average >> average >> average >> running &&
+         sched_getaffinity(0, sizeof allowed, &allowed) == 0 && running < CPU_COUNT(&allowed);
 }
 
 }  // namespace
@@ -23,10 +31,20 @@ void Poller::poll_after(Duration delay) {
 void Poller::poll() {
   poll_is_due_ = false;
   const bool busy = ethernet_.poll(receive_);
-  const Duration pause = busy ? Duration{} : pause_after(Clock::now() - last_traffic_);
-  // The programs that the packets are for may need this very core.
-  if (!busy && pause == Duration{}) sched_yield();
-  poll_after(pause);
+  if (!poll_is_due_) poll_after(busy ? Duration{} : choose_pause());
+}
+
+// Few poll-mode drivers have interrupts. The daemon spins just after a packet, but only on a CPU
+// that the programs which the packets are for do not need.
+Duration Poller::choose_pause() {
+  const Clock::time_point now = Clock::now();
+  const Duration pause = pace_.next_pause(std::exchange(has_traffic_, false), now);
+  if (pace_.silence(now) > kLongestSpin) return pause;
+  if (now >= next_check_) {
+    has_cpu_to_spare_ = has_idle_cpu();
+    next_check_ = now + kCheckInterval;
+  }
+  return has_cpu_to_spare_ ? Duration{} : pause;
 }
 
 }  // namespace uhca::model
