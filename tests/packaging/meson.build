@@ -7,9 +7,8 @@ test('clone', harness_python, args: [files('clone_test.py'), '-v'],
 
 test('docs', harness_python, args: files('docs_test.py'),
   env: harness_environment, depends: product, suite: 'stock')
-# This one also runs the misuser of the strict tests, which is declared later.
 test('readme', harness_python, args: files('readme_test.py'),
-  env: harness_environment, depends: product + [mpi_check], suite: 'stock', timeout: 400)
+  env: harness_environment, depends: product + [misuser, mpi_check], suite: 'stock', timeout: 400)
 
 test('containers', harness_python, args: files('container_test.py'),
   env: harness_environment, depends: product + test_programs + [mpi_check],
