@@ -1,6 +1,8 @@
 // A UAR page and the two ways to ring it. The datapath is instantiated once for each.
 #pragma once
 
+#include <cerrno>
+
 #include "base/types.h"
 
 namespace uhca::hw {
@@ -15,6 +17,13 @@ inline constexpr u32 kUarSendDoorbell = 0x800;  // the first BlueFlame register
 inline constexpr u8 kWithheldCqe = 0xfc;
 constexpr bool is_withheld(u8 op_own) { return op_own >= kWithheldCqe; }
 
+// A CQ whose driver has had `events` completion events.
+struct AwaitedCq {
+  CqNumber number;
+  u32 events;
+};
+inline constexpr u32 kMostAwaitedCqs = 16;
+
 // A UAR page whose writes are calls. Values are the bytes of the store, already big-endian.
 class UarTrap {
  public:
@@ -23,6 +32,17 @@ class UarTrap {
   virtual void idle() noexcept = 0;
   // Makes valid those of the next `wanted` CQEs that are withheld.
   virtual void finish_withheld(u32 /*cq*/, u32 /*wanted*/) noexcept {}
+  // Nobody will read the time in this CQ's entries unless it is watched, so the device may save
+  // itself a look at the clock.
+  virtual void omit_timestamps(CqNumber /*cq*/) noexcept {}
+
+  // A thread that would block on a completion channel may wait for the device itself, whose next
+  // events for these CQs then skip the EQ. This returns zero if take_event() should find one, and
+  // EINPROGRESS if one is in the channel or on its way there. After EINTR, which is for a signal,
+  // and after EAGAIN, the thread calls stop_awaiting().
+  virtual int await_event(std::span<const AwaitedCq> /*cqs*/) noexcept { return EAGAIN; }
+  virtual bool take_event(CqNumber /*cq*/) noexcept { return false; }
+  virtual void stop_awaiting(CqNumber /*cq*/) noexcept {}
 
   // A program that builds its own WQEs makes no call, and stores to this page instead. The device
   // sees those stores only for the queues that it has been told to watch, and withholds none of

@@ -9,6 +9,7 @@ engine_sources = files(
   'memory/dma.cpp',
   'memory/keys.cpp',
   'transport/rings/completion.cpp',
+  'transport/rings/event.cpp',
   'transport/rings/receive_queue.cpp',
   'transport/rings/send_queue.cpp',
   'transport/rings/stage.cpp',

@@ -58,13 +58,7 @@ const DeviceFile* file_with(Operation DeviceFile::* operation, int fd) {
 ssize_t read_any_file(int fd, void* buffer, size_t size) {
   if (const auto* file = file_with(&DeviceFile::read, fd)) return file->read(fd, buffer, size);
   renew_if_changing(fd, kOwnOffset);
-  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
-  const bool ended = result == 0 ? size != 0 : result < 0 && errno == ECONNRESET;
-  const auto* file = ended ? file_with(&DeviceFile::read_at_end, fd) : nullptr;
-  if (file == nullptr) return result;
-  // The kernel can report the end ahead of the last record, but not twice.
-  const ssize_t last = UHCA_NEXT(read)(fd, buffer, size);
-  return last > 0 ? last : file->read_at_end(fd, buffer, size);
+  return read_from_kernel(fd, buffer, size);
 }
 
 // librdmacm refuses a file that is not a character device.
@@ -88,6 +82,16 @@ bool is_generic_ioctl(unsigned long request) {
 }
 
 }  // namespace
+
+ssize_t read_from_kernel(int fd, void* buffer, size_t size) {
+  const ssize_t result = UHCA_NEXT(read)(fd, buffer, size);
+  const bool ended = result == 0 ? size != 0 : result < 0 && errno == ECONNRESET;
+  const auto* file = ended ? file_with(&DeviceFile::read_at_end, fd) : nullptr;
+  if (file == nullptr) return result;
+  // The kernel can report the end ahead of the last record, but not twice.
+  const ssize_t last = UHCA_NEXT(read)(fd, buffer, size);
+  return last > 0 ? last : file->read_at_end(fd, buffer, size);
+}
 
 const DeviceFile* device_file_at(int fd) {
   const Tracked* entry = entry_for(fd);

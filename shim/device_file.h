@@ -41,6 +41,9 @@ bool open_device_file(const char* name, int flags, int& result);
 // Has the device file at `fd` answer an ioctl. False if the call is not a device file's.
 bool answer_device_ioctl(int fd, unsigned long request, void* argument, int& result);
 
+// Reads past the file's own `read`, but with its `read_at_end`.
+ssize_t read_from_kernel(int fd, void* buffer, size_t size);
+
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);
 // The same for `copy`, if `original` is tracked. For any other this makes no system call.

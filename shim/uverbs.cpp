@@ -4,6 +4,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include "base/private_fd.h"
+#include "ipc/channel_reader.h"
 #include "shim/device_file.h"
 
 namespace uhca::shim {
@@ -20,6 +21,16 @@ ssize_t read_after_fatal(int /*fd*/, void* /*buffer*/, size_t /*size*/) { return
 // A channel of events whose daemon has gone gives EIO, as Linux's does once its device has.
 constexpr DeviceFile kEvents{.read_at_end = read_after_fatal};
 
+constinit std::atomic<ipc::ChannelReader*> g_channel_reader = nullptr;
+
+ssize_t read_completions(int fd, void* buffer, size_t size) {
+  ipc::ChannelReader* reader = g_channel_reader.load();
+  return reader != nullptr ? reader(fd, buffer, size, read_from_kernel)
+                           : read_from_kernel(fd, buffer, size);
+}
+
+constexpr DeviceFile kCompletions{.read = read_completions, .read_at_end = read_after_fatal};
+
 // ibv_create_comp_channel is the one command that does not pass through the provider.
 ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
   struct {
@@ -34,7 +45,7 @@ ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
   }
   Fd channel;
   int error = ipc::open_event_channel(placement()->socket_path.data(), channel);
-  if (error == 0) error = track(channel.get(), &kEvents);
+  if (error == 0) error = track(channel.get(), &kCompletions);
   if (error != 0) {
     channel.reset();
     return fail_with(error == EMFILE || error == ENFILE || error == ENOMEM ? error : EIO);
@@ -64,4 +75,8 @@ constinit const DeviceFile kUverbsFile{
 
 UHCA_INTERPOSE void uhca_shim_watch_async_events(int fd) {
   uhca::shim::track(fd, &uhca::shim::kAsyncEvents);
+}
+
+UHCA_INTERPOSE void uhca_shim_offer_channel_reader(uhca::ipc::ChannelReader* reader) {
+  uhca::shim::g_channel_reader.store(reader);
 }

@@ -8,6 +8,7 @@
 #include "model/shared/clock.h"
 #include "model/strict/inspector.h"
 #include "model/transport/doorbell.h"
+#include "model/transport/rings/event.h"
 #include "model/transport/rings/stage.h"
 
 namespace uhca::model {
@@ -43,11 +44,24 @@ class EngineUar final : public hw::UarTrap {
     model::finish_withheld(attachment_.worker(), adapter_, cq, wanted);
   }
 
+  void omit_timestamps(CqNumber cq) noexcept override { adapter_.cq(cq).unstamped.store(true); }
+
+  // Valgrind, which has no restartable sequences either, would complain of the system call.
+  int await_event(std::span<const hw::AwaitedCq> cqs) noexcept override {
+    return attachment_.worker().has_fast_path() ? model::await_event(adapter_, cqs) : EAGAIN;
+  }
+  bool take_event(CqNumber cq) noexcept override { return model::take_event(adapter_.cq(cq)); }
+  void stop_awaiting(CqNumber cq) noexcept override {
+    model::stop_awaiting(attachment_.worker(), adapter_, adapter_.cq(cq));
+  }
+
   u8* watched_page() noexcept override { return adapter_.uar_pages[index_].data(); }
   void watch(QpNumber qp) noexcept override {
     alert(attachment_.worker(), adapter_, adapter_.qps_to_watch, raw(qp) % adapter_.qps.size());
   }
   void watch(CqNumber cq) noexcept override {
+    adapter_.cq(cq).unstamped.store(false);
+    adapter_.cq(cq).daemon_raises.store(true);
     alert(attachment_.worker(), adapter_, adapter_.cqs_to_watch, raw(cq) % adapter_.cqs.size());
   }
 

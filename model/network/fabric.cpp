@@ -71,10 +71,15 @@ Path Fabric::trace(const Flow& flow) const {
   return path;
 }
 
+Tree Fabric::trace_group(const Flow& flow) const {
+  return transit_.capturing() ? Tree{} : trace_tree(subnet_, flow);
+}
+
 void Fabric::account(const Path& path, Traffic traffic) {
+  const TrafficKind kind{path.is_multicast, path.sl};
   for (const PortId exit : path.exits) {
-    count_sent(subnet_[exit], traffic, {.sl = path.sl});
-    count_received(subnet_[*subnet_[exit].peer], traffic, {.sl = path.sl});
+    count_sent(subnet_[exit], traffic, kind);
+    count_received(subnet_[*subnet_[exit].peer], traffic, kind);
   }
 }
 

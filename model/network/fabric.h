@@ -99,6 +99,7 @@ class Fabric {
 
   // Finds a flow's path by following the tables, and changes nothing.
   Path trace(const Flow& flow) const;
+  Tree trace_group(const Flow& flow) const;  // The flow is InfiniBand's.
   const Routing& routing() const { return transit_.routing(); }
   // Counts traffic at both ends of each cable of a Path.
   void account(const Path& path, Traffic traffic);

@@ -1,4 +1,4 @@
-// The adapters' free-running clock, which stamps every CQE.
+// The adapters' free-running clock, which stamps CQEs.
 #pragma once
 
 #include <ctime>

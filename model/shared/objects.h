@@ -50,7 +50,9 @@ struct Arming {
   u32 sequence : 2;
   u32 solicited_only : 1;
   u32 armed : 1;
-  u32 unused : 4;
+  u32 awaited : 1;  // These two are described in transport/rings/event.h.
+  u32 untaken : 1;
+  u32 unused : 2;
 };
 
 enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // Overrun is unusable.
@@ -68,6 +70,7 @@ struct alignas(128) Cq {
   Record record;
   std::atomic<CqStatus> status;
   std::atomic<bool> wants_stage;
+  std::atomic<bool> daemon_raises;  // Its events are moderated, or its program arms it directly.
   std::atomic<Arming> arming;
   Users users;
   std::atomic<Stage> stage;
@@ -76,6 +79,7 @@ struct alignas(128) Cq {
   ReceiveCommit commit;
   u64 consumed;                        // This is the doorbell record, as last read.
   std::atomic<u32> solicited_through;  // The last solicited CQE comes before this index.
+  std::atomic<bool> unstamped;         // Its driver has no use for the time in a CQE.
 
   alignas(128) Claim landing;        // Its holder may copy staged messages home.
   std::atomic<bool> landed_by_poll;  // The daemon clears this each time that it looks.
@@ -122,6 +126,13 @@ struct SendState {
   u64 rnr_counted_until;  // An endless wait for a receive counts no further RNR NAK before then.
 
   u64 fast_messages() const { return fast_writes.value() + fast_others.value(); }
+};
+
+// The datagrams that one QP has sent along one route by the fast path. The holder of the send
+// queue's claim counts them, so it needs no atomic operation.
+struct RouteTally {
+  std::atomic<u64> key;  // It is a RouteKey, or zero while the tally is free. A reset frees it.
+  Tally packets, bytes;
 };
 
 // A message of several segments, as its first one described it.
@@ -173,6 +184,8 @@ struct alignas(128) Qp {
   DynamicConnection dynamic;
   u32 daemon_atomics;  // The daemon has executed this many atomics for the QP.
 
+  alignas(64) std::array<RouteTally, 8> datagrams;  // They are taken in order.
+
   // A DC responder has a number of its own, but goes by its target's.
   u32 public_number() const {
     return config.service == Service::kDct ? raw(dynamic.target) : number;
@@ -216,7 +229,10 @@ struct Route {
 
 struct RouteEntry {
   std::atomic<Route> route;
-  std::atomic<u64> packets, bytes;  // These count datagrams. A connected QP counts its own.
+  std::atomic<u64> packets, bytes;  // These count the datagrams that no RouteTally does.
+  // A multicast route is for one group, and leads to its only member.
+  Gid group;
+  QpNumber member;
 };
 
 struct alignas(64) PortState {
@@ -245,6 +261,7 @@ struct AdapterState {
   // QPs with work that waits for something that rings no doorbell, and the UARs that have some.
   Bitmap<1 << kLogMaxQps> stalled;
   std::array<std::atomic<bool>, kMaxUars> stalled_uars;
+  Bitmap<1 << kLogMaxCqs> raised;   // The programs of these CQs should have taken an event.
   Bitmap<1 << kLogMaxCqs> staging;  // These CQs have a stage.
 
   alignas(128) std::array<RouteEntry, (1 << kLogRoutes) + kRouteProbes> routes;
@@ -275,7 +292,7 @@ struct AdapterState {
 };
 
 // Raise the revision whenever a field of the arena moves or changes its meaning.
-inline constexpr u64 kArenaRevision = 7;
+inline constexpr u64 kArenaRevision = 8;
 inline constexpr u64 kArenaLayout = kArenaRevision << 32 | sizeof(AdapterState);
 
 static_assert(kAdapterStaggerBytes + sizeof(AdapterState) <= kAdapterBytes);

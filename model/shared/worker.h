@@ -47,7 +47,7 @@ struct alignas(64) Translation {
 // Each worker has a cache of this many connections (transport/connection.h).
 struct Connection;
 inline constexpr u32 kConnections = 2048;
-inline constexpr u32 kConnectionBytes = 384;
+inline constexpr u32 kConnectionBytes = 576;
 
 // On the general path a store that was interrupted is tried again, by system call if need be. The
 // fast path has no room for that code. It gets kRevoked, and leaves the message to the general

@@ -31,17 +31,44 @@ Inbox inbox_of(Worker& worker, AdapterState& adapter, const Qp& qp, const Reques
   return inbox;
 }
 
-}  // namespace
-
-void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp& qp,
-                      AdapterState& peer, Qp& responder, const Request& request) {
-  if (!worker.has_fast_path() || qp.strict.load(std::memory_order_relaxed) ||
-      responder.strict.load(std::memory_order_relaxed) ||
-      (request.transport != Transport::kRc && request.transport != Transport::kUc)) {
-    return;
+// Returns null if the QP has given all its tallies to other routes.
+RouteTally* tally_for(Qp& qp, u64 key) {
+  for (RouteTally& tally : qp.datagrams) {
+    if (tally.key.load() == 0) tally.key.store(key);
+    if (tally.key.load() == key) return &tally;
   }
-  Connection& connection = worker.connections[qp.number % kConnections];
-  if (connection.qp == &qp && connection.generation == generation) return;
+  return nullptr;
+}
+
+Destination destination_of(const AdapterState& adapter, Qp& qp, Route route, const SendWqe& wqe) {
+  const Request& request = wqe.request;
+  const u8 mtu = std::min<u8>(route.mtu, adapter.ports[qp.attributes.port].mtu);
+  return {.vector = std::bit_cast<decltype(Destination::vector)>(wqe.destination()),
+          .tally = wqe.is_compact() ? nullptr : tally_for(qp, route.key),
+          .longest = 1U << log_mtu_bytes(mtu),
+          .unused = request.grh ? 0U : u32{kGrhBytes},
+          .grh = request.grh.value_or(Grh{}),
+          .version = version_of(request)};
+}
+
+// A QP that takes turns with its destinations would gain nothing by following each.
+bool is_time_to_move(Destination& destination, Wqe wqe) {
+  constexpr u32 kMissesPerMove = 32;
+  return !destination.is_named_by(wqe) && ++destination.misses % kMissesPerMove == 0;
+}
+
+u8 rights_at(const Qp& responder, Transport transport) {
+  const QpAttributes& granted = responder.attributes;
+  const u8 writes = granted.remote_write ? raw(Right::kRemoteWrite) : 0;
+  if (!reliable(transport)) return writes;
+  return writes | (granted.remote_read ? raw(Right::kRemoteRead) : 0) |
+         (granted.remote_atomic ? raw(Right::kRemoteAtomic) : 0);
+}
+
+// This is the part of cache_connection() that is not worth inlining.
+[[gnu::noinline]] void connect(Connection& connection, Worker& worker, u64 generation,
+                               AdapterState& adapter, Qp& qp, const Callee& callee,
+                               const SendWqe& wqe) {
   if (qp.state.load() != QpState::kRts) return;  // The fast path would not stop where a drain ends.
   MappedRing<kLogBlockBytes> ring{};
   MappedCq completions{};
@@ -50,25 +77,48 @@ void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp&
     return;
   }
 
-  const QpAttributes& granted = responder.attributes;
-  const bool reads = granted.remote_read && reliable(request.transport);
-  connection = {
-      .id = queue_id(adapter.index, qp.number),
-      .biased_under = Connection::kUnbiased,
-      .generation = generation,
-      .qp = &qp,
-      .responder = &responder,
-      .ring = ring,
-      .uar = qp.config.uar,
-      .frame = frame_bytes(request),
-      .receive_epoch = responder.receive_epoch.load(),
-      .log_mtu = static_cast<u8>(log_mtu_bytes(qp.attributes.mtu)),
-      .remote_rights = static_cast<u8>((granted.remote_write ? raw(Right::kRemoteWrite) : 0) |
-                                       (reads ? raw(Right::kRemoteRead) : 0)),
-      .completions = completions,
-      .inbox = inbox_of(worker, peer, responder, request),
-      .adapter = &adapter,
-      .peer = &peer};
+  const Request& request = wqe.request;
+  const bool is_datagram = request.transport == Transport::kUd;
+  const Inbox inbox = inbox_of(worker, *callee.adapter, *callee.qp, request);
+  const Destination destination =
+      is_datagram ? destination_of(adapter, qp, callee.route, wqe) : Destination{};
+  connection = {.id = queue_id(adapter.index, qp.number),
+                .biased_under = Connection::kUnbiased,
+                .generation = generation,
+                .qp = &qp,
+                .responder = callee.qp,
+                .ring = ring,
+                .uar = qp.config.uar,
+                .frame = frame_bytes(request),
+                .receive_epoch = callee.qp->receive_epoch.load(),
+                .log_mtu = static_cast<u8>(log_mtu_bytes(qp.attributes.mtu)),
+                .is_datagram = is_datagram,
+                .remote_rights = rights_at(*callee.qp, request.transport),
+                .completions = completions,
+                .inbox = inbox,
+                .adapter = &adapter,
+                .peer = callee.adapter,
+                .destination = destination};
+  // No datagram then fits, but the connection still lets the send queue's claim be biased.
+  if (destination.tally == nullptr || inbox.source == ReceiveSource::kNone)
+    connection.destination.longest = 0;
+}
+
+}  // namespace
+
+void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp& qp,
+                      const Callee& callee, const SendWqe& wqe) {
+  const Transport transport = wqe.request.transport;
+  if (!worker.has_fast_path() || qp.strict.load(std::memory_order_relaxed) ||
+      callee.qp->strict.load(std::memory_order_relaxed) || transport == Transport::kXrc ||
+      transport == Transport::kDc) {
+    return;
+  }
+  Connection& connection = worker.connections[qp.number % kConnections];
+  if (connection.qp != &qp || connection.generation != generation ||
+      (transport == Transport::kUd && is_time_to_move(connection.destination, wqe))) {
+    connect(connection, worker, generation, adapter, qp, callee, wqe);
+  }
 }
 
 Step learn_region(Worker& worker, Connection& connection, Region& region, u32 wire_key, u64 address,
@@ -88,7 +138,8 @@ Step learn_region(Worker& worker, Connection& connection, Region& region, u32 wi
   if (extent.reach > (local || remote ? Reach::kPrivate : Reach::kProtected)) return Step::kRefused;
   if (extent.reach == Reach::kRemote && extent.window != owner_of(*connection.inbox.completions.cq))
     return Step::kRefused;
-  const u8 rights = cached->rights & (remote ? connection.remote_rights : 0xff);
+  u8 rights = cached->rights & (remote ? connection.remote_rights : 0xff);
+  if (extent.reach != Reach::kShared) rights &= ~raw(Right::kRemoteAtomic);
   region = {wire_key, rights, extent.reach, cached->start, extent.length, extent.address};
   return region.holds(access.right, wire_key, address, access.size) ? Step::kAgain : Step::kRefused;
 }

@@ -3,12 +3,12 @@
 //
 // Once the requester has delivered a segment, the route, the two QPs' states and their agreement
 // stay true until the fabric's generation changes. Until then a plain message needs only its PSN,
-// its keys and its bytes.
+// its keys and its bytes. A datagram QP's connection is with one of its recent destinations.
 #pragma once
 
 #include "model/transport/responder.h"
-#include "model/transport/rings/send_queue.h"
 #include "model/transport/rings/stage.h"
+#include "model/transport/send_wqe.h"
 
 namespace uhca::model {
 
@@ -21,10 +21,11 @@ struct Region {
   u64 length;
   u8* memory;  // It is in this process, unless `reach` says otherwise.
 
+  // `size` is not zero.
   UHCA_INLINE bool holds(Right right, u32 wire_key, u64 address, u64 size) const {
-    const u64 offset = address - start;
+    u64 end = 0;
     return key == wire_key && (right == Right::kLocalRead || (rights & raw(right)) != 0) &&
-           offset < length && size <= length - offset;
+           !__builtin_add_overflow(address - start, size, &end) && end <= length;
   }
   u8* at(u64 address) const { return memory + (address - start); }
 };
@@ -47,6 +48,23 @@ struct Inbox {
   Origin origin;
 };
 
+// Where a datagram QP's connection leads.
+struct Destination {
+  std::array<u64, sizeof(mlx5_wqe_av) / sizeof(u64)> vector;  // Its WQEs have this address vector.
+  RouteTally* tally;
+  u32 longest;      // The route and the port carry this many bytes.
+  u32 misses;       // This many datagrams have gone elsewhere.
+  u32 unused;       // With no GRH, this many bytes at the start of a receive stay as they are.
+  u32 encoded_for;  // `header` is that of a datagram with this many bytes after its GRH.
+  std::array<u8, kGrhBytes> header;
+  Grh grh;
+  RoceVersion version;
+
+  UHCA_INLINE bool is_named_by(Wqe wqe) const {
+    return std::memcmp(vector.data(), wqe.bytes + WqeLayout::kDestination, sizeof vector) == 0;
+  }
+};
+
 struct alignas(64) Connection {
   static constexpr u64 kUnbiased = ~u64{0};
 
@@ -61,6 +79,7 @@ struct alignas(64) Connection {
   u32 frame;  // It is frame_bytes().
   u32 receive_epoch;
   u8 log_mtu;
+  bool is_datagram;
   u8 remote_rights;  // The responder's QP grants these.
   Region local;
   Region remote;
@@ -68,13 +87,22 @@ struct alignas(64) Connection {
   Inbox inbox;
   AdapterState* adapter;
   AdapterState* peer;
+  Destination destination;
 };
 static_assert(sizeof(Connection) == kConnectionBytes);
 
-// The requester calls this once `request` has been executed, with every check made in `generation`
-// or later.
+// A responder that a call reaches.
+struct Callee {
+  Route route;
+  RouteEntry* entry;
+  AdapterState* adapter;
+  Qp* qp;
+};
+
+// The requester calls this once the WQE's request has been executed, with every check made in
+// `generation` or later.
 void cache_connection(Worker& worker, u64 generation, AdapterState& adapter, Qp& qp,
-                      AdapterState& peer, Qp& responder, const Request& request);
+                      const Callee& callee, const SendWqe& wqe);
 
 // Returns null if the thread has not cached the QP's connection. The result may be out of date.
 inline Connection* find_connection(const Worker& worker, u32 adapter, u32 number) {

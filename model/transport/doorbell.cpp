@@ -1,6 +1,7 @@
 #include "model/transport/doorbell.h"
 
 #include "model/transport/requester.h"
+#include "model/transport/rings/event.h"
 
 namespace uhca::model {
 namespace {
@@ -53,10 +54,8 @@ void ring(Worker& worker, AdapterState& adapter, Qp& qp, u32 uar) {
 void stall(Worker& worker, AdapterState& adapter, Qp& qp) {
   // The daemon lowers the flag before it runs the queue, so a raised flag promises another run.
   if (!qp.stalled.exchange(true)) {
-    FabricState& fabric = worker.fabric();
     adapter.stalled.add(qp.number);
-    fabric.stalled.add(adapter.index);
-    if (!fabric.daemon_ticking.load()) worker.wake_daemon();
+    remind_daemon(worker, adapter);
   }
   adapter.stalled_uars[qp.config.uar % kMaxUars].store(true, std::memory_order_release);
 }

@@ -8,6 +8,14 @@ namespace {
 constexpr u32 kShortestMtu = 256;
 constexpr Pace kFast = Pace::kFast;
 
+// What is known of a message when the code is compiled. A short one has a WQE with one block of its
+// own, is one packet at any MTU, and finds its receive in a QP's own queue and that queue's CQ
+// biased. A datagram's address takes a further block.
+enum class Shape : u8 { kShort, kAny };
+
+template <Shape, Transport, u8 kOpcode>
+[[gnu::noinline]] Step send_plain(Worker& worker, Connection& connection, Wqe wqe);
+
 // Does what with_cq() does, but takes no step at all for a biased claim.
 template <Shape kShape, class Add>
 UHCA_INLINE Step with_mapped_cq(Worker& worker, AdapterState& adapter, const MappedCq& mapped,
@@ -32,11 +40,10 @@ template <Shape kShape>
 
   Qp& qp = *connection.qp;
   const u16 blocks = wqe.blocks();  // The driver may overwrite the WQE once its CQE is visible.
-  STEP(with_mapped_cq<kShape>(worker, *connection.adapter, completions,
-                              [&](const auto& writer) __attribute__((always_inline)) {
-                                return writer.add(
-                                    send_cqe(qp, completions.user_index, wqe, length));
-                              }));
+  STEP(with_mapped_cq<kShape>(
+      worker, *connection.adapter, completions, [&](const auto& writer) UHCA_INLINE_LAMBDA {
+        return writer.add(send_cqe(qp, completions.user_index, wqe, length));
+      }));
   pass_head(qp.send, blocks, qp.send.delivered);
   return Step::kDone;
 }
@@ -53,61 +60,112 @@ template <Operation kOperation>
   return Step::kRevoked;
 }
 
-template <Shape kShape, u8 kOpcode>
+// A datagram's GRH has its length, so one of another length needs a new one.
+[[gnu::noinline]] Step encode_header(Destination& to, u32 following) {
+  to.header = encode_grh(to.grh, to.version, following);
+  to.encoded_for = following;
+  return Step::kAgain;
+}
+
+// RC stands for UC too, whose responder grants no right to read or to an atomic.
+template <Shape kShape, Transport kTransport, u8 kOpcode>
 class PlainMessage {
  public:
   UHCA_INLINE PlainMessage(Worker& worker, Connection& connection, Wqe wqe)
       : worker_(worker), connection_(connection), wqe_(wqe) {}
 
   UHCA_INLINE Step send() {
-    if (kShort && !is_short()) [[unlikely]]
-      return send_plain<Shape::kAny, kOpcode>(worker_, connection_, wqe_);
-    STEP(find_data());
-
-    // Only a SEND may pass earlier ones that are still on the stage.
-    const Sequence before = connection_.responder->sequence.load(std::memory_order_acquire);
-    const Sequence seen = kOperation == Operation::kSend ? before.with_staged(false) : before;
-    if (packets() > kSegmentPackets || !seen.idle_at(connection_.qp->send.head_psn)) [[unlikely]]
+    if (kDatagram && !(is_whole() && connection_.destination.is_named_by(wqe_))) [[unlikely]]
       return Step::kRefused;
-    const Sequence after = before.after(packets(), 1);
-    STEP(kReceives ? receive(before, after) : access(after));
+    if (kShort && !is_short()) [[unlikely]]
+      return send_plain<Shape::kAny, kTransport, kOpcode>(worker_, connection_, wqe_);
+    STEP(find_data());
+    u32 next_psn = 0;
+    STEP(kDatagram ? send_datagram(next_psn) : send_connected(next_psn));
 
     SendState& send = connection_.qp->send;
-    count_segment(send, fast_tally(send, kOperation),
-                  {kOperation, kExtra, connection_.frame, packets(), length_});
     if (wqe_.signaled()) {
       send.delivered = packets();
       return complete<Shape::kShort>(worker_, connection_, wqe_, length_);
     }
-    send.head += kShort ? 1 : wqe_.blocks();
-    send.head_psn = after.psn();
+    send.head += kShort ? kShortBlocks : wqe_.blocks();
+    send.head_psn = next_psn;
     return Step::kDone;
   }
 
  private:
   static constexpr Operation kOperation = verb_of(kOpcode)->operation;
   static constexpr Extra kExtra = verb_of(kOpcode)->extra;
-  static constexpr WqeLayout kLayout{Transport::kRc, kOperation};
+  static constexpr WqeLayout kLayout{kTransport, kOperation};
   static constexpr bool kShort = kShape == Shape::kShort;
-  static constexpr bool kReads = kOperation == Operation::kRead;
+  static constexpr bool kDatagram = kTransport == Transport::kUd;
+  static constexpr bool kFetches = has_reply_data(kOperation);
   static constexpr bool kReceives = kOperation == Operation::kSend || kExtra != Extra::kNone;
+  static constexpr u32 kShortBlocks = kDatagram ? 2 : 1;
+  static constexpr u32 kHeaderRoom = kDatagram ? kGrhBytes : 0;  // A receive starts with it.
 
-  UHCA_INLINE u32 packets() const { return kShort ? 1 : packets_for(length_, connection_.log_mtu); }
+  UHCA_INLINE u32 packets() const {
+    return kShort || kDatagram ? 1 : packets_for(length_, connection_.log_mtu);
+  }
+  UHCA_INLINE Segment segment() const {
+    return {kOperation, kExtra, connection_.frame, packets(), length_};
+  }
+  // This many bytes of the header's room are written.
+  UHCA_INLINE u32 header_bytes() const {
+    return kDatagram ? kHeaderRoom - connection_.destination.unused : 0;
+  }
+
+  UHCA_INLINE Step send_connected(u32& next_psn) {
+    // Only a SEND may pass earlier ones that are still on the stage.
+    const Sequence before = connection_.responder->sequence.load(std::memory_order_acquire);
+    const Sequence seen = kOperation == Operation::kSend ? before.with_staged(false) : before;
+    if (packets() > kSegmentPackets || !seen.idle_at(connection_.qp->send.head_psn)) [[unlikely]]
+      return Step::kRefused;
+    const Sequence after = before.after(packets(), 1);
+    if constexpr (kReceives) {
+      STEP(receive(before, after, [&](auto add) UHCA_INLINE_LAMBDA { return with_cq(add); }));
+    } else {
+      STEP(is_atomic(kOperation) ? modify(before, after) : access(after));
+    }
+    SendState& send = connection_.qp->send;
+    count_segment(send, fast_tally(send, kOperation), segment());
+    next_psn = after.psn();
+    return Step::kDone;
+  }
+
+  // Any number of senders share the responder's queue, so the claim covers the choice of WQE too.
+  UHCA_INLINE Step send_datagram(u32& next_psn) {
+    Destination& to = connection_.destination;
+    if (length_ > to.longest) [[unlikely]]
+      return Step::kRefused;
+    if (const u32 following = bytes_after_grh(kExtra, length_);
+        header_bytes() != 0 && to.encoded_for != following) [[unlikely]] {
+      return encode_header(to, following);
+    }
+    STEP(with_cq([&](const auto& writer) UHCA_INLINE_LAMBDA {
+      const Sequence before = connection_.responder->sequence.load(std::memory_order_acquire);
+      return receive(before, before.after(0, 1),
+                     [&](auto add) UHCA_INLINE_LAMBDA { return add(writer); });
+    }));
+    to.tally->packets.add(1);
+    to.tally->bytes.add(segment().datagram_bytes());
+    next_psn = psn_add(connection_.qp->send.head_psn, 1);
+    return Step::kDone;
+  }
 
   UHCA_INLINE bool is_short() const {
-    if (wqe_.size() > MLX5_SEND_WQE_BB || wqe_.first_length(kLayout.data) > kShortestMtu)
+    if (wqe_.size() > kShortBlocks * MLX5_SEND_WQE_BB ||
+        wqe_.first_length(kLayout.data) > kShortestMtu) {
       return false;
+    }
     const Inbox& inbox = connection_.inbox;
     return !kReceives || (inbox.source == ReceiveSource::kOwnQueue && !wqe_.solicited() &&
                           holds(worker_, inbox.completions.cq->claim));
   }
 
-  UHCA_INLINE Step resolve(Region& region, Right right, u32 wire_key, u64 wire_address,
-                           u8*& memory) {
-    const u64 address = big_endian(wire_address);
-    if (!region.holds(right, wire_key, address, length_)) [[unlikely]] {
-      const Step step =
-          learn_region(worker_, connection_, region, wire_key, address, {length_, right});
+  UHCA_INLINE Step resolve(Region& region, u32 wire_key, u64 address, Access access, u8*& memory) {
+    if (!region.holds(access.right, wire_key, address, access.size)) [[unlikely]] {
+      const Step step = learn_region(worker_, connection_, region, wire_key, address, access);
       if (step == Step::kDone) std::unreachable();
       return step;
     }
@@ -117,46 +175,79 @@ class PlainMessage {
 
   // A WQE of several blocks may wrap around the ring, or have been announced only in part.
   UHCA_INLINE bool is_whole() const {
+    if (wqe_.size() <= MLX5_SEND_WQE_BB) return !kDatagram;
     const auto& ring = connection_.ring;
-    return kShort || wqe_.size() <= MLX5_SEND_WQE_BB ||
-           (wqe_.bytes + wqe_.size() <= ring.at(ring.mask) + MLX5_SEND_WQE_BB &&
-            wqe_.blocks() <= backlog(connection_));
+    return wqe_.bytes + wqe_.size() <= ring.at(ring.mask) + MLX5_SEND_WQE_BB &&
+           wqe_.blocks() <= backlog(connection_);
   }
 
   UHCA_INLINE Step find_data() {
     length_ = wqe_.first_length(kLayout.data);
-    if (length_ == 0 || !is_whole()) [[unlikely]]
+    if (length_ == 0 || !(kShort || kDatagram || is_whole())) [[unlikely]]
       return Step::kRefused;
     if (wqe_.is_inline(kLayout.data)) {
       data_ = wqe_.sole_inline_bytes(kLayout.data, length_);
-      return data_ != nullptr && !kReads ? Step::kDone : Step::kRefused;
+      return data_ != nullptr && !kFetches ? Step::kDone : Step::kRefused;
     }
     if (wqe_.size() != kLayout.data + sizeof(mlx5_wqe_data_seg)) [[unlikely]]
       return Step::kRefused;
     const auto& piece = wqe_.at<mlx5_wqe_data_seg>(kLayout.data);
-    return resolve(connection_.local, kReads ? Right::kLocalWrite : Right::kLocalRead, piece.lkey,
-                   piece.addr, data_);
+    return resolve(connection_.local, piece.lkey, big_endian(u64{piece.addr}),
+                   {length_, kFetches ? Right::kLocalWrite : Right::kLocalRead}, data_);
   }
 
-  UHCA_INLINE Step find_remote(u8*& memory) {
-    const auto& remote = wqe_.at<mlx5_wqe_raddr_seg>(kLayout.remote);
-    return resolve(connection_.remote, kReads ? Right::kRemoteRead : Right::kRemoteWrite,
-                   remote.rkey, remote.raddr, memory);
+  UHCA_INLINE u64 remote_address() const {
+    return big_endian(u64{wqe_.at<mlx5_wqe_raddr_seg>(kLayout.remote).raddr});
+  }
+  UHCA_INLINE Step find_remote(u64 address, u8*& memory) {
+    constexpr Right kRight = is_atomic(kOperation) ? Right::kRemoteAtomic
+                             : kFetches            ? Right::kRemoteRead
+                                                   : Right::kRemoteWrite;
+    return resolve(connection_.remote, wqe_.at<mlx5_wqe_raddr_seg>(kLayout.remote).rkey, address,
+                   {length_, kRight}, memory);
   }
 
   UHCA_INLINE Step copy(u8* to, const u8* from) const {
     return kShort ? worker_.copy_short(to, from, length_) : worker_.copy<kFast>(to, from, length_);
   }
 
+  // Copies a datagram's GRH, if it has one, and the payload after it.
+  UHCA_INLINE Step copy_message(u8* to) const {
+    if (header_bytes() != 0)
+      STEP(worker_.copy_short(to, connection_.destination.header.data(), kHeaderRoom));
+    return copy(to + header_bytes(), data_);
+  }
+
   UHCA_INLINE Step access(Sequence after) {
     u8* remote = nullptr;
-    STEP(find_remote(remote));
-    STEP(kReads ? copy(data_, remote) : copy(remote, data_));
+    STEP(find_remote(remote_address(), remote));
+    STEP(kFetches ? copy(data_, remote) : copy(remote, data_));
     if (worker_.store<kFast>(connection_.responder->sequence, after) == Step::kDone) [[likely]]
       return Step::kDone;
     const Step step = record_late<kOperation>(worker_, connection_, after, length_);
     if (step == Step::kDone) std::unreachable();
     return step;
+  }
+
+  // Once the atomic is on record, the general path takes it for a duplicate and gives its result.
+  UHCA_INLINE Step modify(Sequence before, Sequence after) {
+    const u64 address = remote_address();
+    u8* remote = nullptr;
+    STEP(find_remote(address, remote));
+    if (length_ != sizeof(u64) || (address | reinterpret_cast<u64>(remote)) % sizeof(u64) != 0)
+        [[unlikely]] {
+      return Step::kRefused;
+    }
+    const auto& operands = wqe_.at<mlx5_wqe_atomic_seg>(kLayout.operands);
+    u64& word = *reinterpret_cast<u64*>(remote);
+    const u64 original = std::atomic_ref(word).load();
+    STEP(worker_.exchange(word, original,
+                          after_atomic(kOperation, original, big_endian(u64{operands.swap_add}),
+                                       big_endian(u64{operands.compare}))));
+    Qp& responder = *connection_.responder;
+    STEP(record_atomic(worker_, responder, connection_.receive_epoch, responder.atomics[0],
+                       {original, before.psn() + 1}, after));
+    return worker_.copy(data_, &original, sizeof original);
   }
 
   UHCA_INLINE Step find_receive(Posted& posted) const {
@@ -178,26 +269,31 @@ class PlainMessage {
     return peek_held(worker_, held, inbox.ring, posted, wqe);
   }
 
-  UHCA_INLINE Step receive(Sequence before, Sequence after) {
+  // `with_writer(add)` calls `add(writer)` with the claim of the receive's CQ.
+  template <class WithWriter>
+  UHCA_INLINE Step receive(Sequence before, Sequence after, WithWriter with_writer) {
     Inbox& inbox = connection_.inbox;
     Posted posted;
     STEP(find_receive(posted));
 
     u8* target = nullptr;
-    const bool in_cqe = kOperation == Operation::kSend && length_ <= inbox.most_scattered;
+    const bool in_cqe =
+        kOperation == Operation::kSend && !kDatagram && length_ <= inbox.most_scattered;
     if constexpr (kOperation == Operation::kSend) {
       const auto& piece = *reinterpret_cast<const mlx5_wqe_data_seg*>(posted.scatter_list);
-      if (segment_size(piece) < length_) [[unlikely]]
+      if (segment_size(piece) < kHeaderRoom + length_) [[unlikely]]
         return Step::kRefused;
-      STEP(resolve(inbox.region, Right::kLocalWrite, piece.lkey, piece.addr, target));
+      const u64 start = big_endian(u64{piece.addr}) + (kHeaderRoom - header_bytes());
+      STEP(resolve(inbox.region, piece.lkey, start, {header_bytes() + length_, Right::kLocalWrite},
+                   target));
       if (!in_cqe && inbox.region.reach > Reach::kPrivate)
-        return stage(posted, target, before, after.with_staged(true));
+        return stage(posted, target, {before, after.with_staged(true), posted.after}, with_writer);
     } else {
-      STEP(find_remote(target));
+      STEP(find_remote(remote_address(), target));
     }
-    if (!in_cqe) STEP(copy(target, data_));
+    if (!in_cqe) STEP(copy_message(target));
 
-    return with_receive_cq([&](const auto& writer) __attribute__((always_inline)) {
+    return with_writer([&](const auto& writer) UHCA_INLINE_LAMBDA {
       Cqe cqe = describe(posted);
       cqe.payload = data_;
       cqe.carries_payload = in_cqe;
@@ -205,28 +301,30 @@ class PlainMessage {
     });
   }
 
-  UHCA_INLINE Step stage(const Posted& posted, const u8* target, Sequence before, Sequence after) {
+  template <class WithWriter>
+  UHCA_INLINE Step stage(const Posted& posted, const u8* target, Receipt receipt,
+                         WithWriter with_writer) {
     const Inbox& inbox = connection_.inbox;
-    if (inbox.region.reach != Reach::kRemote || inbox.stage.slots == 0 ||
-        length_ > kMostStagedBytes)
+    const u32 size = header_bytes() + length_;
+    if (inbox.region.reach != Reach::kRemote || inbox.stage.slots == 0 || size > kMostStagedBytes)
       return Step::kRefused;
-    return with_receive_cq([&](const auto& writer) __attribute__((always_inline)) {
+    return with_writer([&](const auto& writer) UHCA_INLINE_LAMBDA {
       StageSlot& slot = inbox.stage.slot(writer.producer());
-      const auto home = std::bit_cast<u64>(StagedPart{reinterpret_cast<u64>(target), length_});
+      const auto home = std::bit_cast<u64>(StagedPart{reinterpret_cast<u64>(target), size});
       STEP(writer.check_unpolled(inbox.stage.slots - 1));
       STEP(worker_.store_words<kFast>(slot.parts.data(), home, 0));
-      STEP(copy(slot.payload.data(), data_));
+      STEP(copy_message(slot.payload.data()));
       Cqe cqe = describe(posted);
       cqe.withheld = true;
-      STEP(writer.add(cqe, connection_.responder, {before, after, posted.after}));
+      STEP(writer.add(cqe, connection_.responder, receipt));
       // The receiver's core still has the slots ahead, from their last lap.
-      prefetch_to_write(&inbox.stage.slot(writer.producer() + 2), sizeof slot.parts + length_);
+      prefetch_to_write(&inbox.stage.slot(writer.producer() + 2), sizeof slot.parts + size);
       return Step::kDone;
     });
   }
 
   template <class Add>
-  UHCA_INLINE Step with_receive_cq(Add add) const {
+  UHCA_INLINE Step with_cq(Add add) const {
     return with_mapped_cq<kShape>(worker_, *connection_.peer, connection_.inbox.completions, add);
   }
 
@@ -236,7 +334,7 @@ class PlainMessage {
             .wqe_counter = posted.counter,
             .qp = connection_.responder->number,
             .user_index = inbox.completions.user_index,
-            .length = length_,
+            .length = kHeaderRoom + length_,
             .immediate = kExtra != Extra::kNone ? wqe_.immediate() : 0,
             .origin = &inbox.origin};
   }
@@ -248,17 +346,25 @@ class PlainMessage {
   u32 length_ = 0;
 };
 
-}  // namespace
-
-template <Shape kShape, u8 kOpcode>
+template <Shape kShape, Transport kTransport, u8 kOpcode>
 Step send_plain(Worker& worker, Connection& connection, Wqe wqe) {
-  return PlainMessage<kShape, kOpcode>(worker, connection, wqe).send();
+  return PlainMessage<kShape, kTransport, kOpcode>(worker, connection, wqe).send();
 }
 
-template Step send_plain<Shape::kShort, MLX5_OPCODE_RDMA_WRITE>(Worker&, Connection&, Wqe);
-template Step send_plain<Shape::kShort, MLX5_OPCODE_SEND>(Worker&, Connection&, Wqe);
-template Step send_plain<Shape::kShort, MLX5_OPCODE_RDMA_READ>(Worker&, Connection&, Wqe);
-template Step send_plain<Shape::kShort, MLX5_OPCODE_SEND_IMM>(Worker&, Connection&, Wqe);
-template Step send_plain<Shape::kShort, MLX5_OPCODE_RDMA_WRITE_IMM>(Worker&, Connection&, Wqe);
+template <Transport kTransport, u8... kOpcodes>
+constexpr std::array<PlainSender*, kPlainOpcodes> senders_of() {
+  std::array<PlainSender*, kPlainOpcodes> senders{};
+  senders.fill([](Worker&, Connection&, Wqe) { return Step::kRefused; });
+  ((senders[kOpcodes] = send_plain<Shape::kShort, kTransport, kOpcodes>), ...);
+  return senders;
+}
+
+}  // namespace
+
+constinit const std::array<std::array<PlainSender*, kPlainOpcodes>, 2> kPlainSenders{
+    senders_of<Transport::kRc, MLX5_OPCODE_SEND, MLX5_OPCODE_SEND_IMM, MLX5_OPCODE_RDMA_WRITE,
+               MLX5_OPCODE_RDMA_WRITE_IMM, MLX5_OPCODE_RDMA_READ, MLX5_OPCODE_ATOMIC_CS,
+               MLX5_OPCODE_ATOMIC_FA>(),
+    senders_of<Transport::kUd, MLX5_OPCODE_SEND, MLX5_OPCODE_SEND_IMM>()};
 
 }  // namespace uhca::model

@@ -1,5 +1,5 @@
-// The fast path sends a *plain* message on a cached connection: a SEND, WRITE or READ of one piece
-// of data and at most a segment.
+// The fast path sends a *plain* message on a cached connection: a SEND, WRITE, READ, atomic or
+// datagram of one piece of data and at most a segment.
 //
 // It is built from the queues' templates (rings/), and it decides no error. It leaves to the
 // general path any message that is not plain, or for which anything is missing.
@@ -9,12 +9,11 @@
 
 namespace uhca::model {
 
-// What is known of a message when the code is compiled. A short one has a WQE of one block, is one
-// packet at any MTU, and finds its receive in a QP's own queue and that queue's CQ biased.
-enum class Shape : u8 { kShort, kAny };
+using PlainSender = Step(Worker& worker, Connection& connection, Wqe wqe);
 
-template <Shape, u8 kOpcode>
-[[gnu::noinline]] Step send_plain(Worker& worker, Connection& connection, Wqe wqe);
+// These are indexed by whether the QP sends datagrams, and then by the WQE's opcode.
+inline constexpr u32 kPlainOpcodes = 32;
+extern const std::array<std::array<PlainSender*, kPlainOpcodes>, 2> kPlainSenders;
 
 UHCA_INLINE Wqe head_wqe(const Connection& connection) {
   return {connection.ring.at(connection.qp->send.head)};
@@ -29,20 +28,11 @@ UHCA_INLINE u16 backlog(const Connection& connection) {
 // and kAgain leaves the WQE to the general path.
 UHCA_INLINE Step send_fast(Worker& worker, Connection& connection) {
   const Wqe wqe = head_wqe(connection);
-  if (!wqe.is_at(connection.id, connection.qp->send.head)) [[unlikely]]
+  if (!wqe.is_at(connection.id, connection.qp->send.head) || wqe.opcode() >= kPlainOpcodes)
+      [[unlikely]] {
     return Step::kRefused;
-  const u8 opcode = wqe.opcode();
-  if (opcode == MLX5_OPCODE_RDMA_WRITE)
-    return send_plain<Shape::kShort, MLX5_OPCODE_RDMA_WRITE>(worker, connection, wqe);
-  if (opcode == MLX5_OPCODE_SEND)
-    return send_plain<Shape::kShort, MLX5_OPCODE_SEND>(worker, connection, wqe);
-  if (opcode == MLX5_OPCODE_RDMA_READ)
-    return send_plain<Shape::kShort, MLX5_OPCODE_RDMA_READ>(worker, connection, wqe);
-  if (opcode == MLX5_OPCODE_SEND_IMM)
-    return send_plain<Shape::kShort, MLX5_OPCODE_SEND_IMM>(worker, connection, wqe);
-  if (opcode == MLX5_OPCODE_RDMA_WRITE_IMM)
-    return send_plain<Shape::kShort, MLX5_OPCODE_RDMA_WRITE_IMM>(worker, connection, wqe);
-  return Step::kRefused;
+  }
+  return kPlainSenders[connection.is_datagram][wqe.opcode()](worker, connection, wqe);
 }
 
 // Repeats send_fast() for all but the last of the budget. Returns whether the queue is then empty.

@@ -57,6 +57,15 @@ struct Request {
   std::optional<Encapsulation> ethernet;
 };
 
+// Says whether a request to a multicast LID is one that the members of its group take.
+constexpr bool is_for_group(const Request& request) {
+  return request.transport == Transport::kUd && request.grh && request.dest_qp == kMulticastQp;
+}
+
+constexpr RoceVersion version_of(const Request& request) {
+  return request.ethernet ? request.ethernet->version : RoceVersion::kNone;
+}
+
 constexpr Transport transport_of(Service service) {
   switch (service) {
     case Service::kRc:

@@ -147,7 +147,7 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   if (is_strict() && has_reply_data(request.operation) && allowance().as_packets) [[unlikely]]
     return Step::kRefused;
   Callee callee{};
-  STEP(find_callee(request, key, callee));
+  STEP(find_callee(request, key, generation, callee));
   if (request.transport == Transport::kDc &&
       (!is_for_connection(adapter_, qp_, wqe) || callee.qp->dynamic.number != qp_.dynamic.number))
       [[unlikely]] {
@@ -166,27 +166,32 @@ Step Requester::call(SendWqe& wqe, RouteKey key, u64 generation) {
   } else {
     STEP(step);
     if (is_atomic(request.operation) && !response.has_original) return Step::kRefused;
-    cache_connection(worker_, generation, adapter_, qp_, *callee.adapter, *callee.qp, request);
+    cache_connection(worker_, generation, adapter_, qp_, callee, wqe);
     count_execution(request, response, callee);
   }
   send_.delivered += request.packets;
   end_rnr_wait();
-  count_traffic(request, *callee.route);
+  count_traffic(request, *callee.entry);
   return Step::kDone;
 }
 
 // Refuses unless both ways are clean and the two QPs agree, so that packets could change nothing.
-Step Requester::find_callee(Request& request, RouteKey key, Callee& callee) {
-  Route route;
-  callee.route = find_route(adapter_, key, route);
-  if (callee.route == nullptr || raw(request.dest_qp) >= adapter_.qps.size()) return Step::kRefused;
+Step Requester::find_callee(Request& request, RouteKey key, u64 generation, Callee& callee) {
+  const Route& route = callee.route;
+  callee.entry = find_route(adapter_, key, callee.route);
+  if (callee.entry == nullptr) return Step::kRefused;
+  const bool to_group = is_multicast(request.dlid);
+  const QpNumber number = to_group ? callee.entry->member : request.dest_qp;
+  if (raw(number) >= adapter_.qps.size()) return Step::kRefused;
   callee.adapter = worker_.arena().adapter(route.adapter);
   if (callee.adapter == nullptr || (callee.adapter->daemon_only.load(std::memory_order_relaxed) &&
                                     worker_.privileges() == nullptr)) {
     return Step::kRefused;
   }
-  callee.qp = &callee.adapter->qp(request.dest_qp);
+  callee.qp = &callee.adapter->qp(number);
   worker_.join(callee.qp->users);
+  if (to_group) [[unlikely]]
+    STEP(check_member(request, generation, callee));
   request.port = route.port;
 
   if (request.transport == Transport::kUd) {
@@ -210,6 +215,17 @@ Step Requester::find_callee(Request& request, RouteKey key, Callee& callee) {
       find_route(*callee.adapter, route_key(theirs, theirs.path), back) != nullptr &&
       back.adapter == adapter_.index && back.port == qp_.attributes.port;
   return returns ? Step::kDone : Step::kRefused;
+}
+
+// A change of members forgets the route, advances the generation, and then revokes the leases of
+// the QP's users. So a worker that has joined them, and finds the same generation, has read a whole
+// route and cannot deliver to a QP that has left. An inspector learns of multicast from packets.
+Step Requester::check_member(const Request& request, u64 generation, const Callee& callee) const {
+  if (!is_for_group(request) || request.grh->destination != callee.entry->group || is_strict() ||
+      callee.qp->strict.load()) {
+    return Step::kRefused;
+  }
+  return worker_.fabric().generation.load() == generation ? Step::kDone : Step::kAgain;
 }
 
 // With end-to-end credits the message goes as soon as a receive is posted, and the RNR timer only
@@ -269,9 +285,7 @@ void Requester::count_traffic(const Request& request, RouteEntry& route) {
     return count_segment(send_, send_.segments, segment, xrc_bytes);
   }
   route.packets.fetch_add(1, std::memory_order_relaxed);
-  route.bytes.fetch_add(segment.frame + ExtendedHeaders{.datagram = true}.bytes() +
-                            segment.extended_bytes() + align_up(request.length, 4),
-                        std::memory_order_relaxed);
+  route.bytes.fetch_add(segment.datagram_bytes(), std::memory_order_relaxed);
 }
 
 // Sends the next packet of a reliable transmission. responses.cpp moves the head after it.

@@ -4,7 +4,7 @@
 // for each segment, or as packets. Its state is the QP's SendState, and the wire's Transmission.
 #pragma once
 
-#include "model/transport/responder.h"
+#include "model/transport/connection.h"
 #include "model/transport/wire.h"
 
 namespace uhca::model {
@@ -38,20 +38,14 @@ class Requester {
  private:
   using Phase = Transmission::Phase;
 
-  // A responder that a call reaches.
-  struct Callee {
-    RouteEntry* route;
-    AdapterState* adapter;
-    Qp* qp;
-  };
-
   Step step();
   Step read_allowed(u16 counter, SendWqe& wqe);
   bool withholds_completion(const SendWqe& wqe) const;
   Step execute_local(const SendWqe& wqe);
   Step send_head(SendWqe& wqe, u64 generation);
   Step call(SendWqe& wqe, RouteKey key, u64 generation);
-  Step find_callee(Request& request, RouteKey key, Callee& callee);
+  Step find_callee(Request& request, RouteKey key, u64 generation, Callee& callee);
+  Step check_member(const Request& request, u64 generation, const Callee& callee) const;
   Step wait_for_credit(const Callee& callee);
   Step wait_or_drop(Qp& responder, const Request& request);
   void count_execution(const Request& request, const Response& response, const Callee& callee);

@@ -283,7 +283,11 @@ class Responder {
     after_ = before_.after(0, 1);
 
     std::array<u8, kGrhBytes> header;
-    const ConstBytes grh = request_.grh ? encode_grh(header) : ConstBytes{};
+    if (request_.grh) {
+      header = encode_grh(*request_.grh, version_of(request_),
+                          bytes_after_grh(request_.extra, request_.length));
+    }
+    const ConstBytes grh(header.data(), request_.grh ? header.size() : 0);
     if (StagedMessage message; may_stage(receive, kGrhBytes - grh.size(), message)) {
       const Step step = stage(writer, message, grh, receive, cqe);
       if (step != Step::kEmpty) return step;
@@ -293,15 +297,6 @@ class Responder {
     STEP(transfer(worker_, receive.buffer, kGrhBytes, *request_.buffer, request_.offset,
                   request_.length));
     return writer.add(cqe, &qp_, {before_, after_, receive.after});
-  }
-
-  ConstBytes encode_grh(std::array<u8, kGrhBytes>& header) const {
-    const ExtendedHeaders extended{.datagram = true, .immediate = request_.extra != Extra::kNone};
-    header = {};
-    write_network_header(header, *request_.grh,
-                         request_.ethernet ? request_.ethernet->version : RoceVersion::kNone,
-                         kBthBytes + extended.bytes() + align_up(request_.length, 4) + kIcrcBytes);
-    return header;
   }
 
   // No byte of a READ moves unless its key covers all of it, which is checked as it begins.
@@ -341,21 +336,16 @@ class Responder {
     // Atomics that came as packets may be unanswered with any number of messages between them, so
     // they take the places in turn. One that comes by a call is the only one.
     const u32 place = worker_.privileges() != nullptr ? qp_.daemon_atomics++ : 0;
-    // It has happened, and must be on record before the request can come again.
-    while (worker_.copy(&qp_.atomics[place % qp_.atomics.size()], &result, sizeof result) !=
-               Step::kDone ||
-           worker_.store(qp_.sequence, after_) != Step::kDone) {
-      worker_.renew();
-      if (was_reset(worker_, qp_, epoch)) return object(Objection::kNotReady);
-    }
+    const Step step =
+        record_atomic(worker_, qp_, epoch, qp_.atomics[place % qp_.atomics.size()], result, after_);
+    if (step == Step::kRefused) return object(Objection::kNotReady);
     // The requester's QP has not been validated under a renewed lease.
     return worker_.lease() == lease_ ? reply_with(result.original) : Step::kRevoked;
   }
 
   Step modify(const Extent& word, u64& original) {
     const auto updated = [&] {
-      if (request_.operation == Operation::kFetchAdd) return original + request_.swap_or_add;
-      return original == request_.compare ? request_.swap_or_add : original;
+      return after_atomic(request_.operation, original, request_.swap_or_add, request_.compare);
     };
     if (word.reach == Reach::kShared && reinterpret_cast<uintptr_t>(word.address) % 8 == 0) {
       auto& target = *reinterpret_cast<u64*>(word.address);
@@ -427,6 +417,25 @@ class Responder {
 };
 
 }  // namespace
+
+std::array<u8, kGrhBytes> encode_grh(const Grh& grh, RoceVersion version, u32 following) {
+  std::array<u8, kGrhBytes> header{};
+  write_network_header(header, grh, version, following);
+  return header;
+}
+
+Step record_atomic(Worker& worker, Qp& qp, u32 epoch, AtomicResult& place, AtomicResult result,
+                   Sequence after) {
+  Step step = Step::kDone;
+  while (worker.store_words<Pace::kGeneral>(&place, result.original, result.psn_plus_one) !=
+             Step::kDone ||
+         worker.store(qp.sequence, after) != Step::kDone) [[unlikely]] {
+    worker.renew();
+    if (was_reset(worker, qp, epoch)) return Step::kRefused;
+    step = Step::kRevoked;
+  }
+  return step;
+}
 
 void record_execution(Worker& worker, Qp& qp, u32 epoch, Sequence after) {
   do {

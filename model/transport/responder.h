@@ -41,6 +41,27 @@ constexpr u8 receive_op_own(Operation operation, Extra extra, bool solicited) {
   return opcode << 4 | (solicited ? kSolicitedCqe : 0);
 }
 
+// Returns what an atomic leaves in a word that held `original`.
+constexpr u64 after_atomic(Operation operation, u64 original, u64 swap_or_add, u64 compare) {
+  if (operation == Operation::kFetchAdd) return original + swap_or_add;
+  return original == compare ? swap_or_add : original;
+}
+
+// This many bytes of a datagram's packet follow its GRH.
+constexpr u32 bytes_after_grh(Extra extra, u32 length) {
+  const ExtendedHeaders extended{.datagram = true, .immediate = extra != Extra::kNone};
+  return kBthBytes + extended.bytes() + align_up(length, 4) + kIcrcBytes;
+}
+
+// Returns the bytes with which a datagram's receive starts.
+std::array<u8, kGrhBytes> encode_grh(const Grh& grh, RoceVersion version, u32 following);
+
+// An atomic has happened, and must be on record in `place` before its request can come again.
+// Returns kRevoked if that took a new lease, under which nothing has been validated, and kRefused
+// if the QP has been reset since `epoch`.
+Step record_atomic(Worker& worker, Qp& qp, u32 epoch, AtomicResult& place, AtomicResult result,
+                   Sequence after);
+
 // A worker calls this if its lease has ended just after the last byte of a WRITE landed. The
 // memory's owner may have acted on that byte already, so the request must count as executed unless
 // the QP has been reset since `epoch`. The worker is left with no lease.

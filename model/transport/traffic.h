@@ -36,6 +36,10 @@ struct Segment {
         .immediate = ends && extra != Extra::kNone}
         .bytes();
   }
+  constexpr u32 datagram_bytes() const {
+    return frame + ExtendedHeaders{.datagram = true}.bytes() + extended_bytes() +
+           align_up(length, 4);
+  }
 };
 
 // WRITEs have a tally to themselves, so that the Q counters cost the fast path nothing.

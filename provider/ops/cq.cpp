@@ -22,9 +22,13 @@ ibv_cq* create_cq(ibv_context* context, int entries, ibv_comp_channel* channel, 
 int destroy_cq(ibv_cq* cq) {
   return run_verb(cq->context, "destroy_cq", cq->handle, [&](Session& session) -> Result<> {
     CqHandle& handle = *TRY(checked(session, cq));
-    return session.retire(
+    if (handle.seat) handle.seat->leave();
+    Result<> retired = session.retire(
         handle, id_of(handle),
-        {handle.mutex, handle.cond, handle.async_events_completed, &handle.comp_events_completed});
+        {handle.mutex, handle.cond, handle.async_events_completed, &handle.comp_events_completed,
+         handle.seat ? handle.seat->events_taken() : 0});
+    if (!retired && handle.seat) handle.seat->join();
+    return retired;
   });
 }
 
@@ -67,8 +71,8 @@ Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr, bo
                  IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN));
   TRY(check_mask("wc_flags", attr.wc_flags,
                  u64{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP));
-  if ((attr.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0 &&
-      session.context().capabilities().device.completion_timestamp_mask == 0) {
+  const bool timestamps = (attr.wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0;
+  if (timestamps && session.context().capabilities().device.completion_timestamp_mask == 0) {
     return fail(EOPNOTSUPP, "the card has no free-running clock to stamp completions with");
   }
   if (attr.comp_vector != 0) {
@@ -79,7 +83,8 @@ Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr, bo
   auto cq = std::make_unique<CqHandle>();
   verbs::CqOptions options{.entries = attr.cqe,
                            .ignore_overrun = (flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) != 0,
-                           .wide = wide};
+                           .wide = wide,
+                           .timestamps = timestamps};
   if (attr.comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
     cq->domain = verbs::Use(TRY(checked(session, attr.parent_domain)));
     if (!cq->domain || !cq->domain->base)
@@ -94,6 +99,8 @@ Result<ibv_cq_ex*> make_cq(Session& session, const ibv_cq_init_attr_ex& attr, bo
   if (session.strict() != nullptr) inspect_polling(*cq);
   TRY(session.subscribe(id_of(*cq), static_cast<ibv_cq_ex*>(cq.get()),
                         attr.channel != nullptr ? attr.channel->fd : -1));
+  if (attr.channel != nullptr)
+    cq->seat.emplace(*attr.channel, *cq->object, static_cast<ibv_cq_ex*>(cq.get()));
   return session.keep(std::move(cq));
 }
 

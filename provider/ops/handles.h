@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "provider/ops/channel.h"
 #include "provider/ops/ops.h"
 #include "verbs/datapath/send_batch.h"
 #include "verbs/keys/device_memory.h"
@@ -51,6 +52,7 @@ struct CqHandle final : Handle, ibv_cq_ex {
 
   verbs::Use<PdHandle> domain;
   std::unique_ptr<verbs::Cq> object;
+  std::optional<ChannelSeat> seat;
   ibv_wc current{};  // between ibv_start_poll and ibv_end_poll
   u64 timestamp = 0;
   u64 completions = 0;   // Under --strict, the program has polled this many,

@@ -42,6 +42,7 @@ struct Acknowledgements {
   pthread_cond_t& condition;
   const u32& async;
   const u32* completion = nullptr;
+  u32 unknown_to_daemon = 0;  // The program has had this many completion events besides.
 };
 
 class Session {
@@ -107,6 +108,7 @@ class Session {
       TRY(handle.object->destroy());
       read = host_->unsubscribe(id).value_or(read);
     }
+    read.completion += acknowledgements.unknown_to_daemon;
     if (await(acknowledgements, read, id)) {
       drop(handle);
     } else {

@@ -42,6 +42,8 @@ Result<std::unique_ptr<Cq>> Cq::create(Context& context, const CqOptions& option
   buffer->memory.pages().write(command.tail());
   cq->object_ = TRY(FirmwareObject::create<hw::DestroyCqIn>(host, command));
   cq->queue_->set_number(cq->object_.number());
+  if (hw::UarTrap* trap = context.uar().trap; trap != nullptr && !options.timestamps)
+    trap->omit_timestamps(cq->number());
   return cq;
 }
 

@@ -13,7 +13,8 @@ namespace uhca::verbs {
 struct CqOptions {
   u32 entries = 0;
   bool ignore_overrun = false;
-  bool wide = false;  // Its CQEs have 128 bytes.
+  bool wide = false;        // Its CQEs have 128 bytes.
+  bool timestamps = false;  // Its polls report when each request completed.
   QueuePolicy policy;
 };
 

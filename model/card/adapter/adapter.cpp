@@ -205,8 +205,8 @@ void Adapter::destroy_qp(QpNumber number) {
   Qp& qp = core_.state.qp(number);
   reset_qp(qp);
   doorbells_.forget(qp);
-  for (auto& [group, members] : groups_) members.erase(qp.number);
-  std::erase_if(groups_, [](const auto& group) { return group.second.empty(); });
+  for (auto next = core_.groups.begin(); next != core_.groups.end();)
+    detach_multicast(number, Gid(next++->first));
   translations_.release(qp.ring.pages);
   qps_.retire(qp.number);
   if (vacate(qp)) {
@@ -225,9 +225,17 @@ QCounts Adapter::read_counters(u8 set, bool clear) {
   return counts;
 }
 
+void Adapter::attach_multicast(QpNumber qp, const Gid& group) {
+  core_.groups[group].insert(raw(qp));
+  core_.engine.groups_changed();
+}
+
 void Adapter::detach_multicast(QpNumber qp, const Gid& group) {
-  groups_[group].erase(raw(qp));
-  if (groups_[group].empty()) groups_.erase(group);
+  const auto found = core_.groups.find(group);
+  if (found == core_.groups.end() || found->second.erase(raw(qp)) == 0) return;
+  if (found->second.empty()) core_.groups.erase(found);
+  core_.engine.groups_changed();
+  core_.engine.quiesce(core_.state.qp(qp).users.take());
 }
 
 void Adapter::resume_after_fault(u32 token, bool for_requester, bool failed) {
@@ -245,6 +253,7 @@ void Adapter::serve_alerts() {
 
 void Adapter::revisit_stalled() {
   core_.state.stalled.drain([&](u32 number) { supervisor_.revisit(core_.state.qps[number]); });
+  core_.state.raised.drain([&](u32 number) { cqs_.review(number); });
 }
 
 void Adapter::collect_traffic() {
@@ -258,6 +267,7 @@ void Adapter::recover() {
   core_.state.alerted_srqs.repair();
   core_.state.alerted_cqs.repair();
   core_.state.stalled.repair();
+  core_.state.raised.repair();
   cqs_.review_all();
   serve_alerts();
 }

@@ -82,7 +82,7 @@ class Adapter final : private Endpoint {
 
   QCounts read_counters(u8 set, bool clear);
 
-  void attach_multicast(QpNumber qp, const Gid& group) { groups_[group].insert(raw(qp)); }
+  void attach_multicast(QpNumber qp, const Gid& group);
   void detach_multicast(QpNumber qp, const Gid& group);
 
   // An Ethernet function takes RoCE packets only while RoCE is enabled. reset() undoes both.
@@ -132,7 +132,6 @@ class Adapter final : private Endpoint {
   NumberPool qps_{0x10, 1 << kLogMaxQps};
   std::vector<u32> haunted_;  // A thread is still in the send queues of these destroyed QPs.
   std::array<std::array<u32, 2>, kMaxPorts + 1> special_qps_{};
-  std::map<Gid, std::set<u32>> groups_;
   GuestMemory* guest_ = nullptr;
   bool deferring_ = false;
   bool requires_grh_ = false;

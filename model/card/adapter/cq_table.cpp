@@ -1,6 +1,6 @@
 #include "model/card/adapter/cq_table.h"
 
-#include "model/transport/rings/completion.h"
+#include "model/transport/rings/event.h"
 
 namespace uhca::model {
 namespace {
@@ -53,8 +53,10 @@ Result<> CqTable::resize(CqNumber number, const CqConfig& config, const PageList
 
 void CqTable::moderate(CqNumber number, CqModeration moderation) {
   moderators_.erase(raw(number));
-  if (moderation.count > 1 && moderation.period_us != 0)
+  if (moderation.count > 1 && moderation.period_us != 0) {
     moderators_[raw(number)].limits = moderation;
+    core_.state.cq(number).daemon_raises.store(true);
+  }
   review(raw(number));
 }
 
@@ -88,6 +90,10 @@ void CqTable::review(u32 number) {
   Cq& cq = core_.state.cqs[number];
   if (!numbers_.in_use(number)) return;
   stages_.review(number);
+  if (take_event(cq)) {
+    stop_awaiting(core_.worker, core_.state, cq);
+    core_.events.completion(CqNumber{number});
+  }
   if (!cq.arming.load().armed) return;
   const auto producer = settled_producer(cq);
   const Arming arming = cq.arming.load();
@@ -116,9 +122,14 @@ void CqTable::fire(u32 number) {
   Arming current = arming.load();
   // Until the next arming, `consumed` remembers which completions this event has announced.
   const u32 announced = settled_producer(core_.state.cqs[number]).value_or(+current.consumed);
-  while (!arming.compare_exchange_weak(current,
-                                       {.consumed = announced, .sequence = current.sequence})) {
-  }
+  Arming fired{.consumed = announced};
+  do {
+    if (!current.armed) return;  // A sender has raised the event meanwhile.
+    fired.sequence = current.sequence;
+    fired.awaited = current.awaited;
+    fired.untaken = current.untaken;
+  } while (!arming.compare_exchange_weak(current, fired));
+  if (fired.awaited) wake_waiters(core_.state.cqs[number]);
   core_.events.completion(CqNumber{number});
 }
 

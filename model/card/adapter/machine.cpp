@@ -179,9 +179,17 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     if (!serving_.pending()) serving_ = loop_.after(Duration::zero(), [this] { serve(); });
   }
 
-  // PathObserver. The first of these serves Engine too.
+  // PathObserver. The first two of these serve Engine too.
   void collect_traffic() override {
     for (const auto& adapter : in_use()) adapter->collect_traffic();
+  }
+  void groups_changed() override {
+    for (const auto& adapter : in_use()) {
+      if (!adapter->routes().knows_groups()) continue;
+      adapter->collect_traffic();
+      adapter->routes().forget_groups();
+      invalidate_caches();
+    }
   }
   void paths_changed() override {
     collect_traffic();

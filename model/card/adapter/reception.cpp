@@ -35,7 +35,7 @@ void Adapter::receive(u8 port, const Packet& packet) {
 // With no `group`, any multicast frame may be for one that a QP has joined.
 bool Adapter::takes_as_roce(const Encapsulation& link, const Gid* group) const {
   if (!has_roce_) return false;
-  if (is_group(link.destination)) return group == nullptr || groups_.contains(*group);
+  if (is_group(link.destination)) return group == nullptr || core_.groups.contains(*group);
   return std::ranges::any_of(core_.state.ports[1].roce, [&](const RoceAddress& own) {
     return own.mac == link.destination && !own.is_empty();
   });
@@ -62,8 +62,8 @@ void Adapter::receive_roce_frame(const Packet& frame) {
 void Adapter::receive_frame(const Packet& packet) { nic_.receive(encode_frame(packet)); }
 
 void Adapter::receive_for_group(u8 port, const Packet& packet) {
-  const auto group = packet.grh ? groups_.find(packet.grh->destination) : groups_.end();
-  if (group == groups_.end() || packet.dest_qp != kMulticastQp) return;
+  const auto group = packet.grh ? core_.groups.find(packet.grh->destination) : core_.groups.end();
+  if (group == core_.groups.end() || packet.dest_qp != kMulticastQp) return;
   const PortState& ours = core_.state.ports[port];
   const bool from_here =
       packet.ethernet

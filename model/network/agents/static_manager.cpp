@@ -210,6 +210,7 @@ void StaticManager::sweep() {
 
 void StaticManager::stop_flooding() {
   for_each_port(*subnet_, [](PortId /*id*/, Port& port) { port.floods = false; });
+  subnet_->groups_changed();
 }
 
 }  // namespace uhca::model

@@ -156,8 +156,10 @@ MadStatus serve_multicast_table(const AttributeRequest& request) {
   const size_t position = request.modifier >> 28;
   const size_t first_group = (request.modifier & 0x1ff) * kGroupsPerBlock;
   if (position >= masks || first_group >= kMulticastLids) return MadStatus::kInvalid;
-  exchange_block<u16>(request, node.multicast, first_group * masks + position, kGroupsPerBlock, 0,
-                      masks);
+  if (exchange_block<u16>(request, node.multicast, first_group * masks + position, kGroupsPerBlock,
+                          0, masks)) {
+    request.subnet.groups_changed();
+  }
   return MadStatus::kOk;
 }
 

@@ -1,6 +1,7 @@
 #include "model/network/switching/forwarding.h"
 
 #include <algorithm>
+#include <set>
 
 namespace uhca::model {
 namespace {
@@ -108,6 +109,39 @@ Path trace_path(const Subnet& subnet, const Flow& flow) {
       return blocked(path.destination, routing_failure(next, entry, flow.dlid).cause);
   }
   return blocked(path.destination, drops::kLoop.cause);
+}
+
+Tree trace_tree(const Subnet& subnet, const Flow& flow) {
+  Tree tree{{.sl = flow.sl, .is_multicast = true}, {flow.source}};
+  const Packet probe{.sl = flow.sl, .dlid = flow.dlid, .slid = flow.slid, .pkey = flow.pkey};
+  std::set<NodeId> switches;
+  for (std::vector<std::pair<PortId, u8>> ahead{{flow.source, 0}}; !ahead.empty();) {
+    const auto [exit, entry] = ahead.back();
+    ahead.pop_back();
+    const Port& port = subnet[exit];
+    if (check_departure(subnet[exit.node], entry, exit.number, probe) != nullptr ||
+        port.impairment != nullptr || port.remote != nullptr) {
+      return {};
+    }
+    const PortId far = *port.peer;
+    const Node& next = subnet[far.node];
+    if (check_arrival(next, far.number, probe) != nullptr) return {};
+    tree.exits.push_back(exit);
+    tree.mtu = std::min(tree.mtu, port.neighbor_mtu);
+    if (!next.is_switch) {
+      tree.hosts.push_back(far);
+      continue;
+    }
+    if (!switches.insert(far.node).second) return {};
+    for (u8 number = 1; number <= next.port_count(); ++number) {
+      if (number != far.number && is_multicast_exit(next, number, flow.dlid))
+        ahead.push_back({{far.node, number}, far.number});
+    }
+  }
+  tree.clean = std::ranges::none_of(tree.hosts, [&](PortId host) {
+    return subnet.topology()[host.node].kind == NodeKind::kRouter;
+  });
+  return tree;
 }
 
 void count_sent(Port& port, Traffic traffic, TrafficKind kind) {

@@ -63,6 +63,8 @@ bool in_partition(const Port& port, u16 pkey);
 
 // Follows a flow by its LID, and so no further than a router.
 Path trace_path(const Subnet& subnet, const Flow& flow);
+// Follows a flow to a multicast LID. The tree is clean only if no copy is dropped or routed.
+Tree trace_tree(const Subnet& subnet, const Flow& flow);
 
 // What a port's counters tell apart.
 struct TrafficKind {

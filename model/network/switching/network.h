@@ -55,6 +55,8 @@ class PathObserver {
   // A table, port, cable, fault or capture has changed, so the observer must forget every Path. The
   // fabric may call this many times in a row, which must be cheap.
   virtual void paths_changed() = 0;
+  // A multicast table has changed, so the observer must forget every Tree.
+  virtual void groups_changed() = 0;
 };
 
 // What decides the fate of a unicast data packet.
@@ -75,9 +77,15 @@ struct Path {
   bool clean = false;
   PortId destination;
   u8 sl = 0;
+  bool is_multicast = false;
   u8 mtu = 5;                 // It is the smallest on the way.
   std::vector<PortId> exits;  // The packets leave each node by these; loopback has none.
   std::string obstacle;       // It says where and why the packets die, if they do.
+};
+
+// The way of a multicast packet, whose copies leave by all of the exits. It has no destination.
+struct Tree : Path {
+  std::vector<PortId> hosts;  // A copy reaches each of these ports, the sender's own among them.
 };
 
 struct Traffic {

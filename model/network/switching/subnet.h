@@ -48,6 +48,9 @@ class Subnet {
     ++changes_;
     if (observer_ != nullptr) observer_->paths_changed();
   }
+  void groups_changed() const {
+    if (observer_ != nullptr) observer_->groups_changed();
+  }
   u64 changes() const { return changes_; }  // This counts the calls of paths_changed().
   // Gives the adapter behind a host's port, or null.
   Endpoint* endpoint(PortId id) const {

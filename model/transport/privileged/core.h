@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <set>
 #include <string>
 
 #include "base/event_loop.h"
@@ -24,6 +26,7 @@ class Engine {
   virtual RangeAllocator& stage_space(u32 window) = 0;
   virtual RouteTable* routes_of(PortId port) = 0;  // It is null if the port has no adapter yet.
   virtual void collect_traffic() = 0;  // This brings every adapter's counters up to date.
+  virtual void groups_changed() = 0;   // A multicast group has gained or lost a member.
   // The error's message is the cause. Nothing changes unless the WQE succeeds.
   virtual Result<> execute_umr(const AdapterState& adapter, const Qp& qp, Wqe wqe) = 0;
   virtual void explain(NodeId host, const std::string& cause) = 0;
@@ -81,6 +84,7 @@ struct Core {
   AdapterState& state;
   Function function;
   EventOutbox events;
+  std::map<Gid, std::set<u32>> groups;  // These QPs are attached to each multicast group.
 
   PortId port_of(const Qp& qp) const { return function.port(qp.attributes.port); }
   void transmit(const Qp& qp, Packet packet) const;

@@ -32,11 +32,45 @@ Path RouteTable::trace(const Qp& qp, const Request& addresses) const {
 RouteFindings RouteTable::learn(const Qp& qp, Wqe wqe) {
   Request addresses{.transport = transport_of(qp.config.service)};
   const RouteKey key = address(core_.state, qp, wqe, addresses);
+  if (is_multicast(addresses.dlid)) return learn_group(qp, key, addresses);
   if (path_for(key) != nullptr) return {.clean = true};
   const std::optional<Encapsulation>& ethernet = addresses.ethernet;
   if (ethernet ? is_group(ethernet->destination) : key.dlid == 0 || key.dlid >= 0xc000) return {};
   addresses.grh.reset();  // The route serves every GID behind its LID.
-  Path path = trace(qp, addresses);
+  return add(key, trace(qp, addresses));
+}
+
+// A call serves only a group with one member. Packets serve the others, and keep all in one order.
+RouteFindings RouteTable::learn_group(const Qp& qp, RouteKey key, const Request& addresses) {
+  if (!is_for_group(addresses)) return {};
+  const Gid& group = addresses.grh->destination;
+  if (const auto [known, fresh] = groups_.emplace(std::bit_cast<u64>(key), group); !fresh)
+    return {.clean = known->second == group && path_for(key) != nullptr};
+  Tree tree = core_.engine.network().trace_group(
+      {core_.port_of(qp), addresses.slid, addresses.dlid, addresses.sl, addresses.pkey});
+  const auto member = only_member(tree, group);
+  if (!member) return {};
+  tree.destination = member->first;
+  return add(key, std::move(tree), group, member->second);
+}
+
+std::optional<std::pair<PortId, QpNumber>> RouteTable::only_member(const Tree& tree,
+                                                                   const Gid& group) const {
+  std::optional<std::pair<PortId, QpNumber>> only;
+  for (const PortId host : tree.hosts) {
+    const RouteTable* peer = core_.engine.routes_of(host);
+    if (peer == nullptr || !peer->core_.groups.contains(group)) continue;
+    const std::set<u32>& members = peer->core_.groups.at(group);
+    const Qp& member = peer->core_.state.qps[*members.begin()];
+    // The route serves every sender on this adapter, and the member may be one of them.
+    const bool is_choosy = peer == this && member.config.block_own_multicast;
+    if (only || members.size() > 1 || is_choosy) return std::nullopt;
+    only = {host, QpNumber{member.number}};
+  }
+  return only;
+}
+
+RouteFindings RouteTable::add(RouteKey key, Path path, const Gid& group, QpNumber member) {
   const RouteTable* peer = path.clean ? core_.engine.routes_of(path.destination) : nullptr;
   if (peer == nullptr) return {};
 
@@ -44,6 +78,8 @@ RouteFindings RouteTable::learn(const Qp& qp, Wqe wqe) {
   const auto entry = std::ranges::find_if(
       bucket, [](const RouteEntry& candidate) { return candidate.route.load().key == 0; });
   if (entry == bucket.end()) return {};  // The cache is full here, so packets must do.
+  entry->group = group;
+  entry->member = member;
   entry->route.store({std::bit_cast<u64>(key), peer->core_.state.index,
                       static_cast<u8>(path.destination.number - peer->core_.function.index),
                       path.mtu});
@@ -93,7 +129,18 @@ RouteTable::Collected RouteTable::take_growth(const Qp& qp) {
           total.reply_bytes - old.reply_bytes};
 }
 
+void RouteTable::collect(const RouteTally& tally) {
+  const Traffic total{tally.packets.value(), tally.bytes.value()};
+  if (total.packets == 0 || total.packets == tallied_[&tally].packets) return;
+  const Traffic old = std::exchange(tallied_[&tally], total);
+  account(core_.engine.network(), path_for(std::bit_cast<RouteKey>(tally.key.load())),
+          {total.packets - old.packets, total.bytes - old.bytes});
+}
+
 void RouteTable::collect(const Qp& qp) {
+  if (qp.config.service == Service::kUd) {
+    for (const RouteTally& tally : qp.datagrams) collect(tally);
+  }
   if (segments_of(qp) == 0) return;
   const auto [peer, responder] = peer_of(qp);
   if (peer == nullptr) return;
@@ -125,8 +172,11 @@ void RouteTable::collect_both_ways(const Qp& qp) {
   if (const auto [peer, other] = peer_of(qp); peer != nullptr) peer->collect(*other);
 }
 
-void RouteTable::collect_last(const Qp& qp) {
+void RouteTable::collect_last(Qp& qp) {
   collect_both_ways(qp);
+  if (qp.config.service == Service::kUd) {
+    for (RouteTally& tally : qp.datagrams) tally.key.store(0);
+  }
   if (segments_of(qp) != 0) take_growth(qp);
 }
 
@@ -141,6 +191,13 @@ void RouteTable::collect_datagrams() {
 void RouteTable::clear() {
   for (const auto& [key, known] : known_) known.entry->route.store({});
   known_.clear();
+  groups_.clear();
+}
+
+void RouteTable::forget_groups() {
+  for (const auto& [key, group] : std::exchange(groups_, {})) {
+    if (const auto known = known_.extract(key)) known.mapped().entry->route.store({});
+  }
 }
 
 }  // namespace uhca::model

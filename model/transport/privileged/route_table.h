@@ -28,10 +28,12 @@ class RouteTable {
   // What a QP has received is in its peer's tallies, and is counted by the QP's present attributes.
   void collect_both_ways(const Qp& qp);
   void collect_datagrams();
-  void collect_last(const Qp& qp);  // This also drops what has no path to be counted on.
+  void collect_last(Qp& qp);  // This also drops what has no path to be counted on.
 
   bool empty() const { return known_.empty(); }
   void clear();
+  bool knows_groups() const { return !groups_.empty(); }
+  void forget_groups();
 
  private:
   struct Known {
@@ -42,14 +44,23 @@ class RouteTable {
     u64 segments, bytes, further_packets, writes, reads, atomics, reply_packets, reply_bytes;
   };
 
+  RouteFindings learn_group(const Qp& qp, RouteKey key, const Request& addresses);
+  // Returns the group's member, and its port, if a packet along this tree would reach just one.
+  std::optional<std::pair<PortId, QpNumber>> only_member(const Tree& tree, const Gid& group) const;
+  RouteFindings add(RouteKey key, Path path, const Gid& group = {}, QpNumber member = {});
+
   Collected take_growth(const Qp& qp);
+  void collect(const RouteTally& tally);
   const Path* path_for(RouteKey key) const;
   // Returns the table of the adapter that a known path leads to, and the QP there.
   std::pair<RouteTable*, const Qp*> peer_of(const Qp& qp) const;
 
   Core& core_;
   std::unordered_map<u64, Known> known_;
+  // Each multicast key is traced once, for the first group that uses it, whatever that finds.
+  std::unordered_map<u64, Gid> groups_;
   std::unordered_map<u32, Collected> collected_;  // A QP number's tallies never start again.
+  std::unordered_map<const RouteTally*, Traffic> tallied_;  // Nor do these.
 };
 
 }  // namespace uhca::model

@@ -1,4 +1,4 @@
-// Adding a CQE to a CQ, and arming the CQ. shared/claim.h has the proof of the order of stores.
+// Adding a CQE to a CQ. shared/claim.h has the proof of the order of stores.
 #pragma once
 
 #include "base/prefetch.h"
@@ -85,7 +85,8 @@ class CqWriter {
   UHCA_INLINE Step add(const Cqe& cqe, QpPointer qp = nullptr, const Receipt& receipt = {}) const {
     constexpr bool kReceived = !std::is_null_pointer_v<QpPointer>;
     // A pause between the CQE's stores would let the poller take its cache line back.
-    const u64 time = device_clock(worker_.fabric());
+    const bool stamped = !cq_.unstamped.load(std::memory_order_relaxed);
+    const u64 time = stamped ? device_clock(worker_.fabric()) : 0;
     STEP(make_room());
     if constexpr (kReceived) {
       // Only a DC responder's number differs from its CQEs', and that has no fast path.
@@ -211,10 +212,11 @@ template <u32 kSize>
   worker.wake_daemon();
 }
 
-// Says whether an armed CQ owes its event.
-bool event_due(const Cq& cq, Arming arming, u32 producer);
-
-// Serves a CQ doorbell. `stored` holds the bytes of the store.
-void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored);
+// Has the daemon look at the adapter's stalled queues and raised events at its next tick.
+inline void remind_daemon(Worker& worker, const AdapterState& adapter) {
+  FabricState& fabric = worker.fabric();
+  fabric.stalled.add(adapter.index);
+  if (!fabric.daemon_ticking.load()) worker.wake_daemon();
+}
 
 }  // namespace uhca::model

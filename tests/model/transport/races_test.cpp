@@ -1,6 +1,7 @@
 // Races whose windows are too narrow for random signals. Each test stops a worker inside one.
 #include <gtest/gtest.h>
 
+#include "model/transport/rings/event.h"
 #include "tests/model/transport/bare_engine.h"
 #include "tests/model/transport/stepping.h"
 

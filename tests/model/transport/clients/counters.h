@@ -28,7 +28,12 @@ const State& view_of_arena(model::ArenaAddress address) {
 inline u64 fast_messages(const ibv_qp& qp) {
   static const auto& first = view_of_arena<model::AdapterState>(model::adapter_address(1));
   static const auto& second = view_of_arena<model::AdapterState>(model::adapter_address(2));
-  return first.qps[qp.qp_num].send.fast_messages() + second.qps[qp.qp_num].send.fast_messages();
+  u64 sum = 0;
+  for (const model::Qp* each : {&first.qps[qp.qp_num], &second.qps[qp.qp_num]}) {
+    sum += each->send.fast_messages();
+    for (const model::RouteTally& tally : each->datagrams) sum += tally.packets.value();
+  }
+  return sum;
 }
 
 // Watches for any thread of the fabric to earn a bias.

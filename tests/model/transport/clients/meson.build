@@ -2,6 +2,8 @@ engine_test = executable('engine_test',
   files(
     'bias_test.cpp',
     'bytes_test.cpp',
+    'datagrams_test.cpp',
+    'events_test.cpp',
     'packets_test.cpp',
     'scale_test.cpp',
     'stopped_receiver_test.cpp',
@@ -19,6 +21,8 @@ foreach name, filter : {
   'killed clients, staged': 'Survival.Killed*/Unshared',
   'biased queues': 'Bias*',
   'packets': 'Packets*',
+  'fast datagrams': 'Datagrams*:Multicast*',
+  'awaited events': 'Events*',
   'scale': 'Scale*',
 }
   test(name, uhca,

@@ -1,4 +1,5 @@
-// Stops a sender at each store of one SEND, while a second sender shares its CQ and its SRQ.
+// Stops a sender at each store of one SEND, while a second sender shares its CQ and its SRQ, and at
+// each store of an atomic.
 #include <gtest/gtest.h>
 
 #include "tests/model/transport/bare_engine.h"
@@ -112,6 +113,51 @@ TEST_P(Claims, EachMessageCompletesOnceWhereverItsSenderStops) {
 
 INSTANTIATE_TEST_SUITE_P(FastSharedRevoked, Claims,
                          testing::Combine(testing::Bool(), testing::Bool(), testing::Bool()));
+
+// Returns false if the atomic has fewer stores.
+bool add_with_a_stop_at(u32 store, bool fast, bool revoked) {
+  BareEngine engine;
+  const auto worker = engine.create_worker();
+  Qp& qp = engine.create_qp();
+  const auto* words = reinterpret_cast<const u64*>(engine.memory().data());
+  const auto add = [&] {
+    engine.post(qp, {.opcode = MLX5_OPCODE_ATOMIC_FA, .local = 8});
+    engine.ring(*worker, qp);
+    engine.ring(*worker, qp);  // This stands for the daemon, if the first has left work to it.
+    EXPECT_EQ(engine.poll(engine.cq_of(qp)).size(), 1U);
+  };
+  const u32 earlier = fast ? kLongStreak : 0;
+  for (u32 count = 0; count < earlier; ++count) add();
+  EXPECT_EQ(qp.send.fast_messages(), fast ? earlier - 1 : 0);
+
+  u32 stores = 0;
+  stops_before_store = [&] {
+    if (stores++ != store) return false;
+    if (revoked) engine.revoke(*worker);
+    return true;
+  };
+  add();
+  stops_before_store = nullptr;
+  EXPECT_EQ(words[0], earlier + 1);
+  EXPECT_EQ(words[1], earlier);
+  EXPECT_EQ(expected_psn(qp), earlier + 1);
+  EXPECT_EQ(qp.send.atomics.value(), earlier + 1);
+  return stores > store;
+}
+
+class Atomics : public testing::TestWithParam<std::tuple<bool, bool>> {};
+
+TEST_P(Atomics, EachHappensOnceWhereverItsSenderStops) {
+  const auto [fast, revoked] = GetParam();
+  u32 store = 0;
+  for (bool stopped = true; stopped && !HasFailure(); ++store) {
+    SCOPED_TRACE(testing::Message() << "stopped at store " << store);
+    stopped = add_with_a_stop_at(store, fast, revoked);
+  }
+  EXPECT_GT(store, 12U) << "its record and its CQE alone have that many words";
+}
+
+INSTANTIATE_TEST_SUITE_P(FastRevoked, Atomics, testing::Combine(testing::Bool(), testing::Bool()));
 
 }  // namespace
 }  // namespace uhca::test
