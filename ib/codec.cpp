@@ -35,8 +35,9 @@ constexpr size_t kTrailerBytes = kIcrcBytes + kVcrcBytes;
 bool is_global(ConstBytes frame) { return LrhFields::NextHeader::get(frame) == LrhFields::kGlobal; }
 size_t bth_offset(ConstBytes frame) { return kLrhBytes + (is_global(frame) ? kGrhBytes : 0); }
 
-// The ICRC takes the fields that switches and routers may change as all ones.
-u32 invariant_crc(ConstBytes frame) {
+// Takes the bytes before the ICRC, for which the fields that switches and routers may change count
+// as all ones.
+Crcs crcs_before_trailer(ConstBytes frame) {
   std::array<u8, kLrhBytes + kGrhBytes + kBthBytes> storage{};
   const Bytes masked = Bytes(storage).first(bth_offset(frame) + kBthBytes);
   std::ranges::copy(frame.first(masked.size()), masked.begin());
@@ -49,10 +50,16 @@ u32 invariant_crc(ConstBytes frame) {
     GrhFields::FlowLabel::set(grh, ~0U);
     GrhFields::HopLimit::set(grh, ~0U);
   }
-  return crc32_of(masked, frame.first(frame.size() - kTrailerBytes).subspan(masked.size()));
+  Crcs crcs(masked, frame.first(masked.size()));
+  crcs.add(frame.first(frame.size() - kTrailerBytes).subspan(masked.size()));
+  return crcs;
 }
 
-u16 variant_crc(ConstBytes frame) { return crc16_of(frame.first(frame.size() - kVcrcBytes)); }
+// The VCRC covers the ICRC too.
+u16 variant_crc(Crcs before_trailer, ConstBytes frame) {
+  before_trailer.add(frame.last(kTrailerBytes).first(kIcrcBytes));
+  return before_trailer.crc16();
+}
 
 // Both CRCs go out least significant byte first.
 template <class T>
@@ -64,10 +71,11 @@ Result<> check_framing(ConstBytes frame) {
   if (frame.size() < bth_offset(frame) + kBthBytes + kTrailerBytes) {
     return fail(EPROTO, "a packet of {} bytes is too short for its headers", frame.size());
   }
-  if (stored_crc<u16>(frame.last(kVcrcBytes)) != variant_crc(frame)) {
+  const Crcs crcs = crcs_before_trailer(frame);
+  if (stored_crc<u16>(frame.last(kVcrcBytes)) != variant_crc(crcs, frame)) {
     return fail(EBADMSG, "the packet's VCRC is wrong");
   }
-  if (stored_crc<u32>(frame.last(kTrailerBytes)) != invariant_crc(frame)) {
+  if (stored_crc<u32>(frame.last(kTrailerBytes)) != crcs.crc32()) {
     return fail(EBADMSG, "the packet's ICRC is wrong");
   }
   if (LrhFields::Words::get(frame) * 4 + kVcrcBytes != frame.size()) {
@@ -90,8 +98,9 @@ Result<> check_framing(ConstBytes frame) {
 }  // namespace
 
 void seal(Bytes frame) {
-  store_be<u32>(frame.last(kTrailerBytes).data(), std::byteswap(invariant_crc(frame)));
-  store_be<u16>(frame.last(kVcrcBytes).data(), std::byteswap(variant_crc(frame)));
+  const Crcs crcs = crcs_before_trailer(frame);
+  store_be<u32>(frame.last(kTrailerBytes).data(), std::byteswap(crcs.crc32()));
+  store_be<u16>(frame.last(kVcrcBytes).data(), std::byteswap(variant_crc(crcs, frame)));
 }
 
 std::vector<u8> encode(const Packet& packet) {

@@ -85,7 +85,7 @@ Result<> Dispatcher::transmit(QpNumber qp, const Address& to, ConstBytes bytes) 
     return fail(EPERM, "this function may not use QP0: run on the physical function");
   }
   ib::MadBuffer mad{};
-  std::ranges::copy(bytes, mad.begin());
+  std::copy_n(bytes.data(), bytes.size(), mad.data());
   if (!ib::is_directed(mad) || ib::starts_by_lid(mad)) return transceiver_.send(qp, to, mad);
 
   const ib::Hop hop = ib::advance(mad, transceiver_.port_number());

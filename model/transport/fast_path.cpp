@@ -14,7 +14,7 @@ constexpr Pace kFast = Pace::kFast;
 enum class Shape : u8 { kShort, kAny };
 
 template <Shape, Transport, u8 kOpcode>
-[[gnu::noinline]] Step send_plain(Worker& worker, Connection& connection, Wqe wqe);
+[[gnu::noinline, gnu::flatten]] Step send_plain(Worker& worker, Connection& connection, Wqe wqe);
 
 // Does what with_cq() does, but takes no step at all for a biased claim.
 template <Shape kShape, class Add>
@@ -33,7 +33,8 @@ UHCA_INLINE Step with_mapped_cq(Worker& worker, AdapterState& adapter, const Map
 
 // Retires the signalled WQE at the head, which has been delivered.
 template <Shape kShape>
-[[gnu::noinline]] Step complete(Worker& worker, Connection& connection, Wqe wqe, u32 length) {
+[[gnu::noinline, gnu::flatten]] Step complete(Worker& worker, Connection& connection, Wqe wqe,
+                                              u32 length) {
   const MappedCq& completions = connection.completions;
   if (kShape == Shape::kShort && !holds(worker, completions.cq->claim)) [[unlikely]]
     return complete<Shape::kAny>(worker, connection, wqe, length);

@@ -125,18 +125,24 @@ class SendBatch {
     data_ = nullptr;
   }
 
-  // The usual batch is one WQE of one block, which finds room at the first attempt.
-  template <class Doorbell, class Sharing>
+  // The usual batch is one WQE, which finds room at the first attempt. It has one block, or two if
+  // it has an address vector or inline data.
+  template <class Doorbell, class Sharing, u32 kBlocks = 1>
   [[gnu::noinline]] int complete_as() noexcept {
     SendQueue& queue = queue_;
     Draft* const draft = drafts_.get();
     const u64 size = reinterpret_cast<uintptr_t>(end_) - reinterpret_cast<uintptr_t>(draft);
     const Cursor start = queue.head();
-    const Cursor end = advance_unfenced(start, kOneRequest + 1);
-    if (size > kBlockBytes || (start & kFenceNext) != 0 || !queue.surely_has_room(end) ||
+    const Cursor end = advance_unfenced(start, kOneRequest + kBlocks);
+    if (kBlocks == 1 && size > kBlockBytes) [[unlikely]]
+      return complete_as<Doorbell, Sharing, 2>();
+    const bool fits = kBlocks == 1 || (size <= kBlocks * kBlockBytes && latest_ == draft &&
+                                       draft->opcode != MLX5_OPCODE_UMR);
+    if (!fits || (start & kFenceNext) != 0 || !queue.surely_has_room(end) ||
         !queue.has_turn<Sharing>(start) || !queue.claim<Sharing>(start, end)) [[unlikely]] {
       return complete_any<Doorbell, Sharing>();
     }
+    if (kBlocks == 2) std::memcpy(queue.block(start + 1), draft + 1, kBlockBytes);
     const Written written = write_first_block(queue, *draft, size, start, end);
     unused_ = draft->bytes();
     end_ = nullptr;

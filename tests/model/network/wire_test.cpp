@@ -54,10 +54,11 @@ TEST(Codec, BothCrcsAreRightAtEveryLength) {
   std::ranges::generate(noise, std::mt19937(1));
   for (size_t size = 0; size < 4200; size += size < 300 ? 1 : 97) {
     const ConstBytes bytes = ConstBytes(noise).subspan(size % 17, size);
-    ASSERT_EQ(ib::crc16_of(bytes), crc_bit_by_bit<u16>(bytes, 0xd008)) << size;
-    ASSERT_EQ(ib::crc32_of(bytes.first(size % 61), bytes.subspan(size % 61)),
-              crc_bit_by_bit<u32>(bytes, 0xedb88320))
-        << size;
+    ib::Crcs crcs(bytes.first(size % 61), bytes.first(size % 61));
+    crcs.add(bytes.subspan(size % 61));
+    ASSERT_EQ(crcs.crc16(), crc_bit_by_bit<u16>(bytes, 0xd008)) << size;
+    ASSERT_EQ(crcs.crc32(), crc_bit_by_bit<u32>(bytes, 0xedb88320)) << size;
+    ASSERT_EQ(ib::crc32_of(bytes.first(size % 61), bytes.subspan(size % 61)), crcs.crc32()) << size;
   }
 }
 
