@@ -127,10 +127,15 @@ Step learn_region(Worker& worker, Connection& connection, Region& region, u32 wi
   const bool remote = &region == &connection.remote;
   const Qp& qp = *(local ? connection.qp : connection.responder);
   const Srq* srq = local || remote ? nullptr : connection.inbox.srq;
-  const Translation* cached = cached_translation(
-      worker, connection.generation, (local ? connection.adapter : connection.peer)->index,
-      srq != nullptr ? srq->config.pd : qp.config.pd, access.right, big_endian(wire_key), address,
-      access.size);
+  const Accessor accessor{local ? connection.adapter : connection.peer, &qp,
+                          srq != nullptr ? srq->config.pd : qp.config.pd, access.right};
+  const u32 key = big_endian(wire_key);
+  // A pool of receives often has parts of different reach, of which the key cache holds one.
+  if (Extent unused; !local && !remote)
+    resolve(worker, accessor, key, address, access.size, unused);
+  const Translation* cached =
+      cached_translation(worker, connection.generation, accessor.adapter->index, accessor.pd,
+                         access.right, key, address, access.size);
   if (cached == nullptr) return Step::kRefused;
 
   // A receive's memory is not touched if the CQE or the stage carries the message.

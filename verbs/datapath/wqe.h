@@ -101,15 +101,17 @@ UHCA_INLINE void write_xrc_segment(u8* segment, u32 srq) {
   write_segment(segment, u64{srq} << 32, 0);
 }
 
-UHCA_INLINE void write_datagram_segment(u8* segment, const ibv_ah* ah, u32 qp, u32 qkey) {
-  std::memcpy(segment, &static_cast<const AddressHandle*>(ah)->vector, sizeof(mlx5_wqe_av));
-  store_be<u32>(segment + offsetof(mlx5_wqe_av, key), qkey);
-  store_be<u32>(segment + offsetof(mlx5_wqe_av, dqp_dct), (qp & 0xffffff) | MLX5_EXTENDED_UD_AV);
+// The key is a DC target's, or has a Q_Key in its high half.
+UHCA_INLINE void write_dynamic_segment(u8* segment, const ibv_ah* ah, u32 target, u64 key) {
+  const u8* vector = bytes_of(static_cast<const AddressHandle*>(ah)->vector).data();
+  const u64 number = (target & 0xffffff) | MLX5_EXTENDED_UD_AV;
+  write_segment(segment, key,
+                number << 32 | load_be<u32>(vector + offsetof(mlx5_wqe_av, stat_rate_sl)));
+  std::memcpy(segment + kSegmentBytes, vector + kSegmentBytes, sizeof(mlx5_wqe_av) - kSegmentBytes);
 }
 
-UHCA_INLINE void write_dynamic_segment(u8* segment, const ibv_ah* ah, u32 target, u64 access_key) {
-  write_datagram_segment(segment, ah, target, 0);
-  store_be<u64>(segment + offsetof(mlx5_wqe_av, key), access_key);
+UHCA_INLINE void write_datagram_segment(u8* segment, const ibv_ah* ah, u32 qp, u32 qkey) {
+  write_dynamic_segment(segment, ah, qp, u64{qkey} << 32);
 }
 
 // One send WQE in the making. Its first block is contiguous; the rest may wrap around the ring.
