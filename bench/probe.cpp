@@ -5,6 +5,7 @@
 //   probe threads COUNT         8-byte writes a second, each thread on a QP of its own
 //   probe malloc-send BYTES     µs one way between two threaded processes with malloc buffers
 //   probe pipe                  µs one way between two processes that sleep on pipes
+//   probe events read|poll      the same on a completion channel, by a blocking read or by poll()
 //   probe loopback KIND         ns for a message that one thread sends to itself
 #include <unistd.h>
 
@@ -101,8 +102,57 @@ double threads(u64 count) {
   return static_cast<double>(count) * kBatch * kBatches / seconds_since(start);
 }
 
+// The two sides of in_two_processes() connect their QPs here.
+struct MeetingPlace {
+  // Returns once both QPs have four receives.
+  void join(int side, const Device& device, ibv_qp* qp, ibv_sge receive) {
+    const auto trade = [&](int slot) {
+      addresses[slot + side] = device.address_of(*qp);
+      while (addresses[slot + 1 - side].load().qp == 0) usleep(100);
+      return addresses[slot + 1 - side].load();
+    };
+    connect(qp, trade(0));
+    for (int i = 0; i < 4; ++i) post_receive(qp, receive);
+    trade(2);
+  }
+
+  std::array<std::atomic<QpAddress>, 4> addresses;
+};
+
+// Unlike ib_send_lat -e, this has nothing to do after a send, and so sleeps for each message.
+double event_ping_pong(bool polls) {
+  auto& place = *shared<MeetingPlace>();
+  return in_two_processes([&](int side) {
+    const Device device;
+    const Owned<ibv_comp_channel> channel(ibv_create_comp_channel(device.context()),
+                                          ibv_destroy_comp_channel);
+    const Owned<ibv_cq> receives(ibv_create_cq(device.context(), 16, nullptr, channel.get(), 0),
+                                 ibv_destroy_cq);
+    Endpoint end(device);
+    end.qp = device.create_qp({.send_cq = end.cq.get(),
+                               .recv_cq = receives.get(),
+                               .cap = {8, 8, 1, 1},
+                               .qp_type = IBV_QPT_RC});
+    must(ibv_req_notify_cq(receives.get(), 0));
+    place.join(side, device, end.qp.get(), end.part(8, 8));
+    const auto round_trip = [&] {
+      if (side == 0) perform(end.qp.get(), {.local = end.part(0, 8)});
+      ibv_cq* cq = nullptr;
+      void* context = nullptr;
+      require(!polls || is_readable(channel->fd), "poll");
+      require(ibv_get_cq_event(channel.get(), &cq, &context) == 0, "ibv_get_cq_event");
+      ibv_ack_cq_events(cq, 1);
+      must(ibv_req_notify_cq(cq, 0));
+      await_success(cq);
+      post_receive(end.qp.get(), end.part(8, 8));
+      if (side == 1) perform(end.qp.get(), {.local = end.part(0, 8)});
+    };
+    return median_one_way(round_trip, 1, 10'000);
+  });
+}
+
 double malloc_send(size_t size) {
-  auto& addresses = *shared<std::array<std::atomic<QpAddress>, 4>>();
+  auto& place = *shared<MeetingPlace>();
   return in_two_processes([&](int side) {
     std::thread(pause).detach();
     const Device device;
@@ -110,14 +160,7 @@ double malloc_send(size_t size) {
     const auto mr = device.register_memory(Bytes(buffer).subspan(1));
     const auto cq = device.create_cq(16);
     const auto qp = device.create_qp(cq.get(), 8);
-    const auto trade = [&](int slot) {
-      addresses[slot + side] = device.address_of(*qp);
-      while (addresses[slot + 1 - side].load().qp == 0) usleep(100);
-      return addresses[slot + 1 - side].load();
-    };
-    connect(qp.get(), trade(0));
-    for (int i = 0; i < 4; ++i) post_receive(qp.get(), part(*mr, size, size));
-    trade(2);
+    place.join(side, device, qp.get(), part(*mr, size, size));
 
     const auto send = [&] { post(qp.get(), {.local = part(*mr, 0, size)}); };
     return median_one_way([&] {
@@ -136,13 +179,14 @@ double measure(std::string_view what, const char* argument) {
   const u64 number = std::strtoull(argument, nullptr, 10);
   if (what == "cache-line") return cache_line();
   if (what == "pipe") return pipe_ping_pong();
+  if (what == "events") return event_ping_pong(std::string_view(argument) == "poll");
   if (what == "loopback") return loopback_nanoseconds(argument);
   if (what == "memcpy" && number != 0) return copies(number);
   if (what == "threads" && number != 0) return threads(number);
   if (what == "malloc-send" && number != 0) return malloc_send(number);
   throw std::invalid_argument(
       "usage: probe cache-line | memcpy BYTES | threads COUNT | malloc-send BYTES | pipe | "
-      "loopback KIND");
+      "events read|poll | loopback KIND");
 }
 
 }  // namespace

@@ -163,12 +163,15 @@ def other_services(fabric: Fabric) -> list[Case]:
     sent = measure(fabric.perftest, "ib_send_bw", 8)
     atomics = measure(fabric.perftest, "ib_atomic_bw", 8)
     events = measure(fabric.perftest, "ib_send_lat", 8, "-e", count="10000")
+    blocked, polled = (measure(fabric.probe, "events", how) for how in ("read", "poll"))
     pipe = measure(fabric.probe, "pipe")
     return [
         Case("UD SEND 8 B, received", datagrams, "RC SEND, received", received, False, 0.7),
         Case("multicast 8 B, received", multicast, "RC SEND, received", received, False, 0.3),
         Case("atomics: ib_atomic_bw", atomics, "RC SEND", sent, False, 0.7),
         Case("events: ib_send_lat -e 8 B", events, "a pipe's ping-pong", pipe, True, 1.5),
+        Case("events: asleep in ibv_get_cq_event", blocked, "a pipe's ping-pong", pipe, True, 1.5),
+        Case("events: asleep in poll", polled, "a pipe's ping-pong", pipe, True, None),
     ]
 
 
