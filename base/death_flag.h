@@ -2,8 +2,11 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <climits>
 #include <cstddef>
 
 namespace uhca {
@@ -19,7 +22,7 @@ inline void make_robust(pthread_mutex_t& mutex) {
 }
 
 // A flag in shared memory that the kernel raises when its holder dies. It is a robust mutex that
-// nobody ever waits for. Its first word has FUTEX_OWNER_DIED once it is raised.
+// nobody else ever takes. Its first word has FUTEX_OWNER_DIED once it is raised.
 class DeathFlag {
  public:
   void hold() {
@@ -32,7 +35,17 @@ class DeathFlag {
     if (raised()) return;
     pthread_mutex_unlock(&mutex_);  // This takes it off the thread's robust list.
     std::atomic_ref(mutex_.__data.__lock).store(FUTEX_OWNER_DIED);
+    wake_sleepers();
   }
+
+  // Returns the futex on which a thread may sleep, unless the flag has been raised by then. The
+  // kernel wakes just one sleeper, so each that finds the flag raised calls wake_sleepers().
+  futex_waitv prepare_sleep() {
+    const std::atomic_ref word(reinterpret_cast<unsigned&>(mutex_.__data.__lock));
+    if ((word.load() & FUTEX_WAITERS) == 0) word.fetch_or(FUTEX_WAITERS);
+    return {word.load(), reinterpret_cast<__u64>(&mutex_), FUTEX_32};
+  }
+  void wake_sleepers() { syscall(SYS_futex, &mutex_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
 
   bool raised() const {
     return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED) != 0;

@@ -18,11 +18,17 @@ class PollPace {
   static constexpr Duration kShortestPause = 12us;
 
   explicit PollPace(Duration longest) : longest_(longest) {}
+  PollPace(const PollPace&) = delete;
+  ~PollPace() { stop(); }
 
-  // This counts as work, and prepares the thread for short sleeps.
+  // This counts as work. Until the last pace stops, the thread has no timer slack, since the usual
+  // one is several of the shortest pauses.
   void start() {
-    prctl(PR_SET_TIMERSLACK, 1);  // The usual slack is several of the shortest pauses.
+    if (!std::exchange(is_started_, true) && started_++ == 0) prctl(PR_SET_TIMERSLACK, 1);
     last_work_ = Clock::now();
+  }
+  void stop() {
+    if (std::exchange(is_started_, false) && --started_ == 0) prctl(PR_SET_TIMERSLACK, 0);
   }
 
   Duration silence(Clock::time_point now) const { return now - last_work_; }
@@ -46,7 +52,10 @@ class PollPace {
   static constexpr Duration kAllowanceStep = 500ns;
   static constexpr Duration kMostAllowance = 12us;
 
+  static inline thread_local int started_ = 0;
+
   Duration longest_;
+  bool is_started_ = false;
   Clock::time_point last_work_;
   bool had_worked_ = false;
   Duration allowance_{};

@@ -1,7 +1,9 @@
 // A UAR page and the two ways to ring it. The datapath is instantiated once for each.
 #pragma once
 
-#include <cerrno>
+#include <linux/futex.h>
+
+#include <atomic>
 
 #include "base/types.h"
 
@@ -17,12 +19,19 @@ inline constexpr u32 kUarSendDoorbell = 0x800;  // the first BlueFlame register
 inline constexpr u8 kWithheldCqe = 0xfc;
 constexpr bool is_withheld(u8 op_own) { return op_own >= kWithheldCqe; }
 
-// A CQ whose driver has had `events` completion events.
-struct AwaitedCq {
-  CqNumber number;
-  u32 events;
+// Where a CQ's completion event is. A channel's CQs together are in the last state that any has.
+enum class EventState : u8 {
+  kNone,
+  kReady,      // UarTrap::take_event() should find it.
+  kInChannel,  // It has gone through the EQ, and the driver has yet to read it.
+  kByEqOnly,   // The next one will go that way.
 };
-inline constexpr u32 kMostAwaitedCqs = 16;
+
+// A thread sleeps on both of these futexes.
+struct EventSleep {
+  futex_waitv event;
+  futex_waitv failure;
+};
 
 // A UAR page whose writes are calls. Values are the bytes of the store, already big-endian.
 class UarTrap {
@@ -36,11 +45,13 @@ class UarTrap {
   // itself a look at the clock.
   virtual void omit_timestamps(CqNumber /*cq*/) noexcept {}
 
-  // A thread that would block on a completion channel may wait for the device itself, whose next
-  // events for these CQs then skip the EQ. This returns zero if take_event() should find one, and
-  // EINPROGRESS if one is in the channel or on its way there. After EINTR, which is for a signal,
-  // and after EAGAIN, the thread calls stop_awaiting().
-  virtual int await_event(std::span<const AwaitedCq> /*cqs*/) noexcept { return EAGAIN; }
+  // A thread that would block on a completion channel may wait for the device itself, whose events
+  // for the CQ then skip the EQ until stop_awaiting(). The driver has had `events` of them. With a
+  // `sleep`, which this fills in, the thread starts to wait in that way.
+  virtual EventState look_for_event(CqNumber /*cq*/, const std::atomic<u32>& /*events*/,
+                                    EventSleep* /*sleep*/) noexcept {
+    return EventState::kByEqOnly;
+  }
   virtual bool take_event(CqNumber /*cq*/) noexcept { return false; }
   virtual void stop_awaiting(CqNumber /*cq*/) noexcept {}
 

@@ -64,8 +64,9 @@ class Change:
 def compare(new: list[Case], old: list[Case], rounds: int) -> list[Change]:
     """The lists have the same rows in the same order. It prints a line for each."""
     needed = fewest_rounds(len(new))
-    if rounds < needed and not all(case.exact for case in new):
-        print(f"no timing can be shown to regress in under {needed} rounds", file=sys.stderr)
+    for case in new:
+        if not case.exact and min(rounds, case.most_rounds or rounds) < needed:
+            print(f"{case.name}: it takes {needed} rounds to show a regression", file=sys.stderr)
     pairs = list(zip(new, old, strict=True))
     samples = alternate(((case, case.ours) for pair in pairs for case in pair), rounds)
     changes = [Change(a, samples[a.ours], samples[b.ours], len(pairs)) for a, b in pairs]

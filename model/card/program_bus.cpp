@@ -46,9 +46,9 @@ class EngineUar final : public hw::UarTrap {
 
   void omit_timestamps(CqNumber cq) noexcept override { adapter_.cq(cq).unstamped.store(true); }
 
-  // Valgrind, which has no restartable sequences either, would complain of the system call.
-  int await_event(std::span<const hw::AwaitedCq> cqs) noexcept override {
-    return attachment_.worker().has_fast_path() ? model::await_event(adapter_, cqs) : EAGAIN;
+  hw::EventState look_for_event(CqNumber cq, const std::atomic<u32>& events,
+                                hw::EventSleep* sleep) noexcept override {
+    return model::look_for_event(attachment_.worker(), adapter_.cq(cq), events, sleep);
   }
   bool take_event(CqNumber cq) noexcept override { return model::take_event(adapter_.cq(cq)); }
   void stop_awaiting(CqNumber cq) noexcept override {

@@ -83,6 +83,11 @@ struct alignas(128) Cq {
 
   alignas(128) Claim landing;        // Its holder may copy staged messages home.
   std::atomic<bool> landed_by_poll;  // The daemon clears this each time that it looks.
+
+  // These are for transport/rings/event.h.
+  alignas(64) std::atomic<u64> raised_ns;  // A sender last marked an event untaken then.
+  std::atomic<u32> waits_to_sit_out;       // This many of its program's waits are to mark nothing.
+  std::atomic<u32> last_penalty;
 };
 
 // What remains to be done once a WQE has left an SRQ.

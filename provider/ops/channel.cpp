@@ -1,7 +1,9 @@
 #include "provider/ops/channel.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <rdma/ib_user_verbs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <set>
@@ -12,6 +14,23 @@
 #pragma weak uhca_shim_offer_channel_reader
 
 namespace uhca::provider {
+namespace {
+
+using hw::EventState;
+
+// Returns whether a signal has ended the sleep. With no time-out, which could hide a signal that
+// came with it, this meets signals and cancellation just as read() does. It has no destructor to
+// run, so a cancellation can unwind it from any instruction.
+[[gnu::noinline]] bool sleep_on(std::span<futex_waitv> words) {
+  int type = 0;
+  // NOLINTNEXTLINE(concurrency-thread-canceltype-asynchronous): libc's read() does the same.
+  pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+  const long woken = syscall(SYS_futex_waitv, words.data(), words.size(), 0, nullptr, 0);
+  pthread_setcanceltype(type, nullptr);
+  return woken < 0 && errno == EINTR;
+}
+
+}  // namespace
 
 // The CQs of one channel. This is never freed, because a read finds it with no lock.
 class ChannelWaiter {
@@ -29,7 +48,6 @@ class ChannelWaiter {
 
   explicit ChannelWaiter(const ibv_comp_channel& channel) : channel_(&channel) {}
 
-  // A forked child changes nothing, since a thread that it lacks may hold the lock.
   void seat(ChannelSeat& seat, bool present) {
     if (!is_ours()) return;
     const std::lock_guard lock(mutex_);
@@ -39,28 +57,26 @@ class ChannelWaiter {
 
  private:
   static constexpr size_t kDescriptors = 4096;
+  static constexpr size_t kMostCqs = 16;  // The events of a channel with more come from the daemon.
 
   static hw::UarTrap* trap_of(const ChannelSeat& seat) { return seat.cq_.datapath().uar().trap; }
 
   static ssize_t read_channel(int fd, void* buffer, size_t size, ipc::Read* from_daemon) {
     ChannelWaiter* waiter = static_cast<u32>(fd) < all_.size() ? all_[fd].load() : nullptr;
-    if (waiter == nullptr) return from_daemon(fd, buffer, size);
+    if (waiter == nullptr || !waiter->is_ours()) return from_daemon(fd, buffer, size);
+    pthread_testcancel();
     ++waiter->readers_;
     const std::unique_ptr<std::atomic<u32>, void (*)(std::atomic<u32>*)> reading(
         &waiter->readers_, [](std::atomic<u32>* readers) { --*readers; });
     ib_uverbs_comp_event_desc event{};
-    const int error = waiter->await(size >= sizeof event && blocks(fd), event);
+    const int error = size >= sizeof event ? waiter->await(fd, event) : EAGAIN;
     if (error == EAGAIN) return from_daemon(fd, buffer, size);
     if (error != 0) return errno = error, -1;
     std::memcpy(buffer, &event, sizeof event);
     return sizeof event;
   }
 
-  static bool blocks(int fd) {
-    const KeptErrno kept;
-    return (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
-  }
-
+  // A forked child leaves its parent's events alone, and a thread that it lacks may hold the lock.
   bool is_ours() const { return getpid() == process_; }
 
   // A new channel may have the descriptor of one that has gone.
@@ -70,27 +86,43 @@ class ChannelWaiter {
     return channel_ == &channel;
   }
 
-  // Returns zero, EINTR, or EAGAIN if the channel is to be read. With several readers, one could be
-  // asleep on the channel while an event waits for another to come back.
-  int await(bool may_sleep, ib_uverbs_comp_event_desc& event) {
+  // Returns zero, EINTR, or EAGAIN if the channel is to be read.
+  int await(int fd, ib_uverbs_comp_event_desc& event) {
+    const KeptErrno kept;
     std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || seats_.empty() || seats_.size() > hw::kMostAwaitedCqs) return EAGAIN;
-    hw::UarTrap* trap = trap_of(**seats_.begin());
-    std::array<hw::AwaitedCq, hw::kMostAwaitedCqs> cqs;
-    size_t count = 0;
+    if (!lock) return EAGAIN;
+    EventState state = look(nullptr);
+    bool interrupted = false;
+    // With several readers, one could sleep on the channel while an event waits for another.
+    if (state == EventState::kNone && readers_ == 1 && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) {
+      std::array<futex_waitv, kMostCqs + 1> words;
+      state = look(words.data());
+      if (const size_t count = seats_.size() + 1; state == EventState::kNone) {
+        lock.unlock();
+        interrupted = sleep_on({words.data(), count});
+        lock.lock();
+        state = look(nullptr);
+      }
+    }
+    if (state == EventState::kReady && take(event)) return 0;
+    if (state != EventState::kInChannel) stop_awaiting();
+    return interrupted ? EINTR : EAGAIN;
+  }
+
+  // With `words`, which gets a futex for each CQ and one more, this starts to await them.
+  EventState look(futex_waitv* words) {
+    if (seats_.empty() || seats_.size() > kMostCqs) return EventState::kByEqOnly;
+    EventState state = EventState::kNone;
     for (const ChannelSeat* seat : seats_) {
-      may_sleep &= trap_of(*seat) == trap;
-      cqs[count++] = {seat->number_, seat->cq_.datapath().events()};
+      hw::EventSleep sleep{};
+      state = std::max(state,
+                       trap_of(*seat)->look_for_event(seat->number_, seat->cq_.datapath().events(),
+                                                      words != nullptr ? &sleep : nullptr));
+      if (words == nullptr) continue;
+      words[0] = sleep.event;
+      *++words = sleep.failure;  // A channel belongs to one daemon, so the last of these serves.
     }
-    int error = EAGAIN;
-    if (may_sleep && readers_ == 1) {
-      lock.unlock();
-      error = trap->await_event({cqs.data(), count});
-      lock.lock();
-    }
-    if (error == 0 && take(event)) return 0;
-    if (error != EINPROGRESS) stop_awaiting();
-    return error == EINTR ? EINTR : EAGAIN;
+    return state;
   }
 
   bool take(ib_uverbs_comp_event_desc& event) {
@@ -103,9 +135,8 @@ class ChannelWaiter {
     return false;
   }
 
-  // No CQ of a larger channel is awaited.
   void stop_awaiting() {
-    if (seats_.size() > hw::kMostAwaitedCqs) return;
+    if (seats_.size() > kMostCqs) return;  // None is awaited.
     for (const ChannelSeat* seat : seats_) trap_of(*seat)->stop_awaiting(seat->number_);
   }
 

@@ -1,7 +1,6 @@
 """Tests bench/compare's rule, table and files on made-up figures. Nothing here is timed."""
 
 import contextlib
-import importlib.util
 import io
 import json
 import random
@@ -152,7 +151,6 @@ class Reports(unittest.TestCase):
         )
         self.assertRegex(self.printed.getvalue(), r"broken +FAILED: no such device\nslow .*MISSED")
 
-    @unittest.skipUnless(importlib.util.find_spec("matplotlib"), "needs python3-matplotlib")
     def test_the_plot_names_each_ratio(self):
         report.plot_ratios(self.made_up_rows(), self.folder / "ratios.svg")
         picture = (self.folder / "ratios.svg").read_text()

@@ -183,6 +183,8 @@ class WorkQueue {
   UHCA_INLINE void publish(Format format, bool my_turn, Cursor start, Written written) {
     Sharing::at(Step::kPostWritten);
     if constexpr (!Sharing::kShared) {
+      // No other thread can take the turn, and the doorbell is then the last thing that a post
+      // does.
       published_.store(written.end, std::memory_order_release);
       format.announce(written);
     } else if (my_turn) [[likely]] {

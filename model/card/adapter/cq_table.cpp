@@ -90,10 +90,8 @@ void CqTable::review(u32 number) {
   Cq& cq = core_.state.cqs[number];
   if (!numbers_.in_use(number)) return;
   stages_.review(number);
-  if (take_event(cq)) {
-    stop_awaiting(core_.worker, core_.state, cq);
+  if (take_neglected_event(core_.worker, core_.state, cq))
     core_.events.completion(CqNumber{number});
-  }
   if (!cq.arming.load().armed) return;
   const auto producer = settled_producer(cq);
   const Arming arming = cq.arming.load();
@@ -118,18 +116,19 @@ void CqTable::review_all() {
 }
 
 void CqTable::fire(u32 number) {
-  auto& arming = core_.state.cqs[number].arming;
-  Arming current = arming.load();
+  Cq& cq = core_.state.cqs[number];
+  Arming current = cq.arming.load();
+  const std::optional<u32> producer = settled_producer(cq);
   // Until the next arming, `consumed` remembers which completions this event has announced.
-  const u32 announced = settled_producer(core_.state.cqs[number]).value_or(+current.consumed);
-  Arming fired{.consumed = announced};
+  Arming fired{.consumed = producer.value_or(+current.consumed)};
   do {
-    if (!current.armed) return;  // A sender has raised the event meanwhile.
+    // A sender may have raised the event meanwhile, and the program may have armed the CQ again.
+    if (!current.armed || (producer && !event_due(cq, current, *producer))) return;
     fired.sequence = current.sequence;
     fired.awaited = current.awaited;
     fired.untaken = current.untaken;
-  } while (!arming.compare_exchange_weak(current, fired));
-  if (fired.awaited) wake_waiters(core_.state.cqs[number]);
+  } while (!cq.arming.compare_exchange_weak(current, fired));
+  if (fired.awaited) wake_waiters(cq);
   core_.events.completion(CqNumber{number});
 }
 

@@ -69,8 +69,8 @@ void DoorbellPoller::look() {
   // A program on another CPU may have answered meanwhile, and need not wait out a pause.
   if (rung) std::ranges::for_each(watches_, &DoorbellWatch::look);
   std::erase_if(watches_, [](const DoorbellWatch* watch) { return watch->empty(); });
-  if (!watches_.empty())
-    timer_ = loop_.after(pace_.next_pause(rung, Clock::now()), [this] { look(); });
+  if (watches_.empty()) return pace_.stop();
+  timer_ = loop_.after(pace_.next_pause(rung, Clock::now()), [this] { look(); });
 }
 
 void DoorbellWatch::take_requests() {

@@ -70,10 +70,12 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
             loop, *arena_,
             {.exited = [this] { recover_soon(); }, .closed = [this] { quiesce(kEveryWorker); }}) {
     fabric_.daemon_dead.hold();
+    for (DeathFlag& alarm : fabric_.death_alarms) alarm.hold();
   }
 
   ~SharedMachine() override {
     fabric_.daemon_dead.raise();
+    for (DeathFlag& alarm : fabric_.death_alarms) alarm.raise();
     network_.observe(nullptr);
   }
 

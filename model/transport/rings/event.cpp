@@ -8,21 +8,30 @@
 namespace uhca::model {
 namespace {
 
-// A program sleeps on its CQs for this long, and then on its channel, where it also learns of the
-// daemon's death and of its own cancellation.
-constexpr u64 kLongestSleepNs = 10'000'000;
+// A program that has been woken comes for its event in far less time than this.
+constexpr u64 kEventPatienceNs = 100'000;
+constexpr u32 kMostWaitsToSitOut = 4096;
 
-// Says whether the daemon has sent an event that the driver has yet to read.
-bool is_in_channel(Arming arming, hw::AwaitedCq cq) {
-  return !arming.armed && !arming.untaken && arming.sequence == cq.events % 4;
+// Counts down, and returns whether the count was above zero.
+bool spend(std::atomic<u32>& count) {
+  const u32 left = count.load(std::memory_order_relaxed);
+  if (left != 0) count.store(left - 1, std::memory_order_relaxed);
+  return left != 0;
 }
 
-void mark_awaited(Cq& cq) {
-  for (Arming seen = cq.arming.load(); !seen.awaited;) {
+void note_untaken(Worker& worker, AdapterState& adapter, const Cq& cq) {
+  adapter.raised.add(adapter.number_of(cq));
+  remind_daemon(worker, adapter);
+}
+
+Arming mark_awaited(Cq& cq) {
+  Arming seen = cq.arming.load();
+  while (!seen.awaited) {
     Arming marked = seen;
     marked.awaited = 1;
-    if (cq.arming.compare_exchange_weak(seen, marked)) return;
+    if (cq.arming.compare_exchange_weak(seen, marked)) return marked;
   }
+  return seen;
 }
 
 }  // namespace
@@ -71,13 +80,14 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
   Arming seen = cq.arming.load();
   const Arming raised{
       .consumed = producer & kCounterMask, .sequence = seen.sequence, .awaited = 1, .untaken = 1};
-  if (!seen.awaited || seen.untaken || cq.daemon_raises.load() || !event_due(cq, seen, producer) ||
-      !cq.arming.compare_exchange_strong(seen, raised)) {
+  // Without its lease, the worker may be looking at a later CQ with the same number.
+  const bool direct = seen.awaited && !seen.untaken && !cq.daemon_raises.load() &&
+                      event_due(cq, seen, producer) && worker.has_lease();
+  if (direct) cq.raised_ns.store(worker.now_ns(), std::memory_order_relaxed);
+  if (!direct || !cq.arming.compare_exchange_strong(seen, raised))
     return alert(worker, adapter, adapter.alerted_cqs, adapter.number_of(cq));
-  }
   wake_waiters(cq);
-  adapter.raised.add(adapter.number_of(cq));
-  remind_daemon(worker, adapter);
+  note_untaken(worker, adapter, cq);
 }
 
 void wake_waiters(Cq& cq) {
@@ -85,44 +95,50 @@ void wake_waiters(Cq& cq) {
   syscall(SYS_futex, &cq.arming, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-// Unlike the older futex call with a time-out, this one meets a signal just as read() does.
-int await_event(AdapterState& adapter, std::span<const hw::AwaitedCq> cqs) {
-  // A program that polls its channel before it reads comes no further, and so marks nothing.
-  for (const hw::AwaitedCq each : cqs) {
-    const Cq& cq = adapter.cq(each.number);
-    if (cq.daemon_raises.load()) return EAGAIN;
-    if (is_in_channel(cq.arming.load(), each)) return EINPROGRESS;
+bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq) {
+  const Arming seen = cq.arming.load();
+  if (!seen.untaken) return false;
+  if (const u64 raised = cq.raised_ns.load();
+      seen.awaited && worker.now_ns() - raised < kEventPatienceNs) {
+    note_untaken(worker, adapter, cq);
+    return false;
   }
-  for (const hw::AwaitedCq each : cqs) mark_awaited(adapter.cq(each.number));
+  const u32 penalty = std::min(8 * cq.last_penalty.load() + 8, kMostWaitsToSitOut);
+  if (!take_event(cq)) return false;
+  if (seen.awaited) {
+    cq.last_penalty.store(penalty);
+    cq.waits_to_sit_out.store(penalty);
+  }
+  stop_awaiting(worker, adapter, cq);
+  return true;
+}
 
-  const u64 end = monotonic_ns() + kLongestSleepNs;
-  const timespec deadline{static_cast<time_t>(end / 1'000'000'000),
-                          static_cast<long>(end % 1'000'000'000)};
-  const KeptErrno kept;
-  std::array<futex_waitv, hw::kMostAwaitedCqs> words;
-  while (true) {
-    bool is_ready = false;
-    for (size_t index = 0; index < cqs.size(); ++index) {
-      std::atomic<Arming>& word = adapter.cq(cqs[index].number).arming;
-      const Arming arming = word.load();
-      if (is_in_channel(arming, cqs[index])) return EINPROGRESS;
-      if (!arming.awaited) return EAGAIN;
-      is_ready |= arming.untaken;
-      words[index] = {std::bit_cast<u32>(arming), reinterpret_cast<u64>(&word), FUTEX_32};
-    }
-    if (is_ready) return 0;
-    if (syscall(SYS_futex_waitv, words.data(), cqs.size(), 0, &deadline, CLOCK_MONOTONIC) < 0 &&
-        errno != EAGAIN) {
-      return errno == EINTR ? EINTR : EAGAIN;
-    }
+// Valgrind, which has no restartable sequences either, would complain of the sleep's system call.
+hw::EventState look_for_event(Worker& worker, Cq& cq, const std::atomic<u32>& events,
+                              hw::EventSleep* sleep) {
+  auto& alarms = worker.fabric().death_alarms;
+  DeathFlag& alarm = alarms[worker.window() % alarms.size()];
+  if (sleep != nullptr) sleep->failure = alarm.prepare_sleep();
+  if (alarm.raised()) alarm.wake_sleepers();
+  if (alarm.raised() || cq.daemon_raises.load() || !worker.has_fast_path() ||
+      (sleep != nullptr && spend(cq.waits_to_sit_out))) {
+    return hw::EventState::kByEqOnly;
   }
+  const Arming arming = sleep != nullptr ? mark_awaited(cq) : cq.arming.load();
+  if (sleep != nullptr)
+    sleep->event = {std::bit_cast<u32>(arming), reinterpret_cast<u64>(&cq.arming), FUTEX_32};
+  if (arming.untaken) return hw::EventState::kReady;
+  const bool is_unread = !arming.armed && arming.sequence == events.load() % 4;
+  return is_unread ? hw::EventState::kInChannel : hw::EventState::kNone;
 }
 
 bool take_event(Cq& cq) {
   for (Arming seen = cq.arming.load(); seen.untaken;) {
     Arming taken = seen;
     taken.untaken = 0;
-    if (cq.arming.compare_exchange_weak(seen, taken)) return true;
+    if (!cq.arming.compare_exchange_weak(seen, taken)) continue;
+    spend(cq.last_penalty);
+    return true;
   }
   return false;
 }

@@ -6,8 +6,10 @@
 // sender then disarms the CQ itself, marks the event *untaken*, and wakes the program.
 //
 // Invariant: whoever clears `untaken` delivers the event, so it arrives once. That is the program,
-// or else the daemon at its next tick. The mark `awaited` is only advice. It stays between two
-// waits, and the daemon clears it when it finds an event untaken.
+// or else the daemon, which the sender has asked to look at its next tick. The mark `awaited` is
+// only advice, and stays between two waits. If a program does not come for its event, it may be
+// polling the channel. So the daemon clears the mark, and the program must then sit out some waits,
+// the more the oftener that happens.
 #pragma once
 
 #include "model/transport/rings/completion.h"
@@ -26,8 +28,12 @@ void raise_event(Worker& worker, AdapterState& adapter, Cq& cq, u32 producer);
 // The daemon calls this when it has disarmed a CQ that is awaited.
 void wake_waiters(Cq& cq);
 
+// The daemon calls this to take an event that its program has left. Returns whether it has.
+bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq);
+
 // These three serve the functions of hw::UarTrap that have the same names.
-int await_event(AdapterState& adapter, std::span<const hw::AwaitedCq> cqs);
+hw::EventState look_for_event(Worker& worker, Cq& cq, const std::atomic<u32>& events,
+                              hw::EventSleep* sleep);
 bool take_event(Cq& cq);
 void stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq);
 

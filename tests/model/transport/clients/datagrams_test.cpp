@@ -124,6 +124,11 @@ void expect_datagram(const Datagram& sent, u64 index, QpAddress from, const ibv_
   // A BTH, a DETH and an ICRC follow the GRH too.
   const auto grh = from_bytes<ibv_grh>(slot);
   EXPECT_EQ(be16toh(grh.paylen), 24 + (sent.has_immediate ? 4 : 0) + align_up(sent.size, 4));
+  EXPECT_EQ(std::tuple(be32toh(grh.version_tclass_flow), grh.hop_limit),
+            std::tuple(0x60000000U, 1));
+  EXPECT_TRUE(
+      std::ranges::equal(std::span(grh.sgid.raw).first(8), std::span(own_gid.raw).first(8)));
+  EXPECT_NE(grh.sgid.global.interface_id, own_gid.global.interface_id);
   EXPECT_TRUE(std::ranges::equal(grh.dgid.raw, (sent.addressing == kByGid ? own_gid : kGroup).raw));
 }
 
@@ -194,6 +199,37 @@ TEST_F(Datagrams, ArriveAndCountAlikeWhenStaged) {
     while (!stop.stop_requested()) usleep(1000);
   });
   expect_alike_in_both_forms();
+}
+
+// Each service level is a route of its own, and there are more of them than a QP has tallies.
+TEST_F(Datagrams, EveryRouteKeepsItsServiceLevelAndFollowsTheQkey) {
+  constexpr u32 kRun = 50;
+  const Device device;
+  const Endpoint from(device, {.type = IBV_QPT_UD});
+  const Endpoint to(device, {.type = IBV_QPT_UD});
+  for (const Endpoint* end : {&from, &to}) connect(end->qp.get(), {});
+  const auto send = [&](ibv_ah* handle) {
+    post_receive(to.qp.get(), to.part(0, 64));
+    perform(from.qp.get(),
+            {.local = from.part(0, 8), .remote = {.rkey = to.qp->qp_num}, .ah = handle});
+  };
+  const u64 fast_before = fast_messages(*from.qp);
+  ibv_ah_attr attr = address_for(device.context(), device.address_of(*to.qp).lid);
+  Owned<ibv_ah> handle(nullptr, ibv_destroy_ah);
+  for (u8 level = 0; level <= 16; ++level) {
+    attr.sl = level % 16;
+    handle.reset(ibv_create_ah(device.pd(), &attr));
+    for (u32 sent = 0; sent < kRun; ++sent) {
+      send(handle.get());
+      ASSERT_EQ(await_success(to.cq.get()).sl, attr.sl);
+    }
+  }
+  EXPECT_GT(fast_messages(*from.qp) - fast_before, kRun);
+
+  ibv_qp_attr change{.qp_state = IBV_QPS_RTS, .qkey = kQkey + 1};
+  must(ibv_modify_qp(to.qp.get(), &change, IBV_QP_STATE | IBV_QP_QKEY));
+  send(handle.get());
+  EXPECT_FALSE(eventually([&] { return poll(to.cq.get()).has_value(); }, kQuiet));
 }
 
 // One sender on this host, and two QPs that may join its group.

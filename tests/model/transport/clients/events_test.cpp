@@ -1,6 +1,7 @@
 // Completion events that a sender gives to a blocked reader, with no trip through the daemon.
 #include <fcntl.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <future>
@@ -43,18 +44,29 @@ class Sleeper {
     return cq == receives_.get();
   }
 
-  // Leaves the CQs awaited, which a wait that the daemon has ended does not.
+  // For a QP that is connected to itself.
+  void wait_for_a_later_send() const {
+    const std::jthread sender([this] {
+      usleep(500);
+      send();
+    });
+    take_event();
+    take_event();
+  }
+
+  // Leaves the CQs awaited, which they are not if the daemon has found the reader late.
   void warm_up() const {
     const auto is_awaited = [this] {
-      const std::jthread sender([this] {
-        usleep(1000);
-        send();
-      });
-      take_event();
-      take_event();
-      return arming_of(*sends_).awaited && arming_of(*receives_).awaited;
+      wait_for_a_later_send();
+      return state_of(*sends_).arming.load().awaited && state_of(*receives_).arming.load().awaited;
     };
     require(eventually(is_awaited), "awaiting the CQs");
+  }
+
+  // The CQ is on the host that the test runs on.
+  static const model::Cq& state_of(const ibv_cq& cq) {
+    static const auto& adapter = view_of_arena<model::AdapterState>(model::adapter_address(1));
+    return adapter.cqs[cq.handle];
   }
 
   Pages pages_{kPageSize};
@@ -63,12 +75,6 @@ class Sleeper {
   Owned<ibv_cq> receives_;
   Owned<ibv_mr> mr_;
   Owned<ibv_qp> qp_;
-
- private:
-  static model::Arming arming_of(const ibv_cq& cq) {
-    static const auto& adapter = view_of_arena<model::AdapterState>(model::adapter_address(1));
-    return adapter.cqs[cq.handle].arming.load();
-  }
 };
 
 class Events : public testing::Test {
@@ -81,7 +87,7 @@ class Events : public testing::Test {
 
 constexpr u32 kEventRounds = 5000;
 
-// Now and then a side is slow enough for the daemon to step in, or for the other to stop waiting.
+// Now and then a side is slow enough for the daemon to step in.
 void play(Channel& channel, const Device& device, bool serves) {
   const Sleeper end(device);
   channel.connect(device, end.qp());
@@ -90,14 +96,16 @@ void play(Channel& channel, const Device& device, bool serves) {
   u32 completed = 0;
   for (u32 received = 0; received < kEventRounds || completed < kEventRounds;) {
     if (sent == completed && sent < kEventRounds && sent < received + serves) {
-      if (++sent % 250 == 0) usleep(sent % 1000 == 0 ? 15'000 : 2'000);
       end.send();
+      if (++sent % 500 == 0) usleep(3'000);
     } else {
       ++(end.take_event() ? received : completed);
     }
   }
   channel.meet();
   EXPECT_FALSE(is_readable(end.channel()->fd, kQuiet));
+  EXPECT_TRUE(!serves || Sleeper::state_of(*end.receives_).raised_ns != 0)
+      << "no event came straight from the sender";
 }
 
 TEST_F(Events, EachComesOnceInAPingPong) {
@@ -153,29 +161,95 @@ TEST_F(Events, ACqThatCouldNotBeDestroyedIsStillAwaited) {
   own_.warm_up();
 }
 
-// The signal repeats, since the first may come before the read.
-TEST_F(Events, ASignalEndsAWaitUnlessItsHandlerRestarts) {
-  const auto ring_with = [](int flags, suseconds_t period) {
-    struct sigaction action{};
-    action.sa_handler = [](int) {};
-    action.sa_flags = flags;
-    const itimerval timer{{0, period}, {0, period}};
-    require(
-        sigaction(SIGALRM, &action, nullptr) == 0 && setitimer(ITIMER_REAL, &timer, nullptr) == 0,
-        "setting a timer");
-  };
-  ibv_cq* cq = nullptr;
-  void* context = nullptr;
-  ring_with(0, 1000);
-  EXPECT_EQ(ibv_get_cq_event(own_.channel(), &cq, &context), -1);
-  EXPECT_EQ(errno, EINTR);
-  ring_with(SA_RESTART, 1000);
+volatile sig_atomic_t g_alarms = 0;
+
+// The alarm comes again after a tenth of a second, in case the first comes before the read.
+void set_alarm(suseconds_t microseconds, int flags) {
+  struct sigaction action{};
+  action.sa_handler = [](int) { g_alarms = g_alarms + 1; };
+  action.sa_flags = flags;
+  g_alarms = 0;
+  const itimerval timer{{0, 100'000}, {0, microseconds}};
+  require(sigaction(SIGALRM, &action, nullptr) == 0 && setitimer(ITIMER_REAL, &timer, nullptr) == 0,
+          "setting a timer");
+}
+
+TEST_F(Events, ASignalEndsAWaitWheneverItComes) {
+  for (const suseconds_t delay : {1'000, 2'000, 5'000, 10'000, 20'000}) {
+    const auto is_ended_by_the_first = [&] {
+      ibv_cq* cq = nullptr;
+      void* context = nullptr;
+      set_alarm(delay, 0);
+      EXPECT_EQ(ibv_get_cq_event(own_.channel(), &cq, &context), -1);
+      EXPECT_EQ(errno, EINTR);
+      return g_alarms == 1;
+    };
+    EXPECT_TRUE(eventually(is_ended_by_the_first, std::chrono::seconds(1))) << delay;
+  }
+  set_alarm(0, SA_RESTART);
+}
+
+TEST_F(Events, AHandlerThatRestartsLetsTheWaitGoOn) {
+  set_alarm(1'000, SA_RESTART);
   const std::jthread sender([this] {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
     own_.send();
   });
   EXPECT_NE(own_.take_event(), own_.take_event());
-  ring_with(SA_RESTART, 0);
+  set_alarm(0, SA_RESTART);
+}
+
+TEST_F(Events, APendingCancellationComesBeforeAnEvent) {
+  own_.warm_up();
+  const auto wait = [](void* sleeper) -> void* {
+    const auto& own = *static_cast<const Sleeper*>(sleeper);
+    own.send();
+    pthread_cancel(pthread_self());
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    ibv_get_cq_event(own.channel(), &cq, &context);
+    return cq;
+  };
+  pthread_t thread{};
+  void* result = nullptr;
+  must(pthread_create(&thread, nullptr, wait, &own_));
+  must(pthread_join(thread, &result));
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+}
+
+TEST_F(Events, AForkedChildWithAChannelOfItsOwnTakesNone) {
+  own_.warm_up();
+  const pid_t child = fork();
+  if (child == 0) {
+    const Device device;
+    const int fd = ibv_create_comp_channel(device.context())->fd;
+    require(dup2(fd, own_.channel()->fd) >= 0, "dup2");
+    set_alarm(100'000, 0);
+    u64 cookie = 0;
+    _exit(read(own_.channel()->fd, &cookie, sizeof cookie) < 0 && errno == EINTR ? 0 : 1);
+  }
+  usleep(50'000);
+  own_.send();
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  ASSERT_EQ(status, 0);
+  EXPECT_NE(own_.take_event(), own_.take_event());
+}
+
+TEST_F(Events, AProgramThatAlsoPollsSeldomWaitsForTheDaemonsTick) {
+  constexpr int kRounds = 200;
+  own_.warm_up();
+  int late = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    own_.wait_for_a_later_send();
+    late += Sleeper::state_of(*own_.sends_).arming.load().awaited;
+    own_.send();
+    for (int event = 0; event < 2; ++event) {
+      ASSERT_TRUE(is_readable(own_.channel()->fd));
+      own_.take_event();
+    }
+  }
+  EXPECT_LT(late, 10);
 }
 
 TEST_F(Events, AWaitCanBeCancelled) {
