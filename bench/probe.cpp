@@ -26,9 +26,12 @@ namespace {
 
 // Half the median time of `round_trip`, in microseconds.
 template <class RoundTrip>
-double median_one_way(RoundTrip round_trip, int trips_per_sample = 20, size_t count = 2000) {
+double median_one_way(RoundTrip round_trip, int trips_per_sample = 20, size_t count = 2000,
+                      double seconds_between = 0) {
   std::vector<double> samples(count);
   for (double& sample : samples) {
+    for (const auto since = Clock::now(); seconds_since(since) < seconds_between;) {
+    }
     const auto start = Clock::now();
     for (int trip = 0; trip < trips_per_sample; ++trip) round_trip();
     sample = seconds_since(start) * 1e6 / trips_per_sample / 2;
@@ -119,7 +122,8 @@ struct MeetingPlace {
   std::array<std::atomic<QpAddress>, 4> addresses;
 };
 
-// Unlike ib_send_lat -e, this has nothing to do after a send, and so sleeps for each message.
+// The two ends of ib_send_lat -e can answer each other before either has fallen asleep. Here the
+// first waits between trips until the second has.
 double event_ping_pong(bool polls) {
   auto& place = *shared<MeetingPlace>();
   return in_two_processes([&](int side) {
@@ -147,7 +151,7 @@ double event_ping_pong(bool polls) {
       post_receive(end.qp.get(), end.part(8, 8));
       if (side == 1) perform(end.qp.get(), {.local = end.part(0, 8)});
     };
-    return median_one_way(round_trip, 1, 10'000);
+    return median_one_way(round_trip, 1, 10'000, side == 0 ? 10e-6 : 0);
   });
 }
 
