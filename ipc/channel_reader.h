@@ -6,8 +6,12 @@
 
 namespace uhca::ipc {
 
-using Read = ssize_t(int fd, void* buffer, size_t size);
-using ChannelReader = ssize_t(int fd, void* buffer, size_t size, Read* from_daemon);
+// The descriptor has been a channel's, and may be any file's by now.
+struct ChannelCalls {
+  bool (*is_channel)(int fd);  // This takes a system call.
+  ssize_t (*read)(int fd, void* buffer, size_t size);
+};
+using ChannelReader = ssize_t(int fd, void* buffer, size_t size, ChannelCalls calls);
 
 }  // namespace uhca::ipc
 

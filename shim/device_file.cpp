@@ -58,7 +58,7 @@ const DeviceFile* file_with(Operation DeviceFile::* operation, int fd) {
 ssize_t read_any_file(int fd, void* buffer, size_t size) {
   if (const auto* file = file_with(&DeviceFile::read, fd)) return file->read(fd, buffer, size);
   renew_if_changing(fd, kOwnOffset);
-  return read_from_kernel(fd, buffer, size);
+  return read_file_or_channel(fd, buffer, size);
 }
 
 // librdmacm refuses a file that is not a character device.

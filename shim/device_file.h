@@ -41,8 +41,10 @@ bool open_device_file(const char* name, int flags, int& result);
 // Has the device file at `fd` answer an ioctl. False if the call is not a device file's.
 bool answer_device_ioctl(int fd, unsigned long request, void* argument, int& result);
 
-// Reads past the file's own `read`, but with its `read_at_end`.
+// Has the kernel read, and a device file's `read_at_end` take over at its end.
 ssize_t read_from_kernel(int fd, void* buffer, size_t size);
+// Does the same, but lets the provider answer for a completion channel.
+ssize_t read_file_or_channel(int fd, void* buffer, size_t size);
 
 // Sends later calls on `fd` to `file`, until the descriptor is closed. Returns zero or an errno.
 int track(int fd, const DeviceFile* file);

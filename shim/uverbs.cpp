@@ -23,13 +23,7 @@ constexpr DeviceFile kEvents{.read_at_end = read_after_fatal};
 
 constinit std::atomic<ipc::ChannelReader*> g_channel_reader = nullptr;
 
-ssize_t read_completions(int fd, void* buffer, size_t size) {
-  ipc::ChannelReader* reader = g_channel_reader.load();
-  return reader != nullptr ? reader(fd, buffer, size, read_from_kernel)
-                           : read_from_kernel(fd, buffer, size);
-}
-
-constexpr DeviceFile kCompletions{.read = read_completions, .read_at_end = read_after_fatal};
+constexpr DeviceFile kCompletions{.read_at_end = read_after_fatal};
 
 // ibv_create_comp_channel is the one command that does not pass through the provider.
 ssize_t write_uverbs(int fd, const void* buffer, size_t size) {
@@ -67,6 +61,13 @@ ssize_t read_fatal_event(int fd, void* buffer, size_t size) {
 constexpr DeviceFile kAsyncEvents{.read_at_end = read_fatal_event};
 
 }  // namespace
+
+ssize_t read_file_or_channel(int fd, void* buffer, size_t size) {
+  ipc::ChannelReader* reader = may_be_open_on(fd, kCompletions) ? g_channel_reader.load() : nullptr;
+  if (reader == nullptr) return read_from_kernel(fd, buffer, size);
+  return reader(fd, buffer, size,
+                {[](int number) { return is_open_on(number, kCompletions); }, read_from_kernel});
+}
 
 constinit const DeviceFile kUverbsFile{
     .name = "uverbs", .open = open_uverbs, .write = write_uverbs};

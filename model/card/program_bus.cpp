@@ -1,5 +1,7 @@
 #include "model/card/program_bus.h"
 
+#include <sys/rseq.h>
+
 #include <mutex>
 
 #include "base/byte_order.h"
@@ -48,11 +50,15 @@ class EngineUar final : public hw::UarTrap {
 
   hw::EventState look_for_event(CqNumber cq, const std::atomic<u32>& events,
                                 hw::EventSleep* sleep) noexcept override {
-    return model::look_for_event(attachment_.worker(), adapter_.cq(cq), events, sleep);
+    // Valgrind, which has no restartable sequences either, would complain of futex_waitv.
+    if (__rseq_size == 0) return hw::EventState::kByEqOnly;
+    auto& alarms = attachment_.arena().fabric().death_alarms;
+    return model::look_for_event(alarms[attachment_.window() % alarms.size()], adapter_.cq(cq),
+                                 events, sleep);
   }
   bool take_event(CqNumber cq) noexcept override { return model::take_event(adapter_.cq(cq)); }
   void stop_awaiting(CqNumber cq) noexcept override {
-    model::stop_awaiting(attachment_.worker(), adapter_, adapter_.cq(cq));
+    model::stop_awaiting(attachment_.worker_under_lock(), adapter_, adapter_.cq(cq));
   }
 
   u8* watched_page() noexcept override { return adapter_.uar_pages[index_].data(); }

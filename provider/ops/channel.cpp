@@ -61,16 +61,16 @@ class ChannelWaiter {
 
   static hw::UarTrap* trap_of(const ChannelSeat& seat) { return seat.cq_.datapath().uar().trap; }
 
-  static ssize_t read_channel(int fd, void* buffer, size_t size, ipc::Read* from_daemon) {
+  static ssize_t read_channel(int fd, void* buffer, size_t size, ipc::ChannelCalls calls) {
     ChannelWaiter* waiter = static_cast<u32>(fd) < all_.size() ? all_[fd].load() : nullptr;
-    if (waiter == nullptr || !waiter->is_ours()) return from_daemon(fd, buffer, size);
+    if (waiter == nullptr) return calls.read(fd, buffer, size);
     pthread_testcancel();
     ++waiter->readers_;
     const std::unique_ptr<std::atomic<u32>, void (*)(std::atomic<u32>*)> reading(
         &waiter->readers_, [](std::atomic<u32>* readers) { --*readers; });
     ib_uverbs_comp_event_desc event{};
-    const int error = size >= sizeof event ? waiter->await(fd, event) : EAGAIN;
-    if (error == EAGAIN) return from_daemon(fd, buffer, size);
+    const int error = size >= sizeof event ? waiter->await(fd, calls, event) : EAGAIN;
+    if (error == EAGAIN) return calls.read(fd, buffer, size);
     if (error != 0) return errno = error, -1;
     std::memcpy(buffer, &event, sizeof event);
     return sizeof event;
@@ -87,11 +87,14 @@ class ChannelWaiter {
   }
 
   // Returns zero, EINTR, or EAGAIN if the channel is to be read.
-  int await(int fd, ib_uverbs_comp_event_desc& event) {
+  int await(int fd, ipc::ChannelCalls calls, ib_uverbs_comp_event_desc& event) {
     const KeptErrno kept;
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return EAGAIN;
     EventState state = look(nullptr);
+    // A program that polls its channel before it reads leaves here, with no system call.
+    if (state == EventState::kInChannel) return EAGAIN;
+    if (state != EventState::kByEqOnly && !(is_ours() && calls.is_channel(fd))) return EAGAIN;
     bool interrupted = false;
     // With several readers, one could sleep on the channel while an event waits for another.
     if (state == EventState::kNone && readers_ == 1 && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) {

@@ -126,11 +126,12 @@ void expect_whole_depth(ToyDevice& device, Queue queue) {
 
 class Datapath : public testing::TestWithParam<Queue> {};
 
-INSTANTIATE_TEST_SUITE_P(
-    Each, Datapath, testing::Values(Queue::kSend, Queue::kReceive, Queue::kShared),
-    [](const auto& info) {
-      return (std::array{"Send", "Receive", "Srq"})[static_cast<int>(info.param)];
-    });
+INSTANTIATE_TEST_SUITE_P(Each, Datapath,
+                         testing::Values(Queue::kSend, Queue::kReceive, Queue::kShared),
+                         [](const auto& info) {
+                           return (
+                               std::array{"Send", "Receive", "Srq"})[static_cast<int>(info.param)];
+                         });
 
 TEST_P(Datapath, OthersPostAndPollWhileTwoPostersAreSuspendedAtAnySteps) {
   std::array<bool, kPostSteps.size()> reached{};

@@ -113,14 +113,11 @@ bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq) {
   return true;
 }
 
-// Valgrind, which has no restartable sequences either, would complain of the sleep's system call.
-hw::EventState look_for_event(Worker& worker, Cq& cq, const std::atomic<u32>& events,
+hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, const std::atomic<u32>& events,
                               hw::EventSleep* sleep) {
-  auto& alarms = worker.fabric().death_alarms;
-  DeathFlag& alarm = alarms[worker.window() % alarms.size()];
   if (sleep != nullptr) sleep->failure = alarm.prepare_sleep();
   if (alarm.raised()) alarm.wake_sleepers();
-  if (alarm.raised() || cq.daemon_raises.load() || !worker.has_fast_path() ||
+  if (alarm.raised() || cq.daemon_raises.load() ||
       (sleep != nullptr && spend(cq.waits_to_sit_out))) {
     return hw::EventState::kByEqOnly;
   }
