@@ -85,11 +85,8 @@ class SharedMachine final : public Machine, Engine, Privileges, PathObserver {
     fabric_.generation.store(1);
     worker_ = Worker::create(*arena_, TRY(processes_.admit(getpid(), {})), this);
     if (!worker_) return fail(ENOMEM, "cannot start the transport engine");
-    wake_watch_ = TRY(loop_.watch(arena_->wake_fd(), EPOLLIN, [this](u32) {
-      eventfd_t count = 0;
-      eventfd_read(arena_->wake_fd(), &count);
-      serve();
-    }));
+    // Each write is an edge, so the count need never be read.
+    wake_watch_ = TRY(loop_.watch(arena_->wake_fd(), EPOLLIN | EPOLLET, [this](u32) { serve(); }));
     network_.observe(this);
     return {};
   }
