@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import median
 
-from .cases import Case
+from .cases import Case, Measure
 from .rounds import Samples, alternate
 
 
@@ -65,12 +65,17 @@ class Row:
 
 
 def compare(cases: list[Case], rounds: int) -> list[Row]:
-    """Measures the cases, and prints a line for each."""
-    samples = alternate(((case, side) for case in cases for side in (case.ours, case.peer)), rounds)
-    rows = [
-        Row(case, samples[case.ours], samples[case.peer] if case.peer else Samples())
-        for case in cases
-    ]
+    """Measures the cases, and prints a line for each. The rows that have one peer take all their
+    rounds together with it, so that a ratio's two sides meet the machine in the same state."""
+    by_peer: dict[Measure | None, list[Case]] = {}
+    for case in cases:
+        by_peer.setdefault(case.peer, []).append(case)
+    measured: dict[Case, Row] = {}
+    for peer, group in by_peer.items():
+        samples = alternate(((case, side) for case in group for side in (case.ours, peer)), rounds)
+        for case in group:
+            measured[case] = Row(case, samples[case.ours], samples[peer] if peer else Samples())
+    rows = [measured[case] for case in cases]
     for row in rows:
         print(row.line(), flush=True)
     return rows

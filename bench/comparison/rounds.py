@@ -38,8 +38,8 @@ def alternate(plan: Iterable[tuple[Case, Measure | None]], rounds: int) -> dict[
             names.setdefault(measure, case.name)
 
     last = max((each.wanted for each in samples.values()), default=0)
+    print(f"{last} rounds of {'; '.join(dict.fromkeys(names.values()))}", file=sys.stderr)
     for number in range(1, last + 1):
-        print(f"round {number} of {last}", file=sys.stderr)
         for measure, own in samples.items() if number % 2 else reversed(samples.items()):
             if own.error is None and number <= own.wanted:
                 own.take(measure)

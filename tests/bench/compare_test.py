@@ -151,6 +151,13 @@ class Reports(unittest.TestCase):
         )
         self.assertRegex(self.printed.getvalue(), r"broken +FAILED: no such device\nslow .*MISSED")
 
+    def test_a_row_takes_turns_with_its_peer_alone(self):
+        order = []
+        a, b, c, first, second = (lambda name=name: order.append(name) or 1 for name in "abcPQ")
+        rows = [("a", a, first), ("b", b, second), ("c", c, first)]
+        ratios.compare([Case(name, ours, "", peer, True, None) for name, ours, peer in rows], 2)
+        self.assertEqual("".join(order), "aPccPa" + "bQQb")
+
     def test_the_plot_names_each_ratio(self):
         report.plot_ratios(self.made_up_rows(), self.folder / "ratios.svg")
         picture = (self.folder / "ratios.svg").read_text()
