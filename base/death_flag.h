@@ -35,17 +35,19 @@ class DeathFlag {
     if (raised()) return;
     pthread_mutex_unlock(&mutex_);  // This takes it off the thread's robust list.
     std::atomic_ref(mutex_.__data.__lock).store(FUTEX_OWNER_DIED);
-    wake_sleepers();
+    wake_if_raised();
   }
 
   // Returns the futex on which a thread may sleep, unless the flag has been raised by then. The
-  // kernel wakes just one sleeper, so each that finds the flag raised calls wake_sleepers().
+  // kernel wakes just one sleeper, so each calls pass_on() after its sleep.
   futex_waitv prepare_sleep() {
     const std::atomic_ref word(reinterpret_cast<unsigned&>(mutex_.__data.__lock));
     if ((word.load() & FUTEX_WAITERS) == 0) word.fetch_or(FUTEX_WAITERS);
     return {word.load(), reinterpret_cast<__u64>(&mutex_), FUTEX_32};
   }
-  void wake_sleepers() { syscall(SYS_futex, &mutex_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+  static void pass_on(const futex_waitv* slept_on) {
+    reinterpret_cast<DeathFlag*>(slept_on->uaddr)->wake_if_raised();
+  }
 
   bool raised() const {
     return (__atomic_load_n(&mutex_.__data.__lock, __ATOMIC_RELAXED) & FUTEX_OWNER_DIED) != 0;
@@ -53,6 +55,10 @@ class DeathFlag {
 
  private:
   static_assert(offsetof(pthread_mutex_t, __data.__lock) == 0);
+
+  void wake_if_raised() {
+    if (raised()) syscall(SYS_futex, &mutex_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  }
 
   pthread_mutex_t mutex_;
 };

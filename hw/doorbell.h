@@ -3,8 +3,6 @@
 
 #include <linux/futex.h>
 
-#include <atomic>
-
 #include "base/types.h"
 
 namespace uhca::hw {
@@ -30,7 +28,7 @@ enum class EventState : u8 {
 // A thread sleeps on both of these futexes.
 struct EventSleep {
   futex_waitv event;
-  futex_waitv failure;
+  futex_waitv failure;  // It is a DeathFlag's.
 };
 
 // A UAR page whose writes are calls. Values are the bytes of the store, already big-endian.
@@ -46,9 +44,9 @@ class UarTrap {
   virtual void omit_timestamps(CqNumber /*cq*/) noexcept {}
 
   // A thread that would block on a completion channel may wait for the device itself, whose events
-  // for the CQ then skip the EQ until stop_awaiting(). The driver has had `events` of them. With a
+  // for the CQ then skip the EQ until stop_awaiting(). The driver has read `from_eq` others. With a
   // `sleep`, which this fills in, the thread starts to wait in that way.
-  virtual EventState look_for_event(CqNumber /*cq*/, const std::atomic<u32>& /*events*/,
+  virtual EventState look_for_event(CqNumber /*cq*/, u32 /*from_eq*/,
                                     EventSleep* /*sleep*/) noexcept {
     return EventState::kByEqOnly;
   }

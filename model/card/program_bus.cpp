@@ -48,13 +48,13 @@ class EngineUar final : public hw::UarTrap {
 
   void omit_timestamps(CqNumber cq) noexcept override { adapter_.cq(cq).unstamped.store(true); }
 
-  hw::EventState look_for_event(CqNumber cq, const std::atomic<u32>& events,
+  hw::EventState look_for_event(CqNumber number, u32 from_eq,
                                 hw::EventSleep* sleep) noexcept override {
     // Valgrind, which has no restartable sequences either, would complain of futex_waitv.
     if (__rseq_size == 0) return hw::EventState::kByEqOnly;
     auto& alarms = attachment_.arena().fabric().death_alarms;
-    return model::look_for_event(alarms[attachment_.window() % alarms.size()], adapter_.cq(cq),
-                                 events, sleep);
+    return model::look_for_event(alarms[attachment_.window() % alarms.size()], adapter_.cq(number),
+                                 index_, from_eq, sleep);
   }
   bool take_event(CqNumber cq) noexcept override { return model::take_event(adapter_.cq(cq)); }
   void stop_awaiting(CqNumber cq) noexcept override {

@@ -52,7 +52,7 @@ struct Arming {
   u32 armed : 1;
   u32 awaited : 1;  // These two are described in transport/rings/event.h.
   u32 untaken : 1;
-  u32 unused : 2;
+  u32 sent : 2;  // This counts the events that have gone to the EQ.
 };
 
 enum class CqStatus : u8 { kUnusable, kResizing, kReady };  // Overrun is unusable.

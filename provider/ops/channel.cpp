@@ -8,6 +8,7 @@
 
 #include <set>
 
+#include "base/death_flag.h"
 #include "base/kept_errno.h"
 #include "ipc/channel_reader.h"
 
@@ -101,6 +102,8 @@ class ChannelWaiter {
       std::array<futex_waitv, kMostCqs + 1> words;
       state = look(words.data());
       if (const size_t count = seats_.size() + 1; state == EventState::kNone) {
+        const std::unique_ptr<const futex_waitv, void (*)(const futex_waitv*)> failure(
+            &words[count - 1], DeathFlag::pass_on);
         lock.unlock();
         interrupted = sleep_on({words.data(), count});
         lock.lock();
@@ -118,9 +121,9 @@ class ChannelWaiter {
     EventState state = EventState::kNone;
     for (const ChannelSeat* seat : seats_) {
       hw::EventSleep sleep{};
-      state = std::max(state,
-                       trap_of(*seat)->look_for_event(seat->number_, seat->cq_.datapath().events(),
-                                                      words != nullptr ? &sleep : nullptr));
+      const u32 from_eq = seat->cq_.datapath().events() - seat->events_taken_;
+      state = std::max(state, trap_of(*seat)->look_for_event(seat->number_, from_eq,
+                                                             words != nullptr ? &sleep : nullptr));
       if (words == nullptr) continue;
       words[0] = sleep.event;
       *++words = sleep.failure;  // A channel belongs to one daemon, so the last of these serves.

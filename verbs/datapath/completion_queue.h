@@ -92,7 +92,7 @@ class CompletionQueue {
   void set_number(u32 number) { number_ = number; }
   void arm(bool solicited_only);
   void note_event() { ++events_; }  // the device takes an arming only once for each event
-  const std::atomic<u32>& events() const { return events_; }
+  u32 events() const { return events_.load(); }
 
   // The steps of a poll, for ibv_start_poll and its companions.
   bool alone() const { return solitude_.holds(); }

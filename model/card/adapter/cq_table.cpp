@@ -63,6 +63,7 @@ void CqTable::moderate(CqNumber number, CqModeration moderation) {
 void CqTable::destroy(CqNumber number) {
   Cq& cq = core_.state.cq(number);
   cq.status.store(CqStatus::kUnusable);
+  stop_awaiting(core_.worker, core_.state, cq);
   core_.engine.quiesce(cq.users.take());
   stages_.forget(raw(number));
   translations_.release(cq.ring.pages);
@@ -127,6 +128,7 @@ void CqTable::fire(u32 number) {
     fired.sequence = current.sequence;
     fired.awaited = current.awaited;
     fired.untaken = current.untaken;
+    fired.sent = current.sent + 1;
   } while (!cq.arming.compare_exchange_weak(current, fired));
   if (fired.awaited) wake_waiters(cq);
   core_.events.completion(CqNumber{number});

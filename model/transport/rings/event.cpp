@@ -68,6 +68,7 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
                            ahead(current.consumed) <= kCounterMask / 2;
     wanted.awaited = current.awaited;
     wanted.untaken = current.untaken;
+    wanted.sent = current.sent;
     wanted.consumed = announced ? current.consumed : command & kCounterMask;
   } while (!cq.arming.compare_exchange_weak(current, wanted));
 
@@ -78,8 +79,11 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
 
 [[gnu::noinline]] void raise_event(Worker& worker, AdapterState& adapter, Cq& cq, u32 producer) {
   Arming seen = cq.arming.load();
-  const Arming raised{
-      .consumed = producer & kCounterMask, .sequence = seen.sequence, .awaited = 1, .untaken = 1};
+  const Arming raised{.consumed = producer & kCounterMask,
+                      .sequence = seen.sequence,
+                      .awaited = 1,
+                      .untaken = 1,
+                      .sent = seen.sent};
   // Without its lease, the worker may be looking at a later CQ with the same number.
   const bool direct = seen.awaited && !seen.untaken && !cq.daemon_raises.load() &&
                       event_due(cq, seen, producer) && worker.has_lease();
@@ -96,37 +100,41 @@ void wake_waiters(Cq& cq) {
 }
 
 bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq) {
-  const Arming seen = cq.arming.load();
-  if (!seen.untaken) return false;
-  if (const u64 raised = cq.raised_ns.load();
-      seen.awaited && worker.now_ns() - raised < kEventPatienceNs) {
-    note_untaken(worker, adapter, cq);
-    return false;
-  }
+  Arming seen = cq.arming.load();
+  Arming sent{};
+  do {
+    if (!seen.untaken) return false;
+    if (const u64 raised = cq.raised_ns.load();
+        seen.awaited && worker.now_ns() - raised < kEventPatienceNs) {
+      note_untaken(worker, adapter, cq);
+      return false;
+    }
+    sent = seen;
+    sent.awaited = sent.untaken = 0;
+    ++sent.sent;
+  } while (!cq.arming.compare_exchange_weak(seen, sent));
+  if (!seen.awaited) return true;
   const u32 penalty = std::min(8 * cq.last_penalty.load() + 8, kMostWaitsToSitOut);
-  if (!take_event(cq)) return false;
-  if (seen.awaited) {
-    cq.last_penalty.store(penalty);
-    cq.waits_to_sit_out.store(penalty);
-  }
-  stop_awaiting(worker, adapter, cq);
+  cq.last_penalty.store(penalty);
+  cq.waits_to_sit_out.store(penalty);
+  wake_waiters(cq);
   return true;
 }
 
-hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, const std::atomic<u32>& events,
+// The daemon may have destroyed the CQ behind its program's back, and given its number to another.
+hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, u32 uar, u32 from_eq,
                               hw::EventSleep* sleep) {
   if (sleep != nullptr) sleep->failure = alarm.prepare_sleep();
-  if (alarm.raised()) alarm.wake_sleepers();
-  if (alarm.raised() || cq.daemon_raises.load() ||
+  if (alarm.raised() || cq.config.uar != uar || cq.daemon_raises.load() ||
       (sleep != nullptr && spend(cq.waits_to_sit_out))) {
     return hw::EventState::kByEqOnly;
   }
   const Arming arming = sleep != nullptr ? mark_awaited(cq) : cq.arming.load();
+  if (cq.status.load() == CqStatus::kUnusable) return hw::EventState::kByEqOnly;
   if (sleep != nullptr)
     sleep->event = {std::bit_cast<u32>(arming), reinterpret_cast<u64>(&cq.arming), FUTEX_32};
-  if (arming.untaken) return hw::EventState::kReady;
-  const bool is_unread = !arming.armed && arming.sequence == events.load() % 4;
-  return is_unread ? hw::EventState::kInChannel : hw::EventState::kNone;
+  if (arming.sent != from_eq % 4) return hw::EventState::kInChannel;
+  return arming.untaken ? hw::EventState::kReady : hw::EventState::kNone;
 }
 
 bool take_event(Cq& cq) {

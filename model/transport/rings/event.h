@@ -32,7 +32,7 @@ void wake_waiters(Cq& cq);
 bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq);
 
 // These three serve the functions of hw::UarTrap that have the same names.
-hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, const std::atomic<u32>& events,
+hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, u32 uar, u32 from_eq,
                               hw::EventSleep* sleep);
 bool take_event(Cq& cq);
 void stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq);

@@ -12,14 +12,14 @@ namespace uhca::test {
 
 // The process must have opened a device.
 template <class State>
-const State& view_of_arena(model::ArenaAddress address) {
+State& view_of_arena(model::ArenaAddress address) {
   for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
     std::error_code closed;
     if (!read_symlink(fd, closed).string().starts_with("/memfd:uhca-fabric")) continue;
-    void* state = mmap(nullptr, sizeof(State), PROT_READ, MAP_SHARED,
+    void* state = mmap(nullptr, sizeof(State), PROT_READ | PROT_WRITE, MAP_SHARED,
                        std::stoi(fd.path().filename()), raw(address));
     require(state != MAP_FAILED, "mapping the arena");
-    return *static_cast<const State*>(state);
+    return *static_cast<State*>(state);
   }
   throw std::runtime_error("the arena is not open");
 }

@@ -57,6 +57,7 @@ class Sleeper {
   // Leaves the CQs awaited, which they are not if the daemon has found the reader late.
   void warm_up() const {
     const auto is_awaited = [this] {
+      for (const ibv_cq* cq : {sends_.get(), receives_.get()}) state_of(*cq).waits_to_sit_out = 0;
       wait_for_a_later_send();
       return state_of(*sends_).arming.load().awaited && state_of(*receives_).arming.load().awaited;
     };
@@ -64,8 +65,8 @@ class Sleeper {
   }
 
   // The CQ is on the host that the test runs on.
-  static const model::Cq& state_of(const ibv_cq& cq) {
-    static const auto& adapter = view_of_arena<model::AdapterState>(model::adapter_address(1));
+  static model::Cq& state_of(const ibv_cq& cq) {
+    static auto& adapter = view_of_arena<model::AdapterState>(model::adapter_address(1));
     return adapter.cqs[cq.handle];
   }
 
@@ -120,6 +121,21 @@ TEST_F(Events, OneThatIsNotTakenMakesTheChannelReadable) {
   ASSERT_TRUE(is_readable(own_.channel()->fd));
   EXPECT_NE(own_.take_event(), own_.take_event());
   EXPECT_FALSE(is_readable(own_.channel()->fd, kQuiet));
+}
+
+// Two threads that arm one CQ can leave it so, when the doorbell of the first comes late.
+TEST_F(Events, OneInTheChannelIsReadThoughItsCqLooksArmed) {
+  own_.send();
+  ASSERT_TRUE(is_readable(own_.channel()->fd));
+  usleep(20'000);
+  for (const ibv_cq* cq : {own_.sends_.get(), own_.receives_.get()}) {
+    model::Arming arming = Sleeper::state_of(*cq).arming.load();
+    arming.armed = 1;
+    Sleeper::state_of(*cq).arming.store(arming);
+  }
+  alarm(10);
+  EXPECT_NE(own_.take_event(), own_.take_event());
+  alarm(0);
 }
 
 TEST_F(Events, AChannelThatStopsBlockingLosesNone) {
