@@ -11,6 +11,7 @@ namespace {
 // A program that has been woken comes for its event in far less time than this.
 constexpr u64 kEventPatienceNs = 100'000;
 constexpr u32 kMostWaitsToSitOut = 4096;
+constexpr u32 kWaitsAfterDaemonsEvent = 64;
 
 // Counts down, and returns whether the count was above zero.
 bool spend(std::atomic<u32>& count) {
@@ -84,8 +85,13 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
                       .awaited = 1,
                       .untaken = 1,
                       .sent = seen.sent};
+  // The daemon first finishes what it is doing, so that a send's completion comes before the answer
+  // of the peer that it wakes. A program whose events come from there does best to read its
+  // channel.
+  const bool in_daemon = worker.privileges() != nullptr;
+  if (in_daemon && seen.awaited) cq.waits_to_sit_out.store(kWaitsAfterDaemonsEvent);
   // Without its lease, the worker may be looking at a later CQ with the same number.
-  const bool direct = seen.awaited && !seen.untaken && !cq.daemon_raises.load() &&
+  const bool direct = !in_daemon && seen.awaited && !seen.untaken && !cq.daemon_raises.load() &&
                       event_due(cq, seen, producer) && worker.has_lease();
   if (direct) cq.raised_ns.store(worker.now_ns(), std::memory_order_relaxed);
   if (!direct || !cq.arming.compare_exchange_strong(seen, raised))

@@ -33,6 +33,9 @@ class Pairs(Strictly, pairs_test.Pairs):
         self.ignored = FOR_UCX
         super().test_ucx()
 
+    def test_a_send_completes_before_the_peer_answers_it(self):
+        self.check(["ib_send_lat -n 2000 -e"], r"(?m)^ 2 +2000 ")
+
     def test_the_finding_that_the_manual_explains(self):
         put = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest -t ucp_put_bw -s 100000 -n 200 -w 2"
         server, client = self.up().serve("host1", put)
