@@ -215,24 +215,6 @@ TEST_F(Events, AHandlerThatRestartsLetsTheWaitGoOn) {
   set_alarm(0, SA_RESTART);
 }
 
-TEST_F(Events, APendingCancellationComesBeforeAnEvent) {
-  own_.warm_up();
-  const auto wait = [](void* sleeper) -> void* {
-    const auto& own = *static_cast<const Sleeper*>(sleeper);
-    own.send();
-    pthread_cancel(pthread_self());
-    ibv_cq* cq = nullptr;
-    void* context = nullptr;
-    ibv_get_cq_event(own.channel(), &cq, &context);
-    return cq;
-  };
-  pthread_t thread{};
-  void* result = nullptr;
-  must(pthread_create(&thread, nullptr, wait, &own_));
-  must(pthread_join(thread, &result));
-  EXPECT_EQ(result, PTHREAD_CANCELED);
-}
-
 TEST_F(Events, AForkedChildWithAChannelOfItsOwnTakesNone) {
   own_.warm_up();
   const pid_t child = fork();
@@ -268,6 +250,28 @@ TEST_F(Events, AProgramThatAlsoPollsSeldomWaitsForTheDaemonsTick) {
   EXPECT_LT(late, 10);
 }
 
+// AddressSanitizer leaves the frames that a cancellation unwinds marked, and then reports its own
+// runtime's use of that stack. So only the other builds have these two.
+#ifndef __SANITIZE_ADDRESS__
+
+TEST_F(Events, APendingCancellationComesBeforeAnEvent) {
+  own_.warm_up();
+  const auto wait = [](void* sleeper) -> void* {
+    const auto& own = *static_cast<const Sleeper*>(sleeper);
+    own.send();
+    pthread_cancel(pthread_self());
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    ibv_get_cq_event(own.channel(), &cq, &context);
+    return cq;
+  };
+  pthread_t thread{};
+  void* result = nullptr;
+  must(pthread_create(&thread, nullptr, wait, &own_));
+  must(pthread_join(thread, &result));
+  EXPECT_EQ(result, PTHREAD_CANCELED);
+}
+
 TEST_F(Events, AWaitCanBeCancelled) {
   pthread_t thread{};
   const auto wait = [](void* sleeper) -> void* {
@@ -282,6 +286,8 @@ TEST_F(Events, AWaitCanBeCancelled) {
   EXPECT_EQ(result, PTHREAD_CANCELED);
   own_.warm_up();
 }
+
+#endif
 
 TEST_F(Events, TwoReadersShareThem) {
   for (int round = 0; round < 50; ++round) {
