@@ -214,8 +214,10 @@ class PlainMessage {
 
   // Copies a datagram's GRH, if it has one, and the payload after it.
   UHCA_INLINE Step copy_message(u8* to) const {
-    if (header_bytes() != 0)
-      STEP(worker_.copy_short(to, connection_.destination.header.data(), kHeaderRoom));
+    if constexpr (kDatagram) {
+      if (header_bytes() != 0)
+        STEP(worker_.copy_short(to, connection_.destination.header.data(), kHeaderRoom));
+    }
     return copy(to + header_bytes(), data_);
   }
 
