@@ -4,6 +4,7 @@
 #include <rdma/rdma_user_cm.h>
 #include <sys/socket.h>
 
+#include "base/private_fd.h"
 #include "ipc/management_messages.h"
 #include "shim/device_file.h"
 
@@ -30,6 +31,21 @@ int await_event(int fd) {
   return result > 0 ? 0 : result == 0 ? ECONNRESET : errno;
 }
 
+// Another thread may take the event first, or destroy its id and close the channel. Linux then goes
+// on waiting, since the call holds the file open.
+int get_event(int fd, const ipc::Outgoing& request, ipc::Incoming& reply) {
+  const FileIdentity channel(fd);
+  const bool blocks = (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
+  for (;;) {
+    int error = await_event(fd);
+    const bool woken = error == 0;
+    if (woken) error = channel.is_at(fd) ? call_daemon(fd, request, reply) : EBADF;
+    if (error == 0 || error == EINTR) return error;
+    if (blocks && !channel.is_at(fd)) return pause(), EINTR;
+    if (!woken || error != EAGAIN) return error;
+  }
+}
+
 int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
   const ConstBytes body = message.subspan(sizeof header);
   std::array descriptors{fd, -1};
@@ -46,11 +62,7 @@ int run_command(int fd, const rdma_ucm_cmd_hdr& header, ConstBytes message) {
 
   const bool waits = header.cmd == RDMA_USER_CM_CMD_GET_EVENT;
   ipc::Incoming reply;
-  int error = 0;
-  do {  // another thread may take the event first
-    if (const int interrupted = waits ? await_event(fd) : 0) return interrupted;
-    error = call_daemon(fd, request, reply);
-  } while (waits && error == EAGAIN);
+  const int error = waits ? get_event(fd, request, reply) : call_daemon(fd, request, reply);
 
   // A daemon that has gone holds nothing, and has no events to be acknowledged.
   const bool releases =

@@ -6,10 +6,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <optional>
 #include <set>
 
+#include "base/at_scope_end.h"
 #include "base/death_flag.h"
 #include "base/kept_errno.h"
+#include "base/no_cancellation.h"
+#include "base/private_fd.h"
 #include "ipc/channel_reader.h"
 
 #pragma weak uhca_shim_offer_channel_reader
@@ -49,9 +53,15 @@ class ChannelWaiter {
 
   explicit ChannelWaiter(const ibv_comp_channel& channel) : channel_(&channel) {}
 
+  // This wakes a sleeper, which then reads the channel. The program may have closed the descriptor
+  // by then, which under Linux would not disturb a read. So the sleeper gets a copy.
   void seat(ChannelSeat& seat, bool present) {
     if (!is_ours()) return;
     const std::lock_guard lock(mutex_);
+    if (sleepers_fd_ >= 0 && !sleepers_copy_) {
+      if (Fd copy(fcntl(sleepers_fd_, F_DUPFD_CLOEXEC, kFirstPrivateFd)); copy)
+        sleepers_copy_.emplace(std::move(copy));
+    }
     stop_awaiting();
     present ? (void)seats_.insert(&seat) : (void)seats_.erase(&seat);
   }
@@ -67,11 +77,17 @@ class ChannelWaiter {
     if (waiter == nullptr) return calls.read(fd, buffer, size);
     pthread_testcancel();
     ++waiter->readers_;
-    const std::unique_ptr<std::atomic<u32>, void (*)(std::atomic<u32>*)> reading(
-        &waiter->readers_, [](std::atomic<u32>* readers) { --*readers; });
+    std::optional<CheckedFd> copy;
+    const AtScopeEnd leave([&] {
+      --waiter->readers_;
+      if (!copy) return;
+      const NoCancellation guard;
+      const KeptErrno kept;
+      copy.reset();
+    });
     ib_uverbs_comp_event_desc event{};
-    const int error = size >= sizeof event ? waiter->await(fd, calls, event) : EAGAIN;
-    if (error == EAGAIN) return calls.read(fd, buffer, size);
+    const int error = size >= sizeof event ? waiter->await(fd, calls, event, copy) : EAGAIN;
+    if (error == EAGAIN) return calls.read(copy ? copy->get() : fd, buffer, size);
     if (error != 0) return errno = error, -1;
     std::memcpy(buffer, &event, sizeof event);
     return sizeof event;
@@ -87,8 +103,9 @@ class ChannelWaiter {
     return channel_ == &channel;
   }
 
-  // Returns zero, EINTR, or EAGAIN if the channel is to be read.
-  int await(int fd, ipc::ChannelCalls calls, ib_uverbs_comp_event_desc& event) {
+  // Returns zero, EINTR, or EAGAIN if the channel is to be read: through `copy`, if that gets one.
+  int await(int fd, ipc::ChannelCalls calls, ib_uverbs_comp_event_desc& event,
+            std::optional<CheckedFd>& copy) {
     const KeptErrno kept;
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) return EAGAIN;
@@ -102,17 +119,25 @@ class ChannelWaiter {
       std::array<futex_waitv, kMostCqs + 1> words;
       state = look(words.data());
       if (const size_t count = seats_.size() + 1; state == EventState::kNone) {
-        const std::unique_ptr<const futex_waitv, void (*)(const futex_waitv*)> failure(
-            &words[count - 1], DeathFlag::pass_on);
-        lock.unlock();
-        interrupted = sleep_on({words.data(), count});
-        lock.lock();
-        state = look(nullptr);
+        interrupted = sleep_unlocked(fd, {words.data(), count}, copy);
+        state = copy ? EventState::kInChannel : look(nullptr);
       }
     }
     if (state == EventState::kReady && take(event)) return 0;
     if (state != EventState::kInChannel) stop_awaiting();
     return interrupted ? EINTR : EAGAIN;
+  }
+
+  bool sleep_unlocked(int fd, std::span<futex_waitv> words, std::optional<CheckedFd>& copy) {
+    sleepers_fd_ = fd;
+    mutex_.unlock();
+    const AtScopeEnd wake([&] {
+      DeathFlag::pass_on(&words.back());
+      mutex_.lock();
+      sleepers_fd_ = -1;
+      copy.swap(sleepers_copy_);
+    });
+    return sleep_on(words);
   }
 
   // With `words`, which gets a futex for each CQ and one more, this starts to await them.
@@ -153,6 +178,8 @@ class ChannelWaiter {
   std::mutex mutex_;
   const ibv_comp_channel* channel_;
   std::set<ChannelSeat*> seats_;
+  int sleepers_fd_ = -1;
+  std::optional<CheckedFd> sleepers_copy_;
 };
 
 ChannelSeat::ChannelSeat(const ibv_comp_channel& channel, verbs::Cq& cq, const void* cookie)

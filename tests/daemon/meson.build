@@ -33,6 +33,7 @@ test('rdma_cm', uhca,
 # These use nothing but stock libraries and the kernel's files, so the guest runs them on Linux too.
 portable_test = executable('portable_test',
   files(
+    'portable/closing_test.cpp',
     'portable/duplicates_test.cpp',
     'portable/held_files_test.cpp',
     'portable/kindnesses_test.cpp',
