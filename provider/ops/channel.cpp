@@ -23,9 +23,9 @@ namespace {
 
 using hw::EventState;
 
-// Returns whether a signal has ended the sleep. With no time-out, which could hide a signal that
-// came with it, this meets signals and cancellation just as read() does. It has no destructor to
-// run, so a cancellation can unwind it from any instruction.
+// Returns whether a signal has ended the sleep. A wake-up or a time-out hides a signal that comes
+// with it, so there is no time-out. This has no destructor to run, so a cancellation can unwind it
+// from any instruction.
 [[gnu::noinline]] bool sleep_on(std::span<futex_waitv> words) {
   int type = 0;
   // NOLINTNEXTLINE(concurrency-thread-canceltype-asynchronous): libc's read() does the same.
@@ -53,17 +53,24 @@ class ChannelWaiter {
 
   explicit ChannelWaiter(const ibv_comp_channel& channel) : channel_(&channel) {}
 
-  // This wakes a sleeper, which then reads the channel. The program may have closed the descriptor
-  // by then, which under Linux would not disturb a read. So the sleeper gets a copy.
-  void seat(ChannelSeat& seat, bool present) {
+  void add(ChannelSeat& seat) {
     if (!is_ours()) return;
     const std::lock_guard lock(mutex_);
-    if (sleepers_fd_ >= 0 && !sleepers_copy_) {
-      if (Fd copy(fcntl(sleepers_fd_, F_DUPFD_CLOEXEC, kFirstPrivateFd)); copy)
-        sleepers_copy_.emplace(std::move(copy));
-    }
     stop_awaiting();
-    present ? (void)seats_.insert(&seat) : (void)seats_.erase(&seat);
+    seats_.insert(&seat);
+  }
+
+  // This wakes no sleeper, since that could hide a signal which the program has just sent to it.
+  // The program may close the channel next, which under Linux would not disturb a read. So the
+  // sleeper gets a copy of the descriptor.
+  void remove(ChannelSeat& seat) {
+    if (!is_ours()) return has_dangling_seats_.store(true);
+    const std::lock_guard lock(mutex_);
+    if (seats_.erase(&seat) == 0) return;
+    trap_of(seat)->stop_awaiting(seat.number_);
+    if (sleepers_fd_ < 0 || sleepers_copy_) return;
+    if (Fd copy(fcntl(sleepers_fd_, F_DUPFD_CLOEXEC, kFirstPrivateFd)); copy)
+      sleepers_copy_.emplace(std::move(copy));
   }
 
  private:
@@ -108,19 +115,21 @@ class ChannelWaiter {
             std::optional<CheckedFd>& copy) {
     const KeptErrno kept;
     std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return EAGAIN;
+    if (!lock || seats_.empty() || has_dangling_seats_) return EAGAIN;
     EventState state = look(nullptr);
     // A program that polls its channel before it reads leaves here, with no system call.
     if (state == EventState::kInChannel) return EAGAIN;
-    if (state != EventState::kByEqOnly && !(is_ours() && calls.is_channel(fd))) return EAGAIN;
+    if (!is_ours() || (state != EventState::kByEqOnly && !calls.is_channel(fd))) return EAGAIN;
     bool interrupted = false;
     // With several readers, one could sleep on the channel while an event waits for another.
     if (state == EventState::kNone && readers_ == 1 && (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) {
-      std::array<futex_waitv, kMostCqs + 1> words;
-      state = look(words.data());
-      if (const size_t count = seats_.size() + 1; state == EventState::kNone) {
-        interrupted = sleep_unlocked(fd, {words.data(), count}, copy);
-        state = copy ? EventState::kInChannel : look(nullptr);
+      std::array<futex_waitv, kMostCqs + 2> words;
+      words[0] = {recalls_.load(), reinterpret_cast<u64>(&recalls_), FUTEX_32 | FUTEX_PRIVATE_FLAG};
+      state = look(&words[1]);
+      if (state == EventState::kNone) {
+        interrupted = sleep_unlocked(fd, {words.data(), seats_.size() + 2}, copy);
+        // After a CQ has left, those that are here may be a later channel's.
+        state = copy ? EventState::kByEqOnly : look(nullptr);
       }
     }
     if (state == EventState::kReady && take(event)) return 0;
@@ -156,8 +165,11 @@ class ChannelWaiter {
     return state;
   }
 
+  // The CQs take turns, so that a busy one does not starve the others.
   bool take(ib_uverbs_comp_event_desc& event) {
-    for (ChannelSeat* seat : seats_) {
+    for (size_t tried = 0; tried < seats_.size(); ++tried) {
+      const auto next = seats_.upper_bound(last_tried_);
+      ChannelSeat* seat = last_tried_ = next != seats_.end() ? *next : *seats_.begin();
       if (!trap_of(*seat)->take_event(seat->number_)) continue;
       ++seat->events_taken_;
       event.cq_handle = reinterpret_cast<u64>(seat->cookie_);
@@ -166,9 +178,13 @@ class ChannelWaiter {
     return false;
   }
 
+  // The events then come through the channel, so a sleeper must go and read that.
   void stop_awaiting() {
     if (seats_.size() > kMostCqs) return;  // None is awaited.
     for (const ChannelSeat* seat : seats_) trap_of(*seat)->stop_awaiting(seat->number_);
+    if (sleepers_fd_ < 0) return;
+    ++recalls_;
+    syscall(SYS_futex, &recalls_, FUTEX_WAKE_PRIVATE, 1, nullptr, nullptr, 0);
   }
 
   static inline constinit std::array<std::atomic<ChannelWaiter*>, kDescriptors> all_{};
@@ -178,7 +194,10 @@ class ChannelWaiter {
   std::mutex mutex_;
   const ibv_comp_channel* channel_;
   std::set<ChannelSeat*> seats_;
-  int sleepers_fd_ = -1;
+  std::atomic<bool> has_dangling_seats_ = false;  // A forked child has destroyed a CQ.
+  ChannelSeat* last_tried_ = nullptr;
+  std::atomic<u32> recalls_ = 0;  // A sleeper waits on this futex too.
+  int sleepers_fd_ = -1;          // It is -1 while no thread sleeps.
   std::optional<CheckedFd> sleepers_copy_;
 };
 
@@ -191,11 +210,11 @@ ChannelSeat::ChannelSeat(const ibv_comp_channel& channel, verbs::Cq& cq, const v
 }
 
 void ChannelSeat::join() {
-  if (waiter_ != nullptr) waiter_->seat(*this, true);
+  if (waiter_ != nullptr) waiter_->add(*this);
 }
 
 void ChannelSeat::leave() {
-  if (waiter_ != nullptr) waiter_->seat(*this, false);
+  if (waiter_ != nullptr) waiter_->remove(*this);
 }
 
 }  // namespace uhca::provider

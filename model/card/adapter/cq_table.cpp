@@ -63,7 +63,7 @@ void CqTable::moderate(CqNumber number, CqModeration moderation) {
 void CqTable::destroy(CqNumber number) {
   Cq& cq = core_.state.cq(number);
   cq.status.store(CqStatus::kUnusable);
-  stop_awaiting(core_.worker, core_.state, cq);
+  if (stop_awaiting(core_.worker, core_.state, cq)) wake_waiters(cq);
   core_.engine.quiesce(cq.users.take());
   stages_.forget(raw(number));
   translations_.release(cq.ring.pages);

@@ -85,8 +85,8 @@ bool event_due(const Cq& cq, Arming arming, u32 producer) {
                       .awaited = 1,
                       .untaken = 1,
                       .sent = seen.sent};
-  // The daemon first finishes what it is doing, so that a send's completion comes before the answer
-  // of the peer that it wakes. A program whose events come from there does best to read its
+  // The daemon raises no event directly, since the woken peer could answer before the sender had
+  // its CQE. More events will probably come from the daemon, so the program's next waits read the
   // channel.
   const bool in_daemon = worker.privileges() != nullptr;
   if (in_daemon && seen.awaited) cq.waits_to_sit_out.store(kWaitsAfterDaemonsEvent);
@@ -154,14 +154,15 @@ bool take_event(Cq& cq) {
   return false;
 }
 
-void stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq) {
+bool stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq) {
   for (Arming seen = cq.arming.load(); seen.awaited;) {
     Arming unmarked = seen;
     unmarked.awaited = 0;
     if (!cq.arming.compare_exchange_weak(seen, unmarked)) continue;
     if (seen.untaken) alert(worker, adapter, adapter.alerted_cqs, adapter.number_of(cq));
-    return wake_waiters(cq);
+    return true;
   }
+  return false;
 }
 
 }  // namespace uhca::model

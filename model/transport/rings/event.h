@@ -25,7 +25,7 @@ void arm_cq(Worker& worker, AdapterState& adapter, u32 uar, u64 stored);
 // Sends the event of a CQ that has had `producer` CQEs, if one is due.
 void raise_event(Worker& worker, AdapterState& adapter, Cq& cq, u32 producer);
 
-// The daemon calls this when it has disarmed a CQ that is awaited.
+// The daemon calls this when it has disarmed or destroyed a CQ that is awaited.
 void wake_waiters(Cq& cq);
 
 // The daemon calls this to take an event that its program has left. Returns whether it has.
@@ -35,6 +35,7 @@ bool take_neglected_event(Worker& worker, AdapterState& adapter, Cq& cq);
 hw::EventState look_for_event(DeathFlag& alarm, Cq& cq, u32 uar, u32 from_eq,
                               hw::EventSleep* sleep);
 bool take_event(Cq& cq);
-void stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq);
+// This wakes nobody. It returns whether the CQ was awaited.
+bool stop_awaiting(Worker& worker, AdapterState& adapter, Cq& cq);
 
 }  // namespace uhca::model

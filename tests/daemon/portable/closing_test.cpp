@@ -1,5 +1,6 @@
 // A call that waits on a file is not disturbed when another thread closes the descriptor. Programs
 // such as rping end in this way, and take any error from the call as fatal.
+#include <fcntl.h>
 #include <sched.h>
 
 #include <csignal>
@@ -50,12 +51,16 @@ class Waiter {
     return error_.wait_for(time) == std::future_status::ready;
   }
 
-  // Interrupts the call if it still waits, and returns its errno.
-  int finish() {
+  void interrupt() const {
     struct sigaction action{};
     action.sa_handler = [](int) {};
     sigaction(SIGUSR1, &action, nullptr);
-    while (!returns_within(1ms)) tgkill(getpid(), thread_, SIGUSR1);
+    tgkill(getpid(), thread_, SIGUSR1);
+  }
+
+  // Interrupts the call if it still waits, and returns its errno.
+  int finish() {
+    while (!returns_within(1ms)) interrupt();
     return error_.get();
   }
 
@@ -91,26 +96,58 @@ TEST_F(Closing, AWaitForACmEventOutlastsTheEventAndTheChannel) {
   }
 }
 
-TEST_F(Closing, AWaitForACompletionEventOutlastsTheCqAndTheChannel) {
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices(ibv_get_device_list(nullptr),
-                                                                     ibv_free_device_list);
-  for (int round = 0; round < 10; ++round) {
-    ibv_context* context = ibv_open_device(*devices);
-    ibv_comp_channel* channel = ibv_create_comp_channel(context);
-    ibv_cq* cq = ibv_create_cq(context, 1, nullptr, channel, 0);
-    Waiter waiter([channel] {
-      ibv_cq* of_event = nullptr;
-      void* cq_context = nullptr;
-      return ibv_get_cq_event(channel, &of_event, &cq_context);
-    });
-    waiter.hold_back();
+class ClosingACq : public testing::TestWithParam<int> {
+ protected:
+  ~ClosingACq() override {
+    ibv_close_device(context);
+    ibv_free_device_list(devices);
+  }
+
+  void destroy_cq_and_channel() {
     EXPECT_EQ(ibv_destroy_cq(cq), 0);
     EXPECT_EQ(ibv_destroy_comp_channel(channel), 0);
-    EXPECT_FALSE(waiter.returns_within(20ms));
-    EXPECT_EQ(waiter.finish(), EINTR);
-    EXPECT_EQ(ibv_close_device(context), 0);
   }
+
+  ibv_device** devices = ibv_get_device_list(nullptr);
+  ibv_context* context = ibv_open_device(*devices);
+  ibv_comp_channel* channel = ibv_create_comp_channel(context);
+  ibv_cq* cq = ibv_create_cq(context, 1, nullptr, channel, 0);
+  Waiter waiter{[this] {
+    ibv_cq* of_event = nullptr;
+    void* cq_context = nullptr;
+    return ibv_get_cq_event(channel, &of_event, &cq_context);
+  }};
+};
+
+TEST_P(ClosingACq, AWaitOutlastsItAndTheChannel) {
+  waiter.hold_back();
+  destroy_cq_and_channel();
+  EXPECT_FALSE(waiter.returns_within(20ms));
+  EXPECT_EQ(waiter.finish(), EINTR);
 }
+
+TEST_P(ClosingACq, AWaitLeavesALaterChannelAlone) {
+  const int fd = channel->fd;
+  destroy_cq_and_channel();
+  channel = ibv_create_comp_channel(context);
+  EXPECT_EQ(channel->fd, fd);
+  EXPECT_EQ(fcntl(fd, F_SETFL, O_NONBLOCK), 0);  // A read of this one would return.
+  cq = ibv_create_cq(context, 1, nullptr, channel, 0);
+  EXPECT_FALSE(waiter.returns_within(20ms));
+  EXPECT_EQ(waiter.finish(), EINTR);
+  destroy_cq_and_channel();
+}
+
+TEST_P(ClosingACq, ASignalJustBeforeEndsTheWait) {
+  waiter.hold_back();
+  waiter.interrupt();
+  destroy_cq_and_channel();
+  EXPECT_TRUE(waiter.returns_within(kPortPatience));
+  EXPECT_EQ(waiter.finish(), EINTR);
+}
+
+// These are races, so each is tried several times.
+INSTANTIATE_TEST_SUITE_P(, ClosingACq, testing::Range(0, 5));
 
 }  // namespace
 }  // namespace uhca::test

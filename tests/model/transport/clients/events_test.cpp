@@ -234,6 +234,60 @@ TEST_F(Events, AForkedChildWithAChannelOfItsOwnTakesNone) {
   EXPECT_NE(own_.take_event(), own_.take_event());
 }
 
+TEST_F(Events, AForkedChildMayDestroyTheCqsAndReuseTheDescriptor) {
+  own_.warm_up();
+  const pid_t child = fork();
+  if (child == 0) {
+    const int fd = own_.channel()->fd;
+    own_.qp_.reset();
+    for (ibv_cq* cq : {own_.sends_.get(), own_.receives_.get()}) must(ibv_destroy_cq(cq));
+    must(ibv_destroy_comp_channel(own_.channel()));
+    u64 zeros = 1;
+    _exit(dup2(open("/dev/zero", O_RDONLY), fd) != fd || read(fd, &zeros, 8) != 8 || zeros != 0);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(Events, OfOtherCqsStillComeAfterOneIsAddedOrDestroyed) {
+  for (const bool is_added : {true, false}) {
+    const auto make = [this] {
+      return ibv_create_cq(device_.context(), 1, nullptr, own_.channel(), 0);
+    };
+    ibv_cq* third = is_added ? nullptr : make();
+    own_.warm_up();
+    auto reader = std::async(std::launch::async, [this] { return own_.take_event(); });
+    usleep(5'000);
+    if (is_added) third = make();
+    if (!is_added) must(ibv_destroy_cq(third));
+    own_.send();
+    const bool first = reader.get();
+    EXPECT_NE(own_.take_event(), first);
+    if (is_added) must(ibv_destroy_cq(third));
+  }
+}
+
+// The daemon may step in and deliver them in another order, so most rounds decide.
+TEST_F(Events, ABusyCqLetsAnotherHaveItsTurn) {
+  int turns = 0;
+  for (int round = 0; round < 21; ++round) {
+    const Sleeper end(device_);
+    connect(end.qp(), device_.address_of(*end.qp()));
+    post_receive(end.qp(), part(*end.mr_, 0, 8));
+    end.warm_up();
+    end.send();
+    const ibv_cq* busy = end.take_event() ? end.receives_.get() : end.sends_.get();
+    end.send();
+    ibv_cq* next = nullptr;
+    void* context = nullptr;
+    ASSERT_EQ(ibv_get_cq_event(end.channel(), &next, &context), 0);
+    ibv_ack_cq_events(next, 1);
+    turns += next != busy;
+  }
+  EXPECT_GT(turns, 10);
+}
+
 TEST_F(Events, AProgramThatAlsoPollsSeldomWaitsForTheDaemonsTick) {
   constexpr int kRounds = 200;
   own_.warm_up();
