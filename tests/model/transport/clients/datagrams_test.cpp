@@ -232,6 +232,74 @@ TEST_F(Datagrams, EveryRouteKeepsItsServiceLevelAndFollowsTheQkey) {
   EXPECT_FALSE(eventually([&] { return poll(to.cq.get()).has_value(); }, kQuiet));
 }
 
+// Each run of this many datagrams has its own traffic class and hop limit, and uses the next of the
+// six GIDs: RoCE v1 and v2, with IPv4 and IPv6.
+constexpr u32 kRoceRun = 100;
+
+void send_over_roce(Channel& channel) {
+  const Device device;
+  const Endpoint end(device, kDatagramShape);
+  connect(end.qp.get(), {});
+  const auto qp = channel.receive<u32>();
+  for (int form = 0; form < 2; ++form) {
+    const u64 fast_before = fast_messages(*end.qp);
+    Owned<ibv_ah> handle(nullptr, ibv_destroy_ah);
+    u32 index = 0;
+    for (const Datagram& each : plan_datagrams(setting("UHCA_TEST_SEED", 1))) {
+      if (index++ % kRoceRun == 0) {
+        auto attr = channel.receive<ibv_ah_attr>();
+        handle.reset(ibv_create_ah(device.pd(), &attr));
+      }
+      fill(end.bytes(0, each.size), index);
+      perform(end.qp.get(), {.opcode = each.has_immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+                             .local = end.part(0, each.size),
+                             .remote = {.rkey = qp},
+                             .flags = each.flags | IBV_SEND_SIGNALED,
+                             .ah = handle.get()});
+    }
+    channel.send(fast_messages(*end.qp) - fast_before);
+  }
+}
+
+using RoceDatagrams = Datagrams;
+
+TEST_F(RoceDatagrams, BringTheSameHeadersInBothForms) {
+  Peer peer(send_over_roce);
+  const Device device;
+  const Endpoint end(device, kDatagramShape);
+  connect(end.qp.get(), {});
+  peer.send(end.qp->qp_num);
+  const auto receive_all = [&] {
+    std::ranges::fill(end.pages.bytes(), 0xee);
+    for (u64 index = 0; index < kDatagrams; ++index)
+      post_receive(end.qp.get(), end.part(index * kDatagramSlot, kDatagramSlot));
+    std::vector<std::tuple<u32, unsigned, u32, u8, std::vector<u8>>> seen;
+    for (u32 index = 0; index < kDatagrams; ++index) {
+      if (const u8 run = index / kRoceRun; index % kRoceRun == 0) {
+        ibv_ah_attr attr{.grh = {.sgid_index = run,
+                                 .hop_limit = static_cast<u8>(60 + run),
+                                 .traffic_class = static_cast<u8>(run << 2)},
+                         .is_global = 1,
+                         .port_num = 1};
+        must(ibv_query_gid(device.context(), 1, attr.grh.sgid_index, &attr.grh.dgid));
+        peer.send(attr);
+      }
+      const ibv_wc got = await_success(end.cq.get());
+      const Bytes slot = end.bytes(index * kDatagramSlot, kDatagramSlot);
+      seen.emplace_back(got.byte_len, got.wc_flags, got.src_qp, got.sl,
+                        std::vector(slot.begin(), slot.end()));
+    }
+    return seen;
+  };
+  const auto whole = receive_all();
+  EXPECT_GT(peer.receive<u64>(), kDatagrams / 4);
+  uhca({"link", "fault", "host1:1", "--delay", "1us"});
+  const auto packets = receive_all();
+  EXPECT_EQ(peer.receive<u64>(), 0U);
+  for (u32 index = 0; index < kDatagrams; ++index) ASSERT_EQ(whole[index], packets[index]) << index;
+  EXPECT_TRUE(peer.finish());
+}
+
 // One sender on this host, and two QPs that may join its group.
 class Multicast : public testing::Test {
  protected:

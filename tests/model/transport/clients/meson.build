@@ -27,12 +27,18 @@ foreach name, filter : {
 }
   test(name, uhca,
     args: ['run', '--sm', 'static', '--', engine_test, '--gtest_filter=' + filter],
-    env: {'UHCA': uhca.full_path()},
+    # With no cache in malloc, MALLOC_PERTURB_ spoils small blocks too as they are freed.
+    env: {'UHCA': uhca.full_path(), 'GLIBC_TUNABLES': 'glibc.malloc.tcache_count=0'},
     depends: [provider, shim],
     suite: name == 'scale' ? 'scale' : 'fabric',
     is_parallel: not name.startswith('stopped'),
     timeout: 600)
 endforeach
+
+test('fast datagrams on Ethernet', uhca,
+  args: ['run', '--link-layer', 'ethernet', '--mtu', '4200', '--', engine_test,
+    '--gtest_filter=RoceDatagrams*'],
+  env: {'UHCA': uhca.full_path()}, depends: [provider, shim], suite: 'fabric', timeout: 600)
 
 rails_test = executable('rails_test', 'rails_test.cpp', 'rails_cm_test.cpp',
   dependencies: [fixture, dependency('librdmacm')],
