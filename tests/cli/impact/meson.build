@@ -1,6 +1,7 @@
 test('impact analysis',
   executable('impact_analysis_test', 'analysis_test.cpp',
     dependencies: [impact_analysis, gtest_main], override_options: unoptimised),
+  priority: 1,  # Under an emulator it takes as long as the other unit tests together.
   suite: 'unit', protocol: 'gtest', timeout: 300)
 
 postman = executable('postman', 'postman.cpp',
