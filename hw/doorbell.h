@@ -17,7 +17,7 @@ inline constexpr u32 kUarSendDoorbell = 0x800;  // the first BlueFlame register
 inline constexpr u8 kWithheldCqe = 0xfc;
 constexpr bool is_withheld(u8 op_own) { return op_own >= kWithheldCqe; }
 
-// Where a CQ's completion event is. A channel's CQs together are in the last state that any has.
+// Where a CQ's completion event is. A channel's state is the greatest of its CQs' states.
 enum class EventState : u8 {
   kNone,
   kReady,      // UarTrap::take_event() should find it.

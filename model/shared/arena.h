@@ -81,8 +81,8 @@ struct FabricState {
   alignas(128) std::array<std::atomic<u16>, 0xc000> adapters_by_lid;
   std::atomic<u32> last_adapter;  // This is the highest index so far.
   std::array<StrictProcess, kMaxWindows> strict_processes;
-  // These are raised with `daemon_dead`. Each process sleeps on the one that its window chooses, so
-  // that one which dies with the daemon does not take another's wake-up with it.
+  // These are raised with `daemon_dead`. The kernel wakes one sleeper on a flag, and that one wakes
+  // the rest. If it is killed too, they sleep on. So processes are spread over many flags.
   std::array<DeathFlag, 64> death_alarms;
 };
 

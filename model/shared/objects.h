@@ -86,7 +86,7 @@ struct alignas(128) Cq {
 
   // These are for transport/rings/event.h.
   alignas(64) std::atomic<u64> raised_ns;  // A sender last marked an event untaken then.
-  std::atomic<u32> waits_to_sit_out;       // This many of its program's waits are to mark nothing.
+  std::atomic<u32> waits_to_sit_out;       // The next this many waits read the channel.
   std::atomic<u32> last_penalty;
 };
 
@@ -266,7 +266,7 @@ struct AdapterState {
   // QPs with work that waits for something that rings no doorbell, and the UARs that have some.
   Bitmap<1 << kLogMaxQps> stalled;
   std::array<std::atomic<bool>, kMaxUars> stalled_uars;
-  Bitmap<1 << kLogMaxCqs> raised;   // The programs of these CQs should have taken an event.
+  Bitmap<1 << kLogMaxCqs> raised;   // The daemon looks for untaken events in these CQs.
   Bitmap<1 << kLogMaxCqs> staging;  // These CQs have a stage.
 
   alignas(128) std::array<RouteEntry, (1 << kLogRoutes) + kRouteProbes> routes;

@@ -46,12 +46,13 @@ Destination destination_of(const AdapterState& adapter, Qp& qp, Route route, con
   return {.vector = std::bit_cast<decltype(Destination::vector)>(wqe.destination()),
           .tally = wqe.is_compact() ? nullptr : tally_for(qp, route.key),
           .longest = 1U << log_mtu_bytes(mtu),
-          .unused = request.grh ? 0U : u32{kGrhBytes},
+          .skipped = request.grh ? 0U : u32{kGrhBytes},
           .grh = request.grh.value_or(Grh{}),
           .version = version_of(request)};
 }
 
-// A QP that takes turns with its destinations would gain nothing by following each.
+// The cached destination changes only after many misses, or a QP that alternates would refill the
+// cache for every datagram.
 bool is_time_to_move(Destination& destination, Wqe wqe) {
   constexpr u32 kMissesPerMove = 32;
   return !destination.is_named_by(wqe) && ++destination.misses % kMissesPerMove == 0;
@@ -99,7 +100,8 @@ u8 rights_at(const Qp& responder, Transport transport) {
                 .adapter = &adapter,
                 .peer = callee.adapter,
                 .destination = destination};
-  // No datagram then fits, but the connection still lets the send queue's claim be biased.
+  // The fast path then refuses every datagram. The connection is kept so that the send queue's
+  // claim can be biased.
   if (destination.tally == nullptr || inbox.source == ReceiveSource::kNone)
     connection.destination.longest = 0;
 }
@@ -130,7 +132,8 @@ Step learn_region(Worker& worker, Connection& connection, Region& region, u32 wi
   const Accessor accessor{local ? connection.adapter : connection.peer, &qp,
                           srq != nullptr ? srq->config.pd : qp.config.pd, access.right};
   const u32 key = big_endian(wire_key);
-  // A pool of receives often has parts of different reach, of which the key cache holds one.
+  // The key cache holds one part of a region. This receive may lie in another, so look that up
+  // first.
   if (Extent unused; !local && !remote)
     resolve(worker, accessor, key, address, access.size, unused);
   const Translation* cached =

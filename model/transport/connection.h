@@ -54,7 +54,7 @@ struct Destination {
   RouteTally* tally;
   u32 longest;      // The route and the port carry this many bytes.
   u32 misses;       // This many datagrams have gone elsewhere.
-  u32 unused;       // With no GRH, this many bytes at the start of a receive stay as they are.
+  u32 skipped;      // With no GRH, this many bytes at the start of a receive stay as they are.
   u32 encoded_for;  // `header` is that of a datagram with this many bytes after its GRH.
   std::array<u8, kGrhBytes> header;
   Grh grh;

@@ -61,7 +61,7 @@ template <Operation kOperation>
   return Step::kRevoked;
 }
 
-// A datagram's GRH has its length, so one of another length needs a new one.
+// A GRH contains the payload's length, so a datagram of another length needs it encoded again.
 [[gnu::noinline]] Step encode_header(Destination& to, u32 following) {
   to.header = encode_grh(to.grh, to.version, following);
   to.encoded_for = following;
@@ -113,7 +113,7 @@ class PlainMessage {
   }
   // This many bytes of the header's room are written.
   UHCA_INLINE u32 header_bytes() const {
-    return kDatagram ? kHeaderRoom - connection_.destination.unused : 0;
+    return kDatagram ? kHeaderRoom - connection_.destination.skipped : 0;
   }
 
   UHCA_INLINE Step send_connected(u32& next_psn) {

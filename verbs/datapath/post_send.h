@@ -193,7 +193,7 @@ struct SendFormat {
 };
 
 // Each kind of payload has a function of its own, which saves only the registers that it needs.
-// What a simple one does not post, it leaves to a more general one.
+// A function passes any request that it cannot handle to a more general one.
 template <class Doorbell, Transport T, class Sharing, Payload P, int kOpcode = kAnyOpcode>
 [[gnu::noinline]] int post_sends(SendQueue& queue, ibv_send_wr* wr, ibv_send_wr** bad_wr) noexcept {
   const SendFormat<Doorbell, T, Sharing, P, kOpcode> format{queue};

@@ -70,6 +70,8 @@ class ReceiveQueue : public WorkQueue {
  public:
   explicit ReceiveQueue(const WorkQueueLayout& layout);
 
+  using WorkQueue::set_number;
+
   UHCA_INLINE int post(ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
     return post_.get()(*this, wr, bad_wr);
   }
@@ -93,6 +95,8 @@ class ReceiveQueue : public WorkQueue {
 class SharedReceiveQueue : public WorkQueue {
  public:
   explicit SharedReceiveQueue(const WorkQueueLayout& layout);
+
+  using WorkQueue::set_number;
 
   UHCA_INLINE int post(ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
     return post_.get()(*this, wr, bad_wr);

@@ -93,7 +93,6 @@ class SendQueue : public WorkQueue {
  public:
   SendQueue(const WorkQueueLayout& layout, const SendQueueOptions& options);
 
-  // This takes the place of WorkQueue::set_number().
   void set_number(u32 number) {
     WorkQueue::set_number(number);
     number_bits_ = u64{number} << 8;

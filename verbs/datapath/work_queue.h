@@ -78,7 +78,6 @@ class WorkQueue {
   WorkQueue(Kind kind, const WorkQueueLayout& layout);
 
   // Control path.
-  void set_number(u32 number) { number_ = number; }
   void accept_posts(bool accept);
   void reset();
 
@@ -239,6 +238,9 @@ class WorkQueue {
   [[gnu::cold]] int refuse_sges(std::int64_t count) const;
   [[gnu::cold]] int refuse_full() const;
   [[gnu::cold]] int refuse(int code, std::string_view cause) const;
+
+ protected:
+  void set_number(u32 number) { number_ = number; }
 
  private:
   // True if others have claimed parts meanwhile.

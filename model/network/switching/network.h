@@ -83,7 +83,8 @@ struct Path {
   std::string obstacle;       // It says where and why the packets die, if they do.
 };
 
-// The way of a multicast packet, whose copies leave by all of the exits. It has no destination.
+// The way of a multicast packet, whose copies leave by all of the exits. Tracing one leaves its
+// `destination` unset.
 struct Tree : Path {
   std::vector<PortId> hosts;  // A copy reaches each of these ports, the sender's own among them.
 };

@@ -40,7 +40,8 @@ RouteFindings RouteTable::learn(const Qp& qp, Wqe wqe) {
   return add(key, trace(qp, addresses));
 }
 
-// A call serves only a group with one member. Packets serve the others, and keep all in one order.
+// Only a group with one member gets a route. A larger one needs packets, so that all its members
+// see one order.
 RouteFindings RouteTable::learn_group(const Qp& qp, RouteKey key, const Request& addresses) {
   if (!is_for_group(addresses)) return {};
   const Gid& group = addresses.grh->destination;
@@ -62,7 +63,7 @@ std::optional<std::pair<PortId, QpNumber>> RouteTable::only_member(const Tree& t
     if (peer == nullptr || !peer->core_.groups.contains(group)) continue;
     const std::set<u32>& members = peer->core_.groups.at(group);
     const Qp& member = peer->core_.state.qps[*members.begin()];
-    // The route serves every sender on this adapter, and the member may be one of them.
+    // A member on this adapter may refuse its own messages, and a route cannot tell who is sending.
     const bool is_choosy = peer == this && member.config.block_own_multicast;
     if (only || members.size() > 1 || is_choosy) return std::nullopt;
     only = {host, QpNumber{member.number}};
