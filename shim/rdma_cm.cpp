@@ -32,7 +32,8 @@ int await_event(int fd) {
 }
 
 // Another thread may take the event first, or destroy its id and close the channel. Linux then goes
-// on waiting, since the call holds the file open.
+// on waiting, since the call holds the file open. This cannot reach the file any more, so only a
+// signal or a cancellation ends that wait.
 int get_event(int fd, const ipc::Outgoing& request, ipc::Incoming& reply) {
   const FileIdentity channel(fd);
   const bool blocks = (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;

@@ -128,7 +128,8 @@ class ChannelWaiter {
       state = look(&words[1]);
       if (state == EventState::kNone) {
         interrupted = sleep_unlocked(fd, {words.data(), seats_.size() + 2}, copy);
-        // After a CQ has left, those that are here may be a later channel's.
+        // A copy means that a CQ was destroyed during the sleep. The seats may now be those of a
+        // new channel with the same descriptor.
         state = copy ? EventState::kByEqOnly : look(nullptr);
       }
     }

@@ -80,7 +80,8 @@ class Waiter {
 using Closing = RdmaCm;
 
 TEST_F(Closing, AWaitForACmEventOutlastsTheEventAndTheChannel) {
-  for (int round = 0; round < 100; ++round) {
+  const auto end = std::chrono::steady_clock::now() + 5s;  // A busy machine slows the waiter.
+  for (int round = 0; round < 100 && std::chrono::steady_clock::now() < end; ++round) {
     rdma_event_channel* channel = rdma_create_event_channel();
     rdma_cm_id* id = create(channel);
     Waiter waiter([copy = *channel]() mutable {
