@@ -32,7 +32,7 @@ int await_event(int fd) {
 }
 
 // Another thread may take the event first, or destroy its id and close the channel. Linux then goes
-// on waiting, since the call holds the file open. This cannot reach the file any more, so only a
+// on waiting, since the call holds the file open. The shim cannot reach a closed file, so only a
 // signal or a cancellation ends that wait.
 int get_event(int fd, const ipc::Outgoing& request, ipc::Incoming& reply) {
   const FileIdentity channel(fd);

@@ -110,7 +110,8 @@ class ChannelWaiter {
     return channel_ == &channel;
   }
 
-  // Returns zero, EINTR, or EAGAIN if the channel is to be read: through `copy`, if that gets one.
+  // Returns zero with an event, EINTR, or EAGAIN if the caller must read the channel. If this has
+  // set `copy`, the caller reads that descriptor, since `fd` may have been closed.
   int await(int fd, ipc::ChannelCalls calls, ib_uverbs_comp_event_desc& event,
             std::optional<CheckedFd>& copy) {
     const KeptErrno kept;
@@ -179,7 +180,7 @@ class ChannelWaiter {
     return false;
   }
 
-  // The events then come through the channel, so a sleeper must go and read that.
+  // Sends further events through the channel, and wakes a sleeper so that it reads them there.
   void stop_awaiting() {
     if (seats_.size() > kMostCqs) return;  // None is awaited.
     for (const ChannelSeat* seat : seats_) trap_of(*seat)->stop_awaiting(seat->number_);
@@ -197,8 +198,8 @@ class ChannelWaiter {
   std::set<ChannelSeat*> seats_;
   std::atomic<bool> has_dangling_seats_ = false;  // A forked child has destroyed a CQ.
   ChannelSeat* last_tried_ = nullptr;
-  std::atomic<u32> recalls_ = 0;  // A sleeper waits on this futex too.
-  int sleepers_fd_ = -1;          // It is -1 while no thread sleeps.
+  std::atomic<u32> recalls_ = 0;  // stop_awaiting() wakes a sleeper by this futex.
+  int sleepers_fd_ = -1;          // The sleeping thread is reading this, if one sleeps.
   std::optional<CheckedFd> sleepers_copy_;
 };
 
