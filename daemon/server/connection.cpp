@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "base/at_scope_end.h"
+
 namespace uhca::daemon {
 
 Result<> Session::handle(Request& request) {
@@ -20,8 +22,7 @@ Result<> Connection::start(std::function<void()> on_closed) {
 // Serves one request in each turn of the loop, so that no client starves another.
 void Connection::serve() {
   static ipc::Incoming message;  // All connections share it, since one thread serves them.
-  const std::unique_ptr<ipc::Incoming, void (*)(ipc::Incoming*)> done(
-      &message, [](ipc::Incoming* m) { m->clear(); });
+  const AtScopeEnd done([] { message.clear(); });
   int error = message.receive(socket_.get(), MSG_DONTWAIT);
   if (error == 0) error = join_pieces(message);
   if (error == EAGAIN || error == EINTR) return;

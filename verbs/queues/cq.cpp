@@ -1,5 +1,6 @@
 #include "verbs/queues/cq.h"
 
+#include "base/at_scope_end.h"
 #include "hw/layout/cq.h"
 
 namespace uhca::verbs {
@@ -77,8 +78,7 @@ Result<> Cq::while_frozen(Action action) {
     return fail(EBUSY, "a poll of CQ {:#x} has not ended in {} s; is ibv_end_poll missing?",
                 object_.number(), kPollerPatience.count());
   }
-  const std::unique_ptr<CompletionQueue, void (*)(CompletionQueue*)> thaw(
-      &*queue_, [](CompletionQueue* queue) { queue->thaw(); });
+  const AtScopeEnd thaw([this] { queue_->thaw(); });
   return action();
 }
 
