@@ -51,7 +51,7 @@ class UarTrap {
     return EventState::kByEqOnly;
   }
   virtual bool take_event(CqNumber /*cq*/) noexcept { return false; }
-  virtual void stop_awaiting(CqNumber /*cq*/) noexcept {}  // The caller wakes any sleeper.
+  virtual void stop_awaiting(CqNumber /*cq*/) noexcept {}  // This wakes nobody.
 
   // A program that builds its own WQEs makes no call, and stores to this page instead. The device
   // sees those stores only for the queues that it has been told to watch, and withholds none of
